@@ -1,0 +1,1 @@
+"""What kernels are written with: the decorator, their argument types, bit and SIMD operations."""
