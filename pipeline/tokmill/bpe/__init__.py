@@ -1,0 +1,1 @@
+"""Byte-pair encoding: vocabularies, splitting, merging, and the `Encoding` over them."""

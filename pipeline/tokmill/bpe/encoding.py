@@ -1,0 +1,282 @@
+"""`Encoding`: tiktoken's class, with counting, truncation and Arrow columns added."""
+
+import bisect
+import hashlib
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.bpe import arrow_rows, patterns
+from tokmill.bpe.engine import Engine, KernelEngine
+from tokmill.bpe.kernels.vocabulary import Vocabulary
+from tokmill.bpe.special_tokens import Selection, SpecialTokens
+from tokmill.bpe.tables import vocabulary_from_ranks
+from tokmill.jit.arrays import U32
+from tokmill.threads import map_in_threads, usable_cores
+
+_CHARACTERS_WORTH_A_THREAD = 1 << 18
+
+
+def engine_for_pattern(vocabulary: Vocabulary, pat_str: str) -> Engine:
+    if pattern := patterns.known_pattern(pat_str):
+        return KernelEngine(vocabulary, patterns.splitter_for(pattern))
+    from tokmill.bpe.regex_dialect import compile_pattern
+    from tokmill.bpe.regex_engine import RegexEngine
+
+    compiled = compile_pattern(pat_str)
+    return RegexEngine(vocabulary, lambda text: (match[0] for match in compiled.finditer(text)))
+
+
+def fingerprint_of(*contents: object) -> str:
+    return hashlib.sha256(repr(contents).encode()).hexdigest()
+
+
+class Encoding:
+    """A tokenizer. One instance can serve any number of threads, and survives a fork."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        pat_str: str,
+        mergeable_ranks: dict[bytes, int],
+        special_tokens: dict[str, int],
+        explicit_n_vocab: int | None = None,
+    ) -> None:
+        """`pat_str` splits text into pieces; a token's rank is both its id and its priority."""
+        if not mergeable_ranks:
+            raise ValueError("mergeable_ranks is empty")
+        vocabulary = vocabulary_from_ranks(mergeable_ranks)
+        tokens = (vocabulary.token_ids, vocabulary.token_starts, vocabulary.token_bytes)
+        table_hash = hashlib.sha256(b"".join(array.tobytes() for array in tokens)).hexdigest()
+        self._set_up(
+            name,
+            engine_for_pattern(vocabulary, pat_str),
+            special_tokens,
+            fingerprint_of(table_hash, pat_str, sorted(special_tokens.items())),
+            pat_str,
+        )
+        sizes = {len(mergeable_ranks) + len(special_tokens), self.n_vocab}
+        if explicit_n_vocab and sizes != {explicit_n_vocab}:  # tiktoken asserts this
+            raise AssertionError(f"the tokens do not have the ids 0 to {explicit_n_vocab - 1}")
+
+    @classmethod
+    def _loaded(cls, reload: tuple[Callable[..., Any], tuple[Any, ...]], *parts: Any) -> Self:
+        """An encoding from tables that exist already. It pickles as the call `reload`."""
+        encoding = cls.__new__(cls)
+        encoding._set_up(*parts)
+        encoding._reload = reload
+        return encoding
+
+    def _set_up(
+        self, name: str, engine: Engine, specials: dict[str, int], fingerprint: str, pat_str: str
+    ) -> None:
+        self.name = name
+        self.engine = engine
+        self.fingerprint = fingerprint
+        self.max_token_value = max(engine.max_id, *specials.values(), 0)
+        self.special_tokens_set = set(specials)
+        # tiktoken's README builds new encodings from these two and `_mergeable_ranks`.
+        self._pat_str, self._special_tokens = pat_str, dict(specials)
+        self._specials = SpecialTokens(self._special_tokens)
+        self._special_ids = frozenset(specials.values())
+        self._reload: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
+        self._ranks: dict[bytes, int] | None = None
+        self._token_bytes: dict[int, bytes] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Encoding {self.name!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._reload:
+            return self._reload
+        parts = (self.name, self._pat_str, self._special_tokens, self._mergeable_ranks)
+        return _construct, (type(self), *parts)
+
+    @property
+    def _mergeable_ranks(self) -> dict[bytes, int]:
+        # Not `cached_property`: in Python 3.11 that holds a lock, which a fork could copy.
+        if self._ranks is None:
+            self._ranks = {token: id_ for id_, token in self.engine.token_bytes().items()}
+        return self._ranks
+
+    def encode_ordinary(self, text: str, *, max_tokens: int | None = None) -> list[int]:
+        """The ids of `text`, in which special tokens are ordinary text.
+
+        With `max_tokens`, the first so many of those ids; the rest of the text is not read.
+        """
+        if max_tokens is None:
+            return self.engine.encode(text)
+        return self.engine.encode_start(text, _checked_limit(max_tokens))
+
+    def encode(
+        self, text: str, *, allowed_special: Selection = (), disallowed_special: Selection = "all"
+    ) -> list[int]:
+        """The ids of `text`. The string of a special token becomes its id if it is allowed,
+        raises ValueError if it is disallowed, and is ordinary text if it is neither.
+        """
+        first, *rest = self._specials.split(text, allowed_special, disallowed_special)
+        ids = self.engine.encode(first)
+        if rest:
+            for token, ordinary in zip(rest[::2], rest[1::2], strict=True):
+                ids += self._special_tokens[token], *self.engine.encode(ordinary)
+        return ids
+
+    def encode_to_numpy(
+        self, text: str, *, allowed_special: Selection = (), disallowed_special: Selection = "all"
+    ) -> U32:
+        """As `encode`, in an array."""
+        options = {"allowed_special": allowed_special, "disallowed_special": disallowed_special}
+        return np.array(self.encode(text, **options), np.uint32)
+
+    def encode_ordinary_batch(
+        self, text: Iterable[str], *, num_threads: int = 8
+    ) -> list[list[int]]:
+        """`encode_ordinary` for each text."""
+        return _encode_each(self.engine.encode, text, num_threads)
+
+    def encode_batch(
+        self,
+        text: Iterable[str],
+        *,
+        num_threads: int = 8,
+        allowed_special: Selection = (),
+        disallowed_special: Selection = "all",
+    ) -> list[list[int]]:
+        """`encode` for each text."""
+        options = {"allowed_special": allowed_special, "disallowed_special": disallowed_special}
+        return _encode_each(lambda one: self.encode(one, **options), text, num_threads)
+
+    def encode_single_token(self, text_or_bytes: str | bytes) -> int:
+        """The id of the one token, special or not, with this text. KeyError if there is none."""
+        token = text_or_bytes.encode() if isinstance(text_or_bytes, str) else text_or_bytes
+        found = self._mergeable_ranks.get(token)
+        if found is None:
+            found = self._special_tokens.get(token.decode(errors="surrogateescape"))
+        if found is None:
+            raise KeyError(token)
+        return found
+
+    def count(self, text: str) -> int:
+        """`len(encode_ordinary(text))`, without making the list."""
+        return self.engine.count(text)
+
+    def truncate(self, text: str, max_tokens: int) -> str:
+        """The start of `text` that its first `max_tokens` tokens cover, in whole characters.
+
+        The result is a true prefix, and counts at most `max_tokens` on its own.
+        """
+        ids = self.engine.encode_start(text, _checked_limit(max_tokens) + 1)
+        if len(ids) <= max_tokens:
+            return text
+        for kept in range(max_tokens, -1, -1):
+            start = self.decode(ids[:kept], errors="ignore")
+            if not text.startswith(start):
+                break
+            if self.count(start) <= max_tokens:
+                return start
+        # Encoding changed the text, so tokens do not say where to cut. Search for the place.
+        size = len(start) + 1
+        while size < len(text) and self.count(text[:size]) <= max_tokens:
+            size *= 2
+        return text[: bisect.bisect(range(1, size), max_tokens, key=lambda n: self.count(text[:n]))]
+
+    def count_arrow(
+        self, array: pa.Array | pa.ChunkedArray, *, threads: int | None = None
+    ) -> pa.Array:
+        """`count` for each row of strings or UTF-8 bytes, as int64; null for null."""
+        return arrow_rows.count_column(self.engine, array, threads)
+
+    def encode_arrow(
+        self, array: pa.Array | pa.ChunkedArray, *, threads: int | None = None
+    ) -> pa.Array:
+        """`encode_ordinary` for each row, as lists of uint32; null for null."""
+        return arrow_rows.encode_column(self.engine, array, threads)
+
+    def decode_tokens_bytes(self, tokens: Iterable[int]) -> list[bytes]:
+        """The bytes of each token. KeyError for an id that is not one."""
+        if self._token_bytes is None:
+            specials = {id_: text.encode() for text, id_ in reversed(self._special_tokens.items())}
+            self._token_bytes = specials | self.engine.token_bytes()
+        try:
+            return list(map(self._token_bytes.__getitem__, tokens))
+        except KeyError as error:
+            raise KeyError(f"Invalid token for decoding: {error.args[0]}") from None
+
+    def decode_single_token_bytes(self, token: int) -> bytes:
+        return self.decode_tokens_bytes([token])[0]
+
+    def decode_bytes(self, tokens: Sequence[int]) -> bytes:
+        return b"".join(self.decode_tokens_bytes(tokens))
+
+    def decode(self, tokens: Sequence[int], errors: str = "replace") -> str:
+        """The text of `tokens`, which can end inside a character: see `bytes.decode`."""
+        return self.decode_bytes(tokens).decode(errors=errors)
+
+    def decode_with_offsets(self, tokens: Sequence[int]) -> tuple[str, list[int]]:
+        """The text, and for each token the index of the first character that it has bytes of."""
+        parts = self.decode_tokens_bytes(tokens)
+        data = b"".join(parts)
+        character_at = np.cumsum(np.frombuffer(data + b" ", np.uint8) & 0xC0 != 0x80) - 1
+        starts = list(itertools.accumulate(map(len, parts), initial=0))[:-1]
+        return data.decode(), character_at[starts].tolist()
+
+    def decode_batch(
+        self, batch: Sequence[Sequence[int]], *, errors: str = "replace", num_threads: int = 8
+    ) -> list[str]:
+        """`decode` for each list. It holds the GIL, so `num_threads` changes nothing."""
+        return [self.decode(tokens, errors) for tokens in batch]
+
+    def decode_bytes_batch(
+        self, batch: Sequence[Sequence[int]], *, num_threads: int = 8
+    ) -> list[bytes]:
+        return [self.decode_bytes(tokens) for tokens in batch]
+
+    def token_byte_values(self) -> list[bytes]:
+        """The bytes of every token that is not special, sorted."""
+        return sorted(self._mergeable_ranks)
+
+    def is_special_token(self, token: int) -> bool:
+        return token in self._special_ids
+
+    @property
+    def eot_token(self) -> int:
+        return self._special_tokens["<|endoftext|>"]
+
+    @property
+    def n_vocab(self) -> int:
+        return self.max_token_value + 1
+
+
+def _construct(
+    kind: type[Encoding], name: str, pattern: str, specials: dict[str, int], ranks: dict[bytes, int]
+) -> Encoding:
+    encoding = kind.__new__(kind)
+    Encoding.__init__(
+        encoding, name, pat_str=pattern, mergeable_ranks=ranks, special_tokens=specials
+    )
+    return encoding
+
+
+def _checked_limit(max_tokens: int) -> int:
+    if operator.index(max_tokens) < 0:
+        raise ValueError(f"max_tokens must be 0 or more, not {max_tokens}")
+    return max_tokens
+
+
+def _encode_each(
+    encode: Callable[[str], list[int]], texts: Iterable[str], threads: int
+) -> list[list[int]]:
+    texts = list(texts)
+    groups = sum(map(len, texts)) // _CHARACTERS_WORTH_A_THREAD + 1
+    size = len(texts) // groups + 1
+    encoded = map_in_threads(
+        lambda first: [encode(text) for text in texts[first : first + size]],
+        range(0, len(texts), size),
+        min(threads, usable_cores()),
+    )
+    return list(itertools.chain.from_iterable(encoded))

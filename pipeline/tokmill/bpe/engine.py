@@ -1,0 +1,140 @@
+"""What turns ordinary text into ids. `Encoding` adds special tokens and the public interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tokmill.bpe.kernels import rows as kernels
+from tokmill.bpe.kernels.cache import DEFAULT_ENTRIES, new_cache
+from tokmill.bpe.kernels.merge import ScratchTooSmallError
+from tokmill.bpe.kernels.split import Splitter, settled_end
+from tokmill.bpe.kernels.vocabulary import Vocabulary
+from tokmill.bpe.kernels.workspace import SPARE_IDS, Workspace, new_workspace
+from tokmill.bpe.tables import token_bytes
+from tokmill.columns import TextRows
+from tokmill.jit.arrays import I64, U32
+
+_SHORT_TEXT = 4096
+_FIRST_SCRATCH = 2 * _SHORT_TEXT
+
+
+def utf8(text: str) -> bytes:
+    """As in tiktoken, two surrogates that pair are their character, and one alone is U+FFFD."""
+    try:
+        return str.encode(text)
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+class Engine(ABC):
+    """Safe to share between threads, and across a fork."""
+
+    name: str
+    max_id: int
+
+    @abstractmethod
+    def encode_rows(self, rows: TextRows, keep_ids: bool) -> tuple[I64, U32]:
+        """Each row's number of tokens and, if wanted, all their ids. Raises InvalidUtf8Error."""
+
+    @abstractmethod
+    def token_bytes(self) -> dict[int, bytes]:
+        """By id, for every token that is not special."""
+
+    def encode(self, text: str) -> list[int]:
+        return self.encode_rows(TextRows.joining([utf8(text)]), True)[1].tolist()  # type: ignore[no-any-return]
+
+    def count(self, text: str) -> int:
+        return int(self.encode_rows(TextRows.joining([utf8(text)]), False)[0][0])
+
+    def encode_start(self, text: str, max_tokens: int) -> list[int]:
+        """`encode(text)[:max_tokens]`, reading little more of the text than those tokens cover."""
+        size = 8 * max_tokens + 64
+        while size < len(text):
+            ids = self.settled_ids(text[:size])
+            if len(ids) >= max_tokens:
+                return ids[:max_tokens]
+            size *= 4
+        return self.encode(text)[:max_tokens]
+
+    def settled_ids(self, start: str) -> list[int]:
+        """Ids that every text which begins with `start` is known to begin with."""
+        return []
+
+
+class KernelEngine(Engine):
+    name = "kernels"
+
+    def __init__(
+        self, vocabulary: Vocabulary, splitter: Splitter, cache_entries: int = DEFAULT_ENTRIES
+    ) -> None:
+        self._vocabulary, self._splitter, self._cache_entries = vocabulary, splitter, cache_entries
+        self.max_id = int(vocabulary.token_ids[-1])
+        # A thread takes a workspace out for as long as it works. `pop` and `append` are atomic,
+        # so there is no lock for a fork to copy in its held state.
+        self._idle: list[tuple[Workspace, memoryview]] = []
+        self._encode_text: Callable[..., int] = self._load_encode_text
+
+    def _load_encode_text(self, *args: Any) -> int:
+        self._encode_text = kernels.encode_text.native()
+        return self._encode_text(*args)
+
+    def _take(self) -> tuple[Workspace, memoryview]:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            cache = new_cache(self._cache_entries)
+            work = new_workspace(self._vocabulary, self._splitter, cache, _FIRST_SCRATCH)
+            return work, np.empty(_SHORT_TEXT + SPARE_IDS, np.uint32).data
+
+    def encode(self, text: str) -> list[int]:
+        try:  # spelt out, since on a short text a Python call costs as much as the encoding
+            data, taken = str.encode(text), self._idle.pop()
+        except (UnicodeEncodeError, IndexError):
+            data, taken = utf8(text), self._take()
+        work, ids = taken
+        try:
+            if len(data) <= _SHORT_TEXT:
+                return ids[: self._encode_text(work, data, ids)].tolist()
+        finally:
+            self._idle.append(taken)
+        return super().encode(text)
+
+    def count(self, text: str) -> int:
+        data = utf8(text)
+        if len(data) > _SHORT_TEXT:
+            return super().count(text)
+        work, ids = taken = self._take()
+        try:
+            return self._encode_text(work, data, ids)
+        finally:
+            self._idle.append(taken)
+
+    def encode_rows(self, rows: TextRows, keep_ids: bool) -> tuple[I64, U32]:
+        sizes = np.diff(rows.offsets)
+        totals = np.zeros(len(rows.offsets), np.int64)
+        # Pages of this that the kernel does not write to are never backed by memory.
+        ids = np.empty((sizes.sum() if keep_ids else sizes.max(initial=0)) + SPARE_IDS, np.uint32)
+        work, _ = taken = self._take()
+        span = _FIRST_SCRATCH
+        try:
+            while True:
+                try:
+                    kernels.encode_rows(work, rows.text, rows.offsets, totals[1:], ids, keep_ids)
+                    return np.diff(totals), ids[: totals[-1] if keep_ids else 0]
+                except ScratchTooSmallError:
+                    span *= 16
+                    work = new_workspace(work.vocabulary, work.splitter, work.cache, span)
+        finally:
+            self._idle.append(taken)
+
+    def settled_ids(self, start: str) -> list[int]:
+        data, ids = utf8(start), self.encode(start)
+        tokens = np.searchsorted(self._vocabulary.token_ids, np.array(ids, np.uint32))
+        starts = self._vocabulary.token_starts
+        ends = np.cumsum(starts[tokens + 1] - starts[tokens])
+        return ids[: np.count_nonzero(ends <= settled_end(self._splitter, data))]
+
+    def token_bytes(self) -> dict[int, bytes]:
+        return token_bytes(self._vocabulary)

@@ -1,0 +1,42 @@
+"""Hashes for the encoder's tables. Their high bits are the good ones.
+
+A hash only says where to look. Every table compares whole keys, so a collision costs time and
+never changes a result.
+"""
+
+from tokmill.jit.arrays import Text
+from tokmill.jit.intrinsics import highest_bit, shift_down, text_word, wrapping_multiply
+from tokmill.jit.kernel import inlined
+
+_ODD_A, _ODD_B = 0x5851F42D4C957F2D, 0x2545F4914F6CDD1D
+
+
+@inlined
+def mix(word: int) -> int:
+    return wrapping_multiply(word, _ODD_A)
+
+
+@inlined
+def mix_again(word: int) -> int:
+    """Independent of `mix`."""
+    return wrapping_multiply(word, _ODD_B)
+
+
+@inlined
+def slot_of(hashed: int, slots: int) -> int:
+    """`slots` is a power of two, 2 or more."""
+    return shift_down(hashed, 64 - highest_bit(slots))
+
+
+@inlined
+def word_until(text: Text, at: int, end: int) -> int:
+    """Up to eight bytes of `text[at:end]`, which is not empty."""
+    return text_word(text, at) & shift_down(-1, 8 * max(0, at + 8 - end))
+
+
+@inlined
+def hash_text(text: Text, start: int, end: int) -> int:
+    hashed = end - start
+    for at in range(start, end, 8):
+        hashed = mix(hashed ^ shift_down(hashed, 29) ^ word_until(text, at, end))
+    return hashed

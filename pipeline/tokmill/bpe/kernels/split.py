@@ -1,0 +1,184 @@
+"""The split patterns of byte-level BPE, as one scanner over a table of character classes.
+
+It takes the first of these that matches; `bpe/patterns.py` says which characters are in which
+class for a given pattern.
+
+    contraction | LEAD? word contraction? | " "? NUMBER+ | " "? SYMBOL+ TAIL* | whitespace
+"""
+
+from dataclasses import dataclass
+
+from tokmill.jit.arrays import U16, Bundle, Text
+from tokmill.jit.intrinsics import text_word
+from tokmill.jit.kernel import inlined, kernel
+
+# A word is UPPER* LOWER+, or else UPPER+. Patterns that ignore case have only LOWER.
+UPPER, LOWER, LEAD, NUMBER, SYMBOL, TAIL, SPACE, LINE_BREAK = (1 << bit for bit in range(8))
+NO_CONTRACTIONS, CONTRACTIONS_ALONE, CONTRACTIONS_END_WORDS = range(3)
+
+_BLANK, _APOSTROPHE = b" '"
+_LOWER_CASE_BIT = 0x20
+_S, _T, _M, _D = b"stmd"
+_LL, _RE, _VE, _LONG_S = (int.from_bytes(s.encode(), "little") for s in ("ll", "re", "ve", "ſ"))
+_HIGH_BITS = int.from_bytes(b"\x80" * 8, signed=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Splitter(Bundle):
+    classes: U16  # by code point; empty for text that is split already
+    contractions: int
+    contractions_ignore_case: bool
+    numbers_take_blank: bool
+    max_digits: int
+    final_whitespace_is_whole: bool
+    cut_rules: int
+
+
+@inlined
+def _character(splitter: Splitter, text: Text, at: int, end: int) -> tuple[int, int]:
+    """The classes of the character at `at`, and where the next starts. None apply at `end`."""
+    if at >= end:
+        return 0, at
+    first = int(text[at])
+    if first < 0x80:
+        return splitter.classes[first], at + 1
+    # Invalid UTF-8 is refused later. Here it only has to stay inside the text and the table.
+    word = text_word(text, at)
+    code = (first & 0x1F) << 6 | word >> 8 & 0x3F
+    if first < 0xE0:
+        return splitter.classes[code], min(at + 2, end)
+    code = code << 6 | word >> 16 & 0x3F
+    if first < 0xF0:
+        return splitter.classes[code], min(at + 3, end)
+    code = (code & 0x7FFF) << 6 | word >> 24 & 0x3F
+    return splitter.classes[min(code, 0x10FFFF)], min(at + 4, end)
+
+
+@inlined
+def _run_end(splitter: Splitter, text: Text, at: int, end: int, wanted: int) -> int:
+    while True:
+        classes, after = _character(splitter, text, at, end)
+        if not classes & wanted:
+            return at
+        at = after
+
+
+@inlined
+def _contraction_end(splitter: Splitter, text: Text, at: int, end: int) -> int:
+    """Past 's, 't, 'm, 'd, 'll, 're or 've; `at` if there is none."""
+    if at + 1 >= end or text[at] != _APOSTROPHE:
+        return at
+    fold = _LOWER_CASE_BIT if splitter.contractions_ignore_case else 0
+    one = text[at + 1] | fold
+    if one in (_S, _T, _M, _D):
+        return at + 2
+    if at + 2 < end:
+        two = text[at + 1] | text[at + 2] << 8
+        if (two | fold | fold << 8) in (_LL, _RE, _VE) or (fold != 0 and two == _LONG_S):
+            return at + 3
+    return at
+
+
+@inlined
+def _word_end(splitter: Splitter, text: Text, at: int, end: int) -> int:
+    # Caseless letters are both UPPER and LOWER. When no LOWER follows the UPPER run, the regex
+    # backtracks to the last of them.
+    after_caseless = 0
+    classes, after = _character(splitter, text, at, end)
+    while classes & UPPER:
+        at = after
+        if classes & LOWER:
+            after_caseless = at
+        classes, after = _character(splitter, text, at, end)
+    if classes & LOWER:
+        at = _run_end(splitter, text, after, end, LOWER)
+    elif after_caseless:
+        at = after_caseless
+    if splitter.contractions == CONTRACTIONS_END_WORDS:
+        return _contraction_end(splitter, text, at, end)
+    return at
+
+
+@inlined
+def _number_end(splitter: Splitter, text: Text, at: int, end: int) -> int:
+    for _ in range(splitter.max_digits):
+        classes, after = _character(splitter, text, at, end)
+        if not classes & NUMBER:
+            break
+        at = after
+    return at
+
+
+@inlined
+def _whitespace_end(splitter: Splitter, text: Text, start: int, end: int) -> int:
+    """Through the run's last line break; else all but the character that leads the next piece."""
+    at = last_start = start
+    after_break = 0
+    classes, after = _character(splitter, text, at, end)
+    while classes & SPACE:
+        last_start, at = at, after
+        if classes & LINE_BREAK:
+            after_break = at
+        classes, after = _character(splitter, text, at, end)
+    if after_break and not (at == end and splitter.final_whitespace_is_whole):
+        return after_break
+    return at if at == end or last_start == start else last_start
+
+
+@kernel
+def piece_end(splitter: Splitter, text: Text, start: int, end: int) -> int:
+    """Where the first piece of `text[start:end]` ends. No piece is empty."""
+    if not len(splitter.classes):
+        return end
+    if splitter.contractions == CONTRACTIONS_ALONE:
+        after = _contraction_end(splitter, text, start, end)
+        if after > start:
+            return after
+    first, second_start = _character(splitter, text, start, end)
+    second, _ = _character(splitter, text, second_start, end)
+    is_word = first & (UPPER | LOWER)
+    if is_word or (first & LEAD and second & (UPPER | LOWER)):
+        return _word_end(splitter, text, start if is_word else second_start, end)
+    is_blank = text[start] == _BLANK
+    if first & NUMBER or (is_blank and second & NUMBER and splitter.numbers_take_blank):
+        return _number_end(splitter, text, start + is_blank, end)
+    if first & SYMBOL or (is_blank and second & SYMBOL):
+        after = _run_end(splitter, text, second_start, end, SYMBOL)
+        return _run_end(splitter, text, after, end, TAIL)
+    return _whitespace_end(splitter, text, start, end)
+
+
+@kernel
+def settled_end(splitter: Splitter, text: Text) -> int:
+    """How much of `text` splits as it does whatever follows: all but its last three pieces.
+
+    More text can complete a surrogate pair in the last, and so lengthen the word before it, which
+    in turn can take in a word that was cut short by backtracking.
+    """
+    third_last = second_last = last = at = 0
+    while at < len(text):
+        third_last, second_last, last = second_last, last, at
+        at = piece_end(splitter, text, at, len(text))
+    return third_last
+
+
+@kernel
+def is_utf8(text: Text, at: int, end: int) -> bool:
+    """Whether `text[at:end]` is well formed, as table 3-7 of the Unicode Standard defines it."""
+    while at < end:
+        first = text[at]
+        if first < 0x80:
+            at += 1 if text_word(text, at) & _HIGH_BITS else 8
+            continue
+        size = 2 + (first >= 0xE0) + (first >= 0xF0)
+        if not 0xC2 <= first <= 0xF4 or at + size > end:
+            return False
+        # The second byte's range rules out overlong forms, surrogates and U+110000 upwards.
+        low = 0xA0 if first == 0xE0 else 0x90 if first == 0xF0 else 0x80
+        high = 0x9F if first == 0xED else 0x8F if first == 0xF4 else 0xBF
+        if not low <= text[at + 1] <= high:
+            return False
+        if text[at + min(2, size - 1)] & 0xC0 != 0x80 or text[at + size - 1] & 0xC0 != 0x80:
+            return False
+        at += size
+    return True

@@ -1,0 +1,105 @@
+"""A vocabulary as flat tables, and the look-ups in them. `build.py` fills them.
+
+Merging works on *symbols*: 0 to 255 are the bytes, and 256 + n is what the merge rule of
+priority n makes. So of two possible merges the one with the lower symbol comes first.
+"""
+
+from dataclasses import dataclass
+
+from tokmill.bpe.kernels.hashing import hash_text, mix, slot_of, word_until
+from tokmill.jit.arrays import I64, U8, U32, Bundle, Text
+from tokmill.jit.intrinsics import WORD_LANES, lowest_xor, text_word
+from tokmill.jit.kernel import inlined
+
+SYMBOL_BITS = 21
+NO_SYMBOL = (1 << SYMBOL_BITS) - 1
+NO_PAIR = (1 << 3 * SYMBOL_BITS) - 1
+NO_ID = 0xFFFFFFFF
+JUNCTION_BYTES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary(Bundle):
+    pairs: I64  # (left, right, merged) symbols in buckets, which overflow into the next
+    # Tokens that a piece can be though merging does not reach them: the high half of a hash, and
+    # 1 + the token's index, with linear probing.
+    whole_tokens: I64
+    junctions: I64  # a bit set of `junction_bit`s
+    byte_pairs: U32  # the symbol that two bytes merge into
+    symbol_ids: U32
+    symbol_sizes: U32  # in bytes
+    token_ids: U32  # rising
+    token_starts: U32  # into token_bytes, with one more for the end
+    token_bytes: U8
+
+
+@inlined
+def pair_key(left: int, right: int) -> int:
+    return left << 2 * SYMBOL_BITS | right << SYMBOL_BITS
+
+
+@inlined
+def pair_bucket(vocabulary: Vocabulary, key: int) -> int:
+    return slot_of(mix(key), len(vocabulary.pairs)) & -WORD_LANES
+
+
+@inlined
+def merged_symbol(vocabulary: Vocabulary, key: int) -> int:
+    """What the pair with this key merges into, or NO_SYMBOL."""
+    pairs, bucket = vocabulary.pairs, pair_bucket(vocabulary, key)
+    while True:
+        # Only the entry with this key has nothing but its symbol left after the xor.
+        symbol = min(lowest_xor(pairs, bucket, key), NO_SYMBOL)
+        if pairs[bucket + WORD_LANES - 1] == NO_PAIR or symbol != NO_SYMBOL:
+            return symbol
+        bucket = (bucket + WORD_LANES) & (len(pairs) - 1)
+
+
+@inlined
+def _token_is(vocabulary: Vocabulary, token: int, text: Text, start: int, end: int) -> bool:
+    shift = vocabulary.token_starts[token] - start
+    if vocabulary.token_starts[token + 1] != end + shift:
+        return False
+    difference = 0
+    for at in range(start, end, 8):
+        stored = word_until(vocabulary.token_bytes, at + shift, end + shift)
+        difference |= stored ^ word_until(text, at, end)
+    return difference == 0
+
+
+@inlined
+def whole_token_id(vocabulary: Vocabulary, text: Text, start: int, end: int) -> int:
+    """The id that the piece `text[start:end]` gets without merging, or NO_ID."""
+    table = vocabulary.whole_tokens
+    hashed = hash_text(text, start, end)
+    slot = slot_of(hashed, len(table))
+    while table[slot]:
+        token = (table[slot] & 0xFFFFFFFF) - 1
+        if (table[slot] ^ hashed) >> 32 == 0 and _token_is(vocabulary, token, text, start, end):
+            return int(vocabulary.token_ids[token])
+        slot = (slot + 1) & (len(table) - 1)
+    return NO_ID
+
+
+@inlined
+def is_junction(text: Text, at: int) -> bool:
+    """Whether a character of three or more bytes starts at `at`, after one that is not ASCII."""
+    return bool((text[at] >= 0xE0) & (text[at - 1] >= 0x80))
+
+
+@inlined
+def junction_bit(vocabulary: Vocabulary, text: Text, at: int, before: int, after: int) -> int:
+    """Stands for `text[at - before : at + after]`, each side being 1 or JUNCTION_BYTES long."""
+    window = text_word(text, at - before) & ~(-1 << 8 * (before + after))
+    return slot_of(mix(window | before << 56), 64 * len(vocabulary.junctions))
+
+
+@inlined
+def token_may_span(vocabulary: Vocabulary, text: Text, at: int) -> bool:
+    """False if no token can lie across this junction, which has JUNCTION_BYTES on each side."""
+    found = 0
+    for before in (1, JUNCTION_BYTES):
+        for after in (1, JUNCTION_BYTES):
+            bit = junction_bit(vocabulary, text, at, before, after)
+            found |= vocabulary.junctions[bit >> 6] >> (bit & 63)
+    return found & 1 != 0

@@ -1,0 +1,43 @@
+"""Finding special tokens in text, by tiktoken's rules for allowing and refusing them."""
+
+import functools
+import re
+from collections.abc import Collection
+from typing import Literal
+
+Selection = Literal["all"] | Collection[str]
+
+
+@functools.lru_cache(maxsize=256)
+def any_of(tokens: frozenset[str]) -> re.Pattern[str]:
+    """Matches the leftmost token, the longest where several start there, as its one group."""
+    return re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True)))})")
+
+
+class SpecialTokens:
+    def __init__(self, ids: dict[str, int]) -> None:
+        self.ids = ids
+        self._all = frozenset(ids)
+
+    def split(self, text: str, allowed: Selection, disallowed: Selection) -> list[str]:
+        """Ordinary text and allowed special tokens by turns, with text at both ends."""
+        allowed = self._all if allowed == "all" else _as_set(allowed, "allowed_special")
+        if disallowed == "all":
+            disallowed = self._all - allowed if allowed else self._all
+        if disallowed and (found := any_of(_as_set(disallowed, "disallowed_special")).search(text)):
+            token = found[0]
+            # Callers of tiktoken match on how this message starts.
+            raise ValueError(
+                f"Encountered text corresponding to disallowed special token {token!r}.\n"
+                f"To encode it as that token, pass `allowed_special={{{token!r}}}`.\n"
+                "To encode special tokens as ordinary text, pass `disallowed_special=()`."
+            )
+        if allowed is not self._all:
+            allowed &= self._all
+        return any_of(allowed).split(text) if allowed else [text]
+
+
+def _as_set(tokens: Collection[str], argument: str) -> frozenset[str]:
+    if isinstance(tokens, str):
+        raise TypeError(f"{argument} takes 'all' or a set of tokens, not the string {tokens!r}")
+    return frozenset(tokens)

@@ -1,0 +1,107 @@
+"""Making the kernels' `Vocabulary` from tokens and merge rules, and keeping it on disk."""
+
+import base64
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tokmill.bpe.kernels.build import ANY_SPLIT, add_merges, add_whole_tokens
+from tokmill.bpe.kernels.merge import new_scratch
+from tokmill.bpe.kernels.vocabulary import NO_ID, NO_PAIR, NO_SYMBOL, Vocabulary
+from tokmill.jit import disk_cache
+from tokmill.jit.arrays import line_aligned_zeros
+
+MAX_RULES = NO_SYMBOL - 256
+_JUNCTION_WORDS = 1 << 15
+
+
+def parse_ranks(content: bytes) -> dict[bytes, int]:
+    """Read the `base64 rank` lines of a .tiktoken file."""
+    fields = content.split()
+    return dict(zip(map(base64.b64decode, fields[::2]), map(int, fields[1::2]), strict=True))
+
+
+def vocabulary_from_ranks(ranks: Mapping[bytes, int]) -> Vocabulary:
+    """As in tiktoken: any two parts that spell a token merge, and its rank is its priority."""
+    if len(set(ranks.values())) < len(ranks):
+        raise ValueError("two tokens of mergeable_ranks have the same rank")
+    tokens = sorted(ranks, key=ranks.__getitem__)
+    return build_vocabulary(
+        tokens,
+        [ranks[token] for token in tokens],
+        rule_tokens=np.arange(len(tokens)),
+        rule_splits=np.full(len(tokens), ANY_SPLIT),
+        tokens_match_whole=True,
+    )
+
+
+def build_vocabulary(
+    tokens: list[bytes],
+    ids: list[int],
+    *,
+    rule_tokens: np.ndarray,
+    rule_splits: np.ndarray,
+    tokens_match_whole: bool,
+) -> Vocabulary:
+    """The tokens are in order of id, and the rules in order of priority; see `add_merges`."""
+    if not 0 <= min(ids) <= max(ids) < NO_ID:
+        raise ValueError(f"token ids must be from 0 to {NO_ID - 1}")
+    if len(rule_tokens) > MAX_RULES:
+        raise ValueError(f"a vocabulary can have at most {MAX_RULES:,} merges")
+    token_ids = np.array(ids, np.uint32)
+    sizes = np.fromiter(map(len, tokens), np.uint32, len(tokens))
+    byte_ids = np.full(256, NO_ID, np.uint32)
+    for token in np.flatnonzero(sizes == 1):
+        byte_ids[tokens[token][0]] = ids[token]
+    rule_sizes = sizes[rule_tokens]
+    shortest_first = np.argsort(rule_sizes, kind="stable")[np.count_nonzero(rule_sizes < 2) :]
+
+    pairs = line_aligned_zeros(_slots(2 * len(tokens)), np.int64)
+    pairs[:] = NO_PAIR
+    vocabulary = Vocabulary(
+        pairs=pairs,
+        whole_tokens=np.zeros(0, np.int64),
+        junctions=np.zeros(_JUNCTION_WORDS, np.int64),
+        byte_pairs=np.full(1 << 16, NO_SYMBOL, np.uint32),
+        symbol_ids=np.concatenate([byte_ids, token_ids[rule_tokens]]),
+        symbol_sizes=np.concatenate([np.ones(256, np.uint32), rule_sizes]),
+        token_ids=token_ids,
+        token_starts=np.cumsum(np.insert(sizes, 0, 0), dtype=np.uint32),
+        token_bytes=np.frombuffer(b"".join(tokens), np.uint8),
+    )
+    is_reached = (sizes < 2).astype(np.uint8)
+    scratch = new_scratch(lanes=1, longest_span=int(sizes.max()))
+    add_merges(vocabulary, scratch, rule_tokens, rule_splits, shortest_first, is_reached)
+
+    whole = np.flatnonzero((is_reached == 0) & tokens_match_whole)
+    table = np.zeros(_slots(8 * len(whole)), np.int64)
+    vocabulary = dataclasses.replace(vocabulary, whole_tokens=table)
+    if len(whole):
+        add_whole_tokens(vocabulary, whole)
+    return vocabulary
+
+
+def token_bytes(vocabulary: Vocabulary) -> dict[int, bytes]:
+    content, starts = vocabulary.token_bytes.tobytes(), vocabulary.token_starts.tolist()
+    tokens = (content[start:end] for start, end in itertools.pairwise(starts))
+    return dict(zip(vocabulary.token_ids.tolist(), tokens, strict=True))
+
+
+def cached_vocabulary(source_hash: str, build: Callable[[], Vocabulary]) -> Vocabulary:
+    """`source_hash` must change with anything that changes what `build` is given."""
+    path = disk_cache.entry(
+        "vocabulary", source_hash, disk_cache.source_hash(Path(__file__).parent)
+    )
+    if arrays := disk_cache.read_arrays(path):
+        return Vocabulary(**arrays)
+    vocabulary = build()
+    fields = dataclasses.fields(vocabulary)
+    disk_cache.write_arrays(path, {field.name: getattr(vocabulary, field.name) for field in fields})
+    return vocabulary
+
+
+def _slots(above: int) -> int:
+    return max(16, 1 << above.bit_length())
