@@ -1,0 +1,53 @@
+"""Failures that a user can mend. Each message is one line that names the cause."""
+
+import contextlib
+import errno
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+
+class RunError(Exception):
+    """Bad data, or a run that could not finish."""
+
+    exit_status = 1
+
+
+class UsageError(RunError):
+    """The command asks for something that cannot be done."""
+
+    exit_status = 2
+
+
+def some_of(names: Iterable[str], most: int = 5) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def quoted(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_write(folder, error, error.errno in (errno.ENOSPC, errno.EDQUOT)) from None
+
+
+def cannot_write(folder: Path, error: Exception, is_full: bool) -> RunError:
+    if is_full:
+        return RunError(
+            f"the disk that holds {folder} is full. Free some space and run the same command "
+            "again: finished shards are kept."
+        )
+    return RunError(
+        f"cannot write to {folder}: {getattr(error, 'strerror', None) or first_line(error)}. "
+        "Check its permissions, or give another folder to --out."
+    )

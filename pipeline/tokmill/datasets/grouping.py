@@ -1,0 +1,49 @@
+"""The columns of `--group-by` and `--keep`."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill import columns
+from tokmill.datasets import column_types, timestamps
+from tokmill.datasets.batch import Batch
+
+_UNITS = {"day": "D", "month": "M"}
+
+
+class GroupBy(NamedTuple):
+    label: str  # as the user wrote it
+    column: str
+    period: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> "GroupBy":
+        column, _, period = text.rpartition(":")
+        if column and period.lower() in _UNITS:
+            return cls(f"{column}:{period.lower()}", column, period.lower())
+        return cls(text, text, None)
+
+    def accepts(self, kind: pa.DataType) -> bool:
+        return timestamps.holds_times(kind) if self.period else not pa.types.is_nested(kind)
+
+    def keys(self, batch: Batch) -> pa.Array:
+        if not self.period:
+            keys = kept_column(batch, self.column)
+            if keys.type == pa.binary():
+                return batch.valid_text(self.column, keys).cast(pa.string())
+            if pa.types.is_floating(keys.type):  # NaN is how pandas writes a missing number
+                return columns.null_unless(keys, ~np.isnan(columns.to_numpy(keys)))
+            return keys
+        seconds, has_time = timestamps.unix_seconds(batch, self.column)
+        periods = seconds.astype("datetime64[s]").astype(f"datetime64[{_UNITS[self.period]}]")
+        distinct, codes = np.unique(periods, return_inverse=True)
+        names = columns.to_arrow_strings(np.datetime_as_string(distinct).tolist())
+        return names.take(columns.to_arrow(codes, has_time))
+
+
+def kept_column(batch: Batch, name: str) -> pa.Array:
+    column = batch.column(name)
+    if (plain := column_types.plain_type(column.type)) != column.type:
+        column = column.cast(plain)
+    return batch.valid_text(name, column) if plain == pa.string() else column
