@@ -1,0 +1,1 @@
+"""The `tokmill` command: one module for each job."""

@@ -1,0 +1,3 @@
+from tokmill_jobs.cli import main
+
+main()

@@ -1,0 +1,57 @@
+"""The `tokmill` command. Heavy libraries are imported only once a job runs."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+import tokmill
+from tokmill_jobs import commands, messages
+from tokmill_jobs.invocation import reporting_errors, run_all
+
+_INTERRUPTED = 130
+
+
+@click.group(commands=list(commands.JOBS.values()))
+@click.version_option(tokmill.__version__, prog_name="tokmill")
+@click.help_option("--help", "-h")
+def cli() -> None:
+    """Exact token figures for datasets in Parquet or JSON Lines.
+
+    Exit status: 0 done, 1 bad data or a failed run, 2 bad usage, 3 over a budget.
+    """
+    messages.show_log()
+
+
+@cli.command()
+@click.argument("jobs_file", metavar="JOBS.toml", type=click.Path(path_type=Path))
+@click.option("--check", is_flag=True, help="Check the file and its inputs, and run nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summaries as one JSON list.")
+def run(jobs_file: Path, check: bool, as_json: bool) -> None:
+    """Run the jobs of a TOML file, after checking them all.
+
+    Each [[job]] table has a `command`, its `inputs`, and options by name. Paths are relative to
+    the file's folder.
+    """
+    from tokmill_jobs.job_file import read_jobs
+
+    with reporting_errors():
+        invocations = read_jobs(jobs_file)
+    if check:
+        messages.say(f"{jobs_file}: nothing wrong was found.")
+    else:
+        sys.exit(run_all(invocations, as_json_list=as_json))
+
+
+def main() -> None:
+    # Nothing here multiplies matrices, and starting those threads takes time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        sys.exit(cli(standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        messages.say("Stopped. With --out, the same command goes on from the finished shards.")
+        os._exit(_INTERRUPTED)  # without waiting for a thread that is stuck on a slow disk

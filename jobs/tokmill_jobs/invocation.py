@@ -1,0 +1,86 @@
+"""Running jobs for a person or for cron: what is printed, and the exit status."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from tokmill.datasets.errors import RunError
+from tokmill_jobs.messages import say
+
+if TYPE_CHECKING:
+    from tokmill.datasets.job import Job
+    from tokmill.datasets.options import RunOptions
+
+OVER_BUDGET = 3
+
+
+class Invocation(NamedTuple):
+    job: "Job"
+    options: "RunOptions"
+    as_json: bool
+    label: str = ""  # starts its messages, where there are several jobs
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except RunError as error:
+        say(f"Error: {error}")
+        sys.exit(error.exit_status)
+
+
+def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) -> int:
+    """One job's failure does not stop the next. The status is the first failure's, if any."""
+    from tokmill.datasets import runner, summary
+
+    failures, summaries, is_over = [], list[Any](), False
+    for job, options, as_json, label in invocations:
+        try:
+            figures = runner.run(job, options, _progress_display())
+        except RunError as error:
+            say(f"Error: {label}{error}")
+            failures.append(error.exit_status)
+            summaries.append(None)
+            continue
+        summaries.append(figures)
+        if not as_json_list:
+            if as_json:
+                click.echo(summary.to_json(figures), nl=False)
+            else:
+                from tokmill_jobs import terminal
+
+                terminal.show(figures, label)
+        for notice in _notices(figures):
+            say(label + notice)
+        is_over |= bool(figures["over_budget"])
+    if as_json_list:
+        click.echo(summary.to_json(summaries), nl=False)
+    return failures[0] if failures else OVER_BUDGET * is_over
+
+
+def _progress_display() -> Any:
+    if sys.stderr.isatty():
+        from tokmill_jobs.terminal import progress_bar
+
+        return progress_bar
+    from tokmill.datasets.runner import no_progress
+
+    return no_progress
+
+
+def _notices(figures: dict[str, Any]) -> Iterator[str]:
+    for rejection in figures["first_rejections"]:
+        yield "Skipped {file}: row {row}: {reason}.".format(**rejection)
+    if unlisted := figures["rejected_rows"] - len(figures["first_rejections"]):
+        yield f"Skipped {unlisted:,} more. With --out, rejected/ lists them all."
+    for over in figures["over_budget"]:
+        group = "".join(f" for {name} {value}" for name, value in over["key"].items())
+        unknown = f" and unknown for {over['unknown_rows']:,} rows" if over["unknown_rows"] else ""
+        yield (
+            f"Over budget{group}: {over['metric']} is {over['value']:,}{unknown}; "
+            f"the limit is {over['limit']:,f}."
+        )
