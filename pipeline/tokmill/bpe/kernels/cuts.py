@@ -21,7 +21,7 @@ AFTER_LETTERS = 1  # `word|,`: an ASCII letter, then ASCII that is neither a let
 AFTER_DIGITS = 2  # `12|px`: an ASCII digit, then ASCII that is not a digit
 BEFORE_BLANK = 4  # `,| and`: a character that is not whitespace, then a blank
 AFTER_LINE = 8  # `\n|Next`: a line feed, then visible ASCII other than `/`
-AROUND_GAP = 16  # `\n|   | x`: both ends of an indent or a gap, less the blank that leads `x`
+AROUND_GAP = 16  # `\n|   | x`: both ends of an indent or gap, less the blank that leads a non-digit
 AFTER_SYMBOLS = 32  # `("|word`: two ASCII symbols or a blank and one, then an ASCII letter
 BEFORE_DIGITS = 64  # `(|12`: an ASCII symbol, then an ASCII digit
 
@@ -54,7 +54,7 @@ def find_cuts(text: Text, at: int, end: int, rules: int) -> int:
     ends_wide_visible = ~is_ascii & ~may_end_space
 
     gap = _runs_from((visible | line_feed) << 1, blank | bytes_equal(block, 0x09))
-    gap_last = gap & shift_down(visible, 1)
+    gap_last = gap & shift_down(visible & ~digit, 1)
     gap = reverse_bits(_runs_from(reverse_bits(gap_last), reverse_bits(gap)))
 
     cuts = 0

@@ -1,0 +1,159 @@
+"""Each kernel against its naive twin."""
+
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tokmill
+from tests import texts
+from tests.naive import bpe as naive
+from tokmill.bpe import patterns
+from tokmill.bpe.engine import KernelEngine
+from tokmill.bpe.kernels import cuts, merge, split
+from tokmill.bpe.regex_dialect import compile_pattern
+from tokmill.bpe.tables import vocabulary_from_ranks
+from tokmill.columns import TextRows
+
+RULES = list(naive.cuts(b""))
+BYTES = {bytes([byte]): byte for byte in range(256)}
+
+
+def regex_pieces(pattern, text):
+    return pattern_splitter(pattern)(text)
+
+
+def pattern_splitter(pattern, known={}):  # noqa: B006
+    if pattern not in known:
+        known[pattern] = compile_pattern(pattern.regex).findall
+    return known[pattern]
+
+
+def kernel_pieces(pattern, text):
+    data, splitter, pieces, at = text.encode(), patterns.splitter_for(pattern), [], 0
+    while at < len(data):
+        start, at = at, split.piece_end(splitter, data, at, len(data))
+        pieces.append(data[start:at].decode())
+    return pieces
+
+
+def kernel_cuts(data, rules):
+    mask = cuts.find_cuts(data + b"tail of another row", 0, len(data), rules)
+    return [at for at in range(64) if mask >> at & 1]
+
+
+@pytest.mark.parametrize("name", patterns.PATTERNS)
+def test_scanner_splits_as_the_regex_does(name):
+    pattern = patterns.PATTERNS[name]
+    for text in texts.random_texts(1, 8000):
+        assert kernel_pieces(pattern, text) == regex_pieces(pattern, text)
+
+
+@pytest.mark.parametrize("name", patterns.PATTERNS)
+def test_a_piece_splits_into_itself(name):
+    pattern = patterns.PATTERNS[name]
+    pieces = {
+        piece for text in texts.random_texts(2, 5000) for piece in regex_pieces(pattern, text)
+    }
+    for piece in pieces:
+        assert regex_pieces(pattern, piece) == [piece]
+
+
+def test_cuts_are_those_that_the_rules_describe():
+    for text in texts.random_texts(3, 3000):
+        data = text.encode()[:64]
+        for rule, places in naive.cuts(data).items():
+            assert kernel_cuts(data, getattr(cuts, rule)) == places, (rule, data)
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [
+        (name, rule)
+        for name, pattern in patterns.PATTERNS.items()
+        for rule in RULES
+        if pattern.cut_rules & getattr(cuts, rule)
+    ],
+)
+def test_chunks_split_alone_as_they_do_in_context(name, rule):
+    pattern, cut = patterns.PATTERNS[name], 0
+    for text in texts.random_texts(4, 12000, longest=14):
+        data = text.encode()
+        if places := kernel_cuts(data, getattr(cuts, rule)):
+            cut += 1
+            chunks = [
+                data[a:b].decode() for a, b in zip([0, *places], [*places, None], strict=True)
+            ]
+            alone = [piece for chunk in chunks for piece in regex_pieces(pattern, chunk)]
+            assert alone == regex_pieces(pattern, text)
+    assert cut > 200
+
+
+def test_utf8_check_agrees_with_python():
+    edges = b"\x00a\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5\xff"
+    rng = random.Random(5)
+    for _ in range(60000):
+        data = b"a" * rng.choice([0, 7, 9]) + bytes(rng.choices(edges, k=rng.randint(1, 4)))
+        assert split.is_utf8(data + b"\x80\x80", 0, len(data)) == naive.is_utf8(data), data
+
+
+@st.composite
+def vocabularies(draw):
+    """Ranks in any order, so that merges undercut one another and some tokens are unreachable."""
+    alphabet = draw(st.sampled_from(["ab", "abc", "a中文"]))
+    words = st.text(alphabet, min_size=1, max_size=5).map(str.encode)
+    parts = st.builds(
+        lambda word, a, b: word[a % len(word) :][: b + 2], words, *[st.integers(0, 8)] * 2
+    )
+    tokens = draw(st.lists(parts.filter(lambda token: len(token) > 1), unique=True, max_size=60))
+    return alphabet, BYTES | {token: 300 + 2 * rank for rank, token in enumerate(tokens)}
+
+
+@settings(max_examples=150)
+@given(vocabularies(), st.randoms(use_true_random=True))
+def test_merging_agrees_with_the_naive_loop_on_any_vocabulary(vocabulary, rng):
+    alphabet, ranks = vocabulary
+    tables = vocabulary_from_ranks(ranks)
+    engine = KernelEngine(tables, patterns.ALREADY_SPLIT, cache_entries=64)
+    pieces = [
+        "".join(rng.choices(alphabet, k=size)) for size in (1, 2, 3, 4, 5, 9, 20, 62, 63, 200)
+    ]
+    scratch, out = merge.new_scratch(1, 1000), np.zeros(1000, np.uint32)
+    for piece in pieces:
+        expected = naive.merge(piece.encode(), ranks)
+        for kernel in (merge.merge, merge.merge_by_tree):
+            symbols = out[: kernel(tables, scratch, piece.encode(), out)]
+            assert tables.symbol_ids[symbols].tolist() == expected
+    _, ids = engine.encode_rows(TextRows.joining([piece.encode() for piece in pieces * 2]), True)
+    assert ids.tolist() == naive.encode(pieces, ranks) * 2
+
+
+def test_a_run_whose_last_byte_decides_its_first_token():
+    """Pairs have priority from the right, so no window joins until one spans the whole run."""
+    # Walk every pair of 100 characters once.
+    walk = [0]
+    for step in range(1, 100):
+        walk += [(walk[-1] + step * n) % 101 for n in range(1, 102)]
+    data = bytes(walk)
+    pairs = [data[at : at + 2] for at in range(len(data) - 1)]
+    assert len(set(pairs)) == len(pairs) > 9000
+    ranks = BYTES | {pair: 256 + rank for rank, pair in enumerate(reversed(pairs))}
+    engine = KernelEngine(vocabulary_from_ranks(ranks), patterns.ALREADY_SPLIT)
+    for size in (len(data), len(data) - 1):
+        odd = size % 2
+        expected = [*data[:odd], *(ranks[data[at : at + 2]] for at in range(odd, size, 2))]
+        assert engine.encode(data[:size].decode()) == expected
+
+
+@pytest.mark.parametrize("entries", [4, 64, 4096])
+def test_ids_do_not_depend_on_the_size_of_the_cache(entries):
+    usual = tokmill.get_encoding("o200k_base").engine
+    tiny = KernelEngine(usual._vocabulary, usual._splitter, cache_entries=entries)
+    runs = [mark * size + "\n" for mark in "-= " for size in range(1, 300)]
+    documents = [*texts.real_documents(8), *texts.random_texts(6, 3000), *runs] * 2
+    rows = TextRows.joining([document.encode() for document in documents])
+    counts, ids = usual.encode_rows(rows, True)
+    assert np.array_equal(tiny.encode_rows(rows, False)[0], counts)
+    assert np.array_equal(tiny.encode_rows(rows, True)[1], ids)

@@ -1,0 +1,77 @@
+"""Run as a script, this feeds the kernels hostile bytes. The tests run it under two watchmen."""
+
+import ctypes
+import mmap
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests import oracles, texts
+from tests.naive.bpe import is_utf8
+
+
+@pytest.mark.parametrize("bounds_checks", ["1", "0"], ids=["bounds checks", "guard pages"])
+def test_no_input_takes_a_kernel_out_of_bounds(bounds_checks):
+    command = [sys.executable, "-m", "tests.bpe.test_memory_safety"]
+    env = os.environ | {"NUMBA_BOUNDSCHECK": bounds_checks}
+    ran = subprocess.run(command, cwd=oracles.ROOT, env=env, capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout) == (0, "survived\n"), ran.stderr
+
+
+def fenced(size):
+    """Memory between two pages whose touch kills the process."""
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for start in (0, size + mmap.PAGESIZE):
+        address = ctypes.c_void_p(memory.ctypes.data + start)
+        assert ctypes.CDLL(None).mprotect(address, mmap.PAGESIZE, 0) == 0
+    return memory[mmap.PAGESIZE : -mmap.PAGESIZE]
+
+
+def hostile_rows():
+    rng = random.Random(13)
+    for text in texts.random_texts(13, 1500, longest=90):
+        data = text.encode()
+        yield [data, b"", data]
+        yield [data[: rng.randint(0, len(data))]]
+        yield [data[rng.randint(0, len(data)) :], rng.randbytes(rng.randint(0, 5))]
+    for byte in range(0x80, 0x100):
+        yield [bytes([byte]) * rng.choice([1, 2, 3, 63, 64, 65, 700])]
+    # The most chunks, parts, lanes and ids that a batch can have.
+    for unit in ("a1", "\0", "1", "\x01a", "\U000f0001", "龘", "é,", " ", "a ", "\n"):
+        for lead in (0, 8190):
+            yield [b"1 " * (lead // 2) + (unit * 9000).encode()]
+            yield [(unit * 170).encode()] * 60
+    yield [b"x"] * 20000
+    yield [b""] * 20000
+
+
+def main():
+    import tokmill
+    from tokmill.bpe import patterns
+    from tokmill.bpe.engine import KernelEngine
+    from tokmill.bpe.kernels.misses import InvalidUtf8Error
+    from tokmill.columns import TextRows
+
+    memory, vocabulary = fenced(1 << 16), tokmill.get_encoding("o200k_base").engine._vocabulary
+    splitters = [*map(patterns.splitter_for, patterns.PATTERNS.values()), patterns.ALREADY_SPLIT]
+    engines = [KernelEngine(vocabulary, splitter, cache_entries=16) for splitter in splitters]
+    for rows in hostile_rows():
+        data, offsets = TextRows.joining(rows)
+        for number, engine in enumerate(engines):
+            text = memory[: len(data)] if number % 2 else memory[len(memory) - len(data) :]
+            text[:] = np.frombuffer(data, np.uint8)
+            try:
+                counts, _ = engine.encode_rows(TextRows(text, offsets), False)
+                assert counts.sum() == len(engine.encode_rows(TextRows(text, offsets), True)[1])
+                assert all(map(is_utf8, rows)), rows
+            except InvalidUtf8Error:
+                assert not all(map(is_utf8, rows)), rows
+    print("survived")
+
+
+if __name__ == "__main__":
+    main()
