@@ -3,6 +3,7 @@
 import functools
 import gzip
 import hashlib
+import json
 import os
 import uuid
 from pathlib import Path
@@ -34,3 +35,24 @@ def tiktoken_encoding(name):
     fill_tiktoken_cache()
     # tiktoken builds gpt2 from other files, into the same table as r50k_base.
     return tiktoken.get_encoding("r50k_base" if name == "gpt2" else name)
+
+
+class LibraryTokenizer:
+    """Hugging Face `tokenizers`, 0.2x or 1.x, without its automatic BOS and EOS."""
+
+    def __init__(self, content):
+        from tokenizers import Tokenizer
+
+        self.config, self.tokenizer = json.loads(content), Tokenizer.from_str(content)
+        self._is_compiled = hasattr(self.tokenizer, "compile")
+        if self._is_compiled:
+            self.tokenizer = self.tokenizer.compile()
+
+    def ordinary(self, text, specials_are_text=True):
+        options = {"encode_special_tokens": specials_are_text}
+        if not self._is_compiled:
+            self.tokenizer.encode_special_tokens = options.pop("encode_special_tokens")
+        return self.tokenizer.encode(text, add_special_tokens=False, **options).ids
+
+    def with_specials(self, text):
+        return self.ordinary(text, specials_are_text=False)

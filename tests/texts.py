@@ -4,6 +4,7 @@ import random
 import sysconfig
 from pathlib import Path
 
+import unicodedata2
 from hypothesis import strategies as st
 
 # A few of every class that some pattern tells apart, and all that a contraction is made of.
@@ -31,7 +32,7 @@ def random_texts(seed, count, longest=40):
 
 
 def every_code_point():
-    """Each in places where being a letter of either case, a mark, a number or a space all differ."""
+    """Each in places where letters of either case, marks, numbers and spaces all differ."""
     codes = (code for code in range(0x110000) if not 0xD800 <= code < 0xE000)
     return [f"a{c}A1{c}'s {c}{c}.\n" for c in map(chr, codes)]
 
@@ -39,3 +40,13 @@ def every_code_point():
 def real_documents(count=40):
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))[:count]
     return [file.read_text("utf-8") for file in files]
+
+
+def is_stable(character):
+    """Whether all versions of `tokenizers` treat it alike.
+
+    Their digits follow whichever Unicode Rust had, and before 1.0 their NFC follows Unicode 9.
+    """
+    if unicodedata2.combining(character) or unicodedata2.decomposition(character):
+        return unicodedata2.ucd_3_2_0.category(character) != "Cn"
+    return unicodedata2.category(character) != "Cn" or ord(character) < 0x10000

@@ -29,7 +29,10 @@ class Location(click.ParamType):  # type: ignore[type-arg]
         if not (ctx and isinstance(ctx.obj, Path)) or "://" in value:
             return str(value)
         path = ctx.obj / Path(value).expanduser()
-        is_name = self._may_be_a_name and not (path.exists() or value.startswith("."))
+        is_path = (
+            value.startswith(".") or path.exists() or Path(str(path).rpartition(":")[0]).is_file()
+        )
+        is_name = self._may_be_a_name and not is_path
         return str(value if is_name else path)
 
 
@@ -52,7 +55,8 @@ def tokenizer_option(purpose: str = "The tokenizer", **settings: Any) -> click.O
         "-t",
         type=Location(may_be_a_name=True),
         metavar="SPEC",
-        help=f"{purpose}: an encoding or a model name.",
+        help=f"{purpose}: an encoding, a model name, a tokenizer.json or its folder, a hub id, or "
+        "RANKS.tiktoken:PATTERN.",
         **settings,
     )
 
@@ -110,12 +114,14 @@ _COMMON: list[click.Parameter] = [
 class JobCommand(click.Command):
     """`make_job` takes the job's own options. Its name and docstring are the command's."""
 
-    def __init__(self, make_job: Callable[..., "Job"], own: Sequence[click.Parameter]) -> None:
+    def __init__(
+        self, make_job: Callable[..., "Job"], own: Sequence[click.Parameter], inputs: str
+    ) -> None:
         super().__init__(
             make_job.__name__,
             params=[*own, *_COMMON],
             help=make_job.__doc__,
-            epilog="INPUT is a Parquet or JSON Lines file, a folder, a glob or a URI.",
+            epilog=f"INPUT is {inputs}, a folder, a glob or a URI.",
             context_settings={"help_option_names": ["--help", "-h"]},
         )
         self._make_job = make_job
@@ -146,5 +152,7 @@ class JobCommand(click.Command):
         return Invocation(self._make_job(**own), options, as_json)
 
 
-def job_command(*own: click.Parameter) -> Callable[[Callable[..., "Job"]], JobCommand]:
-    return lambda make_job: JobCommand(make_job, own)
+def job_command(
+    *own: click.Parameter, inputs: str = "a Parquet or JSON Lines file"
+) -> Callable[[Callable[..., "Job"]], JobCommand]:
+    return lambda make_job: JobCommand(make_job, own, inputs)

@@ -1,13 +1,14 @@
 """What the jobs that use a tokenizer share."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
 import tokmill
 from tokmill.bpe.encoding import Encoding
-from tokmill.bpe.kernels.misses import InvalidUtf8Error
+from tokmill.bpe.kernels.misses import InvalidUtf8Error, UnknownByteError
 from tokmill.datasets.batch import Batch
 from tokmill.datasets.errors import UsageError
 
@@ -23,6 +24,7 @@ def describe(encoding: Encoding) -> dict[str, Any]:
     return {
         "name": encoding.name,
         "engine": encoding.engine.name,
+        "engine_reason": encoding.engine.reason,
         "fingerprint": encoding.fingerprint,
     }
 
@@ -32,8 +34,24 @@ def over_text(
 ) -> tuple[pa.Array, pa.Array]:
     """A text column, and `count_arrow` or `encode_arrow` of it. Bad rows are rejected, and null."""
     text = batch.text(name)
+    with contextlib.suppress(InvalidUtf8Error, UnknownByteError):
+        return text, encode(text, threads=1)
+    # The kernels notice bad rows for free, so only now are they looked for.
+    text = batch.valid_text(name, text)
+    for index, cause in list(_unencodable(text, encode)):
+        text = batch.without(text, [index], f"{name} cannot be encoded: {cause}")
+    return text, encode(text, threads=1)
+
+
+def _unencodable(
+    text: pa.Array, encode: Callable[..., pa.Array], first: int = 0
+) -> Iterator[tuple[int, str]]:
     try:
-        return text, encode(text, threads=1)
-    except InvalidUtf8Error:  # the kernels notice this for free, so it is not checked beforehand
-        text = batch.valid_text(name, text)
-        return text, encode(text, threads=1)
+        encode(text, threads=1)
+    except UnknownByteError as error:
+        if len(text) == 1:
+            yield first, str(error)
+        else:
+            half = len(text) // 2
+            yield from _unencodable(text[:half], encode, first)
+            yield from _unencodable(text[half:], encode, first + half)

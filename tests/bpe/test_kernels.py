@@ -1,5 +1,6 @@
 """Each kernel against its naive twin."""
 
+import functools
 import random
 
 import numpy as np
@@ -18,17 +19,20 @@ from tokmill.bpe.tables import vocabulary_from_ranks
 from tokmill.columns import TextRows
 
 RULES = list(naive.cuts(b""))
+SHORT_TEXTS = texts.random_texts(4, 12000, longest=14)
 BYTES = {bytes([byte]): byte for byte in range(256)}
 
 
 def regex_pieces(pattern, text):
-    return pattern_splitter(pattern)(text)
+    pieces = [text]
+    for regex in (*pattern.isolated_first, pattern.regex):
+        pieces = [part for piece in pieces for part in isolating(regex).split(piece) if part]
+    return pieces
 
 
-def pattern_splitter(pattern, known={}):  # noqa: B006
-    if pattern not in known:
-        known[pattern] = compile_pattern(pattern.regex).findall
-    return known[pattern]
+@functools.cache
+def isolating(regex):
+    return compile_pattern(f"({regex})")
 
 
 def kernel_pieces(pattern, text):
@@ -79,7 +83,7 @@ def test_cuts_are_those_that_the_rules_describe():
 )
 def test_chunks_split_alone_as_they_do_in_context(name, rule):
     pattern, cut = patterns.PATTERNS[name], 0
-    for text in texts.random_texts(4, 12000, longest=14):
+    for text in SHORT_TEXTS:
         data = text.encode()
         if places := kernel_cuts(data, getattr(cuts, rule)):
             cut += 1

@@ -54,20 +54,24 @@ def main():
     from tokmill.bpe import patterns
     from tokmill.bpe.engine import KernelEngine
     from tokmill.bpe.kernels.misses import InvalidUtf8Error
+    from tokmill.bpe.kernels.screen import Screen, screen_rows
     from tokmill.columns import TextRows
 
     memory, vocabulary = fenced(1 << 16), tokmill.get_encoding("o200k_base").engine._vocabulary
     splitters = [*map(patterns.splitter_for, patterns.PATTERNS.values()), patterns.ALREADY_SPLIT]
     engines = [KernelEngine(vocabulary, splitter, cache_entries=16) for splitter in splitters]
+    all_bytes, marks = np.arange(256, dtype=np.uint8), np.ones(0x110000, np.uint8)
+    screen = Screen(all_bytes[::7].copy(), 8, np.zeros(16, np.uint8), all_bytes[:0], marks)
     for rows in hostile_rows():
         data, offsets = TextRows.joining(rows)
         for number, engine in enumerate(engines):
             text = memory[: len(data)] if number % 2 else memory[len(memory) - len(data) :]
             text[:] = np.frombuffer(data, np.uint8)
+            screen_rows(screen, text, offsets, np.zeros(len(rows), np.uint8))
             try:
                 counts, _ = engine.encode_rows(TextRows(text, offsets), False)
                 assert counts.sum() == len(engine.encode_rows(TextRows(text, offsets), True)[1])
-                assert all(map(is_utf8, rows)), rows
+                assert all(map(is_utf8, rows)) or engine is engines[-1], rows
             except InvalidUtf8Error:
                 assert not all(map(is_utf8, rows)), rows
     print("survived")

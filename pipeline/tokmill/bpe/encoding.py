@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -21,14 +22,17 @@ from tokmill.threads import map_in_threads, usable_cores
 _CHARACTERS_WORTH_A_THREAD = 1 << 18
 
 
-def engine_for_pattern(vocabulary: Vocabulary, pat_str: str) -> Engine:
-    if pattern := patterns.known_pattern(pat_str):
+def engine_for_splits(vocabulary: Vocabulary, splits: Sequence[patterns.Split]) -> Engine:
+    if pattern := patterns.known_pattern(splits):
         return KernelEngine(vocabulary, patterns.splitter_for(pattern))
-    from tokmill.bpe.regex_dialect import compile_pattern
     from tokmill.bpe.regex_engine import RegexEngine
 
-    compiled = compile_pattern(pat_str)
-    return RegexEngine(vocabulary, lambda text: (match[0] for match in compiled.finditer(text)))
+    return RegexEngine(vocabulary, splits)
+
+
+def engine_for_pattern(vocabulary: Vocabulary, pat_str: str) -> Engine:
+    """As in tiktoken, text that the pattern does not match is left out."""
+    return engine_for_splits(vocabulary, [patterns.Split(pat_str, keeps_rest=False)])
 
 
 def fingerprint_of(*contents: object) -> str:
@@ -78,6 +82,8 @@ class Encoding:
         self.name = name
         self.engine = engine
         self.fingerprint = fingerprint
+        self.folder: Path | None = None  # where an open model's other files are
+        self._end_token = "<|endoftext|>"
         self.max_token_value = max(engine.max_id, *specials.values(), 0)
         self.special_tokens_set = set(specials)
         # tiktoken's README builds new encodings from these two and `_mergeable_ranks`.
@@ -101,7 +107,11 @@ class Encoding:
     def _mergeable_ranks(self) -> dict[bytes, int]:
         # Not `cached_property`: in Python 3.11 that holds a lock, which a fork could copy.
         if self._ranks is None:
-            self._ranks = {token: id_ for id_, token in self.engine.token_bytes().items()}
+            self._ranks = {
+                token: id_
+                for id_, token in sorted(self.engine.token_bytes().items())
+                if not self.is_special_token(id_)
+            }
         return self._ranks
 
     def encode_ordinary(self, text: str, *, max_tokens: int | None = None) -> list[int]:
@@ -119,12 +129,9 @@ class Encoding:
         """The ids of `text`. The string of a special token becomes its id if it is allowed,
         raises ValueError if it is disallowed, and is ordinary text if it is neither.
         """
-        first, *rest = self._specials.split(text, allowed_special, disallowed_special)
-        ids = self.engine.encode(first)
-        if rest:
-            for token, ordinary in zip(rest[::2], rest[1::2], strict=True):
-                ids += self._special_tokens[token], *self.engine.encode(ordinary)
-        return ids
+        if allowed := self._specials.allowed_in(text, allowed_special, disallowed_special):
+            return self.engine.encode_allowing(text, allowed, self._special_tokens)
+        return self.engine.encode(text)
 
     def encode_to_numpy(
         self, text: str, *, allowed_special: Selection = (), disallowed_special: Selection = "all"
@@ -154,9 +161,9 @@ class Encoding:
     def encode_single_token(self, text_or_bytes: str | bytes) -> int:
         """The id of the one token, special or not, with this text. KeyError if there is none."""
         token = text_or_bytes.encode() if isinstance(text_or_bytes, str) else text_or_bytes
-        found = self._mergeable_ranks.get(token)
+        found = self._special_tokens.get(token.decode(errors="surrogateescape"))
         if found is None:
-            found = self._special_tokens.get(token.decode(errors="surrogateescape"))
+            found = self._mergeable_ranks.get(token)
         if found is None:
             raise KeyError(token)
         return found
@@ -201,7 +208,7 @@ class Encoding:
         """The bytes of each token. KeyError for an id that is not one."""
         if self._token_bytes is None:
             specials = {id_: text.encode() for text, id_ in reversed(self._special_tokens.items())}
-            self._token_bytes = specials | self.engine.token_bytes()
+            self._token_bytes = self.engine.token_bytes() | specials
         try:
             return list(map(self._token_bytes.__getitem__, tokens))
         except KeyError as error:
@@ -211,7 +218,7 @@ class Encoding:
         return self.decode_tokens_bytes([token])[0]
 
     def decode_bytes(self, tokens: Sequence[int]) -> bytes:
-        return b"".join(self.decode_tokens_bytes(tokens))
+        return self.engine.decode(tokens, self.decode_tokens_bytes(tokens))
 
     def decode(self, tokens: Sequence[int], errors: str = "replace") -> str:
         """The text of `tokens`, which can end inside a character: see `bytes.decode`."""
@@ -245,7 +252,7 @@ class Encoding:
 
     @property
     def eot_token(self) -> int:
-        return self._special_tokens["<|endoftext|>"]
+        return self.encode_single_token(self._end_token)
 
     @property
     def n_vocab(self) -> int:

@@ -1,7 +1,7 @@
 """What turns ordinary text into ids. `Encoding` adds special tokens and the public interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ import numpy as np
 from tokmill.bpe.kernels import rows as kernels
 from tokmill.bpe.kernels.cache import DEFAULT_ENTRIES, new_cache
 from tokmill.bpe.kernels.merge import ScratchTooSmallError
+from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.bpe.kernels.split import Splitter, settled_end
 from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.kernels.workspace import SPARE_IDS, Workspace, new_workspace
+from tokmill.bpe.special_tokens import any_of
 from tokmill.bpe.tables import token_bytes
 from tokmill.columns import TextRows
 from tokmill.jit.arrays import I64, U32
@@ -28,11 +30,19 @@ def utf8(text: str) -> bytes:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
+def decoded(row: bytes) -> str:
+    try:
+        return row.decode()
+    except UnicodeDecodeError:
+        raise InvalidUtf8Error from None
+
+
 class Engine(ABC):
     """Safe to share between threads, and across a fork."""
 
     name: str
     max_id: int
+    reason: str | None = None  # what keeps this tokenizer off the kernels
 
     @abstractmethod
     def encode_rows(self, rows: TextRows, keep_ids: bool) -> tuple[I64, U32]:
@@ -40,10 +50,21 @@ class Engine(ABC):
 
     @abstractmethod
     def token_bytes(self) -> dict[int, bytes]:
-        """By id, for every token that is not special."""
+        """By id. Special tokens need not be among them."""
 
     def encode(self, text: str) -> list[int]:
         return self.encode_rows(TextRows.joining([utf8(text)]), True)[1].tolist()  # type: ignore[no-any-return]
+
+    def encode_allowing(self, text: str, allowed: frozenset[str], ids: dict[str, int]) -> list[int]:
+        """As `encode`, but those special tokens get their ids."""
+        first, *rest = any_of(allowed).split(text)
+        encoded = self.encode(first)
+        for token, ordinary in zip(rest[::2], rest[1::2], strict=True):
+            encoded += ids[token], *self.encode(ordinary)
+        return encoded
+
+    def decode(self, ids: Sequence[int], token_bytes: list[bytes]) -> bytes:
+        return b"".join(token_bytes)
 
     def count(self, text: str) -> int:
         return int(self.encode_rows(TextRows.joining([utf8(text)]), False)[0][0])

@@ -1,16 +1,79 @@
 """`load_encoding`: one function for every way to name a tokenizer."""
 
+import os
+import re
+from pathlib import Path
+
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.model_names import encoding_name_for_model, known_models, suggestion
+from tokmill.bpe.patterns import PATTERNS
 from tokmill.bpe.registry import get_encoding, list_encoding_names
+from tokmill.bpe.tables import parse_ranks
+
+MAX_FILE_BYTES = 256 << 20
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)(?<!\.tiktoken)(@.+)?")
+_RANK_PATTERNS = {name: p.regex for name, p in PATTERNS.items() if not p.isolated_first}
 
 
-def load_encoding(spec: str) -> Encoding:
-    """The tokenizer with this encoding name or model name. ValueError if there is none."""
-    if spec.lower() in list_encoding_names():
+def load_encoding(spec: str | os.PathLike[str]) -> Encoding:
+    """A tokenizer, by the first of these that `spec` is. ValueError if it is none.
+
+    - an encoding's name, as `o200k_base`;
+    - a tokenizer.json, or a folder that holds one;
+    - a rank file and the name of its pattern, as `ranks.tiktoken:cl100k`;
+    - the name of one of OpenAI's models;
+    - a hub id, `owner/name` or `owner/name@revision`.
+    """
+    if isinstance(spec, str) and spec.lower() in list_encoding_names():
         return get_encoding(spec.lower())
+    is_path, spec = not isinstance(spec, str), os.fspath(spec)
+    path = Path(spec).expanduser()
+    ranks, _, pattern = str(path).rpartition(":")
+    if spec and os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises for a long name)
+        return _from_file(spec, path / "tokenizer.json" if path.is_dir() else path, None)
+    if os.path.isfile(ranks):  # noqa: PTH113
+        return _from_file(spec, Path(ranks), pattern)
+    if is_path:
+        raise ValueError(f"{spec}: no such file or folder.")
     try:
         return get_encoding(encoding_name_for_model(spec))
     except KeyError:
-        near = suggestion(spec, [*list_encoding_names(), *known_models()])
-        raise ValueError(f"{spec!r} is not a known encoding or model.{near}") from None
+        if not _HUB_ID.fullmatch(spec):
+            near = suggestion(spec, [*list_encoding_names(), *known_models()])
+            raise ValueError(
+                f"{spec!r} is not an encoding, a known model, a file or a hub id.{near} If it is "
+                "your own name for a model, give that model's encoding in its place."
+            ) from None
+    from tokmill.bpe.open_models import hub
+
+    return _from_file(spec, hub.download(spec), None)
+
+
+def _from_file(name: str, path: Path, pattern: str | None) -> Encoding:
+    from tokmill.bpe.open_models import tokenizer_json
+
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB for a tokenizer")
+        if pattern is not None or path.suffix.lower() == ".tiktoken":
+            return _from_ranks(name, path, pattern)
+        folder = path.absolute().parent
+        end_token = tokenizer_json.configured_end_token(folder)
+        return tokenizer_json.from_content(name, path.read_bytes(), folder, end_token)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _from_ranks(name: str, path: Path, pattern: str | None) -> Encoding:
+    # The wrong pattern often gives other ids and much the same count, so it is never guessed.
+    if not (regex := _RANK_PATTERNS.get((pattern or "").lower().removesuffix("_base"))):
+        raise ValueError(
+            f"a rank file does not say how text is split. Name its pattern, as in "
+            f"{path.name}:cl100k. The patterns are {', '.join(_RANK_PATTERNS)}"
+        )
+    try:
+        ranks = parse_ranks(path.read_text("utf-8-sig").encode())
+    except ValueError:
+        raise ValueError("it is not a rank file, with `base64 rank` on each line") from None
+    return Encoding(name, pat_str=regex, mergeable_ranks=ranks, special_tokens={})

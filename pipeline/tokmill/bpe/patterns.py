@@ -5,7 +5,9 @@ every cut rule that it names against splitting the text whole.
 """
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,15 +19,27 @@ _SYMBOL_RULES = cuts.AFTER_SYMBOLS | cuts.BEFORE_DIGITS
 _LINE_RULES = cuts.AFTER_LINE | cuts.AROUND_GAP
 
 
+class Split(NamedTuple):
+    """One regex of a tokenizer, and whether its matches and the text between them are pieces."""
+
+    regex: str
+    keeps_matches: bool = True
+    keeps_rest: bool = True
+
+
 @dataclass(frozen=True)
 class Pattern:
     """The defaults are what most patterns since GPT-4 share. Categories are given by prefix."""
 
     regex: str
+    isolated_first: tuple[str, ...] = ()  # regexes whose matches are cut out before it applies
+    numbers_are_isolated: bool = False
+    isolated_script: tuple[range, ...] = ()
     lower: tuple[str, ...] = ("L",)
     upper: tuple[str, ...] = ()
-    not_symbols: tuple[str, ...] = ("L", "N")
-    only_blank_leads: bool = False  # else any character but a letter, number or line break does
+    symbols: tuple[str, ...] = ("M", "P", "S", "C")
+    leads: tuple[str, ...] = ("M", "P", "S", "C")  # as does whitespace, but for line breaks
+    only_blank_leads: bool = False
     line_breaks: str = "\r\n"
     symbol_tail: str = "\r\n"
     contractions: int = split.CONTRACTIONS_ALONE
@@ -43,29 +57,69 @@ _SYMBOL = r"[^\s\p{L}\p{N}]"
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _WHITESPACE = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 
+_GPT2 = Pattern(
+    rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?{_SYMBOL}+|\s+(?!\S)|\s+",
+    leads=(),
+    only_blank_leads=True,
+    line_breaks="",
+    symbol_tail="",
+    contractions_ignore_case=False,
+    numbers_take_blank=True,
+    max_digits=2**62,
+    cut_rules=_ALWAYS_SAFE | _SYMBOL_RULES,
+)
+_O200K = Pattern(
+    rf"{_LEAD}?{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}?{_UPPER}+{_LOWER}*{_CONTRACTION}?"
+    rf"|\p{{N}}{{1,3}}| ?{_SYMBOL}+[\r\n/]*|{_WHITESPACE}",
+    upper=("Lu", "Lt", "Lm", "Lo", "M"),
+    lower=("Ll", "Lm", "Lo", "M"),
+    symbol_tail="\r\n/",
+    contractions=split.CONTRACTIONS_END_WORDS,
+)
+
 PATTERNS = {
-    "r50k": Pattern(
-        rf"'(?:[sdmt]|ll|ve|re)| ?\p{{L}}++| ?\p{{N}}++| ?{_SYMBOL}++|\s++$|\s+(?!\S)|\s",
-        only_blank_leads=True,
-        line_breaks="",
-        symbol_tail="",
-        contractions_ignore_case=False,
-        numbers_take_blank=True,
-        max_digits=2**62,
-        cut_rules=_ALWAYS_SAFE | _SYMBOL_RULES,
+    "gpt2": _GPT2,
+    "r50k": replace(
+        _GPT2,
+        regex=rf"'(?:[sdmt]|ll|ve|re)| ?\p{{L}}++| ?\p{{N}}++| ?{_SYMBOL}++|\s++$|\s+(?!\S)|\s",
     ),
+    "smollm": replace(_GPT2, isolated_first=(r"\p{N}",), numbers_are_isolated=True, max_digits=1),
     "cl100k": Pattern(
         rf"'(?i:[sdmt]|ll|ve|re)|{_LEAD}?+\p{{L}}++|\p{{N}}{{1,3}}+| ?{_SYMBOL}++[\r\n]*+"
         r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s",
         final_whitespace_is_whole=True,
     ),
-    "o200k": Pattern(
-        rf"{_LEAD}?{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}?{_UPPER}+{_LOWER}*{_CONTRACTION}?"
-        rf"|\p{{N}}{{1,3}}| ?{_SYMBOL}+[\r\n/]*|{_WHITESPACE}",
-        upper=("Lu", "Lt", "Lm", "Lo", "M"),
-        lower=("Ll", "Lm", "Lo", "M"),
-        symbol_tail="\r\n/",
-        contractions=split.CONTRACTIONS_END_WORDS,
+    "llama3": Pattern(
+        rf"{_CONTRACTION}|{_LEAD}?\p{{L}}+|\p{{N}}{{1,3}}| ?{_SYMBOL}+[\r\n]*|{_WHITESPACE}"
+    ),
+    "qwen2": Pattern(
+        rf"{_CONTRACTION}|{_LEAD}?\p{{L}}+|\p{{N}}| ?{_SYMBOL}+[\r\n]*|{_WHITESPACE}", max_digits=1
+    ),
+    "qwen3.5": Pattern(
+        rf"{_CONTRACTION}|{_LEAD}?[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*"
+        rf"|{_WHITESPACE}",
+        lower=("L", "M"),
+        symbols=("P", "S", "C"),
+        max_digits=1,
+    ),
+    "o200k": _O200K,
+    "tekken": replace(
+        _O200K,
+        regex=rf"{_LEAD}?{_UPPER}*{_LOWER}+|{_LEAD}?{_UPPER}+{_LOWER}*|\p{{N}}"
+        rf"| ?{_SYMBOL}+[\r\n/]*|{_WHITESPACE}",
+        contractions=split.NO_CONTRACTIONS,
+        max_digits=1,
+    ),
+    "deepseek3": Pattern(
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+        r"|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|" + _WHITESPACE,
+        isolated_first=(r"\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+"),
+        numbers_are_isolated=True,
+        isolated_script=(range(0x4E00, 0x9FA6), range(0x3040, 0x3100)),
+        lower=("L", "M"),
+        symbols=("P", "S"),
+        leads=("C",),
+        contractions=split.ANY_ASCII_CONTRACTION,
     ),
 }
 
@@ -73,8 +127,14 @@ PATTERNS = {
 ALREADY_SPLIT = split.Splitter(np.zeros(0, np.uint16), 0, False, False, 0, False, 0)
 
 
-def known_pattern(regex: str) -> Pattern | None:
-    return next((pattern for pattern in PATTERNS.values() if pattern.regex == regex), None)
+def known_pattern(splits: Sequence[Split]) -> Pattern | None:
+    """The pattern that does what these splits do one after the other."""
+    spelt = tuple(split.regex.replace("\r", r"\r").replace("\n", r"\n") for split in splits)
+    found = next((p for p in PATTERNS.values() if (*p.isolated_first, p.regex) == spelt), None)
+    if found and all(split.keeps_matches for split in splits):
+        # A pattern that stands alone matches every character, so there is no rest to keep.
+        return found if len(splits) == 1 or all(split.keeps_rest for split in splits) else None
+    return None
 
 
 @functools.cache
@@ -93,14 +153,14 @@ def splitter_for(pattern: Pattern) -> split.Splitter:
 def _character_classes(pattern: Pattern) -> np.ndarray:
     @functools.cache
     def classes_of(category: str) -> int:
-        is_symbol = not category.startswith(pattern.not_symbols)
-        return (
+        kinds = (
             split.UPPER * category.startswith(pattern.upper)
             | split.LOWER * category.startswith(pattern.lower)
             | split.NUMBER * category.startswith("N")
-            | split.SYMBOL * is_symbol
-            | split.LEAD * (is_symbol and not pattern.only_blank_leads)
+            | split.SYMBOL * category.startswith(pattern.symbols)
         )
+        zone = split.NUMBER_ZONE * (pattern.numbers_are_isolated and category.startswith("N"))
+        return (kinds or split.OTHER) | split.LEAD * category.startswith(pattern.leads) | zone
 
     categories, lengths = unicode.category_runs()
     classes = np.repeat(np.array([classes_of(name) for name in categories], np.uint16), lengths)
@@ -110,4 +170,6 @@ def _character_classes(pattern: Pattern) -> np.ndarray:
         classes[ord(space)] = split.SPACE | split.LEAD * leads | split.LINE_BREAK * is_break
     for character in pattern.symbol_tail:
         classes[ord(character)] |= split.TAIL
+    for script in pattern.isolated_script:
+        classes[script.start : script.stop] |= split.SCRIPT_ZONE
     return classes

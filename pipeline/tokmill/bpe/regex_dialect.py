@@ -6,6 +6,7 @@ the characters that were added since.
 """
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,31 @@ _SYNTAX = regex.compile(
     regex.VERBOSE | regex.DOTALL,
 )
 _CATEGORY = regex.compile(r"\\p\{?(?:gc=|General_Category=)?([CLMNPSZ][a-z]?)\}?")
+# These mean something else in Oniguruma, the engine of `tokenizers`.
+_ONIGURUMA_DIFFERS = regex.compile(r"\\[bBwWhHZGKRX]|\[:.*|[$^]")
+
+
+def differs_in_oniguruma(pattern: str) -> bool:
+    """Whether `compile_pattern` might not match as a tokenizer.json's engine does."""
+    depth, outside_classes = 0, []
+    for match in _SYNTAX.finditer(pattern):
+        token = match[0]
+        if _ONIGURUMA_DIFFERS.fullmatch(token) and not (depth and token in "$^"):
+            return True
+        outside_classes.append("." if depth or len(token) > 1 else token)
+        depth += bool(match["opening"]) - (depth > 0 and token == "]")
+    # There, `x{1,3}+` repeats where here it is possessive, and `(?m)` is our `(?s)`.
+    return bool(regex.search(r"\}\+|\{\d+\}\?|\(\?[a-z]*[msx]", "".join(outside_classes)))
+
+
+def matches(compiled: Any, text: str) -> Iterator[tuple[int, int]]:
+    """The spans that Rust finds. Unlike Python, it moves on by a character after an empty one."""
+    at, last_end = 0, -1
+    while at <= len(text) and (match := compiled.search(text, at)):
+        start, end = match.span()
+        if start < end or end != last_end:
+            yield start, end
+        at, last_end = end + (start == end), end
 
 
 def compile_pattern(pattern: str) -> Any:

@@ -1,14 +1,15 @@
 """Encoding with a pattern that the kernels do not know: `regex` splits, the kernels merge."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from tokmill.bpe.engine import Engine, KernelEngine, utf8
-from tokmill.bpe.kernels.misses import InvalidUtf8Error
+from tokmill.bpe.engine import Engine, KernelEngine, decoded, utf8
 from tokmill.bpe.kernels.vocabulary import Vocabulary
-from tokmill.bpe.patterns import ALREADY_SPLIT
+from tokmill.bpe.patterns import ALREADY_SPLIT, Split
+from tokmill.bpe.regex_dialect import compile_pattern, matches
 from tokmill.columns import TextRows, running_totals
 from tokmill.jit.arrays import I64, U32
 
@@ -16,13 +17,36 @@ from tokmill.jit.arrays import I64, U32
 _PIECES_AT_ONCE = 1 << 16
 
 
+def _cut(texts: Iterable[str], compiled: Any, split: Split) -> Iterator[str]:
+    for text in filter(None, texts):
+        at = 0
+        for start, end in matches(compiled, text):
+            if split.keeps_rest:
+                yield text[at:start]
+            if split.keeps_matches:
+                yield text[start:end]
+            at = end
+        if split.keeps_rest:
+            yield text[at:]
+
+
 class RegexEngine(Engine):
     name = "regex"
 
-    def __init__(self, vocabulary: Vocabulary, split: Callable[[str], Iterable[str]]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, splits: Sequence[Split], dropped_bytes: bytes = b""
+    ) -> None:
+        """Each split cuts the pieces of the one before. The dropped bytes are then left out."""
         self._merger = KernelEngine(vocabulary, ALREADY_SPLIT)
-        self._split = split
+        self._splits = [(compile_pattern(split.regex), split) for split in splits]
+        self._dropped_bytes = dropped_bytes
         self.max_id = self._merger.max_id
+
+    def pieces(self, text: str) -> Iterator[str]:
+        pieces = iter([text])
+        for compiled, split in self._splits:
+            pieces = _cut(pieces, compiled, split)
+        return filter(None, pieces)
 
     def encode_rows(self, rows: TextRows, keep_ids: bool) -> tuple[I64, U32]:
         pieces_through = [0]
@@ -30,11 +54,7 @@ class RegexEngine(Engine):
         def all_pieces() -> Iterable[str]:
             total = 0
             for row in rows.rows():
-                try:
-                    text = row.decode()
-                except UnicodeDecodeError:
-                    raise InvalidUtf8Error from None
-                for piece in self._split(text):
+                for piece in self.pieces(decoded(row)):
                     total += 1
                     yield piece
                 pieces_through.append(total)
@@ -43,11 +63,14 @@ class RegexEngine(Engine):
         return np.diff(running_totals(counts)[pieces_through]), ids
 
     def encode_start(self, text: str, max_tokens: int) -> list[int]:
-        pieces = itertools.islice(filter(None, self._split(utf8(text).decode())), max_tokens)
+        if self._dropped_bytes:  # then a piece can have no token
+            return super().encode_start(text, max_tokens)
+        pieces = itertools.islice(self.pieces(utf8(text).decode()), max_tokens)
         return self._encode_pieces(pieces, True)[1][:max_tokens].tolist()  # type: ignore[no-any-return]
 
     def _encode_pieces(self, pieces: Iterable[str], keep_ids: bool) -> tuple[I64, U32]:
-        results, encoded = [], map(str.encode, pieces)
+        results = []
+        encoded = (piece.encode().translate(None, self._dropped_bytes) for piece in pieces)
         while True:
             some = list(itertools.islice(encoded, _PIECES_AT_ONCE))
             results.append(self._merger.encode_rows(TextRows.joining(some), keep_ids))

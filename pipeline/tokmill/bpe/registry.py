@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tokmill.bpe.encoding import Encoding, engine_for_pattern, fingerprint_of
 from tokmill.bpe.model_names import encoding_name_for_model, suggestion
 from tokmill.bpe.patterns import PATTERNS
-from tokmill.bpe.tables import cached_vocabulary, parse_ranks, vocabulary_from_ranks
+from tokmill.bpe.tables import Tables, cached_tables, parse_ranks, vocabulary_from_ranks
 
 # The SHA-256 of each uncompressed table, as tiktoken pins it.
 TABLE_HASHES = {
@@ -89,8 +89,9 @@ def read_table(table: str) -> bytes:
 
 def _load(name: str) -> Encoding:
     table, pattern, bare_specials = _DEFINITIONS[name]
-    vocabulary = cached_vocabulary(
-        TABLE_HASHES[table], lambda: vocabulary_from_ranks(parse_ranks(read_table(table)))
+    vocabulary, _ = cached_tables(
+        TABLE_HASHES[table],
+        lambda: Tables(vocabulary_from_ranks(parse_ranks(read_table(table))), {}),
     )
     regex = PATTERNS[pattern].regex
     specials = {f"<|{token}|>": id_ for token, id_ in bare_specials.items()}

@@ -15,12 +15,11 @@ def any_of(tokens: frozenset[str]) -> re.Pattern[str]:
 
 
 class SpecialTokens:
-    def __init__(self, ids: dict[str, int]) -> None:
-        self.ids = ids
-        self._all = frozenset(ids)
+    def __init__(self, tokens: Collection[str]) -> None:
+        self._all = frozenset(tokens)
 
-    def split(self, text: str, allowed: Selection, disallowed: Selection) -> list[str]:
-        """Ordinary text and allowed special tokens by turns, with text at both ends."""
+    def allowed_in(self, text: str, allowed: Selection, disallowed: Selection) -> frozenset[str]:
+        """The special tokens to match. ValueError if the text has one that is disallowed."""
         allowed = self._all if allowed == "all" else _as_set(allowed, "allowed_special")
         if disallowed == "all":
             disallowed = self._all - allowed if allowed else self._all
@@ -32,9 +31,7 @@ class SpecialTokens:
                 f"To encode it as that token, pass `allowed_special={{{token!r}}}`.\n"
                 "To encode special tokens as ordinary text, pass `disallowed_special=()`."
             )
-        if allowed is not self._all:
-            allowed &= self._all
-        return any_of(allowed).split(text) if allowed else [text]
+        return allowed if allowed is self._all else allowed & self._all
 
 
 def _as_set(tokens: Collection[str], argument: str) -> frozenset[str]:

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +19,16 @@ MAX_RULES = NO_SYMBOL - 256
 _JUNCTION_WORDS = 1 << 15
 
 
+class Tables(NamedTuple):
+    vocabulary: Vocabulary
+    others: dict[str, np.ndarray]
+
+
 def parse_ranks(content: bytes) -> dict[bytes, int]:
     """Read the `base64 rank` lines of a .tiktoken file."""
     fields = content.split()
-    return dict(zip(map(base64.b64decode, fields[::2]), map(int, fields[1::2]), strict=True))
+    tokens = (base64.b64decode(token, validate=True) for token in fields[::2])
+    return dict(zip(tokens, map(int, fields[1::2]), strict=True))
 
 
 def vocabulary_from_ranks(ranks: Mapping[bytes, int]) -> Vocabulary:
@@ -90,17 +97,16 @@ def token_bytes(vocabulary: Vocabulary) -> dict[int, bytes]:
     return dict(zip(vocabulary.token_ids.tolist(), tokens, strict=True))
 
 
-def cached_vocabulary(source_hash: str, build: Callable[[], Vocabulary]) -> Vocabulary:
+def cached_tables(source_hash: str, build: Callable[[], Tables]) -> Tables:
     """`source_hash` must change with anything that changes what `build` is given."""
-    path = disk_cache.entry(
-        "vocabulary", source_hash, disk_cache.source_hash(Path(__file__).parent)
-    )
+    path = disk_cache.entry("tables", source_hash, disk_cache.source_hash(Path(__file__).parent))
+    names = [field.name for field in dataclasses.fields(Vocabulary)]
     if arrays := disk_cache.read_arrays(path):
-        return Vocabulary(**arrays)
-    vocabulary = build()
-    fields = dataclasses.fields(vocabulary)
-    disk_cache.write_arrays(path, {field.name: getattr(vocabulary, field.name) for field in fields})
-    return vocabulary
+        return Tables(Vocabulary(*map(arrays.pop, names)), arrays)
+    tables = build()
+    arrays = {name: getattr(tables.vocabulary, name) for name in names}
+    disk_cache.write_arrays(path, arrays | tables.others)
+    return tables
 
 
 def _slots(above: int) -> int:

@@ -2,9 +2,11 @@
 
 import collections
 import contextlib
+import pickle
 import queue
 import threading
 import time
+import warnings
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, Protocol
 
@@ -101,7 +103,15 @@ class Cluster:
     def run(self, tasks: Sequence[ShardTask], on_progress: Progress) -> Results:
         import distributed
 
-        futures = self._client.map(_run_on_worker, tasks, version=tokmill.__version__, pure=False)
+        if not tasks:
+            return
+        with warnings.catch_warnings(action="ignore"):  # Dask warns of a job's size
+            # A job can hold a whole tokenizer, so it travels once and not with each task.
+            job = self._client.submit(_load_job, pickle.dumps(tasks[0].job), tokmill.__version__)
+        bare = [(task.options, task.file, task.shard, task.staging) for task in tasks]
+        futures = self._client.map(
+            _run_on_worker, list(map(pickle.dumps, bare)), job=job, pure=False
+        )
         pending = dict(zip(futures, tasks, strict=True))
         try:
             for future in distributed.as_completed(futures):
@@ -121,9 +131,14 @@ class Cluster:
                 self._client.cancel(list(pending))
 
 
-def _run_on_worker(task: ShardTask, version: str) -> ShardResult | None:
+def _load_job(pickled: bytes, version: str) -> Any:
     if version != tokmill.__version__:
         raise RunError(f"a worker has tokmill {tokmill.__version__}. Install {version} on all.")
+    return pickle.loads(pickled)
+
+
+def _run_on_worker(pickled: bytes, job: Any) -> ShardResult | None:
+    task = ShardTask(job, *pickle.loads(pickled))
     if task.staging and not task.staging.is_dir():
         raise RunError(f"a worker cannot see {task.options.out}. Mount it at that path on all.")
     return ShardRun(task).work()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tokmill.datasets.batch import Batch
+from tokmill.datasets.batch import BATCH_ROWS, Batch
 from tokmill.datasets.contents import Hasher, blocks
 from tokmill.datasets.inputs import InputFile
 
@@ -19,6 +19,7 @@ class Shard(NamedTuple):
     first_row: int = 0
     rows: int | None = None  # None for all that there are
     row_groups: range = range(0)
+    batch_rows: int = BATCH_ROWS
 
 
 class Layout(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokmill.datasets.batch import Batch
+from tokmill.datasets.batch import BATCH_ROWS, Batch
 from tokmill.datasets.formats import Format
 from tokmill.datasets.inputs import InputFile
 from tokmill.datasets.jsonl import JsonLines
@@ -52,6 +52,7 @@ class Job(ABC):
         **dict.fromkeys(("jsonl", "ndjson"), JsonLines()),
     }
     needs_out = False
+    batch_rows = BATCH_ROWS  # the most that `measure` is given at once
     reads_files_whole = False  # as one shard, in order, for a job that remembers earlier rows
 
     needs: tuple[Need, ...]
@@ -74,6 +75,9 @@ class Job(ABC):
     def notes(self, stored: Any) -> Any:
         """Take in the JSON that the last run left in the output folder, and give this run's."""
         return None
+
+    def check_files(self, files: Sequence[InputFile]) -> None:  # noqa: B027
+        """Refuse a set of inputs that the job cannot take."""
 
     def warm_up(self) -> None:  # noqa: B027
         """Load what `measure` needs, on the main thread, where Ctrl-C can stop a compile."""

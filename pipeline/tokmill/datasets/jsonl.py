@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 
 from tokmill.datasets import column_types
-from tokmill.datasets.batch import BATCH_BYTES, BATCH_ROWS, MAX_ROW_BYTES, TOO_LARGE, Batch
+from tokmill.datasets.batch import BATCH_BYTES, MAX_ROW_BYTES, TOO_LARGE, Batch
 from tokmill.datasets.contents import Hasher, blocks
 from tokmill.datasets.errors import RunError, quoted
 from tokmill.datasets.formats import Format, Layout, Shard
@@ -110,8 +110,10 @@ class JsonLines(Format):
         done = reported = 0
         for lines, position in _numbered_lines(file, hasher):
             lines = lines if shard.rows is None else lines[: shard.rows - done]
-            for first in range(0, len(lines), BATCH_ROWS):
-                batch = JsonBatch(lines[first : first + BATCH_ROWS], done, position - reported)
+            for first in range(0, len(lines), shard.batch_rows):
+                batch = JsonBatch(
+                    lines[first : first + shard.batch_rows], done, position - reported
+                )
                 done, reported = done + len(batch), position
                 yield batch
             if done == shard.rows:

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokmill.datasets.batch import BATCH_BYTES, BATCH_ROWS, Batch
+from tokmill.datasets.batch import BATCH_BYTES, Batch
 from tokmill.datasets.contents import Hasher
 from tokmill.datasets.errors import RunError, UsageError
 from tokmill.datasets.formats import ArrowBatch, Format, Layout, Shard, find_field
@@ -43,7 +43,7 @@ class Parquet(Format):
         with _opened(file) as parquet:
             schema = parquet.schema_arrow
             stored = [name for name in columns if find_field(schema, name)]
-            size = _FIRST_BATCH_ROWS
+            size = min(_FIRST_BATCH_ROWS, shard.batch_rows)
             batches = parquet.iter_batches(size, list(shard.row_groups), stored, use_threads=False)
             while done < shard.rows:
                 if (rows := next(batches, None)) is None:
@@ -51,7 +51,7 @@ class Parquet(Format):
                 # Sizes in the footer say little once values repeat, so follow the rows as read.
                 # Arrow asks for the batch size anew before each batch.
                 fitting = BATCH_BYTES * len(rows) // max(1, _decoded_bytes(rows))
-                size = max(1, min(fitting, 8 * size, BATCH_ROWS))
+                size = max(1, min(fitting, 8 * size, shard.batch_rows))
                 parquet.reader.set_batch_size(size)
                 rows = rows.slice(0, shard.rows - done)
                 share = shard.stored_bytes * len(rows) // shard.rows

@@ -51,6 +51,7 @@ def stored_options(job: Job, options: RunOptions) -> dict[str, Any]:
 
 def input_files(job: Job, options: RunOptions, *, may_be_empty: bool) -> list[InputFile]:
     files = find_files(options.inputs, job.formats, options.out, may_be_empty=may_be_empty)
+    job.check_files(files)
     return ledger.without_compressed_copies(files) if options.missing == "keep" else files
 
 

@@ -102,7 +102,8 @@ class ShardRun:
         job, options, file = self.task.job, self.task.options, self.task.file
         constants = partitions_of(file.location) | {"_file": file.name}
         reader, unseen, has_records = job.formats[file.extension], list(job.needs), False
-        for batch in reader.read(file, self.task.shard, columns_read(job, options), self._hasher):
+        shard = self.task.shard._replace(batch_rows=job.batch_rows)
+        for batch in reader.read(file, shard, columns_read(job, options), self._hasher):
             batch.constants = constants
             if isinstance(batch, JsonBatch) and unseen:
                 unseen = [need for need in unseen if not any(map(batch.has, need.names))]

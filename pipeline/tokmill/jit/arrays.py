@@ -7,8 +7,10 @@ Inside a kernel an array is a *span*, a pointer and a length. Next to a Numba ar
 """
 
 import dataclasses
+import functools
 import operator
 import typing
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -82,8 +84,7 @@ def line_aligned_zeros(size: int, dtype: type) -> np.ndarray:
     return raw[-raw.ctypes.data % 64 :][: len(raw) - 64].view(dtype)
 
 
-def _fields(bundle: type) -> dict[str, Any]:
-    return typing.get_type_hints(bundle)
+_fields: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def _address_name(bundle: type) -> str:

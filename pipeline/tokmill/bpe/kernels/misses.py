@@ -49,8 +49,9 @@ def _list_parts(work: Workspace, text: Text, misses: int) -> int:
     for miss in range(misses):
         chunk = work.missed_chunks[miss]
         at, end = work.chunk_bounds[chunk], work.chunk_bounds[chunk + 1]
-        # Only valid text gets into the cache, so checking the misses checks it all.
-        if not is_utf8(text, at, end):
+        # Only valid text gets into the cache, so checking the misses checks it all. Text that
+        # is split already can be any bytes.
+        if len(work.splitter.classes) and not is_utf8(text, at, end):
             raise InvalidUtf8Error
         while at < end:
             start, stop = at, piece_end(work.splitter, text, at, end)

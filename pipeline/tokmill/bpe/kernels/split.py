@@ -3,7 +3,10 @@
 It takes the first of these that matches; `bpe/patterns.py` says which characters are in which
 class for a given pattern.
 
-    contraction | LEAD? word contraction? | " "? NUMBER+ | " "? SYMBOL+ TAIL* | whitespace
+    contraction | LEAD? word contraction? | " "? NUMBER+ | " "? SYMBOL+ TAIL* | whitespace | OTHER+
+
+Some tokenizers first cut out runs of numbers, or of CJK. Those characters are in a *zone* of
+their own, and where the zone changes the scanner sees the end of the text.
 """
 
 from dataclasses import dataclass
@@ -13,12 +16,15 @@ from tokmill.jit.intrinsics import text_word
 from tokmill.jit.kernel import inlined, kernel
 
 # A word is UPPER* LOWER+, or else UPPER+. Patterns that ignore case have only LOWER.
-UPPER, LOWER, LEAD, NUMBER, SYMBOL, TAIL, SPACE, LINE_BREAK = (1 << bit for bit in range(8))
-NO_CONTRACTIONS, CONTRACTIONS_ALONE, CONTRACTIONS_END_WORDS = range(3)
+UPPER, LOWER, LEAD, NUMBER, SYMBOL, TAIL, SPACE, LINE_BREAK, OTHER = (1 << bit for bit in range(9))
+NUMBER_ZONE, SCRIPT_ZONE = 1 << 9, 1 << 10
+_ZONES = NUMBER_ZONE | SCRIPT_ZONE
+# The last is DeepSeek's kind: any ASCII symbol, and all the ASCII letters after it.
+NO_CONTRACTIONS, CONTRACTIONS_ALONE, CONTRACTIONS_END_WORDS, ANY_ASCII_CONTRACTION = range(4)
 
 _BLANK, _APOSTROPHE = b" '"
 _LOWER_CASE_BIT = 0x20
-_S, _T, _M, _D = b"stmd"
+_A, _Z, _S, _T, _M, _D = b"azstmd"
 _LL, _RE, _VE, _LONG_S = (int.from_bytes(s.encode(), "little") for s in ("ll", "re", "ve", "ſ"))
 _HIGH_BITS = int.from_bytes(b"\x80" * 8, signed=True)
 
@@ -35,29 +41,38 @@ class Splitter(Bundle):
 
 
 @inlined
-def _character(splitter: Splitter, text: Text, at: int, end: int) -> tuple[int, int]:
-    """The classes of the character at `at`, and where the next starts. None apply at `end`."""
-    if at >= end:
-        return 0, at
+def code_point(text: Text, at: int, end: int) -> tuple[int, int]:
+    """The character at `at < end`, and where the next starts.
+
+    Invalid UTF-8 is refused elsewhere. Here it gives some code point, and stays before `end`.
+    """
     first = int(text[at])
     if first < 0x80:
-        return splitter.classes[first], at + 1
-    # Invalid UTF-8 is refused later. Here it only has to stay inside the text and the table.
+        return first, at + 1
     word = text_word(text, at)
     code = (first & 0x1F) << 6 | word >> 8 & 0x3F
     if first < 0xE0:
-        return splitter.classes[code], min(at + 2, end)
+        return code, min(at + 2, end)
     code = code << 6 | word >> 16 & 0x3F
     if first < 0xF0:
-        return splitter.classes[code], min(at + 3, end)
-    code = (code & 0x7FFF) << 6 | word >> 24 & 0x3F
-    return splitter.classes[min(code, 0x10FFFF)], min(at + 4, end)
+        return code, min(at + 3, end)
+    return min((code & 0x7FFF) << 6 | word >> 24 & 0x3F, 0x10FFFF), min(at + 4, end)
 
 
 @inlined
-def _run_end(splitter: Splitter, text: Text, at: int, end: int, wanted: int) -> int:
+def _character(splitter: Splitter, text: Text, at: int, end: int, zone: int) -> tuple[int, int]:
+    """The classes of the character at `at`, and where the next starts. None, past the zone."""
+    if at >= end:
+        return 0, at
+    code, after = code_point(text, at, end)
+    classes = splitter.classes[code]
+    return classes if classes & _ZONES == zone else 0, after
+
+
+@inlined
+def _run_end(splitter: Splitter, text: Text, at: int, end: int, zone: int, wanted: int) -> int:
     while True:
-        classes, after = _character(splitter, text, at, end)
+        classes, after = _character(splitter, text, at, end, zone)
         if not classes & wanted:
             return at
         at = after
@@ -80,18 +95,18 @@ def _contraction_end(splitter: Splitter, text: Text, at: int, end: int) -> int:
 
 
 @inlined
-def _word_end(splitter: Splitter, text: Text, at: int, end: int) -> int:
+def _word_end(splitter: Splitter, text: Text, at: int, end: int, zone: int) -> int:
     # Caseless letters are both UPPER and LOWER. When no LOWER follows the UPPER run, the regex
     # backtracks to the last of them.
     after_caseless = 0
-    classes, after = _character(splitter, text, at, end)
+    classes, after = _character(splitter, text, at, end, zone)
     while classes & UPPER:
         at = after
         if classes & LOWER:
             after_caseless = at
-        classes, after = _character(splitter, text, at, end)
+        classes, after = _character(splitter, text, at, end, zone)
     if classes & LOWER:
-        at = _run_end(splitter, text, after, end, LOWER)
+        at = _run_end(splitter, text, after, end, zone, LOWER)
     elif after_caseless:
         at = after_caseless
     if splitter.contractions == CONTRACTIONS_END_WORDS:
@@ -100,9 +115,9 @@ def _word_end(splitter: Splitter, text: Text, at: int, end: int) -> int:
 
 
 @inlined
-def _number_end(splitter: Splitter, text: Text, at: int, end: int) -> int:
+def _number_end(splitter: Splitter, text: Text, at: int, end: int, zone: int) -> int:
     for _ in range(splitter.max_digits):
-        classes, after = _character(splitter, text, at, end)
+        classes, after = _character(splitter, text, at, end, zone)
         if not classes & NUMBER:
             break
         at = after
@@ -110,19 +125,39 @@ def _number_end(splitter: Splitter, text: Text, at: int, end: int) -> int:
 
 
 @inlined
-def _whitespace_end(splitter: Splitter, text: Text, start: int, end: int) -> int:
+def _whitespace_end(splitter: Splitter, text: Text, start: int, end: int, zone: int) -> int:
     """Through the run's last line break; else all but the character that leads the next piece."""
     at = last_start = start
     after_break = 0
-    classes, after = _character(splitter, text, at, end)
+    classes, after = _character(splitter, text, at, end, zone)
     while classes & SPACE:
         last_start, at = at, after
         if classes & LINE_BREAK:
             after_break = at
-        classes, after = _character(splitter, text, at, end)
-    if after_break and not (at == end and splitter.final_whitespace_is_whole):
+        classes, after = _character(splitter, text, at, end, zone)
+    is_final = classes == 0
+    if after_break and not (is_final and splitter.final_whitespace_is_whole):
         return after_break
-    return at if at == end or last_start == start else last_start
+    return at if is_final or last_start == start else last_start
+
+
+@inlined
+def _other_end(splitter: Splitter, text: Text, at: int, end: int, zone: int) -> int:
+    """Characters that the pattern does not match stay together, but for one that leads a word."""
+    classes, after = _character(splitter, text, at, end, zone)
+    while classes & OTHER:
+        classes, after_next = _character(splitter, text, after, end, zone)
+        if classes & (UPPER | LOWER):
+            break
+        at, after = after, after_next
+    return at
+
+
+@inlined
+def _ascii_letters_end(text: Text, at: int, end: int) -> int:
+    while at < end and _A <= text[at] | _LOWER_CASE_BIT <= _Z:
+        at += 1
+    return at
 
 
 @kernel
@@ -134,18 +169,26 @@ def piece_end(splitter: Splitter, text: Text, start: int, end: int) -> int:
         after = _contraction_end(splitter, text, start, end)
         if after > start:
             return after
-    first, second_start = _character(splitter, text, start, end)
-    second, _ = _character(splitter, text, second_start, end)
+    code, second_start = code_point(text, start, end)
+    first = splitter.classes[code]
+    if splitter.contractions == ANY_ASCII_CONTRACTION and first & SYMBOL and code < 0x80:
+        after = _ascii_letters_end(text, second_start, end)
+        if after > second_start:
+            return after
+    zone = first & _ZONES
+    second, _ = _character(splitter, text, second_start, end, zone)
     is_word = first & (UPPER | LOWER)
     if is_word or (first & LEAD and second & (UPPER | LOWER)):
-        return _word_end(splitter, text, start if is_word else second_start, end)
-    is_blank = text[start] == _BLANK
+        return _word_end(splitter, text, start if is_word else second_start, end, zone)
+    is_blank = code == _BLANK
     if first & NUMBER or (is_blank and second & NUMBER and splitter.numbers_take_blank):
-        return _number_end(splitter, text, start + is_blank, end)
+        return _number_end(splitter, text, start + is_blank, end, zone)
     if first & SYMBOL or (is_blank and second & SYMBOL):
-        after = _run_end(splitter, text, second_start, end, SYMBOL)
-        return _run_end(splitter, text, after, end, TAIL)
-    return _whitespace_end(splitter, text, start, end)
+        after = _run_end(splitter, text, second_start, end, zone, SYMBOL)
+        return _run_end(splitter, text, after, end, zone, TAIL)
+    if first & SPACE:
+        return _whitespace_end(splitter, text, start, end, zone)
+    return _other_end(splitter, text, second_start, end, zone)
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""Tokenizers in the tokenizer.json format of Hugging Face `tokenizers`."""

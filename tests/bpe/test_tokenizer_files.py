@@ -1,0 +1,248 @@
+"""Each feature of the file formats, on small tokenizers that are made here."""
+
+import itertools
+import json
+import random
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import unicodedata2
+
+import tokmill
+from tests import oracles, texts
+from tokmill.bpe.kernels.screen import screen_rows
+from tokmill.bpe.open_models import nfc
+from tokmill.bpe.patterns import PATTERNS
+from tokmill.columns import TextRows
+
+VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+ALPHABET = [*map(chr, VISIBLE), *map(chr, range(256, 324))]
+BYTE_LEVEL = {
+    "type": "ByteLevel",
+    "add_prefix_space": False,
+    "trim_offsets": True,
+    "use_regex": True,
+}
+DOCUMENTS = [
+    text for text in texts.random_texts(1, 1200, longest=25) if all(map(texts.is_stable, text))
+]
+
+
+def make_config(*steps, seed=0, without="", **changes):
+    """Random merges, some of them twice, and ids in an order that says nothing of theirs."""
+    rng = random.Random(seed)
+    common, merges = [c for c in "aAzsStT019'Ġ.,(ĊčĉÃ©ä¸Ń-" if c not in without], []
+    while len(merges) < 700:
+        pair = rng.choices(common, k=2) if rng.random() < 0.5 else rng.choices(common[:24], k=2)
+        merges.append(pair)
+        common.append("".join(pair))
+    tokens = sorted({*ALPHABET, *common, "Ġthe", "the"} - set(without))
+    rng.shuffle(tokens)
+    model = {
+        "type": "BPE",
+        "vocab": {token: id_ for id_, token in enumerate(tokens)},
+        "merges": merges,
+    }
+    last = BYTE_LEVEL | changes.pop("byte_level", {"use_regex": not steps})
+    return {
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, last]},
+        "decoder": BYTE_LEVEL,
+        **changes,
+        "model": model | changes.get("model", {}),
+    }
+
+
+def split(regex, behavior="Isolated", invert=False, kind="Regex"):
+    return {"type": "Split", "pattern": {kind: regex}, "behavior": behavior, "invert": invert}
+
+
+def add_tokens(config, *contents_and_flags):
+    flags = dict.fromkeys(["special", "normalized", "single_word", "lstrip", "rstrip"], False)
+    for id_, (content, *on) in enumerate(contents_and_flags, len(config["model"]["vocab"])):
+        config["added_tokens"].append(
+            {"id": id_, "content": content} | flags | dict.fromkeys(on, True)
+        )
+    return config
+
+
+@pytest.fixture
+def load(tmp_path):
+    def from_config(config):
+        (tmp_path / "tokenizer.json").write_text(json.dumps(config))
+        return tokmill.load_encoding(str(tmp_path))
+
+    return from_config
+
+
+def assert_agrees(ours, config, documents=DOCUMENTS):
+    theirs = oracles.LibraryTokenizer(json.dumps(config))
+    expected = list(map(theirs.ordinary, documents))
+    assert list(map(ours.encode_ordinary, documents)) == expected
+    assert ours.encode_arrow(pa.array(documents)).to_pylist() == expected
+    assert ours.count_arrow(pa.array(documents)).to_pylist() == list(map(len, expected))
+    allowing = [ours.encode(text, allowed_special="all") for text in documents]
+    assert allowing == list(map(theirs.with_specials, documents))
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_every_pattern_matches_as_in_the_library(load, name):
+    pattern = PATTERNS[name]
+    config = make_config(*map(split, (*pattern.isolated_first, pattern.regex)))
+    encoding = load(config)
+    assert encoding.engine.name == ("tokenizers" if name in ("r50k", "cl100k") else "kernels")
+    assert_agrees(encoding, config)
+
+
+DIGITS = {"type": "Digits", "individual_digits": False}
+FEATURES = {
+    "plain": ("kernels", make_config()),
+    "ignore_merges": ("kernels", make_config(model={"ignore_merges": True})),
+    "prefix space": ("kernels", make_config(byte_level={"add_prefix_space": True})),
+    "NFC": ("kernels", make_config(normalizer={"type": "NFC"})),
+    "bytes with no token": ("kernels", make_config(without="z.ĄŃ")),
+    "only the matches": ("kernels", make_config(split(PATTERNS["llama3"].regex, "Removed", True))),
+    "no pattern": ("regex", make_config(byte_level={"use_regex": False})),
+    "unknown pattern": ("regex", make_config(split(r"\p{L}{1,4}|\s\d"), without="z")),
+    "empty matches": ("regex", make_config(split(r"(?=\p{Lu})|\d*"))),
+    "sequence": ("regex", make_config(DIGITS, split(".", "Removed", kind="String"), byte_level={})),
+    "line anchors": ("tokenizers", make_config(split(r"^a|\S$"))),
+    "merged split": ("tokenizers", make_config(split(" ", "MergedWithNext"))),
+    "Punctuation": ("tokenizers", make_config({"type": "Punctuation", "behavior": "Contiguous"})),
+    "NFKC": ("tokenizers", make_config(normalizer={"type": "NFKC"})),
+    "unk_token": ("tokenizers", make_config(without="z", model={"unk_token": "?"})),
+}
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_feature_runs_exactly_on_the_engine_that_has_it(load, feature):
+    engine, config = FEATURES[feature]
+    encoding = load(config)
+    assert encoding.engine.name == engine
+    assert (encoding.engine.reason is not None) == (engine == "tokenizers")
+    assert_agrees(encoding, config, [*DOCUMENTS, "the the", "aAzs" * 200])
+
+
+@pytest.mark.parametrize("prefix_space", [False, True])
+def test_added_tokens_with_every_flag(load, prefix_space):
+    config = add_tokens(
+        make_config(normalizer={"type": "NFC"}, byte_level={"add_prefix_space": prefix_space}),
+        ("<s>", "special"),
+        ("<mask>", "special", "lstrip", "normalized"),
+        ("s><",),
+        ("<a>",),
+        ("<a><b>", "rstrip"),
+        ("[x]", "lstrip", "rstrip"),
+        ("word", "single_word"),
+        ("caf\xe9", "normalized"),
+    )
+    atoms = [token["content"] for token in config["added_tokens"]]
+    atoms += [
+        "cafe\u0301",
+        " ",
+        "  ",
+        "\n",
+        "\u3000",
+        "a",
+        "_",
+        "é",
+        "1",
+        ".",
+        "<",
+        "<b>",
+        "\u0338",
+    ]
+    rng, encoding = random.Random(2), load(config)
+    documents = ["".join(rng.choices(atoms, k=rng.randint(0, 14))) for _ in range(3000)]
+    assert encoding.engine.name == "kernels"
+    assert_agrees(encoding, config, documents)
+    with pytest.raises(ValueError, match="disallowed special token '<s>'"):
+        encoding.encode("a <s>")
+    for text in ("".join(documents[at : at + 3]) for at in range(0, 450, 3)):
+        ids = encoding.encode_ordinary(text)
+        for size in range(len(text)):
+            settled = encoding.engine.settled_ids(text[:size])
+            assert settled == ids[: len(settled)]
+
+
+def test_the_screen_passes_only_text_that_is_in_nfc(load):
+    engine = load(make_config(normalizer={"type": "NFC"})).engine
+    everything = [chr(code) for code in range(0x30000) if not 0xD800 <= code < 0xE000]
+    marks = list(filter(unicodedata2.combining, everything))
+    decomposed = [unicodedata2.normalize("NFD", c) for c in everything]
+    rng = random.Random(3)
+    cases = [
+        *everything,
+        *decomposed,
+        *("x" + "".join(rng.choices(marks, k=2)) for _ in range(9000)),
+    ]
+    cases += [text[0] + unicodedata2.normalize("NFC", text[1:]) for text in decomposed]
+    rows, is_marked = (
+        TextRows.joining([case.encode() for case in cases]),
+        np.zeros(len(cases), np.uint8),
+    )
+    screen_rows(engine._screen, *rows, is_marked)
+    passed = list(itertools.compress(cases, is_marked == 0))
+    assert [unicodedata2.normalize("NFC", case) for case in passed] == passed
+    assert len(passed) > 0.8 * len(cases)
+
+    run = "a" + "".join(rng.choices([*marks, "\u0f73"], k=3000))
+    assert nfc.normalize(run, engine._classes) == unicodedata2.normalize("NFC", run)
+
+
+@pytest.mark.parametrize("feature", ["plain", "NFKC"])
+def test_truncation_and_padding_in_the_file_are_ignored(load, feature):
+    config = FEATURES[feature][1]
+    truncation = {"max_length": 128, "stride": 0, "strategy": "LongestFirst", "direction": "Right"}
+    padding = {"strategy": {"Fixed": 9999}, "direction": "Right", "pad_to_multiple_of": None}
+    padding |= {"pad_id": 0, "pad_type_id": 0, "pad_token": "a"}
+    plain, cut = load(config), load(config | {"truncation": truncation, "padding": padding})
+    assert cut.count(" ok" * 1000) == plain.count(" ok") * 1000
+    assert cut.fingerprint == plain.fingerprint
+
+
+def test_a_file_with_a_bom_and_crlf(load, tmp_path):
+    clean = load(make_config())
+    text = "\ufeff" + json.dumps(make_config(), indent=1).replace("\n", "\r\n")
+    (tmp_path / "other.json").write_bytes(text.encode())
+    assert tokmill.load_encoding(tmp_path / "other.json").fingerprint == clean.fingerprint
+    assert load(make_config(seed=1)).fingerprint != clean.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        (make_config(model={"dropout": 0.1}), "dropout"),
+        (make_config(model={"merges": [["no", "such"]]}), "refuses it"),
+        ({"architectures": []}, "no `model`"),
+        ([], "not a tokenizer.json"),
+    ],
+)
+def test_faulty_files_are_refused_by_name(load, config, cause):
+    with pytest.raises(ValueError, match=rf"tokenizer\.json: .*{cause}"):
+        load(config)
+
+
+def test_without_the_extra_the_refusal_names_the_feature(load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokmill.bpe.open_models.fallback_engine", None)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(ValueError, match=r"the normalizer NFKC.*`hub` extra"):
+        load(FEATURES["NFKC"][1])
+    with pytest.raises(ValueError, match="`hub` extra"):
+        tokmill.load_encoding("owner/name")
+
+
+def test_a_rank_file_needs_its_pattern_named():
+    path = oracles.fill_tiktoken_cache() / "cl100k_base.tiktoken"
+    assert tokmill.load_encoding(f"{path}:cl100k_base").encode("1234567") == [4513, 10961, 22]
+    for spec in (path, f"{path}:nonsense"):
+        with pytest.raises(ValueError, match="Name its pattern"):
+            tokmill.load_encoding(spec)
+    with pytest.raises(ValueError, match="not a rank file"):
+        tokmill.load_encoding(f"{__file__}:cl100k")
+    with pytest.raises(ValueError, match="not an encoding"):
+        tokmill.load_encoding("models/tokenizer.json")
