@@ -68,3 +68,17 @@ def open_tokenizers():
     if not folder:
         pytest.skip("TOKMILL_TEST_TOKENIZERS is not set; `make test-all` fetches the tokenizers")
     return Path(folder)
+
+
+@pytest.fixture
+def count(tokmill_cli, tmp_path, monkeypatch):
+    """`tokmill count --json`, run from the test's own folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: tokmill_cli("count", *arguments, "--json")
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    """Many shards and batches from little data."""
+    monkeypatch.setattr("tokmill.datasets.parquet.SHARD_ROWS", 100)
+    monkeypatch.setattr("tokmill.datasets.job.Job.batch_rows", 7)

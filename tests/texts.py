@@ -47,6 +47,8 @@ def is_stable(character):
 
     Their digits follow whichever Unicode Rust had, and before 1.0 their NFC follows Unicode 9.
     """
-    if unicodedata2.combining(character) or unicodedata2.decomposition(character):
+    if unicodedata2.combining(character) or unicodedata2.normalize("NFC", 2 * character) != (
+        unicodedata2.normalize("NFD", 2 * character)
+    ):
         return unicodedata2.ucd_3_2_0.category(character) != "Cn"
     return unicodedata2.category(character) != "Cn" or ord(character) < 0x10000

@@ -50,7 +50,9 @@ def check_columns_exist(
     wanted = {need.names: need.option for need in job.needs}
     wanted |= {(name,): "--keep" for name in options.keep}
     wanted |= {
-        (group.column,): "--group-by" for group in options.group_by if group.column != "_file"
+        (group.column,): "--group-by"
+        for group in options.input_groups(job)
+        if group.column != "_file"
     }
     seen: dict[str, None] = {}
     has_data, deadline = False, time.monotonic() + _SECONDS_OF_SILENCE
@@ -123,9 +125,12 @@ def declared_schema(job: Job, options: RunOptions, file: InputFile, layout: Layo
                 f"{file.location}: the column {name} is {kind}, not {need.description}. "
                 f"Name another with {need.option}."
             )
-    for group in options.group_by:
+    for group in options.input_groups(job):
         if (kind := type_of(group.column)) is not None and not group.accepts(kind):
             raise UsageError(f"{file.location}: cannot group by {group.label}: it is {kind}.")
-    as_stored = [*options.keep, *(group.column for group in options.group_by if not group.period)]
+    as_stored = [
+        *options.keep,
+        *(group.column for group in options.input_groups(job) if not group.period),
+    ]
     kinds = {name: type_of(name) for name in sorted(as_stored)}
     return pa.schema([(name, kind) for name, kind in kinds.items() if kind is not None])

@@ -60,6 +60,7 @@ class Job(ABC):
     metrics: pa.Schema  # the columns of the output
     summed: tuple[str, ...]  # the metrics that have totals; they need not be in the output
     ranked: tuple[str, ...] = ()  # the integer metrics that have percentiles
+    groupable: tuple[str, ...] = ()  # the metrics that `--group-by` takes in place of a column
     withheld: tuple[str, ...] = ()  # the metrics that go to `assemble` and not to `rows/`
     # For a total: the total that counts rows missing from it. Any such row fails its budget.
     gaps: Mapping[str, str] = {}

@@ -30,13 +30,13 @@ def value_counts_name(metric: str) -> str:
 
 def columns_read(job: Job, options: RunOptions) -> list[str]:
     needed = (name for need in job.needs for name in need.names)
-    grouped = (group.column for group in options.group_by)
+    grouped = (group.column for group in options.input_groups(job))
     return list(dict.fromkeys([*needed, *job.also_reads, *options.keep, *grouped]))
 
 
 def measure(job: Job, options: RunOptions, batch: Batch) -> Outcome:
     # These come first, since they can reject rows too.
-    keys = {group.label: group.keys(batch) for group in sorted(options.group_by)}
+    keys = {group.label: group.keys(batch) for group in options.input_groups(job)}
     kept = {name: kept_column(batch, name) for name in sorted(options.keep)}
     measured = job.measure(batch)
 
@@ -48,6 +48,8 @@ def measure(job: Job, options: RunOptions, batch: Batch) -> Outcome:
     is_ok = ~(is_null | is_rejected)
     is_shown = is_ok if measured.sources is None else is_ok[measured.sources]
     metrics = {name: columns.null_unless(got, is_shown) for name, got in measured.metrics.items()}
+    labels = sorted(group.label for group in options.group_by)
+    keys = {label: keys[label] if label in keys else metrics[label] for label in labels}
 
     def by_output_row(by_input_row: dict[str, pa.Array]) -> dict[str, pa.Array]:
         return by_input_row if measured.sources is None else _take(by_input_row, measured.sources)

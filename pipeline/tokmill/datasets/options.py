@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from tokmill.datasets.budgets import Budget
 from tokmill.datasets.grouping import GroupBy
+from tokmill.datasets.job import Job
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class RunOptions:
     overwrite: bool = False
     budgets: tuple[Budget, ...] = ()
     budget_per: tuple[str, ...] = ()
+
+    def input_groups(self, job: Job) -> list[GroupBy]:
+        """Those that are read from the input, and are not the job's own metrics."""
+        return [group for group in self.group_by if group.label not in job.groupable]
 
     def deciding_results(self) -> dict[str, Any]:
         """`on_bad_row` is not among them: it only matters to files that have a bad row."""

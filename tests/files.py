@@ -1,0 +1,57 @@
+"""Making inputs, and reading outputs, for tests of jobs."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tests.oracles import tiktoken_encoding
+
+
+def tokens(*texts):
+    return sum(len(tiktoken_encoding("o200k_base").encode_ordinary(text or "")) for text in texts)
+
+
+def write_parquet(path, columns, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path, **options)
+    return path
+
+
+def write_bytes(path, content):
+    """Compressed, if its name says so."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with pa.output_stream(path) as stream:
+        stream.write(content)
+    return path
+
+
+def json_lines(rows):
+    """A row that is not a dict is the value of `text`."""
+    records = (row if isinstance(row, dict) else {"text": row} for row in rows)
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def write_jsonl(path, rows):
+    return write_bytes(path, json_lines(rows))
+
+
+def stored_rows(out, kind="rows"):
+    """In input order. Checks that all parts have one schema."""
+    tables = [pq.read_table(part) for part in (out / kind).glob("*.parquet")]
+    return pa.concat_tables(tables).sort_by([("_file", "ascending"), ("_row", "ascending")])
+
+
+def snapshot(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")
+    return {path: path.read_bytes() for path in files}
+
+
+def figures(summary):
+    """What must equal a clean run's."""
+    how_it_ran = ("shards", "seconds", "started", "files_without_input")
+    return {key: value for key, value in summary.items() if key not in how_it_ran}
+
+
+def by_key(summary, metric="tokens"):
+    return {tuple(group["key"].values()): group["totals"][metric] for group in summary["groups"]}

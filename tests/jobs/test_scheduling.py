@@ -1,0 +1,120 @@
+"""Budgets, job files and exit statuses."""
+
+import json
+
+import pytest
+
+from tests.files import write_jsonl
+
+USAGE = [
+    {"text": "one two three four five", "team": "red", "at": "2026-03-01"},
+    {"text": "one two", "team": "red", "at": "2026-03-02"},
+    {"text": "one", "team": "blue", "at": "2026-03-02"},
+    {"text": "one two three four", "team": "blue", "at": None},
+]
+GROUPS = ("--group-by", "team", "--group-by", "at:day")
+
+
+@pytest.mark.parametrize(
+    ("options", "over"),
+    [
+        ("--budget tokens=12", []),
+        ("--budget tokens=11.5 --budget rows=1e3", [({}, 12)]),
+        ("--budget tokens=5 --budget-per team", [({"team": "red"}, 7)]),
+        ("--budget tokens=3 --budget-per at:day", []),
+        ("--budget tokens=2 --budget-per at", [({"at:day": "2026-03-02"}, 3)]),
+        (
+            "--budget tokens=1 --budget-per at --budget-per team",
+            [({"at:day": "2026-03-02", "team": "red"}, 2)],
+        ),
+    ],
+)
+def test_budgets(count, tmp_path, options, over):
+    ran = count(write_jsonl(tmp_path / "a.jsonl", USAGE), "-o", "out", *GROUPS, *options.split())
+    assert [(entry["key"], entry["value"]) for entry in ran.summary["over_budget"]] == over
+    assert (ran.status, "Over budget" in ran.stderr) == ((3, True) if over else (0, False))
+    assert (tmp_path / "out/summary.json").exists()
+
+
+def test_faulty_budgets(count, tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", USAGE)
+    for budget in ("tokens", "tokens=1,000", "tokens=nan"):
+        count(path, "--budget", budget).refused(2, "METRIC=NUMBER")
+    count(path, "--budget", "cost=1").refused(2, "the totals are tokens, bytes")
+    count(path, "--budget", "rows=1", "--budget-per", "team").refused(2, "--group-by")
+    count(path, *GROUPS, "--budget-per", "team").refused(2, "needs a --budget")
+
+
+@pytest.fixture
+def run(tokmill_cli, tmp_path):
+    write_jsonl(tmp_path / "[site]/logs/a.jsonl", USAGE)
+
+    def run_file(text, *options):
+        (tmp_path / "[site]/jobs.toml").write_bytes(text.encode())
+        return tokmill_cli("run", tmp_path / "[site]/jobs.toml", *options)
+
+    return run_file
+
+
+FIRST = '[[job]]\ncommand = "count"\ninputs = "logs/*.jsonl"\nout = "first"\n'
+
+
+def test_jobs_run_in_order_with_paths_from_the_file(run, tmp_path):
+    text = f"""\ufeff
+        tokenizer = "gpt2"
+        {FIRST}
+        Group_By = ["team"]
+        keep = "text"
+        budget = {{ tokens = 5 }}
+
+        [[job]]
+        name = "again"
+        command = "Tokenize"
+        input = ["first/rows"]
+        out = "second"
+        eos = true
+        overwrite = false
+    """
+    ran = run(text.replace("\n", "\r\n"), "--json")
+    first, second = ran.summary
+    assert (ran.status, first["tokenizer"]["name"], len(first["groups"])) == (3, "gpt2", 2)
+    assert second == json.loads((tmp_path / "[site]/second/summary.json").read_text())
+    assert second["totals"] == {"tokens": 16}
+
+
+def test_a_failed_job_does_not_stop_the_next(run, tmp_path):
+    write_jsonl(tmp_path / "[site]/bad.jsonl", [5])
+    ran = run(f'[[job]]\ncommand = "count"\ninputs = "bad.jsonl"\n{FIRST}budget = "rows=1"')
+    ran.refused(1, "job 1:", "bad.jsonl: row 0")
+    assert "12 tokens in 4 rows" in ran.stdout
+
+
+def test_one_job_needs_no_table(run):
+    assert run('job = "count"\ninputs = ["logs"]\njson = true').summary["rows"] == 4
+
+
+@pytest.mark.parametrize(
+    ("second", "cause"),
+    [
+        ('command = "cuont"\ninputs = "logs"', "must be one of"),
+        ('command = "count"', "inputs is missing"),
+        ('command = "count"\ninputs = "lgos"', "lgos"),
+        ('command = "count"\ninputs = "logs"\ngroupby = "team"', "Did you mean group-by"),
+        ('command = "count"\ninputs = "logs"\ncolumn = "txet"', "no column txet"),
+        ('command = "count"\ninputs = "logs"\nworkers = 0', "--workers"),
+        ('command = "count"\ninputs = "logs"\noverwrite = "no"', "true or false"),
+        ('command = "count"\ninputs = "logs"\ncolumn = ["a", "b"]', "one value"),
+        ('command = "count"\ninputs = "logs"\ntokenizer = "gtp-4"', "Did you mean gpt-4"),
+        ('command = "count"\ninputs = "logs"\nout = "./first"', "an earlier job writes"),
+        ("command = count", "line 6"),
+    ],
+)
+def test_the_whole_file_is_checked_first(run, tmp_path, second, cause):
+    run(f"{FIRST}[[job]]\n{second}").refused(2, "jobs.toml", cause)
+    assert not (tmp_path / "[site]/first").exists()
+
+
+def test_a_check_runs_nothing(run, tmp_path):
+    assert run(FIRST, "--check").status == 0
+    assert not (tmp_path / "[site]/first").exists()
+    run("").refused(2, "has no jobs")
