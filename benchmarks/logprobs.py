@@ -62,7 +62,7 @@ def measure(samples: int) -> dict[str, float]:
     result = top_logprobs(logits[:8], top_k=TOP_K)
     np.testing.assert_array_equal(np.sort(result.top_ids), np.sort(ids))
     np.testing.assert_allclose(np.sort(result.top_logprobs), np.sort(logprobs), rtol=1e-5)
-    calls = {
+    calls: dict[str, Callable[[], object]] = {
         "float32": ours(logits),
         "float32, ascending rows": ours(np.sort(logits)),
         "float32, a call for each row": in_slices(

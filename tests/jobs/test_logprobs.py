@@ -1,6 +1,5 @@
 import json
 import math
-import pickle
 import random
 import shutil
 from pathlib import Path
@@ -14,7 +13,6 @@ from scipy import special
 from demo import logprobs_data
 from tests.logits.rows import close_to
 from tests.naive import logits as naive
-from tokmill_jobs.logprobs.job import Logprobs
 
 INF = math.inf
 _random = np.random.default_rng(0)
@@ -233,11 +231,6 @@ def test_token_text_in_a_padded_vocabulary(logprobs):
 )
 def test_bad_usage(logprobs, options, words):
     logprobs(COLUMNS, *options).refused(2, words)
-
-
-def test_a_job_can_be_sent_to_a_cluster():
-    job = Logprobs(None, "token", None, "draft", 5, 1.0, "r50k_base")
-    assert pickle.loads(pickle.dumps(job)).options() == job.options()
 
 
 def test_the_example_finds_the_main_model_better(tokmill_cli, tmp_path):

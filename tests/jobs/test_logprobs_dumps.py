@@ -109,6 +109,15 @@ def test_one_dump_can_hold_both_the_tokens_and_the_other_logits(logprobs):
     assert summary["options"]["against"] == str(Path("all.safetensors").absolute())
 
 
+def test_a_cluster_reads_side_dumps(logprobs):
+    distributed = pytest.importorskip("distributed")
+    arguments = "main.npy", *SIDES, "-t", "r50k_base"
+    settings = {"n_workers": 1, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with distributed.LocalCluster(processes=False, **settings) as cluster:
+        summary = logprobs(*arguments, "--scheduler", cluster.scheduler_address).summary
+    assert summary["totals"] == logprobs(*arguments).summary["totals"]
+
+
 def test_a_job_file_finds_dumps_beside_it(tokmill_cli, monkeypatch, tmp_path):
     settings = 'inputs = "main.npy"\nagainst = "all.safetensors:logits"\njson = true'
     Path("jobs.toml").write_text(f'[[job]]\ncommand = "logprobs"\n{settings}')
