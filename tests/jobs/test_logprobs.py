@@ -233,6 +233,14 @@ def test_bad_usage(logprobs, options, words):
     logprobs(COLUMNS, *options).refused(2, words)
 
 
+def test_the_terminal_lists_the_largest_groups_as_plain_text(logprobs):
+    sources = [*map(str, range(50)), *["[bold]\x1b[2J"] * 10]
+    shown = logprobs(COLUMNS | {"source": sources}, "--group-by", "source", as_json=False).stdout
+    assert "The 40 largest of 51 groups" in shown
+    assert "[bold]\\x1b[2J" in shown
+    assert "\x1b" not in shown
+
+
 def test_the_example_finds_the_main_model_better(tokmill_cli, tmp_path):
     (tmp_path / "data").mkdir()
     logprobs_data.write(tmp_path / "data")
