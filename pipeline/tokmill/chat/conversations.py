@@ -57,6 +57,12 @@ def read_message(item: Any, what: str) -> Object:
     return message
 
 
+def reasoning_of(message: Object) -> Any:
+    """An assistant's reasoning, under any of the names that servers give it; or None."""
+    values = map(message.get, ("reasoning_content", "thinking", "reasoning"))
+    return next((value for value in values if value is not None), None)
+
+
 def _part(part: Any, what: str) -> Object:
     return {"type": "text", "text": part} if isinstance(part, str) else present_fields(part, what)
 

@@ -13,13 +13,14 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from tokmill.chat.conversations import reasoning_of
 from tokmill.chat.json_values import Object, expect, parsed
 
 # What a template sees when it reads the clock, so that a count does not depend on the day.
 TODAY = dt.datetime(2025, 1, 1)
 
-# Templates read a message's reasoning under the first name or the second.
-_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+# transformers writes 1e30 where a model's length is not set.
+_LONGEST_REAL_LENGTH = 10**9
 
 
 class ChatTemplate:
@@ -38,6 +39,9 @@ class ChatTemplate:
                 f"{folder} has no chat template, in chat_template.jinja or tokenizer_config.json"
             )
         self._tokens = _named_tokens(config)
+        length = config.get("model_max_length")
+        is_set = isinstance(length, int) and 0 < length <= _LONGEST_REAL_LENGTH
+        self.max_length: int | None = length if is_set else None
         contents = json.dumps([self._sources, self._tokens], sort_keys=True)
         self.fingerprint = hashlib.sha256(contents.encode()).hexdigest()
         _compiled(self._sources["default"])
@@ -94,10 +98,10 @@ def _named_tokens(config: Object) -> dict[str, str]:
 
 
 def _with_reasoning_names(message: Object) -> Object:
-    for name in _REASONING_FIELDS:
-        if (reasoning := message.get(name)) is not None:
-            return {"thinking": reasoning, **message, "reasoning_content": reasoning}
-    return message
+    """Templates read the reasoning under one of these two."""
+    if (reasoning := reasoning_of(message)) is None:
+        return message
+    return {"thinking": reasoning, **message, "reasoning_content": reasoning}
 
 
 class _GenerationTag(Extension):
