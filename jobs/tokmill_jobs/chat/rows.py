@@ -1,0 +1,146 @@
+"""Counting the requests of a batch: plain conversations by the column, and the rest one by one."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from tokmill.bpe.kernels.misses import InvalidUtf8Error
+from tokmill.chat.counting import refusing_deep_nesting
+from tokmill.chat.json_values import Object, expect, parsed, shown
+from tokmill.chat.plain import PlainConversations
+from tokmill.chat.requests import SETTINGS, read_request
+from tokmill.chat.turns import turns_to_drop
+from tokmill.columns import I64
+from tokmill.datasets.batch import Batch
+from tokmill.datasets.formats import ArrowBatch
+from tokmill_jobs.chat import cells
+from tokmill_jobs.chat.catalog import Catalog, Model
+from tokmill_jobs.chat.logs import Logs
+
+SOURCES = ("request", "messages", "conversations", "body")
+UNKNOWN = -1
+NO_LIMIT = 1 << 60
+
+
+def fields_beside(source: str) -> dict[str, str]:
+    """The fields of a body that may stand beside a conversation, and their columns."""
+    parent, dot, name = source.rpartition(".")
+    fields = (*SETTINGS, "model", *(["system"] if name == "conversations" else []))
+    return {field: parent + dot + field for field in fields}
+
+
+class Rows:
+    """Arrays by row. Bad rows are rejected in the batch, and what they hold here is arbitrary."""
+
+    def __init__(self, batch: Batch, sources: tuple[str, ...], catalog: Catalog, logs: Logs):
+        self._batch, self._catalog, self._logs = batch, catalog, logs
+        self.models = [Model("")]  # the first stands for rows that have none
+        self._codes: dict[str | None, int] = {}
+        self.model_codes = np.zeros(len(batch), np.int64)
+        self.prompt_tokens = np.full(len(batch), UNKNOWN)
+        self.completion_tokens = np.full(len(batch), UNKNOWN)
+        self.drop_turns = np.full(len(batch), UNKNOWN)
+        self.has_control_token = np.zeros(len(batch), bool)
+        self.is_batch_line = np.zeros(len(batch), bool)
+        self.services: dict[int, Any] = {}  # that requests ask for
+        self.reasons: dict[str, np.ndarray] = collections.defaultdict(
+            lambda: np.zeros(len(batch), bool)
+        )
+        self.is_null = np.ones(len(batch), bool)
+        for source in sources:
+            if (is_here := self.is_null & cells.present(batch, source)).any():
+                self.is_null &= ~is_here
+                self._read(source, is_here)
+
+    def rooms(self) -> I64:
+        rooms = [NO_LIMIT if model.room is None else model.room for model in self.models]
+        return np.array(rooms, np.int64)[self.model_codes]
+
+    def _read(self, source: str, is_left: np.ndarray) -> None:
+        batch, beside = self._batch, fields_beside(source)
+        model_columns = dict.fromkeys((beside.pop("model"), "model"))
+        names: dict[int, Any] = {}
+        for column in () if self._catalog.chosen else model_columns:
+            names |= cells.values(batch, column, is_left)
+        if isinstance(batch, ArrowBatch) and (plain := PlainConversations.of(batch.column(source))):
+            is_plain = is_left & plain.is_plain
+            for column in beside.values():
+                is_plain &= ~cells.present(batch, column)
+            is_left = is_left & ~self._count_plain(plain, is_plain, self._logs.models | names)
+        if source.rpartition(".")[2] == "body":
+            self.is_batch_line |= is_left & cells.present(batch, "custom_id")
+
+        settings = {field: cells.values(batch, name, is_left) for field, name in beside.items()}
+        for row, value in cells.values(batch, source, is_left).items():
+            try:
+                with refusing_deep_nesting():
+                    value = parsed(value, source)
+                    if is_conversation := isinstance(value, list):
+                        given = {field: got[row] for field, got in settings.items() if row in got}
+                        value = given | {"messages": value}
+                    elif not isinstance(value, dict):
+                        raise ValueError(f"{source} is not messages or a request: {shown(value)}")
+                    name = names.get(row) or value.get("model") or self._logs.models.get(row)
+                    if model := self._assign(row, name):
+                        self._count(row, value, model, is_conversation=is_conversation)
+            except ValueError as error:
+                batch.reject(row, str(error))
+
+    def _code(self, name: Any) -> int:
+        name = None if name is None or self._catalog.chosen else name
+        name = None if name is None else expect(name, str, "the model").strip() or None
+        if name not in self._codes:
+            self._codes[name] = len(self.models)
+            self.models.append(self._catalog.model(name))
+        return self._codes[name]
+
+    def _assign(self, row: int, name: Any) -> Model:
+        self.model_codes[row] = code = self._code(name)
+        if fault := self.models[code].fault:
+            raise ValueError(fault)
+        return self.models[code]
+
+    def _count(self, row: int, body: Object, model: Model, *, is_conversation: bool) -> None:
+        if service := body.get("service_tier"):
+            self.services[row] = service
+        if not (counter := model.counter):
+            return
+        request = read_request(body)
+        self.has_control_token[row] = counter.has_control_token(request)
+        request, reply = request.without_reply() if is_conversation else (request, None)
+        reasons = {*model.reasons, *request.unknowns}
+        self.prompt_tokens[row] = tokens = counter.prompt_tokens(request, reasons)
+        self.completion_tokens[row] = counter.reply_tokens(request, reply, reasons) if reply else 0
+        if model.room is not None:
+            drops = turns_to_drop(request, counter, model.room) if tokens > model.room else 0
+            self.drop_turns[row] = UNKNOWN if drops is None else drops
+        for reason in reasons:
+            self.reasons[reason][row] = True
+
+    def _count_plain(
+        self, plain: PlainConversations, is_plain: np.ndarray, names: dict[int, Any]
+    ) -> np.ndarray:
+        """Which rows were counted. The others, bad ones among them, are left to `_count`."""
+        self.model_codes[is_plain] = self._code(None)
+        by_name = {name: self._code(name) for name in {n for n in names.values() if type(n) is str}}
+        codes = [by_name[name] if type(name) is str else 0 for name in names.values()]
+        self.model_codes[list(names)] = codes
+        is_counted, rooms = np.zeros(len(is_plain), bool), self.rooms()
+        for code in np.flatnonzero(np.bincount(self.model_codes[is_plain])).tolist():
+            model = self.models[code]
+            if not (model.counter and (costs := model.counter.plain_costs)):
+                continue
+            rows = np.flatnonzero(is_plain & (self.model_codes == code))
+            try:
+                counts = plain.counted(rows, model.counter.encoding, costs, rooms[rows])
+            except InvalidUtf8Error:
+                continue
+            is_counted[rows] = True
+            self.prompt_tokens[rows], self.completion_tokens[rows] = counts[:2]
+            self.drop_turns[rows] = UNKNOWN if model.room is None else counts.drop_turns
+            for reason in model.reasons:
+                self.reasons[reason][rows] = True
+            if costs.reply_reason:
+                self.reasons[costs.reply_reason][rows] |= counts.has_earlier_reply
+        return is_counted
