@@ -307,3 +307,9 @@ def test_the_nightly_job(tokmill_cli, tmp_path):
     summary = json.loads((tmp_path / "configs/results/nightly-cost/summary.json").read_text())
     assert list(summary["groups"][0]["key"]) == ["time:day", "team", "model"]
     assert summary["totals"]["unpriced_rows"] == 0 < summary["totals"]["cost_usd"]
+
+
+def test_grouping_by_a_model_that_only_the_body_names(chat):
+    summary, _ = chat([logged("o3"), logged("gpt-4o"), logged("o3")], "--group-by", "model")
+    rows_by_model = {group["key"]["model"]: group["rows"] for group in summary["groups"]}
+    assert rows_by_model == {"gpt-4o": 1, "o3": 2}

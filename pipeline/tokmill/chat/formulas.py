@@ -43,4 +43,4 @@ class Golc(_Formula):
         return self._text_tokens(request, reasons) + named * self._per_name
 
 
-FORMULAS = {"cookbook": Cookbook, "golc": Golc}
+FORMULAS: dict[str, type[Cookbook | Golc]] = {"cookbook": Cookbook, "golc": Golc}
