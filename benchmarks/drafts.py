@@ -1,0 +1,148 @@
+"""Replaying drafters on one thread: against a rescan at each step, in sweeps, and at length."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.harness import folder_from, medians, print_table
+from tokmill.drafts.replay import replay_drafts
+from tokmill.drafts.specs import default_specs, known_drafters, parse_specs
+
+FILES = ("chat", "agent", "rag", "summary")
+SWEEP = "vllm-ngram:min=1..4,max=4,k=1..10"
+NGRAM_SETTINGS = ((5, 5, 5), (2, 4, 5))  # min, max, k
+
+
+def run(samples: int) -> None:
+    long_requests(samples)
+    folder = folder_from("TOKMILL_REFERENCE_DATA") / "drafts"
+    tables = [pq.read_table(folder / f"{name}.parquet") for name in FILES]
+    against_rescanning(tables, samples)
+    each_drafter(tables, samples)
+
+
+def timed(work: Callable[..., object], *arguments: Any) -> Callable[[], float]:
+    def sample() -> float:
+        start = time.perf_counter()
+        work(*arguments)
+        return time.perf_counter() - start
+
+    return sample
+
+
+def replayed_steps(tables: list[pa.Table], *specs: str) -> int:
+    replays = (replay_drafts(t["prompt_ids"], t["reply_ids"], specs, threads=1) for t in tables)
+    return sum(int(replay["steps"].to_numpy().sum()) for replay in replays)
+
+
+def reply_tokens(tables: list[pa.Table]) -> int:
+    return sum(len(table["reply_ids"].combine_chunks().flatten()) for table in tables)
+
+
+@numba.njit
+def _earliest_longest_match(history: Any, longest: int, borders: Any) -> tuple[int, int]:
+    """Its length and end, by one Knuth-Morris-Pratt pass from the last token to the first."""
+    last, best, best_end, length = len(history) - 1, 0, 0, 0
+    for back in range(1, len(history)):
+        while length and history[last - back] != history[last - length]:
+            length = borders[length - 1]
+        length += history[last - back] == history[last - length]
+        if length >= best:
+            best, best_end = length, last - back + length
+        if back < longest:
+            borders[back] = length
+        if length == longest:
+            length = borders[longest - 1]
+    return best, best_end
+
+
+@numba.njit
+def _rescanned_steps(tokens: Any, at: int, shortest: int, longest: int, k: int) -> int:
+    """The whole loop is compiled, so the peer pays nothing for Python."""
+    borders, steps, at = np.zeros(longest, np.int64), 1, at + 1
+    while at < len(tokens):
+        length, source = _earliest_longest_match(tokens[:at], longest, borders)
+        most = min(k, at - source, len(tokens) - at) if length >= shortest else 0
+        accepted = 0
+        while accepted < most and tokens[source + accepted] == tokens[at + accepted]:
+            accepted += 1
+        steps, at = steps + 1, at + accepted + 1
+    return steps
+
+
+def against_rescanning(tables: list[pa.Table], samples: int) -> None:
+    requests = [
+        (np.concatenate([prompt.values, reply.values]), len(prompt))
+        for table in tables
+        for prompt, reply in zip(table["prompt_ids"], table["reply_ids"], strict=True)
+    ]
+
+    def rescanned_steps(*setting: int) -> int:
+        return sum(_rescanned_steps(*request, *setting) for request in requests)
+
+    rows = []
+    for setting in NGRAM_SETTINGS:
+        spec = "vllm-ngram:min={},max={},k={}".format(*setting)
+        assert rescanned_steps(*setting) == replayed_steps(tables, spec)
+        contenders = {
+            "rescan": timed(rescanned_steps, *setting),
+            "one": timed(replayed_steps, tables, spec),
+            "sweep": timed(replayed_steps, tables, SWEEP),
+        }
+        rescan, one, sweep = medians(contenders, samples).values()
+        times = (f"{1e3 * seconds:.1f}" for seconds in (rescan, one, sweep))
+        rows.append([f"`{spec}`", *times, f"{rescan / one:.1f}", f"{sweep / one:.1f}"])
+    headers = [
+        "setting",
+        "rescan, ms",
+        "replay, ms",
+        "40 settings, ms",
+        "rescan / replay",
+        "40 / one",
+    ]
+    print_table(
+        f"Replay of {reply_tokens(tables):,} reply tokens; the 40 are `{SWEEP}`", headers, rows
+    )
+
+
+def each_drafter(tables: list[pa.Table], samples: int) -> None:
+    sweeps = {f"`{name}`": [name] for name in sorted(known_drafters())}
+    sweeps[f"the default sweep, {len(parse_specs(default_specs()))} settings"] = default_specs()
+    replayed_steps(tables[:1], *default_specs())
+    contenders = {label: timed(replayed_steps, tables, *specs) for label, specs in sweeps.items()}
+    rows = [
+        [label, f"{1e3 * seconds:.0f}", f"{reply_tokens(tables) / seconds:,.0f}"]
+        for label, seconds in medians(contenders, samples).items()
+    ]
+    print_table("Each drafter with its defaults", ["drafter", "ms", "reply tokens/s"], rows)
+
+
+def long_requests(samples: int) -> None:
+    random = np.random.default_rng(0)
+    texts = {
+        "one token": np.full(10**6, 7),
+        "two tokens at random": random.integers(0, 2, 10**6),
+        "Zipf": random.zipf(1.2, 10**6) % 200_000,
+    }
+    rows = []
+    for name in sorted(known_drafters()):
+        row = [f"`{name}`"]
+        for text in texts.values():
+            requests = (_halves(text[:size]) for size in (10**5, 10**6))
+            short, long = (timed(replayed_steps, [request], name) for request in requests)
+            short()
+            less, more = medians({"short": short, "long": long}, samples).values()
+            row.append(f"{1e3 * less:.1f} to {1e3 * more:.0f} ({more / less:.0f}x)")
+        rows.append(row)
+    title = "One request, half of it the reply: ms for 100,000 and 1,000,000 tokens"
+    print_table(title, ["drafter", *texts], rows)
+
+
+def _halves(text: np.ndarray) -> pa.Table:
+    prompt, reply = np.split(text.astype(np.int32), 2)
+    return pa.table({"prompt_ids": [prompt], "reply_ids": [reply]})

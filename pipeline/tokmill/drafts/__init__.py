@@ -1,0 +1,1 @@
+"""Replaying logged replies through the drafters of speculative decoding. Start at `replay.py`."""

@@ -1,0 +1,196 @@
+"""The best earlier match for every position of the replies, found one length at a time.
+
+A server searches its history at each step. A replay knows the reply, so it asks all the questions
+at once. A *query* is a position in a reply, and a *source* is a position where a match may end.
+After round L, two positions have the same *class* if the L tokens before them are the same. Each
+round puts the queries in a small table, keyed by class and one more token, streams the sources
+past it, and drops whatever has no partner left. So the work is the sum of the match lengths, each
+capped at the last round, whatever the text repeats.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokmill.drafts.drafters.shared.requests import Requests
+from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.jit.intrinsics import highest_bit, shift_down, wrapping_multiply
+from tokmill.jit.kernel import inlined, kernel
+
+_NOWHERE = 2**31 - 1
+_SLOTS_PER_QUERY = 4  # at least; so most probes end at their first slot
+_GOLDEN_RATIO = 0x61C8864680B583EB
+
+
+@dataclass(frozen=True, eq=False)
+class Survivors(Bundle):
+    """Rising positions and their classes, for one request after another."""
+
+    counts: I64  # by request
+    positions: I32
+    classes: I32
+
+
+@dataclass(frozen=True, eq=False)
+class Matches(Bundle):
+    """The results are at `position + shifts[request]`, from a reply's start through its end."""
+
+    shifts: I64
+    length: I32  # of the longest match, up to the last round; 0 for none
+    earliest: I32  # the end of the first match of that length
+    latest: I32  # and of the last
+    copyable: I32  # how many tokens from here on, up to the last round, are a span of the history
+
+    requests: Requests
+    source_starts: I64  # by request: where the text that is searched begins
+    searches_reply: int
+    sources: Survivors
+    queries: Survivors
+    keys: I64  # the table; a class is a slot's number, and 0 marks a free slot
+    first_source: I32
+    last_source: I32
+    last_query: I32
+
+
+def in_history(requests: Requests) -> Matches:
+    """A search of the prompt and of the reply so far."""
+    return _new_matches(requests, requests.starts, requests.reply_starts - 1, searches_reply=True)
+
+
+def in_input(requests: Requests, starts: I64, last_ends: I64) -> Matches:
+    """A search of a fixed text for each request, for matches that end by `last_ends`."""
+    return _new_matches(requests, starts, last_ends, searches_reply=False)
+
+
+def by_rising_cap(matches: Matches, caps: Mapping[int, int]) -> Iterator[int]:
+    """Each key of `caps`, at the time when the matches are capped at its value."""
+    rounds = 0
+    for setting in sorted(caps, key=caps.__getitem__):
+        while rounds < caps[setting]:
+            rounds += 1
+            _lengthen(matches, rounds)
+        yield setting
+
+
+def _new_matches(requests: Requests, starts: I64, last_ends: I64, searches_reply: bool) -> Matches:
+    def survivors(counts: I64) -> Survivors:
+        return Survivors(counts, np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.int32))
+
+    queries = requests.ends - requests.reply_starts + 1
+    places, slots = queries.sum(), 2 * _SLOTS_PER_QUERY * queries.max()
+    return Matches(
+        shifts=np.cumsum(queries) - queries - requests.reply_starts,
+        length=np.zeros(places, np.int32),
+        earliest=np.empty(places, np.int32),
+        latest=np.empty(places, np.int32),
+        copyable=np.zeros(places, np.int32),
+        requests=requests,
+        source_starts=starts,
+        searches_reply=searches_reply,
+        sources=survivors(np.maximum(last_ends - starts, 0)),
+        queries=survivors(queries),
+        keys=np.empty(slots, np.int64),
+        first_source=np.empty(slots, np.int32),
+        last_source=np.empty(slots, np.int32),
+        last_query=np.empty(slots, np.int32),
+    )
+
+
+@inlined
+def _key(old_class: int, token: int) -> int:
+    return (old_class + 1) << 31 | token
+
+
+@inlined
+def _slot_for(keys: I64, bits: int, key: int) -> int:
+    """The slot that has the key, or the free one where it would go."""
+    slot = shift_down(wrapping_multiply(key, _GOLDEN_RATIO), 64 - bits)
+    while min(keys[slot], keys[slot] ^ key) > 0:  # one branch, which is seldom taken
+        slot = (slot + 1) & ((1 << bits) - 1)
+    return slot
+
+
+@inlined
+def _index_queries(matches: Matches, request: int, length: int, first: int, bits: int) -> None:
+    """Give each query its new class, or -1 if fewer than `length` tokens precede it."""
+    queries, requests = matches.queries, matches.requests
+    for slot in range(1 << bits):
+        matches.keys[slot] = 0
+    for index in range(first, first + queries.counts[request]):
+        if length == 1:
+            queries.positions[index] = requests.reply_starts[request] + index - first
+            queries.classes[index] = 0
+        at, slot = queries.positions[index], -1
+        if at - length >= requests.starts[request]:
+            key = _key(queries.classes[index], requests.tokens[at - length])
+            slot = _slot_for(matches.keys, bits, key)
+            matches.keys[slot] = key
+            matches.first_source[slot] = _NOWHERE
+            matches.last_query[slot] = at
+        queries.classes[index] = slot
+
+
+@inlined
+def _stream_sources(
+    matches: Matches, request: int, length: int, first: int, kept: int, bits: int
+) -> int:
+    """Move the sources that share a class with a query to `kept` on, and give their new end."""
+    sources, start = matches.sources, matches.source_starts[request]
+    for index in range(first, first + sources.counts[request]):
+        at, old_class = start + 1 + index - first, 0
+        if length > 1:
+            at, old_class = sources.positions[index], sources.classes[index]
+        if at - length >= start:
+            key = _key(old_class, matches.requests.tokens[at - length])
+            slot = _slot_for(matches.keys, bits, key)
+            # A miss writes to a free slot and is overwritten in the list: cheaper than a branch.
+            matches.first_source[slot] = min(matches.first_source[slot], at)
+            matches.last_source[slot] = at
+            sources.positions[kept], sources.classes[kept] = at, slot
+            kept += matches.keys[slot] != 0
+    return kept
+
+
+@inlined
+def _answer_queries(matches: Matches, request: int, length: int, first: int, kept: int) -> int:
+    """Note the matches. Move the queries that have one, or are one, to `kept` on."""
+    queries, shift = matches.queries, matches.shifts[request]
+    for index in range(first, first + queries.counts[request]):
+        at, slot = queries.positions[index], queries.classes[index]
+        if slot < 0:
+            continue
+        earliest = matches.first_source[slot]
+        is_kept = earliest != _NOWHERE
+        if is_kept:
+            matches.length[at + shift] = length
+            matches.earliest[at + shift] = earliest
+            matches.latest[at + shift] = matches.last_source[slot]
+            if at - length >= max(earliest, matches.requests.reply_starts[request]):
+                matches.copyable[at - length + shift] = length
+        if matches.searches_reply:
+            matches.first_source[slot], matches.last_source[slot] = min(earliest, at), at
+            is_kept |= matches.last_query[slot] > at
+        queries.positions[kept], queries.classes[kept] = at, slot
+        kept += is_kept
+    return kept
+
+
+@kernel
+def _lengthen(matches: Matches, length: int) -> None:
+    """One round. The rounds before it have been run."""
+    sources, queries = matches.sources, matches.queries
+    sources_read = sources_kept = queries_read = queries_kept = 0
+    for request in range(len(queries.counts)):
+        sources_end, queries_end = sources_kept, queries_kept
+        if queries.counts[request]:
+            bits = highest_bit(_SLOTS_PER_QUERY * queries.counts[request]) + 1
+            _index_queries(matches, request, length, queries_read, bits)
+            sources_end = _stream_sources(
+                matches, request, length, sources_read, sources_kept, bits
+            )
+            queries_end = _answer_queries(matches, request, length, queries_read, queries_kept)
+        sources_read += sources.counts[request]
+        queries_read += queries.counts[request]
+        sources.counts[request], sources_kept = sources_end - sources_kept, sources_end
+        queries.counts[request], queries_kept = queries_end - queries_kept, queries_end

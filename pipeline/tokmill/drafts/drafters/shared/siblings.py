@@ -1,0 +1,92 @@
+"""The nodes of a trie, and the order of each one's children: by falling count.
+
+Neighbours with one count form a *run* that knows its two ends, so a child passes any number of
+others in one move.
+"""
+
+from dataclasses import dataclass
+
+from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.jit.kernel import kernel
+
+# A node is the index of its first field in `Nodes.fields`. Node 0 stands for none.
+PARENT, TOKEN, COUNT, FIRST_CHILD, LAST_CHILD, AHEAD, BEHIND, RUN, SAME_BUCKET = range(9)
+NODE_SIZE = 9
+# A run is the index of its head in `Nodes.runs`. A free run's head is the next free run.
+_TAIL = 1
+RUN_SIZE = 2
+RUNS_END, FREE_RUN = range(2)
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes(Bundle):
+    fields: I32
+    runs: I32  # room for one run a node
+    run_state: I64
+
+
+@kernel
+def unlink(nodes: Nodes, node: int) -> None:
+    fields, runs = nodes.fields, nodes.runs
+    parent, run = fields[node + PARENT], fields[node + RUN]
+    ahead, behind = fields[node + AHEAD], fields[node + BEHIND]
+    fields[ahead + BEHIND if ahead else parent + FIRST_CHILD] = behind
+    fields[behind + AHEAD if behind else parent + LAST_CHILD] = ahead
+    if runs[run] == runs[run + _TAIL]:
+        runs[run], nodes.run_state[FREE_RUN] = nodes.run_state[FREE_RUN], run
+    elif runs[run] == node:
+        runs[run] = behind
+    elif runs[run + _TAIL] == node:
+        runs[run + _TAIL] = ahead
+
+
+@kernel
+def link_behind(nodes: Nodes, node: int, ahead: int) -> None:
+    """`ahead` is the tail of a run, or 0 for the first place."""
+    fields, runs, state = nodes.fields, nodes.runs, nodes.run_state
+    parent, count = fields[node + PARENT], fields[node + COUNT]
+    from_ahead = ahead + BEHIND if ahead else parent + FIRST_CHILD
+    behind = fields[from_ahead]
+    fields[node + AHEAD], fields[node + BEHIND] = ahead, behind
+    fields[from_ahead] = fields[behind + AHEAD if behind else parent + LAST_CHILD] = node
+    if fields[ahead + COUNT] == count:  # node 0 has the count 0
+        run = fields[ahead + RUN]
+        runs[run + _TAIL] = node
+    elif fields[behind + COUNT] == count:
+        run = fields[behind + RUN]
+        runs[run] = node
+    else:
+        run = state[FREE_RUN]
+        if run:
+            state[FREE_RUN] = runs[run]
+        else:
+            run = state[RUNS_END]
+            state[RUNS_END] += RUN_SIZE
+        runs[run] = runs[run + _TAIL] = node
+    fields[node + RUN] = run
+
+
+@kernel
+def count_up(nodes: Nodes, node: int) -> None:
+    """On reaching the count of the sibling just ahead, it passes all that have that count."""
+    fields = nodes.fields
+    ahead = fields[node + AHEAD]
+    fields[node + COUNT] += 1
+    if ahead and fields[ahead + COUNT] <= fields[node + COUNT]:
+        ahead = fields[nodes.runs[fields[ahead + RUN]] + AHEAD]
+    elif nodes.runs[fields[node + RUN] + _TAIL] == node:
+        return  # it was alone in its run, and still is
+    unlink(nodes, node)
+    link_behind(nodes, node, ahead)
+
+
+@kernel
+def count_down(nodes: Nodes, node: int) -> None:
+    """It goes behind the siblings that had its count. At 0 it leaves the list."""
+    fields = nodes.fields
+    tail = nodes.runs[fields[node + RUN] + _TAIL]
+    ahead = fields[node + AHEAD] if tail == node else tail
+    unlink(nodes, node)
+    fields[node + COUNT] -= 1
+    if fields[node + COUNT]:
+        link_behind(nodes, node, ahead)
