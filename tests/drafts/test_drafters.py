@@ -77,6 +77,21 @@ def test_a_sweep_equals_the_twin(name, alphabet):
         check_against_twin(f"{name}:{SWEEPS[name]}", made_up_requests(seed, 8, longest, alphabet))
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "vllm-ngram:min=2,max=3",
+        "vllm-ngram-gpu:min=3",
+        "llamacpp-simple:n=2,m=3",
+        "input-lookup:min=2",
+    ],
+)
+def test_a_search_that_skips_short_matches_equals_the_twin(spec):
+    for alphabet in ([0], [0, 1], range(30)):
+        for longest in (4, 40):
+            check_against_twin(spec, made_up_requests(0, 60, longest, alphabet))
+
+
 _texts = st.lists(st.integers(0, 3), max_size=20)
 
 

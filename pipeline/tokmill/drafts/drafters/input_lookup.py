@@ -57,7 +57,8 @@ class InputLookup(Drafter):
             starts, ends = requests.starts, requests.reply_starts
             if scope == LAST_USER:
                 starts, ends = requests.message_starts, requests.starts
-            matches = in_input(requests, starts, ends - min_draft + 1)
+            shortest = min(self.settings[setting]["min"] for setting in caps)
+            matches = in_input(requests, starts, ends - min_draft + 1, shortest)
             for setting in by_rising_cap(matches, caps):
                 values = self.settings[setting]
                 k = self.longest_draft(values)

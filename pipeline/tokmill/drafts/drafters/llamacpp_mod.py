@@ -107,8 +107,8 @@ def _slot_of(table: _Table, tokens: I32, start: int) -> int:
 @inlined
 def _next_slot(table: _Table, slot: int, tokens: I32, start: int) -> int:
     """From the slot of the n-gram at `start` to that of the one after it."""
-    slot = slot * table.multiplier + tokens[start + table.n] - tokens[start] * table.oldest_weight
-    return slot & (len(table.entries) - 1)
+    change: int = tokens[start + table.n] - tokens[start] * table.oldest_weight
+    return (slot * table.multiplier + change) & (len(table.entries) - 1)
 
 
 @kernel

@@ -13,9 +13,11 @@ class HistoryDrafter(Drafter):
     """One search serves all of its settings."""
 
     cap_key: ClassVar[str] = "max"  # the key that caps the length of a match
+    floor_key: ClassVar[str] = "min"  # and the one, if it has it, under which a match is no use
 
     def replay(self, requests: Requests, score: Score) -> None:
-        matches = in_history(requests)
+        shortest = min(values.get(self.floor_key, 1) for values in self.settings)
+        matches = in_history(requests, shortest)
         caps = {setting: values[self.cap_key] for setting, values in enumerate(self.settings)}
         for setting in by_rising_cap(matches, caps):
             self.replay_setting(matches, score, setting, self.settings[setting])

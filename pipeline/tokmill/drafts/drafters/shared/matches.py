@@ -53,14 +53,15 @@ class Matches(Bundle):
     last_query: I32
 
 
-def in_history(requests: Requests) -> Matches:
-    """A search of the prompt and of the reply so far."""
-    return _new_matches(requests, requests.starts, requests.reply_starts - 1, searches_reply=True)
+def in_history(requests: Requests, shortest: int) -> Matches:
+    """A search of the prompt and of the reply so far. Matches under `shortest` may be missed."""
+    last_ends = requests.reply_starts - 1
+    return _new_matches(requests, requests.starts, last_ends, shortest, searches_reply=True)
 
 
-def in_input(requests: Requests, starts: I64, last_ends: I64) -> Matches:
+def in_input(requests: Requests, starts: I64, last_ends: I64, shortest: int) -> Matches:
     """A search of a fixed text for each request, for matches that end by `last_ends`."""
-    return _new_matches(requests, starts, last_ends, searches_reply=False)
+    return _new_matches(requests, starts, last_ends, shortest, searches_reply=False)
 
 
 def by_rising_cap(matches: Matches, caps: Mapping[int, int]) -> Iterator[int]:
@@ -73,13 +74,15 @@ def by_rising_cap(matches: Matches, caps: Mapping[int, int]) -> Iterator[int]:
         yield setting
 
 
-def _new_matches(requests: Requests, starts: I64, last_ends: I64, searches_reply: bool) -> Matches:
+def _new_matches(
+    requests: Requests, starts: I64, last_ends: I64, shortest: int, searches_reply: bool
+) -> Matches:
     def survivors(counts: I64) -> Survivors:
         return Survivors(counts, np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.int32))
 
     queries = requests.ends - requests.reply_starts + 1
     places, slots = queries.sum(), 2 * _SLOTS_PER_QUERY * queries.max()
-    return Matches(
+    matches = Matches(
         shifts=np.cumsum(queries) - queries - requests.reply_starts,
         length=np.zeros(places, np.int32),
         earliest=np.empty(places, np.int32),
@@ -95,17 +98,58 @@ def _new_matches(requests: Requests, starts: I64, last_ends: I64, searches_reply
         last_source=np.empty(slots, np.int32),
         last_query=np.empty(slots, np.int32),
     )
+    _sieve(matches, min(shortest, 2))
+    return matches
 
 
 @inlined
-def _key(old_class: int, token: int) -> int:
+def _cleared_table(matches: Matches, request: int) -> int:
+    """The number of bits in a slot's number."""
+    bits = highest_bit(_SLOTS_PER_QUERY * matches.queries.counts[request]) + 1
+    for slot in range(1 << bits):
+        matches.keys[slot] = 0
+    return bits
+
+
+@inlined
+def _top_bits(key: int, bits: int) -> int:
+    return shift_down(wrapping_multiply(key, _GOLDEN_RATIO), 64 - bits)
+
+
+@kernel
+def _sieve(matches: Matches, span: int) -> None:
+    """List all queries, and the sources whose last `span` tokens, 1 or 2, may be a query's.
+
+    Most of a prompt ends here, at the cost of one bit test, with the table as a Bloom filter.
+    """
+    requests, tokens, words = matches.requests, matches.requests.tokens, matches.keys
+    sources, kept = matches.sources, 0
+    for request in range(len(requests.ends)):
+        bits = _cleared_table(matches, request) + 6
+        for at in range(requests.reply_starts[request], requests.ends[request] + 1):
+            matches.queries.positions[at + matches.shifts[request]] = at
+            if at - span >= requests.starts[request]:
+                bit = _top_bits(tokens[at - span] << 32 | tokens[at - 1], bits)
+                words[bit >> 6] |= 1 << (bit & 63)
+        start, first = matches.source_starts[request], kept
+        for at in range(start + span, start + 1 + sources.counts[request]):
+            bit = _top_bits(tokens[at - span] << 32 | tokens[at - 1], bits)
+            sources.positions[kept] = at
+            kept += words[bit >> 6] >> (bit & 63) & 1
+        sources.counts[request] = kept - first
+
+
+@inlined
+def _key(matches: Matches, survivors: Survivors, index: int, length: int) -> int:
+    old_class = survivors.classes[index] if length > 1 else 0
+    token: int = matches.requests.tokens[survivors.positions[index] - length]
     return (old_class + 1) << 31 | token
 
 
 @inlined
 def _slot_for(keys: I64, bits: int, key: int) -> int:
     """The slot that has the key, or the free one where it would go."""
-    slot = shift_down(wrapping_multiply(key, _GOLDEN_RATIO), 64 - bits)
+    slot = _top_bits(key, bits)
     while min(keys[slot], keys[slot] ^ key) > 0:  # one branch, which is seldom taken
         slot = (slot + 1) & ((1 << bits) - 1)
     return slot
@@ -115,15 +159,10 @@ def _slot_for(keys: I64, bits: int, key: int) -> int:
 def _index_queries(matches: Matches, request: int, length: int, first: int, bits: int) -> None:
     """Give each query its new class, or -1 if fewer than `length` tokens precede it."""
     queries, requests = matches.queries, matches.requests
-    for slot in range(1 << bits):
-        matches.keys[slot] = 0
     for index in range(first, first + queries.counts[request]):
-        if length == 1:
-            queries.positions[index] = requests.reply_starts[request] + index - first
-            queries.classes[index] = 0
         at, slot = queries.positions[index], -1
         if at - length >= requests.starts[request]:
-            key = _key(queries.classes[index], requests.tokens[at - length])
+            key = _key(matches, queries, index, length)
             slot = _slot_for(matches.keys, bits, key)
             matches.keys[slot] = key
             matches.first_source[slot] = _NOWHERE
@@ -138,11 +177,9 @@ def _stream_sources(
     """Move the sources that share a class with a query to `kept` on, and give their new end."""
     sources, start = matches.sources, matches.source_starts[request]
     for index in range(first, first + sources.counts[request]):
-        at, old_class = start + 1 + index - first, 0
-        if length > 1:
-            at, old_class = sources.positions[index], sources.classes[index]
+        at = sources.positions[index]
         if at - length >= start:
-            key = _key(old_class, matches.requests.tokens[at - length])
+            key = _key(matches, sources, index, length)
             slot = _slot_for(matches.keys, bits, key)
             # A miss writes to a free slot and is overwritten in the list: cheaper than a branch.
             matches.first_source[slot] = min(matches.first_source[slot], at)
@@ -184,7 +221,7 @@ def _lengthen(matches: Matches, length: int) -> None:
     for request in range(len(queries.counts)):
         sources_end, queries_end = sources_kept, queries_kept
         if queries.counts[request]:
-            bits = highest_bit(_SLOTS_PER_QUERY * queries.counts[request]) + 1
+            bits = _cleared_table(matches, request)
             _index_queries(matches, request, length, queries_read, bits)
             sources_end = _stream_sources(
                 matches, request, length, sources_read, sources_kept, bits

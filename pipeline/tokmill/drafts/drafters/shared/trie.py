@@ -91,12 +91,12 @@ def has_room(trie: Trie) -> bool:
     """For the start of a text, and one token."""
     state = trie.state
     has_nodes = state[_LIVE_NODES] + 2 * trie.depth + 2 <= len(trie.buckets)
-    return has_nodes and state[_TEXT_END] - state[_TEXT_START] + 2 <= len(trie.text)
+    return bool(has_nodes and state[_TEXT_END] - state[_TEXT_START] + 2 <= len(trie.text))
 
 
 @inlined
 def token_at(trie: Trie, position: int) -> int:
-    return trie.text[position & (len(trie.text) - 1)]
+    return int(trie.text[position & (len(trie.text) - 1)])
 
 
 @inlined
@@ -122,7 +122,7 @@ def _fill_buckets(trie: Trie) -> None:
 def child_of(trie: Trie, parent: int, token: int) -> int:
     """0 if there is none. `parent` is not folded."""
     fields = trie.nodes.fields
-    node = fields[parent + FIRST_CHILD]
+    node: int = fields[parent + FIRST_CHILD]
     if fields[node + TOKEN] != token:
         node = trie.buckets[_bucket(trie, parent, token)]
         while node and (fields[node + PARENT] != parent or fields[node + TOKEN] != token):
