@@ -12,10 +12,11 @@ from tokmill.drafts.drafters.shared.requests import IdRows
 from tokmill.jit.arrays import I32
 
 MOST_IDS = 1 << 26  # in a prompt or a reply
+NO_IDS = np.empty(0, np.int32)
 _HIGHEST_ID = 2**31 - 1
 _NOT_AN_ID = f"holds a value that is not a token id, a whole number from 0 to {_HIGHEST_ID:,}"
 _TOO_LONG = f"is over the limit of {MOST_IDS:,} tokens"
-_LIST_TYPES = (
+LIST_TYPES = (
     pa.ListType,
     pa.LargeListType,
     pa.FixedSizeListType,
@@ -25,7 +26,7 @@ _LIST_TYPES = (
 
 
 def holds_ids(kind: pa.DataType) -> bool:
-    if not isinstance(kind, _LIST_TYPES):
+    if not isinstance(kind, LIST_TYPES):
         return bool(kind == pa.null())
     return bool(pa.types.is_integer(kind.value_type) or kind.value_type == pa.null())
 
@@ -74,7 +75,7 @@ def checked_ids(values: Any) -> I32:
 
 def joined(rows: Sequence[I32]) -> IdRows:
     sizes = np.fromiter(map(len, rows), np.int64, len(rows))
-    return IdRows(np.concatenate([np.empty(0, np.int32), *rows]), columns.running_totals(sizes))
+    return IdRows(np.concatenate([NO_IDS, *rows]), columns.running_totals(sizes))
 
 
 def _are_ids(ids: np.ndarray) -> bool:

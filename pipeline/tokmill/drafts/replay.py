@@ -38,6 +38,9 @@ class Outcome(NamedTuple):
     lengths: I64
 
 
+NO_LENGTHS = np.empty((4, 0), np.int64)
+
+
 def needs_conversations(settings: Iterable[Setting]) -> bool:
     return any(setting.values.get("scope") == LAST_USER for setting in settings)
 
@@ -73,7 +76,7 @@ class Replayer:
         forgetful = [kind for kind, remembers in self._members if not remembers]
         tasks += [(kind, False, [bounds]) for bounds in slices for kind in forgetful]
         lengths = [part for parts in map_in_threads(work, tasks, threads) for part in parts]
-        return Outcome(counts, np.concatenate([_NO_LENGTHS, *lengths], axis=1))
+        return Outcome(counts, np.concatenate([NO_LENGTHS, *lengths], axis=1))
 
     def _new_drafter(self, kind: type[Drafter], members: list[int]) -> Drafter:
         return kind([self._settings[member].values for member in members])
@@ -98,15 +101,12 @@ class Replayer:
         for metric, values in zip(counts, (tokens, tokens - saved, *drafts), strict=True):
             metric[first:last, members] = values
         if not self._with_lengths:
-            return _NO_LENGTHS
+            return NO_LENGTHS
         used = np.flatnonzero(score.bins)
         member, place = np.divmod(used, score.bin_starts[-1])
         request = np.searchsorted(score.bin_starts, place, "right") - 1
         length = place - score.bin_starts[request]
         return np.stack([first + request, np.array(members)[member], length, score.bins[used]])
-
-
-_NO_LENGTHS = np.empty((4, 0), np.int64)
 
 
 def spec_column(settings: Sequence[Setting], numbers: I64) -> pa.Array:
@@ -141,10 +141,9 @@ def replay_drafts(
         counts[:, is_whole] = replayed
 
     is_shown = np.repeat(is_whole, len(settings))
-    one_request = spec_column(settings, np.arange(len(settings)))
     arrays = [
         columns.to_arrow(np.repeat(np.arange(len(prompts)), len(settings))),
-        _repeated(one_request, len(prompts)),
+        _repeated_specs(settings, len(prompts)),
         *(columns.to_arrow(metric.ravel(), is_shown) for metric in counts),
     ]
     return pa.Table.from_arrays(arrays, ["request", "drafter", *METRICS])
@@ -158,11 +157,11 @@ def whole_pairs(prompts: pa.Array, replies: pa.Array, is_whole: np.ndarray) -> T
     return Traffic.of_pairs(id_lists.id_rows(prompts), id_lists.id_rows(replies))
 
 
-def _repeated(strings: pa.Array, times: int) -> pa.ChunkedArray:
+def _repeated_specs(settings: Sequence[Setting], times: int) -> pa.ChunkedArray:
     """Its chunks are all the same memory."""
     per_chunk = min(max(1, times), 1024)
-    chunk = strings.take(columns.to_arrow(np.tile(np.arange(len(strings)), per_chunk)))
-    return pa.chunked_array([chunk] * (times // per_chunk + 1)).slice(0, times * len(strings))
+    chunk = spec_column(settings, np.tile(np.arange(len(settings)), per_chunk))
+    return pa.chunked_array([chunk] * (times // per_chunk + 1)).slice(0, times * len(settings))
 
 
 def _checked(name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:

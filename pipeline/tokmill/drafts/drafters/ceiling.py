@@ -21,11 +21,11 @@ class Ceiling(HistoryDrafter):
     cap_key = "k"
 
     def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:
-        _replay(matches, score, setting)
+        _replay_ceiling(matches, score, setting)
 
 
 @kernel
-def _replay(matches: Matches, score: Score, setting: int) -> None:
+def _replay_ceiling(matches: Matches, score: Score, setting: int) -> None:
     requests = score.requests
     for request in range(len(requests.ends)):
         at = requests.reply_starts[request]

@@ -24,11 +24,11 @@ class HfLookup(HistoryDrafter):
         return "prompt_lookup_num_tokens={k}, max_matching_ngram_size={max}".format(**values)
 
     def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:
-        _replay(matches, score, setting, values["k"], values.get("eos", -1))
+        _replay_hf_lookup(matches, score, setting, values["k"], values.get("eos", -1))
 
 
 @kernel
-def _replay(matches: Matches, score: Score, setting: int, k: int, eos: int) -> None:
+def _replay_hf_lookup(matches: Matches, score: Score, setting: int, k: int, eos: int) -> None:
     requests = score.requests
     for request in range(len(requests.ends)):
         at = requests.reply_starts[request]

@@ -62,11 +62,11 @@ class InputLookup(Drafter):
             for setting in by_rising_cap(matches, caps):
                 values = self.settings[setting]
                 k = self.longest_draft(values)
-                _replay(matches, score, setting, ends, values["min"], min_draft, k)
+                _replay_input_lookup(matches, score, setting, ends, values["min"], min_draft, k)
 
 
 @kernel
-def _replay(
+def _replay_input_lookup(
     matches: Matches,
     score: Score,
     setting: int,

@@ -93,7 +93,7 @@ class LlamacppMod(Drafter):
 
     def replay(self, requests: Requests, score: Score) -> None:
         for setting, table in enumerate(self._tables):
-            _replay(table, score, setting)
+            _replay_llamacpp_mod(table, score, setting)
 
 
 @inlined
@@ -172,6 +172,6 @@ def _replay_request(table: _Table, score: Score, setting: int, request: int) -> 
 
 
 @kernel
-def _replay(table: _Table, score: Score, setting: int) -> None:
+def _replay_llamacpp_mod(table: _Table, score: Score, setting: int) -> None:
     for request in range(len(score.requests.ends)):
         _replay_request(table, score, setting, request)

@@ -27,11 +27,11 @@ class LlamacppSimple(HistoryDrafter):
         ).format(**values)
 
     def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:
-        _replay(matches, score, setting, values["n"], values["m"])
+        _replay_llamacpp_simple(matches, score, setting, values["n"], values["m"])
 
 
 @kernel
-def _replay(matches: Matches, score: Score, setting: int, n: int, m: int) -> None:
+def _replay_llamacpp_simple(matches: Matches, score: Score, setting: int, n: int, m: int) -> None:
     requests = score.requests
     for request in range(len(requests.ends)):
         start, shift = requests.starts[request], matches.shifts[request]

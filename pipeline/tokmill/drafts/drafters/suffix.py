@@ -107,13 +107,13 @@ class Suffix(Drafter):
 
     def replay(self, requests: Requests, score: Score) -> None:
         for number, server in enumerate(self._servers):
-            request, at = _replay(server, score, 0, -1)
+            request, at = _replay_suffix(server, score, 0, -1)
             while request < len(requests.ends):
                 own, replies = with_room(server.own), with_room(server.replies)
                 server = self._servers[number] = dataclasses.replace(
                     server, own=own, replies=replies
                 )
-                request, at = _replay(server, score, request, at)
+                request, at = _replay_suffix(server, score, request, at)
 
 
 @inlined
@@ -191,7 +191,7 @@ def _take_step(server: _Server, member: int, score: Score, request: int, at: int
 
 
 @kernel
-def _replay(server: _Server, score: Score, request: int, at: int) -> tuple[int, int]:
+def _replay_suffix(server: _Server, score: Score, request: int, at: int) -> tuple[int, int]:
     """Go on from this request and position, which is -1 before its start. Give the same two for
     the place where a trie ran out of room, or for the end."""
     requests, own, replies = score.requests, server.own, server.replies

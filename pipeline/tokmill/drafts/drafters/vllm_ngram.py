@@ -34,11 +34,11 @@ class VllmNgram(HistoryDrafter):
         return vllm_flag(cls.method, values, prompt_lookup_min="min", prompt_lookup_max="max")
 
     def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:
-        _replay(matches, score, setting, values["min"], values["k"])
+        _replay_vllm_ngram(matches, score, setting, values["min"], values["k"])
 
 
 @kernel
-def _replay(matches: Matches, score: Score, setting: int, shortest: int, k: int) -> None:
+def _replay_vllm_ngram(matches: Matches, score: Score, setting: int, shortest: int, k: int) -> None:
     requests = score.requests
     for request in range(len(requests.ends)):
         at, end = requests.reply_starts[request] + 1, requests.ends[request]

@@ -17,11 +17,15 @@ class VllmNgramGpu(VllmNgram):
     method = "ngram_gpu"
 
     def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:
-        _replay(matches, score, setting, values["min"], np.empty(values["k"], np.int32))
+        _replay_vllm_ngram_gpu(
+            matches, score, setting, values["min"], np.empty(values["k"], np.int32)
+        )
 
 
 @kernel
-def _replay(matches: Matches, score: Score, setting: int, shortest: int, draft: I32) -> None:
+def _replay_vllm_ngram_gpu(
+    matches: Matches, score: Score, setting: int, shortest: int, draft: I32
+) -> None:
     requests = score.requests
     for request in range(len(requests.ends)):
         at = requests.reply_starts[request] + 1

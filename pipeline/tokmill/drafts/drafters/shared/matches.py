@@ -45,6 +45,7 @@ class Matches(Bundle):
     requests: Requests
     source_starts: I64  # by request: where the text that is searched begins
     searches_reply: int
+    first_round: int  # 1, or 2 if matches of one token are of no use
     sources: Survivors
     queries: Survivors
     keys: I64  # the table; a class is a slot's number, and 0 marks a free slot
@@ -66,7 +67,7 @@ def in_input(requests: Requests, starts: I64, last_ends: I64, shortest: int) -> 
 
 def by_rising_cap(matches: Matches, caps: Mapping[int, int]) -> Iterator[int]:
     """Each key of `caps`, at the time when the matches are capped at its value."""
-    rounds = 0
+    rounds = matches.first_round - 1
     for setting in sorted(caps, key=caps.__getitem__):
         while rounds < caps[setting]:
             rounds += 1
@@ -91,6 +92,7 @@ def _new_matches(
         requests=requests,
         source_starts=starts,
         searches_reply=searches_reply,
+        first_round=min(shortest, 2),
         sources=survivors(np.maximum(last_ends - starts, 0)),
         queries=survivors(queries),
         keys=np.empty(slots, np.int64),
@@ -98,7 +100,7 @@ def _new_matches(
         last_source=np.empty(slots, np.int32),
         last_query=np.empty(slots, np.int32),
     )
-    _sieve(matches, min(shortest, 2))
+    _sieve(matches)
     return matches
 
 
@@ -117,13 +119,13 @@ def _top_bits(key: int, bits: int) -> int:
 
 
 @kernel
-def _sieve(matches: Matches, span: int) -> None:
-    """List all queries, and the sources whose last `span` tokens, 1 or 2, may be a query's.
+def _sieve(matches: Matches) -> None:
+    """List all queries, and the sources that may last through the first round.
 
     Most of a prompt ends here, at the cost of one bit test, with the table as a Bloom filter.
     """
     requests, tokens, words = matches.requests, matches.requests.tokens, matches.keys
-    sources, kept = matches.sources, 0
+    sources, span, kept = matches.sources, matches.first_round, 0
     for request in range(len(requests.ends)):
         bits = _cleared_table(matches, request) + 6
         for at in range(requests.reply_starts[request], requests.ends[request] + 1):
@@ -141,9 +143,10 @@ def _sieve(matches: Matches, span: int) -> None:
 
 @inlined
 def _key(matches: Matches, survivors: Survivors, index: int, length: int) -> int:
-    old_class = survivors.classes[index] if length > 1 else 0
-    token: int = matches.requests.tokens[survivors.positions[index] - length]
-    return (old_class + 1) << 31 | token
+    """Before the first round, the last token stands for the class."""
+    at, tokens = survivors.positions[index], matches.requests.tokens
+    old_class = survivors.classes[index] if length > matches.first_round else tokens[at - 1]
+    return int((old_class + 1) << 31 | tokens[at - length])
 
 
 @inlined
