@@ -1,0 +1,1 @@
+"""`tokmill drafts`."""
