@@ -1,7 +1,7 @@
 """The split patterns that the kernels implement, as data. Others go through `regex`.
 
 To add a relative of these, describe it here. The tests hold every entry against its regex, and
-every cut rule that it names against splitting the text whole.
+every cut rule that follows from it against splitting the text whole.
 """
 
 import functools
@@ -13,10 +13,6 @@ import numpy as np
 
 from tokmill.bpe import unicode
 from tokmill.bpe.kernels import cuts, split
-
-_ALWAYS_SAFE = cuts.AFTER_LETTERS | cuts.AFTER_DIGITS | cuts.BEFORE_BLANK
-_SYMBOL_RULES = cuts.AFTER_SYMBOLS | cuts.BEFORE_DIGITS
-_LINE_RULES = cuts.AFTER_LINE | cuts.AROUND_GAP
 
 
 class Split(NamedTuple):
@@ -47,7 +43,14 @@ class Pattern:
     numbers_take_blank: bool = False
     max_digits: int = 3
     final_whitespace_is_whole: bool = False
-    cut_rules: int = _ALWAYS_SAFE | _SYMBOL_RULES | _LINE_RULES
+
+    @property
+    def cut_rules(self) -> int:
+        rules = cuts.AFTER_LETTERS | cuts.AFTER_DIGITS | cuts.BEFORE_BLANK
+        rules |= cuts.AFTER_SYMBOLS | cuts.BEFORE_DIGITS
+        rules |= (cuts.AFTER_LINE | cuts.AROUND_GAP) * bool(self.line_breaks)
+        rules |= cuts.BEFORE_CAPITAL * ("Lu" in self.upper)
+        return rules | {1: cuts.EVERY_DIGIT, 3: cuts.EVERY_THIRD_DIGIT}.get(self.max_digits, 0)
 
 
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
@@ -66,7 +69,6 @@ _GPT2 = Pattern(
     contractions_ignore_case=False,
     numbers_take_blank=True,
     max_digits=2**62,
-    cut_rules=_ALWAYS_SAFE | _SYMBOL_RULES,
 )
 _O200K = Pattern(
     rf"{_LEAD}?{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}?{_UPPER}+{_LOWER}*{_CONTRACTION}?"

@@ -24,6 +24,9 @@ AFTER_LINE = 8  # `\n|Next`: a line feed, then visible ASCII other than `/`
 AROUND_GAP = 16  # `\n|   | x`: both ends of an indent or gap, less the blank that leads a non-digit
 AFTER_SYMBOLS = 32  # `("|word`: two ASCII symbols or a blank and one, then an ASCII letter
 BEFORE_DIGITS = 64  # `(|12`: an ASCII symbol, then an ASCII digit
+BEFORE_CAPITAL = 128  # `camel|Case`: an ASCII small letter that is not after `'`, then a capital
+EVERY_DIGIT = 256  # `1|2`: between ASCII digits
+EVERY_THIRD_DIGIT = 512  # `123|4`: among the first twelve ASCII digits of a number after ASCII
 
 
 @inlined
@@ -42,7 +45,8 @@ def find_cuts(text: Text, at: int, end: int, rules: int) -> int:
     in_row = ~(-1 << (end - at)) if end - at < BLOCK_BYTES else -1
     is_ascii = bytes_between(block, 0x00, 0x7F)
     visible = bytes_between(block, 0x21, 0x7E) & in_row
-    letter = bytes_between(block, 0x41, 0x5A) | bytes_between(block, 0x61, 0x7A)
+    capital, small = bytes_between(block, 0x41, 0x5A), bytes_between(block, 0x61, 0x7A)
+    letter = capital | small
     digit = bytes_between(block, 0x30, 0x39)
     symbol = visible & ~letter & ~digit
     blank, line_feed = bytes_equal(block, 0x20), bytes_equal(block, 0x0A)
@@ -72,4 +76,13 @@ def find_cuts(text: Text, at: int, end: int, rules: int) -> int:
         cuts |= (symbol & ~slash | blank) << 2 & symbol << 1 & letter
     if rules & BEFORE_DIGITS:
         cuts |= symbol << 1 & digit
+    if rules & BEFORE_CAPITAL:
+        cuts |= ~(apostrophe << 2) & small << 1 & capital
+    if rules & EVERY_DIGIT:
+        cuts |= digit << 1 & digit
+    if rules & EVERY_THIRD_DIGIT:
+        group, ends_group = digit & ~((digit | ~is_ascii) << 1), digit << 2 & digit << 1 & digit
+        for _ in range(3):
+            group = group << 3 & ends_group
+            cuts |= group
     return cuts & in_row
