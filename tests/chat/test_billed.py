@@ -141,6 +141,7 @@ def test_parallel_calls_are_billed_as_one():
         '{"recipient_name":"functions.wind","parameters":{}}]}'
     )
     assert added("gpt-4o", turns) == 20 + t(uses) + t('[{"high": 6}, "légère"]')
+    assert count("gpt-4o", turns).reasons == ("guessed rule: escaping in parallel results",)
 
 
 def test_response_formats():

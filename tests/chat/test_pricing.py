@@ -85,7 +85,7 @@ def test_whose_price_holds(name, key):
         {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 800}},
         {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 800}},
         {"input_tokens": 200, "cache_read_input_tokens": 800, "prompt_tokens": None},
-        {"prompt_tokens": 1000.0, "cache_read_input_tokens": 800},
+        {"prompt_tokens": 1000.0, "cache_read_input_tokens": Decimal(800)},
         '{"prompt_tokens": "1000", "prompt_cache_hit_tokens": 800}',
     ],
 )

@@ -6,7 +6,7 @@ from typing import Any
 from tokmill.bpe.encoding import Encoding
 from tokmill.chat.counter import Counter, PlainCosts
 from tokmill.chat.declarations import declarations
-from tokmill.chat.families import OpenAiModel
+from tokmill.chat.families import CallCosts, OpenAiModel
 from tokmill.chat.images import IMAGE_PARTS, image_tokens
 from tokmill.chat.json_values import Object, compact, expect
 from tokmill.chat.requests import (
@@ -21,8 +21,6 @@ from tokmill.chat.requests import (
 from tokmill.chat.schemas import as_schema, namespace, response_format_text
 
 _ROLES = (*SYSTEM_ROLES, "user", "assistant")
-_LEGACY_CALL, _LEGACY_RESULT = 7, 3
-_UNPAIRED = "guessed rule: tool call or result on its own"
 _EARLIER_REPLY = "guessed rule: earlier reply"
 
 
@@ -126,40 +124,43 @@ class BilledCounter(Counter):
         return extra + self.encoding.count(name if request.has_legacy_functions else f".{name}")
 
     def _tool_traffic(self, request: Request, reasons: set[str]) -> int:
-        count, tokens = self.encoding.count, 0
+        family, tokens = self._family, 0
+        costs = family.chat_calls if request.api == "chat" else family.responses_calls
         for calls, results in _exchanges(request):
             if len(calls) != len(results):
-                reasons.add(_UNPAIRED)
-            costs = self._family.chat_calls
-            if request.api == "responses":
-                costs = self._family.responses_calls
-            is_stored = any(call.id in request.stored_calls for call in calls)
-            if len(calls) > 1 and (is_stored or not costs.as_sent):
-                uses = [
-                    {"recipient_name": f"functions.{c.name}", "parameters": _loaded(c.arguments)}
-                    for c in calls
-                ]
-                outputs = [_loaded(text_of(result)) for result in results]
-                tokens += costs.parallel + count(compact({"tool_uses": uses}))
-                tokens += count(json.dumps(outputs, ensure_ascii=False))
-                continue
-            is_legacy = any(c.is_legacy for c in calls) or any(
-                r["role"] == "function" for r in results
-            )
-            for call in calls:
-                if is_legacy or costs.as_sent:
-                    tokens += count(call.name) + count(call.arguments)
-                else:
-                    tokens += count(f"functions.{call.name}") + count(_respaced(call.arguments))
-                tokens += _LEGACY_CALL if is_legacy else costs.call
-                tokens += costs.stored * (call.id in request.stored_calls)
-            names = {call.id: call.name for call in calls}
-            for result in results:
-                name = names.get(answered_call(result)) or str(result.get("name", ""))
-                name = name or (calls[0].name if calls else "")
-                tokens += count(f"functions.{name}" if costs.names_namespace else name)
-                tokens += count(text_of(result, "\n\n"))
-                tokens += _LEGACY_RESULT if is_legacy else costs.result
+                reasons.add("guessed rule: tool call or result on its own")
+            stored = sum(call.id in request.stored_calls for call in calls)
+            if len(calls) > 1 and (stored or not costs.as_sent):
+                tokens += costs.parallel + self._as_one_call(calls, results, reasons)
+            elif any(c.is_legacy for c in calls) or any(r["role"] == "function" for r in results):
+                tokens += self._one_by_one(calls, results, family.legacy_calls)
+            else:
+                tokens += costs.stored * stored + self._one_by_one(calls, results, costs)
+        return tokens
+
+    def _as_one_call(self, calls: list[Call], results: list[Object], reasons: set[str]) -> int:
+        uses = [
+            {"recipient_name": f"functions.{call.name}", "parameters": _loaded(call.arguments)}
+            for call in calls
+        ]
+        outputs = json.dumps([_loaded(text_of(result)) for result in results], ensure_ascii=False)
+        if not outputs.isascii():  # bills from 2025 have it escaped, and later ones do not
+            reasons.add("guessed rule: escaping in parallel results")
+        return self.encoding.count(compact({"tool_uses": uses})) + self.encoding.count(outputs)
+
+    def _one_by_one(self, calls: list[Call], results: list[Object], costs: CallCosts) -> int:
+        count, tokens = self.encoding.count, costs.call * len(calls) + costs.result * len(results)
+        for call in calls:
+            if costs.as_sent:
+                tokens += count(call.name) + count(call.arguments)
+            else:
+                tokens += count(f"functions.{call.name}") + count(_respaced(call.arguments))
+        names = {call.id: call.name for call in calls}
+        for result in results:
+            name = names.get(answered_call(result)) or str(result.get("name", ""))
+            name = name or (calls[0].name if calls else "")
+            tokens += count(f"functions.{name}" if costs.names_namespace else name)
+            tokens += count(text_of(result, "\n\n"))
         return tokens
 
 

@@ -14,7 +14,7 @@ from tokmill.bpe.model_names import base_model_name
 class CallCosts(msgspec.Struct, frozen=True):
     call: int
     result: int
-    parallel: int  # for all the calls of one turn, with their results
+    parallel: int = 0  # for all the calls of one turn, with their results
     stored: int = 0  # more for a call whose item has an `id`
     as_sent: bool = False  # the name has no namespace, and the arguments keep their spacing
     names_namespace: bool = False  # a result's name has the namespace too
@@ -38,6 +38,7 @@ class Family(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     no_choice: int
     chat_calls: CallCosts
     responses_calls: CallCosts
+    legacy_calls: CallCosts
     responses_format: int
     format_without_tools: bool  # the format's name is paid once more if there are no tools
     guesses: frozenset[str] = frozenset()

@@ -71,8 +71,9 @@ def read_request(body: Object) -> Request:
 
     api: Literal["chat", "responses"]
     if "messages" in body:
-        api, items, instructions = "chat", [], body.get("system")
         messages, layout = read_messages(body["messages"]), body.get("response_format")
+        has_own_system = bool(messages) and messages[0]["role"] in SYSTEM_ROLES
+        api, items, instructions = "chat", [], None if has_own_system else body.get("system")
     elif "input" in body or "instructions" in body or "server-side state" in unknowns:
         api, items, instructions = "responses", _items(body), body.get("instructions")
         messages = [_from_item(item, f"input item {n}") for n, item in enumerate(items, 1)]
@@ -169,6 +170,8 @@ def _tools(body: Object, name: str) -> list[Object]:
             flat = {key: value for key, value in tool.items() if key != "type"}
             function = present_fields(tool.get("function", flat), "a tool's function")
             expect(function.get("name"), str, "the name of a tool")
+            if "input_schema" in function:  # Anthropic's name for it
+                function.setdefault("parameters", function.pop("input_schema"))
             if "parameters" in function:
                 schema = parsed(function["parameters"], "a tool's parameters")
                 function["parameters"] = expect(schema, dict, "a tool's parameters")

@@ -1,5 +1,6 @@
 """Logged usage, in OpenAI's shapes or Anthropic's, as the amounts that have a price each."""
 
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from tokmill.chat.json_values import Object, parsed, present_fields, shown
@@ -71,6 +72,6 @@ def _amount(fields: Object, name: str, default: int = 0) -> int:
         return default
     if isinstance(value, str) and value.strip().isdecimal():  # as protobuf's JSON has int64
         return int(value)
-    if type(value) not in (int, float) or value < 0 or value % 1 != 0:
+    if type(value) not in (int, float, Decimal) or value < 0 or value % 1 != 0:
         raise ValueError(f"usage's {name} is {shown(value)}, not a whole number from 0 up")
     return int(value)
