@@ -183,6 +183,19 @@ def test_logged_usage_sets_the_cost_and_never_the_count(chat, suffix):
     }
 
 
+def test_usage_without_its_request_is_priced(chat):
+    summary, got = chat([{"model": "gpt-4o", "request": None, "usage": USAGE}, {"model": "gpt-4o"}])
+    assert (got["cost_usd"], got["_status"]) == ([Decimal("0.0035"), None], ["ok", "null"])
+    assert summary["totals"]["uncounted_rows"] == 1
+
+
+def test_a_system_column_beside_sharegpt(chat):
+    asked, own = {"from": "human", "value": "Hi"}, {"from": "system", "value": "Be very brief"}
+    records = [{"conversations": turns, "system": "Hush"} for turns in ([asked], [own, asked])]
+    _, got = chat(records, "-m", "gpt-4o", suffix=".parquet")
+    assert got["prompt_tokens"] == [12 + t("Hush"), 12 + t("Be very brief")]
+
+
 def test_dates_and_services(chat):
     times = ["2025-06-09T23:59:59Z", "2025-06-10", None]
     records = [logged("o3", time=time) for time in times]
@@ -207,6 +220,21 @@ def test_unknown_models(tokmill_cli, tmp_path, chat):
     ran = tokmill_cli("chat", path, "--fallback-model", "gpt-4o", "--budget", "cost_usd=100")
     assert (ran.status, "unknown for 1 row" in ran.stderr) == (3, True)
     assert "cost at least $0.003500" in ran.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--price-date", "2026"], "write it as 2026-01-31"),
+        (["--price-date", "01/02/2026"], "day first or month first"),
+        (["--model", "openai/" * 5000], "over 500 characters"),
+        (["--context-window", 10, "--reserve", 10], "no room"),
+        (["--fallback-model", "claude-sonnet-4-5"], "--fallback-model"),
+    ],
+)
+def test_bad_options(tokmill_cli, tmp_path, options, words):
+    path = write(tmp_path / "log.jsonl", [logged("gpt-4o")])
+    tokmill_cli("chat", path, *options).refused(2, words)
 
 
 def test_the_example_models_file(chat):
@@ -239,7 +267,7 @@ def test_stored_costs_change_only_with_reprice(tokmill_cli, tmp_path, models_fil
     path = write(tmp_path / "log.jsonl", records)
 
     def run(price, *options):
-        own = models_file(f"[models.mine]\ninput-price = {price}\noutput-price = 0")
+        own = models_file(f"[models.mine]\ninput-price = '{price}'\noutput-price = 0")
         return tokmill_cli("chat", path, "-o", tmp_path / "out", "--json", *own, *options)
 
     assert cost_of(run(1, "--price-date", "2026-01-01")) == Decimal("0.0045")

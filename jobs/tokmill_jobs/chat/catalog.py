@@ -12,6 +12,8 @@ from tokmill.datasets.errors import UsageError
 from tokmill_jobs import tokenizing
 from tokmill_jobs.chat.models_file import OwnModel, read_models
 
+_LONGEST_NAME = 500
+
 
 class Model(NamedTuple):
     name: str
@@ -65,6 +67,8 @@ class Catalog:
 
     def model(self, spelt: str | None) -> Model:
         name = self.chosen or spelt or self._tokenizer_model
+        if name and len(name) > _LONGEST_NAME:
+            return Model("", fault=f"the model's name is over {_LONGEST_NAME} characters long")
         name = name or (self.encoding.name if self.encoding else None)
         own = self.own.get((name or "").lower())
         counter = self._counter(name) if name else None

@@ -1,5 +1,6 @@
 """Reading a user's TOML file of aliases, windows and prices."""
 
+import contextlib
 import dataclasses
 from decimal import Decimal
 from pathlib import Path
@@ -99,6 +100,8 @@ def _text(settings: dict[str, Any], key: str) -> str | None:
 def _number(settings: dict[str, Any], key: str, least: int, most: int) -> Decimal | None:
     if (value := settings.get(key)) is None:
         return None
+    with contextlib.suppress(ValueError):
+        value = float(value) if isinstance(value, str) else value
     if type(value) not in (int, float) or not least <= value <= most:
         unit = "dollars for a million tokens" if key in _PRICES else "tokens"
         raise ValueError(f"{key} is {quoted(value)}, not a number from {least} to {most:,} {unit}")

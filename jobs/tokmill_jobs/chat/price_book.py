@@ -78,8 +78,9 @@ def _entry(entries: Mapping[str, Any], model: str) -> list[str] | None:
 
 def _day(text: str) -> str:
     try:
-        return dt.datetime.fromtimestamp(parse_time(text), dt.UTC).date().isoformat()
-    except (OverflowError, OSError):
-        raise UsageError(f"--price-date {quoted(text)} is out of range.") from None
+        seconds = parse_time(text)
+        if not parse_time("2000-01-01") <= seconds < parse_time("3000-01-01"):  # as "2026" is not
+            raise ValueError("is not a day from 2000 on; write it as 2026-01-31")
     except ValueError as error:
-        raise UsageError(f"--price-date {quoted(text)}: {error}.") from None
+        raise UsageError(f"--price-date {quoted(text)} {error}.") from None
+    return dt.datetime.fromtimestamp(seconds, dt.UTC).date().isoformat()

@@ -52,6 +52,7 @@ class Rows:
             if (is_here := self.is_null & cells.present(batch, source)).any():
                 self.is_null &= ~is_here
                 self._read(source, is_here)
+        self._read_bare_usage(self.is_null & (logs.amounts["prompt"] != UNKNOWN))
 
     def rooms(self) -> I64:
         rooms = [NO_LIMIT if model.room is None else model.room for model in self.models]
@@ -82,13 +83,22 @@ class Rows:
                     elif not isinstance(value, dict):
                         raise ValueError(f"{source} is not messages or a request: {shown(value)}")
                     name = names.get(row) or value.get("model") or self._logs.models.get(row)
-                    if model := self._assign(row, name):
-                        self._count(row, value, model, is_conversation=is_conversation)
+                    self._count(row, value, self._assign(row, name), is_conversation)
             except ValueError as error:
                 batch.reject(row, str(error))
 
+    def _read_bare_usage(self, is_bare: np.ndarray) -> None:
+        """A log may leave a request out. What it cost is known all the same."""
+        self.is_null &= ~is_bare
+        names = self._logs.models | cells.values(self._batch, "model", is_bare)
+        for row in np.flatnonzero(is_bare).tolist():
+            try:
+                self._assign(row, names.get(row))
+            except ValueError as error:
+                self._batch.reject(row, str(error))
+
     def _code(self, name: Any) -> int:
-        name = None if name is None or self._catalog.chosen else name
+        name = self._catalog.chosen or name
         name = None if name is None else expect(name, str, "the model").strip() or None
         if name not in self._codes:
             self._codes[name] = len(self.models)
@@ -101,7 +111,7 @@ class Rows:
             raise ValueError(fault)
         return self.models[code]
 
-    def _count(self, row: int, body: Object, model: Model, *, is_conversation: bool) -> None:
+    def _count(self, row: int, body: Object, model: Model, is_conversation: bool) -> None:
         if service := body.get("service_tier"):
             self.services[row] = service
         if not (counter := model.counter):
@@ -125,7 +135,8 @@ class Rows:
         self.model_codes[is_plain] = self._code(None)
         by_name = {name: self._code(name) for name in {n for n in names.values() if type(n) is str}}
         codes = [by_name[name] if type(name) is str else 0 for name in names.values()]
-        self.model_codes[list(names)] = codes
+        named = np.array(list(names), np.int64)
+        self.model_codes[named] = np.where(is_plain[named], codes, self.model_codes[named])
         is_counted, rooms = np.zeros(len(is_plain), bool), self.rooms()
         for code in np.flatnonzero(np.bincount(self.model_codes[is_plain])).tolist():
             model = self.models[code]

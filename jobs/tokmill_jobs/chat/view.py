@@ -13,7 +13,7 @@ _TOKENS = ("prompt_tokens", "completion_tokens", "logged_prompt_tokens", "logged
 _NOTICES = {
     "over_context": "that do not fit their context window",
     "unpriced_rows": "with no known price, left out of the cost",
-    "uncounted_rows": "of models with no public tokenizer, left out of the counted tokens",
+    "uncounted_rows": "with no public tokenizer or no request, left out of the counted tokens",
     "unchecked_rows": "not checked against a context window",
     "control_token_rows": "with a control token's text in a message, counted as that token",
     "estimated": "whose counts are estimates",
