@@ -1,5 +1,6 @@
 """The `tokmill` command. Heavy libraries are imported only once a job runs."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -47,6 +48,8 @@ def run(jobs_file: Path, check: bool, as_json: bool) -> None:
 def main() -> None:
     # Nothing here multiplies matrices, and starting those threads takes time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may have no letter of a label
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(cli(standalone_mode=False))
     except click.ClickException as error:

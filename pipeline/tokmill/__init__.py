@@ -1,4 +1,4 @@
-"""Exact, fast token counts for language-model corpora."""
+"""Exact, fast token counts, chat budgets and draft-acceptance figures for datasets."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,16 +8,26 @@ if TYPE_CHECKING:
     from tokmill.bpe.loading import load_encoding
     from tokmill.bpe.model_names import encoding_name_for_model
     from tokmill.bpe.registry import encoding_for_model, get_encoding, list_encoding_names
+    from tokmill.chat.counting import count_request
+    from tokmill.drafts.predictor import InputLookupPredictor
+    from tokmill.drafts.replay import replay_drafts
+    from tokmill.logits.entries import logprob_entries
+    from tokmill.logits.logprobs import top_logprobs
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Encoding",
+    "InputLookupPredictor",
+    "count_request",
     "encoding_for_model",
     "encoding_name_for_model",
     "get_encoding",
     "list_encoding_names",
     "load_encoding",
+    "logprob_entries",
+    "replay_drafts",
+    "top_logprobs",
 ]
 
 # Names are imported on first use, so that `tokmill --help` loads neither Numba nor pyarrow.
@@ -28,6 +38,11 @@ _HOMES = {
     "get_encoding": "bpe.registry",
     "list_encoding_names": "bpe.registry",
     "load_encoding": "bpe.loading",
+    "count_request": "chat.counting",
+    "InputLookupPredictor": "drafts.predictor",
+    "replay_drafts": "drafts.replay",
+    "logprob_entries": "logits.entries",
+    "top_logprobs": "logits.logprobs",
 }
 
 

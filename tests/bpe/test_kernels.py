@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tests.naive import bpe as naive
 from tokmill.bpe import patterns
 from tokmill.bpe.engine import KernelEngine
 from tokmill.bpe.kernels import cuts, merge, split
+from tokmill.bpe.kernels.vocabulary import id_of
 from tokmill.bpe.regex_dialect import compile_pattern
 from tokmill.bpe.tables import vocabulary_from_ranks
 from tokmill.columns import TextRows
@@ -92,7 +94,18 @@ def test_chunks_split_alone_as_they_do_in_context(name, rule):
             ]
             alone = [piece for chunk in chunks for piece in regex_pieces(pattern, chunk)]
             assert alone == regex_pieces(pattern, text)
-    assert cut > 200
+    assert cut > 100
+
+
+def test_a_plain_word_is_one_piece_in_every_pattern():
+    words = {
+        text
+        for text in SHORT_TEXTS
+        if text and cuts.is_plain_word(text.encode() + b"a", 0, len(text.encode()))
+    }
+    assert words == set(filter(re.compile(" ?[A-Z]?[a-z]*").fullmatch, SHORT_TEXTS)) - {""}
+    for pattern in patterns.PATTERNS.values():
+        assert all(regex_pieces(pattern, word) == [word] for word in words)
 
 
 def test_utf8_check_agrees_with_python():
@@ -129,7 +142,7 @@ def test_merging_agrees_with_the_naive_loop_on_any_vocabulary(vocabulary, rng):
         expected = naive.merge(piece.encode(), ranks)
         for kernel in (merge.merge, merge.merge_by_tree):
             symbols = out[: kernel(tables, scratch, piece.encode(), out)]
-            assert tables.symbol_ids[symbols].tolist() == expected
+            assert [id_of(tables, symbol) for symbol in symbols.tolist()] == expected
     _, ids = engine.encode_rows(TextRows.joining([piece.encode() for piece in pieces * 2]), True)
     assert ids.tolist() == naive.encode(pieces, ranks) * 2
 

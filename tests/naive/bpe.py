@@ -74,5 +74,17 @@ def cuts(data):
             and (kind(at - 1), kind(at)) == ("symbol", "letter")
         ),
         "BEFORE_DIGITS": lambda at: (kind(at - 1), kind(at)) == ("symbol", "digit"),
+        "BEFORE_CAPITAL": lambda at: (
+            data[at - 1 : at].islower()
+            and data[at : at + 1].isupper()
+            and data[at - 2 : at - 1] != b"'"
+        ),
+        "EVERY_DIGIT": lambda at: kind(at - 1) == kind(at) == "digit",
+        "EVERY_THIRD_DIGIT": lambda at: any(
+            at >= size
+            and data[at - size : at + 1].isdigit()
+            and kind(at - size - 1) not in ("digit", "wide")
+            for size in (3, 6, 9)
+        ),
     }
     return {name: [at for at in range(1, len(data)) if holds(at)] for name, holds in rules.items()}

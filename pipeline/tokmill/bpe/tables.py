@@ -66,6 +66,8 @@ def build_vocabulary(
     rule_sizes = sizes[rule_tokens]
     shortest_first = np.argsort(rule_sizes, kind="stable")[np.count_nonzero(rule_sizes < 2) :]
 
+    symbol_ids = np.concatenate([byte_ids, token_ids[rule_tokens]])
+    last_jump = np.flatnonzero(np.diff(symbol_ids.astype(np.int64)) != 1).max(initial=0)
     pairs = line_aligned_zeros(_slots(2 * len(tokens)), np.int64)
     pairs[:] = NO_PAIR
     vocabulary = Vocabulary(
@@ -73,7 +75,7 @@ def build_vocabulary(
         whole_tokens=np.zeros(0, np.int64),
         junctions=np.zeros(_JUNCTION_WORDS, np.int64),
         byte_pairs=np.full(1 << 16, NO_SYMBOL, np.uint32),
-        symbol_ids=np.concatenate([byte_ids, token_ids[rule_tokens]]),
+        symbol_ids=symbol_ids[: last_jump + 2],
         symbol_sizes=np.concatenate([np.ones(256, np.uint32), rule_sizes]),
         token_ids=token_ids,
         token_starts=np.cumsum(np.insert(sizes, 0, 0), dtype=np.uint32),

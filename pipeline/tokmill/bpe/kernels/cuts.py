@@ -13,6 +13,7 @@ from tokmill.jit.intrinsics import (
     reverse_bits,
     shift_down,
     text_block,
+    trailing_zeros,
     wrapping_add,
 )
 from tokmill.jit.kernel import inlined
@@ -86,3 +87,12 @@ def find_cuts(text: Text, at: int, end: int, rules: int) -> int:
             group = group << 3 & ends_group
             cuts |= group
     return cuts & in_row
+
+
+@inlined
+def is_plain_word(text: Text, start: int, end: int) -> bool:
+    """Whether it matches ` ?[A-Z]?[a-z]*`, as most chunks do: one valid piece in any pattern."""
+    block = text_block(text, start)
+    blank = bytes_equal(block, 0x20) & 1
+    capital = bytes_between(block, 0x41, 0x5A) & 1 + blank
+    return trailing_zeros(~(blank | capital | bytes_between(block, 0x61, 0x7A))) >= end - start

@@ -9,12 +9,14 @@ from tokmill.bpe.kernels.cache import (
     recall,
     remember,
 )
+from tokmill.bpe.kernels.cuts import is_plain_word
 from tokmill.bpe.kernels.long_runs import merge_in_windows
 from tokmill.bpe.kernels.merge import SHORT_BYTES, load_lane, merge_lanes, read_lane
 from tokmill.bpe.kernels.split import is_utf8, piece_end
 from tokmill.bpe.kernels.vocabulary import (
     JUNCTION_BYTES,
     NO_ID,
+    id_of,
     is_junction,
     token_may_span,
     whole_token_id,
@@ -43,25 +45,40 @@ def _fragment_end(work: Workspace, text: Text, start: int, end: int) -> int:
     return end
 
 
+@inlined
+def _set_part(work: Workspace, part: int, start: int, end: int, kind: int) -> None:
+    work.part_starts[part], work.part_ends[part], work.part_kinds[part] = start, end, kind
+
+
+@inlined
+def _split_chunk(work: Workspace, text: Text, at: int, end: int, parts: int) -> int:
+    """Add the chunk's parts to the `parts` that there are, and return their number."""
+    # Only valid text gets into the cache, so checking the misses checks it all. Text that is
+    # split already can be any bytes.
+    if len(work.splitter.classes) and not is_utf8(text, at, end):
+        raise InvalidUtf8Error
+    while at < end:
+        start, stop = at, piece_end(work.splitter, text, at, end)
+        while at < stop:
+            after = _fragment_end(work, text, at, stop)
+            kind = CHUNK if after - at == stop - start else FRAGMENT
+            _set_part(work, parts, at, after, kind)
+            prepare_recall(work.cache, text, at, after, kind)
+            at, parts = after, parts + 1
+    return parts
+
+
 @kernel
 def _list_parts(work: Workspace, text: Text, misses: int) -> int:
     parts = 0
     for miss in range(misses):
         chunk = work.missed_chunks[miss]
-        at, end = work.chunk_bounds[chunk], work.chunk_bounds[chunk + 1]
-        # Only valid text gets into the cache, so checking the misses checks it all. Text that
-        # is split already can be any bytes.
-        if len(work.splitter.classes) and not is_utf8(text, at, end):
-            raise InvalidUtf8Error
-        while at < end:
-            start, stop = at, piece_end(work.splitter, text, at, end)
-            while at < stop:
-                after = _fragment_end(work, text, at, stop)
-                kind = CHUNK if after - at == stop - start else FRAGMENT
-                work.part_starts[parts], work.part_ends[parts] = at, after
-                work.part_kinds[parts] = kind
-                prepare_recall(work.cache, text, at, after, kind)
-                at, parts = after, parts + 1
+        start, end = work.chunk_bounds[chunk], work.chunk_bounds[chunk + 1]
+        if is_plain_word(text, start, end):
+            _set_part(work, parts, start, end, CHUNK)
+            parts += 1
+        else:
+            parts = _split_chunk(work, text, start, end, parts)
         work.parts_through[miss] = parts
     return parts
 
@@ -83,7 +100,7 @@ def _look_up(work: Workspace, text: Text, part: int, out: U32) -> int:
 def _keep_merged(work: Workspace, text: Text, part: int, out: U32, count: int) -> None:
     """Turn the part's symbols into ids, and cache them."""
     for token in range(count):
-        out[token] = work.vocabulary.symbol_ids[out[token]]
+        out[token] = id_of(work.vocabulary, out[token])
         if out[token] == NO_ID:
             raise UnknownByteError("the text has a byte that the vocabulary has no token for")
     start, end = work.part_starts[part], work.part_ends[part]

@@ -26,11 +26,18 @@ class Vocabulary(Bundle):
     whole_tokens: I64
     junctions: I64  # a bit set of `junction_bit`s
     byte_pairs: U32  # the symbol that two bytes merge into
-    symbol_ids: U32
+    symbol_ids: U32  # up to where each id is one more than the last
     symbol_sizes: U32  # in bytes
     token_ids: U32  # rising
     token_starts: U32  # into token_bytes, with one more for the end
     token_bytes: U8
+
+
+@inlined
+def id_of(vocabulary: Vocabulary, symbol: int) -> int:
+    """In most vocabularies the ids follow the merges, so this reads next to no memory."""
+    listed = min(symbol, len(vocabulary.symbol_ids) - 1)
+    return int(vocabulary.symbol_ids[listed] + symbol - listed)
 
 
 @inlined
