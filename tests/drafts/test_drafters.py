@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from tests.naive import drafters as naive
 from tokmill.drafts import id_lists, replay
 from tokmill.drafts.drafters.llamacpp_mod import LlamacppMod
+from tokmill.drafts.drafters.shared.requests import packed
+from tokmill.drafts.drafters.shared.score import new_score
 from tokmill.drafts.drafters.suffix import Suffix
 from tokmill.drafts.specs import known_drafters, parse_specs
 
@@ -123,12 +125,34 @@ def test_tries_grow_wrap_around_and_forget():
     check_against_twin("suffix:depth=5,factor=2,history=3", requests)
 
 
+@pytest.mark.parametrize("period", [1, 2, 3, 7, 40])
+def test_long_copies_with_rare_changes(period):
+    rng = random.Random(period)
+
+    def text():
+        return [at % period if rng.random() < 0.97 else 99 for at in range(rng.randrange(120))]
+
+    requests = [([], text(), text()) for _ in range(12)]
+    check_against_twin("suffix:depth=6|24,factor=1|4,min_prob=0|0.6,history=2|4", requests)
+
+
+def test_a_long_copy_takes_no_more_nodes_than_new_text():
+    text = list(range(10_000))
+    server = replayed_by_suffix("suffix", [([], text, text)] * 3)
+    assert len(server.own.buckets) == len(server.replies.buckets) == 16_384
+
+
+def replayed_by_suffix(spec, requests):
+    drafter = Suffix([setting.values for setting in parse_specs([spec])])
+    requests = packed(*traffic_of(requests))
+    drafter.replay(requests, new_score(requests, 1, 24))
+    return drafter._servers[0]
+
+
 def test_the_memory_of_replies_stays_bounded():
-    (setting,) = parse_specs(["suffix:history=5"])
-    drafter = Suffix([setting.values])
-    requests = replay.packed(*traffic_of(made_up_requests(0, 2000, 40, range(1000))))
-    drafter.replay(requests, replay.scores.new_score(requests, 1, 24))
-    trie = drafter._servers[0].replies
+    trie = replayed_by_suffix(
+        "suffix:history=5", made_up_requests(0, 2000, 40, range(1000))
+    ).replies
     assert len(trie.buckets) == len(trie.text) == 4096
 
 

@@ -20,7 +20,7 @@ from tokmill.drafts.drafters.shared.drafter import (
 )
 from tokmill.drafts.drafters.shared.requests import Requests
 from tokmill.drafts.drafters.shared.score import Score, verify
-from tokmill.drafts.drafters.shared.siblings import COUNT, FIRST_CHILD, TOKEN
+from tokmill.drafts.drafters.shared.siblings import COUNT, DEPTH, FIRST_CHILD, TOKEN
 from tokmill.drafts.drafters.shared.trie import (
     END,
     REPEATED,
@@ -29,9 +29,11 @@ from tokmill.drafts.drafters.shared.trie import (
     Trie,
     append,
     child_of,
+    end_text,
     forget_all,
     forget_oldest_text,
     has_room,
+    has_suffix,
     new_trie,
     start_text,
     token_at,
@@ -118,30 +120,37 @@ class Suffix(Drafter):
 
 @inlined
 def _locate(trie: Trie, pattern: I32) -> int:
-    """The pattern's node; `~position` of what follows it, if it is in a folded one; or 0."""
-    place = ROOT
-    for index in range(len(pattern)):
-        if place > 0 and trie.nodes.fields[place + FIRST_CHILD] < 0:
-            place = trie.nodes.fields[place + FIRST_CHILD]
-        if place > 0:
-            place = child_of(trie, place, pattern[index])
-        elif place < 0:
-            place = place - 1 if token_at(trie, ~place) == pattern[index] else 0
-    return place
+    """The node that the pattern is at or inside, or 0."""
+    node = ROOT
+    for length in range(len(pattern)):
+        start = ~trie.nodes.fields[node + FIRST_CHILD]
+        if start < 0:
+            node = child_of(trie, node, pattern[length])
+        elif token_at(trie, start + length) != pattern[length]:
+            node = 0
+        if not node:
+            break
+    return node
 
 
 @inlined
-def _follow(trie: Trie, place: int, min_probability: np.float32, path: I32) -> tuple[int, float]:
-    """Fill `path` with first children, as far as they go. Give their number and their score."""
+def _follow(
+    trie: Trie, node: int, length: int, min_probability: np.float32, path: I32
+) -> tuple[int, float]:
+    """Fill `path` with the first children after a match. Give their number and their score."""
     fields = trie.nodes.fields
+    count = fields[node + COUNT]
+    for shorter in range(fields[node + DEPTH], length):  # these suffixes have not come this far
+        count -= has_suffix(trie, node, shorter)
     probability, score, size = np.float32(1), np.float32(0), 0
-    while size < len(path):
-        child = fields[place + FIRST_CHILD] if place > 0 else place
+    while size < len(path) and fields[node + FIRST_CHILD]:
+        child, before = fields[node + FIRST_CHILD], count
         if child > 0:
-            probability *= np.float32(fields[child + COUNT]) / np.float32(fields[place + COUNT])
-            token, place = fields[child + TOKEN], child
+            node, token, count = child, fields[child + TOKEN], fields[child + COUNT]
         else:
-            token, place = token_at(trie, ~child) if child else END, child - 1
+            token = token_at(trie, ~child + length + size)
+            count -= has_suffix(trie, node, length + size)
+        probability *= np.float32(count) / np.float32(before)
         if token == END or probability < min_probability:
             break
         path[size] = token
@@ -161,16 +170,16 @@ def _best_path(
     repeated, best_size, best_score = trie.state[REPEATED], 0, 0.0
     for length in range(1, len(context)):
         if length <= repeated:
-            place = trie.suffixes[length]
+            node = trie.suffixes[length]
         elif repeated == held:  # the match may go on into the prompt, which the trie lacks
-            place = _locate(trie, context[len(context) - length :])
+            node = _locate(trie, context[len(context) - length :])
         else:  # seen nowhere else, so nothing follows it
-            place = 0
-        if not place:
+            node = 0
+        if not node:
             break
         budget = min(int(length * server.factor[member] + 1e-6), server.k[member])
         path = server.path[: min(budget, trie.depth - length)]
-        size, score = _follow(trie, place, server.min_probability[member], path)
+        size, score = _follow(trie, node, length, server.min_probability[member], path)
         if score >= best_score:
             best_size, best_score = size, score
             if score > to_beat:
@@ -208,6 +217,7 @@ def _replay_suffix(server: _Server, score: Score, request: int, at: int) -> tupl
                 server.next_step[member] = reply_start + 1
             at = requests.starts[request]
         elif at == requests.ends[request]:
+            end_text(replies)
             request, at = request + 1, -1
         else:
             if at >= reply_start:

@@ -10,8 +10,8 @@ from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.kernel import kernel
 
 # A node is the index of its first field in `Nodes.fields`. Node 0 stands for none.
-PARENT, TOKEN, COUNT, FIRST_CHILD, LAST_CHILD, AHEAD, BEHIND, RUN, SAME_BUCKET = range(9)
-NODE_SIZE = 9
+NODE_SIZE = 10
+PARENT, TOKEN, DEPTH, COUNT, FIRST_CHILD, LAST_CHILD, AHEAD, BEHIND, RUN, SAME_BUCKET = range(10)
 # A run is the index of its head in `Nodes.runs`. A free run's head is the next free run.
 _TAIL = 1
 RUN_SIZE = 2

@@ -1,8 +1,9 @@
 """A trie that counts every substring, up to a depth, of a queue of texts.
 
-A substring that is new gets one *folded* node, which points into the text for all that follows.
-It is unfolded by one token when it is seen again. So text that does not repeat costs about one
-node a token, whatever the depth.
+A node whose occurrences all go on alike is *folded*: it has no children, but points at one of them
+in the text. A suffix of the growing text can run along inside it. Only when that suffix goes
+another way, or its text ends, is the node unfolded as far as the suffix got. So new text and long
+copies both cost about one node a token, whatever the depth.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 
 from tokmill.drafts.drafters.shared.siblings import (
     COUNT,
+    DEPTH,
     FIRST_CHILD,
     FREE_RUN,
     LAST_CHILD,
@@ -31,6 +33,7 @@ from tokmill.jit.kernel import inlined, kernel
 
 ROOT = NODE_SIZE
 END = -1  # follows each text, the growing one too
+_NO_TOKEN = -2
 
 # The places of `Trie.state`. REPEATED is the length of the longest suffix that was seen before.
 REPEATED, TEXTS, _TEXT_START, _TEXT_END, _NODES_END, _FREE_NODE, _LIVE_NODES = range(7)
@@ -42,13 +45,13 @@ _ODD = 0x2545F4914F6CDD1D
 
 @dataclass(frozen=True, eq=False)
 class Trie(Bundle):
-    """A folded node's FIRST_CHILD is `~position`, of the token that follows it in the text."""
+    """A folded node's FIRST_CHILD is `~start`, of the occurrence that will be forgotten last."""
 
     depth: int
     nodes: Nodes
     buckets: I32  # of nodes, by parent and token
     text: I32  # a ring
-    suffixes: I32  # the node of each suffix of the growing text, by length, through REPEATED
+    suffixes: I32  # by length, through REPEATED: the node that each suffix is at, or inside
     state: I64
 
 
@@ -65,11 +68,11 @@ def new_trie(depth: int) -> Trie:
 
 
 def with_room(trie: Trie) -> Trie:
-    """The same contents, with twice the room for whatever is over three quarters full."""
+    """The same contents, with twice the room for whatever is short of it."""
     nodes, buckets, text, state = trie.nodes, trie.buckets, trie.text, trie.state
-    if 4 * (state[_TEXT_END] - state[_TEXT_START]) > 3 * len(text):
+    if state[_TEXT_END] - state[_TEXT_START] + 2 > len(text):
         text = np.tile(text, 2)  # every position finds its token under the wider mask
-    if 4 * state[_LIVE_NODES] > 3 * len(buckets):
+    if state[_LIVE_NODES] + (trie.depth + 1) ** 2 > len(buckets):
         nodes = Nodes(_doubled(nodes.fields), _doubled(nodes.runs), nodes.run_state)
         buckets = np.zeros(2 * len(buckets), np.int32)
     if len(buckets) > _MOST_NODES or len(text) > _POSITION_MASK:
@@ -88,9 +91,9 @@ def _doubled(array: I32) -> I32:
 
 @inlined
 def has_room(trie: Trie) -> bool:
-    """For the start of a text, and one token."""
+    """For one token, or for the end of a text and the start of the next."""
     state = trie.state
-    has_nodes = state[_LIVE_NODES] + 2 * trie.depth + 2 <= len(trie.buckets)
+    has_nodes = state[_LIVE_NODES] + (trie.depth + 1) * (trie.depth + 1) <= len(trie.buckets)
     return bool(has_nodes and state[_TEXT_END] - state[_TEXT_START] + 2 <= len(trie.text))
 
 
@@ -131,21 +134,52 @@ def child_of(trie: Trie, parent: int, token: int) -> int:
 
 
 @kernel
-def _add_child(trie: Trie, parent: int, position: int) -> None:
-    """A folded node for the token at `position`."""
+def _add_child(trie: Trie, parent: int, start: int, count: int) -> int:
+    """A folded node for the occurrence of `parent` at `start`, and the token after it."""
     fields, state = trie.nodes.fields, trie.state
-    node = state[_FREE_NODE]
+    node: int = state[_FREE_NODE]
     if node:
         state[_FREE_NODE] = fields[node + SAME_BUCKET]
     else:
         node = state[_NODES_END]
         state[_NODES_END] += NODE_SIZE
     state[_LIVE_NODES] += 1
-    fields[node + PARENT], fields[node + TOKEN] = parent, token_at(trie, position)
-    fields[node + COUNT], fields[node + LAST_CHILD] = 1, 0
-    fields[node + FIRST_CHILD] = ~((position + 1) & _POSITION_MASK)
+    depth = fields[parent + DEPTH]
+    fields[node + PARENT], fields[node + TOKEN] = parent, token_at(trie, start + depth)
+    fields[node + DEPTH], fields[node + COUNT] = depth + 1, count
+    fields[node + FIRST_CHILD], fields[node + LAST_CHILD] = ~(start & _POSITION_MASK), 0
     _hash_in(trie, node)
     link_behind(trie.nodes, node, fields[parent + LAST_CHILD])
+    return node
+
+
+@inlined
+def has_suffix(trie: Trie, node: int, length: int) -> int:
+    """1 if the suffix of that length is at the node or inside it, else 0."""
+    return 1 if length <= trie.state[REPEATED] and trie.suffixes[length] == node else 0
+
+
+@inlined
+def _unfold_once(trie: Trie, node: int) -> None:
+    fields = trie.nodes.fields
+    start, depth = ~fields[node + FIRST_CHILD], fields[node + DEPTH]
+    fields[node + FIRST_CHILD] = 0
+    if token_at(trie, start + depth) != END:
+        child = _add_child(trie, node, start, fields[node + COUNT] - has_suffix(trie, node, depth))
+        for length in range(depth + 1, trie.state[REPEATED] + 1):
+            if trie.suffixes[length] == node:
+                trie.suffixes[length] = child
+
+
+@kernel
+def _unfold_for(trie: Trie, token: int) -> None:
+    """Unfold up to each suffix whose folded node does not go on with `token`."""
+    fields = trie.nodes.fields
+    for length in range(1, min(trie.state[REPEATED], trie.depth - 1) + 1):
+        start = ~fields[trie.suffixes[length] + FIRST_CHILD]
+        if start >= 0 and token_at(trie, start + length) != token:
+            while fields[trie.suffixes[length] + FIRST_CHILD] < 0:
+                _unfold_once(trie, trie.suffixes[length])
 
 
 @inlined
@@ -169,28 +203,32 @@ def start_text(trie: Trie) -> None:
     trie.text[state[_TEXT_END] & (len(trie.text) - 1)] = END
     state[_TEXT_END] += 1
     state[TEXTS] += 1
-    state[REPEATED] = 0
+
+
+@inlined
+def end_text(trie: Trie) -> None:
+    _unfold_for(trie, _NO_TOKEN)
+    trie.state[REPEATED] = 0
 
 
 @kernel
 def append(trie: Trie, token: int) -> None:
     fields, state = trie.nodes.fields, trie.state
+    _unfold_for(trie, token)
     position, mask = state[_TEXT_END] - 1, len(trie.text) - 1
     trie.text[position & mask], trie.text[(position + 1) & mask] = token, END
     state[_TEXT_END] += 1
     repeated = 0
     for length in range(min(state[REPEATED], trie.depth - 1), -1, -1):
-        parent = trie.suffixes[length]
-        node = child_of(trie, parent, token)
-        if not node:
-            _add_child(trie, parent, position)
-            continue
-        following = ~fields[node + FIRST_CHILD]
-        if following >= 0:
-            fields[node + FIRST_CHILD] = 0
-            if length + 1 < trie.depth and token_at(trie, following) != END:
-                _add_child(trie, node, following)
-        count_up(trie.nodes, node)
+        node, start = trie.suffixes[length], position - length
+        if fields[node + FIRST_CHILD] >= 0:
+            parent, node = node, child_of(trie, node, token)
+            if not node:
+                _add_child(trie, parent, start, 1)
+                continue
+            count_up(trie.nodes, node)
+        if length + 1 == trie.depth:  # this occurrence is whole, and the newest
+            fields[node + FIRST_CHILD] = ~(start & _POSITION_MASK)
         trie.suffixes[length + 1] = node
         repeated = max(repeated, length + 1)
     state[REPEATED] = repeated
