@@ -86,8 +86,10 @@ def _are_ids(ids: np.ndarray) -> bool:
 def _flattened(lists: pa.Array) -> tuple[pa.Array, columns.I64]:
     if lists.type == pa.null():
         return pa.nulls(0, pa.int32()), np.zeros(len(lists) + 1, np.int64)
-    sizes = columns.to_numpy(pc.list_value_length(lists)) * columns.present(lists)
-    values = lists.flatten()
-    return values.cast(pa.int32()) if values.type == pa.null() else values, columns.running_totals(
-        sizes
-    )
+    if isinstance(lists, pa.ListArray | pa.LargeListArray) and len(lists) and not lists.null_count:
+        offsets = columns.to_numpy(lists.offsets).astype(np.int64)
+        values, offsets = lists.values[offsets[0] : offsets[-1]], offsets - offsets[0]
+    else:
+        sizes = columns.to_numpy(pc.list_value_length(lists)) * columns.present(lists)
+        values, offsets = lists.flatten(), columns.running_totals(sizes)
+    return values.cast(pa.int32()) if values.type == pa.null() else values, offsets

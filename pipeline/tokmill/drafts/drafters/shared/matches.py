@@ -79,12 +79,13 @@ def _new_matches(
     requests: Requests, starts: I64, last_ends: I64, shortest: int, searches_reply: bool
 ) -> Matches:
     def survivors(counts: I64) -> Survivors:
-        return Survivors(counts, np.empty(counts.sum(), np.int32), np.empty(counts.sum(), np.int32))
+        return Survivors(counts, *np.empty((2, counts.sum()), np.int32))
 
     queries = requests.ends - requests.reply_starts + 1
-    places, slots = queries.sum(), 2 * _SLOTS_PER_QUERY * queries.max()
+    places_through = queries.cumsum()
+    places, slots = places_through[-1], 2 * _SLOTS_PER_QUERY * queries.max()
     matches = Matches(
-        shifts=np.cumsum(queries) - queries - requests.reply_starts,
+        shifts=places_through - queries - requests.reply_starts,
         length=np.zeros(places, np.int32),
         earliest=np.empty(places, np.int32),
         latest=np.empty(places, np.int32),

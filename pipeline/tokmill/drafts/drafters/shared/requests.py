@@ -33,13 +33,15 @@ class Requests(Bundle):
 
 def packed(messages: IdRows, prompts: IdRows, replies: IdRows) -> Requests:
     parts = (messages, prompts, replies)
-    sizes = np.stack([np.diff(part.offsets) for part in parts], axis=1)
-    bounds = np.concatenate([[0], np.cumsum(sizes)])
-    starts = [bounds[part:-1:3].copy() for part in range(3)]
-    tokens = np.empty(bounds[-1], np.int32)
-    for part, targets in zip(parts, starts, strict=True):
+    sizes = [part.offsets[1:] - part.offsets[:-1] for part in parts]
+    ends = (sizes[0] + sizes[1] + sizes[2]).cumsum()
+    reply_starts = ends - sizes[2]
+    starts = reply_starts - sizes[1]
+    message_starts = starts - sizes[0]
+    tokens = np.empty(ends[-1], np.int32)
+    for part, targets in zip(parts, (message_starts, starts, reply_starts), strict=True):
         _spread(part.ids, part.offsets, tokens, targets)
-    return Requests(tokens, starts[0], starts[1], starts[2], ends=bounds[3::3].copy())
+    return Requests(tokens, message_starts, starts, reply_starts, ends)
 
 
 @kernel
