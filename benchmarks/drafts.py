@@ -45,8 +45,9 @@ def reply_tokens(tables: list[pa.Table]) -> int:
 
 
 @numba.njit
-def _earliest_longest_match(history: Any, longest: int, borders: Any) -> tuple[int, int]:
+def _earliest_longest_match(history: Any, longest: int) -> tuple[int, int]:
     """Its length and end, by one Knuth-Morris-Pratt pass from the last token to the first."""
+    borders = np.zeros(longest, np.int64)
     last, best, best_end, length = len(history) - 1, 0, 0, 0
     for back in range(1, len(history)):
         while length and history[last - back] != history[last - length]:
@@ -62,52 +63,50 @@ def _earliest_longest_match(history: Any, longest: int, borders: Any) -> tuple[i
 
 
 @numba.njit
+def _rescanned_draft(history: Any, shortest: int, longest: int, k: int) -> Any:
+    length, source = _earliest_longest_match(history, longest)
+    return history[source : source + k] if length >= shortest else history[:0]
+
+
 def _rescanned_steps(tokens: Any, at: int, shortest: int, longest: int, k: int) -> int:
-    """The whole loop is compiled, so the peer pays nothing for Python."""
-    borders, steps, at = np.zeros(longest, np.int64), 1, at + 1
+    steps, at = 1, at + 1
     while at < len(tokens):
-        length, source = _earliest_longest_match(tokens[:at], longest, borders)
-        most = min(k, at - source, len(tokens) - at) if length >= shortest else 0
-        accepted = 0
-        while accepted < most and tokens[source + accepted] == tokens[at + accepted]:
+        draft, accepted = _rescanned_draft(tokens[:at], shortest, longest, k), 0
+        most = min(len(draft), len(tokens) - at)
+        while accepted < most and draft[accepted] == tokens[at + accepted]:
             accepted += 1
         steps, at = steps + 1, at + accepted + 1
     return steps
 
 
 def against_rescanning(tables: list[pa.Table], samples: int) -> None:
+    """vLLM calls its Numba drafter from Python at each step. The second peer compiles that too."""
     requests = [
         (np.concatenate([prompt.values, reply.values]), len(prompt))
         for table in tables
         for prompt, reply in zip(table["prompt_ids"], table["reply_ids"], strict=True)
     ]
+    peers = (_rescanned_steps, numba.njit(_rescanned_steps))
 
-    def rescanned_steps(*setting: int) -> int:
-        return sum(_rescanned_steps(*request, *setting) for request in requests)
+    def rescanned_steps(peer: Callable[..., int], *setting: int) -> int:
+        return sum(peer(*request, *setting) for request in requests)
 
     rows = []
     for setting in NGRAM_SETTINGS:
         spec = "vllm-ngram:min={},max={},k={}".format(*setting)
-        assert rescanned_steps(*setting) == replayed_steps(tables, spec)
+        assert {rescanned_steps(peer, *setting) for peer in peers} == {replayed_steps(tables, spec)}
         contenders = {
-            "rescan": timed(rescanned_steps, *setting),
             "one": timed(replayed_steps, tables, spec),
+            "looped": timed(rescanned_steps, peers[0], *setting),
+            "compiled": timed(rescanned_steps, peers[1], *setting),
             "sweep": timed(replayed_steps, tables, SWEEP),
         }
-        rescan, one, sweep = medians(contenders, samples).values()
-        times = (f"{1e3 * seconds:.1f}" for seconds in (rescan, one, sweep))
-        rows.append([f"`{spec}`", *times, f"{rescan / one:.1f}", f"{sweep / one:.1f}"])
-    headers = [
-        "setting",
-        "rescan, ms",
-        "replay, ms",
-        "40 settings, ms",
-        "rescan / replay",
-        "40 / one",
-    ]
-    print_table(
-        f"Replay of {reply_tokens(tables):,} reply tokens; the 40 are `{SWEEP}`", headers, rows
-    )
+        one, *others = medians(contenders, samples).values()
+        ratios = (f"{1e3 * other:.0f} ({other / one:.1f}x)" for other in others)
+        rows.append([f"`{spec}`", f"{1e3 * one:.1f}", *ratios])
+    headers = ["setting", "replay", "rescan, Python loop", "rescan, compiled loop", "40 settings"]
+    title = f"ms for {reply_tokens(tables):,} reply tokens; the 40 settings are `{SWEEP}`"
+    print_table(title, headers, rows)
 
 
 def each_drafter(tables: list[pa.Table], samples: int) -> None:
