@@ -44,7 +44,7 @@ def reply_tokens(tables: list[pa.Table]) -> int:
     return sum(len(table["reply_ids"].combine_chunks().flatten()) for table in tables)
 
 
-@numba.njit
+@numba.njit  # type: ignore[untyped-decorator]
 def _earliest_longest_match(history: Any, longest: int) -> tuple[int, int]:
     """Its length and end, by one Knuth-Morris-Pratt pass from the last token to the first."""
     borders = np.zeros(longest, np.int64)
@@ -62,7 +62,7 @@ def _earliest_longest_match(history: Any, longest: int) -> tuple[int, int]:
     return best, best_end
 
 
-@numba.njit
+@numba.njit  # type: ignore[untyped-decorator]
 def _rescanned_draft(history: Any, shortest: int, longest: int, k: int) -> Any:
     length, source = _earliest_longest_match(history, longest)
     return history[source : source + k] if length >= shortest else history[:0]

@@ -84,6 +84,7 @@ def test_plain_framing_spells_out_tools_and_calls():
         ({"messages": "hello"}, "not valid JSON"),
         ({"messages": [{"content": "hi"}]}, "role of message 1"),
         ({"messages": TALK, "tools": 5}, "tools is not a list"),
+        ({"messages": TALK, "tools": "[" * 600 + "]" * 600}, "nested too deeply"),
         ({"messages": TALK * 3}, "limit of 5 turns"),
         ({"messages": [TALK[1] | {"content": "a " * 300}, *TALK]}, "limit of 500 tokens"),
     ],
@@ -119,6 +120,17 @@ def test_a_template_gives_the_prompt_of_transformers(open_tokenizers, model, end
         assert oracle.decode(reply) == thought + TALK[place]["content"] + end
 
 
+def test_a_template_gets_text_for_parts_and_objects_for_arguments(open_tokenizers):
+    encoding = tokmill.load_encoding(str(open_tokenizers / "qwen3"))
+    asked = {"role": "user", "content": [{"type": "text", "text": word} for word in ("Add", "1")]}
+    call = {"function": {"name": "add", "arguments": '{"a":1}'}}
+    messages = [asked, {"role": "assistant", "tool_calls": [call]}]
+    framing = TemplateFraming(encoding, ChatTemplate(encoding.folder))
+    ((prompt, reply),) = framing.exchanges(messages, None, [1])
+    assert "user\nAdd\n1<|im_end|>" in encoding.decode(prompt.tolist())
+    assert '{"name": "add", "arguments": {"a": 1}}' in encoding.decode(reply.tolist())
+
+
 def test_unusual_templates(tokmill_cli, open_tokenizers, tmp_path):
     folder, path = tmp_path / "model", write(tmp_path / "log.jsonl", [{"messages": TALK}])
     folder.mkdir()
@@ -134,6 +146,10 @@ def test_unusual_templates(tokmill_cli, open_tokenizers, tmp_path):
 
     (folder / "chat_template.jinja").write_text("{{ messages | length }}" + turns)
     tokmill_cli(*arguments).refused(1, "row 0", "changes earlier messages")
+
+    (folder / "chat_template.jinja").write_text(turns)
+    write(path, [{"messages": [TALK[1], {"role": "assistant", "tool_calls": [{"name": "add"}]}]}])
+    tokmill_cli(*arguments).refused(1, "row 0", "leaves out the tool call in message 2")
 
 
 def test_the_engines_figures_follow_from_the_conversations(tokmill_cli, reference_data):

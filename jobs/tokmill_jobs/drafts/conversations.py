@@ -17,7 +17,7 @@ from tokmill.datasets.job import Need
 from tokmill.drafts import id_lists
 from tokmill.drafts.replay import SLICE_TOKENS, Traffic
 from tokmill.jit.arrays import I32
-from tokmill_jobs.drafts.framing import Framing, PlainFraming, TemplateFraming, text_of
+from tokmill_jobs.drafts.framing import Framing, PlainFraming, TemplateFraming, message_text
 from tokmill_jobs.drafts.sources import Run, Source
 
 # Each turn's prompt holds all earlier turns, so a conversation's work grows as their square.
@@ -70,6 +70,9 @@ class Conversations(Source):
             except ValueError as error:
                 batch.reject(row, str(error))
                 continue
+            except RecursionError:
+                batch.reject(row, "the conversation or its tools are nested too deeply")
+                continue
             waiting += requests
             size += sum(len(request.prompt) + len(request.reply) for request in requests)
             if size >= SLICE_TOKENS:
@@ -105,7 +108,7 @@ class Conversations(Source):
     def _last_user(self, messages: list[dict[str, Any]], place: int) -> I32:
         for message in reversed(messages[:place] if self._with_messages else ()):
             if message["role"] == "user":
-                return np.array(self._encoding.encode_ordinary(text_of(message)), np.int32)
+                return np.array(self._encoding.encode_ordinary(message_text(message)), np.int32)
         return id_lists.NO_IDS
 
 

@@ -1,14 +1,16 @@
 """The tokens that a server saw, and generated, for each assistant turn of a conversation."""
 
+import contextlib
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from tokmill.bpe.encoding import Encoding
-from tokmill.chat.json_values import Object, compact
+from tokmill.chat.json_values import Object, compact, parsed
+from tokmill.chat.requests import calls_of, text_of
 from tokmill.chat.templates import ChatTemplate
 from tokmill.jit.arrays import I32
 
@@ -25,15 +27,23 @@ class Framing(Protocol):
         """The prompt and the reply of the message at each place. ValueError says why not."""
 
 
-def text_of(message: Object) -> str:
-    """Its text parts alone."""
-    if isinstance(content := message.get("content", ""), str):
-        return content
-    return "\n".join(_as_text(part["text"]) for part in content if "text" in part)
+def message_text(message: Object) -> str:
+    """Its text parts alone, joined as vLLM joins them."""
+    return text_of(message, "\n")
 
 
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else compact(value)
+def _as_served(message: Object) -> Object:
+    """As a server gives it to a template. Many print parts, or arguments in JSON text, wrongly."""
+    served = {key: value for key, value in message.items() if key != "tool_calls"}
+    served["content"] = message_text(message)
+    for call in calls_of(message):
+        function: Object = {"name": call.name, "arguments": call.arguments}
+        with contextlib.suppress(ValueError):  # models do write arguments that are not JSON
+            function["arguments"] = parsed(call.arguments or "{}", "arguments")
+        served.setdefault("tool_calls", []).append(
+            {"id": call.id, "type": "function", "function": function}
+        )
+    return served
 
 
 class PlainFraming:
@@ -65,15 +75,8 @@ class PlainFraming:
 
     @staticmethod
     def _with_calls(message: Object) -> str:
-        calls = [call.get("function", call) for call in message.get("tool_calls", ())]
-        calls += filter(None, [message.get("function_call")])
-        lines = (
-            f"{call['name']}({_as_text(call.get('arguments', ''))})"
-            if isinstance(call, dict) and "name" in call
-            else _as_text(call)
-            for call in calls
-        )
-        return "\n".join(filter(None, [text_of(message), *lines]))
+        calls = (f"{call.name}({call.arguments})" for call in calls_of(message))
+        return "\n".join(filter(None, [message_text(message), *calls]))
 
 
 class TemplateFraming:
@@ -88,8 +91,10 @@ class TemplateFraming:
     def exchanges(
         self, messages: list[Object], tools: list[Object] | None, places: Sequence[int]
     ) -> Iterator[tuple[I32, I32]]:
+        served = list(map(_as_served, messages[: places[-1] + 1]))
+
         def rendered(count: int, asks: bool) -> str:
-            return self._template.render(messages[:count], tools=tools, add_generation_prompt=asks)
+            return self._template.render(served[:count], tools=tools, add_generation_prompt=asks)
 
         for place in places:
             prompt, whole = rendered(place, True), rendered(place + 1, False)
@@ -105,6 +110,11 @@ class TemplateFraming:
                 raise ValueError(
                     f"the chat template changes earlier messages when message {place + 1} is "
                     "added, so that reply cannot be told from its prompt"
+                )
+            calls = calls_of(messages[place])
+            if calls and calls[0].name not in self._encoding.decode(reply):
+                raise ValueError(
+                    f"the chat template leaves out the tool call in message {place + 1}"
                 )
             yield np.array(prompt_ids, np.int32), np.array(reply, np.int32)
 
