@@ -1,13 +1,13 @@
 """The nodes of a trie, and the order of each one's children: by falling count.
 
 Neighbours with one count form a *run* that knows its two ends, so a child passes any number of
-others in one move.
+others in one move. Nodes of depth 1 are in no list.
 """
 
 from dataclasses import dataclass
 
 from tokmill.jit.arrays import I32, I64, Bundle
-from tokmill.jit.kernel import kernel
+from tokmill.jit.kernel import inlined, kernel
 
 # A node is the index of its first field in `Nodes.fields`. Node 0 stands for none.
 NODE_SIZE = 10
@@ -66,12 +66,14 @@ def link_behind(nodes: Nodes, node: int, ahead: int) -> None:
     fields[node + RUN] = run
 
 
-@kernel
+@inlined
 def count_up(nodes: Nodes, node: int) -> None:
     """On reaching the count of the sibling just ahead, it passes all that have that count."""
     fields = nodes.fields
     ahead = fields[node + AHEAD]
     fields[node + COUNT] += 1
+    if fields[node + DEPTH] == 1:
+        return
     if ahead and fields[ahead + COUNT] <= fields[node + COUNT]:
         ahead = fields[nodes.runs[fields[ahead + RUN]] + AHEAD]
     elif nodes.runs[fields[node + RUN] + _TAIL] == node:
@@ -84,9 +86,11 @@ def count_up(nodes: Nodes, node: int) -> None:
 def count_down(nodes: Nodes, node: int) -> None:
     """It goes behind the siblings that had its count. At 0 it leaves the list."""
     fields = nodes.fields
+    fields[node + COUNT] -= 1
+    if fields[node + DEPTH] == 1:
+        return
     tail = nodes.runs[fields[node + RUN] + _TAIL]
     ahead = fields[node + AHEAD] if tail == node else tail
     unlink(nodes, node)
-    fields[node + COUNT] -= 1
     if fields[node + COUNT]:
         link_behind(nodes, node, ahead)

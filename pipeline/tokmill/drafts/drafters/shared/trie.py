@@ -31,7 +31,7 @@ from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.intrinsics import shift_down, wrapping_multiply
 from tokmill.jit.kernel import inlined, kernel
 
-ROOT = NODE_SIZE
+ROOT = NODE_SIZE  # no draft starts there, so its children are not linked or kept in order
 END = -1  # follows each text, the growing one too
 _NO_TOKEN = -2
 
@@ -126,7 +126,7 @@ def child_of(trie: Trie, parent: int, token: int) -> int:
     """0 if there is none. `parent` is not folded."""
     fields = trie.nodes.fields
     node: int = fields[parent + FIRST_CHILD]
-    if fields[node + TOKEN] != token:
+    if not node or fields[node + TOKEN] != token:
         node = trie.buckets[_bucket(trie, parent, token)]
         while node and (fields[node + PARENT] != parent or fields[node + TOKEN] != token):
             node = fields[node + SAME_BUCKET]
@@ -149,7 +149,8 @@ def _add_child(trie: Trie, parent: int, start: int, count: int) -> int:
     fields[node + DEPTH], fields[node + COUNT] = depth + 1, count
     fields[node + FIRST_CHILD], fields[node + LAST_CHILD] = ~(start & _POSITION_MASK), 0
     _hash_in(trie, node)
-    link_behind(trie.nodes, node, fields[parent + LAST_CHILD])
+    if depth:
+        link_behind(trie.nodes, node, fields[parent + LAST_CHILD])
     return node
 
 
@@ -171,7 +172,7 @@ def _unfold_once(trie: Trie, node: int) -> None:
                 trie.suffixes[length] = child
 
 
-@kernel
+@inlined
 def _unfold_for(trie: Trie, token: int) -> None:
     """Unfold up to each suffix whose folded node does not go on with `token`."""
     fields = trie.nodes.fields
@@ -241,7 +242,7 @@ def forget_oldest_text(trie: Trie) -> None:
     while token_at(trie, start) != END:
         node, position = ROOT, start
         # A node that was removed keeps its fields until the next one is added.
-        while fields[node + FIRST_CHILD] > 0 and token_at(trie, position) != END:
+        while fields[node + FIRST_CHILD] >= 0 and token_at(trie, position) != END:
             node = child_of(trie, node, token_at(trie, position))
             count_down(trie.nodes, node)
             if not fields[node + COUNT]:
@@ -257,7 +258,6 @@ def forget_all(trie: Trie) -> None:
     fields, state = trie.nodes.fields, trie.state
     for node in range(ROOT + NODE_SIZE, state[_NODES_END], NODE_SIZE):
         trie.buckets[_bucket(trie, fields[node + PARENT], fields[node + TOKEN])] = 0
-    fields[ROOT + FIRST_CHILD] = fields[ROOT + LAST_CHILD] = 0
     for place in range(len(state)):
         state[place] = 0
     state[_NODES_END] = ROOT + NODE_SIZE
