@@ -2,7 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+MODELS := $(CURDIR)/build/tokenizers
+TOKENIZERS_1 := $(CURDIR)/build/tokenizers-1.0
+FETCHED := TOKMILL_TEST_TOKENIZERS="$(MODELS)" TOKMILL_TOKENIZERS_1="$(TOKENIZERS_1)"
+
+.PHONY: demo test test-all lint bench fetched clean
 
 # Each extra is installed once, and again when pyproject.toml changes.
 $(VENV)/.has-%: pyproject.toml
@@ -13,18 +17,30 @@ $(VENV)/.has-%: pyproject.toml
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-report
-	$(BIN)/python demo/run.py build/demo
+	$(BIN)/python -m demo build/demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# Also what needs a download: real open models' tokenizers, with `tokenizers` 0.2x and 1.0.
+test-all: fetched
+	$(MAKE) test $(FETCHED)
+	PYTHONPATH="$(TOKENIZERS_1)" $(MAKE) test $(FETCHED) \
+		ARGS="tests/bpe/test_open_models.py tests/bpe/test_tokenizer_files.py"
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 
-bench: $(VENV)/.has-dev $(VENV)/.has-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+bench: fetched $(VENV)/.has-bench
+	$(FETCHED) $(BIN)/python -m benchmarks $(ARGS)
+
+# transformers, an oracle, needs an earlier `tokenizers`, so 1.0 is installed apart.
+fetched: $(VENV)/.has-dev
+	$(BIN)/python tests/fetch_tokenizers.py "$(MODELS)"
+	test -d "$(TOKENIZERS_1)" || \
+		$(BIN)/python -m pip install --quiet --no-deps --target "$(TOKENIZERS_1)" tokenizers==1.0.0
 
 clean:
 	rm -rf $(VENV) build dist

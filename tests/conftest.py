@@ -82,3 +82,12 @@ def small_shards(monkeypatch):
     """Many shards and batches from little data."""
     monkeypatch.setattr("tokmill.datasets.parquet.SHARD_ROWS", 100)
     monkeypatch.setattr("tokmill.datasets.job.Job.batch_rows", 7)
+
+
+@pytest.fixture(scope="session")
+def demo_data(tmp_path_factory):
+    from demo.data import write_all
+
+    folder = tmp_path_factory.mktemp("demo")
+    write_all(folder)
+    return folder

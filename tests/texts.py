@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 ATOMS = [
     *"aAzZsStTdDmM019'''   \t\n\n\r/.,(\"_-#\x00\x04\x1c\x7f\x0b",
     *["'s", "'S", "'ll", "'lL", "'re", "'VE", "'\u017f", "'r", "  ", "    ", "\r\n", "123", "the"],
+    *["4567", "Ab", "lL"],
     *"\x85\xa0\u1680\u2003\u2028\u202f\u205f\u3000\u200b\u180e\ufeff\xad",
     *"éÉßяЯǅʰʕ中文のカ・\u3099ก\u0e31\u0301\u0903٣½Ⅷ。，€🧭𝐀𠀀\u088f\u0378\ue000\U0010ffff\u212a",
 ]

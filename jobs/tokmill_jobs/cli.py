@@ -1,5 +1,6 @@
 """The `tokmill` command. Heavy libraries are imported only once a job runs."""
 
+import importlib.util
 import io
 import os
 import sys
@@ -8,15 +9,17 @@ from pathlib import Path
 import click
 
 import tokmill
+from tokmill.datasets.errors import UsageError
 from tokmill_jobs import commands, messages
 from tokmill_jobs.invocation import reporting_errors, run_all
 
 _INTERRUPTED = 130
 
 
-@click.group(commands=list(commands.JOBS.values()))
+@click.group(
+    commands=list(commands.JOBS.values()), context_settings={"help_option_names": ["--help", "-h"]}
+)
 @click.version_option(tokmill.__version__, prog_name="tokmill")
-@click.help_option("--help", "-h")
 def cli() -> None:
     """Exact token figures for datasets in Parquet or JSON Lines.
 
@@ -43,6 +46,18 @@ def run(jobs_file: Path, check: bool, as_json: bool) -> None:
         messages.say(f"{jobs_file}: nothing wrong was found.")
     else:
         sys.exit(run_all(invocations, as_json_list=as_json))
+
+
+@cli.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+def report(folder: Path) -> None:
+    """Write DIR/report.html from the results that a job stored in DIR with --out."""
+    with reporting_errors():
+        if not importlib.util.find_spec("matplotlib"):
+            raise UsageError("a report needs matplotlib: install tokmill's `report` extra.")
+        from tokmill_jobs.report.page import write_report
+
+        click.echo(messages.printable(write_report(folder)))
 
 
 def main() -> None:

@@ -1,9 +1,10 @@
-"""The jobs. Each is a package here, with three modules:
+"""The jobs. Each is a package here, with four modules:
 
 - `command`: its own options, and a function named as the package that makes the job from them.
   It is imported for `--help`, so it imports nothing heavy;
 - `job`: its `Job`;
-- `view`: `blocks(summary)`, what a terminal shows.
+- `view`: `blocks(summary)`, what a terminal shows;
+- `report`: `answer(stored)` and `sections(stored)`, what the HTML report shows.
 """
 
 import importlib

@@ -1,6 +1,7 @@
 """Running jobs for a person or for cron: what is printed, and the exit status."""
 
 import contextlib
+import decimal
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -77,10 +78,12 @@ def _notices(figures: dict[str, Any]) -> Iterator[str]:
         yield "Skipped {file}: row {row}: {reason}.".format(**rejection)
     if unlisted := figures["rejected_rows"] - len(figures["first_rejections"]):
         yield f"Skipped {unlisted:,} more. With --out, rejected/ lists them all."
-    for over in figures["over_budget"]:
-        group = "".join(f" for {name} {value}" for name, value in over["key"].items())
-        unknown = f" and unknown for {over['unknown_rows']:,} rows" if over["unknown_rows"] else ""
-        yield (
-            f"Over budget{group}: {over['metric']} is {over['value']:,}{unknown}; "
-            f"the limit is {over['limit']:,f}."
-        )
+    yield from map(over_budget, figures["over_budget"])
+
+
+def over_budget(over: dict[str, Any]) -> str:
+    group = "".join(f" for {name} {value}" for name, value in over["key"].items())
+    value = "not finite" if over["value"] is None else f"{over['value']:,}"
+    unknown = f" and unknown for {over['unknown_rows']:,} rows" if over["unknown_rows"] else ""
+    limit = f"{decimal.Decimal(str(over['limit'])):,f}"
+    return f"Over budget{group}: {over['metric']} is {value}{unknown}; the limit is {limit}."

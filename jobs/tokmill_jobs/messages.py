@@ -5,8 +5,8 @@ import re
 
 import click
 
-# Control characters, and the marks that reorder the text around them.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters, the marks that reorder the text around them, and what XML cannot hold.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(value: object) -> str:

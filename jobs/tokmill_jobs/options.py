@@ -122,7 +122,6 @@ class JobCommand(click.Command):
             params=[*own, *_COMMON],
             help=make_job.__doc__,
             epilog=f"INPUT is {inputs}, a folder, a glob or a URI.",
-            context_settings={"help_option_names": ["--help", "-h"]},
         )
         self._make_job = make_job
 

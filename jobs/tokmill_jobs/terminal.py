@@ -1,7 +1,6 @@
 """Summaries and progress for a person. Text from the data is never read as markup."""
 
 import contextlib
-import decimal
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -12,11 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 from tokmill_jobs.messages import printable
+from tokmill_jobs.spelling import figure, label_of, labels_of, largest
+
+__all__ = ["figure", "label_of"]
 
 Summary = dict[str, Any]
 
-_LISTED_GROUPS = 40
-_LONGEST_LABEL = 60
 _BAR_WIDTH = 30
 _UNBOUNDED_WIDTH = 10_000
 
@@ -49,17 +49,6 @@ def show(summary: Summary, label: str = "") -> None:
         console.print()
 
 
-def figure(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:,.4g}" if abs(value) < 1000 else f"{value:,.0f}"
-    return f"{value:,}" if isinstance(value, int | decimal.Decimal) else "-"
-
-
-def label_of(value: Any) -> str:
-    text = "(null)" if value is None else printable(value)
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 3]}..."
-
-
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> Table:
     """The first `labels` columns are text, and the rest figures."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -89,19 +78,15 @@ def _histogram_row(one: dict[str, int], tallest: int) -> list[str]:
 
 def groups(summary: Summary, metrics: Sequence[str]) -> Iterator[RenderableType]:
     """In key order. Of too many, those with the most of the first metric."""
-    if not (listed := summary["groups"]):
-        return
-    if len(listed) > _LISTED_GROUPS:
-        listed = sorted(listed, key=lambda group: group["totals"][metrics[0]], reverse=True)
-        yield Text(f"The {_LISTED_GROUPS} largest of {len(listed):,} groups; --json has them all.")
+    listed, notice = largest(summary["groups"], lambda group: group["totals"][metrics[0]])
     rows = (
-        [
-            *map(label_of, group["key"].values()),
-            *map(figure, [group["rows"], *(group["totals"][metric] for metric in metrics)]),
-        ]
-        for group in listed[:_LISTED_GROUPS]
+        [*labels_of(group), *map(figure, [group["rows"], *map(group["totals"].get, metrics)])]
+        for group in listed
     )
-    yield table([*listed[0]["key"], "rows", *metrics], rows, labels=len(listed[0]["key"]))
+    if notice:
+        yield Text(notice)
+    if listed:
+        yield table([*listed[0]["key"], "rows", *metrics], rows, labels=len(listed[0]["key"]))
 
 
 def _footer(summary: Summary) -> str:

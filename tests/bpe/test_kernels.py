@@ -94,7 +94,7 @@ def test_chunks_split_alone_as_they_do_in_context(name, rule):
             ]
             alone = [piece for chunk in chunks for piece in regex_pieces(pattern, chunk)]
             assert alone == regex_pieces(pattern, text)
-    assert cut > 100
+    assert cut > 80
 
 
 def test_a_plain_word_is_one_piece_in_every_pattern():

@@ -272,7 +272,10 @@ def test_a_hundred_thousand_groups(count, tokmill_cli, tmp_path):
     write_parquet(tmp_path / "a.parquet", {"text": ["x"] * len(users), "user": users})
     totals = files.by_key(count("a.parquet", "--group-by", "user", "-o", "out").summary)
     assert totals == {(user,): 2 + (user < 50_000) for user in range(100_000)}
-    assert "of 100,000 groups" in tokmill_cli("count", "a.parquet", "--group-by", "user").stdout
+    assert (
+        "largest of 100,000 groups"
+        in tokmill_cli("count", "a.parquet", "--group-by", "user").stdout
+    )
 
 
 def test_batches_follow_the_size_of_rows_as_they_are_read(count, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from tokmill.datasets.errors import some_of
 from tokmill.datasets.job import Breakdown
 from tokmill_jobs.chat.price_book import PriceBook
 
-MODELS, REASONS = "models", "reasons"
+MODELS, REASONS, DAYS = "models", "reasons", "days"
 
 _COMPARED = "compared:"
 _log = logging.getLogger("tokmill.chat")
@@ -48,6 +48,7 @@ def add_to(summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], book: Pr
     reasons = [{"reason": name, **sums} for name, sums in _entries(breakdowns[REASONS], "#reason")]
     outdated = book.outdated(model["model"] for model in models)
     summary["models"] = models
+    summary["days"] = _days(breakdowns[DAYS]) if DAYS in breakdowns else []
     summary["estimates"] = sorted(reasons, key=lambda entry: -entry["rows"])
     summary["prices"] = {"source": book.source, "date": book.date, "outdated": outdated}
     for part in (summary, *summary["groups"], *models):
@@ -64,6 +65,14 @@ def add_to(summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], book: Pr
 
 def _entries(table: pa.Table, key: str) -> list[tuple[Any, dict[str, Any]]]:
     return [(keys[key], sums) for keys, sums in tally.rows_of(tally.regrouped(table, [key]))]
+
+
+def _days(table: pa.Table) -> list[dict[str, Any]]:
+    rows: list[Any] = tally.rows_of(tally.regrouped(table, ["#day", "#model"]))
+    return [
+        {"day": key["#day"], "model": key["#model"], **sums, "cost_usd": _trimmed(sums["cost_usd"])}
+        for key, sums in rows
+    ]
 
 
 def _model(name: str, sums: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from tokmill.chat.price_list import SCALE
 from tokmill.columns import I64
 from tokmill.datasets import timestamps
 from tokmill.datasets.batch import Batch
+from tokmill.datasets.grouping import GroupBy
 from tokmill.datasets.inputs import InputFile
 from tokmill.datasets.job import Breakdown, Job, Measured, Need
 from tokmill_jobs import tokenizing
@@ -144,6 +145,11 @@ class Chat(Job):
             figures.MODELS: Breakdown(np.arange(len(batch)), {"#model": metrics["model"]}, sums),
             figures.REASONS: figures.by_reason(rows.reasons),
         }
+        if self._time_column:
+            days = GroupBy("", self._time_column, "day").keys(batch)
+            keys = {"#day": days, "#model": metrics["model"]}
+            spent = {name: sums[name] for name in ("rows", "cost_usd", "unpriced_rows")}
+            breakdowns[figures.DAYS] = Breakdown(np.arange(len(batch)), keys, spent)
         return Measured(metrics, rows.is_null, breakdowns=breakdowns)
 
     def _costs(self, batch: Batch, rows: Rows, logged: Logs) -> I64:

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -6,11 +6,10 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tokmill_jobs import terminal
-from tokmill_jobs.terminal import figure, label_of
+from tokmill_jobs.spelling import figure, label_of, largest
 
-_LISTED_MODELS = 40
 _TOKENS = ("prompt_tokens", "completion_tokens", "logged_prompt_tokens", "logged_completion_tokens")
-_NOTICES = {
+NOTICES = {
     "over_context": "that do not fit their context window",
     "unpriced_rows": "with no known price, left out of the cost",
     "uncounted_rows": "with no public tokenizer or no request, left out of the counted tokens",
@@ -29,7 +28,7 @@ def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
     when = f"as of {prices['date']}"
     if summary["options"]["time_column"]:
         when = f"as of each row's time, or else of {prices['date']}"
-    notices = [f"Rows {what}: {totals[name]:,}" for name, what in _NOTICES.items() if totals[name]]
+    notices = [f"Rows {what}: {totals[name]:,}" for name, what in NOTICES.items() if totals[name]]
     yield Text("\n".join([f"Prices from {prices['source']}, {when}.", *notices]))
     if estimates := summary["estimates"]:
         rows = ([entry["reason"], figure(entry["rows"])] for entry in estimates)
@@ -46,11 +45,10 @@ def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
 
 
 def _models(models: list[dict[str, Any]]) -> Iterator[RenderableType]:
-    if len(models) > _LISTED_MODELS:
-        yield Text(
-            f"The {_LISTED_MODELS} most used of {len(models):,} models; --json has them all."
-        )
-        models = sorted(models, key=lambda model: -model["rows"])[:_LISTED_MODELS]
+    listed, notice = largest(models, lambda model: model["rows"], "model")
+    models = list(listed)
+    if notice:
+        yield Text(notice)
     headers = ["model", "rows", "prompt", "completion", "cost", "over context"]
     rows = [_model_row(model) for model in models]
     if any(model["totals"]["logged_prompt_tokens"] for model in models):
@@ -85,10 +83,14 @@ def _logged_cells(model: dict[str, Any]) -> list[str]:
     return [*cells, exact, f"{compared['difference'] / compared['logged_tokens']:+.2%}"]
 
 
-def _cost(totals: dict[str, Any], rows: int) -> str:
+def cost_of(totals: dict[str, Any], rows: int, dollars: Callable[[Any], str]) -> str:
     if rows and totals["unpriced_rows"] == rows:
         return "unknown"
-    return f"{'at least ' if totals['unpriced_rows'] else ''}${_rounded(totals['cost_usd']):,}"
+    return f"{'at least ' if totals['unpriced_rows'] else ''}{dollars(totals['cost_usd'])}"
+
+
+def _cost(totals: dict[str, Any], rows: int) -> str:
+    return cost_of(totals, rows, lambda amount: f"${_rounded(amount):,}")
 
 
 def _rounded(amount: Decimal) -> Decimal:

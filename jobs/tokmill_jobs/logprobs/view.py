@@ -5,8 +5,8 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tokmill_jobs import terminal
+from tokmill_jobs.spelling import figure, labels_of, largest
 
-_LISTED_GROUPS = 40
 _DRAFT_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 _SHARES = {"top1_accuracy", "top_k_accuracy", "top_k_mass", "top1_agreement", "mean_accept_prob"}
 
@@ -14,7 +14,7 @@ _SHARES = {"top1_accuracy", "top_k_accuracy", "top_k_mass", "top1_agreement", "m
 def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
     totals, scored = summary["totals"], f"{summary['scored_rows']:,} scored rows"
     if "perplexity" in summary:
-        yield Text(f"Perplexity {_shown(summary, 'perplexity')} over {scored}", "bold")
+        yield Text(f"Perplexity {shown(summary, 'perplexity')} over {scored}", "bold")
     else:
         yield Text(f"{scored}. Perplexity and accuracy need --token-column.", "bold")
     yield from _tables(summary)
@@ -31,9 +31,9 @@ def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
     yield from terminal.spreads(summary)
 
 
-def _tables(summary: terminal.Summary) -> Iterator[RenderableType]:
-    """The main model's figures and the comparison's: overall, then by group."""
-    top_k, groups = summary["options"]["top_k"], summary["groups"]
+def headers_of(summary: terminal.Summary) -> list[dict[str, str]]:
+    """Of the figures that the summary has: the main model's, then the comparison's."""
+    top_k = summary["options"]["top_k"]
     main = {
         "scored_rows": "rows",
         "perplexity": "perplexity",
@@ -48,20 +48,24 @@ def _tables(summary: terminal.Summary) -> Iterator[RenderableType]:
         "top1_agreement": "top-1 agreement",
         "mean_accept_prob": "acceptance",
     }
-    if len(groups) > _LISTED_GROUPS:
-        yield Text(f"The {_LISTED_GROUPS} largest of {len(groups):,} groups; --json has them all.")
-        groups = sorted(groups, key=lambda group: -group["scored_rows"])[:_LISTED_GROUPS]
+    return [
+        {name: text for name, text in part.items() if name in summary}
+        for part in (main, comparison)
+    ]
+
+
+def _tables(summary: terminal.Summary) -> Iterator[RenderableType]:
+    """Overall, then by group."""
+    groups, notice = largest(summary["groups"], lambda group: group["scored_rows"])
+    if notice:
+        yield Text(notice)
     keys = list(groups[0]["key"]) if groups else []
-    parts = [(["(all)"] * len(keys), summary)]
-    parts += [(list(map(terminal.label_of, group["key"].values())), group) for group in groups]
-    for headers in (main, comparison):
-        if names := [name for name in headers if name in summary]:
-            rows = ([*labels, *(_shown(part, name) for name in names)] for labels, part in parts)
-            yield terminal.table([*keys, *(headers[name] for name in names)], rows, len(keys))
+    parts = [(["(all)"] * len(keys), summary), *((labels_of(group), group) for group in groups)]
+    for headers in filter(None, headers_of(summary)):
+        rows = ([*labels, *(shown(part, name) for name in headers)] for labels, part in parts)
+        yield terminal.table([*keys, *headers.values()], rows, len(keys))
 
 
-def _shown(part: dict[str, Any], name: str) -> str:
+def shown(part: dict[str, Any], name: str) -> str:
     value = part[name]
-    if name in _SHARES and value is not None:
-        return f"{value:.2%}"
-    return f"{value:.4g}" if isinstance(value, float) and value >= 1e9 else terminal.figure(value)
+    return f"{value:.2%}" if name in _SHARES and value is not None else figure(value)

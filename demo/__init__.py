@@ -1,0 +1,1 @@
+"""Sample data for each job, and the tour that `make demo` gives."""

@@ -1,0 +1,64 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokmill import columns
+from tokmill_jobs.report import sections as common
+from tokmill_jobs.report.sections import Section, Table
+from tokmill_jobs.report.stored import Stored
+from tokmill_jobs.spelling import counted, figure, label_of, share
+
+_CONTEXTS = (512, 2048, 4096, 8192, 32_768, 128_000, 200_000, 1_000_000)
+
+
+def answer(stored: Stored) -> str:
+    summary = stored.summary
+    marks, tokenizer = summary["percentiles"]["tokens"], label_of(summary["tokenizer"]["name"])
+    return (
+        f"{counted(summary['totals']['tokens'], 'token')} in {counted(stored.ok_rows, 'document')} "
+        f"with {tokenizer}: the median has {marks['p50']:,}, and the longest {marks['max']:,}."
+    )
+
+
+def sections(stored: Stored) -> Iterator[Section]:
+    total = stored.summary["totals"]["tokens"]
+
+    def tokens(group: common.Group) -> int:
+        return int(group["totals"]["tokens"])
+
+    yield from common.lengths(stored, "tokens", "Length of documents")
+    yield _fit(stored)
+    yield from common.by_group(stored, "Tokens", tokens, lambda value: figure(int(value)), "tokens")
+    cells = {
+        "rows": lambda group: figure(group["rows"]),
+        "tokens": lambda group: figure(tokens(group)),
+        "share": lambda group: share(tokens(group) / total if total else None),
+    }
+    yield from common.group_table(stored, tokens, cells)
+    metrics, kept = list(stored.summary["totals"]), stored.summary["options"]["keep"]
+    longest = stored.first(common.LISTED_ROWS, [("tokens", "descending")], *metrics, *kept)
+    yield Section("The longest rows", table=common.row_table(stored, longest, *metrics))
+
+
+def _fit(stored: Stored) -> Section:
+    documents, in_whole = np.zeros((2, len(_CONTEXTS)), np.int64)
+    for batch in stored.batches("tokens"):
+        sizes = np.sort(columns.to_numpy(batch[0].drop_null()))
+        fitting = np.searchsorted(sizes, _CONTEXTS, "right")
+        documents += fitting
+        in_whole += columns.running_totals(sizes)[fitting]
+    total, rows = stored.summary["totals"]["tokens"], []
+    for context, fit, whole in zip(_CONTEXTS, documents.tolist(), in_whole.tolist(), strict=True):
+        over = stored.ok_rows - fit
+        shares = (fit, stored.ok_rows), (whole, total), (whole + over * context, total)
+        rows.append([figure(context), figure(over), *(_part(*pair) for pair in shares)])
+        if not over:
+            break
+    headers = ["context", "documents over", "documents that fit", "tokens in them"]
+    table = Table([*headers, "tokens kept if the rest are cut"], rows, labels=0)
+    return Section("What fits a context window", table=table)
+
+
+def _part(part: int, whole: int) -> str:
+    """Only all is 100%."""
+    return "100%" if part == whole else share(min(part / whole, 0.999))

@@ -1,0 +1,1 @@
+"""`tokmill report`: one HTML file from an output folder."""

@@ -1,0 +1,119 @@
+import ast
+import importlib
+import inspect
+import json
+import os
+import pkgutil
+import subprocess
+import sys
+from importlib import metadata
+
+import pytest
+from packaging.requirements import Requirement
+
+import tokmill
+from tests.files import write_parquet
+from tests.oracles import ROOT
+from tokmill.jit.kernel import Kernel
+
+SHARED = {"jit", "columns", "threads"}
+MAY_IMPORT = {
+    "jit": set(),
+    "bpe": SHARED,
+    "chat": {"bpe", *SHARED},
+    "drafts": SHARED,
+    "logits": SHARED,
+    "datasets": {"columns", "threads"},
+}
+
+
+def imports_of(folder):
+    for path in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            elif isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("room", MAY_IMPORT)
+def test_imports_point_one_way(room):
+    imported = set(imports_of(ROOT / "pipeline/tokmill" / room))
+    assert {name.split(".")[1] for name in imported if name.startswith("tokmill.")} <= {
+        room,
+        *MAY_IMPORT[room],
+    }
+    assert not {name.split(".")[0] for name in imported} & {"tokmill_jobs", "click", "rich"}
+
+
+def test_kernels_use_only_what_their_cache_is_keyed_on():
+    checked = 0
+    for found in pkgutil.walk_packages(tokmill.__path__, "tokmill."):
+        module = importlib.import_module(found.name)
+        own = [
+            k for k in vars(module).values() if isinstance(k, Kernel) and k.__module__ == found.name
+        ]
+        used = {name for kernel in own for name in kernel.__wrapped__.__code__.co_names}
+        for node in ast.walk(ast.parse(inspect.getsource(module) if own else "")):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("tokmill"):
+                for alias in (alias for alias in node.names if alias.name in used):
+                    assert f"{node.module}.{alias.name}".startswith(
+                        (f"{module.__package__}.", "tokmill.jit.")
+                    )
+                    checked += 1
+    assert checked > 50
+
+
+def test_help_imports_neither_numba_nor_pyarrow():
+    for arguments in ([], ["count"], ["chat"]):
+        command = [sys.executable, "-X", "importtime", "-m", "tokmill_jobs", *arguments, "--help"]
+        ran = subprocess.run(command, capture_output=True, text=True, check=True)
+        imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+        assert "click" in imported
+        assert not imported & {"numba", "pyarrow", "numpy"}
+
+
+def required_by(name, found):
+    for requirement in map(Requirement, metadata.requires(name) or []):
+        is_needed = not requirement.marker or requirement.marker.evaluate({"extra": ""})
+        if is_needed and requirement.name not in found:
+            found[requirement.name] = metadata.distribution(requirement.name)
+            required_by(requirement.name, found)
+    return found
+
+
+def test_the_wheel_counts_with_no_extras_and_no_network(tmp_path):
+    """It is unpacked beside links to its own dependencies, and to nothing else."""
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    site = tmp_path / "site"
+    subprocess.run(
+        [sys.executable, "-m", "zipfile", "-e", next(tmp_path.glob("*.whl")), site], check=True
+    )
+    assert list(site.glob("*.dist-info/licenses/**/NOTICE"))
+    for distribution in required_by("tokmill", {}).values():
+        for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
+            if not (site / top).exists():
+                (site / top).symlink_to(distribution.locate_file(top))
+    write_parquet(tmp_path / "a.parquet", {"text": ["hello world"]})
+    code = """if True:
+        import sys
+        def no_network(event, _):
+            assert event not in ("socket.connect", "socket.getaddrinfo")
+        sys.addaudithook(no_network)
+        from tokmill_jobs.cli import main
+        main()
+    """
+
+    def run(*arguments):
+        command, env = (
+            [sys.executable, "-S", "-c", code, *arguments],
+            os.environ | {"PYTHONPATH": str(site)},
+        )
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    assert (
+        json.loads(run("count", "a.parquet", "--json", "-o", "out").stdout)["totals"]["tokens"] == 2
+    )
+    assert "`report` extra" in run("report", "out").stderr
+    assert "`dask` extra" in run("count", "a.parquet", "--scheduler", "tcp://127.0.0.1:1").stderr
