@@ -1,4 +1,6 @@
 import datetime as dt
+import subprocess
+import sys
 from decimal import Decimal
 
 import genai_prices
@@ -6,8 +8,9 @@ import numpy as np
 import pytest
 from genai_prices.data import providers
 
-from tokmill.chat import pricing
-from tokmill.chat.price_list import SCALE, published_key, published_prices, unpacked
+from tokmill.chat import genai_table, pricing
+from tokmill.chat.price_list import SCALE, unpacked
+from tokmill.chat.published import published_key, published_prices
 from tokmill.chat.usage import Usage, read_usage
 
 TIMES = [
@@ -107,3 +110,15 @@ def test_cached_tokens_are_charged_once(usage):
 def test_bad_usage(usage, words):
     with pytest.raises(ValueError, match=words):
         read_usage(usage)
+
+
+def test_the_cached_table_is_the_installed_one_and_spares_the_import():
+    assert published_prices() == genai_table.prices()
+    assert all(published_key(n) == genai_table.key_of(n) for n in genai_table.usual_names())
+    program = (
+        "import sys; from tokmill.chat.published import published_key\n"
+        "for name in ('gpt-4o-2024-08-06', 'openai/o3'):\n"
+        "    print(published_key(name), 'genai_prices' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.split() == ["openai/gpt-4o", "False", "openai/o3", "True"]

@@ -7,7 +7,7 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.chat.counter import Counter
 from tokmill.chat.counting import counter_for, unknown_model
 from tokmill.chat.families import openai_model
-from tokmill.chat.price_list import published_key
+from tokmill.chat.published import published_key
 from tokmill.datasets.errors import UsageError
 from tokmill_jobs import tokenizing
 from tokmill_jobs.chat.models_file import OwnModel, read_models

@@ -4,10 +4,10 @@ import datetime as dt
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from importlib import metadata
 from typing import Any
 
-from tokmill.chat.price_list import Period, packed, published_key, published_prices, unpacked
+from tokmill.chat.price_list import Period, packed, unpacked
+from tokmill.chat.published import published_key, published_prices, published_source
 from tokmill.datasets.errors import UsageError, quoted
 from tokmill.datasets.timestamps import parse_time
 from tokmill_jobs.chat.models_file import OwnModel
@@ -25,7 +25,7 @@ class PriceBook:
         """Take in the last run's notes, and give this run's."""
         today = dt.datetime.now(dt.UTC).date().isoformat()
         self.date: str = self._given_date or (stored["date"] if stored else today)
-        self.source = f"genai-prices {metadata.version('genai-prices')}"
+        self.source = published_source()
         self._entries = self._present()
         contents = json.dumps([self.date, self._entries], sort_keys=True)
         self.edition = hashlib.sha256(contents.encode()).hexdigest()[:16]
