@@ -130,7 +130,7 @@ def test_a_call_and_its_result():
     items = [QUESTION, call, {"type": "function_call_output", "call_id": "a", "output": "06:12"}]
     as_sent = t('{"port": "Brest"}') + t("06:12")
     assert added_to_input("gpt-4o", items) == 11 + 2 * t("tides") + as_sent
-    assert added_to_input("gpt-5.2", items) == 18 + 2 * t("functions.tides") + texts
+    assert added_to_input("gpt-5.4", items) == 18 + 2 * t("functions.tides") + texts
 
 
 def test_parallel_calls_are_billed_as_one():
@@ -178,6 +178,9 @@ def showing(url, **fields):
         ("gpt-5-nano", (1024, 1024), "PNG", "auto", 1536),
         ("gpt-5-nano", (1800, 2400), "PNG", "auto", 1452 * 3 // 2),
         ("gpt-5.5", (2048, 2048), "PNG", "high", 3000),
+        ("gpt-5.6-sol", (1024, 1024), "PNG", "high", 1229),
+        ("gpt-5.2", (2048, 2048), "PNG", "low", 4916),
+        ("gpt-4.1-mini", (1024, 1024), "PNG", "high", 1659),
     ],
 )
 def test_inline_images(model, size, kind, detail, tokens):
@@ -308,3 +311,46 @@ def test_recorded_bills(reference_data):
     assert {kind: 100 * exact[kind] // rows[kind] >= floors[kind] for kind in floors} == (
         dict.fromkeys(floors, True)
     )
+
+
+def test_what_a_reference_only_reads_counts_towards_its_limit():
+    target = {"type": "object", "required": [f"n{n}" for n in range(50_000)]}
+    schema = having(**{f"p{n}": {"$ref": "#/$defs/x"} for n in range(1000)})
+    with pytest.raises(ValueError, match="too large once its references are expanded"):
+        count("gpt-4o", tools=[tool(schema | {"$defs": {"x": target}})])
+
+
+def test_null_members_of_an_exported_struct_are_absent():
+    port = {"type": "string"}
+    clean, padded = having(port=port), having(port=port | {"format": None}, city=None)
+    assert count("gpt-4o", tools=[tool(padded)]) == count("gpt-4o", tools=[tool(clean)])
+    assert count("gpt-4o", tools=[tool(having(a=None))]) == count("gpt-4o", tools=[tool(having())])
+    formats = [
+        {"type": "json_schema", "name": "x", "schema": schema}
+        for schema in (clean, having(port=port, city=None))
+    ]
+    assert len({count("gpt-4o", response_format=one) for one in formats}) == 1
+
+
+@pytest.mark.parametrize("empty", ["null", "[]", ""])
+def test_json_text_that_holds_nothing_is_absent(empty):
+    body = {"tools": [TIDES], "tool_choice": {"type": "function", "function": {"name": "tides"}}}
+    padded = body | {"functions": empty, "response_format": "null"}
+    messages = [QUESTION | {"tool_calls": empty}]
+    assert count("gpt-3.5-turbo", messages, **padded) == count("gpt-3.5-turbo", **body)
+
+
+def test_one_required_tool_is_an_estimate_where_it_costs_more():
+    body = {"input": "Hi", "tools": [FLAT_TIDES], "tool_choice": "required"}
+    assert count_request(body, model="gpt-4o").reasons == ("guessed rule: one required tool",)
+    assert not count_request(body, model="gpt-5").estimated
+
+
+@pytest.mark.parametrize(("model", "saved"), [("gpt-5", 3), ("gpt-5.2", 3), ("gpt-5.4", 0)])
+def test_a_call_item_without_an_id_costs_less_before_gpt_5_4(model, saved):
+    def tokens(name, **fields):
+        call = {"type": "function_call", "call_id": "a", "name": "tides", "arguments": "{}"}
+        output = {"type": "function_call_output", "call_id": "a", "output": "06:12"}
+        return count_request({"input": [call | fields, output]}, model=name).tokens
+
+    assert tokens(model, id="fc_1") == tokens("gpt-5.5") == tokens(model) + saved

@@ -122,3 +122,10 @@ def test_the_cached_table_is_the_installed_one_and_spares_the_import():
     )
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert printed.split() == ["openai/gpt-4o", "False", "openai/o3", "True"]
+
+
+@pytest.mark.parametrize(("total", "completion"), [(110, 100), (140, 130), (None, 100)])
+def test_reasoning_that_is_logged_beside_the_completion_is_charged(total, completion):
+    usage = {"prompt_tokens": 10, "completion_tokens": 100, "total_tokens": total}
+    usage["completion_tokens_details"] = {"reasoning_tokens": 30}
+    assert read_usage(usage).completion == completion

@@ -341,3 +341,31 @@ def test_grouping_by_a_model_that_only_the_body_names(chat):
     summary, _ = chat([logged("o3"), logged("gpt-4o"), logged("o3")], "--group-by", "model")
     rows_by_model = {group["key"]["model"]: group["rows"] for group in summary["groups"]}
     assert rows_by_model == {"gpt-4o": 1, "o3": 2}
+
+
+@pytest.mark.parametrize("call_id", ["call_0", None])
+def test_drop_turns_where_ids_repeat_or_are_missing(chat, call_id):
+    exchange = [QUESTION, calling((call_id, "f", "{}")), REPLY, result(call_id, "1")]
+    turns = [*exchange, *exchange, QUESTION]
+    window = count_request(turns[2:], model="gpt-4o").tokens
+    _, got = chat([{"messages": turns}], "-m", "gpt-4o", "--context-window", window)
+    assert got["drop_turns"] == [4]
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
+def test_an_empty_model_gives_way_to_the_response(chat, suffix):
+    record = {"model": "", "response": {"model": "gpt-5", "usage": USAGE}, "usage": "null"}
+    records = [record | {"messages": messages} for messages in ([QUESTION], None)]
+    _, got = chat(records, "--fallback-model", "gpt-4o", suffix=suffix)
+    assert (got["model"], got["cost_usd"]) == (["gpt-5"] * 2, [Decimal("0.00225")] * 2)
+
+
+def test_a_batch_result_without_its_request_and_in_bytes(chat):
+    response = json.dumps({"body": {"model": "gpt-4o", "usage": USAGE}}).encode()
+    _, got = chat([{"custom_id": "1", "body": None, "response": response}], suffix=".parquet")
+    assert got["cost_usd"] == [Decimal("0.00175")]
+
+
+def test_the_realtime_models_have_small_windows(chat):
+    _, got = chat([logged(f"gpt-4o{size}-realtime-preview") for size in ("", "-mini")])
+    assert [left + got["prompt_tokens"][0] for left in got["remaining_tokens"]] == [32000, 16000]

@@ -22,7 +22,7 @@ from tokmill_jobs.chat.logs import Logs, service_named
 from tokmill_jobs.chat.price_book import PriceBook
 from tokmill_jobs.chat.rows import NO_LIMIT, SOURCES, UNKNOWN, Rows, fields_beside
 
-_RULES_REVISION = 1  # raise it with any correction to a count
+_RULES_REVISION = 2  # raise it with any correction to a count
 _MONEY = pa.decimal128(38, SCALE)
 _TOKENS = (
     "prompt_tokens",

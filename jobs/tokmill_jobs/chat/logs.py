@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tokmill.chat.json_values import parsed
+from tokmill.chat.json_values import expect, parsed, parsed_or
 from tokmill.chat.schemas import as_schema
 from tokmill.chat.usage import Usage, read_usage
 from tokmill.datasets.batch import Batch
@@ -27,15 +27,15 @@ class Logs:
         self.services = {row: got.get("service_tier") for row, got in responses.items()}
         self.services |= cells.values(batch, "service_tier")
         logged = cells.values(batch, usage_column or "usage")
-        if not usage_column:
-            logged = {row: got.get("usage") for row, got in responses.items()} | logged
+        answered = {} if usage_column else {row: got.get("usage") for row, got in responses.items()}
 
         amounts = np.tile(np.array(Usage(), np.int64), (len(batch), 1))
-        for row, value in logged.items():
+        for row in logged | answered:
             try:
-                if value is not None and value != "":
-                    usage = parsed(value, "usage")
-                    amounts[row] = read_usage(usage)
+                usage = parsed_or(logged.get(row), "usage", None)
+                usage = parsed_or(answered.get(row), "usage", None) if usage is None else usage
+                if usage is not None:
+                    amounts[row] = read_usage(expect(usage, dict, "usage"))
                     if service := service_named(usage.get("speed")) or usage.get("service_tier"):
                         self.services[row] = service
             except ValueError as error:
@@ -46,7 +46,7 @@ class Logs:
 def _response(value: Any) -> dict[str, Any]:
     """The body of a response. A column of this name may just as well hold the reply's text."""
     try:
-        is_json = isinstance(value, str) and value.lstrip().startswith("{")
+        is_json = isinstance(value, str | bytes) and value.lstrip()[:1] in ("{", b"{")
         response = as_schema(parsed(value, "response") if is_json else value)
     except ValueError:
         return {}

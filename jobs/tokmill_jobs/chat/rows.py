@@ -63,7 +63,7 @@ class Rows:
         model_columns = dict.fromkeys((beside.pop("model"), "model"))
         names: dict[int, Any] = {}
         for column in () if self._catalog.chosen else model_columns:
-            names |= cells.values(batch, column, is_left)
+            names |= self._names(column, is_left)
         if isinstance(batch, ArrowBatch) and (plain := PlainConversations.of(batch.column(source))):
             is_plain = is_left & plain.is_plain
             for column in beside.values():
@@ -90,12 +90,17 @@ class Rows:
     def _read_bare_usage(self, is_bare: np.ndarray) -> None:
         """A log may leave a request out. What it cost is known all the same."""
         self.is_null &= ~is_bare
-        names = self._logs.models | cells.values(self._batch, "model", is_bare)
+        names = self._logs.models | self._names("model", is_bare)
+        self.is_batch_line |= is_bare & cells.present(self._batch, "custom_id")
         for row in np.flatnonzero(is_bare).tolist():
             try:
                 self._assign(row, names.get(row))
             except ValueError as error:
                 self._batch.reject(row, str(error))
+
+    def _names(self, column: str, is_wanted: np.ndarray) -> dict[int, Any]:
+        given = cells.values(self._batch, column, is_wanted)
+        return {row: name for row, name in given.items() if name != ""}
 
     def _code(self, name: Any) -> int:
         name = self._catalog.chosen or name

@@ -72,7 +72,7 @@ class BilledCounter(Counter):
         if functions := request.functions():
             as_in_2023 = family.has_2023_functions and request.has_legacy_functions
             declared = declarations(functions, reasons, as_in_2023=as_in_2023)
-            tokens += self._choice(request)
+            tokens += self._choice(request, reasons)
             if family.lists_definitions:
                 tokens += self._definitions(request, declared)
             elif is_chat:
@@ -110,11 +110,13 @@ class BilledCounter(Counter):
         reasons.update("custom tool" if t["type"] == "custom" else "built-in tool" for t in others)
         return sum(self.encoding.count(compact(tool)) for tool in others)
 
-    def _choice(self, request: Request) -> int:
+    def _choice(self, request: Request, reasons: set[str]) -> int:
         family, choice = self._family, request.tool_choice
         functions = request.functions()
         if request.api == "responses" and choice == "required" and len(functions) == 1:
             choice = functions[0]
+            if family.named_choice:
+                reasons.add("guessed rule: one required tool")
         if choice == "none":
             return family.no_choice
         name = as_schema(as_schema(choice).get("function") or choice).get("name")

@@ -6,6 +6,7 @@ from tokmill.chat.json_values import (
     Object,
     expect,
     parsed,
+    parsed_or,
     present_fields,
     shown,
     without_nulls,
@@ -51,7 +52,7 @@ def read_message(item: Any, what: str) -> Object:
     else:
         expect(content, str, f"the content of {what}")
     if "tool_calls" in message:
-        calls = parsed(message["tool_calls"] or [], f"tool_calls of {what}")
+        calls = parsed_or(message["tool_calls"], f"tool_calls of {what}", [])
         calls = expect(calls, list, f"tool_calls of {what}")
         message["tool_calls"] = [_call(call, f"a tool call of {what}") for call in calls]
     return message

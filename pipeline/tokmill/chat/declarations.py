@@ -10,6 +10,7 @@ from tokmill.chat.schemas import (
     check_depth,
     comment_lines,
     listed,
+    members_of,
     required_names,
 )
 
@@ -40,7 +41,7 @@ class _Writer:
     def declaration(self, function: Object) -> str:
         self._root = function.get("parameters", {})
         argument = ""
-        if self._root.get("properties") or "$ref" in self._root:
+        if members_of(self._root.get("properties")) or "$ref" in self._root:
             argument = f"_: {self._commented(self._root, 0)}"
         signature = f"type {function['name']} = ({argument}) => any;\n\n"
         return "\n".join([*comment_lines(function.get("description")), signature])
@@ -72,13 +73,14 @@ class _Writer:
             text = self._object(schema, depth)
         else:
             text = _SIMPLE_TYPES.get(kind, "any") if isinstance(kind, str) else "any"
-        if self._open_references:
-            self._charge(text)
+        if self._open_references:  # reading takes time too, even of what is never written
+            read = sum(len(one) for one in schema.values() if isinstance(one, str | list | dict))
+            self._charge(len(text) + len(schema) + read)
         return text
 
-    def _charge(self, text: str) -> None:
+    def _charge(self, characters: int) -> None:
         self._repeated_schemas += 1
-        self._repeated_characters += len(text)
+        self._repeated_characters += characters
         if (
             self._repeated_schemas > MAX_REPEATED_SCHEMAS
             or self._repeated_characters > MAX_REPEATED_CHARACTERS
@@ -97,7 +99,7 @@ class _Writer:
             return "any"
         self._open_references.append(reference)
         text = self._commented(target, depth + 1)
-        self._charge(text)
+        self._charge(len(text))
         self._open_references.pop()
         return f"\n{text}" if text.startswith("//") and depth else text
 
@@ -138,7 +140,7 @@ class _Writer:
     def _members(self, schema: Object, depth: int) -> list[tuple[str, str]]:
         """Each property with the comments above it, and what trails its comma."""
         required, members = required_names(schema), []
-        for name, value in as_schema(schema.get("properties")).items():
+        for name, value in members_of(schema.get("properties")).items():
             member = as_schema(value)
             kind = self._type(member, depth + 1)
             mark, space = "" if name in required else "?", "" if kind[0] == "\n" else " "
@@ -147,7 +149,8 @@ class _Writer:
         return members
 
     def _notes(self, schema: Object) -> str:
-        keys = [key for key in ("default", *_CONSTRAINTS) if key in schema]
+        keys = ["default"] * ("default" in schema)
+        keys += [key for key in _CONSTRAINTS if schema.get(key) is not None]
         if set(keys) - {"default", "format"}:
             self._reasons.add("guessed rule: schema constraint")
         notes = ", ".join(f"{key}: {compact(schema[key])}" for key in keys)

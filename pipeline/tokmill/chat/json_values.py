@@ -37,6 +37,12 @@ def parsed(value: Any, what: str) -> Any:
         raise ValueError(f"{what} is nested too deeply") from None
 
 
+def parsed_or(value: Any, what: str, empty: Any) -> Any:
+    """A column of JSON text spells a missing value as `null`, or as no text."""
+    value = None if value in ("", b"") else parsed(value, what)
+    return empty if value is None else value
+
+
 def present_fields(value: Any, what: str) -> Object:
     """A copy of an object, without its own null fields."""
     return {key: item for key, item in expect(value, dict, what).items() if item is not None}

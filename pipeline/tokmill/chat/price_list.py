@@ -26,7 +26,7 @@ class Period(msgspec.Struct, array_like=True, omit_defaults=True):
 
 
 def price_of_one(dollars: Decimal, per: int) -> int:
-    return round(dollars * (10**SCALE // per))
+    return round(dollars.scaleb(SCALE) / per)
 
 
 def flat_rates(per_million: Mapping[str, Decimal]) -> Rates:

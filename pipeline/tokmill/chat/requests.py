@@ -4,7 +4,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from tokmill.chat.conversations import read_message, read_messages
-from tokmill.chat.json_values import Object, compact, expect, parsed, present_fields, shown
+from tokmill.chat.json_values import (
+    Object,
+    compact,
+    expect,
+    parsed,
+    parsed_or,
+    present_fields,
+    shown,
+)
 
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
@@ -84,12 +92,14 @@ def read_request(body: Object) -> Request:
         messages.insert(0, read_message({"role": "system", "content": instructions}, "the system"))
     if not messages and not unknowns:
         raise ValueError("there are no messages")
+    legacy_functions = _tools(body, "functions")
     return Request(
         messages,
         api,
-        tools=_tools(body, "tools") + _tools(body, "functions"),
-        has_legacy_functions=bool(body.get("functions")),
-        tool_choice=_tool_choice(body.get("tool_choice") or body.get("function_call")),
+        tools=_tools(body, "tools") + legacy_functions,
+        has_legacy_functions=bool(legacy_functions),
+        tool_choice=_tool_choice(body.get("tool_choice"))
+        or _tool_choice(body.get("function_call")),
         allows_parallel_calls=body.get("parallel_tool_calls") is not False,
         json_schema=_json_schema(layout),
         reasoning_effort=body.get("reasoning_effort", reasoning.get("effort")),
@@ -164,7 +174,7 @@ def _from_item(item: Object, what: str) -> Object:
 
 def _tools(body: Object, name: str) -> list[Object]:
     tools = []
-    for item in expect(parsed(body.get(name) or [], name), list, name):
+    for item in expect(parsed_or(body.get(name), name, []), list, name):
         tool = present_fields(parsed(item, "a tool"), "a tool")
         if tool.get("type", "function") == "function":
             flat = {key: value for key, value in tool.items() if key != "type"}
@@ -183,12 +193,12 @@ def _tools(body: Object, name: str) -> list[Object]:
 
 def _tool_choice(choice: Any) -> Any:
     """A column that holds both words and objects holds the objects as JSON text."""
-    is_json = isinstance(choice, str) and choice.startswith(("{", '"'))
+    is_json = isinstance(choice, str) and choice.startswith(("{", '"', "null"))
     return parsed(choice, "tool_choice") if is_json else choice
 
 
 def _json_schema(layout: Any) -> Object | None:
-    layout = present_fields(parsed(layout or {}, "response_format"), "response_format")
+    layout = present_fields(parsed_or(layout, "response_format", {}), "response_format")
     if layout.get("type") != "json_schema":
         return None
     described = present_fields(layout.get("json_schema", layout), "json_schema")

@@ -27,6 +27,11 @@ def as_schema(value: Any) -> Object:
     return value if isinstance(value, dict) else {}
 
 
+def members_of(schemas: Any) -> Object:
+    """Null is no schema. A file that has been through Parquet has it for an absent member."""
+    return {name: one for name, one in as_schema(schemas).items() if one is not None}
+
+
 def listed(schema: Object, key: str) -> list[Any]:
     return value if isinstance(value := schema.get(key), list) else []
 
@@ -69,7 +74,8 @@ def _billed_part(schema: Any, reasons: set[str], depth: int) -> Any:
         if key in _UNBILLED or (key == "additionalProperties" and value is False):
             continue
         if key in _SCHEMA_MAPS and isinstance(value, dict):
-            value = {name: _billed_part(one, reasons, depth + 1) for name, one in value.items()}
+            members = members_of(value).items()
+            value = {name: _billed_part(one, reasons, depth + 1) for name, one in members}
         elif key in _SCHEMA_HOLDERS:
             value = _billed_part(value, reasons, depth + 1)
         kept[key] = value

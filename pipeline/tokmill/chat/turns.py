@@ -36,11 +36,15 @@ def turns_to_drop(request: Request, counter: Counter, room: int) -> int | None:
 
 def _cuts(turns: list[Object]) -> list[int]:
     """The turns that a prompt may start at: those that no call and its result lie around."""
-    last_result = {answered_call(t): i for i, t in enumerate(turns) if t["role"] in RESULT_ROLES}
-    cuts, open_until = [], 0
+    # Ids may repeat or be missing, so a result answers the latest call that it can.
+    called_at: dict[str | None, int] = {}
+    cuts: list[int] = []
     for index, turn in enumerate(turns):
-        if index > open_until and turn["role"] not in RESULT_ROLES:
+        if turn["role"] in RESULT_ROLES:
+            while cuts and cuts[-1] > called_at.get(answered_call(turn), index):
+                cuts.pop()
+        elif index:
             cuts.append(index)
-        ends = (last_result.get(call.id, 0) for call in calls_of(turn) if call.id)
-        open_until = max([open_until, *ends])
+        for call in calls_of(turn):
+            called_at[call.id] = called_at[None] = index
     return cuts

@@ -38,6 +38,10 @@ def read_usage(value: Any) -> Usage:
     completion = _amount(usage, "completion_tokens", _amount(usage, "output_tokens", -1))
     if usage and prompt == completion == -1 and "total_tokens" not in usage:
         raise ValueError(f"usage has no prompt_tokens or input_tokens, only {shown(list(usage))}")
+    # xAI logs reasoning beside the completion, where OpenAI logs it as a part of it.
+    reasoning = _amount(written, "reasoning_tokens")
+    if reasoning and _amount(usage, "total_tokens") == prompt + completion + reasoning:
+        completion += reasoning
 
     cache_read = (
         _amount(sent, "cached_tokens") or _amount(usage, "prompt_cache_hit_tokens") or cache_read
