@@ -1,5 +1,7 @@
 """The `tokmill` command. Heavy libraries are imported only once a job runs."""
 
+import atexit
+import gc
 import importlib.util
 import io
 import os
@@ -65,6 +67,10 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may have no letter of a label
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports make many objects that live to the end. Collecting among them, then and at exit,
+    # takes a sixth of a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(cli(standalone_mode=False))
     except click.ClickException as error:

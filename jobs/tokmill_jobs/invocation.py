@@ -2,8 +2,9 @@
 
 import contextlib
 import decimal
+import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -48,19 +49,28 @@ def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) ->
             summaries.append(None)
             continue
         summaries.append(figures)
-        if not as_json_list:
-            if as_json:
-                click.echo(summary.to_json(figures), nl=False)
-            else:
-                from tokmill_jobs import terminal
+        if as_json and not as_json_list:
+            _print(click.echo, summary.to_json(figures).rstrip())
+        elif not as_json_list:
+            from tokmill_jobs import terminal
 
-                terminal.show(figures, label)
+            _print(terminal.show, figures, label)
         for notice in _notices(figures):
             say(label + notice)
         is_over |= bool(figures["over_budget"])
     if as_json_list:
-        click.echo(summary.to_json(summaries), nl=False)
+        _print(click.echo, summary.to_json(summaries).rstrip())
     return failures[0] if failures else OVER_BUDGET * is_over
+
+
+def _print(show: Callable[..., None], *what: Any) -> None:
+    try:
+        show(*what)
+    except BrokenPipeError:
+        raise  # Click ends quietly, as a reader such as `head` expects
+    except OSError as error:
+        say(f"Error: cannot write the summary to stdout: {error.strerror}.")
+        os._exit(1)  # an ordinary exit would try to flush it again
 
 
 def _progress_display() -> Any:

@@ -26,7 +26,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: is not valid TOML: {error}.") from None
 
 

@@ -1,5 +1,6 @@
 """The options that jobs share, and the kind of command that has them."""
 
+import os.path
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -24,11 +25,11 @@ class Location(click.ParamType):  # type: ignore[type-arg]
         self._may_be_a_name = may_be_a_name
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        if not value:
-            self.fail("it is empty.", param, ctx)
+        if not value or "\0" in value:
+            self.fail("it is empty, or has a NUL character.", param, ctx)
         if not (ctx and isinstance(ctx.obj, Path)) or "://" in value:
             return str(value)
-        path = ctx.obj / Path(value).expanduser()
+        path = ctx.obj / os.path.expanduser(value)
         is_path = (
             value.startswith(".") or path.exists() or Path(str(path).rpartition(":")[0]).is_file()
         )
@@ -125,6 +126,13 @@ class JobCommand(click.Command):
         )
         self._make_job = make_job
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Click keeps the last, but whoever names two columns expects both to be read.
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        if [param.name for param in given].count("column") > 1:
+            ctx.fail("--column is given twice. A job reads one column: run it once for each.")
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> None:
         with reporting_errors():
             invocation = self.invocation(ctx.params)
@@ -145,7 +153,7 @@ class JobCommand(click.Command):
             group_by=tuple(dict.fromkeys(map(GroupBy.parse, common.pop("group_by")))),
             keep=tuple(dict.fromkeys(common.pop("keep"))),
             budgets=tuple(map(Budget.parse, common.pop("budget"))),
-            out=Path(out).expanduser().absolute() if out else None,
+            out=Path(os.path.expanduser(out)).absolute() if out else None,
             **common,
         )
         return Invocation(self._make_job(**own), options, as_json)

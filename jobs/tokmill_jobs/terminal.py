@@ -11,9 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tokmill_jobs.messages import printable
-from tokmill_jobs.spelling import figure, label_of, labels_of, largest
-
-__all__ = ["figure", "label_of"]
+from tokmill_jobs.spelling import figure, labels_of, largest
 
 Summary = dict[str, Any]
 

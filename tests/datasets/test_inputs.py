@@ -130,6 +130,7 @@ def test_other_mistakes_in_the_command(count, tmp_path):
     count("a.csv").refused(2, "unsupported format", "Parquet or JSON Lines")
     count("a.parquet", "-c", "n").refused(2, "n is int64, not text")
     count("a.parquet", "--group-by", "tags").refused(2, "cannot group by tags")
+    count("a.parquet", "-c", "text", "-c", "n").refused(2, "given twice")
     count("a.parquet", "--keep", "Tokens").refused(2, "clashes")
     count("a.parquet", "-t", "house-model").refused(2, "house-model")
     count("a.parquet", "-o", "s3://bucket/out").refused(2, "local or a mounted folder")
@@ -196,14 +197,15 @@ def test_a_json_file_that_never_has_the_column(count, tmp_path):
     write_jsonl(tmp_path / "in/1.jsonl", [{"event": "start"}, "x"])
     write_jsonl(tmp_path / "in/2.jsonl", [{"content": "renamed"}])
     count("in").refused(1, "2.jsonl: no row has the column text")
-    assert count("in", "--on-bad-row", "skip").summary["null_rows"] == 2
+    assert count("in", "--on-bad-row", "skip", "-o", "out").summary["null_rows"] == 2
+    count("in", "-o", "out").refused(1, "2.jsonl: no row has the column text")
 
 
 @pytest.mark.parametrize("rows_at_once", [1, 2, 100])
 def test_json_fields_that_change_type(count, tmp_path, monkeypatch, rows_at_once):
     monkeypatch.setattr("tokmill.datasets.job.Job.batch_rows", rows_at_once)
     monkeypatch.setattr("tokmill.datasets.parts._GROUP_ROWS", 1)
-    values = [None, 7, 7.0, 1.5, "7", True, {"a": [1]}, 10**30]
+    values = [None, 7 * 10**10, 7e10, 1.5, "70000000000", True, {"a": [1]}, 10**30]
     rows = [
         {"text": "x", "v": v, "n": n}
         for v, n in zip(values, [None, 1, 2.5, *range(5)], strict=True)
@@ -211,7 +213,15 @@ def test_json_fields_that_change_type(count, tmp_path, monkeypatch, rows_at_once
     write_jsonl(tmp_path / "a.jsonl", rows)
     summary = count("a.jsonl", "-o", "out", "--keep", "v", "--keep", "n", "--group-by", "v").summary
     kept = files.stored_rows(tmp_path / "out").to_pydict()
-    assert kept["v"] == [None, "7", "7", "1.5", "7", "true", '{"a":[1]}', str(10**30)]
+    assert kept["v"] == [
+        None,
+        *["70000000000"] * 2,
+        "1.5",
+        "70000000000",
+        "true",
+        '{"a":[1]}',
+        str(10**30),
+    ]
     assert kept["n"] == [None, 1, 2.5, 0, 1, 2, 3, 4]
     assert files.by_key(summary) == {(v,): kept["v"].count(v) for v in kept["v"]}
 
@@ -260,11 +270,34 @@ def test_a_time_that_is_unclear_is_a_bad_row(count, tmp_path, time, cause):
     count("a.jsonl", "--group-by", "at:day").refused(1, "row 1: line 2: at is", cause)
 
 
+def test_a_pandas_period_is_not_taken_for_seconds(count, tmp_path):
+    month = pa.field("month", pa.int64(), metadata={"ARROW:extension:name": "pandas.period"})
+    table = pa.table([["x"], [672]], pa.schema([("text", pa.string()), month]))
+    path = write_parquet(tmp_path / "a.parquet", table)
+    count(path, "--group-by", "month:month").refused(2, "pandas Period")
+
+
 def test_group_keys_of_other_types(count, tmp_path):
     keys = {"f": [float("nan"), None], "b": [b"x", b"x"], "d": [LATE.date()] * 2, "t": [True] * 2}
     write_parquet(tmp_path / "a.parquet", {"text": ["x", "y"], **keys})
     summary = count("a.parquet", *(f"--group-by={name}" for name in keys)).summary
     assert files.by_key(summary) == {(None, "x", "2026-01-31", True): 2}
+
+
+@pytest.mark.parametrize(
+    ("column", "key"),
+    [
+        (pa.array([bytes(15) + b"\1"], pa.uuid()), "00000000-0000-0000-0000-000000000001"),
+        (pa.array(['{"a": 1}'], pa.json_()), '{"a": 1}'),
+        (pa.array([1.5]).cast(pa.float16()), 1.5),
+        (pa.array([0], pa.timestamp("ms", "No/Where")), "1970-01-01 00:00:00.000"),
+    ],
+    ids=["uuid", "json", "float16", "zone"],
+)
+def test_group_keys_that_arrow_cannot_sort_or_print(count, tmp_path, column, key):
+    write_parquet(tmp_path / "~a.parquet", {"text": ["x"], "key": column})
+    ran = count("~a.parquet", "--group-by", "key", "--keep", "key", "-o", "~out")
+    assert files.by_key(ran.summary) == {(key,): 1}
 
 
 def test_a_hundred_thousand_groups(count, tokmill_cli, tmp_path):

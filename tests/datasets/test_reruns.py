@@ -187,6 +187,26 @@ class TestLedger:
         names = set(files.stored_rows(tmp_path / "out")["_file"].to_pylist())
         assert names == {"archived.parquet", "restored.jsonl.gz"}
 
+    def test_empty_and_half_written_files_double_nothing(self, rerun, tmp_path):
+        folder, content = tmp_path / "in", (tmp_path / "in/c.jsonl").read_bytes()
+        (folder / "c.jsonl.gz").touch()
+        assert total(rerun(*KEEP)) == 6
+        write_bytes(folder / "c.jsonl.gz", content)
+        (folder / "c.jsonl").unlink()
+        assert total(rerun(*KEEP)) == 6
+
+        rows = ["first", "second"]
+        write_jsonl(folder / "d.jsonl", rows)
+        write_jsonl(folder / "copy.jsonl", rows[:1])
+        assert total(rerun(*KEEP)) == 9
+        (folder / "d.jsonl").replace(folder / "copy.jsonl")
+        assert total(rerun(*KEEP)) == 8
+
+    def test_a_compressed_copy_that_was_counted_before_the_ledger_began(self, rerun, tmp_path):
+        write_bytes(tmp_path / "in/c.jsonl.gz", (tmp_path / "in/c.jsonl").read_bytes())
+        assert total(rerun()) == 9
+        assert total(rerun(*KEEP)) == 6
+
     def test_replaced_contents_are_refused(self, rerun, tmp_path):
         write_jsonl(tmp_path / "in/c.jsonl", ["another day, and longer than the first"])
         assert_refused_untouched(lambda: rerun(*KEEP), 1, "c.jsonl", "were replaced", "new name")
@@ -204,6 +224,8 @@ class TestLedger:
         rotated = [tmp_path / "in/app.jsonl.1", tmp_path / "in/app.jsonl.2.gz"]
         for day in range(6):
             morning, evening = [f"day {day} " + "x " * 3000], [f"evening {day}"]
+            if day == 2:  # nothing is logged
+                morning = evening = []
             write_jsonl(live, morning)
             written += morning
             assert total(count("in", "-o", "out", *KEEP)) == tokens(*written)

@@ -53,7 +53,7 @@ class Project:
     def run(self, **env):
         """The answer, and whether it was compiled."""
         stdout, stderr = self.start(**env).communicate()
-        return int(stdout), "Compiling the kernel entry" in stderr
+        return int(stdout), "Compiling kernels" in stderr
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import pty
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -126,3 +127,17 @@ def test_a_terminal_gets_a_progress_bar_on_stderr(tmp_path):
     ran = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env=env, check=True)
     assert json.loads(ran.stdout)["totals"]["tokens"] == 1
     assert b"100%" in os.read(screen, 1 << 16)
+
+
+def test_a_full_disk_behind_stdout(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "tokmill_jobs",
+        "count",
+        write_jsonl(tmp_path / "a.jsonl", ["a"]),
+    ]
+    with Path("/dev/full").open("w") as full:
+        ran = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert ran.returncode == 1
+    assert ran.stderr.endswith("cannot write the summary to stdout: No space left on device.\n")

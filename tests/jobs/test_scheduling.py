@@ -33,12 +33,21 @@ def test_budgets(count, tmp_path, options, over):
     ran = count(write_jsonl(tmp_path / "a.jsonl", USAGE), "-o", "out", *GROUPS, *options.split())
     assert [(entry["key"], entry["value"]) for entry in ran.summary["over_budget"]] == over
     assert (ran.status, "Over budget" in ran.stderr) == ((3, True) if over else (0, False))
+    assert ("no at:day, and so under no budget: 1" in ran.stderr) == ("per at" in options)
     assert (tmp_path / "out/summary.json").exists()
+
+
+def test_a_row_from_the_future_does_not_hide_the_latest_day(count, tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [*USAGE, {"text": "x", "at": "2999-01-01"}])
+    (over,) = count(path, *GROUPS, "--budget", "tokens=2", "--budget-per", "at").summary[
+        "over_budget"
+    ]
+    assert over["key"] == {"at:day": "2026-03-02"}
 
 
 def test_faulty_budgets(count, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", USAGE)
-    for budget in ("tokens", "tokens=1,000", "tokens=nan"):
+    for budget in ("tokens", "tokens=1,000", "tokens=nan", "tokens=1e-999999"):
         count(path, "--budget", budget).refused(2, "METRIC=NUMBER")
     count(path, "--budget", "cost=1").refused(2, "the totals are tokens, bytes")
     count(path, "--budget", "rows=1", "--budget-per", "team").refused(2, "--group-by")
@@ -106,6 +115,7 @@ def test_one_job_needs_no_table(run):
         ('command = "count"\ninputs = "logs"\ncolumn = ["a", "b"]', "one value"),
         ('command = "count"\ninputs = "logs"\ntokenizer = "gtp-4"', "Did you mean gpt-4"),
         ('command = "count"\ninputs = "logs"\nout = "./first"', "an earlier job writes"),
+        ('command = "count"\ninputs = "a\\u0000"', "NUL"),
         ("command = count", "line 6"),
     ],
 )

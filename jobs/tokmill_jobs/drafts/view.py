@@ -5,10 +5,10 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tokmill_jobs import terminal
+from tokmill_jobs.spelling import figure, labels_of, largest, share, times
 
 _LISTED_SETTINGS = 12  # beyond them, only each drafter's best and the bounds
 _LISTED_LENGTHS = 12
-_LISTED_GROUPS = 40
 
 Entry = dict[str, Any]
 
@@ -35,20 +35,12 @@ def _listed(summary: terminal.Summary) -> list[Entry]:
     return [e for e in ranked if (e["rank"] or 0) <= _LISTED_SETTINGS or e["drafter"] in bests]
 
 
-def _times(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}"
-
-
-def _share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
-
-
 _GAIN_HEADERS = ("est. speed-up", "tokens/step", "95% interval")
 
 
 def _gain(entry: Entry) -> list[str]:
-    interval = " - ".join(map(_times, entry["tokens_per_step_interval"] or [None]))
-    return [_times(entry["estimated_speedup"]), _times(entry["tokens_per_step"]), interval]
+    interval = " - ".join(map(times, entry["tokens_per_step_interval"] or [None]))
+    return [times(entry["estimated_speedup"]), times(entry["tokens_per_step"]), interval]
 
 
 def _ranking(summary: terminal.Summary, listed: list[Entry]) -> Iterator[RenderableType]:
@@ -57,8 +49,8 @@ def _ranking(summary: terminal.Summary, listed: list[Entry]) -> Iterator[Rendera
             str(entry["rank"] or "bound"),
             entry["drafter"],
             *_gain(entry),
-            _share(entry["draft_share"]),
-            terminal.figure(entry["wasted"]),
+            share(entry["draft_share"]),
+            figure(entry["wasted"]),
         ]
         for entry in listed
     )
@@ -80,8 +72,8 @@ def _as_vllm_reports(listed: list[Entry]) -> Iterator[RenderableType]:
     rows = (
         [
             entry["drafter"],
-            _share(entry["acceptance_rate"]),
-            _times(entry["mean_acceptance_length"]),
+            share(entry["acceptance_rate"]),
+            times(entry["mean_acceptance_length"]),
         ]
         for entry in listed
     )
@@ -93,13 +85,13 @@ def _lengths(entry: Entry) -> Iterator[RenderableType]:
         return
     rates = [None, *entry["acceptance_by_position"]]
     rows = [
-        [str(length), terminal.figure(drafts), _share(rates[length])]
+        [str(length), figure(drafts), share(rates[length])]
         for length, drafts in enumerate(histogram[: _LISTED_LENGTHS + 1])
     ]
     if len(histogram) > len(rows):
         rows[-1][:2] = (
             f"{_LISTED_LENGTHS} or more",
-            terminal.figure(sum(histogram[_LISTED_LENGTHS:])),
+            figure(sum(histogram[_LISTED_LENGTHS:])),
         )
     yield Text(f"Drafts of {entry['drafter']}", "bold")
     yield terminal.table(["tokens accepted", "drafts", "vLLM's rate at this position"], rows, 0)
@@ -109,21 +101,20 @@ def _groups(summary: terminal.Summary, spec: str) -> Iterator[RenderableType]:
     if not summary["groups"]:
         return
     number = [entry["drafter"] for entry in summary["drafters"]].index(spec)
-    groups, title = summary["groups"], "By group"
-    if len(groups) > _LISTED_GROUPS:
-        title = f"The {_LISTED_GROUPS} largest of {len(groups):,} groups"
-        groups = sorted(groups, key=lambda group: -group["reply_tokens"])[:_LISTED_GROUPS]
+    groups, notice = largest(summary["groups"], lambda group: group["reply_tokens"])
     rows = (
         [
-            *map(terminal.label_of, group["key"].values()),
-            terminal.figure(group["requests"]),
+            *labels_of(group),
+            figure(group["requests"]),
             *_gain(group["drafters"][number]),
             _own_best(group),
         ]
         for group in groups
     )
     keys = list(groups[0]["key"])
-    yield Text(f"{title}, with {spec}", "bold")
+    yield Text(f"By group, with {spec}", "bold")
+    if notice:
+        yield Text(notice)
     yield terminal.table([*keys, "requests", *_GAIN_HEADERS, ""], rows, len(keys))
 
 

@@ -28,11 +28,11 @@ def load_encoding(spec: str | os.PathLike[str]) -> Encoding:
     if isinstance(spec, str) and spec.lower() in list_encoding_names():
         return get_encoding(spec.lower())
     is_path, spec = not isinstance(spec, str), os.fspath(spec)
-    path = Path(spec).expanduser()
+    path = Path(os.path.expanduser(spec))
     ranks, _, pattern = str(path).rpartition(":")
-    if spec and os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises for a long name)
+    if spec and os.path.exists(path):
         return _from_file(spec, path / "tokenizer.json" if path.is_dir() else path, None)
-    if os.path.isfile(ranks):  # noqa: PTH113
+    if os.path.isfile(ranks):
         return _from_file(spec, Path(ranks), pattern)
     if is_path:
         raise ValueError(f"{spec}: no such file or folder.")

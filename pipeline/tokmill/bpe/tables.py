@@ -86,9 +86,9 @@ def build_vocabulary(
     add_merges(vocabulary, scratch, rule_tokens, rule_splits, shortest_first, is_reached)
 
     whole = np.flatnonzero((is_reached == 0) & tokens_match_whole)
-    table = np.zeros(_slots(8 * len(whole)), np.int64)
-    vocabulary = dataclasses.replace(vocabulary, whole_tokens=table)
     if len(whole):
+        table = np.zeros(_slots(8 * len(whole)), np.int64)
+        vocabulary = dataclasses.replace(vocabulary, whole_tokens=table)
         add_whole_tokens(vocabulary, whole)
     return vocabulary
 

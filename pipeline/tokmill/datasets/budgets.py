@@ -1,6 +1,8 @@
 """`--budget` and `--budget-per`."""
 
+import datetime as dt
 import decimal
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +11,9 @@ import pyarrow as pa
 from tokmill.datasets import tally
 from tokmill.datasets.errors import UsageError
 from tokmill.datasets.grouping import GroupBy
+
+_log = logging.getLogger(__name__)
+_MOST_DIGITS = 30
 
 
 class Budget(NamedTuple):
@@ -19,7 +24,8 @@ class Budget(NamedTuple):
     def parse(cls, text: str) -> "Budget":
         metric, _, value = text.partition("=")
         try:
-            if (limit := decimal.Decimal(value)).is_finite() and limit >= 0:
+            limit = decimal.Decimal(value)
+            if limit.is_finite() and limit >= 0 and abs(limit.adjusted()) < _MOST_DIGITS:
                 return cls(metric.strip(), limit)
         except decimal.InvalidOperation:
             pass
@@ -45,8 +51,7 @@ def exceeded(
     """An entry for each budget and group that is over. Of days or months, the latest counts."""
     rows: list[Any] = tally.rows_of(tally.regrouped(groups, [group.label for group in per]))
     for label in (group.label for group in per if group.period):
-        latest = max(filter(None, (key[label] for key, _ in rows)), default=None)
-        rows = [(key, sums) for key, sums in rows if key[label] == latest]
+        rows = _of_the_latest(rows, label)
     over = []
     for key, sums in rows:
         for metric, limit in budgets:
@@ -55,3 +60,16 @@ def exceeded(
                 entry = {"metric": metric, "limit": limit, "value": value, "unknown_rows": unknown}
                 over.append(entry | {"key": key})
     return over
+
+
+def _of_the_latest(rows: list[Any], label: str) -> list[Any]:
+    """A row from a clock that is ahead does not hide the latest real day: both are checked."""
+    periods = {key[label] for key, _ in rows} - {None}
+    if not periods:
+        return rows
+    today = dt.datetime.now(dt.UTC).date().isoformat()
+    latest = max((period for period in periods if period <= today), default=max(periods))
+    undated = (sums for key, sums in rows if key[label] is None)
+    if count := sum(sums["rows"] - sums["null_rows"] - sums["rejected_rows"] for sums in undated):
+        _log.warning("Rows with no %s, and so under no budget: %s", label, f"{count:,}")
+    return [(key, sums) for key, sums in rows if key[label] and key[label] >= latest]

@@ -128,9 +128,18 @@ def declared_schema(job: Job, options: RunOptions, file: InputFile, layout: Layo
     for group in options.input_groups(job):
         if (kind := type_of(group.column)) is not None and not group.accepts(kind):
             raise UsageError(f"{file.location}: cannot group by {group.label}: it is {kind}.")
+        if group.period and _is_pandas_period(find_field(schema, group.column)):
+            raise UsageError(
+                f"{file.location}: {group.column} is a pandas Period, which is stored as a count "
+                "and not as a time. Save it with `to_timestamp()`."
+            )
     as_stored = [
         *options.keep,
         *(group.column for group in options.input_groups(job) if not group.period),
     ]
     kinds = {name: type_of(name) for name in sorted(as_stored)}
     return pa.schema([(name, kind) for name, kind in kinds.items() if kind is not None])
+
+
+def _is_pandas_period(path: list[pa.Field] | None) -> bool:
+    return bool(path and (path[-1].metadata or {}).get(b"ARROW:extension:name") == b"pandas.period")

@@ -26,12 +26,16 @@ def from_json(values: list[Any]) -> pa.Array:
             return pa.array(values)
         except (OverflowError, pa.ArrowInvalid):  # an integer that no number type holds exactly
             pass
+    return _text_column(values)
+
+
+def _text_column(values: list[Any]) -> pa.Array:
     return pa.array([None if value is None else _as_text(value) for value in values], pa.string())
 
 
 def _as_text(value: Any) -> str:
-    if isinstance(value, float):  # spelt as it is when a whole column becomes text
-        return str(pa.scalar(value).cast(pa.string()).as_py())
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        value = int(value)  # it may have been an integer until it met a float
     if isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
@@ -76,6 +80,12 @@ def widened(schemas: Iterable[pa.Schema]) -> pa.Schema:
     return common_schema({f"input {n}": s for n, s in enumerate(distinct, 1)}, or_text=True)
 
 
+def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> Any:
+    if pa.types.is_floating(column.type) and kind == pa.string():  # spelt as in `from_json`
+        return _text_column(column.to_pylist())
+    return column.cast(kind)
+
+
 def cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """Give the columns that `schema` names its types. No value changes silently."""
     for field in schema:
@@ -83,10 +93,11 @@ def cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
         if column.type != field.type:
             try:
                 index = table.schema.get_field_index(field.name)
-                table = table.set_column(index, field, column.cast(field.type))
+                table = table.set_column(index, field, _converted(column, field.type))
             except pa.ArrowException as error:
+                name = field.name.removeprefix("key:")
                 raise RunError(
-                    f"the column {field.name} is {column.type} in some rows and {field.type} in "
-                    f"others, and cannot be converted: {first_line(error)}"
+                    f"the column {name} is {column.type} in some rows and {field.type} in others, "
+                    f"and cannot be converted: {first_line(error)}"
                 ) from None
     return table

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import logging
 import pickle
 import queue
 import threading
@@ -19,6 +20,7 @@ from tokmill.threads import usable_cores
 Progress = Callable[[int], None]  # is told of each so many bytes of input that are done
 Results = Generator[tuple[ShardTask, ShardResult], None, None]
 
+_log = logging.getLogger(__name__)
 _SECONDS_TO_STOP = 1.0
 _SECONDS_TO_CONNECT = 10
 
@@ -105,6 +107,8 @@ class Cluster:
 
         if not tasks:
             return
+        if not self._client.nthreads():
+            _log.warning("The cluster has no workers. Waiting for one.")
         with warnings.catch_warnings(action="ignore"):  # Dask warns of a job's size
             # A job can hold a whole tokenizer, so it travels once and not with each task.
             job = self._client.submit(_load_job, pickle.dumps(tasks[0].job), tokmill.__version__)

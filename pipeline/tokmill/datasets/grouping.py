@@ -25,21 +25,33 @@ class GroupBy(NamedTuple):
         return cls(text, text, None)
 
     def accepts(self, kind: pa.DataType) -> bool:
-        return timestamps.holds_times(kind) if self.period else not pa.types.is_nested(kind)
+        is_nested = pa.types.is_nested(getattr(kind, "storage_type", kind))
+        return timestamps.holds_times(kind) if self.period else not is_nested
 
     def keys(self, batch: Batch) -> pa.Array:
         if not self.period:
-            keys = kept_column(batch, self.column)
-            if keys.type == pa.binary():
-                return batch.valid_text(self.column, keys).cast(pa.string())
-            if pa.types.is_floating(keys.type):  # NaN is how pandas writes a missing number
-                return columns.null_unless(keys, ~np.isnan(columns.to_numpy(keys)))
-            return keys
+            return _sortable(batch, self.column, kept_column(batch, self.column))
         seconds, has_time = timestamps.unix_seconds(batch, self.column)
         periods = seconds.astype("datetime64[s]").astype(f"datetime64[{_UNITS[self.period]}]")
         distinct, codes = np.unique(periods, return_inverse=True)
         names = columns.to_arrow_strings(np.datetime_as_string(distinct).tolist())
         return names.take(columns.to_arrow(codes, has_time))
+
+
+def _sortable(batch: Batch, name: str, keys: pa.Array) -> pa.Array:
+    """The keys in a type that Arrow can sort and print."""
+    if isinstance(keys.type, pa.UuidType):
+        return pa.array([key and str(key) for key in keys.to_pylist()], pa.string())
+    if isinstance(keys, pa.ExtensionArray):
+        return _sortable(batch, name, keys.storage)
+    if columns.is_text(keys.type) and keys.type not in (pa.string(), pa.null()):
+        return batch.valid_text(name, keys).cast(pa.string())
+    if pa.types.is_floating(keys.type):  # NaN is how pandas writes a missing number
+        keys = keys.cast(pa.float32()) if keys.type == pa.float16() else keys
+        return columns.null_unless(keys, ~np.isnan(columns.to_numpy(keys)))
+    if pa.types.is_timestamp(keys.type):  # in UTC, which needs no table of zones
+        return keys.cast(pa.timestamp(keys.type.unit))
+    return keys
 
 
 def kept_column(batch: Batch, name: str) -> pa.Array:

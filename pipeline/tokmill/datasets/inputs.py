@@ -68,8 +68,9 @@ def partitions_of(location: str) -> dict[str, str | None]:
     }
 
 
-def is_uri(text: str) -> bool:
-    return bool(_URI.fullmatch(text))
+def uncompressed_name(name: str) -> str:
+    stem, _, suffix = name.rpartition(".")
+    return stem if suffix.lower() in _COMPRESSIONS else name
 
 
 def find_files(
@@ -139,7 +140,10 @@ class _Search:
             self._prefix = f"{scheme}://{host if self._path.startswith('/') else ''}"
         self._is_local = isinstance(self._filesystem, fs.LocalFileSystem)
         if self._is_local:
-            self._path, self._prefix = Path(self._path).expanduser().absolute().as_posix(), ""
+            self._path, self._prefix = (
+                Path(os.path.expanduser(self._path)).absolute().as_posix(),
+                "",
+            )
 
     def real_path(self, path: str) -> str:
         return os.path.realpath(path) if self._is_local else self._prefix + path

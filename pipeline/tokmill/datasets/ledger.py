@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tokmill.datasets import contents
-from tokmill.datasets.inputs import InputFile
+from tokmill.datasets.inputs import InputFile, uncompressed_name
 from tokmill.datasets.manifest import StoredFile
 from tokmill.threads import map_in_threads
 
@@ -21,6 +21,7 @@ class Matches:
     grown: dict[str, StoredFile] = field(default_factory=dict)  # the file starts with them
     replaced: dict[str, StoredFile] = field(default_factory=dict)  # only the place is the same
     gone: list[StoredFile] = field(default_factory=list)
+    redundant: list[StoredFile] = field(default_factory=list)  # empty, or within another
 
     def earlier(self, file: InputFile) -> StoredFile | None:
         place = file.location
@@ -37,27 +38,48 @@ def match(files: Sequence[InputFile], stored: Sequence[StoredFile], threads: int
     taken = set(matches.same.values())
 
     unsettled = [file for file in files if file.location not in matches.same]
-    if left := [old for old in stored if old not in taken]:
-        found = map_in_threads(_origins_among(left), unsettled, threads)
-        pairs = [
-            (file, *origin) for file, all_ in zip(unsettled, found, strict=True) for origin in all_
-        ]
-        # Where files are alike, the likeliest history wins: the same place, then the same name,
-        # then the most bytes in common.
-        pairs.sort(key=lambda p: (p[0].location != p[1].location, p[0].name != p[1].name, -p[2]))
+    left = [old for old in stored if old not in taken]
+    matches.redundant = [old for old in left if not (old.contents and old.contents.size)]
+    were_empty = {old.location for old in matches.redundant}
+    taken.update(matches.redundant)
+    if sought := [old for old in left if old not in taken]:
+        found = map_in_threads(_origins_among(sought), unsettled, threads)
+        pairs = [(file, *one) for file, some in zip(unsettled, found, strict=True) for one in some]
+        # Where files are alike, the likeliest history wins: the most bytes in common, then the
+        # same place, then the same name.
+        pairs.sort(key=lambda p: (-p[2], p[0].location != p[1].location, p[0].name != p[1].name))
         for file, old, _, is_whole in pairs:
             if old not in taken and not matches.earlier(file):
                 (matches.same if is_whole else matches.grown)[file.location] = old
                 taken.add(old)
+        for file, old, _, _ in pairs:  # a copy that was counted while it was being written
+            if old not in taken and old.location == file.location:
+                matches.redundant.append(old)
+                taken.add(old)
 
-    unexplained = {file.location for file in unsettled if not matches.earlier(file)}
+    unexplained = {
+        file.location
+        for file in unsettled
+        # An empty log may have grown here, or been rotated to here.
+        if not matches.earlier(file)
+        and not (were_empty and (file.location in were_empty or not contents.read_head(file)))
+    }
+    standing = {_apart_from_compression(old) for old in stored if old in taken}
     for old in reversed(left):
-        if old not in taken:
-            if old.location in unexplained and old.location not in matches.replaced:
-                matches.replaced[old.location] = old
-            else:
-                matches.gone.insert(0, old)
+        if old in taken:
+            continue
+        if old.location in unexplained and old.location not in matches.replaced:
+            matches.replaced[old.location] = old
+        elif _apart_from_compression(old) in standing:
+            matches.redundant.append(old)
+        else:
+            matches.gone.insert(0, old)
+            standing.add(_apart_from_compression(old))
     return matches
+
+
+def _apart_from_compression(old: StoredFile) -> tuple[str, contents.Contents | None]:
+    return uncompressed_name(old.location), old.contents
 
 
 def _origins_among(
@@ -76,8 +98,6 @@ def _origins_among(
             (old, then)
             for head_hash in sorted({contents.hash_of(head[:size]) for size in head_sizes})
             for old, then in by_head.get(head_hash, ())
-            # Everything starts with an empty file.
-            if then.size or not head or old.location == file.location
         ]
         if not candidates:
             return []
@@ -95,8 +115,8 @@ def without_compressed_copies(files: Sequence[InputFile]) -> list[InputFile]:
     """
     by_location, kept = {file.location: file for file in files}, []
     for file in files:
-        plain = by_location.get(file.location.rpartition(".")[0]) if file.compression else None
-        if plain and contents.prefixes(plain) == contents.prefixes(file):
+        plain = by_location.get(uncompressed_name(file.location)) if file.compression else None
+        if plain and file.size and contents.prefixes(plain) == contents.prefixes(file):
             _log.warning("%s is a copy of %s, and is counted once", file.name, plain.name)
         else:
             kept.append(file)

@@ -31,8 +31,8 @@ _TABLES = (
         declared_schema BLOB NOT NULL, contents TEXT)""",
     """CREATE TABLE shards (
         file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE, number INTEGER NOT NULL,
-        parts TEXT NOT NULL, rejections TEXT NOT NULL, kept_schema BLOB NOT NULL,
-        tallies BLOB NOT NULL, PRIMARY KEY (file, number))""",
+        parts TEXT NOT NULL, rejections TEXT NOT NULL, is_faultless INTEGER NOT NULL,
+        kept_schema BLOB NOT NULL, tallies BLOB NOT NULL, PRIMARY KEY (file, number))""",
 )
 
 
@@ -40,6 +40,7 @@ _TABLES = (
 class StoredShard:
     parts: dict[str, Part]
     rejections: list[Rejection]
+    is_faultless: bool
     kept_schema: pa.Schema
 
 
@@ -96,12 +97,14 @@ class Manifest:
         for *plain, schema, contents in self._select("SELECT * FROM files ORDER BY name, id"):
             known = Contents(*json.loads(contents)) if contents else None
             files[plain[0]] = StoredFile(*plain, _schema(schema), known)  # type: ignore[call-arg]
-        for file, number, parts, rejections, schema in self._select(
-            "SELECT file, number, parts, rejections, kept_schema FROM shards ORDER BY file, number"
+        for file, number, parts, rejections, is_faultless, schema in self._select(
+            "SELECT file, number, parts, rejections, is_faultless, kept_schema FROM shards "
+            "ORDER BY file, number"
         ):
             files[file].shards[number] = StoredShard(
                 {kind: Part(*part) for kind, part in json.loads(parts).items()},
                 [Rejection(*rejection) for rejection in json.loads(rejections)],
+                bool(is_faultless),
                 _schema(schema),
             )
         return list(files.values())
@@ -120,9 +123,18 @@ class Manifest:
 
     def add_shard(self, file: StoredFile, number: int, result: ShardResult) -> None:
         as_json = json.dumps(result.parts), json.dumps(result.rejections)
-        values = file.id, number, *as_json, result.kept_schema.serialize(), result.tallies
-        self._db.execute("INSERT INTO shards VALUES (?, ?, ?, ?, ?, ?)", values)
-        file.shards[number] = StoredShard(result.parts, result.rejections, result.kept_schema)
+        values = (
+            file.id,
+            number,
+            *as_json,
+            result.is_faultless,
+            result.kept_schema.serialize(),
+            result.tallies,
+        )
+        self._db.execute("INSERT INTO shards VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        file.shards[number] = StoredShard(
+            result.parts, result.rejections, result.is_faultless, result.kept_schema
+        )
         if result.contents:
             statement = "UPDATE files SET contents = ? WHERE id = ?"
             self._db.execute(statement, (json.dumps(result.contents), file.id))

@@ -71,6 +71,7 @@ def make_plan(job: Job, options: RunOptions, folder: OutputFolder | None) -> Pla
     complete = [old for old in stored if old.is_complete]
     files = input_files(job, options, may_be_empty=options.missing == "keep" and bool(complete))
     matches = ledger.match(files, complete, options.workers)
+    plan.removed += matches.redundant
     if folder:
         _settle_the_missing(plan, matches, options, folder, is_overwriting=bool(changes))
     files = with_unique_names(files, plan.kept_without_input)
@@ -80,7 +81,7 @@ def make_plan(job: Job, options: RunOptions, folder: OutputFolder | None) -> Pla
             not changes
             and (old.name, old.revision) == (file.name, job.revision(file))
             and partitions_of(old.location) == partitions_of(file.location)
-            and (options.on_bad_row == "skip" or not any(s.rejections for s in old.shards.values()))
+            and (options.on_bad_row == "skip" or all(s.is_faultless for s in old.shards.values()))
             and bool(folder and folder.is_intact(old))
         )
 

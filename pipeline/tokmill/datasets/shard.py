@@ -44,6 +44,7 @@ class ShardTask:
 class ShardResult:
     tallies: bytes
     rejections: list[Rejection]  # the first few
+    is_faultless: bool  # whether `--on-bad-row fail` would have let it through
     parts: dict[str, Part]
     kept_schema: pa.Schema
     contents: Contents | None  # of the whole file, from its first shard
@@ -65,7 +66,7 @@ class ShardRun:
         self._reading, self._recording = threading.Lock(), threading.Condition()
         self._ready: dict[int, tuple[Batch, Outcome]] = {}
         self._recorded = self._threads = 0
-        self._is_stopped = self._is_finished = False
+        self._is_stopped = self._is_finished = self._lacks_column = False
         self._job = task.job.for_shard()
         self.can_be_joined = not task.job.reads_files_whole
         self._tallies = tally.Tallies()
@@ -109,7 +110,8 @@ class ShardRun:
                 unseen = [need for need in unseen if not any(map(batch.has, need.names))]
                 has_records |= any(batch.records)
             yield batch
-        if unseen and has_records and options.on_bad_row == "fail":
+        self._lacks_column = bool(unseen and has_records)
+        if self._lacks_column and options.on_bad_row == "fail":
             raise RunError(
                 f"{file.location}: no row has the column {unseen[0].names[0]}. Move the file out "
                 "of the input, or count its rows as null with --on-bad-row skip."
@@ -154,6 +156,7 @@ class ShardRun:
         return ShardResult(
             tally.pack(self._tallies.merged()),
             self._rejections,
+            not (self._rejections or self._lacks_column),
             parts,
             pa.schema([field for field in written if field.name in self.task.options.keep]),
             self._hasher.contents() if self._hasher else None,

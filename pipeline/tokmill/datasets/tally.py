@@ -118,7 +118,7 @@ def _group_numbers(keys: Iterable[pa.Array], rows: int) -> np.ndarray:
     numbers = None
     for key in keys:
         if key.type != pa.null():
-            own = codes(key.storage if isinstance(key, pa.ExtensionArray) else key)
+            own = codes(key)
             numbers = own if numbers is None else codes(columns.to_arrow(numbers * rows + own))
     return np.zeros(rows, np.int64) if numbers is None else numbers
 

@@ -94,7 +94,9 @@ def _load_padded(context: Any, builder: Any, text: Any, index: Any, wide: Any) -
     )
     with builder.if_else(is_short, likely=False) as (near_the_end, inside):
         with near_the_end:
-            padded = cgutils.alloca_once(builder, wide, zfill=True)
+            with builder.goto_entry_block():
+                padded = builder.alloca(wide)
+            builder.store(wide(None), padded)
             target = builder.bitcast(padded, source.type)
             cgutils.raw_memcpy(builder, target, source, builder.sub(size, index), 1)
             short_value, short_block = builder.load(padded), builder.block

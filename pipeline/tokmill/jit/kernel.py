@@ -29,6 +29,13 @@ Result = TypeVar("Result")
 _log = logging.getLogger(__name__)
 
 
+@functools.cache
+def _announce_compiling(folder: Path) -> None:
+    _log.info(
+        "Compiling kernels for this CPU, which takes a few seconds. They are kept in %s", folder
+    )
+
+
 class Kernel(Generic[Params, Result]):
     """A function that Python and other kernels can call. It is compiled on first use.
 
@@ -66,9 +73,8 @@ class Kernel(Generic[Params, Result]):
 
     def _load_or_compile(self) -> Any:
         context = registry.cpu_target.target_context
-        name = self._function.__name__
         path = disk_cache.entry(
-            name,
+            self._function.__name__,
             self._function.__module__,
             disk_cache.source_hash(Path(inspect.getfile(self._function)).parent),
             context.codegen().magic_tuple(),  # the CPU and its features
@@ -78,7 +84,7 @@ class Kernel(Generic[Params, Result]):
         if stored := disk_cache.read(path):
             # Numba's typing registries are left unloaded: stored code has no use for them.
             return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
-        _log.info("Compiling the kernel %s for this CPU. It is kept in %s", name, path.parent)
+        _announce_compiling(path.parent)
         (compiled,) = self._compile().overloads.values()
         disk_cache.write(path, serialize.dumps(compiled._reduce()))
         return compiled

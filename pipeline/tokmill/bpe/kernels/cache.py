@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokmill.bpe.kernels.hashing import hash_text, mix, mix_again, slot_of, word_until
+from tokmill.bpe.kernels.hashing import hash_text, mix, slot_of, word_until
 from tokmill.jit.arrays import I64, U32, Bundle, Text, line_aligned_zeros
 from tokmill.jit.intrinsics import load_word, prefetch, shift_down, store_word, text_words
 from tokmill.jit.kernel import inlined, kernel
@@ -67,7 +67,7 @@ def short_key(cache: Cache, text: Text, start: int, end: int) -> tuple[int, int]
 
 @inlined
 def bucket_of(cache: Cache, low: int, high: int) -> int:
-    return slot_of(mix(low) ^ mix_again(high), len(cache.table)) & -_BUCKET_WORDS
+    return slot_of(mix(low ^ high), len(cache.table)) & -_BUCKET_WORDS
 
 
 @inlined

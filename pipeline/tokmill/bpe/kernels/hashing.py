@@ -8,18 +8,12 @@ from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import highest_bit, shift_down, text_word, wrapping_multiply
 from tokmill.jit.kernel import inlined
 
-_ODD_A, _ODD_B = 0x5851F42D4C957F2D, 0x2545F4914F6CDD1D
+_ODD = 0x5851F42D4C957F2D
 
 
 @inlined
 def mix(word: int) -> int:
-    return wrapping_multiply(word, _ODD_A)
-
-
-@inlined
-def mix_again(word: int) -> int:
-    """Independent of `mix`."""
-    return wrapping_multiply(word, _ODD_B)
+    return wrapping_multiply(word, _ODD)
 
 
 @inlined

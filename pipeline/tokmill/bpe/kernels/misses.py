@@ -88,7 +88,7 @@ def _look_up(work: Workspace, text: Text, part: int, out: U32) -> int:
     """Write the part's ids if they can be had without merging. Returns their number, or MISS."""
     start, end, kind = work.part_starts[part], work.part_ends[part], work.part_kinds[part]
     count = recall(work.cache, text, start, end, kind, out)
-    if count == MISS and kind == CHUNK:
+    if count == MISS and kind == CHUNK and len(work.vocabulary.whole_tokens):
         out[0] = whole_token_id(work.vocabulary, text, start, end)
         if out[0] != NO_ID:
             remember(work.cache, text, start, end, kind, out, 1)

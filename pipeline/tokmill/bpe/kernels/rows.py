@@ -62,7 +62,7 @@ def _look_up_chunks(work: Workspace, text: Text, chunks: int, keep_ids: bool) ->
     cache, bounds, probes = work.cache, work.chunk_bounds, work.probes
     hits = misses = 0
     for first in range(0, chunks, PROBE_CHUNKS):
-        group = min(PROBE_CHUNKS, chunks - first)
+        group, counts = min(PROBE_CHUNKS, chunks - first), work.chunk_counts[first:]
         for index in range(group):
             low, high = short_key(cache, text, bounds[first + index], bounds[first + index + 1])
             bucket = bucket_of(cache, low, high)
@@ -72,7 +72,7 @@ def _look_up_chunks(work: Workspace, text: Text, chunks: int, keep_ids: bool) ->
             bucket = probes[3 * index]
             found = bring_to_front(cache, bucket, probes[3 * index + 1], probes[3 * index + 2])
             count = entry_count(cache, bucket)
-            work.chunk_counts[first + index] = count
+            counts[index] = count
             if not found or (keep_ids and count > ENTRY_TOKENS):
                 work.missed_chunks[misses], work.hits_before[misses] = first + index, hits
                 misses += 1

@@ -17,7 +17,7 @@ class Ceiling(HistoryDrafter):
     name = "ceiling"
     engine = None
     keys: ClassVar = {"k": match_length(10)}
-    default_sweep = ("k=24",)
+    default_sweep = ("k=1|2|3|5|8|12|24",)
     cap_key = "k"
 
     def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:

@@ -69,7 +69,7 @@ class Suffix(Drafter):
         "min_prob": Number(0.1, 0.0, 1.0),
         "history": Number(10_000, 0, 10**9),
     }
-    default_sweep = ("factor=1|2|4,min_prob=0.1|0.3",)
+    default_sweep = ("factor=1|2|4,min_prob=0.1|0.3", "k=4|8,factor=2")
 
     def __init__(self, settings: Sequence[Values]) -> None:
         super().__init__(settings)
