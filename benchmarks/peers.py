@@ -18,6 +18,12 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def _size(column: Any) -> int:
+    import pyarrow.compute as pc
+
+    return int(pc.sum(pc.binary_length(column)).as_py())
+
+
 def _load_tokmill(tokenizer: str) -> Any:
     import pyarrow as pa
 
@@ -32,13 +38,13 @@ def count_arrow(tokenizer: str, text: str) -> tuple[float, int, int]:
     """Like all of these: the seconds, the tokens and the bytes."""
     encoding, column = _load_tokmill(tokenizer), corpora.column(text)
     seconds, counts = timed(lambda: encoding.count_arrow(column, threads=1))
-    return seconds, counts.sum().as_py(), column.total_values_length
+    return seconds, counts.sum().as_py(), _size(column)
 
 
 def encode_arrow(tokenizer: str, text: str) -> tuple[float, int, int]:
     encoding, column = _load_tokmill(tokenizer), corpora.column(text)
     seconds, ids = timed(lambda: encoding.encode_arrow(column, threads=1))
-    return seconds, len(ids.values), column.total_values_length
+    return seconds, len(ids.values), _size(column)
 
 
 def load_gigatoken(tokenizer: str) -> Any:
@@ -61,7 +67,7 @@ def gigatoken(tokenizer: str, text: str) -> tuple[float, int, int]:
         rows = [row.encode() for row in column.to_pylist()]
     encoder.encode_batch([b""], parallel=False)
     seconds, ids = timed(lambda: encoder.encode_batch(rows, parallel=False))
-    return seconds, int(awkward.sum(awkward.num(ids))), column.total_values_length
+    return seconds, int(awkward.sum(awkward.num(ids))), _size(column)
 
 
 def use_tokenizers_1() -> None:

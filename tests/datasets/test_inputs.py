@@ -104,6 +104,8 @@ def test_a_corrupt_file_fails_even_when_rows_are_skipped(count, tmp_path):
         "cut.jsonl.zst": pa.compress(CLEAN * 100, "zstd", asbytes=True)[:-5],
         "plain.jsonl.gz": CLEAN,
         "packed.jsonl": gzip.compress(CLEAN),
+        "array.json": b'[\n  {"text": "a"}\n]',
+        "cr.jsonl": CLEAN.replace(b"\n", b"\r"),
         "wide.jsonl": CLEAN.decode().encode("utf-16"),
     }
     for name, content in damaged.items():
@@ -128,6 +130,7 @@ def test_other_mistakes_in_the_command(count, tmp_path):
     count("none.parquet").refused(2, "none.parquet: no such file")
     count("*.jsonl", "a.parquet").refused(2, "*.jsonl: matches no files")
     count("a.csv").refused(2, "unsupported format", "Parquet or JSON Lines")
+    count("a.parquet", "--group-by", "n:week").refused(2, "COL:day or COL:month")
     count("a.parquet", "-c", "n").refused(2, "n is int64, not text")
     count("a.parquet", "--group-by", "tags").refused(2, "cannot group by tags")
     count("a.parquet", "-c", "text", "-c", "n").refused(2, "given twice")
@@ -262,6 +265,7 @@ def test_times_in_every_spelling(count, tmp_path, column):
         ("2026-02-30", "is not a time"),
         (1769903999000, "milliseconds"),
         (20260131, "a date or Unix seconds"),
+        (202603, "a date or Unix seconds"),
         (True, "is not a time"),
     ],
 )

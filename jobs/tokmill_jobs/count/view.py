@@ -4,10 +4,11 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tokmill_jobs import terminal
+from tokmill_jobs.spelling import counted
 
 
 def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
-    totals, rows = summary["totals"], summary["rows"]
-    yield Text(f"{totals['tokens']:,} tokens in {rows:,} rows ({totals['bytes']:,} bytes)", "bold")
+    tokens, size = (counted(summary["totals"][f"{unit}s"], unit) for unit in ("token", "byte"))
+    yield Text(f"{tokens} in {counted(summary['rows'], 'row')} ({size})", "bold")
     yield from terminal.spreads(summary)
     yield from terminal.groups(summary, ["tokens", "bytes"])

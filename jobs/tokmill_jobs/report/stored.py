@@ -72,6 +72,8 @@ class Stored:
 def _as_python(row: pa.StructScalar) -> dict[str, Any]:
     def value(scalar: pa.Scalar) -> Any:
         try:
+            if pa.types.is_timestamp(scalar.type):  # Python has no nanoseconds
+                scalar = scalar.cast(pa.timestamp(scalar.type.unit)).cast(pa.string())
             return scalar.as_py()
         except (ValueError, OverflowError):  # a kept column can hold what Python cannot
             return "(unreadable)"

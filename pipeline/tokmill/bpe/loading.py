@@ -43,7 +43,8 @@ def load_encoding(spec: str | os.PathLike[str]) -> Encoding:
             near = suggestion(spec, [*list_encoding_names(), *known_models()])
             raise ValueError(
                 f"{spec!r} is not an encoding, a known model, a file or a hub id.{near} If it is "
-                "your own name for a model, give that model's encoding in its place."
+                "your own name for a model, give that model's encoding in its place. An open model "
+                "is named by its folder, or by a hub id such as Qwen/Qwen3-8B."
             ) from None
     from tokmill.bpe.open_models import hub
 

@@ -27,6 +27,8 @@ _LISTED_COLUMNS = 40
 def check_options(job: Job, options: RunOptions) -> None:
     if job.needs_out and not options.out:
         raise UsageError(f"{job.name} needs a folder to write to. Give one with --out.")
+    if options.keep and not options.out:
+        _log.warning("--keep does nothing without --out, where the rows are stored.")
     # Letter case is ignored, as DuckDB and Spark ignore it.
     taken = {name.lower() for name in (*OWN_COLUMNS, *job.metrics.names)}
     for name in options.keep:
@@ -93,6 +95,8 @@ def _keys(record: dict[str, Any]) -> Iterator[str]:
 
 def _not_found(names: Sequence[str], option: str, seen: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in seen}
+    if names[0].rpartition(":")[0].lower() in by_lower_case:
+        return f"there is no column {names[0]}. A time can be grouped by COL:day or COL:month."
     near = difflib.get_close_matches(names[0].lower(), by_lower_case, 1)
     return (
         f"there is no column {' or '.join(names)}. The columns are: "

@@ -48,7 +48,8 @@ def _sortable(batch: Batch, name: str, keys: pa.Array) -> pa.Array:
         return batch.valid_text(name, keys).cast(pa.string())
     if pa.types.is_floating(keys.type):  # NaN is how pandas writes a missing number
         keys = keys.cast(pa.float32()) if keys.type == pa.float16() else keys
-        return columns.null_unless(keys, ~np.isnan(columns.to_numpy(keys)))
+        values = columns.to_numpy(keys) + 0.0  # -0.0 becomes 0.0
+        return columns.to_arrow(values, columns.present(keys) & ~np.isnan(values))
     if pa.types.is_timestamp(keys.type):  # in UTC, which needs no table of zones
         return keys.cast(pa.timestamp(keys.type.unit))
     return keys

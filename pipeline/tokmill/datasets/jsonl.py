@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from tokmill.datasets.inputs import InputFile
 ABSENT = object()
 
 _decode = msgspec.json.Decoder().decode
+_HEAD_BYTES = 1 << 16
 _BLANK = b" \t\r\x0b\x0c" + codecs.BOM_UTF8
 
 
@@ -131,11 +133,8 @@ def _numbered_lines(
     for block, position in blocks(file, BATCH_BYTES // 2):
         if hasher:
             hasher.update(block)
-        if number == 1 and not started and (b"\0" in block[:4] or block[:2] == b"\x1f\x8b"):
-            raise RunError(
-                f"{file.location}: is not UTF-8 text. If it is UTF-16, save it as UTF-8; "
-                "if it is compressed, end its name in .gz or .zst."
-            )
+        if number == 1 and not started:
+            _refuse_other_formats(file, block[:_HEAD_BYTES])
         first, *rest = block.split(b"\n")
         was_too_large, started_size = started_size > MAX_ROW_BYTES, started_size + len(first)
         if started_size <= MAX_ROW_BYTES:
@@ -149,6 +148,21 @@ def _numbered_lines(
             started, started_size, number = [rest[-1]], len(rest[-1]), number + len(rest)
     if _has_content(last := b"".join(started)):
         yield [(number, last)], file.size
+
+
+def _refuse_other_formats(file: InputFile, head: bytes) -> None:
+    """Each of these would make every line a bad row, and with `skip` a count of zero."""
+    if b"\0" in head[:4] or head[:2] == b"\x1f\x8b":
+        cause = (
+            "UTF-8 text. If it is UTF-16, save it as UTF-8; if it is compressed, add .gz or .zst"
+        )
+    elif re.match(rb"\[\s*\{|\{\s*\n", head.lstrip(_BLANK + b"\n")):
+        cause = "JSON Lines but one JSON document. Write each object on a line of its own"
+    elif b"}\r{" in head and b"\n" not in head:
+        cause = "JSON Lines: its lines end in CR alone. Save it with LF or CRLF"
+    else:
+        return
+    raise RunError(f"{file.location}: is not {cause}.")
 
 
 def _has_content(line: bytes) -> bool:

@@ -80,8 +80,9 @@ def unix_seconds(batch: Batch, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _looks_like_a_date(numbers: np.ndarray) -> np.ndarray:
-    """As 20260131 does. As seconds, these all fall in eleven days of August 1970."""
+    """As 20260131 and 202601 do. As seconds, these all fall in twelve days of 1970."""
     numbers = np.nan_to_num(numbers.astype(float))
+    numbers = np.where(numbers < 10**6, numbers * 100 + 1, numbers)
     month, day = numbers // 100 % 100, numbers % 100
     is_date = (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
     return is_date & (numbers >= 2000_00_00) & (numbers < 2100_00_00)  # type: ignore[no-any-return]
