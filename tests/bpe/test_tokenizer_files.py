@@ -191,7 +191,9 @@ def test_the_screen_passes_only_text_that_is_in_nfc(load):
     assert len(passed) > 0.8 * len(cases)
 
     run = "a" + "".join(rng.choices([*marks, "\u0f73"], k=3000))
-    assert nfc.normalize(run, engine._classes) == unicodedata2.normalize("NFC", run)
+    changing = itertools.compress(cases, is_marked)
+    for text in (run, ("é" * 520).join(changing), "".join(decomposed)):
+        assert nfc.normalize(text, engine._classes) == unicodedata2.normalize("NFC", text)
 
 
 @pytest.mark.parametrize("feature", ["plain", "NFKC"])

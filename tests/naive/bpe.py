@@ -53,7 +53,7 @@ def cuts(data):
             first -= 1
         while kind(last + 1) in gap:
             last += 1
-        is_enclosed = kind(first - 1) in (*visible, "\n") and kind(last + 1) in followers
+        is_enclosed = kind(first - 1) in (*visible, "\n", "edge") and kind(last + 1) in followers
         return kind(at) in gap and is_enclosed and at in (first, last)
 
     rules = {

@@ -18,8 +18,15 @@ from tokmill.bpe.tables import token_bytes
 from tokmill.columns import TextRows
 from tokmill.jit.arrays import I64, U32
 
+NO_ROOM = np.empty(0, np.uint32)
+
 _SHORT_TEXT = 4096
 _FIRST_SCRATCH = 2 * _SHORT_TEXT
+
+
+def room_for(text_bytes: int) -> U32:
+    """Enough for the ids of that much text. Pages that are not written to take no memory."""
+    return np.empty(text_bytes + SPARE_IDS, np.uint32)
 
 
 def utf8(text: str) -> bytes:
@@ -45,8 +52,11 @@ class Engine(ABC):
     reason: str | None = None  # what keeps this tokenizer off the kernels
 
     @abstractmethod
-    def encode_rows(self, rows: TextRows, keep_ids: bool) -> tuple[I64, U32]:
-        """Each row's number of tokens and, if wanted, all their ids. Raises InvalidUtf8Error."""
+    def encode_rows(self, rows: TextRows, keep_ids: bool, room: U32 = NO_ROOM) -> tuple[I64, U32]:
+        """Each row's number of tokens and, if wanted, all their ids. Raises InvalidUtf8Error.
+
+        An engine may write the ids to the start of `room`, which saves its caller a copy.
+        """
 
     @abstractmethod
     def token_bytes(self) -> dict[int, bytes]:
@@ -107,7 +117,7 @@ class KernelEngine(Engine):
         except IndexError:
             cache = new_cache(self._cache_entries)
             work = new_workspace(self._vocabulary, self._splitter, cache, _FIRST_SCRATCH)
-            return work, np.empty(_SHORT_TEXT + SPARE_IDS, np.uint32).data
+            return work, room_for(_SHORT_TEXT).data
 
     def encode(self, text: str) -> list[int]:
         try:  # spelt out, since on a short text a Python call costs as much as the encoding
@@ -132,11 +142,11 @@ class KernelEngine(Engine):
         finally:
             self._idle.append(taken)
 
-    def encode_rows(self, rows: TextRows, keep_ids: bool) -> tuple[I64, U32]:
+    def encode_rows(self, rows: TextRows, keep_ids: bool, room: U32 = NO_ROOM) -> tuple[I64, U32]:
         sizes = np.diff(rows.offsets)
         totals = np.zeros(len(rows.offsets), np.int64)
-        # Pages of this that the kernel does not write to are never backed by memory.
-        ids = np.empty((sizes.sum() if keep_ids else sizes.max(initial=0)) + SPARE_IDS, np.uint32)
+        most = int(sizes.sum() if keep_ids else sizes.max(initial=0))
+        ids = room if len(room) >= most + SPARE_IDS else room_for(most)
         work, _ = taken = self._take()
         span = _FIRST_SCRATCH
         try:

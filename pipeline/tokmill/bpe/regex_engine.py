@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tokmill.bpe.engine import Engine, KernelEngine, decoded, utf8
+from tokmill.bpe.engine import NO_ROOM, Engine, KernelEngine, decoded, utf8
 from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.patterns import ALREADY_SPLIT, Split
 from tokmill.bpe.regex_dialect import compile_pattern, matches
@@ -48,7 +48,7 @@ class RegexEngine(Engine):
             pieces = _cut(pieces, compiled, split)
         return filter(None, pieces)
 
-    def encode_rows(self, rows: TextRows, keep_ids: bool) -> tuple[I64, U32]:
+    def encode_rows(self, rows: TextRows, keep_ids: bool, room: U32 = NO_ROOM) -> tuple[I64, U32]:
         pieces_through = [0]
 
         def all_pieces() -> Iterable[str]:

@@ -58,7 +58,7 @@ def find_cuts(text: Text, at: int, end: int, rules: int) -> int:
     may_end_space = (bytes_equal(block, 0xC2) | wide_space) << 1
     ends_wide_visible = ~is_ascii & ~may_end_space
 
-    gap = _runs_from((visible | line_feed) << 1, blank | bytes_equal(block, 0x09))
+    gap = _runs_from((visible | line_feed) << 1 | 1, blank | bytes_equal(block, 0x09))
     gap_last = gap & shift_down(visible & ~digit, 1)
     gap = reverse_bits(_runs_from(reverse_bits(gap_last), reverse_bits(gap)))
 
@@ -86,7 +86,7 @@ def find_cuts(text: Text, at: int, end: int, rules: int) -> int:
         for _ in range(3):
             group = group << 3 & ends_group
             cuts |= group
-    return cuts & in_row
+    return cuts & in_row & ~1
 
 
 @inlined

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import tokenizers
 
-from tokmill.bpe.engine import Engine, decoded, utf8
+from tokmill.bpe.engine import NO_ROOM, Engine, decoded, utf8
 from tokmill.bpe.kernels.misses import UnknownByteError
 from tokmill.bpe.open_models.byte_level import spelt_bytes, steps_of
 from tokmill.columns import TextRows
@@ -62,7 +62,7 @@ class FallbackEngine(Engine):
         except Exception as error:
             raise UnknownByteError(str(error)) from None
 
-    def encode_rows(self, rows: TextRows, keep_ids: bool) -> tuple[I64, U32]:
+    def encode_rows(self, rows: TextRows, keep_ids: bool, room: U32 = NO_ROOM) -> tuple[I64, U32]:
         encoded = self._encode_each(self._tokenizer, list(map(decoded, rows.rows())))
         ids = np.fromiter(itertools.chain.from_iterable(encoded if keep_ids else ()), np.uint32)
         return np.fromiter(map(len, encoded), np.int64), ids

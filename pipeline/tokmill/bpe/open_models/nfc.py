@@ -9,6 +9,8 @@ from tokmill.bpe import unicode
 from tokmill.bpe.kernels.screen import MAY_CHANGE
 
 _HANGUL_ENDINGS = [*range(0x1161, 0x1176), *range(0x11A8, 0x11C3)]
+_FIRST_MARK = 0x300
+_NEAR = 512
 _LONG_RUN = 128
 
 
@@ -29,14 +31,27 @@ def combining_classes() -> np.ndarray:
 
 
 def normalize(text: str, classes: np.ndarray) -> str:
+    """Only the stretches around marks go to the library: a plain character always starts afresh."""
     if text.isascii():
         return text
-    # The library orders marks by insertion, which takes quadratic time on a long run of them.
-    is_mark = classes[np.frombuffer(text.encode("utf-32-le"), np.uint32)] > 0
-    if bytes([True]) * _LONG_RUN in is_mark.tobytes():
-        decomposed = "".join(unicodedata2.normalize("NFD", character) for character in text)
-        runs = itertools.groupby(
-            decomposed, lambda character: unicodedata2.combining(character) > 0
-        )
-        text = "".join(c for _, run in runs for c in sorted(run, key=unicodedata2.combining))
-    return str(unicodedata2.normalize("NFC", text))
+    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    marks = np.flatnonzero(codes >= _FIRST_MARK)
+    marks = marks[classes[codes[marks]] > 0]
+    if not len(marks):
+        return text
+    parts, done = list[str](), 0
+    for near in np.split(marks, np.flatnonzero(np.diff(marks) > _NEAR) + 1):
+        start, end = max(0, near[0] - 1), near[-1] + 1
+        stretch = text[start:end]
+        if np.any(near[_LONG_RUN:] - near[:-_LONG_RUN] == _LONG_RUN):
+            stretch = _with_marks_in_order(stretch)
+        parts += text[done:start], unicodedata2.normalize("NFC", stretch)
+        done = end
+    return "".join([*parts, text[done:]])
+
+
+def _with_marks_in_order(text: str) -> str:
+    """The library orders marks by insertion, which takes quadratic time on a long run of them."""
+    decomposed = "".join(unicodedata2.normalize("NFD", character) for character in text)
+    runs = itertools.groupby(decomposed, lambda character: unicodedata2.combining(character) > 0)
+    return "".join(c for _, run in runs for c in sorted(run, key=unicodedata2.combining))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokmill.bpe.encoding import engine_for_splits
-from tokmill.bpe.engine import Engine, decoded, utf8
+from tokmill.bpe.engine import NO_ROOM, Engine, decoded, utf8
 from tokmill.bpe.kernels.screen import Screen, prefix_slot, screen_rows
 from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.open_models import nfc
@@ -85,14 +85,14 @@ class PreparedEngine(Engine):
     def encode_allowing(self, text: str, allowed: frozenset[str], ids: dict[str, int]) -> list[int]:
         return self._ids_of(self._parts(utf8(text).decode(), allowed))
 
-    def encode_rows(self, rows: TextRows, keep_ids: bool) -> tuple[I64, U32]:
+    def encode_rows(self, rows: TextRows, keep_ids: bool, room: U32 = NO_ROOM) -> tuple[I64, U32]:
         text, offsets = memoryview(rows.text), rows.offsets  # type: ignore[arg-type]
         sizes = np.diff(offsets)
         needs_work = np.ones(len(sizes), np.uint8)
         if not self._settings.prefix_space:
             screen_rows(self._screen, text, offsets, needs_work)
         if not needs_work.any():
-            return self._inner.encode_rows(rows, keep_ids)
+            return self._inner.encode_rows(rows, keep_ids, room)
 
         # Lay the text out again, with a row for each part. An id is an empty row.
         texts: list[bytes | memoryview] = []
@@ -111,7 +111,7 @@ class PreparedEngine(Engine):
                     part_sizes.append(len(texts[-1]))
                 parts_per_row[row] = len(part_sizes) - first
         parts = TextRows(b"".join(texts), running_totals(np.array(part_sizes, np.int64)))
-        counts, ids = self._inner.encode_rows(parts, keep_ids)
+        counts, ids = self._inner.encode_rows(parts, keep_ids, room)
         if keep_ids and known_ids:
             ids = np.insert(ids, running_totals(counts)[list(known_ids)], list(known_ids.values()))
         counts[list(known_ids)] = 1
