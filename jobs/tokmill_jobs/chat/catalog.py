@@ -78,9 +78,25 @@ class Catalog:
                 return self.model(self._fallback)._replace(reasons=("fallback model",))
             counter, reasons = self._counter(self._fallback), ("fallback model",)
         elif not (counter or own or (name and published_key(name))):
-            return Model("", fault=f"{unknown_model(name)} {_remedy(name)}")
+            return Model("", fault=_unknown(name))
         limit = self._window or (own and own.context_window) or limit
         return Model(name or "", counter, limit - self._reserve if limit else None, reasons)
+
+    def billed(self, asked: Any, answered: Any) -> Any:
+        """The model that logged usage was billed for: the response's, if that changes the price."""
+        if not (isinstance(asked, str) and isinstance(answered, str)):
+            return asked
+        provider, slash, plain = asked.strip().lower().rpartition("/")
+        answered = answered.strip()
+        # Some servers answer with less than they were asked for: gpt-4 for gpt-4-turbo.
+        is_vaguer = answered.lower() in plain
+        is_too_long = max(len(asked), len(answered)) > _LONGEST_NAME
+        if is_vaguer or is_too_long or asked.strip().lower() in self.own:
+            return asked
+        if answered.lower() in self.own:
+            return answered
+        name = answered if "/" in answered else provider + slash + answered
+        return asked if published_key(name) in (None, published_key(asked)) else name
 
     def _counter(self, name: str) -> Counter | None:
         own = self.own.get(name.lower(), OwnModel(name))
@@ -110,10 +126,10 @@ class Catalog:
         return contents
 
 
-def _remedy(name: str | None) -> str:
+def _unknown(name: str | None) -> str:
     if name is None:
-        return "Give one with --model, or an open model with --tokenizer"
+        return "--model is needed (or --tokenizer, for an open model), as the row names no model"
     return (
-        'Give it an alias in a --models file, as in [models] my-model = "gpt-4o", '
-        "or estimate it with --fallback-model"
+        f"{unknown_model(name)} Give it an alias in a --models file, as in "
+        '[models] my-model = "gpt-4o", or estimate it with --fallback-model'
     )

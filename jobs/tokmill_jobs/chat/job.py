@@ -16,13 +16,13 @@ from tokmill.datasets.grouping import GroupBy
 from tokmill.datasets.inputs import InputFile
 from tokmill.datasets.job import Breakdown, Job, Measured, Need
 from tokmill_jobs import tokenizing
-from tokmill_jobs.chat import figures, logs
+from tokmill_jobs.chat import figures, flat_bodies, logs
 from tokmill_jobs.chat.catalog import Catalog
 from tokmill_jobs.chat.logs import Logs, service_named
 from tokmill_jobs.chat.price_book import PriceBook
 from tokmill_jobs.chat.rows import NO_LIMIT, SOURCES, UNKNOWN, Rows, fields_beside
 
-_RULES_REVISION = 2  # raise it with any correction to a count
+_RULES_REVISION = 3  # raise it with any correction to a count
 _MONEY = pa.decimal128(38, SCALE)
 _TOKENS = (
     "prompt_tokens",
@@ -72,16 +72,22 @@ class Chat(Job):
         **about_models: Any,
     ) -> None:
         self._column, self._usage_column, self._time_column = column, usage_column, time_column
-        self._sources, self._is_batch = (column,) if column else SOURCES, batch
+        self._is_batch = batch
         self._catalog = Catalog(**about_models)
         self._book = PriceBook(self._catalog.own, price_date, reprice=reprice)
-        self.needs = (Need(self._sources, _may_be_json, "messages or requests"),)
+        sources = (column,) if column else (*SOURCES, flat_bodies.SOURCE)
+        if column:
+            self.needs = (Need(sources, _may_be_json, "messages or requests"),)
+        else:  # `input` alone does not make a file one of requests
+            usages = (usage_column,) if usage_column else logs.USAGE_COLUMNS
+            names = (*SOURCES, "instructions", *usages)
+            self.needs = (Need(names, _may_be_json_or_count, "messages, requests or usage"),)
         if usage_column:
             self.needs += (Need((usage_column,), _may_be_json, "usage", "--usage-column"),)
         if time_column:
             self.needs += (Need((time_column,), timestamps.holds_times, "times", "--time-column"),)
-        beside = (name for source in self._sources for name in fields_beside(source).values())
-        self.also_reads = ("model", "custom_id", *beside, *logs.COLUMNS)
+        beside = (name for source in sources for name in fields_beside(source).values())
+        self.also_reads = ("model", "custom_id", *sources, *beside, *logs.COLUMNS)
 
     def options(self) -> dict[str, Any]:
         return self._catalog.options() | {
@@ -108,7 +114,7 @@ class Chat(Job):
 
     def measure(self, batch: Batch) -> Measured:
         logged = Logs(batch, self._usage_column)
-        rows = Rows(batch, self._sources, self._catalog, logged)
+        rows = Rows(batch, self._column, self._catalog, logged)
         logged_prompts, logged_replies = logged.amounts["prompt"], logged.amounts["completion"]
         is_logged, is_counted = logged_prompts != UNKNOWN, rows.prompt_tokens != UNKNOWN
         costs = self._costs(batch, rows, logged)
@@ -162,6 +168,8 @@ class Chat(Job):
         for name, tokens in counted.items():
             amounts[name] = np.where(amounts[name] == UNKNOWN, tokens, amounts[name])
         is_known = (amounts["prompt"] != UNKNOWN) & (rows.model_codes > 0)
+        rest = logged.lone_totals - amounts["prompt"]
+        amounts["completion"] = np.where(logged.lone_totals == UNKNOWN, amounts["completion"], rest)
         amounts["completion"] = np.maximum(amounts["completion"], 0)
 
         services, service_codes = {"": 0, "batch": 1}, np.zeros(len(batch), np.int64)
@@ -191,6 +199,11 @@ class Chat(Job):
 def _may_be_json(kind: pa.DataType) -> bool:
     kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
     return columns.is_text(kind) or bool(pa.types.is_nested(kind))
+
+
+def _may_be_json_or_count(kind: pa.DataType) -> bool:
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    return is_number or _may_be_json(kind)
 
 
 def _encodable(name: str) -> str:

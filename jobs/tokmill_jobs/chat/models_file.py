@@ -9,7 +9,7 @@ from typing import Any
 from tokmill.bpe.model_names import suggestion
 from tokmill.chat.price_list import Period, flat_rates
 from tokmill.datasets.errors import UsageError, quoted
-from tokmill_jobs.job_file import read_toml
+from tokmill_jobs.job_file import _with_plain_keys, read_toml
 
 _MAX_PRICE = 1000
 _PRICES = {
@@ -36,7 +36,7 @@ class OwnModel:
 def read_models(path: Path) -> dict[str, OwnModel]:
     """By name, in lower case."""
     try:
-        file = _plain_keys(read_toml(path), ("models",))
+        file = _settings(read_toml(path), ("models",), path)
         if not isinstance(tables := file.get("models", {}), dict):
             raise ValueError('give each model a table of its own, as in [models."my-model"]')
         models: dict[str, OwnModel] = {}
@@ -44,7 +44,7 @@ def read_models(path: Path) -> dict[str, OwnModel]:
             if (name := spelt.strip().lower()) in models:
                 raise ValueError(f"the model {spelt} is given twice")
             try:
-                models[name] = _model(name, table, path.absolute().parent)
+                models[name] = _model(name, table, path)
             except ValueError as error:
                 raise ValueError(f"model {spelt}: {error}") from None
         return _with_inheritance(models)
@@ -52,22 +52,20 @@ def read_models(path: Path) -> dict[str, OwnModel]:
         raise UsageError(f"{path}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
 
 
-def _plain_keys(table: dict[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
-    plain: dict[str, Any] = {}
-    for spelt, value in table.items():
-        if (key := spelt.strip().lower().replace("_", "-")) in plain:
-            raise ValueError(f"{key} is given twice")
+def _settings(table: dict[str, Any], known: tuple[str, ...], path: Path) -> dict[str, Any]:
+    plain = _with_plain_keys(table, path)
+    for spelt, (key, value) in zip(table, plain.items(), strict=True):
         if key not in known:
             hint = suggestion(key, known) or f" The keys are: {', '.join(known)}."
             if isinstance(value, dict) and known is _KEYS:
                 hint = ' Put a name that has a dot in quotes, as in [models."gpt-4.1"].'
             raise ValueError(f"there is no key {spelt}.{hint}")
-        plain[key] = value
     return plain
 
 
-def _model(name: str, table: Any, folder: Path) -> OwnModel:
-    settings = _plain_keys(table, _KEYS) if isinstance(table, dict) else {"alias": table}
+def _model(name: str, table: Any, path: Path) -> OwnModel:
+    folder = path.absolute().parent
+    settings = _settings(table, _KEYS, path) if isinstance(table, dict) else {"alias": table}
     alias, tokenizer = _text(settings, "alias"), _text(settings, "tokenizer")
     if tokenizer and (tokenizer.startswith((".", "~")) or (folder / tokenizer).exists()):
         tokenizer = str(folder / Path(tokenizer).expanduser())

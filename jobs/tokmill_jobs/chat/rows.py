@@ -9,12 +9,13 @@ from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.chat.counting import refusing_deep_nesting
 from tokmill.chat.json_values import Object, expect, parsed, shown
 from tokmill.chat.plain import PlainConversations
+from tokmill.chat.replies import read_replies
 from tokmill.chat.requests import SETTINGS, read_request
 from tokmill.chat.turns import turns_to_drop
 from tokmill.columns import I64
 from tokmill.datasets.batch import Batch
 from tokmill.datasets.formats import ArrowBatch
-from tokmill_jobs.chat import cells
+from tokmill_jobs.chat import cells, flat_bodies
 from tokmill_jobs.chat.catalog import Catalog, Model
 from tokmill_jobs.chat.logs import Logs
 
@@ -24,16 +25,16 @@ NO_LIMIT = 1 << 60
 
 
 def fields_beside(source: str) -> dict[str, str]:
-    """The fields of a body that may stand beside a conversation, and their columns."""
-    parent, dot, name = source.rpartition(".")
-    fields = (*SETTINGS, "model", *(["system"] if name == "conversations" else []))
-    return {field: parent + dot + field for field in fields}
+    """The fields of a body that may stand beside its messages or its input, and their columns."""
+    parent, dot, _ = source.rpartition(".")
+    fields = flat_bodies.FIELDS if flat_bodies.is_source(source) else (*SETTINGS, "system")
+    return {field: parent + dot + field for field in (*fields, "model")}
 
 
 class Rows:
     """Arrays by row. Bad rows are rejected in the batch, and what they hold here is arbitrary."""
 
-    def __init__(self, batch: Batch, sources: tuple[str, ...], catalog: Catalog, logs: Logs):
+    def __init__(self, batch: Batch, column: str | None, catalog: Catalog, logs: Logs):
         self._batch, self._catalog, self._logs = batch, catalog, logs
         self.models = [Model("")]  # the first stands for rows that have none
         self._codes: dict[str | None, int] = {}
@@ -48,11 +49,17 @@ class Rows:
             lambda: np.zeros(len(batch), bool)
         )
         self.is_null = np.ones(len(batch), bool)
-        for source in sources:
+        for source in (column,) if column else SOURCES:
             if (is_here := self.is_null & cells.present(batch, source)).any():
                 self.is_null &= ~is_here
                 self._read(source, is_here)
-        self._read_bare_usage(self.is_null & (logs.amounts["prompt"] != UNKNOWN))
+        if not column and self.is_null.any():
+            self._read_flat_bodies()
+        self._read_bare_usage(self.is_null & logs.has_usage)
+        if logs.has_envelope.any():
+            self.is_batch_line |= logs.has_envelope & cells.present(batch, "custom_id")
+        if (is_unsplit := (logs.lone_totals != UNKNOWN) & (self.prompt_tokens != UNKNOWN)).any():
+            self.reasons["usage with only a total"] |= is_unsplit
 
     def rooms(self) -> I64:
         rooms = [NO_LIMIT if model.room is None else model.room for model in self.models]
@@ -64,11 +71,14 @@ class Rows:
         names: dict[int, Any] = {}
         for column in () if self._catalog.chosen else model_columns:
             names |= self._names(column, is_left)
-        if isinstance(batch, ArrowBatch) and (plain := PlainConversations.of(batch.column(source))):
+        is_flat = flat_bodies.is_source(source)
+        may_be_plain = isinstance(batch, ArrowBatch) and not is_flat
+        if may_be_plain and (plain := PlainConversations.of(batch.column(source))):
             is_plain = is_left & plain.is_plain
             for column in beside.values():
                 is_plain &= ~cells.present(batch, column)
-            is_left = is_left & ~self._count_plain(plain, is_plain, self._logs.models | names)
+            billed = {row: self._name(row, names.get(row)) for row in self._logs.models}
+            is_left = is_left & ~self._count_plain(plain, is_plain, names | billed)
         if source.rpartition(".")[2] == "body":
             self.is_batch_line |= is_left & cells.present(batch, "custom_id")
 
@@ -76,31 +86,50 @@ class Rows:
         for row, value in cells.values(batch, source, is_left).items():
             try:
                 with refusing_deep_nesting():
-                    value = parsed(value, source)
+                    given = {field: got[row] for field, got in settings.items() if row in got}
+                    value = flat_bodies.body_of(value, given) if is_flat else parsed(value, source)
                     if is_conversation := isinstance(value, list):
-                        given = {field: got[row] for field, got in settings.items() if row in got}
                         value = given | {"messages": value}
                     elif not isinstance(value, dict):
                         raise ValueError(f"{source} is not messages or a request: {shown(value)}")
-                    name = names.get(row) or value.get("model") or self._logs.models.get(row)
+                    name = self._name(row, names.get(row) or value.get("model"))
                     self._count(row, value, self._assign(row, name), is_conversation)
             except ValueError as error:
                 batch.reject(row, str(error))
 
+    def _read_flat_bodies(self) -> None:
+        """Also refuses the rows whose columns only look like a request's or like usage."""
+        if (is_here := self.is_null & flat_bodies.recognised(self._batch)).any():
+            self.is_null &= ~is_here
+            self._read(flat_bodies.SOURCE, is_here)
+        is_doubtful = self._logs.has_no_count | cells.present(self._batch, "instructions")
+        for row in np.flatnonzero(is_doubtful & self.is_null & ~self._logs.has_usage).tolist():
+            self._batch.reject(
+                row,
+                "there is neither a request nor usage. Name the request's column with --column, "
+                "as in --column input for a Responses body that names no model",
+            )
+
     def _read_bare_usage(self, is_bare: np.ndarray) -> None:
         """A log may leave a request out. What it cost is known all the same."""
         self.is_null &= ~is_bare
-        names = self._logs.models | self._names("model", is_bare)
+        names = self._names("model", is_bare)
         self.is_batch_line |= is_bare & cells.present(self._batch, "custom_id")
         for row in np.flatnonzero(is_bare).tolist():
             try:
-                self._assign(row, names.get(row))
+                self._assign(row, self._name(row, names.get(row)))
             except ValueError as error:
                 self._batch.reject(row, str(error))
 
     def _names(self, column: str, is_wanted: np.ndarray) -> dict[int, Any]:
         given = cells.values(self._batch, column, is_wanted)
         return {row: name for row, name in given.items() if name != ""}
+
+    def _name(self, row: int, asked: Any) -> Any:
+        answered = self._logs.models.get(row)
+        if asked and answered and self._logs.has_usage[row] and not self._catalog.chosen:
+            return self._catalog.billed(asked, answered)
+        return asked or answered
 
     def _code(self, name: Any) -> int:
         name = self._catalog.chosen or name
@@ -126,7 +155,12 @@ class Rows:
         request, reply = request.without_reply() if is_conversation else (request, None)
         reasons = {*model.reasons, *request.unknowns}
         self.prompt_tokens[row] = tokens = counter.prompt_tokens(request, reasons)
-        self.completion_tokens[row] = counter.reply_tokens(request, reply, reasons) if reply else 0
+        written = counter.reply_tokens(request, reply, reasons) if reply else 0
+        if not written and (response := self._logs.replies.get(row)):
+            reasons.add("reply without usage")  # hidden reasoning is billed too
+            replies = read_replies(response)
+            written = sum(counter.reply_tokens(request, one, reasons) for one in replies)
+        self.completion_tokens[row] = written
         if model.room is not None:
             drops = turns_to_drop(request, counter, model.room) if tokens > model.room else 0
             self.drop_turns[row] = UNKNOWN if drops is None else drops
@@ -159,4 +193,6 @@ class Rows:
                 self.reasons[reason][rows] = True
             if costs.reply_reason:
                 self.reasons[costs.reply_reason][rows] |= counts.has_earlier_reply
+        answered = np.array(list(self._logs.replies), np.int64)
+        is_counted[answered] &= self.completion_tokens[answered] > 0
         return is_counted

@@ -3,7 +3,14 @@
 from typing import Any
 
 from tokmill.chat.json_values import Object, compact
-from tokmill.chat.schemas import as_schema, check_depth, listed, namespace, required_names
+from tokmill.chat.schemas import (
+    as_schema,
+    check_depth,
+    listed,
+    members_of,
+    namespace,
+    required_names,
+)
 
 
 def tools_section(functions: list[Object]) -> str:
@@ -74,7 +81,7 @@ def _variant(
 def _object(schema: Object, indent: str, depth: int) -> str:
     lines = [*_comments(indent, _text(schema, "description")), "{"]
     required = required_names(schema)
-    for name, value in as_schema(schema.get("properties")).items():
+    for name, value in members_of(schema.get("properties")).items():
         label = f"{indent}{name}{'' if name in required else '?'}:"
         lines += _member(label, as_schema(value), indent, depth)
     return "\n".join([*lines, indent + "}"])

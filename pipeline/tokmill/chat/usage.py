@@ -42,6 +42,9 @@ def read_usage(value: Any) -> Usage:
     reasoning = _amount(written, "reasoning_tokens")
     if reasoning and _amount(usage, "total_tokens") == prompt + completion + reasoning:
         completion += reasoning
+    if (total := _amount(usage, "total_tokens", -1)) >= max(prompt, completion) >= 0:
+        prompt = total - completion if prompt == -1 else prompt
+        completion = total - prompt if completion == -1 else completion
 
     cache_read = (
         _amount(sent, "cached_tokens") or _amount(usage, "prompt_cache_hit_tokens") or cache_read
@@ -63,6 +66,13 @@ def read_usage(value: Any) -> Usage:
         min(_amount(written, "audio_tokens"), max(completion, 0)),
         searches,
     )
+
+
+def total_of(usage: Object) -> int:
+    """Its `total_tokens`, or -1."""
+    if (total := _amount(usage, "total_tokens", -1)) > MAX_TOKENS:
+        raise ValueError(f"usage is over {MAX_TOKENS:,} tokens")
+    return total
 
 
 def _details(usage: Object, *names: str) -> Object:
