@@ -13,7 +13,7 @@ from tests.oracles import fill_tiktoken_cache, tiktoken_encoding
 
 CORPORA = ("prose", "code", "multilingual")
 RUNS = ("one letter", "spaces", "digits", "DNA", "base64", "unpunctuated CJK")
-SHORT_ROWS = "short rows"
+SHORT_ROWS, MESSAGES = "short rows", "chat messages"
 
 
 def folder() -> Path:
@@ -59,12 +59,16 @@ def spec(name: str) -> str:
 
 
 def column(name: str) -> Any:
-    """A corpus, a million short rows, or one row that is a megabyte-long run."""
+    """A corpus, a million short rows, chat messages, or one row that is a megabyte-long run."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     if name in RUNS:
         return pa.array([_run(name)])
+    if name == MESSAGES:  # text of another kind, that nothing was tuned on
+        paths = sorted((folder_from("TOKMILL_REFERENCE_DATA") / "drafts").glob("*.parquet"))
+        rows = (row for path in paths for row in pq.read_table(path)["messages"].to_pylist())
+        return pa.array(list(dict.fromkeys(m["content"] or "" for row in rows for m in row)))
     path = _short_rows() if name == SHORT_ROWS else folder() / f"{name}.parquet"
     return pq.read_table(path, columns=["text"])["text"].combine_chunks()
 

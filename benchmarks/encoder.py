@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks import corpora, peers
-from benchmarks.harness import folder_from, in_fresh_process, medians, print_table
+from benchmarks.harness import WORK, folder_from, in_fresh_process, medians, print_table
 
 TOKENIZERS = ("o200k_base", "cl100k_base", "qwen3", "llama3_1")
 TUNED = ("o200k_base", "qwen3")
@@ -26,14 +26,45 @@ def speeds(calls: list[Callable[..., Any]], tokenizer: str, text: str, samples: 
     return list(found.values())
 
 
+def draw(found: dict[str, list[float]]) -> None:
+    """The chart of the performance page."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    series = {
+        "gigatoken": "#8a8f98",
+        "tokmill count_arrow": "#2f6fb0",
+        "tokmill encode_arrow": "#7fb0dd",
+    }
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "tokmill"}):
+        figure = Figure((8, 3.2), layout="constrained")
+        axes = figure.add_subplot()
+        for place, (name, colour) in enumerate(series.items()):
+            places = [index + 0.27 * (place - 1) for index in range(len(found))]
+            heights = [speeds[place] for speeds in found.values()]
+            axes.bar_label(axes.bar(places, heights, 0.26, label=name, color=colour), fmt="%.0f")
+        axes.set_xticks(range(len(found)), list(found))
+        axes.set(ylabel="MB of text a second", title="o200k_base, one thread, first pass")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False)
+        figure.savefig(
+            WORK / "encoder.svg", metadata=dict.fromkeys(["Creator", "Date", "Type", "Format"])
+        )
+
+
 def run(samples: int) -> None:
     corpora.folder()
-    cases = [(tokenizer, text) for tokenizer in TOKENIZERS for text in corpora.CORPORA]
-    rows = []
-    for tokenizer, text in (*cases, *((tokenizer, corpora.SHORT_ROWS) for tokenizer in TUNED)):
-        calls = [peers.gigatoken, peers.count_arrow, peers.encode_arrow]
-        peer, *ours = speeds(calls, tokenizer, text, samples)
-        rows.append([tokenizer, text, f"{peer:.0f}", *(f"{s:.0f} ({s / peer:.2f}x)" for s in ours)])
+    rows, charted = [], dict[str, list[float]]()
+    for tokenizer in TOKENIZERS:
+        others = (corpora.SHORT_ROWS, corpora.MESSAGES) if tokenizer in TUNED else ()
+        for text in (*corpora.CORPORA, *others):
+            calls = [peers.gigatoken, peers.count_arrow, peers.encode_arrow]
+            peer, *ours = found = speeds(calls, tokenizer, text, samples)
+            rows.append(
+                [tokenizer, text, f"{peer:.0f}", *(f"{s:.0f} ({s / peer:.2f}x)" for s in ours)]
+            )
+            charted.setdefault(text, found)
+    draw(charted)
     headers = ["Tokenizer", "Text", "gigatoken", "`count_arrow`", "`encode_arrow`"]
     print_table("One thread, MB/s", headers, rows)
 

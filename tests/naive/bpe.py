@@ -79,12 +79,11 @@ def cuts(data):
             and data[at : at + 1].isupper()
             and data[at - 2 : at - 1] != b"'"
         ),
-        "EVERY_DIGIT": lambda at: kind(at - 1) == kind(at) == "digit",
         "EVERY_THIRD_DIGIT": lambda at: any(
             at >= size
             and data[at - size : at + 1].isdigit()
             and kind(at - size - 1) not in ("digit", "wide")
-            for size in (3, 6, 9)
+            for size in range(3, 64, 3)
         ),
     }
     return {name: [at for at in range(1, len(data)) if holds(at)] for name, holds in rules.items()}

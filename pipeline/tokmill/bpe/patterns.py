@@ -50,7 +50,7 @@ class Pattern:
         rules |= cuts.AFTER_SYMBOLS | cuts.BEFORE_DIGITS
         rules |= (cuts.AFTER_LINE | cuts.AROUND_GAP) * bool(self.line_breaks)
         rules |= cuts.BEFORE_CAPITAL * ("Lu" in self.upper)
-        return rules | {1: cuts.EVERY_DIGIT, 3: cuts.EVERY_THIRD_DIGIT}.get(self.max_digits, 0)
+        return rules | cuts.EVERY_THIRD_DIGIT * (self.max_digits in (1, 3))
 
 
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"

@@ -26,8 +26,7 @@ AROUND_GAP = 16  # `\n|   | x`: both ends of an indent or gap, less the blank th
 AFTER_SYMBOLS = 32  # `("|word`: two ASCII symbols or a blank and one, then an ASCII letter
 BEFORE_DIGITS = 64  # `(|12`: an ASCII symbol, then an ASCII digit
 BEFORE_CAPITAL = 128  # `camel|Case`: an ASCII small letter that is not after `'`, then a capital
-EVERY_DIGIT = 256  # `1|2`: between ASCII digits
-EVERY_THIRD_DIGIT = 512  # `123|4`: among the first twelve ASCII digits of a number after ASCII
+EVERY_THIRD_DIGIT = 256  # `123|456|7`: in a run of ASCII digits that follows ASCII
 
 
 @inlined
@@ -79,13 +78,12 @@ def find_cuts(text: Text, at: int, end: int, rules: int) -> int:
         cuts |= symbol << 1 & digit
     if rules & BEFORE_CAPITAL:
         cuts |= ~(apostrophe << 2) & small << 1 & capital
-    if rules & EVERY_DIGIT:
-        cuts |= digit << 1 & digit
     if rules & EVERY_THIRD_DIGIT:
         group, ends_group = digit & ~((digit | ~is_ascii) << 1), digit << 2 & digit << 1 & digit
-        for _ in range(3):
-            group = group << 3 & ends_group
+        group = group << 3 & ends_group
+        while group:
             cuts |= group
+            group = group << 3 & ends_group
     return cuts & in_row & ~1
 
 
