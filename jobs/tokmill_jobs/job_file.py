@@ -32,7 +32,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def read_jobs(path: Path) -> list[Invocation]:
     """Every job of the file, checked as far as it can be without running."""
-    shared = _with_plain_keys(read_toml(path), path)
+    shared = with_plain_keys(read_toml(path), path)
     if isinstance(shared.get("job"), str):  # a file of one job needs no table
         tables = [{"command": shared.pop("job")}]
     else:
@@ -43,7 +43,7 @@ def read_jobs(path: Path) -> list[Invocation]:
 
     invocations: list[Invocation] = []
     for number, table in enumerate(tables, 1):
-        settings = shared | _with_plain_keys(table, path)
+        settings = shared | with_plain_keys(table, path)
         label = f"job {settings.pop('name', number)}: "
         try:
             invocation = _invocation(settings, path.absolute().parent)
@@ -56,7 +56,7 @@ def read_jobs(path: Path) -> list[Invocation]:
     return invocations
 
 
-def _with_plain_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
+def with_plain_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
     plain: dict[str, Any] = {}
     for key, value in table.items():
         name = key.strip().lower().replace("_", "-")

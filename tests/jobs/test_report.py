@@ -170,8 +170,11 @@ def test_ten_thousand_groups_and_none(report, tmp_path):
     path = write_parquet(tmp_path / "a.parquet", columns)
     page = report("count", path, "--group-by", "user", "--group-by", "at:month")
     assert "The 25 largest of 10,000 groups" in page
-    assert "(9,993 others)" in chart_texts(page)
+    assert "2001-09" in chart_texts(page)
     assert len(page) < 300_000
+    write_parquet(path, columns | {"user": [n % 20 for n in range(10_000)]})
+    page = report("count", path, "--group-by", "user", "--group-by", "at:month")
+    assert "(13 others)" in chart_texts(page)
     write_parquet(path, {"text": [None]})
     assert "no row was measured" in texts_of(report("count", path), "h1")[0]
 

@@ -9,7 +9,7 @@ from typing import Any
 from tokmill.bpe.model_names import suggestion
 from tokmill.chat.price_list import Period, flat_rates
 from tokmill.datasets.errors import UsageError, quoted
-from tokmill_jobs.job_file import _with_plain_keys, read_toml
+from tokmill_jobs.job_file import read_toml, with_plain_keys
 
 _MAX_PRICE = 1000
 _PRICES = {
@@ -53,7 +53,7 @@ def read_models(path: Path) -> dict[str, OwnModel]:
 
 
 def _settings(table: dict[str, Any], known: tuple[str, ...], path: Path) -> dict[str, Any]:
-    plain = _with_plain_keys(table, path)
+    plain = with_plain_keys(table, path)
     for spelt, (key, value) in zip(table, plain.items(), strict=True):
         if key not in known:
             hint = suggestion(key, known) or f" The keys are: {', '.join(known)}."

@@ -17,6 +17,7 @@ from tokmill_jobs.spelling import figure, label_of, labels_of, largest
 LISTED_ROWS = 10
 _BARS = 15
 _BINS = 50
+_VISIBLE_SHARE = 0.1
 _SAMPLE = 1 << 16
 
 Group = dict[str, Any]
@@ -131,6 +132,8 @@ def timeline(
     rest = f"({len(names) - charts.MOST_SERIES + 1:,} others)"
     if len(names) > charts.MOST_SERIES:
         names = [*names[: charts.MOST_SERIES - 1], rest]
+        if sum(map(sizes.__getitem__, names[:-1])) < _VISIBLE_SHARE * sum(sizes.values()):
+            names = [rest := ""]  # no series would show, so none is named
     series = {name: collections.defaultdict[str, float](float) for name in names}
     for period, name, value in dated:
         series[name if name in series else rest][period] += value
