@@ -34,6 +34,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/mypy --strict
 
 bench: fetched $(VENV)/.has-bench
+	$(BIN)/python -m compileall -q pipeline jobs benchmarks tests # as an installed package is
 	$(FETCHED) $(BIN)/python -m benchmarks $(ARGS)
 
 # transformers, an oracle, needs an earlier `tokenizers`, so 1.0 is installed apart.
