@@ -30,7 +30,7 @@ def _load_tokmill(tokenizer: str) -> Any:
     import tokmill
 
     encoding = tokmill.load_encoding(corpora.spec(tokenizer))
-    encoding.count_arrow(pa.array([""]))  # loads the kernels
+    encoding.count_arrow(pa.array([""]))  # loads the kernels, and makes the empty cache
     return encoding
 
 

@@ -5,6 +5,7 @@ entry pushes out the less recently used. Longer text, and text with many tokens,
 an index, which starts afresh when it is full.
 """
 
+import mmap
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,14 +44,17 @@ class Cache(Bundle):
 
 
 def new_cache(entries: int = DEFAULT_ENTRIES) -> Cache:
-    """`entries` is a power of two, from 4 to 2**20. Each costs 50 bytes once it is used."""
+    """`entries` is a power of two, from 4 to 2**20. Each costs 50 bytes at most."""
     masks = [
         [(1 << 8 * min(size, 8)) - 1, (1 << 8 * max(size - 8, 0)) - 1, size << _SIZE_SHIFT, 0]
         for size in range(KEY_BYTES + 1)
     ]
     too_long = [0, 0, 1, 0]  # no entry has this key: size 0, yet not empty
+    # Any text soon touches every page of the table, so they are fetched here in one sweep.
+    table = line_aligned_zeros(entries * _ENTRY_WORDS, np.int64)
+    table[:: mmap.PAGESIZE // table.itemsize] = 0
     return Cache(
-        table=line_aligned_zeros(entries * _ENTRY_WORDS, np.int64),
+        table=table,
         key_masks=np.array([*masks, too_long], np.uint64).view(np.int64).ravel(),
         index=np.zeros(entries // 2, np.uint32),
         log=np.zeros(entries * 4 + 2 * LONGEST_RECORD, np.uint32),
