@@ -81,6 +81,15 @@ def test_a_bad_line_is_named_and_costs_only_itself(count, tmp_path, monkeypatch,
     assert files.stored_rows(tmp_path / "out")["_status"][3].as_py() == "rejected"
 
 
+def test_nesting_on_either_side_of_the_limit(count, tmp_path):
+    nests = (b"[" * depth + b"]" * depth for depth in range(850, 1010))
+    write_bytes(
+        tmp_path / "a.jsonl", b"".join(b'{"text": "x", "k": %s}\n' % nest for nest in nests)
+    )
+    summary = count("a.jsonl", "--group-by", "k", "--on-bad-row", "skip").summary
+    assert summary["totals"]["tokens"] + summary["rejected_rows"] == summary["rows"] == 160
+
+
 def test_bad_rows_in_parquet(count, tmp_path, monkeypatch):
     monkeypatch.setattr("tokmill.datasets.batch.MAX_ROW_BYTES", 100)
     rows = [b"ok", b"caf\xe9 \xff", b"x", b"long" * 50, b"y"]

@@ -84,7 +84,7 @@ def test_plain_framing_spells_out_tools_and_calls():
         ({"messages": "hello"}, "not valid JSON"),
         ({"messages": [{"content": "hi"}]}, "role of message 1"),
         ({"messages": TALK, "tools": 5}, "tools is not a list"),
-        ({"messages": TALK, "tools": "[" * 600 + "]" * 600}, "nested too deeply"),
+        ({"messages": TALK, "tools": "[" * 60_000 + "]" * 60_000}, "nested too deeply"),
         ({"messages": TALK * 3}, "limit of 5 turns"),
         ({"messages": [TALK[1] | {"content": "a " * 300}, *TALK]}, "limit of 500 tokens"),
     ],

@@ -123,7 +123,8 @@ def over_time(series: Mapping[str, Mapping[str, float]], unit: str) -> Chart:
     periods = sorted({period for values in series.values() for period in values})
     starts, chart = np.array(periods, "datetime64"), Chart(f"Columns of {unit} over time")
     with _drawing(chart) as axes:
-        first, after = (edge.astype("datetime64[D]").astype(float) for edge in (starts, starts + 1))
+        ends = (starts.astype(np.int64) + 1).astype(starts.dtype)
+        first, after = (edge.astype("datetime64[D]").astype(float) for edge in (starts, ends))
         width, top, handles = np.median(after - first), np.zeros(len(periods)), []
         spare = max(0, 8 * width - (first[-1] - first[0])) / 2 + 0.7 * width
         bar = max(0.86 * width, (first[-1] - first[0]) / 400)  # else it could be too thin to see

@@ -19,7 +19,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def from_json(values: list[Any]) -> pa.Array:
-    """Values of several types become text, and objects and lists their JSON."""
+    """Values of several types become text."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds <= {int, float} or kinds in ({str}, {bool}):
         try:
@@ -30,10 +30,10 @@ def from_json(values: list[Any]) -> pa.Array:
 
 
 def _text_column(values: list[Any]) -> pa.Array:
-    return pa.array([None if value is None else _as_text(value) for value in values], pa.string())
+    return pa.array([None if value is None else as_text(value) for value in values], pa.string())
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
         value = int(value)  # it may have been an integer until it met a float
     if isinstance(value, str):

@@ -88,7 +88,15 @@ class JsonBatch(Batch):
         return [default if value is ABSENT else value for value in found]
 
     def stored_column(self, name: str) -> pa.Array:
-        return column_types.from_json(self.values(name))
+        values = self.values(name)
+        for index, value in enumerate(values):
+            if isinstance(value, list | dict):
+                try:
+                    values[index] = column_types.as_text(value)
+                except RecursionError:  # writing takes more of the stack than parsing did
+                    self.reject(index, f"{name} is nested too deeply")
+                    values[index] = None
+        return column_types.from_json(values)
 
     def text(self, name: str) -> pa.Array:
         values = self.values(name)
