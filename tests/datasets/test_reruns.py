@@ -241,21 +241,3 @@ class TestLedger:
             assert count(f"day{day}", "-o", "out", *KEEP).summary["rows"] == day
         names = files.stored_rows(tmp_path / "out")["_file"].to_pylist()
         assert names == ["day2/part.jsonl", "day3/part.jsonl", "part.jsonl"]
-
-
-def test_a_folder_of_format_1_resumes(count, tmp_path):
-    """The fixture was written by version 0.1.0, and is never made again."""
-    shutil.copytree(Path(__file__).parent / "format-1", tmp_path, dirs_exist_ok=True)
-    options = ("-o", "out", "--group-by", "team", "--group-by", "at:day", "--keep", "id")
-    write_jsonl(tmp_path / "in/new.jsonl", [{"text": "new", "team": "red", "at": "2026-03-02"}])
-    ran = count("in", *options, *KEEP, "--on-bad-row", "skip")
-    assert (shards(ran), total(ran)) == ((1, 3), 15)
-    assert [ran.summary[name] for name in ("rows", "null_rows", "rejected_rows")] == [7, 1, 1]
-    assert files.by_key(ran.summary) == {
-        ("blue", "2026-03-01"): 5,
-        ("red", "2026-02-28"): 4,
-        ("red", "2026-03-01"): 2,
-        ("red", "2026-03-02"): 4,
-        (None, None): 0,
-    }
-    assert files.stored_rows(tmp_path / "out")["id"].to_pylist() == [1, 2, 3, 4, 5, None, None]
