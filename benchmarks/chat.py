@@ -22,7 +22,7 @@ def run(samples: int) -> None:
 
 
 def accuracy(recordings: list[dict[str, Any]]) -> None:
-    from tokmill.chat.counting import count_request
+    from tokmill.prompts.counting import count_request
 
     tallies: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for row in recordings:
@@ -121,7 +121,7 @@ def time_cookbook(path: str) -> tuple[float, int]:
 
 def time_job(path: str) -> tuple[float, int]:
     """The whole job, with its limits, costs and summary. Like the peer, it has loaded already."""
-    from tokmill.datasets import runner
+    from tokmill.runner import runner
     from tokmill_jobs.chat.command import chat
 
     arguments = [path, "--model", "gpt-4o", "--workers", "1"]

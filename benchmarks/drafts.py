@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.harness import folder_from, medians, print_table
-from tokmill.drafts.replay import replay_drafts
-from tokmill.drafts.specs import default_specs, known_drafters, parse_specs
+from tokmill.serving.replay import replay_drafts
+from tokmill.serving.specs import default_specs, known_drafters, parse_specs
 
 FILES = ("chat", "agent", "rag", "summary")
 SWEEP = "vllm-ngram:min=1..4,max=4,k=1..10"

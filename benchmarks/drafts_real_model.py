@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from benchmarks.harness import Unavailable, print_table
-from tokmill.drafts.replay import replay_drafts
+from tokmill.serving.replay import replay_drafts
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS = 48

@@ -14,7 +14,7 @@ def compare(tokenizer: str) -> list[Any]:
     import numpy as np
 
     import tokmill
-    from tokmill.threads import map_in_threads
+    from tokmill.base.threads import map_in_threads
 
     if tokenizer in OPENAI:
         oracle = oracles.tiktoken_encoding(tokenizer)

@@ -98,7 +98,7 @@ def _logged(rng: random.Random, time: dt.datetime) -> dict[str, Any]:
 
 def _usage(rng: random.Random, request: dict[str, Any], *, is_claude: bool) -> dict[str, Any]:
     """Made up from our own count, with a few tokens more now and then."""
-    from tokmill.chat.counting import count_request
+    from tokmill.prompts.counting import count_request
 
     prompt = count_request(request, model="gpt-4o" if is_claude else None).tokens
     prompt += rng.choices([0, 3], [30, 1])[0]

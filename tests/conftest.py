@@ -80,8 +80,8 @@ def count(tokmill_cli, tmp_path, monkeypatch):
 @pytest.fixture
 def small_shards(monkeypatch):
     """Many shards and batches from little data."""
-    monkeypatch.setattr("tokmill.datasets.parquet.SHARD_ROWS", 100)
-    monkeypatch.setattr("tokmill.datasets.job.Job.batch_rows", 7)
+    monkeypatch.setattr("tokmill.inputs.formats.parquet.SHARD_ROWS", 100)
+    monkeypatch.setattr("tokmill.runner.job.Job.batch_rows", 7)
 
 
 @pytest.fixture(scope="session")

@@ -16,15 +16,22 @@ from tests.files import write_parquet
 from tests.oracles import ROOT
 from tokmill.jit.kernel import Kernel
 
-SHARED = {"jit", "columns", "threads"}
-MAY_IMPORT = {
-    "jit": set(),
-    "bpe": SHARED,
-    "chat": {"bpe", *SHARED},
-    "drafts": SHARED,
-    "logits": SHARED,
-    "datasets": {"columns", "threads"},
-}
+# Each may import those after it.
+ROOMS = [
+    "tasks",
+    "runner",
+    "training",
+    "serving",
+    "prices",
+    "prompts",
+    "calls",
+    "inputs",
+    "logits",
+    "bpe",
+    "jit",
+    "base",
+]
+KNOW_NOTHING_OF_TOKENS = {"runner", "inputs", "jit", "base"}
 
 
 def imports_of(folder):
@@ -36,13 +43,16 @@ def imports_of(folder):
                 yield from (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize("room", MAY_IMPORT)
+def test_every_package_has_its_place_among_the_rooms():
+    assert {found.name for found in pkgutil.iter_modules(tokmill.__path__)} == set(ROOMS)
+
+
+@pytest.mark.parametrize("room", ROOMS)
 def test_imports_point_one_way(room):
     imported = set(imports_of(ROOT / "pipeline/tokmill" / room))
-    assert {name.split(".")[1] for name in imported if name.startswith("tokmill.")} <= {
-        room,
-        *MAY_IMPORT[room],
-    }
+    used = {name.split(".")[1] for name in imported if name.startswith("tokmill.")}
+    assert used <= set(ROOMS[ROOMS.index(room) :])
+    assert room not in KNOW_NOTHING_OF_TOKENS or used <= KNOW_NOTHING_OF_TOKENS
     assert not {name.split(".")[0] for name in imported} & {"tokmill_jobs", "click", "rich"}
 
 

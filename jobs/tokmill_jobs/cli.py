@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 import tokmill
-from tokmill.datasets.errors import UsageError
+from tokmill.base.errors import UsageError
 from tokmill_jobs import commands, messages
 from tokmill_jobs.invocation import reporting_errors, run_all
 

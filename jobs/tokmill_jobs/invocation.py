@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from tokmill.datasets.errors import RunError
+from tokmill.base.errors import RunError
 from tokmill_jobs.messages import say
 
 if TYPE_CHECKING:
-    from tokmill.datasets.job import Job
-    from tokmill.datasets.options import RunOptions
+    from tokmill.runner.job import Job
+    from tokmill.runner.options import RunOptions
 
 OVER_BUDGET = 3
 
@@ -37,7 +37,7 @@ def reporting_errors() -> Iterator[None]:
 
 def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) -> int:
     """One job's failure does not stop the next. The status is the first failure's, if any."""
-    from tokmill.datasets import runner, summary
+    from tokmill.runner import runner, summary
 
     failures, summaries, is_over = [], list[Any](), False
     for job, options, as_json, label in invocations:
@@ -78,7 +78,7 @@ def _progress_display() -> Any:
         from tokmill_jobs.terminal import progress_bar
 
         return progress_bar
-    from tokmill.datasets.runner import no_progress
+    from tokmill.runner.runner import no_progress
 
     return no_progress
 

@@ -2,32 +2,16 @@
 
 import datetime as dt
 import difflib
-import tomllib
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tokmill.datasets import checks, runner
-from tokmill.datasets.errors import RunError, UsageError, quoted
+from tokmill.base.errors import RunError, UsageError, quoted
+from tokmill.base.settings_files import read_toml, with_plain_keys
+from tokmill.runner import checks, runner
 from tokmill_jobs.commands import JOBS
 from tokmill_jobs.invocation import Invocation
-
-_MAX_BYTES = 1 << 20
-_SPELLINGS = {"input": "inputs", "jobs": "job"}
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise UsageError(f"{path}: is over the limit of 1 MiB for a file of settings.")
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: is not valid TOML: {error}.") from None
 
 
 def read_jobs(path: Path) -> list[Invocation]:
@@ -54,16 +38,6 @@ def read_jobs(path: Path) -> list[Invocation]:
             raise type(error)(f"{path}: {label}{error}") from None
         invocations.append(invocation._replace(label=label if len(tables) > 1 else ""))
     return invocations
-
-
-def with_plain_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
-    plain: dict[str, Any] = {}
-    for key, value in table.items():
-        name = key.strip().lower().replace("_", "-")
-        if (name := _SPELLINGS.get(name, name)) in plain:
-            raise UsageError(f"{path}: {name} is given twice, once as {key}.")
-        plain[name] = value
-    return plain
 
 
 def _invocation(settings: dict[str, Any], folder: Path) -> Invocation:

@@ -11,7 +11,7 @@ import click
 from tokmill_jobs.invocation import Invocation, reporting_errors, run_all
 
 if TYPE_CHECKING:
-    from tokmill.datasets.job import Job
+    from tokmill.runner.job import Job
 
 _ONE_OR_MORE = click.IntRange(min=1)
 
@@ -139,10 +139,10 @@ class JobCommand(click.Command):
         sys.exit(run_all([invocation]))
 
     def invocation(self, params: dict[str, Any]) -> Invocation:
-        from tokmill.datasets.budgets import Budget
-        from tokmill.datasets.errors import UsageError
-        from tokmill.datasets.grouping import GroupBy
-        from tokmill.datasets.options import RunOptions
+        from tokmill.base.errors import UsageError
+        from tokmill.runner.budgets import Budget
+        from tokmill.runner.grouping import GroupBy
+        from tokmill.runner.options import RunOptions
 
         own = dict(params)
         common = {param.name: own.pop(param.name) for param in _COMMON if param.name}

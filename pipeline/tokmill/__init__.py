@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from tokmill.bpe.loading import load_encoding
     from tokmill.bpe.model_names import encoding_name_for_model
     from tokmill.bpe.registry import encoding_for_model, get_encoding, list_encoding_names
-    from tokmill.chat.counting import count_request
-    from tokmill.drafts.predictor import InputLookupPredictor
-    from tokmill.drafts.replay import replay_drafts
     from tokmill.logits.entries import logprob_entries
     from tokmill.logits.logprobs import top_logprobs
+    from tokmill.prompts.counting import count_request
+    from tokmill.serving.predictor import InputLookupPredictor
+    from tokmill.serving.replay import replay_drafts
 
 __version__ = "0.1.0"
 
@@ -38,9 +38,9 @@ _HOMES = {
     "get_encoding": "bpe.registry",
     "list_encoding_names": "bpe.registry",
     "load_encoding": "bpe.loading",
-    "count_request": "chat.counting",
-    "InputLookupPredictor": "drafts.predictor",
-    "replay_drafts": "drafts.replay",
+    "count_request": "prompts.counting",
+    "InputLookupPredictor": "serving.predictor",
+    "replay_drafts": "serving.replay",
     "logprob_entries": "logits.entries",
     "top_logprobs": "logits.logprobs",
 }

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 import tokmill
 from tests import texts
 from tests.naive import bpe as naive
+from tokmill.base.columns import TextRows
 from tokmill.bpe import patterns
 from tokmill.bpe.engine import KernelEngine
 from tokmill.bpe.kernels import cuts, merge, split
 from tokmill.bpe.kernels.vocabulary import id_of
 from tokmill.bpe.regex_dialect import compile_pattern
 from tokmill.bpe.tables import vocabulary_from_ranks
-from tokmill.columns import TextRows
 
 RULES = list(naive.cuts(b""))
 SHORT_TEXTS = texts.random_texts(4, 12000, longest=14)

@@ -51,11 +51,11 @@ def hostile_rows():
 
 def main():
     import tokmill
+    from tokmill.base.columns import TextRows
     from tokmill.bpe import patterns
     from tokmill.bpe.engine import KernelEngine
     from tokmill.bpe.kernels.misses import InvalidUtf8Error
     from tokmill.bpe.kernels.screen import Screen, screen_rows
-    from tokmill.columns import TextRows
 
     memory, vocabulary = fenced(1 << 16), tokmill.get_encoding("o200k_base").engine._vocabulary
     splitters = [*map(patterns.splitter_for, patterns.PATTERNS.values()), patterns.ALREADY_SPLIT]

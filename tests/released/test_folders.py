@@ -21,7 +21,7 @@ COMMANDS = {
     "drafts-sweep": "drafts --prompt-column prompt --reply-column reply",
     "logprobs": "logprobs --token-column token --against draft --top-k 3 --group-by team",
 }
-HOW_IT_RAN = ("format", "version", "started", "seconds", "shards")
+HOW_IT_RAN = ("format", "version", "started", "seconds", "shards", "files_without_input")
 
 
 @pytest.fixture

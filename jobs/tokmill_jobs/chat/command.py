@@ -12,7 +12,7 @@ from tokmill_jobs.options import (
 )
 
 if TYPE_CHECKING:
-    from tokmill.datasets.job import Job
+    from tokmill.runner.job import Job
 
 _MOST_TOKENS = 10**12
 
@@ -70,6 +70,6 @@ _MOST_TOKENS = 10**12
 )
 def chat(**options: Any) -> "Job":
     """Count chat requests as they are billed, check that they fit, and price them."""
-    from tokmill_jobs.chat.job import Chat
+    from tokmill.tasks.chat.job import Chat
 
     return Chat(**options)

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokmill import columns
+from tokmill.base import columns
 from tokmill_jobs.report import sections as common
 from tokmill_jobs.report.sections import Section, Table
 from tokmill_jobs.report.stored import Stored

@@ -5,7 +5,7 @@ import click
 from tokmill_jobs.options import choice, column_option, job_command, option, tokenizer_option
 
 if TYPE_CHECKING:
-    from tokmill.datasets.job import Job
+    from tokmill.runner.job import Job
 
 
 @job_command(
@@ -43,6 +43,6 @@ def drafts(**options: Any) -> "Job":
 
     Reads conversations, or --prompt-column and --reply-column.
     """
-    from tokmill_jobs.drafts.job import Drafts
+    from tokmill.tasks.drafts.job import Drafts
 
     return Drafts(**options)

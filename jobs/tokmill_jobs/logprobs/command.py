@@ -1,23 +1,18 @@
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from tokmill.tasks.logprobs.dump_names import DumpName
 from tokmill_jobs.options import Location, column_option, job_command, option, tokenizer_option
 
 if TYPE_CHECKING:
-    from tokmill.datasets.job import Job
+    from tokmill.runner.job import Job
 
 _DUMP = re.compile(
     r"(?P<path>.*(?:(?P<extension>\.npy|\.safetensors)|/))(?::(?P<tensor>[^/].*))?",
     re.IGNORECASE | re.DOTALL,
 )
-
-
-class DumpName(NamedTuple):
-    path: str
-    tensor: str | None
-    is_folder: bool
 
 
 class _ColumnOrDump(click.ParamType):  # type: ignore[type-arg]
@@ -76,6 +71,6 @@ class _ColumnOrDump(click.ParamType):  # type: ignore[type-arg]
 )
 def logprobs(**options: Any) -> "Job":
     """Score logits: perplexity, top-K, and a second model's KL and acceptance."""
-    from tokmill_jobs.logprobs.job import Logprobs
+    from tokmill.tasks.logprobs.job import Logprobs
 
     return Logprobs(**options)

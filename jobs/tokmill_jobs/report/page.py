@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from tokmill.datasets.errors import RunError, writing_to
+from tokmill.base.errors import RunError, writing_to
 from tokmill_jobs.commands import JOBS
 from tokmill_jobs.invocation import over_budget
 from tokmill_jobs.messages import printable

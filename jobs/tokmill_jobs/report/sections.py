@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokmill import columns
-from tokmill.datasets.grouping import GroupBy
+from tokmill.base import columns
+from tokmill.runner.grouping import GroupBy
 from tokmill_jobs.report import charts
 from tokmill_jobs.report.charts import Chart
 from tokmill_jobs.report.stored import Stored

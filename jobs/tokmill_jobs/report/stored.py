@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokmill.datasets.errors import RunError, UsageError, first_line
-from tokmill.datasets.folder import SUMMARY
-from tokmill.datasets.inputs import MANIFEST
-from tokmill.datasets.manifest import FORMAT
+from tokmill.base.errors import RunError, UsageError, first_line
+from tokmill.inputs.files import MANIFEST
+from tokmill.runner.store.folder import SUMMARY
+from tokmill.runner.store.manifest import FORMAT
 
 
 class Stored:

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 from tokmill_jobs.options import choice, column_option, job_command, option, tokenizer_option
 
 if TYPE_CHECKING:
-    from tokmill.datasets.job import Job
+    from tokmill.runner.job import Job
 
 
 @job_command(
@@ -21,6 +21,6 @@ if TYPE_CHECKING:
 )
 def tokenize(**options: Any) -> "Job":
     """Write the token ids of a text column to --out."""
-    from tokmill_jobs.tokenize.job import Tokenize
+    from tokmill.tasks.tokenize.job import Tokenize
 
     return Tokenize(**options)

@@ -5,11 +5,11 @@ import functools
 import numpy as np
 import pyarrow as pa
 
-from tokmill import columns
+from tokmill.base import columns
+from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.bpe.engine import NO_ROOM, Engine, room_for
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.jit.arrays import I64, U32
-from tokmill.threads import map_in_threads, usable_cores
 
 _SLICE_BYTES = 1 << 21
 _MOST_ROOM = 1 << 28

@@ -11,13 +11,13 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.bpe import arrow_rows, patterns
 from tokmill.bpe.engine import Engine, KernelEngine
 from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.special_tokens import Selection, SpecialTokens
 from tokmill.bpe.tables import vocabulary_from_ranks
 from tokmill.jit.arrays import U32
-from tokmill.threads import map_in_threads, usable_cores
 
 _CHARACTERS_WORTH_A_THREAD = 1 << 18
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tokmill.base.columns import TextRows
 from tokmill.bpe.kernels import rows as kernels
 from tokmill.bpe.kernels.cache import DEFAULT_ENTRIES, new_cache
 from tokmill.bpe.kernels.merge import ScratchTooSmallError
@@ -15,7 +16,6 @@ from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.kernels.workspace import SPARE_IDS, Workspace, new_workspace
 from tokmill.bpe.special_tokens import any_of
 from tokmill.bpe.tables import token_bytes
-from tokmill.columns import TextRows
 from tokmill.jit.arrays import I64, U32
 
 NO_ROOM = np.empty(0, np.uint32)

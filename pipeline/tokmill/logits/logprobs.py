@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.jit.arrays import F64, I64
 from tokmill.logits import scoring
 from tokmill.logits.kernels import Scores
-from tokmill.threads import map_in_threads, usable_cores
 
 _SLICE_BYTES = 4 << 20, 64 << 20  # from what is worth a thread to what Ctrl-C can wait for
 _COPIED_SLICE_BYTES = 1 << 19  # of logits that the kernels cannot read where they lie

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tokmill.base.columns import TextRows, running_totals
 from tokmill.bpe.encoding import engine_for_splits
 from tokmill.bpe.engine import NO_ROOM, Engine, decoded, utf8
 from tokmill.bpe.kernels.screen import Screen, prefix_slot, screen_rows
@@ -12,7 +13,6 @@ from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.open_models import nfc
 from tokmill.bpe.open_models.added_tokens import AddedTokens
 from tokmill.bpe.open_models.byte_level import Settings
-from tokmill.columns import TextRows, running_totals
 from tokmill.jit.arrays import I64, U8, U32
 
 _PREFIX_SLOTS = 1 << 16

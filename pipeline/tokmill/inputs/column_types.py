@@ -1,0 +1,103 @@
+"""One type for a kept or grouped column whose type differs between files, or between rows."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from tokmill.base.errors import RunError, first_line
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type without the differences that are only a matter of storage."""
+    if pa.types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if kind in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    return pa.binary() if kind in (pa.large_binary(), pa.binary_view()) else kind
+
+
+def from_json(values: list[Any]) -> pa.Array:
+    """Values of several types become text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {int, float} or kinds in ({str}, {bool}):
+        try:
+            return pa.array(values)
+        except (OverflowError, pa.ArrowInvalid):  # an integer that no number type holds exactly
+            pass
+    return _text_column(values)
+
+
+def _text_column(values: list[Any]) -> pa.Array:
+    return pa.array([None if value is None else as_text(value) for value in values], pa.string())
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        value = int(value)  # it may have been an integer until it met a float
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def promoted(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
+    """The wider type by Arrow's rules, as int64 for int32 and int64; None if there is none."""
+    if pa.types.is_timestamp(left) and pa.types.is_timestamp(right) and left.tz != right.tz:
+        left, right = pa.timestamp(left.unit, "UTC"), pa.timestamp(right.unit, "UTC")
+    schemas = [pa.schema([("column", kind)]) for kind in (left, right)]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
+
+
+def common_schema(schemas: Mapping[str, pa.Schema], *, or_text: bool) -> pa.Schema:
+    """The types that hold the values of all these schemas, which are keyed by their file.
+
+    With `or_text`, numbers, booleans, times and text meet as text, as JSON's fields must.
+    """
+    common: dict[str, tuple[pa.DataType, str]] = {}
+    for source, schema in schemas.items():
+        for field in schema:
+            kind, other = common.setdefault(field.name, (field.type, source))
+            if kind == field.type:
+                continue
+            wider = promoted(kind, field.type)
+            if wider is None and or_text and not any(map(pa.types.is_nested, (kind, field.type))):
+                wider = pa.string()
+            if wider is None:
+                raise RunError(
+                    f"the column {field.name} is {kind} in {other} but {field.type} in {source}. "
+                    "Convert one of the files, or leave that column out."
+                )
+            common[field.name] = (wider, other if wider == kind else source)
+    return pa.schema([(name, kind) for name, (kind, _) in common.items()])
+
+
+def widened(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    distinct = dict.fromkeys(schemas)
+    return common_schema({f"input {n}": s for n, s in enumerate(distinct, 1)}, or_text=True)
+
+
+def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> Any:
+    if pa.types.is_floating(column.type) and kind == pa.string():  # spelt as in `from_json`
+        return _text_column(column.to_pylist())
+    return column.cast(kind)
+
+
+def cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Give the columns that `schema` names its types. No value changes silently."""
+    for field in schema:
+        column = table[field.name]
+        if column.type != field.type:
+            try:
+                index = table.schema.get_field_index(field.name)
+                table = table.set_column(index, field, _converted(column, field.type))
+            except pa.ArrowException as error:
+                name = field.name.removeprefix("key:")
+                raise RunError(
+                    f"the column {name} is {column.type} in some rows and {field.type} in others, "
+                    f"and cannot be converted: {first_line(error)}"
+                ) from None
+    return table

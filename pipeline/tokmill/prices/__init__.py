@@ -1,0 +1,1 @@
+"""A usage, a model and a time as a cost."""

@@ -1,0 +1,1 @@
+"""A call's prompt as the model reads it."""

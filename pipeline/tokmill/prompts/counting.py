@@ -1,0 +1,120 @@
+"""`count_request`, and the choice of how to count for a model or a tokenizer."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokmill.bpe.encoding import Encoding
+from tokmill.bpe.loading import load_encoding
+from tokmill.bpe.model_names import base_model_name, known_models, suggestion
+from tokmill.bpe.registry import get_encoding
+from tokmill.calls.json_values import Object, expect, parsed, shown
+from tokmill.calls.requests import read_request
+from tokmill.prompts.counter import Counter
+from tokmill.prompts.openai.billed import BilledCounter
+from tokmill.prompts.openai.families import openai_model
+from tokmill.prompts.openai.formulas import FORMULAS
+from tokmill.prompts.openai.harmony import HarmonyCounter
+
+RULES = ("billed", *FORMULAS)
+
+# Whose framing an encoding gets when no model is known.
+_TYPICAL_MODELS = {"cl100k_base": "gpt-4"}
+
+
+@dataclass(frozen=True)
+class RequestCount:
+    """The prompt tokens of a request. `reasons` says why they are an estimate, if they are."""
+
+    tokens: int
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def estimated(self) -> bool:
+        return bool(self.reasons)
+
+
+def count_request(
+    request: Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | bytes,
+    *,
+    model: str | None = None,
+    tokenizer: Encoding | str | os.PathLike[str] | None = None,
+    rules: str = "billed",
+) -> RequestCount:
+    """Count a Chat Completions or Responses body, or a list of messages. All of it is prompt.
+
+    `model` takes the place of the body's own. An open model's `tokenizer` brings its chat
+    template. ValueError names what is wrong with a request, or a model that is not known.
+    """
+    if rules not in RULES:
+        raise ValueError(f"rules is {shown(rules)}, and must be one of {', '.join(RULES)}")
+    with refusing_deep_nesting():
+        body = as_body(request)
+        model = model or body.get("model")
+        name = None if model is None else expect(model, str, "the model")
+        if not (counter := counter_for(name, tokenizer, rules)):
+            raise ValueError(
+                f"{unknown_model(name)} Give a known one with model=, "
+                "or an open model's tokenizer with tokenizer=."
+            )
+        read = read_request(body)
+        reasons = {*counter.reasons, *read.unknowns}
+        return RequestCount(counter.prompt_tokens(read, reasons), tuple(sorted(reasons)))
+
+
+def as_body(request: Any) -> Object:
+    request = parsed(request, "the request")
+    if isinstance(request, list | tuple):
+        return {"messages": list(request)}
+    return dict(request) if isinstance(request, Mapping) else expect(request, dict, "the request")
+
+
+def unknown_model(name: str | None) -> str:
+    if name is None:
+        return "no model is named."
+    known = [model for model in known_models() if openai_model(model)]
+    return f"the model {shown(name)} is not known.{suggestion(name.lower(), known)}"
+
+
+@contextlib.contextmanager
+def refusing_deep_nesting() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise ValueError("the request is nested too deeply") from None
+
+
+def counter_for(
+    model: str | None, tokenizer: Encoding | str | os.PathLike[str] | None, rules: str
+) -> Counter | None:
+    """None if neither names a tokenizer. ValueError if the tokenizer cannot count requests."""
+    if isinstance(tokenizer, str | os.PathLike):
+        spec = os.fspath(tokenizer)
+        encoding = load_encoding(tokenizer)
+        return counter_for(spec if openai_model(spec) else model, encoding, rules)
+    hosted = openai_model(model or "")
+    if not tokenizer and hosted:
+        tokenizer = get_encoding(hosted.family.encoding)
+    elif not tokenizer and base_model_name(model or "").startswith("gpt-oss"):
+        tokenizer = get_encoding("o200k_harmony")
+    elif not tokenizer:
+        return None
+
+    if rules in FORMULAS:
+        limit = hosted.input_limit if hosted else None
+        return FORMULAS[rules](tokenizer, limit, is_0301="turbo-0301" in (model or "").lower())
+    if tokenizer.folder:
+        from tokmill.prompts.templated import TemplateCounter  # Jinja takes a while to import
+
+        return TemplateCounter(tokenizer, tokenizer.folder)
+    if tokenizer.name == "o200k_harmony":
+        return HarmonyCounter(tokenizer)
+    if hosted:
+        return BilledCounter(hosted, tokenizer)
+    typical = openai_model(_TYPICAL_MODELS.get(tokenizer.name, "gpt-4o"))
+    assert typical
+    counter = BilledCounter(typical, tokenizer)
+    counter.input_limit, counter.reasons = None, ("framing of another model",)
+    return counter

@@ -1,0 +1,1 @@
+"""How OpenAI's models frame a prompt. The rules are fitted to billed requests."""

@@ -1,0 +1,208 @@
+"""The prompt tokens that OpenAI bills for a request to a hosted model."""
+
+import json
+from typing import Any
+
+from tokmill.bpe.encoding import Encoding
+from tokmill.calls.json_values import Object, compact, expect
+from tokmill.calls.requests import (
+    RESULT_ROLES,
+    SYSTEM_ROLES,
+    Call,
+    Request,
+    answered_call,
+    calls_of,
+    text_of,
+)
+from tokmill.calls.schemas import as_schema, namespace, response_format_text
+from tokmill.prompts.counter import Counter, PlainCosts
+from tokmill.prompts.openai.declarations import declarations
+from tokmill.prompts.openai.families import CallCosts, OpenAiModel
+from tokmill.prompts.openai.images import IMAGE_PARTS, image_tokens
+
+_ROLES = (*SYSTEM_ROLES, "user", "assistant")
+_EARLIER_REPLY = "guessed rule: earlier reply"
+
+
+class BilledCounter(Counter):
+    def __init__(self, model: OpenAiModel, encoding: Encoding) -> None:
+        self._model, self._family = model, model.family
+        self.encoding, self.input_limit = encoding, model.input_limit
+        if model.is_unconfirmed:
+            self.reasons = ("guessed rule: framing of this model",)
+        self.plain_costs = PlainCosts(
+            model.family.per_request,
+            model.family.per_message,
+            model.family.per_reply,
+            _EARLIER_REPLY if "earlier reply" in model.family.guesses else None,
+        )
+
+    def prompt_tokens(self, request: Request, reasons: set[str]) -> int:
+        tokens = self._family.per_request + self._preamble(request, reasons)
+        for message in request.messages:
+            tokens += self.other_part_tokens(message, reasons)
+            if _is_spoken(message):
+                tokens += self._spoken(message, reasons)
+        return tokens + self._tool_traffic(request, reasons)
+
+    def part_tokens(self, part: Object, reasons: set[str]) -> int:
+        if part.get("type") in IMAGE_PARTS:
+            return image_tokens(part, self._model, reasons)
+        return super().part_tokens(part, reasons)
+
+    def _spoken(self, message: Object, reasons: set[str]) -> int:
+        family, count = self._family, self.encoding.count
+        tokens = family.per_message + count(text_of(message))
+        if message["role"] == "assistant":
+            tokens += family.per_reply
+            if "earlier reply" in family.guesses:
+                reasons.add(_EARLIER_REPLY)
+        elif message["role"] not in _ROLES:
+            reasons.add("unknown role")
+        if name := message.get("name"):
+            tokens += family.per_name + count(family.name_prefix + expect(name, str, "a name"))
+            if "name" in family.guesses:
+                reasons.add("guessed rule: name")
+        return tokens
+
+    def _preamble(self, request: Request, reasons: set[str]) -> int:
+        """What tool definitions and a response format add."""
+        family, count, is_chat = self._family, self.encoding.count, request.api == "chat"
+        tokens, sections = self._other_tools(request, reasons), []
+        if functions := request.functions():
+            as_in_2023 = family.has_2023_functions and request.has_legacy_functions
+            declared = declarations(functions, reasons, as_in_2023=as_in_2023)
+            tokens += self._choice(request, reasons)
+            if family.lists_definitions:
+                tokens += self._definitions(request, declared)
+            elif is_chat:
+                sections.append(namespace(declared))
+                tokens += family.merged_tools
+            else:
+                tokens += count(namespace(declared)) + family.responses_tools
+        if request.json_schema:
+            text = response_format_text(request.json_schema, reasons)
+            if is_chat:
+                sections.append(text)
+                times = sum(m["role"] == "assistant" and _is_spoken(m) for m in request.messages)
+                times += family.format_without_tools and not functions
+                tokens += times * (count(request.json_schema["name"]) + 2)
+            else:
+                tokens += count(text) + family.responses_format
+        if not sections:
+            return tokens
+        if (system := _leading_system_text(request)) is None:
+            return tokens + family.per_message + count("\n\n".join(sections))
+        return tokens + count("\n\n".join([system, *sections])) - count(system)
+
+    def _definitions(self, request: Request, declared: str) -> int:
+        family, count = self._family, self.encoding.count
+        tokens = count("definitions\n" + declared.rstrip())
+        if request.api == "responses":
+            serial = None if request.allows_parallel_calls else family.serial_responses_tools
+            return tokens + (serial or family.responses_tools)
+        if (system := _leading_system_text(request)) is not None:
+            tokens += count(system.rstrip() + "\n\n") - count(system) - 1
+        return tokens + family.chat_tools
+
+    def _other_tools(self, request: Request, reasons: set[str]) -> int:
+        others = [tool for tool in request.tools if tool["type"] != "function"]
+        reasons.update("custom tool" if t["type"] == "custom" else "built-in tool" for t in others)
+        return sum(self.encoding.count(compact(tool)) for tool in others)
+
+    def _choice(self, request: Request, reasons: set[str]) -> int:
+        family, choice = self._family, request.tool_choice
+        functions = request.functions()
+        if request.api == "responses" and choice == "required" and len(functions) == 1:
+            choice = functions[0]
+            if family.named_choice:
+                reasons.add("guessed rule: one required tool")
+        if choice == "none":
+            return family.no_choice
+        name = as_schema(as_schema(choice).get("function") or choice).get("name")
+        extra = family.named_legacy_choice if request.has_legacy_functions else family.named_choice
+        if not (extra and isinstance(name, str)):
+            return 0
+        return extra + self.encoding.count(name if request.has_legacy_functions else f".{name}")
+
+    def _tool_traffic(self, request: Request, reasons: set[str]) -> int:
+        family, tokens = self._family, 0
+        costs = family.chat_calls if request.api == "chat" else family.responses_calls
+        for calls, results in _exchanges(request):
+            if len(calls) != len(results):
+                reasons.add("guessed rule: tool call or result on its own")
+            stored = sum(call.id in request.stored_calls for call in calls)
+            if len(calls) > 1 and (stored or not costs.as_sent):
+                tokens += costs.parallel + self._as_one_call(calls, results, reasons)
+            elif any(c.is_legacy for c in calls) or any(r["role"] == "function" for r in results):
+                tokens += self._one_by_one(calls, results, family.legacy_calls)
+            else:
+                tokens += costs.stored * stored + self._one_by_one(calls, results, costs)
+        return tokens
+
+    def _as_one_call(self, calls: list[Call], results: list[Object], reasons: set[str]) -> int:
+        uses = [
+            {"recipient_name": f"functions.{call.name}", "parameters": _loaded(call.arguments)}
+            for call in calls
+        ]
+        outputs = json.dumps([_loaded(text_of(result)) for result in results], ensure_ascii=False)
+        if not outputs.isascii():  # bills from 2025 have it escaped, and later ones do not
+            reasons.add("guessed rule: escaping in parallel results")
+        return self.encoding.count(compact({"tool_uses": uses})) + self.encoding.count(outputs)
+
+    def _one_by_one(self, calls: list[Call], results: list[Object], costs: CallCosts) -> int:
+        count, tokens = self.encoding.count, costs.call * len(calls) + costs.result * len(results)
+        for call in calls:
+            if costs.as_sent:
+                tokens += count(call.name) + count(call.arguments)
+            else:
+                tokens += count(f"functions.{call.name}") + count(_respaced(call.arguments))
+        names = {call.id: call.name for call in calls}
+        for result in results:
+            name = names.get(answered_call(result)) or str(result.get("name", ""))
+            name = name or (calls[0].name if calls else "")
+            tokens += count(f"functions.{name}" if costs.names_namespace else name)
+            tokens += count(text_of(result, "\n\n"))
+        return tokens
+
+
+def _is_spoken(message: Object) -> bool:
+    """Whether it is billed as a message, and not only as a call or a result."""
+    if message.get("tool_calls") or message.get("function_call"):
+        return bool(text_of(message))
+    return message["role"] not in RESULT_ROLES
+
+
+def _exchanges(request: Request) -> list[tuple[list[Call], list[Object]]]:
+    """The calls of each turn, with their results."""
+    exchanges: list[tuple[list[Call], list[Object]]] = []
+    results_by_id: dict[str | None, list[Object]] = {}
+    follows_call = False
+    for message in request.messages:
+        if calls := calls_of(message):
+            if not (follows_call and request.api == "responses"):  # where each call is an item
+                exchanges.append(([], []))
+            exchanges[-1][0].extend(calls)
+            results_by_id |= {call.id: exchanges[-1][1] for call in calls}
+        elif message["role"] in RESULT_ROLES:
+            if not exchanges:
+                exchanges.append(([], []))
+            results_by_id.get(answered_call(message), exchanges[-1][1]).append(message)
+        follows_call = bool(calls)
+    return exchanges
+
+
+def _leading_system_text(request: Request) -> str | None:
+    return text_of(request.messages[0]) if request.system_messages() else None
+
+
+def _loaded(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _respaced(arguments: str) -> str:
+    value = _loaded(arguments)
+    return arguments if value is arguments else compact(value)

@@ -1,0 +1,75 @@
+"""`--budget` and `--budget-per`."""
+
+import datetime as dt
+import decimal
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from tokmill.base.errors import UsageError
+from tokmill.runner import tally
+from tokmill.runner.grouping import GroupBy
+
+_log = logging.getLogger(__name__)
+_MOST_DIGITS = 30
+
+
+class Budget(NamedTuple):
+    metric: str
+    limit: decimal.Decimal
+
+    @classmethod
+    def parse(cls, text: str) -> "Budget":
+        metric, _, value = text.partition("=")
+        try:
+            limit = decimal.Decimal(value)
+            if limit.is_finite() and limit >= 0 and abs(limit.adjusted()) < _MOST_DIGITS:
+                return cls(metric.strip(), limit)
+        except decimal.InvalidOperation:
+            pass
+        raise UsageError(f"--budget takes METRIC=NUMBER, as in tokens=5e6, not {text!r}.")
+
+
+def budget_groups(names: Sequence[str], group_by: Sequence[GroupBy]) -> list[GroupBy]:
+    """The `--group-by` columns that `--budget-per` names, with or without their period."""
+    chosen = []
+    for name in names:
+        matches = [group for group in group_by if group == GroupBy.parse(name)]
+        matches = matches or [group for group in group_by if group.column == name]
+        if len(matches) != 1:
+            labels = ", ".join(group.label for group in group_by) or "none"
+            raise UsageError(f"--budget-per {name} must be one --group-by column. Given: {labels}.")
+        chosen += matches
+    return list(dict.fromkeys(chosen))
+
+
+def exceeded(
+    groups: pa.Table, budgets: Sequence[Budget], per: Sequence[GroupBy], gaps: Mapping[str, str]
+) -> list[dict[str, Any]]:
+    """An entry for each budget and group that is over. Of days or months, the latest counts."""
+    rows: list[Any] = tally.rows_of(tally.regrouped(groups, [group.label for group in per]))
+    for label in (group.label for group in per if group.period):
+        rows = _of_the_latest(rows, label)
+    over = []
+    for key, sums in rows:
+        for metric, limit in budgets:
+            value, unknown = sums[metric], sums[gaps[metric]] if metric in gaps else 0
+            if unknown or value != value or value > limit:  # NaN is not within a budget either
+                entry = {"metric": metric, "limit": limit, "value": value, "unknown_rows": unknown}
+                over.append(entry | {"key": key})
+    return over
+
+
+def _of_the_latest(rows: list[Any], label: str) -> list[Any]:
+    """A row from a clock that is ahead does not hide the latest real day: both are checked."""
+    periods = {key[label] for key, _ in rows} - {None}
+    if not periods:
+        return rows
+    today = dt.datetime.now(dt.UTC).date().isoformat()
+    latest = max((period for period in periods if period <= today), default=max(periods))
+    undated = (sums for key, sums in rows if key[label] is None)
+    if count := sum(sums["rows"] - sums["null_rows"] - sums["rejected_rows"] for sums in undated):
+        _log.warning("Rows with no %s, and so under no budget: %s", label, f"{count:,}")
+    return [(key, sums) for key, sums in rows if key[label] and key[label] >= latest]

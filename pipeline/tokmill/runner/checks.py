@@ -1,0 +1,149 @@
+"""Refusing, before any work is done, options and columns that cannot give a result."""
+
+import collections
+import difflib
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tokmill.base.errors import RunError, UsageError, some_of
+from tokmill.inputs import column_types
+from tokmill.inputs.files import InputFile, partitions_of
+from tokmill.inputs.format import Layout, field_names, find_field
+from tokmill.inputs.formats.jsonl import JsonBatch
+from tokmill.runner.budgets import budget_groups
+from tokmill.runner.job import Job
+from tokmill.runner.measuring import OWN_COLUMNS, ROW_COUNTS
+from tokmill.runner.options import RunOptions
+
+_log = logging.getLogger(__name__)
+_SECONDS_OF_SILENCE = 2
+_LISTED_COLUMNS = 40
+
+
+def check_options(job: Job, options: RunOptions) -> None:
+    if job.needs_out and not options.out:
+        raise UsageError(f"{job.name} needs a folder to write to. Give one with --out.")
+    if options.keep and not options.out:
+        _log.warning("--keep does nothing without --out, where the rows are stored.")
+    # Letter case is ignored, as DuckDB and Spark ignore it.
+    taken = {name.lower() for name in (*OWN_COLUMNS, *job.metrics.names)}
+    for name in options.keep:
+        if name.lower() in taken:
+            raise UsageError(f"--keep {name} clashes with a column of the output. Leave it out.")
+        taken.add(name.lower())
+    for budget in options.budgets:
+        if budget.metric not in (totals := (*job.summed, *ROW_COUNTS)):
+            raise UsageError(f"--budget {budget.metric}: the totals are {', '.join(totals)}.")
+    if options.budget_per and not options.budgets:
+        raise UsageError("--budget-per needs a --budget.")
+    budget_groups(options.budget_per, options.group_by)
+    if options.missing == "keep" and options.head is not None:
+        raise UsageError("--head is for trials, and cannot be used with --missing keep.")
+
+
+def check_columns_exist(
+    job: Job, options: RunOptions, layouts: Iterable[tuple[InputFile, Layout]]
+) -> None:
+    """A column that no file has is a mistake in the command. Stops as soon as all are found."""
+    wanted = {need.names: need.option for need in job.needs}
+    wanted |= {(name,): "--keep" for name in options.keep}
+    wanted |= {
+        (group.column,): "--group-by"
+        for group in options.input_groups(job)
+        if group.column != "_file"
+    }
+    seen: dict[str, None] = {}
+    has_data, deadline = False, time.monotonic() + _SECONDS_OF_SILENCE
+    for file, layout in layouts:
+        partitions = list(partitions_of(file.location))
+        wanted = {names: option for names, option in wanted.items() if names[0] not in partitions}
+        for listed, has in _columns_by_stretch(job, file, layout):
+            has_data |= bool(listed)
+            if len(seen) < _LISTED_COLUMNS:
+                seen |= dict.fromkeys([*listed, *partitions])
+            wanted = {names: option for names, option in wanted.items() if not any(map(has, names))}
+            if not wanted:
+                return
+            if time.monotonic() > deadline:
+                deadline = float("inf")
+                _log.warning("%s Still looking.", _not_found(*next(iter(wanted.items())), seen))
+    if has_data:
+        raise UsageError(_not_found(*next(iter(wanted.items())), seen))
+
+
+def _columns_by_stretch(
+    job: Job, file: InputFile, layout: Layout
+) -> Iterator[tuple[list[str], Any]]:
+    """For each stretch of a file: some of its columns, and a test for any column."""
+    if (schema := layout.schema) is not None:
+        yield field_names(schema), lambda name: bool(find_field(schema, name))
+        return
+    for batch in job.formats[file.extension].read(file, layout.shards[0], (), None):
+        assert isinstance(batch, JsonBatch)
+        yield [key for record in batch.records[:100] for key in _keys(record)], batch.has
+
+
+def _keys(record: dict[str, Any]) -> Iterator[str]:
+    for key, value in record.items():
+        yield key
+        yield from (f"{key}.{inner}" for inner in value) if isinstance(value, dict) else ()
+
+
+def _not_found(names: Sequence[str], option: str, seen: Iterable[str]) -> str:
+    by_lower_case = {name.lower(): name for name in seen}
+    if names[0].rpartition(":")[0].lower() in by_lower_case:
+        return f"there is no column {names[0]}. A time can be grouped by COL:day or COL:month."
+    near = difflib.get_close_matches(names[0].lower(), by_lower_case, 1)
+    return (
+        f"there is no column {' or '.join(names)}. The columns are: "
+        f"{some_of(seen, _LISTED_COLUMNS)}. Name one with {option}"
+        + (f", such as {by_lower_case[near[0]]}." if near else ".")
+    )
+
+
+def declared_schema(job: Job, options: RunOptions, file: InputFile, layout: Layout) -> pa.Schema:
+    """The types that a file states for the columns that reach the output, once they are checked."""
+    if (schema := layout.schema) is None:
+        return pa.schema([])
+
+    def type_of(name: str) -> pa.DataType | None:
+        path = find_field(schema, name)
+        if path and collections.Counter(schema.names)[path[0].name] > 1:
+            raise RunError(f"{file.location}: has two columns named {path[0].name}.")
+        return column_types.plain_type(path[-1].type) if path else None
+
+    for need in job.needs:
+        found = {name: kind for name in need.names if (kind := type_of(name)) is not None}
+        if not found:
+            raise RunError(
+                f"{file.location}: has no column {' or '.join(need.names)}, which other files "
+                f"have. Its columns are: {some_of(field_names(schema), _LISTED_COLUMNS)}."
+            )
+        if not any(map(need.accepts, found.values())):
+            name, kind = next(iter(found.items()))
+            raise UsageError(
+                f"{file.location}: the column {name} is {kind}, not {need.description}. "
+                f"Name another with {need.option}."
+            )
+    for group in options.input_groups(job):
+        if (kind := type_of(group.column)) is not None and not group.accepts(kind):
+            raise UsageError(f"{file.location}: cannot group by {group.label}: it is {kind}.")
+        if group.period and _is_pandas_period(find_field(schema, group.column)):
+            raise UsageError(
+                f"{file.location}: {group.column} is a pandas Period, which is stored as a count "
+                "and not as a time. Save it with `to_timestamp()`."
+            )
+    as_stored = [
+        *options.keep,
+        *(group.column for group in options.input_groups(job) if not group.period),
+    ]
+    kinds = {name: type_of(name) for name in sorted(as_stored)}
+    return pa.schema([(name, kind) for name, kind in kinds.items() if kind is not None])
+
+
+def _is_pandas_period(path: list[pa.Field] | None) -> bool:
+    return bool(path and (path[-1].metadata or {}).get(b"ARROW:extension:name") == b"pandas.period")

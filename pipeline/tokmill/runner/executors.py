@@ -1,0 +1,148 @@
+"""Where shards run: on this machine's threads, or on a Dask cluster."""
+
+import collections
+import contextlib
+import logging
+import pickle
+import queue
+import threading
+import time
+import warnings
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, Protocol
+
+import tokmill
+from tokmill.base.errors import RunError, UsageError, first_line
+from tokmill.base.threads import usable_cores
+from tokmill.runner.options import RunOptions
+from tokmill.runner.shard import ShardResult, ShardRun, ShardTask
+
+Progress = Callable[[int], None]  # is told of each so many bytes of input that are done
+Results = Generator[tuple[ShardTask, ShardResult], None, None]
+
+_log = logging.getLogger(__name__)
+_SECONDS_TO_STOP = 1.0
+_SECONDS_TO_CONNECT = 10
+
+
+class Executor(Protocol):
+    def run(self, tasks: Sequence[ShardTask], on_progress: Progress) -> Results:
+        """Each task's result, as they finish. Closing the generator stops the rest."""
+
+
+def executor_for(options: RunOptions) -> contextlib.AbstractContextManager[Executor]:
+    if options.scheduler:
+        return contextlib.closing(Cluster(options.scheduler))
+    return contextlib.nullcontext(Threads(options.workers or usable_cores()))
+
+
+class Threads:
+    """Each thread takes a shard of its own. When none is left, it joins one that is under way."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+
+    def run(self, tasks: Sequence[ShardTask], on_progress: Progress) -> Results:
+        waiting, running = collections.deque(tasks), dict[int, ShardRun]()
+        choosing, finished = threading.Lock(), queue.Queue[Any]()
+
+        def next_run() -> ShardRun | None:
+            with choosing:
+                if waiting:
+                    run = ShardRun(waiting.popleft(), on_progress)
+                else:  # the one that has the fewest threads
+                    joinable = [run for run in running.values() if run.can_be_joined]
+                    if not joinable:
+                        return None
+                    run = min(joinable, key=joinable.count)
+                running[threading.get_ident()] = run
+                return run
+
+        def work() -> None:
+            try:
+                while run := next_run():
+                    if result := run.work():
+                        finished.put((run.task, result))
+            except BaseException as error:
+                finished.put(error)
+
+        if tasks:
+            tasks[0].job.warm_up()
+        threads = [threading.Thread(target=work, daemon=True) for _ in range(self._workers)]
+        for thread in threads:
+            thread.start()
+        try:
+            for _ in tasks:
+                if isinstance(outcome := finished.get(), BaseException):
+                    raise outcome
+                yield outcome
+        finally:
+            with choosing:
+                waiting.clear()
+                for run in running.values():
+                    run.stop()
+            deadline = time.monotonic() + _SECONDS_TO_STOP
+            for thread in threads:
+                thread.join(max(0, deadline - time.monotonic()))
+
+
+class Cluster:
+    """Workers read the input and write parts themselves, and send back only tallies."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise UsageError("--scheduler needs Dask: install tokmill's `dask` extra.") from None
+        try:
+            self._client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT)
+        except (OSError, ValueError) as error:
+            raise RunError(f"no Dask scheduler answers at {address}: {first_line(error)}") from None
+
+    def close(self) -> None:
+        self._client.close()
+
+    def run(self, tasks: Sequence[ShardTask], on_progress: Progress) -> Results:
+        import distributed
+
+        if not tasks:
+            return
+        if not self._client.nthreads():
+            _log.warning("The cluster has no workers. Waiting for one.")
+        with warnings.catch_warnings(action="ignore"):  # Dask warns of a job's size
+            # A job can hold a whole tokenizer, so it travels once and not with each task.
+            job = self._client.submit(_load_job, pickle.dumps(tasks[0].job), tokmill.__version__)
+        bare = [(task.options, task.file, task.shard, task.staging) for task in tasks]
+        futures = self._client.map(
+            _run_on_worker, list(map(pickle.dumps, bare)), job=job, pure=False
+        )
+        pending = dict(zip(futures, tasks, strict=True))
+        try:
+            for future in distributed.as_completed(futures):
+                task = pending.pop(future)
+                try:
+                    result = future.result()
+                except RunError:
+                    raise
+                except Exception as error:
+                    cause = f"{type(error).__name__}: {first_line(error)}"
+                    raise RunError(f"{task.file.location}: the cluster failed: {cause}") from None
+                future.release()
+                on_progress(task.shard.stored_bytes)
+                yield task, result
+        finally:
+            with contextlib.suppress(Exception):  # the scheduler may be what failed
+                self._client.cancel(list(pending))
+
+
+def _load_job(pickled: bytes, version: str) -> Any:
+    if version != tokmill.__version__:
+        raise RunError(f"a worker has tokmill {tokmill.__version__}. Install {version} on all.")
+    return pickle.loads(pickled)
+
+
+def _run_on_worker(pickled: bytes, job: Any) -> ShardResult | None:
+    task = ShardTask(job, *pickle.loads(pickled))
+    if task.staging and not task.staging.is_dir():
+        raise RunError(f"a worker cannot see {task.options.out}. Mount it at that path on all.")
+    return ShardRun(task).work()

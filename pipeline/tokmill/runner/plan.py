@@ -1,0 +1,218 @@
+"""Deciding what a run computes, reuses and removes, or why it is refused. Nothing is written."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from tokmill.base.errors import RunError, UsageError, some_of
+from tokmill.base.threads import map_in_threads
+from tokmill.inputs import column_types
+from tokmill.inputs.files import InputFile, find_files, partitions_of, with_unique_names
+from tokmill.inputs.format import Layout, Shard
+from tokmill.runner import checks
+from tokmill.runner.job import Job
+from tokmill.runner.options import RunOptions
+from tokmill.runner.store import ledger
+from tokmill.runner.store.folder import OutputFolder
+from tokmill.runner.store.manifest import StoredFile
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class FileWork:
+    file: InputFile
+    shards: list[Shard]
+    declared_schema: pa.Schema
+    revision: str
+    replaces: StoredFile | None = None  # stays until this one is complete
+    stored: StoredFile | None = None  # holds the shards that are committed
+
+    def remaining(self) -> list[Shard]:
+        done = self.stored.shards if self.stored else {}
+        return [shard for shard in self.shards if shard.number not in done]
+
+
+@dataclass
+class Plan:
+    work: list[FileWork] = field(default_factory=list)
+    moved: list[tuple[StoredFile, InputFile]] = field(default_factory=list)
+    removed: list[StoredFile] = field(default_factory=list)
+    kept_without_input: list[StoredFile] = field(default_factory=list)
+    notes: Any = None
+
+
+def stored_options(job: Job, options: RunOptions) -> dict[str, Any]:
+    deciding = {"job": job.name, **job.options(), **options.deciding_results()}
+    return json.loads(json.dumps(deciding))  # type: ignore[no-any-return]
+
+
+def input_files(job: Job, options: RunOptions, *, may_be_empty: bool) -> list[InputFile]:
+    files = find_files(options.inputs, job.formats, options.out, may_be_empty=may_be_empty)
+    job.check_files(files)
+    return ledger.without_compressed_copies(files) if options.missing == "keep" else files
+
+
+def make_plan(job: Job, options: RunOptions, folder: OutputFolder | None) -> Plan:
+    plan, stored = Plan(), folder.files() if folder else []
+    earlier_options = folder.setting("options") if folder and stored else None
+    plan.notes = job.notes(folder.setting("notes") if folder and stored else None)
+    changes = _changes(earlier_options, stored_options(job, options))
+    if changes and not options.overwrite:
+        raise UsageError(
+            f"{options.out} holds results made with other options: {changes}. "
+            "Give another folder to --out, or replace them with --overwrite."
+        )
+    if earlier_options and earlier_options["head"] is not None:  # a trial is never built on
+        plan.removed, stored = stored, []
+
+    complete = [old for old in stored if old.is_complete]
+    files = input_files(job, options, may_be_empty=options.missing == "keep" and bool(complete))
+    matches = ledger.match(files, complete, options.workers)
+    plan.removed += matches.redundant
+    if folder:
+        _settle_the_missing(plan, matches, options, folder, is_overwriting=bool(changes))
+    files = with_unique_names(files, plan.kept_without_input)
+
+    def still_holds(old: StoredFile, file: InputFile) -> bool:
+        return (
+            not changes
+            and (old.name, old.revision) == (file.name, job.revision(file))
+            and partitions_of(old.location) == partitions_of(file.location)
+            and (options.on_bad_row == "skip" or all(s.is_faultless for s in old.shards.values()))
+            and bool(folder and folder.is_intact(old))
+        )
+
+    reused, to_compute = [], []
+    for file in files:
+        if (old := matches.same.get(file.location)) and still_holds(old, file):
+            reused.append(old)
+            if (old.location, old.stamp) != (file.location, file.stamp):
+                plan.moved.append((old, file))
+        else:
+            to_compute.append(file)
+    is_proven = not changes and any(old.contents and old.contents.size for old in complete)
+    plan.work = _file_work(job, options, to_compute, is_proven=is_proven)
+    standing = {old.location: old.declared_schema for old in (*plan.kept_without_input, *reused)}
+    coming = {work.file.location: work.declared_schema for work in plan.work}
+    column_types.common_schema(standing | coming, or_text=False)
+
+    unfinished = {(old.location, old.stamp): old for old in stored if not old.is_complete}
+    for work in plan.work:
+        work.replaces = None if changes else matches.earlier(work.file)
+        old = unfinished.get((work.file.location, work.file.stamp))
+        if (
+            old
+            and old.stamp
+            and old.shard_count == len(work.shards)
+            and still_holds(old, work.file)
+        ):
+            work.stored = old
+    resumed, locations = {work.stored for work in plan.work}, {file.location for file in files}
+    for old in stored:
+        if changes or not (old.is_complete or old in resumed):
+            plan.removed.append(old)
+        if not old.is_complete and old.location not in locations:
+            _log.warning("%s went away before it was counted whole, and is left out", old.location)
+    return plan
+
+
+def _changes(before: dict[str, Any] | None, now: dict[str, Any]) -> str:
+    if not before:
+        return ""
+    names = ["job"] if before["job"] != now["job"] else dict.fromkeys([*before, *now])
+    return "; ".join(
+        f"{name} was {json.dumps(before.get(name))} and is {json.dumps(now.get(name))}"
+        for name in names
+        if before.get(name) != now.get(name)
+    )
+
+
+def _settle_the_missing(
+    plan: Plan,
+    matches: ledger.Matches,
+    options: RunOptions,
+    folder: OutputFolder,
+    *,
+    is_overwriting: bool,
+) -> None:
+    """Results that can never be computed again go only when the user says so."""
+    if options.missing == "keep" and matches.replaced:
+        raise RunError(
+            f"the contents of {some_of(matches.replaced)} were replaced after they were counted, "
+            f"so {folder.path} would lose the old rows or double them. If these are new rows, "
+            "give the file a new name. If they correct the old ones, restore the inputs that are "
+            "gone and run once without --missing keep."
+        )
+    if not matches.gone:
+        return
+    gone = some_of(old.location for old in matches.gone)
+    if options.missing == "drop":
+        plan.removed += matches.gone
+    elif is_overwriting:
+        raise RunError(
+            f"--overwrite would lose the results of input that is gone: {gone}. "
+            "Give another folder to --out, or give them up with --missing drop."
+        )
+    elif options.missing == "fail":
+        raise RunError(
+            f"{folder.path} holds results of input that is gone: {gone}. "
+            "Keep them with --missing keep, or remove them with --missing drop."
+        )
+    elif damaged := [old.location for old in matches.gone if not folder.is_intact(old)]:
+        raise RunError(
+            f"the stored rows of {some_of(damaged)} are missing or damaged, and that input is "
+            f"gone. Restore {folder.path} from a backup."
+        )
+    else:
+        plan.kept_without_input = matches.gone
+
+
+def _file_work(
+    job: Job, options: RunOptions, files: Sequence[InputFile], *, is_proven: bool
+) -> list[FileWork]:
+    if options.head is None:
+        layouts = map_in_threads(lambda file: layout_of(job, file), files, options.workers)
+    else:
+        layouts = _first_rows(job, files, options.head)
+    pairs = list(zip(files, layouts, strict=False))
+    if not is_proven:  # else stored results have shown that these options fit the data
+        checks.check_columns_exist(job, options, pairs)
+    return [
+        FileWork(
+            file,
+            layout.shards,
+            checks.declared_schema(job, options, file, layout),
+            job.revision(file),
+        )
+        for file, layout in pairs
+    ]
+
+
+def layout_of(job: Job, file: InputFile) -> Layout:
+    return job.formats[file.extension].layout(file, one_shard=job.reads_files_whole)
+
+
+def _first_rows(job: Job, files: Sequence[InputFile], left: int) -> list[Layout]:
+    """The layouts of as many files as it takes to give that many rows, cut to fit."""
+    layouts = []
+    for file in files:
+        layout, shards = layout_of(job, file), list[Shard]()
+        for shard in layout.shards:
+            if shard.rows is None:
+                batches = job.formats[file.extension].read(
+                    file, shard._replace(rows=left), (), None
+                )
+                shard = shard._replace(rows=sum(map(len, batches)))
+            rows = min(left, shard.rows or 0)
+            if rows or not shards:
+                shards.append(shard._replace(rows=rows))
+            left -= rows
+        layouts.append(layout._replace(shards=shards))
+        if not left:
+            break
+    return layouts

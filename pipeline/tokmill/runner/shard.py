@@ -1,0 +1,163 @@
+"""Computing one shard, on as many threads as care to join in."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tokmill.base.errors import RunError, writing_to
+from tokmill.inputs.batch import Batch
+from tokmill.inputs.contents import Contents, Hasher
+from tokmill.inputs.files import InputFile, partitions_of
+from tokmill.inputs.format import Shard
+from tokmill.inputs.formats.jsonl import JsonBatch
+from tokmill.runner import tally
+from tokmill.runner.job import Job
+from tokmill.runner.measuring import Outcome, columns_read, measure
+from tokmill.runner.options import RunOptions
+from tokmill.runner.store.parts import ROWS, Part, PartWriter
+
+LISTED_REJECTIONS = 10
+_BATCHES_AHEAD = 3  # for each thread, of the oldest batch that is not done
+
+
+class Rejection(NamedTuple):
+    file: str
+    row: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    job: Job
+    options: RunOptions
+    file: InputFile
+    shard: Shard
+    staging: Path | None
+
+
+@dataclass(frozen=True)
+class ShardResult:
+    tallies: bytes
+    rejections: list[Rejection]  # the first few
+    is_faultless: bool  # whether `--on-bad-row fail` would have let it through
+    parts: dict[str, Part]
+    kept_schema: pa.Schema
+    contents: Contents | None  # of the whole file, from its first shard
+
+
+class ShardRun:
+    """Threads read by turns, measure side by side, and record in the order of reading.
+
+    So even a file of one row group keeps all of them busy, and no result depends on their number.
+    """
+
+    def __init__(
+        self, task: ShardTask, on_progress: Callable[[int], None] = lambda _: None
+    ) -> None:
+        self.task, self._on_progress = task, on_progress
+        is_hashed = task.staging and task.shard.number == 0 and task.options.head is None
+        self._hasher = Hasher() if is_hashed else None
+        self._batches = enumerate(self._read())
+        self._reading, self._recording = threading.Lock(), threading.Condition()
+        self._ready: dict[int, tuple[Batch, Outcome]] = {}
+        self._recorded = self._threads = 0
+        self._is_stopped = self._is_finished = self._lacks_column = False
+        self._job = task.job.for_shard()
+        self.can_be_joined = not task.job.reads_files_whole
+        self._tallies = tally.Tallies()
+        self._rejections: list[Rejection] = []
+        self._writers: dict[str, PartWriter] = {}
+
+    def work(self) -> ShardResult | None:
+        """Work until no batch is left. The last thread to leave gets the result."""
+        with self._recording:
+            self._threads += 1
+        try:
+            while not self._is_stopped:
+                with self._reading:
+                    number, batch = next(self._batches, (0, None))
+                if batch is None:
+                    break
+                self._hand_in(number, batch, measure(self._job, self.task.options, batch))
+        except BaseException:
+            self.stop()
+            raise
+        with self._recording:
+            self.can_be_joined, self._threads = False, self._threads - 1
+            if self._threads or self._is_stopped or self._is_finished:
+                return None
+            self._is_finished = True
+        return self._finish()
+
+    def stop(self) -> None:
+        with self._recording:
+            self._is_stopped, self.can_be_joined = True, False
+            self._recording.notify_all()
+
+    def _read(self) -> Iterator[Batch]:
+        job, options, file = self.task.job, self.task.options, self.task.file
+        constants = partitions_of(file.location) | {"_file": file.name}
+        reader, unseen, has_records = job.formats[file.extension], list(job.needs), False
+        shard = self.task.shard._replace(batch_rows=job.batch_rows)
+        for batch in reader.read(file, shard, columns_read(job, options), self._hasher):
+            batch.constants = constants
+            if isinstance(batch, JsonBatch) and unseen:
+                unseen = [need for need in unseen if not any(map(batch.has, need.names))]
+                has_records |= any(batch.records)
+            yield batch
+        self._lacks_column = bool(unseen and has_records)
+        if self._lacks_column and options.on_bad_row == "fail":
+            raise RunError(
+                f"{file.location}: no row has the column {unseen[0].names[0]}. Move the file out "
+                "of the input, or count its rows as null with --on-bad-row skip."
+            )
+        file.check_unchanged(may_grow=reader.can_grow and not file.compression)
+
+    def _hand_in(self, number: int, batch: Batch, outcome: Outcome) -> None:
+        with self._recording:
+            self._ready[number] = batch, outcome
+            while self._recorded in self._ready:
+                self._record(*self._ready.pop(self._recorded))
+                self._recorded += 1
+            self._recording.notify_all()
+            self._recording.wait_for(
+                lambda: self._is_stopped or len(self._ready) < _BATCHES_AHEAD * self._threads
+            )
+
+    def _record(self, batch: Batch, outcome: Outcome) -> None:
+        file, staging = self.task.file, self.task.staging
+        for index in sorted(batch.rejections)[: LISTED_REJECTIONS - len(self._rejections)]:
+            row, reason = batch.first_row + index, batch.rejections[index]
+            if self.task.options.on_bad_row == "fail":
+                raise RunError(
+                    f"{file.location}: row {row}: {reason}. "
+                    "Mend it, or leave such rows out with --on-bad-row skip."
+                )
+            self._rejections.append(Rejection(file.name, row, reason))
+        self._tallies.add(outcome.tallies)
+        if staging:
+            with self._writing():
+                for kind, table in outcome.tables.items():
+                    self._writers.setdefault(kind, PartWriter(staging, kind)).write(table)
+        self._on_progress(batch.stored_bytes)
+
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
+        return writing_to(self.task.options.out or Path())
+
+    def _finish(self) -> ShardResult:
+        with self._writing():
+            parts = {kind: writer.finish() for kind, writer in self._writers.items()}
+        written = self._writers[ROWS].schema if parts else ()
+        return ShardResult(
+            tally.pack(self._tallies.merged()),
+            self._rejections,
+            not (self._rejections or self._lacks_column),
+            parts,
+            pa.schema([field for field in written if field.name in self.task.options.keep]),
+            self._hasher.contents() if self._hasher else None,
+        )

@@ -1,0 +1,237 @@
+"""The best earlier match for every position of the replies, found one length at a time.
+
+A server searches its history at each step. A replay knows the reply, so it asks all the questions
+at once. A *query* is a position in a reply, and a *source* is a position where a match may end.
+After round L, two positions have the same *class* if the L tokens before them are the same. Each
+round puts the queries in a small table, keyed by class and one more token, streams the sources
+past it, and drops whatever has no partner left. So the work is the sum of the match lengths, each
+capped at the last round, whatever the text repeats.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.jit.intrinsics import highest_bit, shift_down, wrapping_multiply
+from tokmill.jit.kernel import inlined, kernel
+from tokmill.serving.drafters.shared.requests import Requests
+
+_NOWHERE = 2**31 - 1
+_SLOTS_PER_QUERY = 4  # at least; so most probes end at their first slot
+_GOLDEN_RATIO = 0x61C8864680B583EB
+
+
+@dataclass(frozen=True, eq=False)
+class Survivors(Bundle):
+    """Rising positions and their classes, for one request after another."""
+
+    counts: I64  # by request
+    positions: I32
+    classes: I32
+
+
+@dataclass(frozen=True, eq=False)
+class Matches(Bundle):
+    """The results are at `position + shifts[request]`, from a reply's start through its end."""
+
+    shifts: I64
+    length: I32  # of the longest match, up to the last round; 0 for none
+    earliest: I32  # the end of the first match of that length
+    latest: I32  # and of the last
+    copyable: I32  # how many tokens from here on, up to the last round, are a span of the history
+
+    requests: Requests
+    source_starts: I64  # by request: where the text that is searched begins
+    searches_reply: int
+    first_round: int  # 1, or 2 if matches of one token are of no use
+    sources: Survivors
+    queries: Survivors
+    keys: I64  # the table; a class is a slot's number, and 0 marks a free slot
+    first_source: I32
+    last_source: I32
+    last_query: I32
+
+
+def in_history(requests: Requests, shortest: int) -> Matches:
+    """A search of the prompt and of the reply so far. Matches under `shortest` may be missed."""
+    last_ends = requests.reply_starts - 1
+    return _new_matches(requests, requests.starts, last_ends, shortest, searches_reply=True)
+
+
+def in_input(requests: Requests, starts: I64, last_ends: I64, shortest: int) -> Matches:
+    """A search of a fixed text for each request, for matches that end by `last_ends`."""
+    return _new_matches(requests, starts, last_ends, shortest, searches_reply=False)
+
+
+def by_rising_cap(matches: Matches, caps: Mapping[int, int]) -> Iterator[int]:
+    """Each key of `caps`, at the time when the matches are capped at its value."""
+    rounds = matches.first_round - 1
+    for setting in sorted(caps, key=caps.__getitem__):
+        while rounds < caps[setting]:
+            rounds += 1
+            _lengthen(matches, rounds)
+        yield setting
+
+
+def _new_matches(
+    requests: Requests, starts: I64, last_ends: I64, shortest: int, searches_reply: bool
+) -> Matches:
+    def survivors(counts: I64) -> Survivors:
+        return Survivors(counts, *np.empty((2, counts.sum()), np.int32))
+
+    queries = requests.ends - requests.reply_starts + 1
+    places_through = queries.cumsum()
+    places, slots = places_through[-1], 2 * _SLOTS_PER_QUERY * queries.max()
+    matches = Matches(
+        shifts=places_through - queries - requests.reply_starts,
+        length=np.zeros(places, np.int32),
+        earliest=np.empty(places, np.int32),
+        latest=np.empty(places, np.int32),
+        copyable=np.zeros(places, np.int32),
+        requests=requests,
+        source_starts=starts,
+        searches_reply=searches_reply,
+        first_round=min(shortest, 2),
+        sources=survivors(np.maximum(last_ends - starts, 0)),
+        queries=survivors(queries),
+        keys=np.empty(slots, np.int64),
+        first_source=np.empty(slots, np.int32),
+        last_source=np.empty(slots, np.int32),
+        last_query=np.empty(slots, np.int32),
+    )
+    _sieve(matches)
+    return matches
+
+
+@inlined
+def _cleared_table(matches: Matches, request: int) -> int:
+    """The number of bits in a slot's number."""
+    bits = highest_bit(_SLOTS_PER_QUERY * matches.queries.counts[request]) + 1
+    for slot in range(1 << bits):
+        matches.keys[slot] = 0
+    return bits
+
+
+@inlined
+def _top_bits(key: int, bits: int) -> int:
+    return shift_down(wrapping_multiply(key, _GOLDEN_RATIO), 64 - bits)
+
+
+@kernel
+def _sieve(matches: Matches) -> None:
+    """List all queries, and the sources that may last through the first round.
+
+    Most of a prompt ends here, at the cost of one bit test, with the table as a Bloom filter.
+    """
+    requests, tokens, words = matches.requests, matches.requests.tokens, matches.keys
+    sources, span, kept = matches.sources, matches.first_round, 0
+    for request in range(len(requests.ends)):
+        bits = _cleared_table(matches, request) + 6
+        for at in range(requests.reply_starts[request], requests.ends[request] + 1):
+            matches.queries.positions[at + matches.shifts[request]] = at
+            if at - span >= requests.starts[request]:
+                bit = _top_bits(tokens[at - span] << 32 | tokens[at - 1], bits)
+                words[bit >> 6] |= 1 << (bit & 63)
+        start, first = matches.source_starts[request], kept
+        for at in range(start + span, start + 1 + sources.counts[request]):
+            bit = _top_bits(tokens[at - span] << 32 | tokens[at - 1], bits)
+            sources.positions[kept] = at
+            kept += words[bit >> 6] >> (bit & 63) & 1
+        sources.counts[request] = kept - first
+
+
+@inlined
+def _key(matches: Matches, survivors: Survivors, index: int, length: int) -> int:
+    """Before the first round, the last token stands for the class."""
+    at, tokens = survivors.positions[index], matches.requests.tokens
+    old_class = survivors.classes[index] if length > matches.first_round else tokens[at - 1]
+    return int((old_class + 1) << 31 | tokens[at - length])
+
+
+@inlined
+def _slot_for(keys: I64, bits: int, key: int) -> int:
+    """The slot that has the key, or the free one where it would go."""
+    slot = _top_bits(key, bits)
+    while min(keys[slot], keys[slot] ^ key) > 0:  # one branch, which is seldom taken
+        slot = (slot + 1) & ((1 << bits) - 1)
+    return slot
+
+
+@inlined
+def _index_queries(matches: Matches, request: int, length: int, first: int, bits: int) -> None:
+    """Give each query its new class, or -1 if fewer than `length` tokens precede it."""
+    queries, requests = matches.queries, matches.requests
+    for index in range(first, first + queries.counts[request]):
+        at, slot = queries.positions[index], -1
+        if at - length >= requests.starts[request]:
+            key = _key(matches, queries, index, length)
+            slot = _slot_for(matches.keys, bits, key)
+            matches.keys[slot] = key
+            matches.first_source[slot] = _NOWHERE
+            matches.last_query[slot] = at
+        queries.classes[index] = slot
+
+
+@inlined
+def _stream_sources(
+    matches: Matches, request: int, length: int, first: int, kept: int, bits: int
+) -> int:
+    """Move the sources that share a class with a query to `kept` on, and give their new end."""
+    sources, start = matches.sources, matches.source_starts[request]
+    for index in range(first, first + sources.counts[request]):
+        at = sources.positions[index]
+        if at - length >= start:
+            key = _key(matches, sources, index, length)
+            slot = _slot_for(matches.keys, bits, key)
+            # A miss writes to a free slot and is overwritten in the list: cheaper than a branch.
+            matches.first_source[slot] = min(matches.first_source[slot], at)
+            matches.last_source[slot] = at
+            sources.positions[kept], sources.classes[kept] = at, slot
+            kept += matches.keys[slot] != 0
+    return kept
+
+
+@inlined
+def _answer_queries(matches: Matches, request: int, length: int, first: int, kept: int) -> int:
+    """Note the matches. Move the queries that have one, or are one, to `kept` on."""
+    queries, shift = matches.queries, matches.shifts[request]
+    for index in range(first, first + queries.counts[request]):
+        at, slot = queries.positions[index], queries.classes[index]
+        if slot < 0:
+            continue
+        earliest = matches.first_source[slot]
+        is_kept = earliest != _NOWHERE
+        if is_kept:
+            matches.length[at + shift] = length
+            matches.earliest[at + shift] = earliest
+            matches.latest[at + shift] = matches.last_source[slot]
+            if at - length >= max(earliest, matches.requests.reply_starts[request]):
+                matches.copyable[at - length + shift] = length
+        if matches.searches_reply:
+            matches.first_source[slot], matches.last_source[slot] = min(earliest, at), at
+            is_kept |= matches.last_query[slot] > at
+        queries.positions[kept], queries.classes[kept] = at, slot
+        kept += is_kept
+    return kept
+
+
+@kernel
+def _lengthen(matches: Matches, length: int) -> None:
+    """One round. The rounds before it have been run."""
+    sources, queries = matches.sources, matches.queries
+    sources_read = sources_kept = queries_read = queries_kept = 0
+    for request in range(len(queries.counts)):
+        sources_end, queries_end = sources_kept, queries_kept
+        if queries.counts[request]:
+            bits = _cleared_table(matches, request)
+            _index_queries(matches, request, length, queries_read, bits)
+            sources_end = _stream_sources(
+                matches, request, length, sources_read, sources_kept, bits
+            )
+            queries_end = _answer_queries(matches, request, length, queries_read, queries_kept)
+        sources_read += sources.counts[request]
+        queries_read += queries.counts[request]
+        sources.counts[request], sources_kept = sources_end - sources_kept, sources_end
+        queries.counts[request], queries_kept = queries_end - queries_kept, queries_end

@@ -1,0 +1,174 @@
+"""Running a sweep of settings over requests, and `replay_drafts`."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.base import columns
+from tokmill.base.threads import map_in_threads
+from tokmill.jit.arrays import I64
+from tokmill.serving import id_lists
+from tokmill.serving.drafters.input_lookup import LAST_USER
+from tokmill.serving.drafters.shared import score as scores
+from tokmill.serving.drafters.shared.drafter import Drafter
+from tokmill.serving.drafters.shared.requests import IdRows, packed
+from tokmill.serving.specs import Setting, parse_specs
+
+METRICS = ("tokens", "steps", "drafts", "drafted", "accepted")
+SLICE_TOKENS = 1 << 19  # few enough that a kernel's arrays stay in the cache and Ctrl-C is prompt
+
+
+class Traffic(NamedTuple):
+    """Requests in the order of their arrival."""
+
+    messages: IdRows  # the last user message of each; empty where none is known or needed
+    prompts: IdRows
+    replies: IdRows
+
+    @classmethod
+    def of_pairs(cls, prompts: IdRows, replies: IdRows) -> "Traffic":
+        return cls(IdRows(prompts.ids, np.zeros_like(prompts.offsets)), prompts, replies)
+
+
+class Outcome(NamedTuple):
+    counts: I64  # by metric, request and setting
+    # Four rows: a request, a setting, an accepted length, and how many drafts had that length.
+    lengths: I64
+
+
+NO_LENGTHS = np.empty((4, 0), np.int64)
+
+
+def needs_conversations(settings: Iterable[Setting]) -> bool:
+    return any(setting.values.get("scope") == LAST_USER for setting in settings)
+
+
+class Replayer:
+    """One server for each setting. Those that remember do so from one call to the next; if none
+    does, any number of threads can call at once."""
+
+    def __init__(self, settings: Sequence[Setting], *, with_lengths: bool = False) -> None:
+        self._settings, self._with_lengths = settings, with_lengths
+        self._members: dict[tuple[type[Drafter], bool], list[int]] = {}
+        for number, setting in enumerate(settings):
+            self._members.setdefault((setting.drafter, setting.remembers), []).append(number)
+        self._remembering = {
+            kind: self._new_drafter(kind, members)
+            for (kind, remembers), members in self._members.items()
+            if remembers
+        }
+
+    def replay(self, traffic: Traffic, threads: int | None = 1) -> Outcome:
+        offsets = sum(part.offsets for part in traffic) + np.arange(len(traffic.prompts.offsets))
+        slices = list(columns.slice_bounds(offsets, SLICE_TOKENS))
+        counts = np.empty((len(METRICS), len(offsets) - 1, len(self._settings)), np.int64)
+
+        def work(task: tuple[type[Drafter], bool, list[tuple[int, int]]]) -> list[I64]:
+            kind, remembers, own_slices = task
+            members = self._members[kind, remembers]
+            drafter = self._remembering[kind] if remembers else self._new_drafter(kind, members)
+            return [self._run(drafter, members, traffic, counts, *bounds) for bounds in own_slices]
+
+        # A drafter that remembers takes all slices in order. Such long tasks go first.
+        tasks = [(kind, True, slices) for kind in self._remembering]
+        forgetful = [kind for kind, remembers in self._members if not remembers]
+        tasks += [(kind, False, [bounds]) for bounds in slices for kind in forgetful]
+        lengths = [part for parts in map_in_threads(work, tasks, threads) for part in parts]
+        return Outcome(counts, np.concatenate([NO_LENGTHS, *lengths], axis=1))
+
+    def _new_drafter(self, kind: type[Drafter], members: list[int]) -> Drafter:
+        return kind([self._settings[member].values for member in members])
+
+    def _run(
+        self,
+        drafter: Drafter,
+        members: list[int],
+        traffic: Traffic,
+        counts: I64,
+        first: int,
+        last: int,
+    ) -> I64:
+        """Fill in the counts of these requests and settings, and give their lengths."""
+        requests = packed(*(part.between(first, last) for part in traffic))
+        longest_draft = max(map(drafter.longest_draft, drafter.settings))
+        score = scores.new_score(requests, len(members), longest_draft)
+        drafter.replay(requests, score)
+
+        tokens = (requests.ends - requests.reply_starts)[:, None]
+        saved, *drafts = score.counts.reshape(len(members), -1, scores.COUNTS).T
+        for metric, values in zip(counts, (tokens, tokens - saved, *drafts), strict=True):
+            metric[first:last, members] = values
+        if not self._with_lengths:
+            return NO_LENGTHS
+        used = np.flatnonzero(score.bins)
+        member, place = np.divmod(used, score.bin_starts[-1])
+        request = np.searchsorted(score.bin_starts, place, "right") - 1
+        length = place - score.bin_starts[request]
+        return np.stack([first + request, np.array(members)[member], length, score.bins[used]])
+
+
+def spec_column(settings: Sequence[Setting], numbers: I64) -> pa.Array:
+    specs = columns.to_arrow_strings([setting.spec for setting in settings])
+    return specs.take(columns.to_arrow(numbers))
+
+
+def replay_drafts(
+    prompts: pa.Array | pa.ChunkedArray,
+    replies: pa.Array | pa.ChunkedArray,
+    drafters: str | Iterable[str],
+    *,
+    threads: int | None = None,
+) -> pa.Table:
+    """Replay each reply through each drafter, as one server's traffic in this order.
+
+    `prompts` and `replies` are lists of token ids, and `drafters` are specs, which may hold ranges.
+    The table has a row for each request and setting, by request: `request` (its index), `drafter`
+    (the spec with its defaults), `tokens`, `steps`, `drafts`, `drafted` and `accepted`. Those
+    five are null where the prompt or the reply is.
+    """
+    settings = parse_specs([drafters] if isinstance(drafters, str) else drafters)
+    if needs_conversations(settings):
+        raise ValueError(f"scope={LAST_USER} needs conversations, which `tokmill drafts` reads")
+    lists = _checked("prompts", prompts), _checked("replies", replies)
+    if len(prompts) != len(replies):
+        raise ValueError(f"there are {len(prompts):,} prompts but {len(replies):,} replies")
+    is_whole = columns.present(lists[0]) & columns.present(lists[1])
+    counts = Replayer(settings).replay(whole_pairs(*lists, is_whole), threads).counts
+    if not is_whole.all():
+        replayed, counts = counts, np.zeros((len(METRICS), len(prompts), len(settings)), np.int64)
+        counts[:, is_whole] = replayed
+
+    is_shown = np.repeat(is_whole, len(settings))
+    arrays = [
+        columns.to_arrow(np.repeat(np.arange(len(prompts)), len(settings))),
+        _repeated_specs(settings, len(prompts)),
+        *(columns.to_arrow(metric.ravel(), is_shown) for metric in counts),
+    ]
+    return pa.Table.from_arrays(arrays, ["request", "drafter", *METRICS])
+
+
+def whole_pairs(prompts: pa.Array, replies: pa.Array, is_whole: np.ndarray) -> Traffic:
+    if not is_whole.all():
+        prompts, replies = (
+            lists.filter(columns.to_arrow(is_whole)) for lists in (prompts, replies)
+        )
+    return Traffic.of_pairs(id_lists.id_rows(prompts), id_lists.id_rows(replies))
+
+
+def _repeated_specs(settings: Sequence[Setting], times: int) -> pa.ChunkedArray:
+    """Its chunks are all the same memory."""
+    per_chunk = min(max(1, times), 1024)
+    chunk = spec_column(settings, np.tile(np.arange(len(settings)), per_chunk))
+    return pa.chunked_array([chunk] * (times // per_chunk + 1)).slice(0, times * len(settings))
+
+
+def _checked(name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    chunks = columns.chunks_of(column)
+    if not id_lists.holds_ids(column.type):
+        raise TypeError(f"{name} must be lists of token ids, not {column.type}")
+    lists = id_lists.combined(chunks)
+    for row, fault in id_lists.bad_rows(lists):
+        raise ValueError(f"{name}[{row}] {fault}")
+    return lists

@@ -1,0 +1,1 @@
+"""Counting and pricing chat calls."""

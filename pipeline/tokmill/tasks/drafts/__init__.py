@@ -1,0 +1,1 @@
+"""Replaying speculative decoding."""

@@ -1,0 +1,125 @@
+"""Requests from a column of conversations."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.base import columns
+from tokmill.base.errors import UsageError
+from tokmill.bpe.encoding import Encoding
+from tokmill.calls.conversations import read_conversation
+from tokmill.calls.json_values import expect, parsed, without_nulls
+from tokmill.inputs.batch import Batch
+from tokmill.jit.arrays import I32
+from tokmill.prompts.templates import ChatTemplate
+from tokmill.runner.job import Need
+from tokmill.serving import id_lists
+from tokmill.serving.replay import SLICE_TOKENS, Traffic
+from tokmill.tasks.drafts.framing import Framing, PlainFraming, TemplateFraming, message_text
+from tokmill.tasks.drafts.sources import Run, Source
+
+# Each turn's prompt holds all earlier turns, so a conversation's work grows as their square.
+MOST_TURNS = 1000
+_TOOLS = "tools"
+
+
+class _Request(NamedTuple):
+    row: int
+    turn: int
+    message: I32
+    prompt: I32
+    reply: I32
+
+
+class Conversations(Source):
+    also_reads = (_TOOLS,)
+
+    def __init__(
+        self, column: str | None, turns: str, encoding: Encoding, *, with_messages: bool
+    ) -> None:
+        """`with_messages`: some drafter searches the last user message."""
+        self._columns = (column,) if column else ("messages", "conversations")
+        self._turns, self._encoding, self._with_messages = turns, encoding, with_messages
+        option = "--column, or --prompt-column and --reply-column"
+        self.needs = (Need(self._columns, _holds_conversations, "conversations", option),)
+        self.framing: Framing = PlainFraming(encoding)
+        if encoding.folder:
+            try:
+                self.framing = TemplateFraming(encoding, ChatTemplate(encoding.folder))
+            except ValueError as error:
+                raise UsageError(
+                    f"--tokenizer: {error}. Conversations need one; --prompt-column and "
+                    "--reply-column do not."
+                ) from None
+
+    def options(self) -> dict[str, Any]:
+        columns = list(self._columns)
+        return {"column": columns, "turns": self._turns, "framing": self.framing.fingerprint}
+
+    def runs(self, batch: Batch) -> Iterator[Run]:
+        waiting, size = list[_Request](), 0
+        by_row = zip(*map(batch.values, (_TOOLS, *self._columns)), strict=True)
+        for row, (tools, *candidates) in enumerate(by_row):
+            value = next((value for value in candidates if value is not None), None)
+            if value is None or row in batch.rejections:
+                continue
+            try:
+                requests = self._requests(row, value, tools)
+            except ValueError as error:
+                batch.reject(row, str(error))
+                continue
+            except RecursionError:
+                batch.reject(row, "the conversation or its tools are nested too deeply")
+                continue
+            waiting += requests
+            size += sum(len(request.prompt) + len(request.reply) for request in requests)
+            if size >= SLICE_TOKENS:
+                yield _run_of(waiting)
+                waiting, size = [], 0
+        if waiting:
+            yield _run_of(waiting)
+
+    def _requests(self, row: int, value: Any, tools: Any) -> list[_Request]:
+        messages = read_conversation(value)
+        turns = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
+        chosen = list(enumerate(turns))[0 if self._turns == "all" else -1 :]
+        # An opening greeting answers no request.
+        chosen = [(turn, place) for turn, place in chosen if place]
+        if len(chosen) > MOST_TURNS:
+            raise ValueError(
+                f"the conversation is over the limit of {MOST_TURNS:,} turns for --turns all"
+            )
+        if not chosen:
+            return []
+        tools = parsed(tools or None, _TOOLS)
+        tools = without_nulls(expect(tools, list, _TOOLS)) if tools else None
+        exchanges = self.framing.exchanges(messages, tools, [place for _, place in chosen])
+        requests, size = [], 0
+        for (turn, place), (prompt, reply) in zip(chosen, exchanges, strict=True):
+            if (size := size + len(prompt) + len(reply)) > id_lists.MOST_IDS:
+                raise ValueError(
+                    f"the replayed turns are over the limit of {id_lists.MOST_IDS:,} tokens"
+                )
+            requests.append(_Request(row, turn, self._last_user(messages, place), prompt, reply))
+        return requests
+
+    def _last_user(self, messages: list[dict[str, Any]], place: int) -> I32:
+        for message in reversed(messages[:place] if self._with_messages else ()):
+            if message["role"] == "user":
+                return np.array(self._encoding.encode_ordinary(message_text(message)), np.int32)
+        return id_lists.NO_IDS
+
+
+def _run_of(requests: list[_Request]) -> Run:
+    rows, turns, *parts = zip(*requests, strict=True)
+    return Run(Traffic(*map(id_lists.joined, parts)), np.array(rows), np.array(turns))
+
+
+def _holds_conversations(kind: pa.DataType) -> bool:
+    """Lists of messages, or JSON text."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _holds_conversations(kind.storage_type)
+    is_list = isinstance(kind, id_lists.LIST_TYPES)
+    return columns.is_text(kind) or (is_list and not pa.types.is_integer(kind.value_type))

@@ -1,0 +1,108 @@
+"""A real S3 server and a real Dask cluster, both on loopback."""
+
+import os
+import signal
+import socket
+import threading
+import time
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyarrow import fs
+
+from tests import files, texts
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """The file system, and the query that leads a URI to it."""
+    from moto.server import ThreadedMotoServer
+
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = "127.0.0.1:{1}".format(*server.get_host_and_port())
+    query = f"?endpoint_override={endpoint}&scheme=http&region=us-east-1"
+    store, _ = fs.FileSystem.from_uri(f"s3://dummy:secret@bucket{query}&allow_bucket_creation=true")
+    store.create_dir("bucket")
+    yield store, query
+    server.stop()
+
+
+def test_s3(count, s3, tmp_path):
+    store, query = s3
+
+    def put(key, rows):
+        with store.open_output_stream(f"bucket/my logs/{key}") as stream:
+            stream.write(files.json_lines(rows))
+
+    def run(path, *more):
+        return count(f"s3://dummy:secret@bucket/{path}{query}", *more)
+
+    pq.write_table(pa.table({"text": ["a b"]}), "bucket/my logs/team=x/0.parquet", filesystem=store)
+    put("team=y/1.jsonl.gz", ["c"])
+    put("team=y/2.jsonl", ["d e f"])
+    put("_SUCCESS", [])
+    options = ("-o", "out", "--group-by", "team")
+    assert files.by_key(run("my logs", *options).summary) == {("x",): 2, ("y",): 4}
+    assert run("my%20logs/", *options).summary["shards"] == {"computed": 0, "reused": 3}
+    put("team=y/2.jsonl", ["defgh"])  # the same size, and maybe the same second
+    summary = run("my logs", *options).summary
+    assert (summary["shards"]["computed"], files.by_key(summary)["y",]) == (
+        1,
+        1 + files.tokens("defgh"),
+    )
+    assert run("my logs/*/*.parquet").summary["rows"] == 1
+    run("elsewhere").refused(2, "s3://bucket/elsewhere: no such file")
+    assert not any(b"secret" in content for content in files.snapshot(tmp_path / "out").values())
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import LocalCluster
+
+    settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(host="127.0.0.1", processes=True, **settings) as started:
+        yield started
+
+
+@pytest.mark.parametrize("kills_a_worker", [False, True])
+def test_a_cluster_gives_the_local_result(count, cluster, tmp_path, small_shards, kills_a_worker):
+    documents = texts.random_texts(1, 6000)
+    columns = {"text": documents, "team": [len(text) % 3 for text in documents]}
+    files.write_parquet(tmp_path / "in/big.parquet", columns, row_group_size=100)
+    files.write_jsonl(tmp_path / "in/log.jsonl", ["fine", 5])
+    options = ("in", "--group-by", "team", "--on-bad-row", "skip")
+    killed_after = []
+
+    def kill_once_work_has_begun():
+        while not (staged := list((tmp_path / "cluster/_state/staging").glob("*"))):
+            time.sleep(0.002)
+        os.kill(next(iter(cluster.workers.values())).pid, signal.SIGKILL)
+        killed_after.append(len(staged))
+
+    if kills_a_worker:
+        threading.Thread(target=kill_once_work_has_begun, daemon=True).start()
+    remote = count(*options, "-o", "cluster", "--scheduler", cluster.scheduler_address).summary
+    assert (0 < sum(killed_after) < 60) == kills_a_worker
+    assert remote["shards"]["computed"] == 61
+    assert files.figures(remote) == files.figures(count(*options, "-o", "local").summary)
+    assert files.stored_rows(tmp_path / "cluster") == files.stored_rows(tmp_path / "local")
+    assert count(*options, "-o", "cluster").summary["shards"]["computed"] == 0
+
+
+def test_failures_on_a_cluster(count, cluster, tmp_path, monkeypatch):
+    files.write_jsonl(tmp_path / "a.jsonl", ["fine", 5])
+    count("a.jsonl", "--scheduler", cluster.scheduler_address).refused(1, "a.jsonl: row 1")
+    with monkeypatch.context() as patch:
+        patch.setattr("tokmill.__version__", "0.0.1")
+        count("a.jsonl", "--scheduler", cluster.scheduler_address).refused(1, "Install 0.0.1")
+    monkeypatch.setattr("tokmill.runner.executors._SECONDS_TO_CONNECT", 0.3)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = "tcp://127.0.0.1:{1}".format(*silent.getsockname())
+        count("a.jsonl", "-o", "out", "--scheduler", address).refused(
+            1, "no Dask scheduler answers"
+        )
+    assert not (tmp_path / "out").exists()

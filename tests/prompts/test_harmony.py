@@ -1,0 +1,103 @@
+import openai_harmony as harmony
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from openai_harmony import Author, Conversation, Message, Role
+
+from tests import oracles
+from tests.prompts.samples import (
+    QUESTION,
+    TIDES,
+    calling,
+    having,
+    result,
+    said,
+    schemas,
+    tool,
+    words,
+)
+from tokmill.calls.requests import read_request
+from tokmill.prompts.counting import count_request, counter_for
+from tokmill.prompts.openai.harmony_tools import tools_section
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TIKTOKEN_ENCODINGS_BASE", str(oracles.fill_tiktoken_cache()))
+        return harmony.load_harmony_encoding(harmony.HarmonyEncodingName.HARMONY_GPT_OSS)
+
+
+def developer(instructions, tools):
+    content = harmony.DeveloperContent(instructions=instructions)
+    if tools:
+        content.with_function_tools([harmony.ToolDescription(**one["function"]) for one in tools])
+    return Message.from_role_and_content(Role.DEVELOPER, content)
+
+
+def assistant(text, channel):
+    return Message.from_role_and_content(Role.ASSISTANT, text).with_channel(channel)
+
+
+def both_ways(kind, text):
+    """OpenAI-style messages, and the same in harmony's terms."""
+    if kind == "user":
+        named = Message.from_author_and_content(Author.new(Role.USER, "ann"), text)
+        return [said("user", text, name="ann")], [named]
+    thought = assistant("Let me see.", "analysis")
+    if kind == "answer":
+        return [said("assistant", text, thinking="Let me see.")], [
+            thought,
+            assistant(text, "final"),
+        ]
+    call = assistant('{"a": 1}', "commentary").with_recipient("functions.tides")
+    output = Message.from_author_and_content(Author.new(Role.TOOL, "functions.tides"), text)
+    return (
+        [calling(("c", "tides", '{"a": 1}'), reasoning="Let me see."), result("c", text)],
+        [
+            thought,
+            call.with_content_type("<|constrain|>json"),
+            output.with_channel("commentary").with_recipient("assistant"),
+        ],
+    )
+
+
+@given(
+    st.none() | words,
+    st.sampled_from([[], [TIDES]]),
+    st.sampled_from(["Low", "Medium", "High"]),
+    st.lists(
+        st.tuples(st.sampled_from(["user", "answer", "call"]), words | st.just("<|end|>")),
+        min_size=1,
+        max_size=6,
+    ),
+)
+def test_conversations(oracle, instructions, tools, effort, turns):
+    system = harmony.SystemContent(reasoning_effort=harmony.ReasoningEffort(effort))
+    ours = [] if instructions is None else [said("system", instructions)]
+    theirs = [Message.from_role_and_content(Role.SYSTEM, system)]
+    theirs += [developer(instructions, tools)] if ours or tools else []
+    for turn in turns:
+        messages, entries = both_ways(*turn)
+        ours, theirs = ours + messages, theirs + entries
+    ids = oracle.render_conversation_for_completion(Conversation(messages=theirs), Role.ASSISTANT)
+    body = {"messages": ours, "tools": tools, "reasoning_effort": effort.lower()}
+    counted = count_request(body, model="openai/gpt-oss-120b")
+    assert (counted.tokens, counted.estimated) == (len(ids), False)
+
+
+@settings(max_examples=200)
+@given(schemas, words)
+def test_tool_schemas(oracle, schema, description):
+    tools = [tool(having(a=schema), description=description), tool(schema)]
+    expected = oracle.decode(oracle.render(developer(None, tools)))
+    ours = tools_section([one["function"] for one in tools])
+    assert f"<|start|>developer<|message|>{ours}<|end|>" == expected
+
+
+def test_a_reply_completes_the_training_sequence(oracle):
+    (reply,), entries = both_ways("answer", "At six.")
+    counter = counter_for("gpt-oss-20b", None, "billed")
+    tokens = counter.reply_tokens(read_request({"messages": [QUESTION]}), reply, set())
+    primed = oracle.encode("<|start|>assistant", allowed_special="all")
+    assert tokens == sum(len(oracle.render(entry)) for entry in entries) - len(primed)

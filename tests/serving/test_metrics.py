@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from tokmill.serving import metrics
+
+
+def sums_of(tokens, steps, drafts=0, drafted=0, accepted=0):
+    counts = np.stack(np.broadcast_arrays(tokens, steps, drafts, drafted, accepted))
+    return {name: terms.sum().item() for name, terms in metrics.terms(counts).items()}
+
+
+def test_figures_of_a_worked_example():
+    """Four drafts of three tokens, of which 0, 0, 1 and 3 are accepted, and two plain steps."""
+    assert metrics.figures(sums_of([10], 6, 4, 12, 4), {0: 2, 1: 1, 3: 1}, verify_cost=0.5) == {
+        "tokens": 10,
+        "steps": 6,
+        "drafts": 4,
+        "drafted": 12,
+        "accepted": 4,
+        "tokens_per_step": 10 / 6,
+        "tokens_per_step_interval": None,
+        "estimated_speedup": 10 / 12,
+        "draft_share": 4 / 6,
+        "wasted": 8,
+        "accepted_lengths": [2, 1, 0, 1],
+        "acceptance_rate": 4 / 12,
+        "mean_acceptance_length": 2,
+        "acceptance_by_position": [0.5, 0.25, 0.25],
+    }
+
+
+def test_with_equal_steps_the_interval_is_students_for_a_mean():
+    """Ratios 2, 3, 4 and 7: mean 4, variance 14 / 3. An empty reply is left out."""
+    got = metrics.figures(sums_of([20, 30, 40, 70, 0], [10, 10, 10, 10, 0]), {}, 0)
+    margin = 3.182 * (14 / 3 / 4) ** 0.5
+    assert got["tokens_per_step_interval"] == pytest.approx([1, 4 + margin], abs=0.01)
+
+
+def test_the_interval_covers_the_true_ratio_as_often_as_it_says():
+    random, covered = np.random.default_rng(0), 0
+    for _ in range(1000):
+        steps = random.integers(20, 200, 60)
+        tokens = steps + random.binomial(2 * steps, random.random(60))
+        low, high = metrics.figures(sums_of(tokens, steps), {}, 0)["tokens_per_step_interval"]
+        covered += low <= 2 <= high
+    assert 930 <= covered <= 970
+
+
+@pytest.mark.parametrize(("degrees", "tabled"), [(1, 12.706), (2, 4.303), (5, 2.571), (999, 1.962)])
+def test_students_quantile(degrees, tabled):
+    assert metrics.student_quantile(degrees) == pytest.approx(tabled, rel=0.01)
