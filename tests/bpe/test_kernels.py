@@ -13,11 +13,11 @@ import tokmill
 from tests import texts
 from tests.naive import bpe as naive
 from tokmill.base.columns import TextRows
-from tokmill.bpe import patterns
+from tokmill.bpe.byte_level import patterns
+from tokmill.bpe.byte_level.regex_dialect import compile_pattern
 from tokmill.bpe.engine import KernelEngine
 from tokmill.bpe.kernels import cuts, merge, split
 from tokmill.bpe.kernels.vocabulary import id_of
-from tokmill.bpe.regex_dialect import compile_pattern
 from tokmill.bpe.tables import vocabulary_from_ranks
 
 RULES = list(naive.cuts(b""))

@@ -52,7 +52,7 @@ def hostile_rows():
 def main():
     import tokmill
     from tokmill.base.columns import TextRows
-    from tokmill.bpe import patterns
+    from tokmill.bpe.byte_level import patterns
     from tokmill.bpe.engine import KernelEngine
     from tokmill.bpe.kernels.misses import InvalidUtf8Error
     from tokmill.bpe.kernels.screen import Screen, screen_rows

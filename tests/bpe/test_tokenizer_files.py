@@ -13,9 +13,9 @@ import unicodedata2
 import tokmill
 from tests import oracles, texts
 from tokmill.base.columns import TextRows
+from tokmill.bpe.byte_level import nfc
+from tokmill.bpe.byte_level.patterns import PATTERNS
 from tokmill.bpe.kernels.screen import screen_rows
-from tokmill.bpe.open_models import nfc
-from tokmill.bpe.patterns import PATTERNS
 
 VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 ALPHABET = [*map(chr, VISIBLE), *map(chr, range(256, 324))]

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base.threads import map_in_threads, usable_cores
-from tokmill.bpe import arrow_rows, patterns
+from tokmill.bpe import arrow_rows
+from tokmill.bpe.byte_level import patterns
 from tokmill.bpe.engine import Engine, KernelEngine
 from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.special_tokens import Selection, SpecialTokens
@@ -25,7 +26,7 @@ _CHARACTERS_WORTH_A_THREAD = 1 << 18
 def engine_for_splits(vocabulary: Vocabulary, splits: Sequence[patterns.Split]) -> Engine:
     if pattern := patterns.known_pattern(splits):
         return KernelEngine(vocabulary, patterns.splitter_for(pattern))
-    from tokmill.bpe.regex_engine import RegexEngine
+    from tokmill.bpe.byte_level.regex_engine import RegexEngine
 
     return RegexEngine(vocabulary, splits)
 

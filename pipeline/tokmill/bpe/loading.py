@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from tokmill.bpe.byte_level.patterns import PATTERNS
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.model_names import encoding_name_for_model, known_models, suggestion
-from tokmill.bpe.patterns import PATTERNS
 from tokmill.bpe.registry import get_encoding, list_encoding_names
 from tokmill.bpe.tables import parse_ranks
 

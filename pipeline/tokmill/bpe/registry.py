@@ -4,9 +4,9 @@ import gzip
 from importlib import resources
 from typing import NamedTuple
 
+from tokmill.bpe.byte_level.patterns import PATTERNS
 from tokmill.bpe.encoding import Encoding, engine_for_pattern, fingerprint_of
 from tokmill.bpe.model_names import encoding_name_for_model, suggestion
-from tokmill.bpe.patterns import PATTERNS
 from tokmill.bpe.tables import Tables, cached_tables, parse_ranks, vocabulary_from_ranks
 
 # The SHA-256 of each uncompressed table, as tiktoken pins it.

@@ -1,7 +1,7 @@
 """The split patterns of byte-level BPE, as one scanner over a table of character classes.
 
-It takes the first of these that matches; `bpe/patterns.py` says which characters are in which
-class for a given pattern.
+It takes the first of these that matches; `byte_level/patterns.py` says which characters are in
+which class for a given pattern.
 
     contraction | LEAD? word contraction? | " "? NUMBER+ | " "? SYMBOL+ TAIL* | whitespace | OTHER+
 

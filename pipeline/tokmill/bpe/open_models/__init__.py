@@ -1,1 +1,1 @@
-"""Tokenizers in the tokenizer.json format of Hugging Face `tokenizers`."""
+"""Reading the tokenizer files of open models. Pickles name `tokenizer_json.from_content`."""

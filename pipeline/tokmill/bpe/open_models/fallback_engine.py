@@ -10,9 +10,9 @@ import numpy as np
 import tokenizers
 
 from tokmill.base.columns import TextRows
+from tokmill.bpe.byte_level.description import spelt_bytes, steps_of
 from tokmill.bpe.engine import NO_ROOM, Engine, decoded, utf8
 from tokmill.bpe.kernels.misses import UnknownByteError
-from tokmill.bpe.open_models.byte_level import spelt_bytes, steps_of
 from tokmill.jit.arrays import I64, U32
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")

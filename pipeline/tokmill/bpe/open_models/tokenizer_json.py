@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 import unicodedata2
 
+from tokmill.bpe.byte_level import description, nfc
+from tokmill.bpe.byte_level.prepared_engine import PreparedEngine
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.engine import Engine
-from tokmill.bpe.open_models import byte_level, nfc
-from tokmill.bpe.open_models.prepared_engine import PreparedEngine
 from tokmill.bpe.tables import Tables, cached_tables
 
 _DECIDING_SECTIONS = ("added_tokens", "normalizer", "pre_tokenizer", "model")
@@ -22,7 +22,7 @@ def from_content(name: str, content: bytes, folder: Path, end_token: str | None)
     """ValueError says what is wrong with the file. Nothing in it is ever run."""
     try:
         engine, specials, fingerprint = _on_kernels(content)
-    except byte_level.UnsupportedError as feature:
+    except description.UnsupportedError as feature:
         engine, specials, fingerprint = _on_library(_parse(content), feature)
     reload = from_content, (name, content, folder, end_token)
     encoding = Encoding._loaded(reload, name, engine, specials, fingerprint, "")
@@ -63,9 +63,9 @@ def _on_kernels(content: bytes) -> tuple[Engine, dict[str, int], str]:
     def build() -> Tables:
         config = _parse(content)
         try:
-            vocabulary, settings = byte_level.read(config)
+            vocabulary, settings = description.read(config)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise byte_level.UnsupportedError(f"its layout ({error!r})") from None
+            raise description.UnsupportedError(f"its layout ({error!r})") from None
         described = np.frombuffer(msgspec.json.encode((settings, _fingerprint(config))), np.uint8)
         classes = nfc.combining_classes() if settings.nfc else np.zeros(0, np.uint8)
         return Tables(vocabulary, {"described": described, "combining_classes": classes})
@@ -73,7 +73,7 @@ def _on_kernels(content: bytes) -> tuple[Engine, dict[str, int], str]:
     source = hashlib.sha256(content).hexdigest() + unicodedata2.unidata_version
     vocabulary, others = cached_tables(source, build)
     described = others["described"].data
-    settings, fingerprint = msgspec.json.decode(described, type=tuple[byte_level.Settings, str])
+    settings, fingerprint = msgspec.json.decode(described, type=tuple[description.Settings, str])
     specials = {token.content: token.id for token in settings.added_tokens if token.special}
     return PreparedEngine(vocabulary, settings, others["combining_classes"]), specials, fingerprint
 

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokmill.bpe.added_tokens import AddedToken
+from tokmill.bpe.byte_level.patterns import PATTERNS, Split, known_pattern
 from tokmill.bpe.kernels.vocabulary import Vocabulary
-from tokmill.bpe.patterns import PATTERNS, Split, known_pattern
 from tokmill.bpe.tables import build_vocabulary
 
 # The format spells each byte as one visible character: itself, or else one from U+0100 on.
@@ -17,16 +18,6 @@ _NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 
 class UnsupportedError(Exception):
     """Names a feature that the kernels do not implement."""
-
-
-class AddedToken(NamedTuple):
-    content: str
-    id: int
-    special: bool
-    normalized: bool
-    single_word: bool
-    lstrip: bool
-    rstrip: bool
 
 
 class Settings(NamedTuple):
@@ -124,7 +115,7 @@ def _split(step: dict[str, Any]) -> Split:
 
 
 def _check_dialect(splits: list[Split]) -> None:
-    from tokmill.bpe.regex_dialect import compile_pattern, differs_in_oniguruma
+    from tokmill.bpe.byte_level.regex_dialect import compile_pattern, differs_in_oniguruma
 
     for split in splits:
         try:

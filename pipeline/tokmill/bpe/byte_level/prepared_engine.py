@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokmill.base.columns import TextRows, running_totals
+from tokmill.bpe.added_tokens import AddedTokens
+from tokmill.bpe.byte_level import nfc
+from tokmill.bpe.byte_level.description import Settings
 from tokmill.bpe.encoding import engine_for_splits
 from tokmill.bpe.engine import NO_ROOM, Engine, decoded, utf8
 from tokmill.bpe.kernels.screen import Screen, prefix_slot, screen_rows
 from tokmill.bpe.kernels.vocabulary import Vocabulary
-from tokmill.bpe.open_models import nfc
-from tokmill.bpe.open_models.added_tokens import AddedTokens
-from tokmill.bpe.open_models.byte_level import Settings
 from tokmill.jit.arrays import I64, U8, U32
 
 _PREFIX_SLOTS = 1 << 16
@@ -66,7 +66,7 @@ class PreparedEngine(Engine):
                     yield part
 
     def _engine_that_drops(self) -> Engine:
-        from tokmill.bpe.regex_engine import RegexEngine
+        from tokmill.bpe.byte_level.regex_engine import RegexEngine
 
         if not self._dropping:
             splits = self._settings.splits
