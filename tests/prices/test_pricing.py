@@ -129,3 +129,10 @@ def test_reasoning_that_is_logged_beside_the_completion_is_charged(total, comple
     usage = {"prompt_tokens": 10, "completion_tokens": 100, "total_tokens": total}
     usage["completion_tokens_details"] = {"reasoning_tokens": 30}
     assert read_usage(usage).completion == completion
+
+
+def test_a_kind_of_condition_from_a_later_release_is_not_taken_to_hold_always():
+    price = genai_prices.types.ModelPrice(input_mtok=Decimal(1))
+    later = genai_prices.types.ConditionalPrice(constraint=object(), prices=price)
+    model = genai_prices.types.ModelInfo("m", genai_prices.types.ClauseEquals("m"), prices=[later])
+    assert genai_table._periods(model) == []

@@ -1,12 +1,16 @@
-"""Reading the table that genai-prices bundles. Names are in lower case."""
+"""Reading the table that genai-prices bundles. Names are in lower case.
+
+Only this file imports that package, and only names that it exports, whose fields mirror the schema
+of its published price feed. A later release may add kinds of condition: those are never guessed at.
+"""
 
 import datetime as dt
 import functools
-from collections.abc import Iterator
 from decimal import Decimal
 
-from genai_prices import data_snapshot, types
+from genai_prices import types
 from genai_prices.data import providers
+from genai_prices.data_snapshot import DataSnapshot
 
 from tokmill.bpe.model_names import base_model_name
 from tokmill.prices.price_list import Period, Steps, packed, price_of_one
@@ -23,10 +27,11 @@ _UNITS = {
     "web_searches": ("web_searches_kcount", 10**3),
     "requests": ("requests_kcount", 10**3),
 }
+_CONSTRAINTS = (type(None), types.StartDateConstraint, types.TimeOfDateConstraint)
 
 
 def prices() -> dict[str, str]:
-    return {key: packed(list(_periods(model))) for key, model in _models().values()}
+    return {key: packed(_periods(model)) for key, model in _models().values()}
 
 
 def usual_names() -> set[str]:
@@ -45,7 +50,7 @@ def _spelt_out(clause: object) -> list[str]:
 def key_of(name: str) -> str | None:
     """A provider before the name chooses whose price holds. A fine-tune has a price of its own."""
     prefix, slash, rest = name.partition("/" if "/" in name else ":")
-    provider = data_snapshot.find_provider_by_id(providers, prefix) if slash else None
+    provider = _provider(prefix) if slash else None
     if provider and (model := provider.find_model(rest, all_providers=providers)):
         return _models()[id(model)][0]
     if provider and provider.id not in ("openai", "azure"):
@@ -65,19 +70,29 @@ def _models() -> dict[int, tuple[str, types.ModelInfo]]:
     return {id(m): (f"{provider.id}/{m.id}", m) for provider in providers for m in provider.models}
 
 
-def _periods(model: types.ModelInfo) -> Iterator[Period]:
-    if isinstance(model.prices, types.ModelPrice):
-        yield _period(model.prices, "", None)
+def _provider(name: str) -> types.Provider | None:
+    # Not the package's current snapshot, which the user's program may have replaced.
+    try:
+        return DataSnapshot(providers, from_auto_update=False).find_provider(None, name, None)
+    except LookupError:
+        return None
+
+
+def _periods(model: types.ModelInfo) -> list[Period]:
+    offers: list[tuple[types.ModelPrice, str, object]]
+    if isinstance(model.prices, list):
+        offers = [(one.prices, "", one.constraint) for one in model.prices]
     else:
-        yield from (_period(one.prices, "", one.constraint) for one in model.prices)
-    for variant in model.price_variants or ():
+        offers = [(model.prices, "", None)]
+    for variant in getattr(model, "price_variants", None) or ():
         if list(variant.when) in (["processing"], ["service_tier"], ["speed"]):
-            (service,) = variant.when.values()
-            yield _period(variant.prices, service, variant.constraint)
+            offers.append((variant.prices, *variant.when.values(), variant.constraint))
+    is_understood = all(isinstance(constraint, _CONSTRAINTS) for _, _, constraint in offers)
+    return [_period(*offer) for offer in offers] if is_understood else []
 
 
 def _period(prices: types.ModelPrice, service: str, constraint: object) -> Period:
-    named = ((unit, vars(prices).get(key), per) for unit, (key, per) in _UNITS.items())
+    named = ((unit, getattr(prices, key, None), per) for unit, (key, per) in _UNITS.items())
     rates = {unit: _steps(price, per) for unit, price, per in named if price is not None}
     if isinstance(constraint, types.StartDateConstraint):
         return Period(rates, service, start=_seconds(constraint.start_date, dt.time()))
