@@ -2,6 +2,7 @@ import collections
 from collections.abc import Iterator
 from typing import Any
 
+from tokmill.serving.specs import parse_specs
 from tokmill_jobs.report import charts
 from tokmill_jobs.report import sections as common
 from tokmill_jobs.report.sections import Section, Table
@@ -9,7 +10,6 @@ from tokmill_jobs.report.stored import Stored
 from tokmill_jobs.spelling import counted, figure, share, times
 
 _BOUND = "ceiling"
-_LENGTH_KEYS = ("k", "m", "max")  # the first that a spec has is its longest draft
 _POSITIONS = 16
 
 
@@ -58,9 +58,8 @@ def _by_length(summary: dict[str, Any]) -> Section:
     names = (entry["drafter"].partition(":")[0] for entry in summary["best"])
     best = collections.defaultdict[str, dict[int, float]](dict, {name: {} for name in names})
     for entry in summary["drafters"]:
-        name, _, spelt = entry["drafter"].partition(":")
-        values = dict(pair.split("=") for pair in spelt.split(","))
-        length = next((int(values[key]) for key in _LENGTH_KEYS if key in values), 1)
+        ((drafter, values),) = parse_specs([entry["drafter"]])
+        name, length = drafter.name, drafter.longest_draft(values)
         best[name][length] = max(best[name].get(length, 0), entry["estimated_speedup"])
     series = {
         name: (sorted(by), [by[length] for length in sorted(by)]) for name, by in best.items()

@@ -113,15 +113,15 @@ def _values(name: str, key: Number | Word, text: str) -> Sequence[Any]:
             raise ValueError(f"{name} must be {' or '.join(key.choices)}, not {text!r}")
         return [word]
     if not (ends := _RANGE.fullmatch(text)):
-        return [number(name, key, text)]
-    first, last = (int(number(name, key, end)) for end in ends.groups())
+        return [_number(name, key, text)]
+    first, last = (int(_number(name, key, end)) for end in ends.groups())
     if first > last:
         raise ValueError(f"the range {text} is empty")
     _check_count(last - first + 1)
     return range(first, last + 1)
 
 
-def number(name: str, key: Number, text: str) -> float:
+def _number(name: str, key: Number, text: str) -> float:
     """An int if it is whole, so that one value has one spelling."""
     takes_fractions = isinstance(key.least, float)
     with contextlib.suppress(ValueError):

@@ -18,7 +18,7 @@ class Ceiling(HistoryDrafter):
     engine = None
     keys: ClassVar = {"k": match_length(10)}
     default_sweep = ("k=1|2|3|5|8|12|24",)
-    cap_key = "k"
+    longest_match_key = "k"
 
     def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:
         _replay_ceiling(matches, score, setting)

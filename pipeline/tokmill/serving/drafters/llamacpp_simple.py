@@ -14,7 +14,7 @@ class LlamacppSimple(HistoryDrafter):
     engine = "llama.cpp"
     keys: ClassVar = {"n": match_length(12), "m": draft_length(48)}
     default_sweep = ("", "n=2..4,m=4|8|16", "n=8,m=16")
-    cap_key = floor_key = "n"
+    longest_match_key = shortest_match_key = "n"
 
     @staticmethod
     def longest_draft(values: Values) -> int:

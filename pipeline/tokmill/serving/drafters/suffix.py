@@ -26,21 +26,21 @@ from tokmill.serving.drafters.shared.score import Score, verify
 from tokmill.serving.drafters.shared.siblings import COUNT, DEPTH, FIRST_CHILD, TOKEN
 from tokmill.serving.drafters.shared.trie import (
     END,
-    REPEATED,
+    LONGEST_REPEAT,
     ROOT,
     TEXTS,
     Trie,
     append,
     child_of,
+    count_suffix_at,
     end_text,
+    fits_next_token,
     forget_all,
     forget_oldest_text,
-    has_room,
-    has_suffix,
+    grown,
     new_trie,
     start_text,
     token_at,
-    with_room,
 )
 
 
@@ -111,7 +111,7 @@ class Suffix(Drafter):
         for number, server in enumerate(self._servers):
             request, at = _replay_suffix(server, score, 0, -1)
             while request < len(requests.ends):
-                own, replies = with_room(server.own), with_room(server.replies)
+                own, replies = grown(server.own), grown(server.replies)
                 server = self._servers[number] = dataclasses.replace(
                     server, own=own, replies=replies
                 )
@@ -141,7 +141,7 @@ def _follow(
     fields = trie.nodes.fields
     count = fields[node + COUNT]
     for shorter in range(fields[node + DEPTH], length):  # these suffixes have not come this far
-        count -= has_suffix(trie, node, shorter)
+        count -= count_suffix_at(trie, node, shorter)
     probability, score, size = np.float32(1), np.float32(0), 0
     while size < len(path) and fields[node + FIRST_CHILD]:
         child, before = fields[node + FIRST_CHILD], count
@@ -149,7 +149,7 @@ def _follow(
             node, token, count = child, fields[child + TOKEN], fields[child + COUNT]
         else:
             token = token_at(trie, ~child + length + size)
-            count -= has_suffix(trie, node, length + size)
+            count -= count_suffix_at(trie, node, length + size)
         probability *= np.float32(count) / np.float32(before)
         if token == END or probability < min_probability:
             break
@@ -167,7 +167,7 @@ def _best_path(
 
     The trie's growing text ends with the last `held` tokens of the context.
     """
-    repeated, best_size, best_score = trie.state[REPEATED], 0, 0.0
+    repeated, best_size, best_score = trie.state[LONGEST_REPEAT], 0, 0.0
     for length in range(1, len(context)):
         if length <= repeated:
             node = trie.suffixes[length]
@@ -204,7 +204,7 @@ def _replay_suffix(server: _Server, score: Score, request: int, at: int) -> tupl
     """Go on from this request and position, which is -1 before its start. Give the same two for
     the place where a trie ran out of room, or for the end."""
     requests, own, replies = score.requests, server.own, server.replies
-    while request < len(requests.ends) and has_room(own) and has_room(replies):
+    while request < len(requests.ends) and fits_next_token(own) and fits_next_token(replies):
         reply_start = requests.reply_starts[request]
         if at < 0:
             forget_all(own)

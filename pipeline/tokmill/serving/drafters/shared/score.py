@@ -33,7 +33,7 @@ def new_score(requests: Requests, settings: int, longest_draft: int) -> Score:
 
 
 @inlined
-def agreeing(requests: Requests, request: int, at: int, draft: I32) -> int:
+def _accepted_count(requests: Requests, request: int, at: int, draft: I32) -> int:
     """How many of the draft's first tokens are those of the reply from `at` on."""
     most, count = min(len(draft), requests.ends[request] - at), 0
     while count < most and draft[count] == requests.tokens[at + count]:
@@ -49,7 +49,7 @@ def verify(score: Score, setting: int, request: int, at: int, draft: I32) -> int
     """
     if len(draft) == 0:
         return at + 1
-    accepted = agreeing(score.requests, request, at, draft)
+    accepted = _accepted_count(score.requests, request, at, draft)
     requests = len(score.requests.ends)
     row = (setting * requests + request) * COUNTS
     score.counts[row + SAVED] += min(accepted, score.requests.ends[request] - at - 1)

@@ -35,8 +35,8 @@ ROOT = NODE_SIZE  # no draft starts there, so its children are not linked or kep
 END = -1  # follows each text, the growing one too
 _NO_TOKEN = -2
 
-# The places of `Trie.state`. REPEATED is the length of the longest suffix that was seen before.
-REPEATED, TEXTS, _TEXT_START, _TEXT_END, _NODES_END, _FREE_NODE, _LIVE_NODES = range(7)
+# The places of `Trie.state`. LONGEST_REPEAT is the length of the longest suffix seen before.
+LONGEST_REPEAT, TEXTS, _TEXT_START, _TEXT_END, _NODES_END, _FREE_NODE, _LIVE_NODES = range(7)
 _FIRST_SIZE = 1 << 12
 _MOST_NODES = 1 << 27  # so that a node fits an int32
 _POSITION_MASK = (1 << 30) - 1
@@ -51,7 +51,7 @@ class Trie(Bundle):
     nodes: Nodes
     buckets: I32  # of nodes, by parent and token
     text: I32  # a ring
-    suffixes: I32  # by length, through REPEATED: the node that each suffix is at, or inside
+    suffixes: I32  # by length, through LONGEST_REPEAT: the node that each suffix is at or inside
     state: I64
 
 
@@ -67,7 +67,7 @@ def new_trie(depth: int) -> Trie:
     return Trie(depth, nodes, buckets, text, np.full(depth + 1, ROOT, np.int32), state)
 
 
-def with_room(trie: Trie) -> Trie:
+def grown(trie: Trie) -> Trie:
     """The same contents, with twice the room for whatever is short of it."""
     nodes, buckets, text, state = trie.nodes, trie.buckets, trie.text, trie.state
     if state[_TEXT_END] - state[_TEXT_START] + 2 > len(text):
@@ -90,7 +90,7 @@ def _doubled(array: I32) -> I32:
 
 
 @inlined
-def has_room(trie: Trie) -> bool:
+def fits_next_token(trie: Trie) -> bool:
     """For one token, or for the end of a text and the start of the next."""
     state = trie.state
     has_nodes = state[_LIVE_NODES] + (trie.depth + 1) * (trie.depth + 1) <= len(trie.buckets)
@@ -155,9 +155,9 @@ def _add_child(trie: Trie, parent: int, start: int, count: int) -> int:
 
 
 @inlined
-def has_suffix(trie: Trie, node: int, length: int) -> int:
+def count_suffix_at(trie: Trie, node: int, length: int) -> int:
     """1 if the suffix of that length is at the node or inside it, else 0."""
-    return 1 if length <= trie.state[REPEATED] and trie.suffixes[length] == node else 0
+    return 1 if length <= trie.state[LONGEST_REPEAT] and trie.suffixes[length] == node else 0
 
 
 @inlined
@@ -166,8 +166,10 @@ def _unfold_once(trie: Trie, node: int) -> None:
     start, depth = ~fields[node + FIRST_CHILD], fields[node + DEPTH]
     fields[node + FIRST_CHILD] = 0
     if token_at(trie, start + depth) != END:
-        child = _add_child(trie, node, start, fields[node + COUNT] - has_suffix(trie, node, depth))
-        for length in range(depth + 1, trie.state[REPEATED] + 1):
+        child = _add_child(
+            trie, node, start, fields[node + COUNT] - count_suffix_at(trie, node, depth)
+        )
+        for length in range(depth + 1, trie.state[LONGEST_REPEAT] + 1):
             if trie.suffixes[length] == node:
                 trie.suffixes[length] = child
 
@@ -176,7 +178,7 @@ def _unfold_once(trie: Trie, node: int) -> None:
 def _unfold_for(trie: Trie, token: int) -> None:
     """Unfold up to each suffix whose folded node does not go on with `token`."""
     fields = trie.nodes.fields
-    for length in range(1, min(trie.state[REPEATED], trie.depth - 1) + 1):
+    for length in range(1, min(trie.state[LONGEST_REPEAT], trie.depth - 1) + 1):
         start = ~fields[trie.suffixes[length] + FIRST_CHILD]
         if start >= 0 and token_at(trie, start + length) != token:
             while fields[trie.suffixes[length] + FIRST_CHILD] < 0:
@@ -209,7 +211,7 @@ def start_text(trie: Trie) -> None:
 @inlined
 def end_text(trie: Trie) -> None:
     _unfold_for(trie, _NO_TOKEN)
-    trie.state[REPEATED] = 0
+    trie.state[LONGEST_REPEAT] = 0
 
 
 @kernel
@@ -220,7 +222,7 @@ def append(trie: Trie, token: int) -> None:
     trie.text[position & mask], trie.text[(position + 1) & mask] = token, END
     state[_TEXT_END] += 1
     repeated = 0
-    for length in range(min(state[REPEATED], trie.depth - 1), -1, -1):
+    for length in range(min(state[LONGEST_REPEAT], trie.depth - 1), -1, -1):
         node, start = trie.suffixes[length], position - length
         if fields[node + FIRST_CHILD] >= 0:
             parent, node = node, child_of(trie, node, token)
@@ -232,7 +234,7 @@ def append(trie: Trie, token: int) -> None:
             fields[node + FIRST_CHILD] = ~(start & _POSITION_MASK)
         trie.suffixes[length + 1] = node
         repeated = max(repeated, length + 1)
-    state[REPEATED] = repeated
+    state[LONGEST_REPEAT] = repeated
 
 
 @kernel
