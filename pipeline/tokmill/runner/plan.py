@@ -1,8 +1,9 @@
 """Deciding what a run computes, reuses and removes, or why it is refused. Nothing is written."""
 
+import functools
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,8 @@ from tokmill.runner.options import RunOptions
 from tokmill.runner.store import ledger
 from tokmill.runner.store.folder import OutputFolder
 from tokmill.runner.store.manifest import StoredFile
+
+StillHolds = Callable[[StoredFile, InputFile], bool]
 
 _log = logging.getLogger(__name__)
 
@@ -61,12 +64,7 @@ def make_plan(job: Job, options: RunOptions, folder: OutputFolder | None) -> Pla
     plan, stored = Plan(), folder.files() if folder else []
     earlier_options = folder.setting("options") if folder and stored else None
     plan.notes = job.notes(folder.setting("notes") if folder and stored else None)
-    changes = _changes(earlier_options, stored_options(job, options))
-    if changes and not options.overwrite:
-        raise UsageError(
-            f"{options.out} holds results made with other options: {changes}. "
-            "Give another folder to --out, or replace them with --overwrite."
-        )
+    is_overwriting = _is_overwriting(job, options, earlier_options)
     if earlier_options and earlier_options["head"] is not None:  # a trial is never built on
         plan.removed, stored = stored, []
 
@@ -75,50 +73,82 @@ def make_plan(job: Job, options: RunOptions, folder: OutputFolder | None) -> Pla
     matches = ledger.match(files, complete, options.workers)
     plan.removed += matches.redundant
     if folder:
-        _settle_the_missing(plan, matches, options, folder, is_overwriting=bool(changes))
+        _settle_the_missing(plan, matches, options, folder, is_overwriting=is_overwriting)
     files = with_unique_names(files, plan.kept_without_input)
+    if is_overwriting:
+        plan.removed += stored
+        matches, stored, complete = ledger.Matches(), [], []
 
-    def still_holds(old: StoredFile, file: InputFile) -> bool:
-        return (
-            not changes
-            and (old.name, old.revision) == (file.name, job.revision(file))
-            and partitions_of(old.location) == partitions_of(file.location)
-            and (options.on_bad_row == "skip" or all(s.is_faultless for s in old.shards.values()))
-            and bool(folder and folder.is_intact(old))
+    still_holds = functools.partial(_still_holds, job, options, folder)
+    reused = _reuse(plan, files, matches, still_holds)
+    to_compute = [file for file in files if file.location not in reused]
+    is_proven = any(old.contents and old.contents.size for old in complete)
+    plan.work = _file_work(job, options, to_compute, is_proven=is_proven)
+    _check_types_agree([*plan.kept_without_input, *reused.values()], plan.work)
+    for work in plan.work:
+        work.replaces = matches.earlier(work.file)
+    _resume(plan, files, [old for old in stored if not old.is_complete], still_holds)
+    return plan
+
+
+def _is_overwriting(job: Job, options: RunOptions, earlier_options: dict[str, Any] | None) -> bool:
+    changes = _changes(earlier_options, stored_options(job, options))
+    if changes and not options.overwrite:
+        raise UsageError(
+            f"{options.out} holds results made with other options: {changes}. "
+            "Give another folder to --out, or replace them with --overwrite."
         )
+    return bool(changes)
 
-    reused, to_compute = [], []
+
+def _still_holds(
+    job: Job, options: RunOptions, folder: OutputFolder | None, old: StoredFile, file: InputFile
+) -> bool:
+    """Whether computing the same contents again would give what is stored."""
+    return (
+        (old.name, old.revision) == (file.name, job.revision(file))
+        and partitions_of(old.location) == partitions_of(file.location)
+        and (options.on_bad_row == "skip" or all(s.is_faultless for s in old.shards.values()))
+        and bool(folder and folder.is_intact(old))
+    )
+
+
+def _reuse(
+    plan: Plan, files: Sequence[InputFile], matches: ledger.Matches, still_holds: StillHolds
+) -> dict[str, StoredFile]:
+    """The stored results that stand as they are, by the location of today's file."""
+    reused = {}
     for file in files:
         if (old := matches.same.get(file.location)) and still_holds(old, file):
-            reused.append(old)
+            reused[file.location] = old
             if (old.location, old.stamp) != (file.location, file.stamp):
                 plan.moved.append((old, file))
-        else:
-            to_compute.append(file)
-    is_proven = not changes and any(old.contents and old.contents.size for old in complete)
-    plan.work = _file_work(job, options, to_compute, is_proven=is_proven)
-    standing = {old.location: old.declared_schema for old in (*plan.kept_without_input, *reused)}
-    coming = {work.file.location: work.declared_schema for work in plan.work}
-    column_types.common_schema(standing | coming, or_text=False)
+    return reused
 
-    unfinished = {(old.location, old.stamp): old for old in stored if not old.is_complete}
-    for work in plan.work:
-        work.replaces = None if changes else matches.earlier(work.file)
-        old = unfinished.get((work.file.location, work.file.stamp))
-        if (
-            old
-            and old.stamp
-            and old.shard_count == len(work.shards)
-            and still_holds(old, work.file)
-        ):
+
+def _check_types_agree(standing: Sequence[StoredFile], coming: Sequence[FileWork]) -> None:
+    schemas = {old.location: old.declared_schema for old in standing}
+    schemas |= {work.file.location: work.declared_schema for work in coming}
+    column_types.common_schema(schemas, or_text=False)
+
+
+def _resume(
+    plan: Plan,
+    files: Sequence[InputFile],
+    unfinished: Sequence[StoredFile],
+    still_holds: StillHolds,
+) -> None:
+    """Go on with the files that a run left half done, where they are unchanged. Drop the rest."""
+    waiting = {(work.file.location, work.file.stamp): work for work in plan.work}
+    locations = {file.location for file in files}
+    for old in unfinished:
+        work = waiting.pop((old.location, old.stamp), None) if old.stamp else None
+        if work and old.shard_count == len(work.shards) and still_holds(old, work.file):
             work.stored = old
-    resumed, locations = {work.stored for work in plan.work}, {file.location for file in files}
-    for old in stored:
-        if changes or not (old.is_complete or old in resumed):
+        else:
             plan.removed.append(old)
-        if not old.is_complete and old.location not in locations:
+        if old.location not in locations:
             _log.warning("%s went away before it was counted whole, and is left out", old.location)
-    return plan
 
 
 def _changes(before: dict[str, Any] | None, now: dict[str, Any]) -> str:

@@ -1,10 +1,12 @@
 """Real kills. A run is forked, so that it costs no start-up and the kill lands in its work."""
 
+import itertools
 import json
 import multiprocessing
 import os
 import random
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -17,23 +19,24 @@ from tests.files import write_bytes, write_jsonl, write_parquet
 from tests.oracles import ROOT
 
 
+def changes_the_disk(function):
+    """Crash points are known by what is called, so they are found wherever the caller moves."""
+    in_os = (os.replace, os.rename, os.unlink, os.fsync, os.mkdir, os.rmdir)
+    return function in in_os or isinstance(getattr(function, "__self__", None), sqlite3.Connection)
+
+
 def run_until_step(arguments, last_step):
-    """Die at the so-manyth line that the coordinator runs in the modules that change the folder."""
+    """Die just before or after the coordinator's so-manyth call that can change the disk."""
     from tokmill_jobs.cli import cli
 
-    steps = 0
+    steps = itertools.count(1)
 
-    def trace(frame, event, _):
-        nonlocal steps
-        if not frame.f_code.co_filename.endswith(("folder.py", "results.py", "manifest.py")):
-            return None
-        steps += 1
-        if steps == last_step:
+    def watch(_, event, function):
+        if event.startswith("c_") and changes_the_disk(function) and next(steps) == last_step:
             os.kill(os.getpid(), signal.SIGKILL)
-        return trace
 
     sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
-    sys.settrace(trace)
+    sys.setprofile(watch)
     cli(arguments)
 
 
@@ -70,7 +73,7 @@ def kill_at_random(seed, folder, missing):
             "--missing",
             missing,
         ]
-        step = rng.randint(1, 200 + 120 * turn)
+        step = rng.randint(1, 80 + 6 * turn)
         run = multiprocessing.get_context("fork").Process(
             target=run_until_step, args=(arguments, step)
         )
@@ -82,7 +85,7 @@ def kill_at_random(seed, folder, missing):
             stored = json.loads((folder / "out/summary.json").read_text())
             assert stored["rows"] == len(files.stored_rows(folder / "out"))
             assert stored["totals"]["tokens"] * 4 == (folder / "out/tokens.bin").stat().st_size
-    assert kills >= 20
+    assert 15 <= kills < 40  # else the kills no longer fall all through a run
 
 
 @pytest.mark.parametrize(("seed", "missing"), [(1, "fail"), (2, "keep"), (3, "keep")])

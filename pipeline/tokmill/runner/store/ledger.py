@@ -27,47 +27,68 @@ class Matches:
         place = file.location
         return self.same.get(place) or self.grown.get(place) or self.replaced.get(place)
 
+    def rest_of(self, stored: Sequence[StoredFile]) -> list[StoredFile]:
+        """Those that nothing has been matched with yet."""
+        taken = {*self.same.values(), *self.grown.values(), *self.redundant}
+        return [old for old in stored if old not in taken]
+
 
 def match(files: Sequence[InputFile], stored: Sequence[StoredFile], threads: int | None) -> Matches:
     """By place and stamp, which reads nothing; then by contents; then by place alone."""
-    matches = Matches()
-    by_stamp = {(old.location, old.stamp): old for old in stored if old.stamp}
-    for file in files:
-        if old := by_stamp.get((file.location, file.stamp)):
-            matches.same[file.location] = old
-    taken = set(matches.same.values())
-
+    matches = Matches(same=_by_stamp(files, stored))
     unsettled = [file for file in files if file.location not in matches.same]
-    left = [old for old in stored if old not in taken]
-    matches.redundant = [old for old in left if not (old.contents and old.contents.size)]
-    were_empty = {old.location for old in matches.redundant}
-    taken.update(matches.redundant)
-    if sought := [old for old in left if old not in taken]:
-        found = map_in_threads(_origins_among(sought), unsettled, threads)
-        pairs = [(file, *one) for file, some in zip(unsettled, found, strict=True) for one in some]
-        # Where files are alike, the likeliest history wins: the most bytes in common, then the
-        # same place, then the same name.
-        pairs.sort(key=lambda p: (-p[2], p[0].location != p[1].location, p[0].name != p[1].name))
-        for file, old, _, is_whole in pairs:
-            if old not in taken and not matches.earlier(file):
-                (matches.same if is_whole else matches.grown)[file.location] = old
-                taken.add(old)
-        for file, old, _, _ in pairs:  # a copy that was counted while it was being written
-            if old not in taken and old.location == file.location:
-                matches.redundant.append(old)
-                taken.add(old)
+    empty = [old for old in matches.rest_of(stored) if not (old.contents and old.contents.size)]
+    matches.redundant += empty
+    _by_contents(matches, unsettled, matches.rest_of(stored), threads)
+    _by_place(matches, _unexplained(matches, unsettled, empty), stored)
+    return matches
 
-    unexplained = {
+
+def _by_stamp(files: Sequence[InputFile], stored: Sequence[StoredFile]) -> dict[str, StoredFile]:
+    known = {(old.location, old.stamp): old for old in stored if old.stamp}
+    return {file.location: old for file in files if (old := known.get((file.location, file.stamp)))}
+
+
+def _by_contents(
+    matches: Matches, files: Sequence[InputFile], sought: Sequence[StoredFile], threads: int | None
+) -> None:
+    if not sought:
+        return
+    found = map_in_threads(_origins_among(sought), files, threads)
+    pairs = [(file, *one) for file, some in zip(files, found, strict=True) for one in some]
+    # Where files are alike, the likeliest history wins: the most bytes in common, then the
+    # same place, then the same name.
+    pairs.sort(key=lambda p: (-p[2], p[0].location != p[1].location, p[0].name != p[1].name))
+    taken = set()
+    for file, old, _, is_whole in pairs:
+        if old not in taken and not matches.earlier(file):
+            (matches.same if is_whole else matches.grown)[file.location] = old
+            taken.add(old)
+    for file, old, _, _ in pairs:  # a copy that was counted while it was being written
+        if old not in taken and old.location == file.location:
+            matches.redundant.append(old)
+            taken.add(old)
+
+
+def _unexplained(
+    matches: Matches, files: Sequence[InputFile], empty: Sequence[StoredFile]
+) -> set[str]:
+    """The places that hold contents which were never seen."""
+    were_empty = {old.location for old in empty}
+    return {
         file.location
-        for file in unsettled
+        for file in files
         # An empty log may have grown here, or been rotated to here.
         if not matches.earlier(file)
         and not (were_empty and (file.location in were_empty or not contents.read_head(file)))
     }
-    standing = {_apart_from_compression(old) for old in stored if old in taken}
+
+
+def _by_place(matches: Matches, unexplained: set[str], stored: Sequence[StoredFile]) -> None:
+    """Each stored file whose contents are nowhere was replaced, is a copy, or is gone."""
+    left = matches.rest_of(stored)
+    standing = set(map(_apart_from_compression, set(stored) - set(left)))
     for old in reversed(left):
-        if old in taken:
-            continue
         if old.location in unexplained and old.location not in matches.replaced:
             matches.replaced[old.location] = old
         elif _apart_from_compression(old) in standing:
@@ -75,7 +96,6 @@ def match(files: Sequence[InputFile], stored: Sequence[StoredFile], threads: int
         else:
             matches.gone.insert(0, old)
             standing.add(_apart_from_compression(old))
-    return matches
 
 
 def _apart_from_compression(old: StoredFile) -> tuple[str, contents.Contents | None]:
