@@ -9,20 +9,27 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from tokmill.base.errors import RunError
+from tokmill.base.errors import TokmillError
+from tokmill.base.options import Options, Switch, switch
 from tokmill_jobs.messages import say
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
-    from tokmill.runner.options import RunOptions
 
 OVER_BUDGET = 3
 
 
+class Display(Options):
+    """The options that only the command has."""
+
+    heading = "What is printed"
+
+    json: Switch = switch("Print the summary as JSON.")
+
+
 class Invocation(NamedTuple):
     job: "Job"
-    options: "RunOptions"
-    as_json: bool
+    display: Display
     label: str = ""  # starts its messages, where there are several jobs
 
 
@@ -30,7 +37,7 @@ class Invocation(NamedTuple):
 def reporting_errors() -> Iterator[None]:
     try:
         yield
-    except RunError as error:
+    except TokmillError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_status)
 
@@ -40,16 +47,16 @@ def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) ->
     from tokmill.runner import runner, summary
 
     failures, summaries, is_over = [], list[Any](), False
-    for job, options, as_json, label in invocations:
+    for job, display, label in invocations:
         try:
-            figures = runner.run(job, options, _progress_display())
-        except RunError as error:
+            figures = runner.run(job, _progress_display()).figures
+        except TokmillError as error:
             say(f"Error: {label}{error}")
             failures.append(error.exit_status)
             summaries.append(None)
             continue
         summaries.append(figures)
-        if as_json and not as_json_list:
+        if display.json and not as_json_list:
             _print(click.echo, summary.to_json(figures).rstrip())
         elif not as_json_list:
             from tokmill_jobs import terminal

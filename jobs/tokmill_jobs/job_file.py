@@ -1,13 +1,12 @@
-"""Reading a TOML file of jobs. Each becomes a command line, so both are checked alike."""
+"""Reading a TOML file of jobs."""
 
-import datetime as dt
 import difflib
+import os.path
 from pathlib import Path
 from typing import Any
 
-import click
-
-from tokmill.base.errors import RunError, UsageError, quoted
+from tokmill.base.errors import TokmillError, UsageError, quoted
+from tokmill.base.options import Option, as_text
 from tokmill.base.settings_files import read_toml, with_plain_keys
 from tokmill.runner import checks, runner
 from tokmill_jobs.commands import JOBS
@@ -32,9 +31,7 @@ def read_jobs(path: Path) -> list[Invocation]:
         try:
             invocation = _invocation(settings, path.absolute().parent)
             _check(invocation, invocations)
-        except click.ClickException as error:
-            raise UsageError(f"{path}: {label}{error.format_message()}") from None
-        except RunError as error:
+        except TokmillError as error:
             raise type(error)(f"{path}: {label}{error}") from None
         invocations.append(invocation._replace(label=label if len(tables) > 1 else ""))
     return invocations
@@ -43,47 +40,41 @@ def read_jobs(path: Path) -> list[Invocation]:
 def _invocation(settings: dict[str, Any], folder: Path) -> Invocation:
     name = settings.pop("command", None) or settings.pop("job", None)
     if not (command := JOBS.get(str(name).strip().lower())):
-        given = "is missing" if name is None else f"is {quoted(name)}"
-        raise UsageError(f"command {given}, and must be one of {', '.join(map(str, JOBS))}.")
-    if not (inputs := _as_texts("inputs", settings.pop("inputs", []))):
+        fault = "is missing" if name is None else f"is {quoted(name)}"
+        raise UsageError(f"command {fault}, and must be one of {', '.join(map(str, JOBS))}.")
+    given = {key.replace("-", "_"): value for key, value in settings.items()}
+    if given.get("inputs") in (None, []):
         raise UsageError("inputs is missing.")
-    known = {p.opts[0].lstrip("-"): p for p in command.params if isinstance(p, click.Option)}
-    arguments = []
-    for key, value in settings.items():
-        if key not in known:
-            near = "".join(f" Did you mean {k}?" for k in difflib.get_close_matches(key, known, 1))
-            raise UsageError(f"{command.name} has no option {key}.{near}")
-        arguments += _arguments(key, known[key], value)
-    context = command.make_context(command.name, [*arguments, "--", *inputs], obj=folder)
-    return command.invocation(context.params)
+    for key, value in given.items():
+        if key not in command.declared:
+            near = difflib.get_close_matches(key, command.declared, 1)
+            hint = f" Did you mean {near[0].replace('_', '-')}?" if near else ""
+            raise UsageError(f"{command.name} has no option {key.replace('_', '-')}.{hint}")
+        given[key] = _from_folder(value, command.declared[key], folder)
+    return command.invocation(given)
 
 
-def _arguments(key: str, option: click.Option, value: Any) -> list[str]:
-    if option.is_flag:
-        if not isinstance(value, bool):
-            raise UsageError(f"{key} must be true or false, not {quoted(value)}.")
-        return [f"--{key}"] * value
-    if isinstance(value, dict) and option.metavar and "=" in option.metavar:
-        value = [f"{name}={limit}" for name, limit in value.items()]
-    if isinstance(value, list) and not option.multiple:
-        raise UsageError(f"{key} takes one value, not a list.")
-    return [f"--{key}={text}" for text in _as_texts(key, value)]
-
-
-def _as_texts(key: str, value: Any) -> list[str]:
-    values = value if isinstance(value, list) else [value]
-    for one in values:
-        if isinstance(one, bool) or not isinstance(one, str | int | float | dt.date):
-            raise UsageError(f"{key} cannot be {quoted(one)}.")
-    return [str(one) for one in values]
+def _from_folder(value: Any, option: Option[Any, Any], folder: Path) -> Any:
+    """A path in a job file is relative to that file."""
+    if not option.is_path:
+        return value
+    if isinstance(value, list):
+        return [_from_folder(one, option, folder) for one in value]
+    try:
+        spelt = as_text(value)
+    except ValueError as error:
+        raise UsageError(f"{option.name} {error}.") from None
+    if "://" in spelt or not option.is_path(spelt, folder):
+        return spelt
+    return os.path.join(folder, os.path.expanduser(spelt))  # noqa: PTH118 - it keeps a last slash
 
 
 def _check(invocation: Invocation, earlier: list[Invocation]) -> None:
-    job, options = invocation.job, invocation.options
-    checks.check_options(job, options)
-    outs = [other.options.out.resolve() for other in earlier if other.options.out]
+    job, options = invocation.job, invocation.job.options
+    checks.check_options(job)
+    outs = [other.job.options.out.resolve() for other in earlier if other.job.options.out]
     if options.out and options.out.resolve() in outs:
         raise UsageError(f"an earlier job writes to {options.out} too. Give each its own out.")
     paths = [Path(text).resolve() for text in options.inputs]
     if not any(path.is_relative_to(out) for path in paths for out in outs):  # else yet to be made
-        runner.check_inputs(job, options)
+        runner.check_inputs(job)

@@ -1,9 +1,12 @@
 """Exact, fast token counts, chat budgets and draft-acceptance figures for datasets."""
 
+import logging
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tokmill.base.errors import DataError, UsageError
     from tokmill.bpe.encoding import Encoding
     from tokmill.bpe.loading import load_encoding
     from tokmill.bpe.model_names import encoding_name_for_model
@@ -11,27 +14,48 @@ if TYPE_CHECKING:
     from tokmill.logits.entries import logprob_entries
     from tokmill.logits.logprobs import top_logprobs
     from tokmill.prompts.counting import count_request
+    from tokmill.runner.result import Result
     from tokmill.serving.predictor import InputLookupPredictor
     from tokmill.serving.replay import replay_drafts
+    from tokmill.tasks.chat import chat
+    from tokmill.tasks.count import count
+    from tokmill.tasks.drafts import drafts
+    from tokmill.tasks.logprobs import logprobs
+    from tokmill.tasks.tokenize import tokenize
 
 __version__ = "0.1.0"
 
+# Without a handler, Python would print the library's warnings on stderr.
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
 __all__ = [
+    "DataError",
     "Encoding",
     "InputLookupPredictor",
+    "Result",
+    "UsageError",
+    "chat",
+    "count",
     "count_request",
+    "drafts",
     "encoding_for_model",
     "encoding_name_for_model",
     "get_encoding",
     "list_encoding_names",
     "load_encoding",
     "logprob_entries",
+    "logprobs",
     "replay_drafts",
+    "tokenize",
     "top_logprobs",
 ]
 
 # Names are imported on first use, so that `tokmill --help` loads neither Numba nor pyarrow.
+# A job's function is not listed: it is in the module of `tasks` that has its name.
 _HOMES = {
+    "DataError": "base.errors",
+    "UsageError": "base.errors",
+    "Result": "runner.result",
     "Encoding": "bpe.encoding",
     "encoding_for_model": "bpe.registry",
     "encoding_name_for_model": "bpe.model_names",
@@ -47,9 +71,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    home = "tokmill." + _HOMES.get(name, f"tasks.{name}")
+    if not (name.isidentifier() and name[0] != "_" and find_spec(home)):
         raise AttributeError(f"module 'tokmill' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"tokmill.{_HOMES[name]}"), name)
+    globals()[name] = getattr(import_module(home), name)
     return globals()[name]
 
 

@@ -9,7 +9,7 @@ import pytest
 from pyarrow import fs
 from safetensors.numpy import save_file
 
-from tokmill.base.errors import RunError
+from tokmill.base.errors import DataError, TokmillError
 from tokmill.inputs.files import find_files
 from tokmill.inputs.formats import dumps
 
@@ -61,7 +61,7 @@ def test_tensors_that_line_up_are_columns(tmp_path, shape):
 @pytest.mark.parametrize("shape", [(3, 2), (7,), (2, 4), ()])
 def test_tensors_that_do_not_line_up_are_refused(tmp_path, shape):
     save_file({"logits": LOGITS, "ids": np.zeros(shape, int)}, tmp_path / "a.safetensors")
-    with pytest.raises(RunError, match=r"ids has shape .* their shape is \(2, 3\)"):
+    with pytest.raises(DataError, match=r"ids has shape .* their shape is \(2, 3\)"):
         read(tmp_path / "a.safetensors", "ids")
 
 
@@ -92,7 +92,7 @@ def test_a_file_of_any_other_length_is_corrupt(tmp_path, name):
     whole = path.read_bytes()
     for damaged in (*(whole[:size] for size in range(len(whole))), whole + whole):
         path.write_bytes(damaged)
-        with pytest.raises(RunError, match=f"{name}: cannot be read, or is corrupt"):
+        with pytest.raises(DataError, match=f"{name}: cannot be read, or is corrupt"):
             read(path)
 
 
@@ -107,7 +107,7 @@ def test_a_damaged_header_is_refused_or_does_no_harm(tmp_path, name):
             path.write_bytes(whole[:place] + bytes([byte]) + whole[place + 1 :])
             try:
                 rows = read(path)
-            except RunError:
+            except TokmillError:
                 refusals += 1
             else:
                 assert rows in ([], LOGITS.reshape(6, 4).tolist())
@@ -132,7 +132,7 @@ def entry(dtype="F32", shape=(1, 2), start=0, stop=8):
 def test_bad_safetensors_headers(tmp_path, header, words):
     text = json.dumps(header).encode()
     (tmp_path / "a.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + bytes(8))
-    with pytest.raises(RunError, match=words):
+    with pytest.raises(DataError, match=words):
         read(tmp_path / "a.safetensors")
 
 
@@ -145,13 +145,13 @@ def test_bad_safetensors_headers(tmp_path, header, words):
 )
 def test_arrays_that_cannot_be_mapped(tmp_path, array, words):
     np.save(tmp_path / "a.npy", array)
-    with pytest.raises(RunError, match=words):
+    with pytest.raises(DataError, match=words):
         read(tmp_path / "a.npy")
 
 
 def test_a_row_past_the_limit_is_refused(tmp_path):
     np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float32, (33 << 20,))
-    with pytest.raises(RunError, match="over the limit of 128 MiB"):
+    with pytest.raises(DataError, match="over the limit of 128 MiB"):
         read(tmp_path / "a.npy")
 
 
@@ -160,7 +160,7 @@ def test_a_file_that_shrinks_before_a_batch_is_mapped(tmp_path):
     reading = batches(listed(tmp_path / "a.npy"), "logits")
     next(reading)
     np.save(tmp_path / "a.npy", LOGITS)
-    with pytest.raises(RunError, match="cannot be read"):
+    with pytest.raises(DataError, match="cannot be read"):
         next(reading)
 
 

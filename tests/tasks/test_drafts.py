@@ -12,7 +12,7 @@ import tokmill
 from demo import drafts_data
 from tests.naive import drafters as naive
 from tokmill.serving.replay import METRICS, replay_drafts
-from tokmill.tasks.drafts.job import Drafts
+from tokmill.tasks.drafts import DraftsOptions
 
 PAIRS = ("--prompt-column", "prompt", "--reply-column", "reply")
 SPECS = ("suffix:history=3", "vllm-ngram:min=1..2,max=3", "llamacpp-mod:n=2,min=1,max=4", "ceiling")
@@ -220,5 +220,5 @@ def test_bad_usage(tokmill_cli, tmp_path, options, words):
 
 
 def test_the_job_travels_to_a_cluster():
-    job = Drafts(SPECS, None, None, None, "last", "o200k_base", 0.05)
-    assert pickle.loads(pickle.dumps(job)).options() == job.options()
+    job = DraftsOptions(inputs="a.jsonl", drafter=SPECS).job()
+    assert pickle.loads(pickle.dumps(job)).resolved_options() == job.resolved_options()

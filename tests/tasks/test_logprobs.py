@@ -224,7 +224,7 @@ def test_token_text_in_a_padded_vocabulary(logprobs):
         (["--against", "drafts"], "Name one with --against, such as draft"),
         (["--token-column", "draft"], "Name another with --token-column"),
         (["--temperature", "0"], "--temperature must be above 0"),
-        (["--temperature", "nan"], "--temperature must be above 0"),
+        (["--temperature", "nan"], "--temperature must be a finite number"),
         (["--ignore-id", "0"], "needs a --token-column"),
         (["--against", "gone.npy"], "no such file"),
     ],

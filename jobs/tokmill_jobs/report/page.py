@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from tokmill.base.errors import RunError, writing_to
+from tokmill.base.errors import DataError, writing_to
 from tokmill_jobs.commands import JOBS
 from tokmill_jobs.invocation import over_budget
 from tokmill_jobs.messages import printable
@@ -25,7 +25,7 @@ def write_report(folder: Path) -> Path:
     stored = Stored(folder)
     summary = stored.summary
     if summary.get("job") not in JOBS:
-        raise RunError(f"{folder} holds the results of a job that this tokmill does not have.")
+        raise DataError(f"{folder} holds the results of a job that this tokmill does not have.")
     job = importlib.import_module(f"tokmill_jobs.{summary['job']}.report")
     if stored.ok_rows:
         answer, sections = job.answer(stored), list(job.sections(stored))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokmill.base import columns
-from tokmill.runner.grouping import GroupBy
+from tokmill.runner.option_values import GroupBy
 from tokmill_jobs.report import charts
 from tokmill_jobs.report.charts import Chart
 from tokmill_jobs.report.stored import Stored

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokmill.base.errors import RunError, UsageError, first_line
+from tokmill.base.errors import DataError, UsageError, first_line
 from tokmill.inputs.files import MANIFEST
 from tokmill.runner.store.folder import SUMMARY
 from tokmill.runner.store.manifest import FORMAT
@@ -20,7 +20,7 @@ class Stored:
         self.folder = folder
         if not (folder / SUMMARY).is_file():
             if (folder / MANIFEST).exists():
-                raise RunError(f"the run in {folder} has not finished. Run its job again first.")
+                raise DataError(f"the run in {folder} has not finished. Run its job again first.")
             raise UsageError(
                 f"{folder} holds no results. Run a job with --out, and name that folder."
             )
@@ -29,7 +29,7 @@ class Stored:
             self.summary: dict[str, Any] = json.loads(self._summary_bytes)
             is_newer = self.summary["format"] > FORMAT
         except (ValueError, KeyError, TypeError):
-            raise RunError(f"{folder / SUMMARY} is not a summary of tokmill's.") from None
+            raise DataError(f"{folder / SUMMARY} is not a summary of tokmill's.") from None
         if is_newer:
             raise UsageError(f"{folder} has a later format. Upgrade tokmill to open it.")
 
@@ -40,7 +40,7 @@ class Stored:
     def check_unchanged(self) -> None:
         path = self.folder / SUMMARY
         if not path.exists() or path.read_bytes() != self._summary_bytes:
-            raise RunError(f"a run changed {self.folder} meanwhile. Try again when it has ended.")
+            raise DataError(f"a run changed {self.folder} meanwhile. Try again when it has ended.")
 
     def batches(self, *names: str, kind: str = "rows") -> Iterator[pa.RecordBatch]:
         seen = 0
@@ -51,9 +51,9 @@ class Stored:
                         seen += len(batch)
                         yield batch
             except (OSError, pa.ArrowException) as error:
-                raise RunError(f"{path}: {first_line(error)}. Run its job again.") from None
+                raise DataError(f"{path}: {first_line(error)}. Run its job again.") from None
         if seen < self.summary["rows" if kind == "rows" else "rejected_rows"]:
-            raise RunError(f"{self.folder / kind} has lost files. Run its job again.")
+            raise DataError(f"{self.folder / kind} has lost files. Run its job again.")
 
     def first(
         self, most: int, order: list[tuple[str, str]], *names: str, kind: str = "rows"

@@ -6,14 +6,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 
-class RunError(Exception):
-    """Bad data, or a run that could not finish."""
+class TokmillError(Exception):
+    exit_status: int
+
+
+class DataError(TokmillError):
+    """Bad data, or a run that could not finish. The command exits with 1."""
 
     exit_status = 1
 
 
-class UsageError(RunError):
-    """The command asks for something that cannot be done."""
+class UsageError(TokmillError):
+    """The options ask for something that cannot be done. The command exits with 2."""
 
     exit_status = 2
 
@@ -41,13 +45,13 @@ def writing_to(folder: Path) -> Iterator[None]:
         raise cannot_write(folder, error, error.errno in (errno.ENOSPC, errno.EDQUOT)) from None
 
 
-def cannot_write(folder: Path, error: Exception, is_full: bool) -> RunError:
+def cannot_write(folder: Path, error: Exception, is_full: bool) -> DataError:
     if is_full:
-        return RunError(
+        return DataError(
             f"the disk that holds {folder} is full. Free some space and run the same command "
             "again: finished shards are kept."
         )
-    return RunError(
+    return DataError(
         f"cannot write to {folder}: {getattr(error, 'strerror', None) or first_line(error)}. "
         "Check its permissions, or give another folder to --out."
     )

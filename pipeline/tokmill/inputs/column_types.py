@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.base.errors import RunError, first_line
+from tokmill.base.errors import DataError, first_line
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -67,7 +67,7 @@ def common_schema(schemas: Mapping[str, pa.Schema], *, or_text: bool) -> pa.Sche
             if wider is None and or_text and not any(map(pa.types.is_nested, (kind, field.type))):
                 wider = pa.string()
             if wider is None:
-                raise RunError(
+                raise DataError(
                     f"the column {field.name} is {kind} in {other} but {field.type} in {source}. "
                     "Convert one of the files, or leave that column out."
                 )
@@ -96,7 +96,7 @@ def cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
                 table = table.set_column(index, field, _converted(column, field.type))
             except pa.ArrowException as error:
                 name = field.name.removeprefix("key:")
-                raise RunError(
+                raise DataError(
                     f"the column {name} is {column.type} in some rows and {field.type} in others, "
                     f"and cannot be converted: {first_line(error)}"
                 ) from None

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from tokmill.base.errors import RunError, UsageError, first_line, some_of
+from tokmill.base.errors import DataError, UsageError, first_line, some_of
 
 MANIFEST = "_state/manifest.sqlite"
 
@@ -44,7 +44,7 @@ class InputFile:
         try:
             yield
         except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-            raise RunError(
+            raise DataError(
                 f"{self.location}: cannot be read, or is corrupt ({first_line(error)}). "
                 "Mend it or move it out of the input."
             ) from None
@@ -55,7 +55,7 @@ class InputFile:
         if now.is_file and may_grow and now.size >= self.size:
             return
         if now.size != self.size or self.stamp not in ("", _stamp(self.filesystem, now)):
-            raise RunError(f"{self.location}: changed while it was being read. Run again.")
+            raise DataError(f"{self.location}: changed while it was being read. Run again.")
 
 
 def partitions_of(location: str) -> dict[str, str | None]:
@@ -164,7 +164,7 @@ class _Search:
                 return [file]
             return []
         except (OSError, pa.ArrowException, UnicodeError) as error:
-            raise RunError(f"cannot list {self.text}: {first_line(error)}") from None
+            raise DataError(f"cannot list {self.text}: {first_line(error)}") from None
 
     def why_empty(self) -> str:
         formats = ", ".join(f".{extension}" for extension in sorted(self.extensions))
@@ -212,7 +212,7 @@ class _Search:
             return None
         location = self._prefix + info.path
         if not info.is_file:
-            raise RunError(f"{location}: is a broken link, or not a regular file.")
+            raise DataError(f"{location}: is a broken link, or not a regular file.")
         # Where times are in whole seconds, a file written just now can change again unseen.
         is_racy = info.mtime_ns % 10**9 == 0 and abs(time.time_ns() - info.mtime_ns) < 3 * 10**9
         stamp = "" if is_racy else _stamp(self._filesystem, info)

@@ -1,52 +1,23 @@
 """`--budget` and `--budget-per`."""
 
 import datetime as dt
-import decimal
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
-from tokmill.base.errors import UsageError
 from tokmill.runner import tally
-from tokmill.runner.grouping import GroupBy
+from tokmill.runner.option_values import Budget, GroupBy
 
 _log = logging.getLogger(__name__)
-_MOST_DIGITS = 30
-
-
-class Budget(NamedTuple):
-    metric: str
-    limit: decimal.Decimal
-
-    @classmethod
-    def parse(cls, text: str) -> "Budget":
-        metric, _, value = text.partition("=")
-        try:
-            limit = decimal.Decimal(value)
-            if limit.is_finite() and limit >= 0 and abs(limit.adjusted()) < _MOST_DIGITS:
-                return cls(metric.strip(), limit)
-        except decimal.InvalidOperation:
-            pass
-        raise UsageError(f"--budget takes METRIC=NUMBER, as in tokens=5e6, not {text!r}.")
-
-
-def budget_groups(names: Sequence[str], group_by: Sequence[GroupBy]) -> list[GroupBy]:
-    """The `--group-by` columns that `--budget-per` names, with or without their period."""
-    chosen = []
-    for name in names:
-        matches = [group for group in group_by if group == GroupBy.parse(name)]
-        matches = matches or [group for group in group_by if group.column == name]
-        if len(matches) != 1:
-            labels = ", ".join(group.label for group in group_by) or "none"
-            raise UsageError(f"--budget-per {name} must be one --group-by column. Given: {labels}.")
-        chosen += matches
-    return list(dict.fromkeys(chosen))
 
 
 def exceeded(
-    groups: pa.Table, budgets: Sequence[Budget], per: Sequence[GroupBy], gaps: Mapping[str, str]
+    groups: pa.Table,
+    budgets: Sequence[Budget],
+    per: Sequence[GroupBy],
+    unknown_rows: Mapping[str, str],
 ) -> list[dict[str, Any]]:
     """An entry for each budget and group that is over. Of days or months, the latest counts."""
     rows: list[Any] = tally.rows_of(tally.regrouped(groups, [group.label for group in per]))
@@ -55,7 +26,7 @@ def exceeded(
     over = []
     for key, sums in rows:
         for metric, limit in budgets:
-            value, unknown = sums[metric], sums[gaps[metric]] if metric in gaps else 0
+            value, unknown = sums[metric], sums.get(unknown_rows.get(metric), 0)
             if unknown or value != value or value > limit:  # NaN is not within a budget either
                 entry = {"metric": metric, "limit": limit, "value": value, "unknown_rows": unknown}
                 over.append(entry | {"key": key})

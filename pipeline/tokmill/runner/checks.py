@@ -9,25 +9,25 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.base.errors import RunError, UsageError, some_of
+from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.inputs import column_types
 from tokmill.inputs.files import InputFile, partitions_of
 from tokmill.inputs.format import Layout, field_names, find_field
 from tokmill.inputs.formats.jsonl import JsonBatch
-from tokmill.runner.budgets import budget_groups
+from tokmill.runner.grouping import can_group
 from tokmill.runner.job import Job
 from tokmill.runner.measuring import OWN_COLUMNS, ROW_COUNTS
-from tokmill.runner.options import RunOptions
 
 _log = logging.getLogger(__name__)
 _SECONDS_OF_SILENCE = 2
 _LISTED_COLUMNS = 40
 
 
-def check_options(job: Job, options: RunOptions) -> None:
-    if job.needs_out and not options.out:
+def check_options(job: Job, *, returns_rows: bool = False) -> None:
+    options = job.options
+    if not options.out and job.needs_out(returns_rows=returns_rows):
         raise UsageError(f"{job.name} needs a folder to write to. Give one with --out.")
-    if options.keep and not options.out:
+    if options.keep and not (options.out or returns_rows):
         _log.warning("--keep does nothing without --out, where the rows are stored.")
     # Letter case is ignored, as DuckDB and Spark ignore it.
     taken = {name.lower() for name in (*OWN_COLUMNS, *job.metrics.names)}
@@ -35,26 +35,17 @@ def check_options(job: Job, options: RunOptions) -> None:
         if name.lower() in taken:
             raise UsageError(f"--keep {name} clashes with a column of the output. Leave it out.")
         taken.add(name.lower())
-    for budget in options.budgets:
+    for budget in options.budget:
         if budget.metric not in (totals := (*job.summed, *ROW_COUNTS)):
             raise UsageError(f"--budget {budget.metric}: the totals are {', '.join(totals)}.")
-    if options.budget_per and not options.budgets:
-        raise UsageError("--budget-per needs a --budget.")
-    budget_groups(options.budget_per, options.group_by)
-    if options.missing == "keep" and options.head is not None:
-        raise UsageError("--head is for trials, and cannot be used with --missing keep.")
 
 
-def check_columns_exist(
-    job: Job, options: RunOptions, layouts: Iterable[tuple[InputFile, Layout]]
-) -> None:
+def check_columns_exist(job: Job, layouts: Iterable[tuple[InputFile, Layout]]) -> None:
     """A column that no file has is a mistake in the command. Stops as soon as all are found."""
-    wanted = {need.names: need.option for need in job.needs}
-    wanted |= {(name,): "--keep" for name in options.keep}
+    wanted = {need.names: need.option for need in job.required_columns}
+    wanted |= {(name,): "--keep" for name in job.options.keep}
     wanted |= {
-        (group.column,): "--group-by"
-        for group in options.input_groups(job)
-        if group.column != "_file"
+        (group.column,): "--group-by" for group in job.input_groups() if group.column != "_file"
     }
     seen: dict[str, None] = {}
     has_data, deadline = False, time.monotonic() + _SECONDS_OF_SILENCE
@@ -105,7 +96,7 @@ def _not_found(names: Sequence[str], option: str, seen: Iterable[str]) -> str:
     )
 
 
-def declared_schema(job: Job, options: RunOptions, file: InputFile, layout: Layout) -> pa.Schema:
+def declared_schema(job: Job, file: InputFile, layout: Layout) -> pa.Schema:
     """The types that a file states for the columns that reach the output, once they are checked."""
     if (schema := layout.schema) is None:
         return pa.schema([])
@@ -113,13 +104,13 @@ def declared_schema(job: Job, options: RunOptions, file: InputFile, layout: Layo
     def type_of(name: str) -> pa.DataType | None:
         path = find_field(schema, name)
         if path and collections.Counter(schema.names)[path[0].name] > 1:
-            raise RunError(f"{file.location}: has two columns named {path[0].name}.")
+            raise DataError(f"{file.location}: has two columns named {path[0].name}.")
         return column_types.plain_type(path[-1].type) if path else None
 
-    for need in job.needs:
+    for need in job.required_columns:
         found = {name: kind for name in need.names if (kind := type_of(name)) is not None}
         if not found:
-            raise RunError(
+            raise DataError(
                 f"{file.location}: has no column {' or '.join(need.names)}, which other files "
                 f"have. Its columns are: {some_of(field_names(schema), _LISTED_COLUMNS)}."
             )
@@ -129,8 +120,8 @@ def declared_schema(job: Job, options: RunOptions, file: InputFile, layout: Layo
                 f"{file.location}: the column {name} is {kind}, not {need.description}. "
                 f"Name another with {need.option}."
             )
-    for group in options.input_groups(job):
-        if (kind := type_of(group.column)) is not None and not group.accepts(kind):
+    for group in job.input_groups():
+        if (kind := type_of(group.column)) is not None and not can_group(group, kind):
             raise UsageError(f"{file.location}: cannot group by {group.label}: it is {kind}.")
         if group.period and _is_pandas_period(find_field(schema, group.column)):
             raise UsageError(
@@ -138,8 +129,8 @@ def declared_schema(job: Job, options: RunOptions, file: InputFile, layout: Layo
                 "and not as a time. Save it with `to_timestamp()`."
             )
     as_stored = [
-        *options.keep,
-        *(group.column for group in options.input_groups(job) if not group.period),
+        *job.options.keep,
+        *(group.column for group in job.input_groups() if not group.period),
     ]
     kinds = {name: type_of(name) for name in sorted(as_stored)}
     return pa.schema([(name, kind) for name, kind in kinds.items() if kind is not None])

@@ -2,17 +2,20 @@
 
 import collections
 import contextlib
+import dataclasses
 import logging
 import pickle
 import queue
+import tempfile
 import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import tokmill
-from tokmill.base.errors import RunError, UsageError, first_line
+from tokmill.base.errors import DataError, TokmillError, UsageError, first_line
 from tokmill.base.threads import usable_cores
 from tokmill.runner.options import RunOptions
 from tokmill.runner.shard import ShardResult, ShardRun, ShardTask
@@ -87,7 +90,10 @@ class Threads:
 
 
 class Cluster:
-    """Workers read the input and write parts themselves, and send back only tallies."""
+    """Workers read the input and write parts themselves, and send back only tallies.
+
+    Without `--out` they share no folder with the coordinator, so they send their parts too.
+    """
 
     def __init__(self, address: str) -> None:
         try:
@@ -97,7 +103,9 @@ class Cluster:
         try:
             self._client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT)
         except (OSError, ValueError) as error:
-            raise RunError(f"no Dask scheduler answers at {address}: {first_line(error)}") from None
+            raise DataError(
+                f"no Dask scheduler answers at {address}: {first_line(error)}"
+            ) from None
 
     def close(self) -> None:
         self._client.close()
@@ -112,7 +120,7 @@ class Cluster:
         with warnings.catch_warnings(action="ignore"):  # Dask warns of a job's size
             # A job can hold a whole tokenizer, so it travels once and not with each task.
             job = self._client.submit(_load_job, pickle.dumps(tasks[0].job), tokmill.__version__)
-        bare = [(task.options, task.file, task.shard, task.staging) for task in tasks]
+        bare = [(task.file, task.shard, task.staging) for task in tasks]
         futures = self._client.map(
             _run_on_worker, list(map(pickle.dumps, bare)), job=job, pure=False
         )
@@ -121,13 +129,15 @@ class Cluster:
             for future in distributed.as_completed(futures):
                 task = pending.pop(future)
                 try:
-                    result = future.result()
-                except RunError:
+                    result, shipped = future.result()
+                except TokmillError:
                     raise
                 except Exception as error:
                     cause = f"{type(error).__name__}: {first_line(error)}"
-                    raise RunError(f"{task.file.location}: the cluster failed: {cause}") from None
+                    raise DataError(f"{task.file.location}: the cluster failed: {cause}") from None
                 future.release()
+                for name, content in shipped.items():
+                    Path(task.staging or "", name).write_bytes(content)
                 on_progress(task.shard.stored_bytes)
                 yield task, result
         finally:
@@ -137,12 +147,16 @@ class Cluster:
 
 def _load_job(pickled: bytes, version: str) -> Any:
     if version != tokmill.__version__:
-        raise RunError(f"a worker has tokmill {tokmill.__version__}. Install {version} on all.")
+        raise DataError(f"a worker has tokmill {tokmill.__version__}. Install {version} on all.")
     return pickle.loads(pickled)
 
 
-def _run_on_worker(pickled: bytes, job: Any) -> ShardResult | None:
+def _run_on_worker(pickled: bytes, job: Any) -> tuple[ShardResult | None, dict[str, bytes]]:
     task = ShardTask(job, *pickle.loads(pickled))
+    if task.staging and not job.options.out:
+        with tempfile.TemporaryDirectory() as own:
+            result = ShardRun(dataclasses.replace(task, staging=Path(own))).work()
+            return result, {path.name: path.read_bytes() for path in Path(own).iterdir()}
     if task.staging and not task.staging.is_dir():
-        raise RunError(f"a worker cannot see {task.options.out}. Mount it at that path on all.")
-    return ShardRun(task).work()
+        raise DataError(f"a worker cannot see {job.options.out}. Mount it at that path on all.")
+    return ShardRun(task).work(), {}

@@ -1,41 +1,29 @@
 """The columns of `--group-by` and `--keep`."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.inputs import column_types, timestamps
 from tokmill.inputs.batch import Batch
+from tokmill.runner.option_values import GroupBy
 
 _UNITS = {"day": "D", "month": "M"}
 
 
-class GroupBy(NamedTuple):
-    label: str  # as the user wrote it
-    column: str
-    period: str | None
+def can_group(group: GroupBy, kind: pa.DataType) -> bool:
+    is_nested = pa.types.is_nested(getattr(kind, "storage_type", kind))
+    return timestamps.holds_times(kind) if group.period else not is_nested
 
-    @classmethod
-    def parse(cls, text: str) -> "GroupBy":
-        column, _, period = text.rpartition(":")
-        if column and period.lower() in _UNITS:
-            return cls(f"{column}:{period.lower()}", column, period.lower())
-        return cls(text, text, None)
 
-    def accepts(self, kind: pa.DataType) -> bool:
-        is_nested = pa.types.is_nested(getattr(kind, "storage_type", kind))
-        return timestamps.holds_times(kind) if self.period else not is_nested
-
-    def keys(self, batch: Batch) -> pa.Array:
-        if not self.period:
-            return _sortable(batch, self.column, kept_column(batch, self.column))
-        seconds, has_time = timestamps.unix_seconds(batch, self.column)
-        periods = seconds.astype("datetime64[s]").astype(f"datetime64[{_UNITS[self.period]}]")
-        distinct, codes = np.unique(periods, return_inverse=True)
-        names = columns.to_arrow_strings(np.datetime_as_string(distinct).tolist())
-        return names.take(columns.to_arrow(codes, has_time))
+def group_keys(group: GroupBy, batch: Batch) -> pa.Array:
+    if not group.period:
+        return _sortable(batch, group.column, kept_column(batch, group.column))
+    seconds, has_time = timestamps.unix_seconds(batch, group.column)
+    periods = seconds.astype("datetime64[s]").astype(f"datetime64[{_UNITS[group.period]}]")
+    distinct, codes = np.unique(periods, return_inverse=True)
+    names = columns.to_arrow_strings(np.datetime_as_string(distinct).tolist())
+    return names.take(columns.to_arrow(codes, has_time))
 
 
 def _sortable(batch: Batch, name: str, keys: pa.Array) -> pa.Array:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,11 @@ from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Format
 from tokmill.inputs.formats.jsonl import JsonLines
 from tokmill.inputs.formats.parquet import Parquet
+from tokmill.runner.option_values import GroupBy
+from tokmill.runner.options import RunOptions
 
 
-class Need(NamedTuple):
+class RequiredColumn(NamedTuple):
     """A column that every file must have, under one of these names."""
 
     names: tuple[str, ...]
@@ -46,28 +48,39 @@ class Measured:
 class Job(ABC):
     """A job is pickled for a cluster's workers, and `measure` runs on many threads at once."""
 
-    name: ClassVar[str]
+    options: RunOptions  # a job narrows this to its own class
     formats: Mapping[str, Format] = {  # by file extension
         **dict.fromkeys(("parquet", "pq", "parq"), Parquet()),
         **dict.fromkeys(("jsonl", "ndjson"), JsonLines()),
     }
-    needs_out = False
     batch_rows = BATCH_ROWS  # the most that `measure` is given at once
     reads_files_whole = False  # as one shard, in order, for a job that remembers earlier rows
 
-    needs: tuple[Need, ...]
-    also_reads: tuple[str, ...] = ()  # columns that a file need not have
+    required_columns: tuple[RequiredColumn, ...]
+    optional_columns: tuple[str, ...] = ()  # columns that a file need not have
     metrics: pa.Schema  # the columns of the output
     summed: tuple[str, ...]  # the metrics that have totals; they need not be in the output
     ranked: tuple[str, ...] = ()  # the integer metrics that have percentiles
     groupable: tuple[str, ...] = ()  # the metrics that `--group-by` takes in place of a column
-    withheld: tuple[str, ...] = ()  # the metrics that go to `assemble` and not to `rows/`
+    held: tuple[str, ...] = ()  # the metrics that go to `assemble` and not to `rows/`
     # For a total: the total that counts rows missing from it. Any such row fails its budget.
-    gaps: Mapping[str, str] = {}
+    unknown_rows: Mapping[str, str] = {}
 
-    @abstractmethod
-    def options(self) -> dict[str, Any]:
-        """All that decides the results, as JSON. A rerun with other options is refused."""
+    def __init__(self, options: RunOptions) -> None:
+        self.options, self.name = options, options.job_name
+
+    def resolved_options(self) -> dict[str, Any]:
+        """What to store, as JSON, in place of options that only name what decides the results:
+        a tokenizer's fingerprint, say. A rerun with other values is refused."""
+        return {}
+
+    def needs_out(self, *, returns_rows: bool) -> bool:
+        """Whether a run without `--out` would lose what the job is for."""
+        return False
+
+    def input_groups(self) -> list[GroupBy]:
+        """Those that are read from the input, and are not the job's own metrics."""
+        return [group for group in self.options.group_by if group.label not in self.groupable]
 
     def revision(self, file: InputFile) -> str:
         """Stored results of another revision are computed again. A corrected count changes it."""
@@ -96,5 +109,5 @@ class Job(ABC):
     ) -> None:
         """Add the job's own figures. Each breakdown is a tally, keyed by `groups` and its keys."""
 
-    def assemble(self, withheld: Iterator[pa.RecordBatch], folder: Path) -> None:  # noqa: B027
-        """Write files of the job's own to `folder`, from the withheld metrics in input order."""
+    def assemble(self, held: Iterator[pa.RecordBatch], folder: Path) -> None:  # noqa: B027
+        """Write files of the job's own to `folder`, from the held metrics in input order."""

@@ -8,10 +8,9 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.inputs.batch import Batch
-from tokmill.runner.grouping import kept_column
+from tokmill.runner.grouping import group_keys, kept_column
 from tokmill.runner.job import Job
-from tokmill.runner.options import RunOptions
-from tokmill.runner.store.parts import REJECTED, ROWS, WITHHELD
+from tokmill.runner.store.parts import HELD, REJECTED, ROWS
 from tokmill.runner.tally import tally
 
 GROUPS = "groups"
@@ -28,15 +27,16 @@ def value_counts_name(metric: str) -> str:
     return f"values:{metric}"
 
 
-def columns_read(job: Job, options: RunOptions) -> list[str]:
-    needed = (name for need in job.needs for name in need.names)
-    grouped = (group.column for group in options.input_groups(job))
-    return list(dict.fromkeys([*needed, *job.also_reads, *options.keep, *grouped]))
+def columns_read(job: Job) -> list[str]:
+    needed = (name for need in job.required_columns for name in need.names)
+    grouped = (group.column for group in job.input_groups())
+    return list(dict.fromkeys([*needed, *job.optional_columns, *job.options.keep, *grouped]))
 
 
-def measure(job: Job, options: RunOptions, batch: Batch) -> Outcome:
+def measure(job: Job, batch: Batch, *, with_rows: bool) -> Outcome:
     # These come first, since they can reject rows too.
-    keys = {group.label: group.keys(batch) for group in options.input_groups(job)}
+    options = job.options
+    keys = {group.label: group_keys(group, batch) for group in job.input_groups()}
     kept = {name: kept_column(batch, name) for name in sorted(options.keep)}
     measured = job.measure(batch)
 
@@ -67,7 +67,7 @@ def measure(job: Job, options: RunOptions, batch: Batch) -> Outcome:
         counted = np.flatnonzero(is_ok[sources])
         all_keys = _take(keys, sources[counted]) | _take(own_keys, counted)
         tallies[name] = tally(all_keys, _take(own_sums, counted))
-    if not options.out:
+    if not with_rows:
         return Outcome({}, tallies)
 
     statuses = columns.to_arrow_strings(["ok", "null", "rejected"])
@@ -76,10 +76,10 @@ def measure(job: Job, options: RunOptions, batch: Batch) -> Outcome:
         "_row": columns.to_arrow(batch.first_row + np.arange(len(batch))),
     }
     status = {"_status": statuses.take(columns.to_arrow(is_null + 2 * is_rejected))}
-    shown = {name: metrics[name] for name in job.metrics.names if name not in job.withheld}
+    shown = {name: metrics[name] for name in job.metrics.names if name not in job.held}
     tables = {ROWS: _table(by_output_row(place | status | kept) | shown)}
-    if job.withheld:
-        tables[WITHHELD] = _table({name: metrics[name] for name in job.withheld})
+    if job.held:
+        tables[HELD] = _table({name: metrics[name] for name in job.held})
     if rejected:
         reasons = columns.to_arrow_strings([batch.rejections[index] for index in rejected])
         tables[REJECTED] = _table(_take(place, np.array(rejected)) | {"reason": reasons})

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.base.errors import RunError, UsageError, some_of
+from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.base.threads import map_in_threads
 from tokmill.inputs import column_types
 from tokmill.inputs.files import InputFile, find_files, partitions_of, with_unique_names
@@ -49,27 +49,28 @@ class Plan:
     notes: Any = None
 
 
-def stored_options(job: Job, options: RunOptions) -> dict[str, Any]:
-    deciding = {"job": job.name, **job.options(), **options.deciding_results()}
+def stored_options(job: Job) -> dict[str, Any]:
+    deciding = {"job": job.name, **job.options.deciding_results(), **job.resolved_options()}
     return json.loads(json.dumps(deciding))  # type: ignore[no-any-return]
 
 
-def input_files(job: Job, options: RunOptions, *, may_be_empty: bool) -> list[InputFile]:
+def input_files(job: Job, *, may_be_empty: bool) -> list[InputFile]:
+    options = job.options
     files = find_files(options.inputs, job.formats, options.out, may_be_empty=may_be_empty)
     job.check_files(files)
     return ledger.without_compressed_copies(files) if options.missing == "keep" else files
 
 
-def make_plan(job: Job, options: RunOptions, folder: OutputFolder | None) -> Plan:
-    plan, stored = Plan(), folder.files() if folder else []
+def make_plan(job: Job, folder: OutputFolder | None) -> Plan:
+    options, plan, stored = job.options, Plan(), folder.files() if folder else []
     earlier_options = folder.setting("options") if folder and stored else None
     plan.notes = job.notes(folder.setting("notes") if folder and stored else None)
-    is_overwriting = _is_overwriting(job, options, earlier_options)
+    is_overwriting = _is_overwriting(job, earlier_options)
     if earlier_options and earlier_options["head"] is not None:  # a trial is never built on
         plan.removed, stored = stored, []
 
     complete = [old for old in stored if old.is_complete]
-    files = input_files(job, options, may_be_empty=options.missing == "keep" and bool(complete))
+    files = input_files(job, may_be_empty=options.missing == "keep" and bool(complete))
     matches = ledger.match(files, complete, options.workers)
     plan.removed += matches.redundant
     if folder:
@@ -79,11 +80,11 @@ def make_plan(job: Job, options: RunOptions, folder: OutputFolder | None) -> Pla
         plan.removed += stored
         matches, stored, complete = ledger.Matches(), [], []
 
-    still_holds = functools.partial(_still_holds, job, options, folder)
+    still_holds = functools.partial(_still_holds, job, folder)
     reused = _reuse(plan, files, matches, still_holds)
     to_compute = [file for file in files if file.location not in reused]
     is_proven = any(old.contents and old.contents.size for old in complete)
-    plan.work = _file_work(job, options, to_compute, is_proven=is_proven)
+    plan.work = _file_work(job, to_compute, is_proven=is_proven)
     _check_types_agree([*plan.kept_without_input, *reused.values()], plan.work)
     for work in plan.work:
         work.replaces = matches.earlier(work.file)
@@ -91,24 +92,22 @@ def make_plan(job: Job, options: RunOptions, folder: OutputFolder | None) -> Pla
     return plan
 
 
-def _is_overwriting(job: Job, options: RunOptions, earlier_options: dict[str, Any] | None) -> bool:
-    changes = _changes(earlier_options, stored_options(job, options))
-    if changes and not options.overwrite:
+def _is_overwriting(job: Job, earlier_options: dict[str, Any] | None) -> bool:
+    changes = _changes(earlier_options, job)
+    if changes and not job.options.overwrite:
         raise UsageError(
-            f"{options.out} holds results made with other options: {changes}. "
+            f"{job.options.out} holds results made with other options: {changes}. "
             "Give another folder to --out, or replace them with --overwrite."
         )
     return bool(changes)
 
 
-def _still_holds(
-    job: Job, options: RunOptions, folder: OutputFolder | None, old: StoredFile, file: InputFile
-) -> bool:
+def _still_holds(job: Job, folder: OutputFolder | None, old: StoredFile, file: InputFile) -> bool:
     """Whether computing the same contents again would give what is stored."""
     return (
         (old.name, old.revision) == (file.name, job.revision(file))
         and partitions_of(old.location) == partitions_of(file.location)
-        and (options.on_bad_row == "skip" or all(s.is_faultless for s in old.shards.values()))
+        and (job.options.on_bad_row == "skip" or all(s.is_faultless for s in old.shards.values()))
         and bool(folder and folder.is_intact(old))
     )
 
@@ -151,9 +150,12 @@ def _resume(
             _log.warning("%s went away before it was counted whole, and is left out", old.location)
 
 
-def _changes(before: dict[str, Any] | None, now: dict[str, Any]) -> str:
+def _changes(before: dict[str, Any] | None, job: Job) -> str:
     if not before:
         return ""
+    now = stored_options(job)
+    # A folder that is older than an option was made with that option's default.
+    before = before | {n: now[n] for n in now if n not in before and job.options.is_default(n)}
     names = ["job"] if before["job"] != now["job"] else dict.fromkeys([*before, *now])
     return "; ".join(
         f"{name} was {json.dumps(before.get(name))} and is {json.dumps(now.get(name))}"
@@ -172,7 +174,7 @@ def _settle_the_missing(
 ) -> None:
     """Results that can never be computed again go only when the user says so."""
     if options.missing == "keep" and matches.replaced:
-        raise RunError(
+        raise DataError(
             f"the contents of {some_of(matches.replaced)} were replaced after they were counted, "
             f"so {folder.path} would lose the old rows or double them. If these are new rows, "
             "give the file a new name. If they correct the old ones, restore the inputs that are "
@@ -184,17 +186,17 @@ def _settle_the_missing(
     if options.missing == "drop":
         plan.removed += matches.gone
     elif is_overwriting:
-        raise RunError(
+        raise DataError(
             f"--overwrite would lose the results of input that is gone: {gone}. "
             "Give another folder to --out, or give them up with --missing drop."
         )
     elif options.missing == "fail":
-        raise RunError(
+        raise DataError(
             f"{folder.path} holds results of input that is gone: {gone}. "
             "Keep them with --missing keep, or remove them with --missing drop."
         )
     elif damaged := [old.location for old in matches.gone if not folder.is_intact(old)]:
-        raise RunError(
+        raise DataError(
             f"the stored rows of {some_of(damaged)} are missing or damaged, and that input is "
             f"gone. Restore {folder.path} from a backup."
         )
@@ -202,21 +204,20 @@ def _settle_the_missing(
         plan.kept_without_input = matches.gone
 
 
-def _file_work(
-    job: Job, options: RunOptions, files: Sequence[InputFile], *, is_proven: bool
-) -> list[FileWork]:
+def _file_work(job: Job, files: Sequence[InputFile], *, is_proven: bool) -> list[FileWork]:
+    options = job.options
     if options.head is None:
         layouts = map_in_threads(lambda file: layout_of(job, file), files, options.workers)
     else:
         layouts = _first_rows(job, files, options.head)
     pairs = list(zip(files, layouts, strict=False))
     if not is_proven:  # else stored results have shown that these options fit the data
-        checks.check_columns_exist(job, options, pairs)
+        checks.check_columns_exist(job, pairs)
     return [
         FileWork(
             file,
             layout.shards,
-            checks.declared_schema(job, options, file, layout),
+            checks.declared_schema(job, file, layout),
             job.revision(file),
         )
         for file, layout in pairs

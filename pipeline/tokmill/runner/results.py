@@ -1,12 +1,14 @@
 """Where a run's shard results go: to memory, or to an output folder."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 from tokmill.inputs import column_types
 from tokmill.runner.job import Job
-from tokmill.runner.options import RunOptions
 from tokmill.runner.plan import Plan, stored_options
 from tokmill.runner.shard import Rejection, ShardResult, ShardTask
 from tokmill.runner.store import parts
@@ -21,11 +23,17 @@ class Results(Protocol):
     def finish(self) -> Iterator[tuple[bytes, list[Rejection]]]:
         """Every shard's tallies and first rejections, in input order."""
 
+    def row_parts(self) -> list[Path]:
+        """In input order."""
+
 
 class InMemory:
-    staging: Path | None = None
+    """Parts, if there are any, are in a temporary folder that lasts as long as this does."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, with_rows: bool) -> None:
+        self.staging = Path(tempfile.mkdtemp(prefix="tokmill-")) if with_rows else None
+        if self.staging:
+            weakref.finalize(self, shutil.rmtree, self.staging, ignore_errors=True)
         self._results: dict[tuple[str, int], ShardResult] = {}
 
     def commit(self, task: ShardTask, result: ShardResult) -> None:
@@ -35,9 +43,13 @@ class InMemory:
         for _, result in sorted(self._results.items()):
             yield result.tallies, result.rejections
 
+    def row_parts(self) -> list[Path]:
+        results = (result for _, result in sorted(self._results.items()))
+        return [self.staging / result.parts[parts.ROWS].name for result in results if self.staging]
+
 
 class InFolder:
-    def __init__(self, folder: OutputFolder, job: Job, options: RunOptions, plan: Plan) -> None:
+    def __init__(self, folder: OutputFolder, job: Job, plan: Plan) -> None:
         """The first thing that changes the folder."""
         self._folder, self._job = folder, job
         self.staging: Path | None = folder.staging
@@ -46,7 +58,7 @@ class InFolder:
         if plan.work or plan.removed:
             folder.withdraw_summary()
         with folder.manifest.transaction():
-            for name, value in (("options", stored_options(job, options)), ("notes", plan.notes)):
+            for name, value in (("options", stored_options(job)), ("notes", plan.notes)):
                 if folder.setting(name) != value:
                     folder.manifest.set(name, value)
             folder.manifest.remove(plan.removed)
@@ -77,3 +89,7 @@ class InFolder:
         self._folder.tidy()  # a worker that was killed leaves its files
         for file, number, shard in shards:
             yield self._folder.manifest.tallies(file, number), shard.rejections
+
+    def row_parts(self) -> list[Path]:
+        shards = (shard for file in self._folder.files() for shard in file.shards.values())
+        return [self._folder.find(parts.ROWS, shard.parts[parts.ROWS]) for shard in shards]

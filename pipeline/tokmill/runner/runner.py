@@ -4,15 +4,14 @@ import contextlib
 import datetime as dt
 import time
 from collections.abc import Callable
-from typing import Any
 
 import tokmill
 from tokmill.base.errors import writing_to
 from tokmill.runner import checks, summary, tally
 from tokmill.runner.executors import Progress, executor_for
 from tokmill.runner.job import Job
-from tokmill.runner.options import RunOptions
 from tokmill.runner.plan import input_files, layout_of, make_plan, stored_options
+from tokmill.runner.result import Result
 from tokmill.runner.results import InFolder, InMemory, Results
 from tokmill.runner.shard import LISTED_REJECTIONS, Rejection, ShardTask
 from tokmill.runner.store.folder import OutputFolder
@@ -26,27 +25,32 @@ def no_progress(total: int) -> contextlib.AbstractContextManager[Progress]:
     return contextlib.nullcontext(lambda done: None)
 
 
-def check_inputs(job: Job, options: RunOptions) -> None:
+def check_inputs(job: Job) -> None:
     """The quick part of what `run` refuses: inputs and columns that do not exist."""
-    files = input_files(job, options, may_be_empty=options.missing == "keep")
-    if options.missing != "keep":  # a ledger's columns may be only in files that are gone
-        checks.check_columns_exist(job, options, ((file, layout_of(job, file)) for file in files))
+    files = input_files(job, may_be_empty=job.options.missing == "keep")
+    if job.options.missing != "keep":  # a ledger's columns may be only in files that are gone
+        checks.check_columns_exist(job, ((file, layout_of(job, file)) for file in files))
 
 
-def run(job: Job, options: RunOptions, show_progress: ShowProgress = no_progress) -> dict[str, Any]:
-    """The summary. Raises RunError, with every shard that was committed kept for the next run."""
+def run(
+    job: Job, show_progress: ShowProgress = no_progress, *, returns_rows: bool = False
+) -> Result:
+    """If it raises, every shard that was committed to `--out` is kept for the next run."""
+    options = job.options
     started, clock = dt.datetime.now(dt.UTC), time.perf_counter()
-    checks.check_options(job, options)
+    checks.check_options(job, returns_rows=returns_rows)
     with contextlib.ExitStack() as stack:
         folder = None
         if options.out:
             folder = stack.enter_context(contextlib.closing(OutputFolder(options.out)))
             stack.enter_context(writing_to(options.out))
-        plan = make_plan(job, options, folder)
+        plan = make_plan(job, folder)
         executor = stack.enter_context(executor_for(options))
-        results: Results = InFolder(folder, job, options, plan) if folder else InMemory()
+        results: Results = (
+            InFolder(folder, job, plan) if folder else InMemory(with_rows=returns_rows)
+        )
         tasks = [
-            ShardTask(job, options, work.file, shard, results.staging)
+            ShardTask(job, work.file, shard, results.staging)
             for work in plan.work
             for shard in work.remaining()
         ]
@@ -65,15 +69,15 @@ def run(job: Job, options: RunOptions, show_progress: ShowProgress = no_progress
         report = {
             "format": FORMAT,
             "job": job.name,
-            **summary.figures(job, options, tallies.merged()),
+            **summary.figures(job, tallies.merged()),
             "first_rejections": [rejection._asdict() for rejection in rejections],
             "shards": {"computed": len(tasks), "reused": shards - len(tasks)},
             "files_without_input": len(plan.kept_without_input),
-            "options": stored_options(job, options) | {"on_bad_row": options.on_bad_row},
+            "options": stored_options(job) | {"on_bad_row": options.on_bad_row},
             "version": tokmill.__version__,
             "started": started.isoformat(timespec="seconds"),
             "seconds": round(time.perf_counter() - clock, 3),
         }
         if folder:
             folder.write_summary(summary.to_json(report))
-        return report
+        return Result(report, results.row_parts(), results)

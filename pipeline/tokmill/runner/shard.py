@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tokmill.base.errors import RunError, writing_to
+from tokmill.base.errors import DataError, writing_to
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.contents import Contents, Hasher
 from tokmill.inputs.files import InputFile, partitions_of
@@ -18,7 +18,6 @@ from tokmill.inputs.formats.jsonl import JsonBatch
 from tokmill.runner import tally
 from tokmill.runner.job import Job
 from tokmill.runner.measuring import Outcome, columns_read, measure
-from tokmill.runner.options import RunOptions
 from tokmill.runner.store.parts import ROWS, Part, PartWriter
 
 LISTED_REJECTIONS = 10
@@ -34,7 +33,6 @@ class Rejection(NamedTuple):
 @dataclass(frozen=True)
 class ShardTask:
     job: Job
-    options: RunOptions
     file: InputFile
     shard: Shard
     staging: Path | None
@@ -60,7 +58,9 @@ class ShardRun:
         self, task: ShardTask, on_progress: Callable[[int], None] = lambda _: None
     ) -> None:
         self.task, self._on_progress = task, on_progress
-        is_hashed = task.staging and task.shard.number == 0 and task.options.head is None
+        is_hashed = (
+            task.job.options.out and task.shard.number == 0 and task.job.options.head is None
+        )
         self._hasher = Hasher() if is_hashed else None
         self._batches = enumerate(self._read())
         self._reading, self._recording = threading.Lock(), threading.Condition()
@@ -83,7 +83,9 @@ class ShardRun:
                     number, batch = next(self._batches, (0, None))
                 if batch is None:
                     break
-                self._hand_in(number, batch, measure(self._job, self.task.options, batch))
+                self._hand_in(
+                    number, batch, measure(self._job, batch, with_rows=bool(self.task.staging))
+                )
         except BaseException:
             self.stop()
             raise
@@ -100,11 +102,11 @@ class ShardRun:
             self._recording.notify_all()
 
     def _read(self) -> Iterator[Batch]:
-        job, options, file = self.task.job, self.task.options, self.task.file
+        job, options, file = self.task.job, self.task.job.options, self.task.file
         constants = partitions_of(file.location) | {"_file": file.name}
-        reader, unseen, has_records = job.formats[file.extension], list(job.needs), False
+        reader, unseen, has_records = job.formats[file.extension], list(job.required_columns), False
         shard = self.task.shard._replace(batch_rows=job.batch_rows)
-        for batch in reader.read(file, shard, columns_read(job, options), self._hasher):
+        for batch in reader.read(file, shard, columns_read(job), self._hasher):
             batch.constants = constants
             if isinstance(batch, JsonBatch) and unseen:
                 unseen = [need for need in unseen if not any(map(batch.has, need.names))]
@@ -112,7 +114,7 @@ class ShardRun:
             yield batch
         self._lacks_column = bool(unseen and has_records)
         if self._lacks_column and options.on_bad_row == "fail":
-            raise RunError(
+            raise DataError(
                 f"{file.location}: no row has the column {unseen[0].names[0]}. Move the file out "
                 "of the input, or count its rows as null with --on-bad-row skip."
             )
@@ -133,8 +135,8 @@ class ShardRun:
         file, staging = self.task.file, self.task.staging
         for index in sorted(batch.rejections)[: LISTED_REJECTIONS - len(self._rejections)]:
             row, reason = batch.first_row + index, batch.rejections[index]
-            if self.task.options.on_bad_row == "fail":
-                raise RunError(
+            if self.task.job.options.on_bad_row == "fail":
+                raise DataError(
                     f"{file.location}: row {row}: {reason}. "
                     "Mend it, or leave such rows out with --on-bad-row skip."
                 )
@@ -147,7 +149,7 @@ class ShardRun:
         self._on_progress(batch.stored_bytes)
 
     def _writing(self) -> contextlib.AbstractContextManager[None]:
-        return writing_to(self.task.options.out or Path())
+        return writing_to(self.task.job.options.out or self.task.staging or Path())
 
     def _finish(self) -> ShardResult:
         with self._writing():
@@ -158,6 +160,6 @@ class ShardRun:
             self._rejections,
             not (self._rejections or self._lacks_column),
             parts,
-            pa.schema([field for field in written if field.name in self.task.options.keep]),
+            pa.schema([field for field in written if field.name in self.task.job.options.keep]),
             self._hasher.contents() if self._hasher else None,
         )

@@ -11,12 +11,13 @@ from tokmill.base import columns
 from tokmill.runner import budgets, tally
 from tokmill.runner.job import Job
 from tokmill.runner.measuring import GROUPS, ROW_COUNTS, value_counts_name
-from tokmill.runner.options import RunOptions
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
-def figures(job: Job, options: RunOptions, tallies: Mapping[str, pa.Table]) -> dict[str, Any]:
+def figures(job: Job, tallies: Mapping[str, pa.Table]) -> dict[str, Any]:
+    options = job.options
+
     def counts_and_totals(sums: dict[str, Any]) -> dict[str, Any]:
         return {name: sums.pop(name) for name in ROW_COUNTS} | {"totals": sums}
 
@@ -24,8 +25,8 @@ def figures(job: Job, options: RunOptions, tallies: Mapping[str, pa.Table]) -> d
     ((_, overall),) = tally.rows_of(tally.regrouped(groups, []))
     by_key = tally.rows_of(tally.regrouped(groups, labels)) if labels else []
     spreads = {name: _spread(tallies[value_counts_name(name)], name) for name in job.ranked}
-    per = budgets.budget_groups(options.budget_per, options.group_by)
-    over = budgets.exceeded(groups, options.budgets, per, job.gaps) if options.budgets else []
+    per = options.budget_groups()
+    over = budgets.exceeded(groups, options.budget, per, job.unknown_rows) if options.budget else []
     summary = {
         **counts_and_totals(overall),
         "percentiles": {name: percentiles(*spread) for name, spread in spreads.items()},
@@ -35,6 +36,23 @@ def figures(job: Job, options: RunOptions, tallies: Mapping[str, pa.Table]) -> d
     }
     job.summarise(summary, tallies, labels)
     return summary
+
+
+def groups_table(summary: Mapping[str, Any]) -> pa.Table:
+    """The groups, flat: the keys, then every figure that is one number."""
+
+    def flat(group: Mapping[str, Any]) -> dict[str, Any]:
+        numbers = {name: group[name] for name in ROW_COUNTS} | group.get("totals", {})
+        numbers |= {n: v for n, v in group.items() if not isinstance(v, dict | list)}
+        # A key keeps its name, so a total of the same name gives way.
+        key: dict[str, Any] = group["key"]
+        return key | {f"totals.{n}" if n in key else n: value for n, value in numbers.items()}
+
+    if summary["groups"]:
+        return pa.Table.from_pylist(list(map(flat, summary["groups"])))
+    whole = {name: summary[name] for name in (*ROW_COUNTS, "totals") if name in summary}
+    keys = dict.fromkeys(summary["options"]["group_by"])
+    return pa.Table.from_pylist([flat(whole | {"key": keys})]).slice(0, 0)
 
 
 def _spread(value_counts: pa.Table, metric: str) -> tuple[np.ndarray, np.ndarray]:

@@ -43,10 +43,10 @@ def run_until_step(arguments, last_step):
 def kill_at_random(seed, folder, missing):
     """Change the input and kill a run, many times over."""
     from tokmill.inputs.formats import parquet
-    from tokmill.tasks.tokenize.job import Tokenize
+    from tokmill.tasks.tokenize import TokenizeOptions
 
     parquet.SHARD_ROWS = 10
-    Tokenize(None, "o200k_base", "bin", False, None).warm_up()
+    TokenizeOptions(inputs="in").job().warm_up()
     os.chdir(folder)
     rng, logs, kills = random.Random(seed), {}, 0
     for turn in range(40):

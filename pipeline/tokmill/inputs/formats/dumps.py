@@ -19,7 +19,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from tokmill.base import columns
-from tokmill.base.errors import RunError, UsageError, first_line
+from tokmill.base.errors import DataError, UsageError, first_line
 from tokmill.inputs.batch import BATCH_BYTES, MAX_ROW_BYTES, TOO_LARGE, Batch
 from tokmill.inputs.contents import Hasher
 from tokmill.inputs.files import InputFile
@@ -57,12 +57,12 @@ class Tensor(NamedTuple):
 
     def check_fits(self, rows: Shape, main: InputFile) -> None:
         if not (self._has_lists(rows) or _line_up(self.shape, rows)):
-            raise RunError(
+            raise DataError(
                 f"{self.file.location}: {self.name} has shape {self.shape}, which does not line "
                 f"up with the rows of {main.location}: their shape is {rows}."
             )
         if self.row_bytes(rows) > MAX_ROW_BYTES:
-            raise RunError(f"{self.file.location}: each row of {self.name} {TOO_LARGE}.")
+            raise DataError(f"{self.file.location}: each row of {self.name} {TOO_LARGE}.")
 
     def row_bytes(self, rows: Shape) -> int:
         return self.dtype.itemsize * (self.shape[-1] if self._has_lists(rows) else 1)
@@ -188,9 +188,9 @@ class Npy(Dump):
         if dtype == np.dtype("V2"):  # how NumPy saves the bfloat16 of ml_dtypes and JAX
             dtype = np.dtype("<u2")
         if dtype.kind not in "biuf" or dtype.itemsize > 8:
-            raise RunError(f"{file.location}: holds {dtype}, not plain numbers.")
+            raise DataError(f"{file.location}: holds {dtype}, not plain numbers.")
         if is_fortran:
-            raise RunError(
+            raise DataError(
                 f"{file.location}: is in Fortran order, so its rows do not lie in one piece. "
                 "Save numpy.ascontiguousarray of the array."
             )
@@ -227,7 +227,7 @@ class Safetensors(Dump):
             end = stop
             if entry.dtype not in _SAFETENSORS_TYPES:
                 if name == self._main:
-                    raise RunError(f"{file.location}: {name} is {entry.dtype}, which is not read.")
+                    raise DataError(f"{file.location}: {name} is {entry.dtype}, which is not read.")
                 continue
             dtype = np.dtype(_SAFETENSORS_TYPES[entry.dtype])
             if math.prod(entry.shape) * dtype.itemsize != stop - start:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from tokmill.base.errors import RunError, quoted
+from tokmill.base.errors import DataError, quoted
 from tokmill.inputs import column_types
 from tokmill.inputs.batch import BATCH_BYTES, MAX_ROW_BYTES, TOO_LARGE, Batch
 from tokmill.inputs.contents import Hasher, blocks
@@ -170,7 +170,7 @@ def _refuse_other_formats(file: InputFile, head: bytes) -> None:
         cause = "JSON Lines: its lines end in CR alone. Save it with LF or CRLF"
     else:
         return
-    raise RunError(f"{file.location}: is not {cause}.")
+    raise DataError(f"{file.location}: is not {cause}.")
 
 
 def _has_content(line: bytes) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokmill.base.errors import RunError, UsageError
+from tokmill.base.errors import DataError, UsageError
 from tokmill.inputs.batch import BATCH_BYTES, Batch
 from tokmill.inputs.contents import Hasher
 from tokmill.inputs.files import InputFile
@@ -47,7 +47,7 @@ class Parquet(Format):
             batches = parquet.iter_batches(size, list(shard.row_groups), stored, use_threads=False)
             while done < shard.rows:
                 if (rows := next(batches, None)) is None:
-                    raise RunError(f"{file.location}: is corrupt: it has fewer rows than it says.")
+                    raise DataError(f"{file.location}: is corrupt: it has fewer rows than it says.")
                 # Sizes in the footer say little once values repeat, so follow the rows as read.
                 # Arrow asks for the batch size anew before each batch.
                 fitting = BATCH_BYTES * len(rows) // max(1, _decoded_bytes(rows))

@@ -11,12 +11,12 @@ from typing import Any
 import filelock
 import pyarrow as pa
 
-from tokmill.base.errors import RunError, UsageError, writing_to
+from tokmill.base.errors import DataError, UsageError, writing_to
 from tokmill.inputs.files import MANIFEST
 from tokmill.runner.job import Job
 from tokmill.runner.store import parts
 from tokmill.runner.store.manifest import Manifest, StoredFile
-from tokmill.runner.store.parts import REJECTED, ROWS, WITHHELD, Part
+from tokmill.runner.store.parts import HELD, REJECTED, ROWS, Part
 
 SUMMARY = "summary.json"
 
@@ -62,7 +62,7 @@ class OutputFolder:
             self._take()
             if self.setting("options"):
                 raise self._busy()  # another run came and went while this one was planning
-        for folder in (self.staging, *map(self._home, (ROWS, REJECTED, WITHHELD))):
+        for folder in (self.staging, *map(self._home, (ROWS, REJECTED, HELD))):
             folder.mkdir(exist_ok=True)
 
     def is_intact(self, file: StoredFile) -> bool:
@@ -90,11 +90,9 @@ class OutputFolder:
     def tidy(self) -> None:
         files = self.files()
         wanted = {part.name for _, part in _parts_of(files)}
-        for kind in (ROWS, REJECTED, WITHHELD):
+        for kind in (ROWS, REJECTED, HELD):
             for path in self._home(kind).iterdir():
-                if path.name not in wanted and (
-                    kind == WITHHELD or _PART_NAME.fullmatch(path.name)
-                ):
+                if path.name not in wanted and (kind == HELD or _PART_NAME.fullmatch(path.name)):
                     path.unlink()
         staged = set()
         for path in self.staging.iterdir():
@@ -126,12 +124,12 @@ class OutputFolder:
     def assemble(self, job: Job, files: list[StoredFile]) -> None:
         """Have the job write its own files, unless those of the last run still stand."""
         names = self.setting("assembled")
-        if not job.withheld or (names and all((self.path / n).exists() for n in (*names, SUMMARY))):
+        if not job.held or (names and all((self.path / n).exists() for n in (*names, SUMMARY))):
             return
         self.withdraw_summary()
         workshop = self.staging / "assembled"
         workshop.mkdir()
-        job.assemble(self._withheld(files), workshop)
+        job.assemble(self._held(files), workshop)
         made = sorted(workshop.iterdir())
         with self.manifest.transaction():
             self.manifest.set("assembled", [path.name for path in made])
@@ -148,14 +146,14 @@ class OutputFolder:
         parts.sync(draft)
         draft.replace(self.path / SUMMARY)
 
-    def _withheld(self, files: list[StoredFile]) -> Iterator[pa.RecordBatch]:
+    def _held(self, files: list[StoredFile]) -> Iterator[pa.RecordBatch]:
         for kind, part in _parts_of(files):
-            if kind == WITHHELD:
+            if kind == HELD:
                 with pa.OSFile(str(self.find(kind, part))) as stream:
                     yield from pa.ipc.open_stream(stream)
 
     def _home(self, kind: str) -> Path:
-        return self.path / (f"_state/{kind}" if kind == WITHHELD else kind)
+        return self.path / (f"_state/{kind}" if kind == HELD else kind)
 
     def _is_unused(self) -> bool:
         """Empty, but for what a run that was killed at its very start leaves."""
@@ -172,8 +170,8 @@ class OutputFolder:
             raise self._busy() from None
         self._manifest = Manifest(self.path / MANIFEST, self.path)
 
-    def _busy(self) -> RunError:
-        return RunError(f"another run is using {self.path}. Run again when it has ended.")
+    def _busy(self) -> DataError:
+        return DataError(f"another run is using {self.path}. Run again when it has ended.")
 
 
 def _parts_of(files: Iterable[StoredFile]) -> Iterator[tuple[str, Part]]:

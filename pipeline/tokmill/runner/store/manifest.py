@@ -15,7 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.base.errors import RunError, UsageError, cannot_write
+from tokmill.base.errors import DataError, UsageError, cannot_write
 from tokmill.inputs.contents import Contents
 from tokmill.inputs.files import InputFile
 from tokmill.runner.shard import Rejection, ShardResult
@@ -166,7 +166,7 @@ class Manifest:
             is_full = error.sqlite_errorcode == sqlite3.SQLITE_FULL
             raise cannot_write(self._folder, error, is_full) from None
         except sqlite3.DatabaseError as error:
-            raise RunError(
+            raise DataError(
                 f"the manifest of {self._folder} is damaged ({error}). Restore the folder from a "
                 "backup, or give another to --out."
             ) from None

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tokmill.inputs import column_types
 
-ROWS, REJECTED, WITHHELD = "rows", "rejected", "withheld"
+ROWS, REJECTED, HELD = "rows", "rejected", "withheld"
 
 _GROUP_BYTES, _GROUP_ROWS = 16 << 20, 1 << 18
 
@@ -59,10 +59,10 @@ class PartWriter:
 
     def _start_file(self, schema: pa.Schema) -> None:
         narrower, narrower_path = self._writer, self._path
-        suffix = "arrow" if self._kind == WITHHELD else "parquet"
+        suffix = "arrow" if self._kind == HELD else "parquet"
         self.schema, self._path = schema, self._staging / f"part-{uuid.uuid4().hex}.{suffix}"
         sink = pa.OSFile(str(self._path), "wb")
-        if self._kind == WITHHELD:
+        if self._kind == HELD:
             self._writer = pa.ipc.new_stream(sink, schema)
         else:
             self._writer = pq.ParquetWriter(sink, schema, compression="zstd")

@@ -1,1 +1,80 @@
-"""Counting and pricing chat calls."""
+"""The options of `chat`, and its function. The work is in job.py."""
+
+from typing import TYPE_CHECKING
+
+from tokmill.base import options
+from tokmill.base.errors import UsageError
+from tokmill.runner.function import job_function
+from tokmill.runner.options import RunOptions
+from tokmill.tasks.common_options import column_option, tokenizer_option
+
+if TYPE_CHECKING:
+    from tokmill.runner.job import Job
+
+_MOST_TOKENS = 10**12
+
+
+class ChatOptions(RunOptions):
+    """Count chat requests as they are billed, check that they fit, and price them."""
+
+    job_name = "chat"
+
+    column: options.OptionalText = column_option(
+        "The column of requests. By default, request, messages, conversations or body."
+    )
+    model: options.OptionalText = options.text(
+        "NAME", "The model of every row, whatever the row says.", short="-m"
+    )
+    tokenizer: options.OptionalText = tokenizer_option(
+        "An open model, counted with its chat template"
+    )
+    # A ledger must be able to learn of a new model, so this file enters the job's revision.
+    models: options.OptionalText = options.path(
+        "FILE", "A TOML file of your own aliases, windows and prices.", decides_results=False
+    )
+    fallback_model: options.OptionalText = options.text(
+        "NAME", "Count as this model, and mark as estimates, the rows that cannot be counted."
+    )
+    rules: options.Text = options.choice(
+        ("billed", "cookbook", "golc"),
+        "What the model really reads, or one of the two simple formulas.",
+        default="billed",
+    )
+    context_window: options.OptionalInteger = options.integer(
+        "N", "The tokens that fit. By default, the model's input limit.", least=1, most=_MOST_TOKENS
+    )
+    reserve: options.Integer = options.integer(
+        "N",
+        "Tokens of the window to keep free for the reply.",
+        least=0,
+        most=_MOST_TOKENS,
+        default=0,
+    )
+    usage_column: options.OptionalText = options.text(
+        "COL", "The logged usage. By default, usage, or that of response."
+    )
+    time_column: options.OptionalText = options.text("COL", "Price each row as of its time in COL.")
+    price_date: options.OptionalText = options.text(
+        "DATE",
+        "Price the rows that have no time as of this day. By default, the day of the first run.",
+        decides_results=False,
+    )
+    batch: options.Switch = options.switch(
+        "Charge Batch rates for all rows, not only a Batch file's."
+    )
+    reprice: options.Switch = options.switch(
+        "Bring stored costs up to the present price list.", decides_results=False
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.context_window and self.reserve >= self.context_window:
+            raise UsageError("--reserve leaves no room in --context-window for a prompt.")
+
+    def job(self) -> "Job":
+        from tokmill.tasks.chat.job import Chat
+
+        return Chat(self)
+
+
+chat = job_function(ChatOptions)

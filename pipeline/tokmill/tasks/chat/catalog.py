@@ -11,6 +11,7 @@ from tokmill.prompts.counter import Counter
 from tokmill.prompts.counting import counter_for, unknown_model
 from tokmill.prompts.openai.families import openai_model
 from tokmill.tasks import tokenizing
+from tokmill.tasks.chat import ChatOptions
 
 _LONGEST_NAME = 500
 
@@ -24,21 +25,18 @@ class Model(NamedTuple):
 
 
 class Catalog:
-    def __init__(
-        self,
-        *,
-        model: str | None,
-        tokenizer: str | None,
-        models_file: str | None,
-        fallback_model: str | None,
-        rules: str,
-        context_window: int | None,
-        reserve: int,
-    ) -> None:
-        if context_window and reserve >= context_window:
-            raise UsageError("--reserve leaves no room in --context-window for a prompt.")
-        self.chosen, self._fallback = model and model.strip(), fallback_model
-        self._rules, self._window, self._reserve = rules, context_window, reserve
+    def __init__(self, options: ChatOptions) -> None:
+        tokenizer, models_file, fallback_model = (
+            options.tokenizer,
+            options.models,
+            options.fallback_model,
+        )
+        self.chosen, self._fallback = options.model and options.model.strip(), fallback_model
+        self._rules, self._window, self._reserve = (
+            options.rules,
+            options.context_window,
+            options.reserve,
+        )
         self.encoding = tokenizing.open_tokenizer(tokenizer) if tokenizer else None
         self._tokenizer_model = tokenizer if openai_model(tokenizer or "") else None
         self.own = read_models(Path(models_file).expanduser()) if models_file else {}
@@ -54,15 +52,11 @@ class Catalog:
         if self.chosen and (fault := self.model(self.chosen).fault):
             raise UsageError(f"--model: {fault}.")
 
-    def options(self) -> dict[str, Any]:
+    def resolved_options(self) -> dict[str, Any]:
         return {
             "model": self.chosen,
             "tokenizer": self.encoding and self.encoding.fingerprint,
             "chat_template": self.template or self._tokenizer_model,
-            "fallback_model": self._fallback,
-            "rules": self._rules,
-            "context_window": self._window,
-            "reserve": self._reserve,
         }
 
     def model(self, spelt: str | None) -> Model:

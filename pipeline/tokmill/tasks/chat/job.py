@@ -14,10 +14,11 @@ from tokmill.inputs.files import InputFile
 from tokmill.prices import pricing
 from tokmill.prices.price_book import PriceBook
 from tokmill.prices.price_list import SCALE
-from tokmill.runner.grouping import GroupBy
-from tokmill.runner.job import Breakdown, Job, Measured, Need
+from tokmill.runner.grouping import group_keys
+from tokmill.runner.job import Breakdown, Job, Measured, RequiredColumn
+from tokmill.runner.option_values import GroupBy
 from tokmill.tasks import tokenizing
-from tokmill.tasks.chat import figures, flat_bodies, logs
+from tokmill.tasks.chat import ChatOptions, figures, flat_bodies, logs
 from tokmill.tasks.chat.catalog import Catalog
 from tokmill.tasks.chat.logs import Logs, service_named
 from tokmill.tasks.chat.rows import NO_LIMIT, SOURCES, UNKNOWN, Rows, fields_beside
@@ -34,7 +35,7 @@ _TOKENS = (
 
 
 class Chat(Job):
-    name = "chat"
+    options: ChatOptions
     metrics = pa.schema(
         [
             ("model", pa.string()),
@@ -54,48 +55,44 @@ class Chat(Job):
     )
     ranked = ("prompt_tokens", "completion_tokens")
     groupable = ("model",)
-    gaps: Mapping[str, str] = {
+    unknown_rows: Mapping[str, str] = {
         "cost_usd": "unpriced_rows",
         "prompt_tokens": "uncounted_rows",
         "completion_tokens": "uncounted_rows",
         "over_context": "unchecked_rows",
     }
 
-    def __init__(
-        self,
-        column: str | None,
-        usage_column: str | None,
-        time_column: str | None,
-        price_date: str | None,
-        batch: bool,
-        reprice: bool,
-        **about_models: Any,
-    ) -> None:
-        self._column, self._usage_column, self._time_column = column, usage_column, time_column
-        self._is_batch = batch
-        self._catalog = Catalog(**about_models)
-        self._book = PriceBook(self._catalog.own, price_date, reprice=reprice)
+    def __init__(self, options: ChatOptions) -> None:
+        super().__init__(options)
+        column, usage_column, time_column = (
+            options.column,
+            options.usage_column,
+            options.time_column,
+        )
+        self._catalog = Catalog(options)
+        self._book = PriceBook(self._catalog.own, options.price_date, reprice=options.reprice)
         sources = (column,) if column else (*SOURCES, flat_bodies.SOURCE)
         if column:
-            self.needs = (Need(sources, _may_be_json, "messages or requests"),)
+            self.required_columns = (RequiredColumn(sources, _may_be_json, "messages or requests"),)
         else:  # `input` alone does not make a file one of requests
             usages = (usage_column,) if usage_column else logs.USAGE_COLUMNS
             names = (*SOURCES, "instructions", *usages)
-            self.needs = (Need(names, _may_be_json_or_count, "messages, requests or usage"),)
+            self.required_columns = (
+                RequiredColumn(names, _may_be_json_or_count, "messages, requests or usage"),
+            )
         if usage_column:
-            self.needs += (Need((usage_column,), _may_be_json, "usage", "--usage-column"),)
+            self.required_columns += (
+                RequiredColumn((usage_column,), _may_be_json, "usage", "--usage-column"),
+            )
         if time_column:
-            self.needs += (Need((time_column,), timestamps.holds_times, "times", "--time-column"),)
+            self.required_columns += (
+                RequiredColumn((time_column,), timestamps.holds_times, "times", "--time-column"),
+            )
         beside = (name for source in sources for name in fields_beside(source).values())
-        self.also_reads = ("model", "custom_id", *sources, *beside, *logs.COLUMNS)
+        self.optional_columns = ("model", "custom_id", *sources, *beside, *logs.COLUMNS)
 
-    def options(self) -> dict[str, Any]:
-        return self._catalog.options() | {
-            "column": self._column,
-            "usage_column": self._usage_column,
-            "time_column": self._time_column,
-            "batch": self._is_batch,
-        }
+    def resolved_options(self) -> dict[str, Any]:
+        return self._catalog.resolved_options()
 
     def notes(self, stored: Any) -> Any:
         # The folder may hold the results of another job, which the runner will refuse or replace.
@@ -103,7 +100,6 @@ class Chat(Job):
         return self._book.open(stored if is_own else None)
 
     def revision(self, file: InputFile) -> str:
-        # The models file is not an option: a ledger must be able to learn of a new model.
         own = hashlib.sha256(json.dumps(self._catalog.own_contents).encode()).hexdigest()[:16]
         return f"{_RULES_REVISION}-{self._book.edition}-{own}"
 
@@ -113,8 +109,8 @@ class Chat(Job):
             counter.encoding.count_arrow(columns.to_arrow_strings([""]))
 
     def measure(self, batch: Batch) -> Measured:
-        logged = Logs(batch, self._usage_column)
-        rows = Rows(batch, self._column, self._catalog, logged)
+        logged = Logs(batch, self.options.usage_column)
+        rows = Rows(batch, self.options.column, self._catalog, logged)
         logged_prompts, logged_replies = logged.amounts["prompt"], logged.amounts["completion"]
         is_logged, is_counted = logged_prompts != UNKNOWN, rows.prompt_tokens != UNKNOWN
         costs = self._costs(batch, rows, logged)
@@ -151,8 +147,8 @@ class Chat(Job):
             figures.MODELS: Breakdown(np.arange(len(batch)), {"#model": metrics["model"]}, sums),
             figures.REASONS: figures.by_reason(rows.reasons),
         }
-        if self._time_column:
-            days = GroupBy("", self._time_column, "day").keys(batch)
+        if self.options.time_column:
+            days = group_keys(GroupBy("", self.options.time_column, "day"), batch)
             keys = {"#day": days, "#model": metrics["model"]}
             spent = {name: sums[name] for name in ("rows", "cost_usd", "unpriced_rows")}
             breakdowns[figures.DAYS] = Breakdown(np.arange(len(batch)), keys, spent)
@@ -160,8 +156,8 @@ class Chat(Job):
 
     def _costs(self, batch: Batch, rows: Rows, logged: Logs) -> I64:
         times = np.full(len(batch), self._book.midnight())
-        if self._time_column:
-            seconds, has_time = timestamps.unix_seconds(batch, self._time_column)
+        if self.options.time_column:
+            seconds, has_time = timestamps.unix_seconds(batch, self.options.time_column)
             times = np.where(has_time, seconds, times)
         amounts = dict(logged.amounts)
         counted = {"prompt": rows.prompt_tokens, "completion": rows.completion_tokens}
@@ -176,7 +172,7 @@ class Chat(Job):
         answered = {row: name for row, name in logged.services.items() if name}
         for row, name in (rows.services | answered).items():
             service_codes[row] = services.setdefault(service_named(name), len(services))
-        service_codes[rows.is_batch_line | self._is_batch] = services["batch"]
+        service_codes[rows.is_batch_line | self.options.batch] = services["batch"]
 
         costs, names = np.full(len(batch), pricing.UNPRICED), list(services)
         pairs = rows.model_codes * len(services) + service_codes

@@ -5,23 +5,24 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import Job, Measured, Need
+from tokmill.runner.job import Job, Measured, RequiredColumn
 from tokmill.tasks import tokenizing
+from tokmill.tasks.count import CountOptions
 
 
 class Count(Job):
-    name = "count"
+    options: CountOptions
     metrics = pa.schema([("tokens", pa.int64()), ("bytes", pa.int64())])
     summed: tuple[str, ...] = ("tokens", "bytes")
     ranked = ("tokens",)
 
-    def __init__(self, column: str | None, tokenizer: str) -> None:
-        self.column = column or "text"
-        self.encoding = tokenizing.open_tokenizer(tokenizer)
-        self.needs = (Need((self.column,), columns.is_text, "text"),)
+    def __init__(self, options: CountOptions) -> None:
+        super().__init__(options)
+        self.encoding = tokenizing.open_tokenizer(options.tokenizer)
+        self.required_columns = (RequiredColumn((options.column,), columns.is_text, "text"),)
 
-    def options(self) -> dict[str, Any]:
-        return {"column": self.column, "tokenizer": self.encoding.fingerprint}
+    def resolved_options(self) -> dict[str, Any]:
+        return {"tokenizer": self.encoding.fingerprint}
 
     def summarise(self, summary: dict[str, Any], *_: Any) -> None:
         summary["tokenizer"] = tokenizing.describe(self.encoding)
@@ -30,6 +31,6 @@ class Count(Job):
         self.encoding.count_arrow(columns.to_arrow_strings([""]))
 
     def measure(self, batch: Batch) -> Measured:
-        text, tokens = tokenizing.over_text(batch, self.column, self.encoding.count_arrow)
+        text, tokens = tokenizing.over_text(batch, self.options.column, self.encoding.count_arrow)
         sizes = columns.to_arrow(np.diff(columns.text_rows(text).offsets))
         return Measured({"tokens": tokens, "bytes": sizes}, is_null=~columns.present(text))

@@ -14,7 +14,7 @@ from tokmill.calls.json_values import expect, parsed, without_nulls
 from tokmill.inputs.batch import Batch
 from tokmill.jit.arrays import I32
 from tokmill.prompts.templates import ChatTemplate
-from tokmill.runner.job import Need
+from tokmill.runner.job import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.replay import SLICE_TOKENS, Traffic
 from tokmill.tasks.drafts.framing import Framing, PlainFraming, TemplateFraming, message_text
@@ -34,7 +34,7 @@ class _Request(NamedTuple):
 
 
 class Conversations(Source):
-    also_reads = (_TOOLS,)
+    optional_columns = (_TOOLS,)
 
     def __init__(
         self, column: str | None, turns: str, encoding: Encoding, *, with_messages: bool
@@ -43,7 +43,9 @@ class Conversations(Source):
         self._columns = (column,) if column else ("messages", "conversations")
         self._turns, self._encoding, self._with_messages = turns, encoding, with_messages
         option = "--column, or --prompt-column and --reply-column"
-        self.needs = (Need(self._columns, _holds_conversations, "conversations", option),)
+        self.required_columns = (
+            RequiredColumn(self._columns, _holds_conversations, "conversations", option),
+        )
         self.framing: Framing = PlainFraming(encoding)
         if encoding.folder:
             try:

@@ -1,5 +1,4 @@
 import copy
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.errors import RunError, UsageError
+from tokmill.base.errors import DataError, UsageError
 from tokmill.inputs.batch import BATCH_ROWS, Batch
 from tokmill.jit.arrays import I64
 from tokmill.runner.job import Breakdown, Job, Measured
@@ -15,6 +14,7 @@ from tokmill.serving import id_lists, metrics, replay
 from tokmill.serving.drafters.input_lookup import LAST_USER
 from tokmill.serving.specs import default_specs, parse_specs
 from tokmill.tasks import tokenizing
+from tokmill.tasks.drafts import DraftsOptions
 from tokmill.tasks.drafts import summary as summaries
 from tokmill.tasks.drafts.conversations import Conversations
 from tokmill.tasks.drafts.sources import Pairs, Source
@@ -23,7 +23,7 @@ _OUTPUT_ROWS = 1 << 18  # of a batch, if each row is one request
 
 
 class Drafts(Job):
-    name = "drafts"
+    options: DraftsOptions
     metrics = pa.schema(
         [("turn", pa.int64()), ("drafter", pa.string())]
         + [(metric, pa.int64()) for metric in replay.METRICS]
@@ -32,32 +32,24 @@ class Drafts(Job):
     summed = ("requests", "reply_tokens")
     _replayer: replay.Replayer | None = None
 
-    def __init__(
-        self,
-        specs: Sequence[str],
-        prompt_column: str | None,
-        reply_column: str | None,
-        column: str | None,
-        turns: str,
-        tokenizer: str,
-        verify_cost: float,
-    ) -> None:
+    def __init__(self, options: DraftsOptions) -> None:
+        super().__init__(options)
         try:
-            self.settings = parse_specs(specs or default_specs())
+            self.settings = parse_specs(options.drafter or default_specs())
         except ValueError as error:
             raise UsageError(f"--drafter: {error}.") from None
-        if not math.isfinite(verify_cost):
-            raise UsageError(f"--verify-cost must be a finite number, not {verify_cost}.")
-        self.verify_cost = verify_cost
-        self.encoding = tokenizing.open_tokenizer(tokenizer)
-        self.source = self._source(prompt_column, reply_column, column, turns)
-        self.needs, self.also_reads = self.source.needs, self.source.also_reads
+        self.encoding = tokenizing.open_tokenizer(options.tokenizer)
+        self.source = self._source()
+        self.required_columns, self.optional_columns = (
+            self.source.required_columns,
+            self.source.optional_columns,
+        )
         self.reads_files_whole = any(setting.remembers for setting in self.settings)
         self.batch_rows = min(BATCH_ROWS, _OUTPUT_ROWS // len(self.settings))
 
-    def _source(
-        self, prompts: str | None, replies: str | None, column: str | None, turns: str
-    ) -> Source:
+    def _source(self) -> Source:
+        prompts, replies = self.options.prompt_column, self.options.reply_column
+        column, turns = self.options.column, self.options.turns
         with_messages = replay.needs_conversations(self.settings)
         if not (prompts or replies):
             return Conversations(column, turns, self.encoding, with_messages=with_messages)
@@ -74,8 +66,7 @@ class Drafts(Job):
                 )
         return Pairs(prompts, replies, self.encoding)
 
-    def options(self) -> dict[str, Any]:
-        """Not `verify_cost`: it only enters the summary, so another price needs no new replay."""
+    def resolved_options(self) -> dict[str, Any]:
         specs = [setting.spec for setting in self.settings]
         return {"drafters": specs, "tokenizer": self.encoding.fingerprint, **self.source.options()}
 
@@ -135,7 +126,7 @@ class Drafts(Job):
             try:
                 outcome = self._replayer.replay(run.traffic)
             except MemoryError as error:
-                raise RunError(
+                raise DataError(
                     f"{batch.constants['_file']}: out of memory from row {batch.first_row} on "
                     f"({error}). Give suffix a lower history or depth, or use fewer --workers."
                 ) from None
@@ -150,7 +141,7 @@ class Drafts(Job):
     def summarise(
         self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
     ) -> None:
-        summaries.add_figures(summary, breakdowns, groups, self.settings, self.verify_cost)
+        summaries.add_figures(summary, breakdowns, groups, self.settings, self.options.verify_cost)
         summary["tokenizer"] = tokenizing.describe(self.encoding)
         summary["framing"] = (
             self.source.framing.name if isinstance(self.source, Conversations) else None

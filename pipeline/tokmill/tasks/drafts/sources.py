@@ -13,7 +13,7 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.formats.jsonl import JsonBatch
 from tokmill.jit.arrays import I32, I64
-from tokmill.runner.job import Need
+from tokmill.runner.job import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.replay import Traffic, whole_pairs
 from tokmill.tasks import tokenizing
@@ -28,8 +28,8 @@ class Run(NamedTuple):
 
 
 class Source(ABC):
-    needs: tuple[Need, ...]
-    also_reads: tuple[str, ...] = ()
+    required_columns: tuple[RequiredColumn, ...]
+    optional_columns: tuple[str, ...] = ()
 
     @abstractmethod
     def options(self) -> dict[str, Any]:
@@ -43,8 +43,8 @@ class Source(ABC):
 class Pairs(Source):
     def __init__(self, prompt_column: str, reply_column: str, encoding: Encoding) -> None:
         self._columns, self._encoding = (prompt_column, reply_column), encoding
-        self.needs = tuple(
-            Need((name,), _holds_tokens, "text or lists of token ids", option)
+        self.required_columns = tuple(
+            RequiredColumn((name,), _holds_tokens, "text or lists of token ids", option)
             for name, option in zip(
                 self._columns, ("--prompt-column", "--reply-column"), strict=True
             )

@@ -13,9 +13,9 @@ from tokmill.jit.arrays import I64
 from tokmill.logits import kernels, scoring
 from tokmill.logits.entries import token_bytes
 from tokmill.logits.kernels import LogitRows, Scores
-from tokmill.runner.job import Job, Measured, Need
+from tokmill.runner.job import Job, Measured, RequiredColumn
 from tokmill.tasks import tokenizing
-from tokmill.tasks.logprobs import figures, reading
+from tokmill.tasks.logprobs import LogprobsOptions, figures, reading
 from tokmill.tasks.logprobs.dump_names import DumpName
 from tokmill.tasks.logprobs.side_dumps import SideDump, WithSideDumps
 
@@ -32,30 +32,19 @@ _AGAINST_METRICS = [("kl", pa.float64()), ("top1_agree", pa.bool_()), ("accept_p
 
 
 class Logprobs(Job):
-    name = "logprobs"
+    options: LogprobsOptions
 
-    def __init__(
-        self,
-        column: str | None,
-        token_column: str | DumpName | None,
-        ignore_id: int | None,
-        against: str | DumpName | None,
-        top_k: int,
-        temperature: float,
-        tokenizer: str | None,
-    ) -> None:
-        if ignore_id is not None and not token_column:
-            raise UsageError("--ignore-id needs a --token-column.")
+    def __init__(self, options: LogprobsOptions) -> None:
+        super().__init__(options)
+        self._column, top_k, tokenizer = options.column, options.top_k, options.tokenizer
         try:
-            self._scale = scoring.scale_for(temperature)
+            self._scale = scoring.scale_for(options.temperature)
         except ValueError as error:
             raise UsageError(f"--{error}.") from None
-        self._column, self._ignore_id = column or "logits", ignore_id
-        self._top_k, self._temperature = top_k, temperature
         self._encoding = tokenizing.open_tokenizer(tokenizer) if tokenizer else None
         self._sides: list[SideDump] = []
-        self._tokens = self._column_for("--token-column", token_column, "token")
-        self._against = self._column_for("--against", against, self._column)
+        self._tokens = self._column_for("--token-column", options.token_column, "token")
+        self._against = self._column_for("--against", options.against, self._column)
 
         self.formats = {**Job.formats, **dump_formats(self._column)}
         if self._sides:
@@ -63,18 +52,22 @@ class Logprobs(Job):
                 extension: WithSideDumps(inner, self._sides)
                 for extension, inner in self.formats.items()
             }
-        self.needs = (Need((self._column,), reading.holds_logits, _LOGITS),)
+        self.required_columns = (RequiredColumn((self._column,), reading.holds_logits, _LOGITS),)
         self.summed = ("entropy", "top_k_mass") if top_k else ("entropy",)
         if self._tokens:
-            self.needs += (Need((self._tokens,), reading.holds_ids, "an id", "--token-column"),)
+            self.required_columns += (
+                RequiredColumn((self._tokens,), reading.holds_ids, "an id", "--token-column"),
+            )
             self.summed += ("logprob", "masked_tokens", "top1_hits") + ("top_k_hits",) * bool(top_k)
             self.ranked = ("rank",)
         if self._against:
-            self.needs += (Need((self._against,), reading.holds_logits, _LOGITS, "--against"),)
+            self.required_columns += (
+                RequiredColumn((self._against,), reading.holds_logits, _LOGITS, "--against"),
+            )
             self.summed += ("kl", "infinite_kl_rows", "top1_agree", "accept_prob")
             self.summed += ("against_logprob",) if self._tokens else ()
         self.metrics = pa.schema(
-            _METRICS + _TEXT_METRICS * bool(tokenizer) + _AGAINST_METRICS * bool(against)
+            _METRICS + _TEXT_METRICS * bool(tokenizer) + _AGAINST_METRICS * bool(options.against)
         )
 
     def _column_for(self, option: str, source: str | DumpName | None, tensor: str) -> str | None:
@@ -83,15 +76,11 @@ class Logprobs(Job):
         self._sides.append(SideDump(option, source, tensor))
         return self._sides[-1].column
 
-    def options(self) -> dict[str, Any]:
+    def resolved_options(self) -> dict[str, Any]:
         places: dict[str | None, str] = {side.column: side.place for side in self._sides}
         return {
-            "column": self._column,
             "token_column": places.get(self._tokens, self._tokens),
-            "ignore_id": self._ignore_id,
             "against": places.get(self._against, self._against),
-            "top_k": self._top_k,
-            "temperature": self._temperature,
             "tokenizer": self._encoding.fingerprint if self._encoding else None,
         }
 
@@ -117,8 +106,8 @@ class Logprobs(Job):
         ids, has_token = None, np.ones(len(batch), bool)
         if self._tokens:
             ids, has_token = reading.token_ids(batch, self._tokens)
-            if self._ignore_id is not None:
-                has_token &= ids != self._ignore_id
+            if self.options.ignore_id is not None:
+                has_token &= ids != self.options.ignore_id
         rows = reading.logits(batch, self._column)
         scores = self._score(batch, self._column, rows, ids, has_token)
         is_scored = has_token & (scores.status == kernels.SCORED)
@@ -128,7 +117,7 @@ class Logprobs(Job):
             "rank": scores.rank,
             "masked_tokens": np.isinf(scores.logprob),
             "top1_hits": scores.rank == 1,
-            "top_k_hits": scores.rank <= self._top_k,
+            "top_k_hits": scores.rank <= self.options.top_k,
             "top_k_mass": _top_mass(scores),
         }
         if self._against:
@@ -150,7 +139,9 @@ class Logprobs(Job):
     def _score(
         self, batch: Batch, name: str, rows: LogitRows, ids: I64 | None, has_token: np.ndarray
     ) -> Scores:
-        scores = scoring.score(rows, ids, self._top_k if name == self._column else 0, self._scale)
+        scores = scoring.score(
+            rows, ids, self.options.top_k if name == self._column else 0, self._scale
+        )
         for index, fault in scoring.faults(rows, scores).items():
             if has_token[index]:  # a model may give anything at padding
                 batch.reject(index, f"{name} {fault}")
@@ -169,7 +160,7 @@ class Logprobs(Job):
 
     def _listed(self, scores: Scores, is_scored: np.ndarray) -> dict[str, pa.Array]:
         """The top K, and the text of tokens."""
-        offsets = scores.top_offsets if self._top_k else np.zeros_like(scores.top_offsets)
+        offsets = scores.top_offsets if self.options.top_k else np.zeros_like(scores.top_offsets)
         ids, logprobs = scores.top_ids[: offsets[-1]], scores.top_logprobs[: offsets[-1]]
         flat = {"top_ids": columns.to_arrow(ids), "top_logprobs": columns.to_arrow(logprobs)}
         single = {}

@@ -1,0 +1,67 @@
+"""A job as a Python function. This is imported for `--help`, so it imports nothing heavy."""
+
+import inspect
+import os
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, cast
+
+from tokmill.runner.options import RunOptions
+
+if TYPE_CHECKING:
+    from tokmill.runner.result import Result
+
+Keywords = ParamSpec("Keywords")
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+class HuggingFaceDataset(Protocol):
+    def with_format(self, type: str) -> Any: ...
+
+
+OneSource: TypeAlias = str | os.PathLike[str] | ArrowStream | HuggingFaceDataset
+Source: TypeAlias = OneSource | Sequence[OneSource]
+
+_ABOUT_SOURCES = """\
+`source` is a path, a glob or a URI, or a list of them; or a pyarrow, pandas, Polars or DuckDB
+table; or a Hugging Face dataset. Raises `UsageError` for options that cannot work, and
+`DataError` for bad data. A total that is over its budget is only noted in the summary."""
+
+
+class JobFunction(Protocol[Keywords]):
+    options_class: type[RunOptions]
+
+    def __call__(
+        self, source: Source, *args: Keywords.args, **options: Keywords.kwargs
+    ) -> "Result": ...
+
+
+def job_function(make_options: Callable[Keywords, RunOptions]) -> JobFunction[Keywords]:
+    """The public function of a job. Its keywords are the fields of that class of options."""
+    options_class = cast(type[RunOptions], make_options)
+
+    def function(source: Source, **options: Any) -> "Result":
+        from tokmill.runner.runner import run
+
+        return run(options_class(inputs=source, **options).job(), returns_rows=True)
+
+    declared = [option for name, option in options_class.declared().items() if name != "inputs"]
+    signature = inspect.signature(function)
+    keywords = (
+        inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default)
+        for option in declared
+    )
+    listed = (textwrap.fill(f"{o.name}: {o.help}", 96, subsequent_indent="    ") for o in declared)
+    function.__name__ = function.__qualname__ = options_class.job_name
+    function.__module__ = options_class.__module__
+    function.__doc__ = f"{inspect.getdoc(options_class)}\n\n{_ABOUT_SOURCES}\n\n" + "\n".join(
+        listed
+    )
+    vars(function).update(
+        options_class=options_class,
+        __signature__=signature.replace(parameters=[signature.parameters["source"], *keywords]),
+    )
+    return cast(JobFunction[Keywords], function)

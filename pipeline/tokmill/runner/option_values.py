@@ -1,0 +1,38 @@
+"""The values of `--group-by` and `--budget`, and how they are spelt."""
+
+import contextlib
+import decimal
+from typing import NamedTuple
+
+from tokmill.base.errors import quoted
+
+PERIODS = ("day", "month")
+
+_MOST_DIGITS = 30
+
+
+class GroupBy(NamedTuple):
+    label: str  # as the user wrote it
+    column: str
+    period: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> "GroupBy":
+        column, _, period = text.rpartition(":")
+        if column and period.lower() in PERIODS:
+            return cls(f"{column}:{period.lower()}", column, period.lower())
+        return cls(text, text, None)
+
+
+class Budget(NamedTuple):
+    metric: str
+    limit: decimal.Decimal
+
+    @classmethod
+    def parse(cls, text: str) -> "Budget":
+        metric, _, value = text.partition("=")
+        with contextlib.suppress(decimal.InvalidOperation):
+            limit = decimal.Decimal(value)
+            if limit.is_finite() and limit >= 0 and abs(limit.adjusted()) < _MOST_DIGITS:
+                return cls(metric.strip(), limit)
+        raise ValueError(f"takes METRIC=NUMBER, as in tokens=5e6, not {quoted(text)}")
