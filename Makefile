@@ -4,9 +4,10 @@ BIN := $(VENV)/bin
 
 MODELS := $(CURDIR)/build/tokenizers
 TOKENIZERS_1 := $(CURDIR)/build/tokenizers-1.0
+OLDEST := $(CURDIR)/build/oldest
 FETCHED := TOKMILL_TEST_TOKENIZERS="$(MODELS)" TOKMILL_TOKENIZERS_1="$(TOKENIZERS_1)"
 
-.PHONY: demo test test-all lint bench fetched clean
+.PHONY: demo test test-all test-oldest lint bench fetched clean
 
 # Each extra is installed once, and again when pyproject.toml changes.
 $(VENV)/.has-%: pyproject.toml
@@ -27,6 +28,13 @@ test-all: fetched
 	$(MAKE) test $(FETCHED)
 	PYTHONPATH="$(TOKENIZERS_1)" $(MAKE) test $(FETCHED) \
 		ARGS="tests/bpe/test_open_models.py tests/bpe/test_tokenizer_files.py"
+
+# The oldest Numba and pyarrow that pyproject.toml allows. The environment has the newest.
+test-oldest: $(VENV)/.has-dev
+	test -d "$(OLDEST)" || \
+		$(BIN)/python -m pip install --quiet --target "$(OLDEST)" numba==0.65.0 pyarrow==24.0.0
+	PYTHONPATH="$(OLDEST)" $(MAKE) test ARGS="tests/jit tests/base tests/bpe/test_encoding.py \
+		tests/logits tests/serving/test_replay.py tests/tasks/test_count.py"
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

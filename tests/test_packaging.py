@@ -1,6 +1,4 @@
 import ast
-import importlib
-import inspect
 import json
 import os
 import pkgutil
@@ -14,7 +12,6 @@ from packaging.requirements import Requirement
 import tokmill
 from tests.files import write_parquet
 from tests.oracles import ROOT
-from tokmill.jit.kernel import Kernel
 
 # Each may import those after it.
 ROOMS = [
@@ -34,8 +31,8 @@ ROOMS = [
 KNOW_NOTHING_OF_TOKENS = {"runner", "inputs", "jit", "base"}
 
 
-def imports_of(folder):
-    for path in folder.rglob("*.py"):
+def imports_of(folder, files="*.py"):
+    for path in folder.rglob(files):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom):
                 yield from (f"{node.module}.{alias.name}" for alias in node.names)
@@ -56,22 +53,13 @@ def test_imports_point_one_way(room):
     assert not {name.split(".")[0] for name in imported} & {"tokmill_jobs", "click", "rich"}
 
 
-def test_kernels_use_only_what_their_cache_is_keyed_on():
-    checked = 0
-    for found in pkgutil.walk_packages(tokmill.__path__, "tokmill."):
-        module = importlib.import_module(found.name)
-        own = [
-            k for k in vars(module).values() if isinstance(k, Kernel) and k.__module__ == found.name
-        ]
-        used = {name for kernel in own for name in kernel.__wrapped__.__code__.co_names}
-        for node in ast.walk(ast.parse(inspect.getsource(module) if own else "")):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("tokmill"):
-                for alias in (alias for alias in node.names if alias.name in used):
-                    assert f"{node.module}.{alias.name}".startswith(
-                        (f"{module.__package__}.", "tokmill.jit.")
-                    )
-                    checked += 1
-    assert checked > 50
+def test_what_is_private_to_numba_is_in_one_file():
+    def private(name):
+        return name.startswith("numba.core.") and name != "numba.core.cgutils"
+
+    assert [name for name in imports_of(ROOT / "pipeline") if private(name)] == [
+        name for name in imports_of(ROOT / "pipeline", "numba_private.py") if private(name)
+    ]
 
 
 def test_help_imports_neither_numba_nor_pyarrow():

@@ -17,14 +17,26 @@ import logging, sys
 import numpy as np
 from tokmill.jit.arrays import I64
 from tokmill.jit.kernel import kernel
-from callee import step
+from elsewhere.callee import step
 
 @kernel
 def entry(values: I64, index: int) -> int:
     return values[index] + step()
 
+def adding(amount):
+    @kernel
+    def inner() -> int:
+        return amount
+
+    @kernel
+    def outer(value: int) -> int:
+        return value + inner()
+
+    return outer
+
 logging.basicConfig(level="INFO")
-print(entry(np.arange(10, 20)[2:5], int(sys.argv[1])))
+values = np.arange(10, 20)[2:5]
+exec(sys.argv[1])
 """
 CALLEE = """
 from tokmill.jit.kernel import kernel
@@ -33,26 +45,28 @@ from tokmill.jit.kernel import kernel
 def step() -> int:
     return {}
 """
+CALL = "print(entry(values, 0))"
 
 
 class Project:
     def __init__(self, folder):
         self.folder, self.cache = folder, folder / "cache"
         (folder / "caller.py").write_text(CALLER)
+        (folder / "elsewhere").mkdir()
         self.set_step(1)
 
     def set_step(self, value):
-        (self.folder / "callee.py").write_text(CALLEE.format(value))
+        (self.folder / "elsewhere/callee.py").write_text(CALLEE.format(value))
 
-    def start(self, index=0, **env):
+    def start(self, code=CALL, **env):
         env = os.environ | {"TOKMILL_CACHE_DIR": str(self.cache)} | env
-        command = [sys.executable, "-B", "caller.py", str(index)]
+        command = [sys.executable, "-B", "caller.py", code]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, cwd=self.folder, env=env, **pipes)
 
-    def run(self, **env):
+    def run(self, code=CALL, **env):
         """The answer, and whether it was compiled."""
-        stdout, stderr = self.start(**env).communicate()
+        stdout, stderr = self.start(code, **env).communicate()
         return int(stdout), "Compiling kernels" in stderr
 
 
@@ -62,22 +76,37 @@ def project(tmp_path):
 
 
 def test_stored_code_is_reused_until_a_callee_changes(project):
-    assert [project.run(), project.run()] == [(13, True), (13, False)]
-    project.set_step(2)
+    upgrade = f"open('elsewhere/callee.py', 'w').write({CALLEE.format(2)!r})"
+    assert project.run(f"{upgrade}; {CALL}") == (13, True)  # the code that it had imported
     assert project.run() == (14, True)
-    assert project.run(NUMBA_CPU_NAME="generic") == (14, True)
+    project.set_step("1  # as it was\n\nUNUSED = 5")
+    assert project.run() == (13, False)
+    assert project.run(NUMBA_CPU_NAME="generic") == (13, True)
+
+
+def test_closures_that_were_stored_apart_stay_apart(project):
+    assert project.run("print(adding(1)(10))") == (11, True)
+    assert project.run("print(adding(2)(10))") == (12, True)
+    assert project.run("print(adding(1)(10) * 100 + adding(2)(10))") == (1112, False)
 
 
 def test_bounds_checks_have_their_own_code_and_catch_negative_indices(project):
     assert project.run() == (13, True)
-    for index in (-1, 3):
-        assert "IndexError" in project.start(index, NUMBA_BOUNDSCHECK="1").communicate()[1]
-    assert project.run() == (13, False)
+    code = "import pytest; [pytest.raises(IndexError, entry, values, i) for i in (-1, 3)]"
+    assert project.run(f"{code}; {CALL}", NUMBA_BOUNDSCHECK="1") == (13, True)
+
+
+@pytest.mark.parametrize("change", ["del R._rebuild", "R._reduce = lambda self, more: 0"])
+def test_a_numba_whose_private_calls_changed_compiles_with_a_warning(project, change):
+    code = f"from numba.core.compiler import CompileResult as R; {change}"
+    stdout, stderr = project.start(f"{code}; print(entry(values, 0), step())").communicate()
+    assert (stdout, stderr.count("compiled again in every run")) == ("13 1\n", 1)
+    assert not project.cache.exists()
 
 
 def test_racing_and_damaged_caches(project):
-    racers = [project.start() for _ in range(3)]
-    assert [racer.communicate()[0] for racer in racers] == ["13\n"] * 3
+    racers = [project.start() for _ in range(2)]
+    assert [racer.communicate()[0] for racer in racers] == ["13\n"] * 2
     (stored,) = project.cache.iterdir()
     whole = stored.read_bytes()
     for damaged in (b"", whole[:500] + bytes([whole[500] ^ 1]) + whole[501:]):

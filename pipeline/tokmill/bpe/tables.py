@@ -17,6 +17,7 @@ from tokmill.jit.arrays import line_aligned_zeros
 
 MAX_RULES = NO_SYMBOL - 256
 _JUNCTION_WORDS = 1 << 15
+_SOURCES_AT_IMPORT = disk_cache.source_hash(Path(__file__).parent)
 
 
 class Tables(NamedTuple):
@@ -101,13 +102,15 @@ def token_bytes(vocabulary: Vocabulary) -> dict[int, bytes]:
 
 def cached_tables(source_hash: str, build: Callable[[], Tables]) -> Tables:
     """`source_hash` must change with anything that changes what `build` is given."""
-    path = disk_cache.entry("tables", source_hash, disk_cache.source_hash(Path(__file__).parent))
+    path = disk_cache.entry("tables", source_hash, _SOURCES_AT_IMPORT)
     names = [field.name for field in dataclasses.fields(Vocabulary)]
     if arrays := disk_cache.read_arrays(path):
         return Tables(Vocabulary(*map(arrays.pop, names)), arrays)
     tables = build()
     arrays = {name: getattr(tables.vocabulary, name) for name in names}
-    disk_cache.write_arrays(path, arrays | tables.others)
+    # After an upgrade in place, `build` may have imported code of the new version.
+    if disk_cache.source_hash(Path(__file__).parent) == _SOURCES_AT_IMPORT:
+        disk_cache.write_arrays(path, arrays | tables.others)
     return tables
 
 

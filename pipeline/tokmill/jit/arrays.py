@@ -9,6 +9,7 @@ Inside a kernel an array is a *span*, a pointer and a length. Next to a Numba ar
 import dataclasses
 import functools
 import operator
+import sys
 import typing
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -16,10 +17,22 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, imputils
-from numba.core.typing import templates
-from numba.extending import NativeValue, models, register_model, unbox
+from numba.core import cgutils
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_builtin,
+    lower_getattr_generic,
+    models,
+    register_model,
+    unbox,
+)
 from numpy.typing import NDArray
+
+from tokmill.jit.numba_private import AbstractTemplate, AttributeTemplate, infer_global
+
+# Numba calls the code below with no kernel naming it, so all of it is in every kernel's key.
+IMPORTED_CODE = sys._getframe().f_code
 
 U8: TypeAlias = NDArray[np.uint8]
 U16: TypeAlias = NDArray[np.uint16]
@@ -182,15 +195,15 @@ def _unbox_bundle(bundle: BundleType, source: Any, c: Any) -> Any:
     return NativeValue(directory, is_error=cgutils.is_null(c.builder, attribute))
 
 
-@templates.infer_getattr
-class _BundleFields(templates.AttributeTemplate):  # type: ignore[misc]
+@infer_getattr
+class _BundleFields(AttributeTemplate):  # type: ignore[misc]
     key = BundleType
 
     def generic_resolve(self, bundle: BundleType, name: str) -> Any:
         return bundle.fields.get(name)
 
 
-@imputils.lower_getattr_generic(BundleType)
+@lower_getattr_generic(BundleType)
 def _read_field(context: Any, builder: Any, bundle: BundleType, directory: Any, name: str) -> Any:
     def word(index: int) -> Any:
         value = builder.load(builder.gep(directory, [WORD(index)]))
@@ -207,14 +220,14 @@ def _read_field(context: Any, builder: Any, bundle: BundleType, directory: Any, 
     return context.cast(builder, word(first), types.int64, field)
 
 
-@templates.infer_global(len)
-class _Length(templates.AbstractTemplate):  # type: ignore[misc]
+@infer_global(len)
+class _Length(AbstractTemplate):  # type: ignore[misc]
     def generic(self, args: Any, _: Any) -> Any:
         return types.int64(*args) if isinstance(args[0], SpanType) else None
 
 
-@templates.infer_global(operator.getitem)
-class _GetItem(templates.AbstractTemplate):  # type: ignore[misc]
+@infer_global(operator.getitem)
+class _GetItem(AbstractTemplate):  # type: ignore[misc]
     def generic(self, args: Any, _: Any) -> Any:
         span, index = args
         if isinstance(span, SpanType) and isinstance(index, types.Integer):
@@ -224,26 +237,26 @@ class _GetItem(templates.AbstractTemplate):  # type: ignore[misc]
         return None
 
 
-@templates.infer_global(operator.setitem)
-class _SetItem(templates.AbstractTemplate):  # type: ignore[misc]
+@infer_global(operator.setitem)
+class _SetItem(AbstractTemplate):  # type: ignore[misc]
     def generic(self, args: Any, _: Any) -> Any:
         span = args[0]
         return types.none(span, types.int64, span.read_as) if isinstance(span, SpanType) else None
 
 
-@imputils.lower_builtin(len, SpanType)
+@lower_builtin(len, SpanType)
 def _length(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.extract_value(args[0], 1)
 
 
-@imputils.lower_builtin(operator.getitem, SpanType, types.Integer)
+@lower_builtin(operator.getitem, SpanType, types.Integer)
 def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     span = signature.args[0]
     value = builder.load(element_pointer(context, builder, *args))
     return context.cast(builder, value, span.element, span.read_as)
 
 
-@imputils.lower_builtin(operator.getitem, SpanType, types.SliceType)
+@lower_builtin(operator.getitem, SpanType, types.SliceType)
 def _get_slice(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     bounds = context.make_helper(builder, signature.args[1], args[1])
     size = builder.extract_value(args[0], 1)
@@ -253,7 +266,7 @@ def _get_slice(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return _make_span(context, builder, signature.args[0], data, count)
 
 
-@imputils.lower_builtin(operator.setitem, SpanType, types.Integer, types.Number)
+@lower_builtin(operator.setitem, SpanType, types.Integer, types.Number)
 def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     span = signature.args[0]
     value = context.cast(builder, args[2], span.read_as, span.element)

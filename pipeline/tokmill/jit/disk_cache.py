@@ -5,7 +5,6 @@ race write the same thing. A checksum makes a damaged file a missing one.
 """
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -31,9 +30,8 @@ def entry(label: str, *ingredients: object) -> Path:
     return Path(folder, f"{label}-{digest[:32]}{_SUFFIX}")
 
 
-@functools.cache
 def source_hash(folder: Path) -> str:
-    """Changes with any Python file in `folder`, and with this package, which all kernels use."""
+    """Changes with any Python file in `folder`, and with this package. It reads them anew."""
     files = sorted({*folder.rglob("*.py"), *Path(__file__).parent.glob("*.py")})
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
 

@@ -8,11 +8,11 @@ from typing import Any, NewType, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, imputils
-from numba.core.typing import templates
-from numba.extending import models, register_model
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model
 
 from tokmill.jit.arrays import I64, U32, WORD, Text, element_pointer, numba_type
+from tokmill.jit.numba_private import AbstractTemplate, infer_global
 
 BLOCK_BYTES = 64
 LANES = 16
@@ -47,20 +47,21 @@ def emitted_by(emit: Callable[..., Any]) -> Callable[[Declaration], Declaration]
                 return _BlockType("Block")
             return given if hint is Any else numba_type(hint)
 
-        class Signature(templates.AbstractTemplate):  # type: ignore[misc]
+        class Signature(AbstractTemplate):  # type: ignore[misc]
             key = declaration
 
             def generic(self, args: Any, _: Any) -> Any:
                 *hints, result = typing.get_type_hints(declaration).values()
                 return declared(result)(*map(declared, hints, args))
 
-        templates.infer_global(declaration, types.Function(Signature))
+        infer_global(declaration, types.Function(Signature))
 
-        @imputils.lower_builtin(declaration, types.VarArg(types.Any))
+        @lower_builtin(declaration, types.VarArg(types.Any))
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             result = emit(context, builder, *args)
             return context.get_dummy_value() if signature.return_type is types.none else result
 
+        vars(declaration)["made_of"] = emit, declaration.__annotations__, emitted_by, _BlockModel
         return declaration
 
     return declare

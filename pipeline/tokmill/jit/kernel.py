@@ -5,35 +5,30 @@ and can mix up signatures when processes race. Here a kernel has the one signatu
 annotations give, and its file is named by all that decides its code.
 """
 
+import contextlib
 import functools
-import inspect
 import logging
-import pickle
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import llvmlite
 import numba
-from numba.core import compiler, compiler_lock, registry, serialize
+import numpy as np
 from numba.extending import typeof_impl
 
-from tokmill.jit import disk_cache
-from tokmill.jit.arrays import numba_type
+from tokmill.jit import arrays, disk_cache
+from tokmill.jit.keys import key_of
+from tokmill.jit.numba_private import CodeStore, lean_options
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
+_VERSIONS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
 _log = logging.getLogger(__name__)
-
-
-@functools.cache
-def _announce_compiling(folder: Path) -> None:
-    _log.info(
-        "Compiling kernels for this CPU, which takes a few seconds. They are kept in %s", folder
-    )
 
 
 class Kernel(Generic[Params, Result]):
@@ -44,50 +39,93 @@ class Kernel(Generic[Params, Result]):
 
     def __init__(self, function: Callable[Params, Result], *, inline: bool = False) -> None:
         functools.update_wrapper(self, function)
-        self._function = function
+        self._function: Any = function
         self._inline = inline
-        self._for_python: Any = None
+        self._for_python: tuple[Callable[Params, Result], object] | None = None
         self._for_kernels: Any = None
 
     def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Result:
         return self.native()(*args, **kwargs)
 
+    @property
+    def made_of(self) -> tuple[object, ...]:
+        return self._function, self._function.__annotations__, self._inline
+
+    def key(self) -> str:
+        return key_of(self, _COMPILER_KEY)
+
     def native(self) -> Callable[Params, Result]:
         """The machine code's entry point, for callers that count nanoseconds. No keywords."""
         if self._for_python is None:
-            with compiler_lock.global_compiler_lock:
-                self._for_python = self._for_python or self._load_or_compile()
-        return self._for_python.entry_point  # type: ignore[no-any-return]
+            store = _code_store()
+            with store.lock if store else contextlib.nullcontext():
+                self._for_python = self._for_python or self._load_or_compile(store)
+        return self._for_python[0]
 
     def callee_type(self) -> Any:
         if self._for_kernels is None:
             self._for_kernels = self._compile(no_cpython_wrapper=True, forceinline=self._inline)
-        return numba.types.Dispatcher(self._for_kernels)
+        return numba.typeof(self._for_kernels)
 
     def _compile(self, **options: bool) -> Any:
-        hints = {name: numba_type(h) for name, h in typing.get_type_hints(self._function).items()}
+        source = self._function
+        hints = {name: arrays.numba_type(h) for name, h in typing.get_type_hints(source).items()}
         signature = hints.pop("return")(*hints.values())
-        return numba.njit(
-            signature, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **options
-        )(self._function)
-
-    def _load_or_compile(self) -> Any:
-        context = registry.cpu_target.target_context
-        path = disk_cache.entry(
-            self._function.__name__,
-            self._function.__module__,
-            disk_cache.source_hash(Path(inspect.getfile(self._function)).parent),
-            context.codegen().magic_tuple(),  # the CPU and its features
-            (sys.version, numba.__version__, llvmlite.__version__),
-            (bool(numba.config.BOUNDSCHECK), int(numba.config.OPT)),
+        # Stored code is linked by name, and two closures of one function would share theirs.
+        named = FunctionType(
+            source.__code__, source.__globals__, None, source.__defaults__, source.__closure__
         )
-        if stored := disk_cache.read(path):
-            # Numba's typing registries are left unloaded: stored code has no use for them.
-            return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
-        _announce_compiling(path.parent)
-        (compiled,) = self._compile().overloads.values()
-        disk_cache.write(path, serialize.dumps(compiled._reduce()))
-        return compiled
+        named.__qualname__ = f"{source.__name__}_{self.key()[:16]}"
+        options |= lean_options()
+        return numba.njit(signature, nogil=True, error_model="numpy", **options)(named)
+
+    def _load_or_compile(self, store: CodeStore | None) -> tuple[Callable[..., Any], object]:
+        if store:
+            path = disk_cache.entry(self._function.__name__, self.key(), store.target, _VERSIONS)
+            with _doing_without_the_cache():
+                if stored := disk_cache.read(path):
+                    return store.loaded(stored)
+            _announce_compiling(path.parent)
+        compiled = self._compile()
+        if store:
+            with _doing_without_the_cache():
+                disk_cache.write(path, store.dumped(compiled))
+        return compiled.get_overload(*compiled.signatures), compiled
+
+
+_COMPILER_KEY = key_of(arrays.IMPORTED_CODE, Kernel._compile.__code__, lean_options, CodeStore)
+
+
+@functools.cache
+def _code_store() -> CodeStore | None:
+    with _doing_without_the_cache():
+        return CodeStore()
+    return None
+
+
+@contextlib.contextmanager
+def _doing_without_the_cache() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        _warn_of_no_cache(repr(error))
+
+
+@functools.cache
+def _warn_of_no_cache(cause: str) -> None:
+    _log.warning(
+        "Kernels are compiled again in every run, which takes some seconds: tokmill cannot store "
+        "the code of Numba %s (%s). Upgrade tokmill, or install an earlier Numba.",
+        numba.__version__,
+        cause,
+    )
+
+
+@functools.cache
+def _announce_compiling(folder: Path) -> None:
+    _log.info(
+        "Compiling kernels for this CPU, which takes a few seconds. They are kept in %s", folder
+    )
 
 
 def kernel(function: Callable[Params, Result]) -> Kernel[Params, Result]:

@@ -1,0 +1,32 @@
+"""Run as a script, this replays every drafter. The test runs it with bounds checks on."""
+
+import os
+import subprocess
+import sys
+
+from tests import oracles
+
+
+def test_no_request_takes_a_drafter_out_of_bounds():
+    command = [sys.executable, "-m", "tests.serving.test_memory_safety"]
+    env = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
+    ran = subprocess.run(command, cwd=oracles.ROOT, env=env, capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout) == (0, "survived\n"), ran.stderr
+
+
+def main():
+    from tests.serving.test_drafters import SWEEPS, made_up_requests, traffic_of
+    from tokmill.serving.replay import Replayer
+    from tokmill.serving.specs import parse_specs
+
+    swept = [f"{name}:{sweep}" for name, sweep in SWEEPS.items()]
+    for spec in (*swept, *SWEEPS, "ceiling"):
+        for alphabet in ([0], [0, 1], [0, 1, 2, 2**31 - 1], range(30), range(5000)):
+            replayer = Replayer(parse_specs([spec]), with_lengths=True)
+            for seed, longest in enumerate([0, 1, 3, 12, 50, 1500]):
+                replayer.replay(traffic_of(made_up_requests(seed, 8, longest, alphabet)))
+    print("survived")
+
+
+if __name__ == "__main__":
+    main()
