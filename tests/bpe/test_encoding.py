@@ -260,7 +260,7 @@ def test_odd_and_faulty_arrays(ours):
         ours.count_arrow(strings(None, [0, 1, 2], "é".encode()))
     with pytest.raises(ValueError, match="row 2 is not valid UTF-8"):
         ours.count_arrow(pa.chunked_array([[b"a"], [b"ok", b"caf\xe9 \xff", b"x"]]))
-    for wrong in (pa.array([1]), ["text"]):
+    for wrong in (pa.array([1]), "text"):
         with pytest.raises(TypeError):
             ours.count_arrow(wrong)
 

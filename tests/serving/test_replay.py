@@ -58,7 +58,7 @@ def test_any_number_of_requests(rows):
         (pa.array([[1] * 6, []]), "suffix", ValueError, r"replies\[0\] is over the limit"),
         (pa.array([[1]]), "suffix", ValueError, "2 prompts but 1 replies"),
         (pa.array(["a", "b"]), "suffix", TypeError, "lists of token ids, not string"),
-        (REPLIES, "suffix", TypeError, "pyarrow Array"),
+        ([[1.5], []], "suffix", TypeError, "lists of token ids, not list<item: double>"),
         (pa.array(REPLIES), "input-lookup:scope=last-user", ValueError, "needs conversations"),
         (pa.array(REPLIES), [], ValueError, "no drafter"),
     ],

@@ -5,14 +5,23 @@ takes longer than a small job.
 """
 
 import itertools
-from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokmill.base.errors import some_of
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self) -> object: ...
+
+
 I64: TypeAlias = NDArray[np.int64]
+Column: TypeAlias = ArrowStream | Iterable[Any]  # all that `as_arrow` takes
 
 _NARROW_TEXT = (pa.string(), pa.binary())
 _WIDE_TEXT = (pa.large_string(), pa.large_binary())
@@ -52,9 +61,50 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def chunks_of(column: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
-    if not isinstance(column, pa.Array | pa.ChunkedArray):
-        raise TypeError(f"expected a pyarrow Array or ChunkedArray, not {type(column).__name__}")
     return column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+
+
+def as_arrow(column: Column) -> pa.Array | pa.ChunkedArray:
+    """A caller's column, with no copy if its library keeps it in Arrow's layout.
+
+    Outside Arrow, NaN is a missing value, as in pandas. A table must have just one column.
+    """
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    column = _without_datasets(column)
+    if hasattr(column, "__arrow_c_stream__"):
+        array = _only_column(pa.chunked_array(column))
+    elif isinstance(column, np.ndarray) and column.ndim == 2 and column.dtype.kind in "iu":
+        offsets = np.arange(len(column) + 1) * column.shape[1]
+        is_present = ~np.ma.getmaskarray(column).ravel()
+        values = column.ravel().astype(column.dtype.newbyteorder("="), copy=False)
+        array = to_arrow_lists(offsets, to_arrow(values, is_present))
+    elif isinstance(column, str | bytes | Mapping | Set):
+        raise TypeError(f"expected a column of rows, such as a list, not {type(column).__name__}")
+    else:  # Arrow would cut NumPy's own strings at their first NUL
+        rows = column.tolist() if isinstance(column, np.ndarray) else column
+        array = pa.array(rows, from_pandas=True)
+    # With no value to go by, libraries call a column one of floats or of integers.
+    return pa.nulls(len(array)) if array.null_count == len(array) else array
+
+
+def _without_datasets(column: Any) -> Any:
+    """The Arrow table of a Hugging Face dataset or of its column, in the dataset's own order."""
+    if not (datasets := sys.modules.get("datasets")):
+        return column
+    dataset = getattr(column, "source", column)
+    if not isinstance(dataset, datasets.Dataset) or dataset.format["type"] == "custom":
+        return column  # a transform gives its rows only one by one
+    names = dataset.column_names if dataset is column else [column.column_name]
+    return dataset.select_columns(names).with_format("arrow")[:]
+
+
+def _only_column(array: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not pa.types.is_struct(array.type):
+        return array
+    if array.type.num_fields != 1:
+        raise TypeError(f"expected one column, not a table of {some_of(array.type.names)}")
+    return array.flatten()[0]
 
 
 def plain_text(array: pa.Array) -> pa.Array:

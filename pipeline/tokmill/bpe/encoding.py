@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from tokmill.base.columns import Column, as_arrow
 from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.bpe import arrow_rows
 from tokmill.bpe.byte_level import patterns
@@ -193,17 +194,16 @@ class Encoding:
             size *= 2
         return text[: bisect.bisect(range(1, size), max_tokens, key=lambda n: self.count(text[:n]))]
 
-    def count_arrow(
-        self, array: pa.Array | pa.ChunkedArray, *, threads: int | None = None
-    ) -> pa.Array:
-        """`count` for each row of strings or UTF-8 bytes, as int64; null for null."""
-        return arrow_rows.count_column(self.engine, array, threads)
+    def count_arrow(self, array: Column, *, threads: int | None = None) -> pa.Array:
+        """`count` for each row of strings or UTF-8 bytes, as int64; null for null.
 
-    def encode_arrow(
-        self, array: pa.Array | pa.ChunkedArray, *, threads: int | None = None
-    ) -> pa.Array:
+        The rows may also be a list, or a column of NumPy, pandas, Polars, DuckDB or `datasets`.
+        """
+        return arrow_rows.count_column(self.engine, as_arrow(array), threads)
+
+    def encode_arrow(self, array: Column, *, threads: int | None = None) -> pa.Array:
         """`encode_ordinary` for each row, as lists of uint32; null for null."""
-        return arrow_rows.encode_column(self.engine, array, threads)
+        return arrow_rows.encode_column(self.engine, as_arrow(array), threads)
 
     def decode_tokens_bytes(self, tokens: Iterable[int]) -> list[bytes]:
         """The bytes of each token. KeyError for an id that is not one."""

@@ -115,8 +115,8 @@ def spec_column(settings: Sequence[Setting], numbers: I64) -> pa.Array:
 
 
 def replay_drafts(
-    prompts: pa.Array | pa.ChunkedArray,
-    replies: pa.Array | pa.ChunkedArray,
+    prompts: columns.Column,
+    replies: columns.Column,
     drafters: str | Iterable[str],
     *,
     threads: int | None = None,
@@ -132,18 +132,19 @@ def replay_drafts(
     if needs_conversations(settings):
         raise ValueError(f"scope={LAST_USER} needs conversations, which `tokmill drafts` reads")
     lists = _checked("prompts", prompts), _checked("replies", replies)
-    if len(prompts) != len(replies):
-        raise ValueError(f"there are {len(prompts):,} prompts but {len(replies):,} replies")
+    requests = len(lists[0])
+    if requests != len(lists[1]):
+        raise ValueError(f"there are {requests:,} prompts but {len(lists[1]):,} replies")
     is_whole = columns.present(lists[0]) & columns.present(lists[1])
     counts = Replayer(settings).replay(whole_pairs(*lists, is_whole), threads).counts
     if not is_whole.all():
-        replayed, counts = counts, np.zeros((len(METRICS), len(prompts), len(settings)), np.int64)
+        replayed, counts = counts, np.zeros((len(METRICS), requests, len(settings)), np.int64)
         counts[:, is_whole] = replayed
 
     is_shown = np.repeat(is_whole, len(settings))
     arrays = [
-        columns.to_arrow(np.repeat(np.arange(len(prompts)), len(settings))),
-        _repeated_specs(settings, len(prompts)),
+        columns.to_arrow(np.repeat(np.arange(requests), len(settings))),
+        _repeated_specs(settings, requests),
         *(columns.to_arrow(metric.ravel(), is_shown) for metric in counts),
     ]
     return pa.Table.from_arrays(arrays, ["request", "drafter", *METRICS])
@@ -164,11 +165,11 @@ def _repeated_specs(settings: Sequence[Setting], times: int) -> pa.ChunkedArray:
     return pa.chunked_array([chunk] * (times // per_chunk + 1)).slice(0, times * len(settings))
 
 
-def _checked(name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    chunks = columns.chunks_of(column)
+def _checked(name: str, given: columns.Column) -> pa.Array:
+    column = columns.as_arrow(given)
     if not id_lists.holds_ids(column.type):
         raise TypeError(f"{name} must be lists of token ids, not {column.type}")
-    lists = id_lists.combined(chunks)
+    lists = id_lists.combined(columns.chunks_of(column))
     for row, fault in id_lists.bad_rows(lists):
         raise ValueError(f"{name}[{row}] {fault}")
     return lists

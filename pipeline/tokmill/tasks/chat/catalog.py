@@ -42,11 +42,14 @@ class Catalog:
         self.own = read_models(Path(models_file).expanduser()) if models_file else {}
         self._own_encodings: dict[str, Encoding] = {}
         self.template = self._checked("--tokenizer", self.encoding)
-        # What the file says of counting. Its prices are not here: they change with --reprice.
+        # What the file says of counting, and each tokenizer's own limit: when these change, rows
+        # are counted again. Prices are not here: they change with --reprice.
         self.own_contents = {
             name: self._own_contents(f"{models_file}: model {name}", own)
             for name, own in sorted(self.own.items())
         }
+        if limit := self._own_limit(self.encoding):
+            self.own_contents["--tokenizer"] = limit
         if fallback_model and not self._counter(fallback_model):
             raise UsageError(f"--fallback-model: {unknown_model(fallback_model)}")
         if self.chosen and (fault := self.model(self.chosen).fault):
@@ -105,6 +108,11 @@ class Catalog:
             raise UsageError(f"{source}: {error}.") from None
         return (counter and counter.fingerprint) or None
 
+    def _own_limit(self, encoding: Encoding | None) -> list[int]:
+        """A tokenizer's `model_max_length`, if it has one."""
+        counter = counter_for(None, encoding, self._rules)
+        return [counter.input_limit] if counter and counter.input_limit else []
+
     def _own_contents(self, source: str, own: OwnModel) -> list[Any]:
         contents: list[Any] = [own.alias, own.context_window]
         if own.tokenizer:
@@ -113,7 +121,8 @@ class Catalog:
             except UsageError as error:
                 raise UsageError(f"{source}: {str(error).removeprefix('--')}") from None
             self._own_encodings[own.tokenizer] = encoding
-            return [*contents, encoding.fingerprint, self._checked(source, encoding)]
+            template = self._checked(source, encoding)
+            return [*contents, encoding.fingerprint, template, *self._own_limit(encoding)]
         is_known = own.alias in self.own or self._counter(own.alias) or published_key(own.alias)
         if not is_known:
             raise UsageError(f"{source}: alias: {unknown_model(own.alias)}")

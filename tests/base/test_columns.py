@@ -1,0 +1,76 @@
+"""`count_arrow`, `encode_arrow` and `replay_drafts` on the columns of other libraries."""
+
+import datasets
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import tokmill
+
+TEXTS = ["hello world", None, "", "a\0b é"]
+PROMPTS = [[1, 2, 3, 1], [], None, [7, 8]]
+REPLIES = [[2, 3, 1, 2], [5], [1], [7, 8, 7, 8]]
+
+
+def reordered_dataset(rows):
+    dataset = datasets.Dataset.from_dict({"n": range(len(rows) + 1), "x": [rows[0], *rows[::-1]]})
+    return dataset.select(range(len(rows), 0, -1))
+
+
+MAKERS = {
+    "list": list,
+    "iterator": iter,
+    "numpy": lambda rows: np.array(rows, object),
+    "pandas": lambda rows: pd.Series(rows, index=[9, 3, 5, 1]),
+    "pandas with NaN": lambda rows: pd.Series(
+        [np.nan if r is None else r for r in rows], dtype="O"
+    ),
+    "pandas values": lambda rows: pd.Series(rows).array,
+    "polars": pl.Series,
+    "polars frame": lambda rows: pl.DataFrame({"x": rows}),
+    "duckdb": lambda rows: duckdb.from_arrow(pa.table({"x": rows, "y": rows})).x,
+    "datasets": lambda rows: reordered_dataset(rows)["x"],
+    "datasets transformed": lambda rows: (
+        reordered_dataset([0, 1, 2, 3]).with_transform(lambda b: {"x": [rows[i] for i in b["x"]]})
+    )["x"],
+    "dataset": lambda rows: reordered_dataset(rows).select_columns("x"),
+}
+
+
+@pytest.fixture(scope="module")
+def encoding():
+    return tokmill.get_encoding("cl100k_base")
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_any_column_gives_what_arrow_does(encoding, make):
+    ids = [None if text is None else encoding.encode(text) for text in TEXTS]
+    assert encoding.encode_arrow(make(TEXTS)).to_pylist() == ids
+    assert encoding.count_arrow(make(TEXTS)).to_pylist() == [2, None, 0, len(ids[3])]
+    expected = tokmill.replay_drafts(pa.array(PROMPTS), pa.array(REPLIES), "hf-lookup")
+    assert tokmill.replay_drafts(make(PROMPTS), make(REPLIES), "hf-lookup") == expected
+
+
+def test_the_types_that_only_one_library_has(encoding):
+    texts = ["a\0b é", "hello", "a\0b é"]
+    for column in (
+        *(np.array(texts, kind) for kind in ("U", "T")),
+        np.array([text.encode() for text in texts]),
+        pd.Series(texts, dtype="category"),
+        pl.Series(texts, dtype=pl.Categorical),
+    ):
+        assert encoding.encode_arrow(column).to_pylist() == encoding.encode_batch(texts)
+    for empty in ([], np.array([]), pd.Series([np.nan])):
+        assert encoding.count_arrow(empty).to_pylist() == [None] * len(empty)
+    matrix = np.array([[1, 2], [2, 1], [1, 2]]).T
+    expected = tokmill.replay_drafts(matrix.tolist(), matrix.tolist(), "hf-lookup")
+    assert tokmill.replay_drafts(matrix, matrix.astype(">u2"), "hf-lookup") == expected
+
+
+@pytest.mark.parametrize("wrong", ["text", {"a": "b"}, 5, ["a", 1], pl.DataFrame({"a": 1, "b": 2})])
+def test_what_is_no_column_of_text_is_refused(encoding, wrong):
+    with pytest.raises(TypeError):
+        encoding.count_arrow(wrong)
