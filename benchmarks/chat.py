@@ -121,8 +121,9 @@ def time_cookbook(path: str) -> tuple[float, int]:
 
 def time_job(path: str) -> tuple[float, int]:
     """The whole job, with its limits, costs and summary. Like the peer, it has loaded already."""
-    from tokmill.runner import runner
     from tokmill_jobs.chat.command import chat
+
+    from tokmill.runner import runner
 
     arguments = [path, "--model", "gpt-4o", "--workers", "1"]
     job, options, *_ = chat.invocation(chat.make_context("chat", arguments).params)

@@ -10,10 +10,12 @@ from pyarrow import fs
 from safetensors.numpy import save_file
 
 from tokmill.base.errors import DataError, TokmillError
-from tokmill.inputs.files import find_files
-from tokmill.inputs.formats import dumps
+from tokmill.inputs import dumps
+from tokmill.inputs.format import all_formats
+from tokmill.inputs.reading import Reading
+from tokmill.inputs.search import find_files
 
-FORMATS = dumps.dump_formats("logits")
+FORMATS = all_formats("logits")
 LOGITS = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
 
@@ -22,9 +24,8 @@ def listed(path):
 
 
 def batches(file, *names):
-    reader = FORMATS[file.extension]
-    for shard in reader.layout(file, one_shard=False).shards:
-        yield from reader.read(file, shard, names, None)
+    for shard in file.format.layout(file, one_shard=False).shards:
+        yield from (block.decode() for block in Reading(file, shard, names))
 
 
 def read(path, name="logits"):
@@ -72,9 +73,11 @@ def test_shards_and_batches_are_sized_in_bytes(tmp_path, monkeypatch, is_mapped)
     np.save(tmp_path / "a.npy", logits)
     file = listed(tmp_path / "a.npy")
     if not is_mapped:
-        file = dataclasses.replace(file, filesystem=fs.SubTreeFileSystem("/", file.filesystem))
+        file = dataclasses.replace(
+            file, filesystem=fs.SubTreeFileSystem("/", file.filesystem), stamp=""
+        )
     seen = list(batches(file, "logits"))
-    assert [(b.first_row, len(b)) for b in seen] == [(0, 8), (8, 8), (16, 3), (19, 8), (27, 3)]
+    assert [(b.rows[0], len(b)) for b in seen] == [(0, 8), (8, 8), (16, 3), (19, 8), (27, 3)]
     values = np.concatenate([batch.column("logits").flatten() for batch in seen])
     np.testing.assert_array_equal(values, logits.ravel())
 

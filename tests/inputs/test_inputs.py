@@ -35,7 +35,7 @@ def file_names(summary):
 )
 @pytest.mark.parametrize("block", [5, 1 << 20])
 def test_json_lines_as_people_save_them(count, tmp_path, monkeypatch, name, content, block):
-    monkeypatch.setattr("tokmill.inputs.formats.jsonl.BATCH_BYTES", 2 * block)
+    monkeypatch.setattr("tokmill.inputs.lines.CHUNK_BYTES", block)
     assert count(write_bytes(tmp_path / name, content), "-o", "out").summary["null_rows"] == 1
     rows = files.stored_rows(tmp_path / "out").to_pydict()
     assert (rows["_row"], rows["tokens"]) == ([0, 1, 2], [2, None, tokens("three \u2028 four")])
@@ -65,8 +65,8 @@ def test_half_a_surrogate_pair_is_the_replacement_character(tokmill_cli, tmp_pat
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_line_is_named_and_costs_only_itself(count, tmp_path, monkeypatch, line, cause):
-    monkeypatch.setattr("tokmill.inputs.formats.jsonl.MAX_ROW_BYTES", 200_000)
-    monkeypatch.setattr("tokmill.inputs.formats.jsonl.BATCH_BYTES", 100_000)
+    monkeypatch.setattr("tokmill.inputs.lines.MAX_ROW_BYTES", 200_000)
+    monkeypatch.setattr("tokmill.inputs.lines.CHUNK_BYTES", 50_000)
     write_bytes(tmp_path / "a.jsonl", CLEAN + b"\n" + line + b"\n" + CLEAN)
     count("a.jsonl").refused(1, "a.jsonl: row 3: line 5:", cause, "--on-bad-row skip")
     ran = count("a.jsonl", "--on-bad-row", "skip", "-o", "out")

@@ -9,7 +9,8 @@ from safetensors.numpy import save_file
 
 from tests.logits.rows import close_to, stored_as
 from tests.tasks.test_logprobs import COLUMNS, COMPARING, DRAFT, MAIN, TOKENS
-from tokmill.inputs.formats import dumps, parquet
+from tokmill.inputs import dumps
+from tokmill.inputs.formats import parquet
 from tokmill.tasks.logprobs.job import Logprobs
 
 SIDES = "--token-column", "tokens.npy", "--against", "draft.npy"

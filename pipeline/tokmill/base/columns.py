@@ -182,6 +182,11 @@ def to_arrow_strings(values: list[str]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
+def to_arrow_text(text: np.ndarray, offsets: I64, is_present: np.ndarray | None = None) -> pa.Array:
+    buffers = [_validity(is_present), pa.py_buffer(offsets), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.large_string(), max(0, len(offsets) - 1), buffers)
+
+
 def null_unless(array: pa.Array, is_kept: np.ndarray) -> pa.Array:
     return array if is_kept.all() else array.take(to_arrow(np.arange(len(array)), is_kept))
 

@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from tokmill.base import columns
 from tokmill.base.errors import DataError, first_line
 
 
@@ -21,16 +23,22 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 def from_json(values: list[Any]) -> pa.Array:
     """Values of several types become text."""
     kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {int, float} or kinds in ({str}, {bool}):
-        try:
-            return pa.array(values)
-        except (OverflowError, pa.ArrowInvalid):  # an integer that no number type holds exactly
-            pass
-    return _text_column(values)
+    if not kinds:
+        return pa.nulls(len(values))
+    # An integer that no number type holds exactly makes the column text.
+    limit = 2**53 if float in kinds else 2**63 - 1
+    if kinds != {bool} and not (
+        kinds <= {int, float} and all(abs(one) <= limit for one in values if type(one) is int)
+    ):
+        return _text_column(values)
+    dtype: type = float if float in kinds else kinds.pop()
+    numbers: np.ndarray = np.array([0 if value is None else value for value in values], dtype)
+    return columns.to_arrow(numbers, np.array([value is not None for value in values]))
 
 
 def _text_column(values: list[Any]) -> pa.Array:
-    return pa.array([None if value is None else as_text(value) for value in values], pa.string())
+    texts = columns.to_arrow_strings(["" if value is None else as_text(value) for value in values])
+    return columns.null_unless(texts, np.array([value is not None for value in values], bool))
 
 
 def as_text(value: Any) -> str:

@@ -4,12 +4,10 @@ import hashlib
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from tokmill.inputs.files import InputFile
+from tokmill.inputs.open_file import CHUNK_BYTES, open_file
 
 HEAD_BYTES = 4096
-_BLOCK_BYTES = 1 << 21
 
 
 class Contents(NamedTuple):
@@ -37,29 +35,20 @@ def hash_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def blocks(file: InputFile, size: int = _BLOCK_BYTES) -> Iterator[tuple[bytes, int]]:
-    """The uncompressed bytes, and with each block how many stored bytes have been read.
-
-    A plain file ends where it did when it was listed, even if it has grown since.
-    """
-    with file.reading(), file.filesystem.open_input_file(file.path) as stored:
-        if file.compression and file.size:
-            with pa.CompressedInputStream(stored, file.compression) as stream:
-                while block := stream.read(size):
-                    yield block, stored.tell()
-        else:
-            while block := stored.read(min(size, file.size - stored.tell())):
-                yield block, stored.tell()
+def _chunks(file: InputFile, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+    if not file.is_stream:
+        with open_file(file) as opened:
+            yield from opened.chunks(size)
 
 
 def read_head(file: InputFile) -> bytes:
-    return next(blocks(file, HEAD_BYTES), (b"", 0))[0]
+    return next(_chunks(file, HEAD_BYTES), b"")
 
 
 def prefixes(file: InputFile, sizes: Collection[int] = ()) -> list[Contents]:
     """The file's contents as they were when it had each of these sizes, and last as they are."""
     hasher, found, marks = Hasher(), [], sorted(set(sizes), reverse=True)
-    for block, _ in blocks(file):
+    for block in _chunks(file):
         while marks and (step := marks[-1] - hasher.size) < len(block):
             hasher.update(block[:step])
             found.append(hasher.contents())

@@ -1,31 +1,27 @@
-"""From the files, folders, globs and URIs that a user names to a sorted list of files."""
+"""One input, as it was when it was listed."""
 
 import collections
 import contextlib
 import dataclasses
-import fnmatch
-import logging
 import os
-import re
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
-from typing import Any
-from urllib.parse import quote, unquote
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
 
-from tokmill.base.errors import DataError, UsageError, first_line, some_of
+from tokmill.base.errors import DataError, first_line
+from tokmill.inputs.format import Format
 
 MANIFEST = "_state/manifest.sqlite"
+COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
 
-_log = logging.getLogger(__name__)
-_URI = re.compile(r"(\w[\w+.-]+)://([^/?]*)([^?]*)(\?.*)?", re.DOTALL)
-_WILDCARD = re.compile(r"[*?[]")
-_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
-# A rotated log has a number or a date after its extension.
-_EXTENSION = re.compile(rf"\.([a-z]+)(?:[.-]\d[\d_-]*)?(?:\.({'|'.join(_COMPRESSIONS)}))?$")
+
+class Stream(Protocol):
+    """An input that lives in this process, and may be read only once."""
+
+    def open(self, *, is_peek: bool) -> Any: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +32,21 @@ class InputFile:
     name: str  # relative to its input root: the `_file` column
     size: int
     stamp: str  # changes when the contents may have; empty if it cannot be trusted to
-    extension: str
-    compression: str | None
+    format: Format
+    compression: str | None = None
+    inode: int = 0  # of a local file
+    stream: Stream | None = None  # in place of a file system and a path
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, fs.LocalFileSystem)
+
+    @property
+    def is_stream(self) -> bool:
+        return self.stream is not None
+
+    def changed(self) -> "InputChanged":
+        return InputChanged(f"{self.location}: changed while it was being read. Run again.")
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
@@ -49,13 +58,9 @@ class InputFile:
                 "Mend it or move it out of the input."
             ) from None
 
-    def check_unchanged(self, *, may_grow: bool) -> None:
-        with self.reading():
-            now = self.filesystem.get_file_info(self.path)
-        if now.is_file and may_grow and now.size >= self.size:
-            return
-        if now.size != self.size or self.stamp not in ("", _stamp(self.filesystem, now)):
-            raise DataError(f"{self.location}: changed while it was being read. Run again.")
+
+class InputChanged(DataError):
+    """A file is no longer what was listed."""
 
 
 def partitions_of(location: str) -> dict[str, str | None]:
@@ -70,25 +75,7 @@ def partitions_of(location: str) -> dict[str, str | None]:
 
 def uncompressed_name(name: str) -> str:
     stem, _, suffix = name.rpartition(".")
-    return stem if suffix.lower() in _COMPRESSIONS else name
-
-
-def find_files(
-    inputs: Sequence[str], extensions: Iterable[str], out: Path | None, *, may_be_empty: bool
-) -> list[InputFile]:
-    """Each file once, however many inputs reach it, and in an order that ignores theirs."""
-    found: dict[str, InputFile] = {}
-    for text in inputs:
-        search = _Search(text, set(extensions), out)
-        files = search.files()
-        if not files and not may_be_empty:
-            raise UsageError(search.why_empty())
-        if search.ignored:
-            _log.warning("Not read, for their extension: %s", some_of(search.ignored))
-        for file in files:
-            same = found.setdefault(search.real_path(file.path), file)
-            found[search.real_path(file.path)] = max(same, file, key=_name_order)
-    return with_unique_names(list(found.values()))
+    return stem if suffix.lower() in COMPRESSIONS else name
 
 
 def with_unique_names(files: list[InputFile], taken: Sequence[Any] = ()) -> list[InputFile]:
@@ -108,114 +95,10 @@ def _with_parent(file: InputFile) -> InputFile:
     return dataclasses.replace(file, name="/".join(folders))
 
 
-def _name_order(file: InputFile) -> tuple[int, str]:
-    return len(file.name), file.location
+def local_stamp(status: os.stat_result) -> str:
+    """Tools can put back a file's mtime, but not its ctime."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _stamp(filesystem: Any, info: Any) -> str:
-    if isinstance(filesystem, fs.LocalFileSystem):
-        # Tools can put back a file's mtime, but not its ctime.
-        return f"{info.size} {info.mtime_ns} {Path(info.path).stat().st_ctime_ns}"
+def remote_stamp(info: Any) -> str:
     return f"{info.size} {info.mtime_ns}"
-
-
-class _Search:
-    """The files of one input."""
-
-    def __init__(self, text: str, extensions: set[str], out: Path | None) -> None:
-        self.text, self.extensions, self.ignored = text, extensions, list[str]()
-        self._out = out and f"{out.resolve()}/"
-        self._visited: set[tuple[str, int]] = set()
-        self._filesystem, self._path, self._prefix = fs.LocalFileSystem(), text, ""
-        if uri := _URI.fullmatch(text):
-            scheme, authority, path, query = uri.groups("")
-            host = authority.rpartition("@")[2]
-            self.text = f"{scheme}://{host}{path}"
-            try:
-                spelt = f"{scheme}://{authority}{quote(path, safe='/%')}{query}"
-                self._filesystem, self._path = fs.FileSystem.from_uri(spelt)
-            except (OSError, pa.ArrowException) as error:
-                cause = first_line(error).replace(spelt, self.text)
-                raise UsageError(f"cannot open {self.text}: {cause}") from None
-            self._prefix = f"{scheme}://{host if self._path.startswith('/') else ''}"
-        self._is_local = isinstance(self._filesystem, fs.LocalFileSystem)
-        if self._is_local:
-            self._path, self._prefix = (
-                Path(os.path.expanduser(self._path)).absolute().as_posix(),
-                "",
-            )
-
-    def real_path(self, path: str) -> str:
-        return os.path.realpath(path) if self._is_local else self._prefix + path
-
-    def files(self) -> list[InputFile]:
-        # What exists is taken as it is spelt, brackets and all. The rest is a pattern.
-        root, pattern = PurePosixPath(self._path), list[str]()
-        try:
-            while (info := self._filesystem.get_file_info(str(root))).type == fs.FileType.NotFound:
-                if not _WILDCARD.search(str(root)):
-                    raise UsageError(f"{self.text}: no such file or folder.")
-                root, pattern = root.parent, [root.name, *pattern]
-            if ".." in root.parts and self._is_local:
-                info = self._filesystem.get_file_info(self.real_path(str(root)))
-            if not info.is_file:
-                return list(self._walk(info.path, pattern, info.path.rstrip("/")))
-            if not pattern and (file := self._file(info, info.base_name, is_named=True)):
-                return [file]
-            return []
-        except (OSError, pa.ArrowException, UnicodeError) as error:
-            raise DataError(f"cannot list {self.text}: {first_line(error)}") from None
-
-    def why_empty(self) -> str:
-        formats = ", ".join(f".{extension}" for extension in sorted(self.extensions))
-        if self.ignored:
-            return (
-                f"{self.text}: unsupported format ({some_of(self.ignored)}). Convert to Parquet "
-                f"or JSON Lines, or rename: the extensions read are {formats}."
-            )
-        return f"{self.text}: matches no files. Check the path or the pattern."
-
-    def _walk(self, folder: str, pattern: list[str], root: str) -> Iterator[InputFile]:
-        """The files in `folder` that `pattern` matches, and all those in folders that it does."""
-        if (self.real_path(folder), len(pattern)) in self._visited:  # a loop of links
-            return
-        self._visited.add((self.real_path(folder), len(pattern)))
-        if pattern[:1] == ["**"]:
-            yield from self._walk(folder, pattern[1:], root)
-        entries = self._filesystem.get_file_info(fs.FileSelector(folder))
-        for entry in sorted(entries, key=lambda entry: entry.path):
-            name, wanted = entry.base_name, pattern[0] if pattern else "*"
-            # As in Spark, `_SUCCESS` and `.crc` files are hidden, and `_key=value` is not.
-            is_hidden = name[0] == "." or (name[0] == "_" and "=" not in name)
-            if name != wanted and (
-                not fnmatch.fnmatchcase(name, wanted) or (is_hidden and name[0] != wanted[0])
-            ):
-                continue
-            if entry.type == fs.FileType.Directory:
-                if not (self._is_local and Path(entry.path, MANIFEST).exists()):
-                    yield from self._walk(entry.path, pattern[wanted != "**" :], root)
-            elif len(pattern) <= 1 and wanted != "**":
-                relative = entry.path[len(root) + 1 :]
-                if file := self._file(entry, relative, is_named=wanted != "*"):
-                    yield file
-
-    def _file(self, info: Any, name: str, *, is_named: bool) -> InputFile | None:
-        if self._out and self.real_path(info.path).startswith(self._out):
-            return None
-        match = _EXTENSION.search(name.lower())
-        extension, compression = (match[1], _COMPRESSIONS.get(match[2])) if match else ("", None)
-        # A folder's plain .json files mostly describe its data, so they are read only by name.
-        if extension == "json" and (is_named or compression or info.base_name.startswith("part-")):
-            extension = "jsonl"
-        if extension not in self.extensions:
-            self.ignored.append(name)
-            return None
-        location = self._prefix + info.path
-        if not info.is_file:
-            raise DataError(f"{location}: is a broken link, or not a regular file.")
-        # Where times are in whole seconds, a file written just now can change again unseen.
-        is_racy = info.mtime_ns % 10**9 == 0 and abs(time.time_ns() - info.mtime_ns) < 3 * 10**9
-        stamp = "" if is_racy else _stamp(self._filesystem, info)
-        return InputFile(
-            self._filesystem, info.path, location, name, info.size, stamp, extension, compression
-        )

@@ -171,6 +171,15 @@ def text_block(text: Text, index: int) -> Block:
     """A block from `index <= len(text)` on, padded with zeros."""
 
 
+def _emit_store_block(context: Any, builder: Any, array: Any, index: Any, block: Any) -> None:
+    builder.store(block, wide_pointer(context, builder, array, index, _BLOCK), align=1)
+
+
+@emitted_by(_emit_store_block)
+def store_block(array: Text, index: int, block: Block) -> None:
+    """Set the BLOCK_BYTES bytes that start at `array[index]`."""
+
+
 def _emit_bytes_between(context: Any, builder: Any, block: Any, low: Any, high: Any) -> Any:
     low, high = (splat(builder, builder.trunc(end, _BYTE), BLOCK_BYTES) for end in (low, high))
     inside = builder.icmp_unsigned("<=", builder.sub(block, low), builder.sub(high, low))

@@ -4,16 +4,16 @@ import collections
 import difflib
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.inputs import column_types
+from tokmill.inputs.cells.arrow import field_names, find_field
 from tokmill.inputs.files import InputFile, partitions_of
-from tokmill.inputs.format import Layout, field_names, find_field
-from tokmill.inputs.formats.jsonl import JsonBatch
+from tokmill.inputs.format import Layout
+from tokmill.inputs.reading import Reading
 from tokmill.runner.grouping import can_group
 from tokmill.runner.job import Job
 from tokmill.runner.measuring import OWN_COLUMNS, ROW_COUNTS
@@ -52,7 +52,7 @@ def check_columns_exist(job: Job, layouts: Iterable[tuple[InputFile, Layout]]) -
     for file, layout in layouts:
         partitions = list(partitions_of(file.location))
         wanted = {names: option for names, option in wanted.items() if names[0] not in partitions}
-        for listed, has in _columns_by_stretch(job, file, layout):
+        for listed, has in _columns_of(file, layout):
             has_data |= bool(listed)
             if len(seen) < _LISTED_COLUMNS:
                 seen |= dict.fromkeys([*listed, *partitions])
@@ -66,22 +66,16 @@ def check_columns_exist(job: Job, layouts: Iterable[tuple[InputFile, Layout]]) -
         raise UsageError(_not_found(*next(iter(wanted.items())), seen))
 
 
-def _columns_by_stretch(
-    job: Job, file: InputFile, layout: Layout
-) -> Iterator[tuple[list[str], Any]]:
-    """For each stretch of a file: some of its columns, and a test for any column."""
+def _columns_of(
+    file: InputFile, layout: Layout
+) -> Iterator[tuple[list[str], Callable[[str], bool]]]:
+    """Some columns, and a test for any column: once for a schema, or else for each batch."""
     if (schema := layout.schema) is not None:
         yield field_names(schema), lambda name: bool(find_field(schema, name))
         return
-    for batch in job.formats[file.extension].read(file, layout.shards[0], (), None):
-        assert isinstance(batch, JsonBatch)
-        yield [key for record in batch.records[:100] for key in _keys(record)], batch.has
-
-
-def _keys(record: dict[str, Any]) -> Iterator[str]:
-    for key, value in record.items():
-        yield key
-        yield from (f"{key}.{inner}" for inner in value) if isinstance(value, dict) else ()
+    for block in Reading(file, layout.shards[0], (), is_peek=True):
+        batch = block.decode()
+        yield batch.names(nested=True), batch.has
 
 
 def _not_found(names: Sequence[str], option: str, seen: Iterable[str]) -> str:

@@ -113,7 +113,9 @@ class Cluster:
     def run(self, tasks: Sequence[ShardTask], on_progress: Progress) -> Results:
         import distributed
 
-        if not tasks:
+        local = [task for task in tasks if task.file.is_stream]  # only this process can read them
+        yield from Threads(usable_cores()).run(local, on_progress)
+        if not (tasks := [task for task in tasks if not task.file.is_stream]):
             return
         if not self._client.nthreads():
             _log.warning("The cluster has no workers. Waiting for one.")

@@ -11,9 +11,7 @@ import pyarrow as pa
 
 from tokmill.inputs.batch import BATCH_ROWS, Batch
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Format
-from tokmill.inputs.formats.jsonl import JsonLines
-from tokmill.inputs.formats.parquet import Parquet
+from tokmill.inputs.format import Format, all_formats
 from tokmill.runner.option_values import GroupBy
 from tokmill.runner.options import RunOptions
 
@@ -49,10 +47,7 @@ class Job(ABC):
     """A job is pickled for a cluster's workers, and `measure` runs on many threads at once."""
 
     options: RunOptions  # a job narrows this to its own class
-    formats: Mapping[str, Format] = {  # by file extension
-        **dict.fromkeys(("parquet", "pq", "parq"), Parquet()),
-        **dict.fromkeys(("jsonl", "ndjson"), JsonLines()),
-    }
+    formats: Sequence[Format] = all_formats()
     batch_rows = BATCH_ROWS  # the most that `measure` is given at once
     reads_files_whole = False  # as one shard, in order, for a job that remembers earlier rows
 

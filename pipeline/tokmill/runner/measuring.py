@@ -73,7 +73,7 @@ def measure(job: Job, batch: Batch, *, with_rows: bool) -> Outcome:
     statuses = columns.to_arrow_strings(["ok", "null", "rejected"])
     place = {
         "_file": batch.column("_file"),
-        "_row": columns.to_arrow(batch.first_row + np.arange(len(batch))),
+        "_row": columns.to_arrow(batch.rows),
     }
     status = {"_status": statuses.take(columns.to_arrow(is_null + 2 * is_rejected))}
     shown = {name: metrics[name] for name in job.metrics.names if name not in job.held}

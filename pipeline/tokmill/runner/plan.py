@@ -12,8 +12,10 @@ import pyarrow as pa
 from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.base.threads import map_in_threads
 from tokmill.inputs import column_types
-from tokmill.inputs.files import InputFile, find_files, partitions_of, with_unique_names
+from tokmill.inputs.files import InputFile, partitions_of, with_unique_names
 from tokmill.inputs.format import Layout, Shard
+from tokmill.inputs.reading import Reading
+from tokmill.inputs.search import find_files
 from tokmill.runner import checks
 from tokmill.runner.job import Job
 from tokmill.runner.options import RunOptions
@@ -225,7 +227,7 @@ def _file_work(job: Job, files: Sequence[InputFile], *, is_proven: bool) -> list
 
 
 def layout_of(job: Job, file: InputFile) -> Layout:
-    return job.formats[file.extension].layout(file, one_shard=job.reads_files_whole)
+    return file.format.layout(file, one_shard=job.reads_files_whole)
 
 
 def _first_rows(job: Job, files: Sequence[InputFile], left: int) -> list[Layout]:
@@ -235,10 +237,8 @@ def _first_rows(job: Job, files: Sequence[InputFile], left: int) -> list[Layout]
         layout, shards = layout_of(job, file), list[Shard]()
         for shard in layout.shards:
             if shard.rows is None:
-                batches = job.formats[file.extension].read(
-                    file, shard._replace(rows=left), (), None
-                )
-                shard = shard._replace(rows=sum(map(len, batches)))
+                blocks = Reading(file, shard._replace(rows=left), (), is_peek=True)
+                shard = shard._replace(rows=sum(block.rows for block in blocks))
             rows = min(left, shard.rows or 0)
             if rows or not shards:
                 shards.append(shard._replace(rows=rows))

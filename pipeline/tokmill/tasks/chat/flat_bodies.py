@@ -7,7 +7,6 @@ import numpy as np
 
 from tokmill.calls.json_values import Object, parsed
 from tokmill.inputs.batch import Batch
-from tokmill.tasks.chat import cells
 
 SOURCE = "input"
 # Dotted, so that a dataset's own `text`, `reasoning` or `prompt` is neither read nor mistaken.
@@ -25,8 +24,8 @@ def is_source(column: str) -> bool:
 
 def recognised(batch: Batch) -> np.ndarray:
     """Instruction datasets have an `input` too. They name no model, or have Alpaca's column."""
-    is_request = cells.present(batch, SOURCE) & cells.present(batch, "model")
-    return np.asarray(is_request & ~cells.present(batch, "instruction"))
+    is_request = batch.present(SOURCE) & batch.present("model")
+    return np.asarray(is_request & ~batch.present("instruction"))
 
 
 def body_of(value: Any, fields: Object) -> Object:

@@ -11,8 +11,6 @@ from tokmill.calls.replies import REPLY_FIELDS
 from tokmill.calls.schemas import as_schema
 from tokmill.calls.usage import Usage, read_usage, total_of
 from tokmill.inputs.batch import Batch
-from tokmill.inputs.format import ArrowBatch
-from tokmill.tasks.chat import cells
 
 _PROMPT_COLUMNS = ("prompt_tokens", "input_tokens")
 _OTHER_AMOUNT_COLUMNS = (
@@ -34,14 +32,14 @@ class Logs:
     def __init__(self, batch: Batch, usage_column: str | None) -> None:
         self.has_envelope = np.zeros(len(batch), bool)  # around its response, as a Batch's has
         responses = {}
-        for row, value in cells.values(batch, "response").items():
+        for row, value in batch.by_row("response").items():
             response = _response(value)
             body = as_schema(response.get("body"))
             responses[row], self.has_envelope[row] = body or response, bool(body)
         self.models = {row: got["model"] for row, got in responses.items() if got.get("model")}
         self.services = {row: got.get("service_tier") for row, got in responses.items()}
-        self.services |= cells.values(batch, "service_tier")
-        logged = cells.values(batch, usage_column or "usage")
+        self.services |= batch.by_row("service_tier")
+        logged = batch.by_row(usage_column or "usage")
         answered = {} if usage_column else {row: got.get("usage") for row, got in responses.items()}
         # Rows where a column that is named like a count holds something else, such as token ids.
         self.has_no_count = np.zeros(len(batch), bool)
@@ -90,10 +88,10 @@ class Logs:
 
 def _counts(batch: Batch, name: str) -> tuple[dict[int, Any], np.ndarray]:
     """The numbers of a column by row, and which rows hold something else."""
-    if isinstance(batch, ArrowBatch) and pa.types.is_nested(batch.column(name).type):
-        return {}, cells.present(batch, name)
+    if (column := batch.declared(name)) is not None and pa.types.is_nested(column.type):
+        return {}, batch.present(name)
     counts, is_other = {}, np.zeros(len(batch), bool)
-    for row, value in cells.values(batch, name).items():
+    for row, value in batch.by_row(name).items():
         if value != value or value == "":  # as pandas and CSV files have a missing number
             continue
         is_digits = isinstance(value, str) and value.strip().isdecimal()

@@ -11,11 +11,10 @@ from tokmill.calls.json_values import Object, expect, parsed, shown
 from tokmill.calls.replies import read_replies
 from tokmill.calls.requests import SETTINGS, read_request
 from tokmill.inputs.batch import Batch
-from tokmill.inputs.format import ArrowBatch
 from tokmill.prompts.counting import refusing_deep_nesting
 from tokmill.prompts.plain import PlainConversations
 from tokmill.prompts.turns import turns_to_drop
-from tokmill.tasks.chat import cells, flat_bodies
+from tokmill.tasks.chat import flat_bodies
 from tokmill.tasks.chat.catalog import Catalog, Model
 from tokmill.tasks.chat.logs import Logs
 
@@ -50,14 +49,14 @@ class Rows:
         )
         self.is_null = np.ones(len(batch), bool)
         for source in (column,) if column else SOURCES:
-            if (is_here := self.is_null & cells.present(batch, source)).any():
+            if (is_here := self.is_null & batch.present(source)).any():
                 self.is_null &= ~is_here
                 self._read(source, is_here)
         if not column and self.is_null.any():
             self._read_flat_bodies()
         self._read_bare_usage(self.is_null & logs.has_usage)
         if logs.has_envelope.any():
-            self.is_batch_line |= logs.has_envelope & cells.present(batch, "custom_id")
+            self.is_batch_line |= logs.has_envelope & batch.present("custom_id")
         if (is_unsplit := (logs.lone_totals != UNKNOWN) & (self.prompt_tokens != UNKNOWN)).any():
             self.reasons["usage with only a total"] |= is_unsplit
 
@@ -72,18 +71,18 @@ class Rows:
         for column in () if self._catalog.chosen else model_columns:
             names |= self._names(column, is_left)
         is_flat = flat_bodies.is_source(source)
-        may_be_plain = isinstance(batch, ArrowBatch) and not is_flat
-        if may_be_plain and (plain := PlainConversations.of(batch.column(source))):
+        declared = None if is_flat else batch.declared(source)
+        if declared is not None and (plain := PlainConversations.of(declared)):
             is_plain = is_left & plain.is_plain
             for column in beside.values():
-                is_plain &= ~cells.present(batch, column)
+                is_plain &= ~batch.present(column)
             billed = {row: self._name(row, names.get(row)) for row in self._logs.models}
             is_left = is_left & ~self._count_plain(plain, is_plain, names | billed)
         if source.rpartition(".")[2] == "body":
-            self.is_batch_line |= is_left & cells.present(batch, "custom_id")
+            self.is_batch_line |= is_left & batch.present("custom_id")
 
-        settings = {field: cells.values(batch, name, is_left) for field, name in beside.items()}
-        for row, value in cells.values(batch, source, is_left).items():
+        settings = {field: batch.by_row(name, is_left) for field, name in beside.items()}
+        for row, value in batch.by_row(source, is_left).items():
             try:
                 with refusing_deep_nesting():
                     given = {field: got[row] for field, got in settings.items() if row in got}
@@ -102,7 +101,7 @@ class Rows:
         if (is_here := self.is_null & flat_bodies.recognised(self._batch)).any():
             self.is_null &= ~is_here
             self._read(flat_bodies.SOURCE, is_here)
-        is_doubtful = self._logs.has_no_count | cells.present(self._batch, "instructions")
+        is_doubtful = self._logs.has_no_count | self._batch.present("instructions")
         for row in np.flatnonzero(is_doubtful & self.is_null & ~self._logs.has_usage).tolist():
             self._batch.reject(
                 row,
@@ -114,7 +113,7 @@ class Rows:
         """A log may leave a request out. What it cost is known all the same."""
         self.is_null &= ~is_bare
         names = self._names("model", is_bare)
-        self.is_batch_line |= is_bare & cells.present(self._batch, "custom_id")
+        self.is_batch_line |= is_bare & self._batch.present("custom_id")
         for row in np.flatnonzero(is_bare).tolist():
             try:
                 self._assign(row, self._name(row, names.get(row)))
@@ -122,7 +121,7 @@ class Rows:
                 self._batch.reject(row, str(error))
 
     def _names(self, column: str, is_wanted: np.ndarray) -> dict[int, Any]:
-        given = cells.values(self._batch, column, is_wanted)
+        given = self._batch.by_row(column, is_wanted)
         return {row: name for row, name in given.items() if name != ""}
 
     def _name(self, row: int, asked: Any) -> Any:

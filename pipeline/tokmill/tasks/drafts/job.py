@@ -127,7 +127,7 @@ class Drafts(Job):
                 outcome = self._replayer.replay(run.traffic)
             except MemoryError as error:
                 raise DataError(
-                    f"{batch.constants['_file']}: out of memory from row {batch.first_row} on "
+                    f"{batch.constants['_file']}: out of memory from row {batch.rows[0]} on "
                     f"({error}). Give suffix a lower history or depth, or use fewer --workers."
                 ) from None
             outcome.lengths[0] += done

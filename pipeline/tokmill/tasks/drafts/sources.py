@@ -8,11 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.errors import quoted
 from tokmill.bpe.encoding import Encoding
 from tokmill.inputs.batch import Batch
-from tokmill.inputs.formats.jsonl import JsonBatch
-from tokmill.jit.arrays import I32, I64
+from tokmill.jit.arrays import I64
 from tokmill.runner.job import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.replay import Traffic, whole_pairs
@@ -61,32 +59,21 @@ class Pairs(Source):
         yield Run(whole_pairs(prompts, replies, is_whole), rows, np.zeros_like(rows))
 
     def _ids(self, batch: Batch, name: str) -> pa.Array:
-        if isinstance(batch, JsonBatch):
-            is_text = all(isinstance(value, str | None) for value in batch.values(name))
-            lists = None if is_text else self._from_json(batch, name)
-        else:
-            lists = None if columns.is_text(batch.column(name).type) else batch.column(name)
-        if lists is None:
-            _, lists = tokenizing.over_text(batch, name, self._encoding.encode_arrow)
+        """Each row has text or ids, whatever the other rows have."""
+        is_text = batch.is_text(name)
+        lists = batch.where(~is_text).integer_lists(name, "token ids")
+        if is_text.any():
+            _, encoded = tokenizing.over_text(
+                batch.where(is_text), name, self._encoding.encode_arrow
+            )
+            if not is_text.all():
+                both = [one.cast(pa.large_list(pa.int64())) for one in (lists, encoded)]
+                places = np.argsort(np.argsort(is_text, kind="stable"))
+                encoded = pa.concat_arrays(both).take(columns.to_arrow(places))
+            lists = encoded
         for row, fault in id_lists.bad_rows(lists):
             batch.reject(row, f"{name} {fault}")
         return lists
-
-    def _from_json(self, batch: Batch, name: str) -> pa.Array:
-        """Each line has its own type."""
-        values, rows = batch.values(name), list[I32]()
-        for row, value in enumerate(values):
-            try:
-                if not isinstance(value, str | list | None):
-                    raise ValueError(f"is neither text nor a list of token ids but {quoted(value)}")
-                ids = self._encoding.encode_ordinary(value) if isinstance(value, str) else value
-                rows.append(id_lists.checked_ids(ids or ()))
-            except ValueError as fault:
-                batch.reject(row, f"{name} {fault}")
-                rows.append(id_lists.NO_IDS)
-        flat, offsets = id_lists.joined(rows)
-        is_present = np.array([value is not None for value in values])
-        return columns.to_arrow_lists(offsets, columns.to_arrow(flat), is_present)
 
 
 def _holds_tokens(kind: pa.DataType) -> bool:

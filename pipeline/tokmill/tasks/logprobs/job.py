@@ -8,7 +8,7 @@ from tokmill.base import columns
 from tokmill.base.errors import UsageError
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.formats.dumps import dump_formats
+from tokmill.inputs.format import all_formats
 from tokmill.jit.arrays import I64
 from tokmill.logits import kernels, scoring
 from tokmill.logits.entries import token_bytes
@@ -46,12 +46,9 @@ class Logprobs(Job):
         self._tokens = self._column_for("--token-column", options.token_column, "token")
         self._against = self._column_for("--against", options.against, self._column)
 
-        self.formats = {**Job.formats, **dump_formats(self._column)}
+        self.formats = all_formats(self._column)
         if self._sides:
-            self.formats = {
-                extension: WithSideDumps(inner, self._sides)
-                for extension, inner in self.formats.items()
-            }
+            self.formats = [WithSideDumps(inner, self._sides) for inner in self.formats]
         self.required_columns = (RequiredColumn((self._column,), reading.holds_logits, _LOGITS),)
         self.summed = ("entropy", "top_k_mass") if top_k else ("entropy",)
         if self._tokens:

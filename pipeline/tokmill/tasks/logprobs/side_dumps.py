@@ -1,18 +1,19 @@
 """Columns that lie in dumps beside the input: the tokens, or a second model's logits."""
 
+import contextlib
+import functools
 import math
 import posixpath
 import uuid
-from collections.abc import Generator, Sequence
-
-import pyarrow as pa
+from collections.abc import Iterator, Sequence
 
 from tokmill.base.errors import UsageError, some_of
 from tokmill.inputs.batch import Batch
-from tokmill.inputs.contents import Hasher
-from tokmill.inputs.files import InputFile, find_files
-from tokmill.inputs.format import Format, Layout, Shard
-from tokmill.inputs.formats.dumps import Dump, Shape, Tensor, dump_formats
+from tokmill.inputs.dumps import Dump, Shape, Tensor
+from tokmill.inputs.files import InputFile
+from tokmill.inputs.format import Block, Format, Layout, Shard, Unit, all_formats
+from tokmill.inputs.open_file import OpenFile, open_file
+from tokmill.inputs.search import find_files
 from tokmill.tasks.logprobs.dump_names import DumpName
 
 
@@ -22,8 +23,8 @@ class SideDump:
     def __init__(self, option: str, name: DumpName, usual_tensor: str) -> None:
         self.option, self._name = option, name
         self._tensor = name.tensor or usual_tensor
-        self._formats = dump_formats(self._tensor)
-        files = find_files([name.path], self._formats, None, may_be_empty=False)
+        formats = [one for one in all_formats(self._tensor) if isinstance(one, Dump)]
+        files = find_files([name.path], formats, None, may_be_empty=False)
         self._files = {_stem(file): file for file in files}
         if len(self._files) < len(files) or (len(files) > 1 and not name.is_folder):
             raise UsageError(
@@ -63,9 +64,10 @@ class SideDump:
         file = self.file_for(main)
         return f"{file.name} {file.stamp or uuid.uuid4()}"
 
-    def tensor_for(self, main: InputFile) -> Tensor:
-        file = self.file_for(main)
-        tensors = self._formats[file.extension].tensors(file)
+    def tensor_in(self, opened: OpenFile) -> Tensor:
+        file = opened.file
+        assert isinstance(file.format, Dump)
+        tensors = file.format.tensors(opened)
         if self._tensor in tensors:
             return tensors[self._tensor]
         if len(tensors) == 1 and not self._name.tensor:
@@ -85,45 +87,50 @@ class WithSideDumps(Format):
 
     def __init__(self, inner: Format, sides: Sequence[SideDump]) -> None:
         self._inner, self._sides = inner, sides
+        self.name, self.extensions = inner.name, inner.extensions
 
     def layout(self, file: InputFile, *, one_shard: bool) -> Layout:
         schema, shards = self._inner.layout(file, one_shard=one_shard)
-        if schema is None:
+        if schema is None or shards[0].rows is None:
             raise UsageError(
-                f"{file.location}: with JSON Lines, {self._sides[0].option} must name a column."
+                f"{file.location}: only Parquet and dumps say how many rows they have, so "
+                f"{self._sides[0].option} must name a column."
             )
         rows = self._row_shape(file)
         for side in self._sides:
-            tensor = side.tensor_for(file)
+            with open_file(side.file_for(file)) as opened:
+                tensor = side.tensor_in(opened)
             if math.prod(rows):  # else the input's own column may be what is wrong
                 tensor.check_fits(rows, file)
             schema = schema.append(tensor.field(rows).with_name(side.column))
         return Layout(schema, shards)
 
-    def read(
-        self, file: InputFile, shard: Shard, columns: Sequence[str], hasher: Hasher | None
-    ) -> Generator[Batch, None, None]:
-        rows = self._row_shape(file)
-        tensors = {side.column: side.tensor_for(file) for side in self._sides}
-        for tensor in tensors.values():
-            tensor.check_fits(rows, file)
-        own = [name for name in columns if name not in tensors]
-        for batch in self._inner.read(file, shard, own, hasher):
-            place = rows, batch.first_row, len(batch)
-            yield _Joined(batch, {name: tensor.column(*place) for name, tensor in tensors.items()})
-        for tensor in tensors.values():
-            tensor.file.check_unchanged(may_grow=False)
+    def units(self, file: InputFile, columns: Sequence[str]) -> list[Unit]:
+        return self._inner.units(file, columns)
+
+    def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
+        rows, tensors = self._row_shape(opened.file), {}
+        with contextlib.ExitStack() as stack:
+            for side in self._sides:
+                dump = stack.enter_context(open_file(side.file_for(opened.file)))
+                tensors[side.column] = dump, side.tensor_in(dump)
+                tensors[side.column][1].check_fits(rows, opened.file)
+            own = [name for name in columns if name not in tensors]
+            for block in self._inner.blocks(opened, shard, own):
+                batch = block.decode()  # which costs nothing in these formats
+                first = int(batch.rows[0]) if len(batch) else 0
+                for name, (dump, tensor) in tensors.items():
+                    batch.add_column(name, tensor.column(dump, rows, first, len(batch)))
+                for dump, _ in tensors.values():
+                    dump.check_unchanged()
+                yield block._replace(decode=functools.partial(_same, batch))
 
     def _row_shape(self, file: InputFile) -> Shape:
         if isinstance(self._inner, Dump):
-            return self._inner.row_shape(self._inner.tensors(file))
+            with open_file(file, is_peek=True) as opened:
+                return self._inner.row_shape(self._inner.tensors(opened))
         return (self._inner.layout(file, one_shard=True).shards[0].rows or 0,)
 
 
-class _Joined(Batch):
-    def __init__(self, inner: Batch, added: dict[str, pa.Array]) -> None:
-        super().__init__(inner.first_row, len(inner), inner.stored_bytes)
-        self._inner, self._added = inner, added
-
-    def stored_column(self, name: str) -> pa.Array | None:
-        return self._added[name] if name in self._added else self._inner.stored_column(name)
+def _same(batch: Batch) -> Batch:
+    return batch

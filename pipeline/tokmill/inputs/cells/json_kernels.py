@@ -1,0 +1,257 @@
+"""Finding values in JSON text without building them.
+
+A value is a span of the text. The grammar is that of Python's `json`, which also takes NaN,
+Infinity and half a surrogate pair. Bytes over 127 pass: the caller checks UTF-8.
+"""
+
+import numpy as np
+
+from tokmill.jit.arrays import I64, U8, Text
+from tokmill.jit.intrinsics import (
+    BLOCK_BYTES,
+    bytes_between,
+    bytes_equal,
+    store_block,
+    text_block,
+    text_word,
+    trailing_zeros,
+)
+from tokmill.jit.kernel import inlined, kernel
+
+# A member of an object or a list is four words. The span of its key is without the quotes.
+KEY_START, KEY_END, VALUE_START, VALUE_END, MEMBER_WORDS = range(5)
+# Valid JSON is EXTREME where Python may refuse to build it, for its depth or a number's length.
+VALID, EXTREME, INVALID = range(3)
+MAX_DEPTH = 1 << 14
+
+_PLAIN_DEPTH, _PLAIN_DIGITS = 200, 1000
+_QUOTE, _BACKSLASH, _COMMA, _COLON, _U = b'"\\,:u'
+_OBJECT, _LIST, _TO_CLOSER = ord("{"), ord("["), ord("}") - ord("{")
+_MINUS, _PLUS, _POINT, _ZERO, _NINE, _E = b"-+.09e"
+_WORDS = tuple(
+    (int.from_bytes(word, "little", signed=True), len(word))
+    for word in (b"null", b"true", b"false", b"NaN", b"Infinity")
+)
+_INFINITY = _WORDS[-1][0]
+_BOM = int.from_bytes(b"\xef\xbb\xbf", "little")
+_ESCAPED = np.zeros(256, np.int64)
+_ESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
+_HEX = np.full(256, -1, np.int64)
+_HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+
+
+@inlined
+def _byte(text: Text, at: int, end: int) -> int:
+    return text[at] if at < end else 0
+
+
+@inlined
+def _after_space(text: Text, at: int, end: int) -> int:
+    while at < end and text[at] <= 32 and (1 << text[at]) & 0x1_0000_2600:  # space, \t, \n, \r
+        at += 1
+    return at
+
+
+@inlined
+def _code_unit(text: Text, at: int, end: int) -> int:
+    """What the `\\uXXXX` at `at` stands for. Negative if there is none."""
+    if at + 6 > end or text[at] != _BACKSLASH or text[at + 1] != _U:
+        return -1
+    high = _HEX[text[at + 2]] << 12 | _HEX[text[at + 3]] << 8
+    return int(high | _HEX[text[at + 4]] << 4 | _HEX[text[at + 5]])
+
+
+@inlined
+def _after_string(text: Text, at: int, end: int) -> int:
+    """From just inside its opening quote. -1 if it is not valid."""
+    while at < end:
+        block = text_block(text, at)
+        stops = bytes_equal(block, _QUOTE) | bytes_equal(block, _BACKSLASH)
+        stops |= bytes_between(block, 0, 31)
+        step = BLOCK_BYTES
+        while stops:
+            place = at + trailing_zeros(stops)
+            if _byte(text, place, end) != _BACKSLASH:
+                return place + 1 if _byte(text, place, end) == _QUOTE else -1
+            if _ESCAPED[_byte(text, place + 1, end)]:
+                done = place + 2 - at
+            elif _code_unit(text, place, end) >= 0:
+                done = place + 6 - at
+            else:
+                return -1
+            step = max(step, done)
+            stops = stops & (-1 << done) if done < BLOCK_BYTES else 0
+        at += step
+    return -1
+
+
+@inlined
+def _after_digits(text: Text, at: int, end: int) -> int:
+    """-1 if there are none."""
+    first = at
+    while _ZERO <= _byte(text, at, end) <= _NINE:
+        at += 1
+    return at if at > first else -1
+
+
+@inlined
+def _after_number_or_word(text: Text, at: int, end: int) -> int:
+    is_negative = _byte(text, at, end) == _MINUS
+    at += is_negative
+    if _byte(text, at, end) > _NINE:
+        for word, size in _WORDS:
+            is_spelt = (text_word(text, at) ^ word) << (64 - 8 * size) == 0
+            if is_spelt and at + size <= end and (word == _INFINITY or not is_negative):
+                return at + size
+        return -1
+    at = at + 1 if _byte(text, at, end) == _ZERO else _after_digits(text, at, end)
+    if at >= 0 and _byte(text, at, end) == _POINT:
+        at = _after_digits(text, at + 1, end)
+    if at >= 0 and _byte(text, at, end) | 32 == _E:
+        sign = _byte(text, at + 1, end)
+        at = _after_digits(text, at + 1 + (sign in (_PLUS, _MINUS)), end)
+    return at
+
+
+@inlined
+def _scan(text: Text, at: int, end: int, openers: U8, members: I64, count: int) -> tuple[int, int]:
+    """Check one value, and note its members if there is room. Gives a verdict, and their count."""
+    depth, verdict, key_start, key_end, value_start = 0, VALID, 0, 0, 0
+    while True:
+        if depth and openers[depth] == _OBJECT:
+            after = _after_string(text, at + 1, end) if _byte(text, at, end) == _QUOTE else -1
+            colon = _after_space(text, after, end) if after >= 0 else end
+            if _byte(text, colon, end) != _COLON:
+                return INVALID, count
+            if depth == 1:
+                key_start, key_end = at + 1, after - 1
+            at = _after_space(text, colon + 1, end)
+        if depth == 1:
+            value_start = at
+
+        first = _byte(text, at, end)
+        if first == _QUOTE:
+            after = _after_string(text, at + 1, end)
+        elif first in (_OBJECT, _LIST):
+            at = _after_space(text, at + 1, end)
+            after = at + 1
+            if _byte(text, at, end) != first + _TO_CLOSER:
+                depth += 1
+                if depth == MAX_DEPTH:
+                    return INVALID, count
+                openers[depth] = first
+                verdict = EXTREME if depth > _PLAIN_DEPTH else verdict
+                continue
+        else:
+            after = _after_number_or_word(text, at, end)
+            verdict = EXTREME if after - at > _PLAIN_DIGITS else verdict
+        if after < 0:
+            return INVALID, count
+
+        while True:  # a value has ended, and so may those that hold it
+            if depth == 1:
+                slot = count * MEMBER_WORDS
+                if slot < len(members):
+                    members[slot + KEY_START], members[slot + KEY_END] = key_start, key_end
+                    members[slot + VALUE_START], members[slot + VALUE_END] = value_start, after
+                count += 1
+            at = _after_space(text, after, end)
+            if depth == 0:
+                return (verdict if at == end else INVALID), count
+            if _byte(text, at, end) == _COMMA:
+                break
+            if _byte(text, at, end) != openers[depth] + _TO_CLOSER:
+                return INVALID, count
+            depth, after = depth - 1, at + 1
+        at = _after_space(text, at + 1, end)
+
+
+@kernel
+def index_members(
+    text: Text, starts: I64, ends: I64, openers: U8, verdicts: U8, firsts: I64, members: I64
+) -> None:
+    """Value `v` gets the members from `firsts[v]` to `firsts[v + 1]`, and starts past any space.
+
+    If `members` is too short for `firsts[-1]` of them, the caller tries again.
+    """
+    firsts[0] = 0
+    for value in range(len(starts)):
+        at, end = starts[value], ends[value]
+        if at + 3 <= end and text_word(text, at) & 0xFFFFFF == _BOM:
+            at += 3
+        starts[value] = at = _after_space(text, at, end)
+        verdict, count = _scan(text, at, end, openers, members, firsts[value])
+        verdicts[value] = verdict
+        firsts[value + 1] = firsts[value] if verdict == INVALID else count
+
+
+@inlined
+def _put_character(code: int, out: U8, size: int) -> int:
+    if code < 0x80:
+        out[size] = code
+        return size + 1
+    more = 1 + (code >= 0x800) + (code >= 0x10000)
+    out[size] = 0xFF80 >> more | code >> 6 * more
+    for place in range(1, more + 1):
+        out[size + place] = 0x80 | code >> 6 * (more - place) & 0x3F
+    return size + more + 1
+
+
+@inlined
+def _unescape(text: Text, at: int, end: int, out: U8, size: int) -> int:
+    """Put the inside of a valid string at `out[size:]`, which has BLOCK_BYTES to spare."""
+    while at < end:
+        if text[at] != _BACKSLASH:
+            plain = min(trailing_zeros(bytes_equal(text_block(text, at), _BACKSLASH)), end - at)
+            store_block(out, size, text_block(text, at))
+            at, size = at + plain, size + plain
+        elif text[at + 1] != _U:
+            out[size] = _ESCAPED[text[at + 1]]
+            at, size = at + 2, size + 1
+        else:
+            code, at = _code_unit(text, at, end), at + 6
+            if 0xD800 <= code < 0xE000:
+                low = _code_unit(text, at, end)
+                if code < 0xDC00 <= low < 0xE000:
+                    code, at = 0x10000 + (code - 0xD800 << 10) + low - 0xDC00, at + 6
+                else:
+                    code = 0xFFFD
+            size = _put_character(code, out, size)
+    return size
+
+
+@kernel
+def unescape(text: Text, starts: I64, ends: I64, out: U8, offsets: I64) -> None:
+    """The insides of strings, as Arrow holds text."""
+    offsets[0] = 0
+    for value in range(len(starts)):
+        offsets[value + 1] = _unescape(text, starts[value], ends[value], out, offsets[value])
+
+
+@inlined
+def _is_same(left: Text, right: Text) -> bool:
+    size = 0
+    while size < len(left) == len(right) and left[size] == right[size]:
+        size += 1
+    return size == len(left) == len(right)
+
+
+@kernel
+def find_key(
+    text: Text, firsts: I64, members: I64, key: Text, scratch: U8, starts: I64, ends: I64
+) -> None:
+    """The span of each object's value for `key`: the last, as in Python. Others are left alone.
+
+    `scratch` has room for a key of which each byte is spelt in six, and BLOCK_BYTES more.
+    """
+    for value in range(len(starts)):
+        for member in range(firsts[value + 1] - 1, firsts[value] - 1, -1):
+            slot = member * MEMBER_WORDS
+            start, end = members[slot + KEY_START], members[slot + KEY_END]
+            if not (start and len(key) <= end - start <= 6 * len(key)):  # 0 is a list's item
+                continue
+            if len(key) and text[start] != key[0] and text[start] != _BACKSLASH:
+                continue
+            if _is_same(scratch[: _unescape(text, start, end, scratch, 0)], key):
+                starts[value], ends[value] = members[slot + VALUE_START], members[slot + VALUE_END]
+                break

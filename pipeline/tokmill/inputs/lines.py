@@ -1,0 +1,123 @@
+"""Cutting a file into runs of whole lines, for the formats in which a line is a row."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.inputs.batch import MAX_ROW_BYTES, TOO_LARGE, Batch
+from tokmill.inputs.cells.arrow import ArrowCells
+from tokmill.inputs.format import Block, Shard
+from tokmill.inputs.open_file import CHUNK_BYTES, OpenFile, Position
+from tokmill.jit.arrays import I64, U8, Text
+from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, trailing_zeros
+from tokmill.jit.kernel import kernel
+
+_BLANK = np.zeros(256, bool)
+_BLANK[list(b" \t\r\x0b\x0c\xef\xbb\xbf")] = True  # the last three are a BOM
+
+
+class Spans(NamedTuple):
+    """Row `r` is `data[starts[r] : ends[r]]`, and begins on line `lines[r]`."""
+
+    data: U8
+    starts: I64
+    ends: I64
+    lines: I64
+
+
+Decode = Callable[[Spans, int], Batch]  # is also given the number of the first row
+
+
+@kernel
+def find_lines(text: Text, at: int, starts: I64, ends: I64, skipped: I64) -> tuple[int, int, int]:
+    """As many lines that are not blank as there is room for, and how many lines precede each.
+
+    Gives their count, the count of line ends that were passed, and where it stopped.
+    """
+    count = passed = 0
+    while at < len(text) and count < len(starts):
+        end = at
+        while end < len(text):
+            step = trailing_zeros(bytes_equal(text_block(text, end), 10))
+            end = min(end + step, len(text))
+            if step < BLOCK_BYTES:
+                break
+        first = at
+        while first < end and _BLANK[text[first]]:
+            first += 1
+        if first < end:
+            starts[count], ends[count], skipped[count] = at, end, passed
+            count += 1
+        passed, at = passed + (end < len(text)), end + 1
+    return count, passed, at
+
+
+def line_blocks(
+    opened: OpenFile,
+    shard: Shard,
+    decode: Decode,
+    *,
+    check_head: Callable[[bytes], None],
+    is_complete: Callable[[bytes], bool],
+) -> Iterator[Block]:
+    """`is_complete` judges a last line that has no line end, if the shard wants whole lines."""
+    row, line, cutter = shard.first_row, shard.first_line, _Cutter(opened, shard)
+    for run in cutter.runs(check_head, is_complete):
+        if run is None:
+            yield Block(1, opened.progress(), functools.partial(too_large, row, line))
+            row += 1
+        at, data = 0, np.frombuffer(run or b"", np.uint8)
+        while at < len(data):
+            starts, ends, skipped = np.empty((3, min(shard.batch_rows, len(data))), np.int64)
+            count, passed, at = find_lines(data, at, starts, ends, skipped)
+            if count:
+                spans = Spans(data, starts[:count], ends[:count], line + skipped[:count])
+                yield Block(count, opened.progress(), functools.partial(decode, spans, row))
+            row, line = row + count, line + passed
+    opened.stopped = Position(cutter.done, row, line)
+
+
+def too_large(row: int, line: int, what: str = "the line") -> Batch:
+    return Batch(ArrowCells(pa.nulls(1)), row, np.array([line]), {0: f"{what} {TOO_LARGE}"})
+
+
+class _Cutter:
+    def __init__(self, opened: OpenFile, shard: Shard) -> None:
+        self._opened, self._shard, self.done = opened, shard, shard.start
+
+    def runs(
+        self, check_head: Callable[[bytes], None], is_complete: Callable[[bytes], bool]
+    ) -> Iterator[bytes | None]:
+        """None stands for a line that is too large, and comes at once, not when that ends."""
+        started: list[bytes] = []  # the line that the last chunk ended in
+        size, shard = 0, self._shard
+        for chunk in self._opened.chunks(CHUNK_BYTES, shard.start, shard.end, hashed=False):
+            if not (self.done or size):
+                check_head(chunk)
+            first, after_last = chunk.find(b"\n"), chunk.rfind(b"\n") + 1
+            first = len(chunk) if first < 0 else first
+            if size + first > MAX_ROW_BYTES:
+                if size <= MAX_ROW_BYTES:
+                    yield None
+                self._joined([*started, chunk[:first]])
+                started, size = [], size + first
+                chunk, after_last = chunk[first:], max(0, after_last - first)
+            if after_last:
+                run = self._joined([*started, memoryview(chunk)[:after_last]])
+                started, size = [], 0
+                yield run
+            started.append(chunk[after_last:])
+            size += len(started[-1])
+        if shard.whole_lines and not is_complete(last := b"".join(started)):
+            self._opened.unread_bytes = len(last)
+        else:
+            yield self._joined(started)
+
+    def _joined(self, parts: Sequence[Any]) -> bytes:
+        run = b"".join(parts)
+        self._opened.hash(run)
+        self.done += len(run)
+        return run
