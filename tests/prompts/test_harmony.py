@@ -17,7 +17,7 @@ from tests.prompts.samples import (
     words,
 )
 from tokmill.calls.requests import read_request
-from tokmill.prompts.counting import count_request, counter_for
+from tokmill.prompts.counting import count_request, renderer_for
 from tokmill.prompts.openai.harmony_tools import tools_section
 
 
@@ -84,6 +84,8 @@ def test_conversations(oracle, instructions, tools, effort, turns):
     body = {"messages": ours, "tools": tools, "reasoning_effort": effort.lower()}
     counted = count_request(body, model="openai/gpt-oss-120b")
     assert (counted.tokens, counted.estimated) == (len(ids), False)
+    rendered = renderer_for("gpt-oss-20b", None, "billed").render(read_request(body))
+    assert rendered.ids.tolist() == ids
 
 
 @settings(max_examples=200)
@@ -97,7 +99,7 @@ def test_tool_schemas(oracle, schema, description):
 
 def test_a_reply_completes_the_training_sequence(oracle):
     (reply,), entries = both_ways("answer", "At six.")
-    counter = counter_for("gpt-oss-20b", None, "billed")
-    tokens = counter.reply_tokens(read_request({"messages": [QUESTION]}), reply, set())
+    renderer = renderer_for("gpt-oss-20b", None, "billed")
+    tokens = renderer.reply_tokens(read_request({"messages": [QUESTION]}), reply, set())
     primed = oracle.encode("<|start|>assistant", allowed_special="all")
     assert tokens == sum(len(oracle.render(entry)) for entry in entries) - len(primed)

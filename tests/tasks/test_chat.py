@@ -21,9 +21,9 @@ from tests.prompts.samples import (
     t,
     tool,
 )
+from tokmill.calls.call import Call
 from tokmill.prices import price_book
 from tokmill.prompts.counting import count_request
-from tokmill.tasks.chat import rows
 from tokmill_jobs.commands import JOBS
 
 REPLY = said("assistant", "At six.")
@@ -119,8 +119,8 @@ def test_plain_conversations_match_the_general_path(chat, monkeypatch, rules):
     options = ("--rules", rules, "--context-window", 50, "--reserve", 10)
     general_summary, general = chat(records, *options)
 
-    read, read_request = [], rows.read_request
-    monkeypatch.setattr(rows, "read_request", lambda body: read.append(body) or read_request(body))
+    read, request = [], Call.request
+    monkeypatch.setattr(Call, "request", lambda call: read.append(call) or request(call))
     plain_summary, plain = chat(records, *options, suffix=".parquet")
     assert len(read) == 1
     assert plain | {"_file": None} == general | {"_file": None}

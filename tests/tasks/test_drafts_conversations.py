@@ -8,11 +8,11 @@ import pytest
 import tokmill
 from tests.naive import drafters as naive
 from tests.tasks.test_drafts import sums, write
-from tokmill.prompts.templates import ChatTemplate
+from tokmill.calls.requests import read_request
+from tokmill.prompts.counting import renderer_of
 from tokmill.serving import id_lists
 from tokmill.serving.replay import METRICS
 from tokmill.tasks.drafts import conversations
-from tokmill.tasks.drafts.framing import PlainFraming, TemplateFraming
 
 TALK = [
     {"role": "system", "content": "Spell out one two three four when asked."},
@@ -27,6 +27,10 @@ START, END = 200_264, 200_265
 
 def encode(text):
     return tokmill.get_encoding("o200k_base").encode_ordinary(text)
+
+
+def whole(messages, **fields):
+    return read_request({"messages": messages, **fields})
 
 
 def framed(messages):
@@ -72,9 +76,10 @@ def test_every_shape_of_a_conversation_gives_the_same(tokmill_cli, tmp_path):
 def test_plain_framing_spells_out_tools_and_calls():
     call = {"function": {"name": "add", "arguments": '{"a": 1}'}}
     messages = [TALK[1], {"role": "assistant", "tool_calls": [call]}]
-    framing = PlainFraming(tokmill.get_encoding("o200k_base"))
-    ((prompt, reply),) = framing.exchanges(messages, [{"name": "add"}], [1])
-    assert prompt.tolist() == framed([{"role": "system", "content": '[{"name":"add"}]'}, TALK[1]])
+    framing = renderer_of(tokmill.get_encoding("o200k_base"))
+    ((prompt, reply),) = framing.exchanges(whole(messages, tools=[{"name": "add"}]), [1])
+    listing = '[{"type":"function","function":{"name":"add"}}]'
+    assert prompt.tolist() == framed([{"role": "system", "content": listing}, TALK[1]])
     assert reply.tolist() == [*encode('add({"a": 1})'), END]
 
 
@@ -112,8 +117,8 @@ def test_a_template_gives_the_prompt_of_transformers(open_tokenizers, model, end
         open_tokenizers / model
     )
     encoding = tokmill.load_encoding(str(open_tokenizers / model))
-    framing = TemplateFraming(encoding, ChatTemplate(encoding.folder))
-    for place, (prompt, reply) in zip([2, 4], framing.exchanges(TALK, None, [2, 4]), strict=True):
+    framing = renderer_of(encoding)
+    for place, (prompt, reply) in zip([2, 4], framing.exchanges(whole(TALK), [2, 4]), strict=True):
         expected = oracle.apply_chat_template(TALK[:place], add_generation_prompt=True)
         assert prompt.tolist() == expected["input_ids"]
         thought = "<think>\n\n</think>\n\n" if model == "qwen3" else ""
@@ -125,8 +130,8 @@ def test_a_template_gets_text_for_parts_and_objects_for_arguments(open_tokenizer
     asked = {"role": "user", "content": [{"type": "text", "text": word} for word in ("Add", "1")]}
     call = {"function": {"name": "add", "arguments": '{"a":1}'}}
     messages = [asked, {"role": "assistant", "tool_calls": [call]}]
-    framing = TemplateFraming(encoding, ChatTemplate(encoding.folder))
-    ((prompt, reply),) = framing.exchanges(messages, None, [1])
+    framing = renderer_of(encoding)
+    ((prompt, reply),) = framing.exchanges(whole(messages), [1])
     assert "user\nAdd\n1<|im_end|>" in encoding.decode(prompt.tolist())
     assert '{"name": "add", "arguments": {"a": 1}}' in encoding.decode(reply.tolist())
 

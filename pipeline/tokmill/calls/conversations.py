@@ -1,16 +1,9 @@
-"""Conversations as datasets store them, read into OpenAI-style messages."""
+"""Conversations as datasets and APIs spell them, read into OpenAI-style messages."""
 
 from typing import Any
 
-from tokmill.calls.json_values import (
-    Object,
-    expect,
-    parsed,
-    parsed_or,
-    present_fields,
-    shown,
-    without_nulls,
-)
+from tokmill.calls.json_values import Object, expect, parsed, parsed_or, present_fields, shown
+from tokmill.calls.parts import Parts
 
 # ShareGPT's speakers, and those that its descendants added for tools.
 SPEAKERS = {
@@ -20,52 +13,65 @@ SPEAKERS = {
     "system": "system",
     "function_call": "assistant",
 }
-
-
-def read_conversation(value: Any) -> list[Object]:
-    """The messages of a `messages` or a ShareGPT value, which may be JSON text.
-
-    Null fields are dropped. ValueError names what is wrong.
-    """
-    try:
-        return read_messages(without_nulls(value))
-    except RecursionError:
-        raise ValueError("the conversation is nested too deeply") from None
+_REASONING = ("reasoning_content", "thinking", "reasoning")
+# A message with no content must have one of these, or else nothing that could be its text.
+_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio", *_REASONING)
+_NOT_TEXT = {"role", "name", "id", "type", "status", "tool_call_id", "channel", "timestamp"}
 
 
 def read_messages(value: Any) -> list[Object]:
-    """As `read_conversation`, but a null among a call's arguments is a value, and stays."""
+    """The messages of a `messages` or a ShareGPT value, which may be JSON text.
+
+    ValueError names what is wrong.
+    """
     listed = expect(parsed(value, "the conversation"), list, "the conversation")
-    return [read_message(item, f"message {number}") for number, item in enumerate(listed, 1)]
+    return [one for n, item in enumerate(listed, 1) for one in read_message(item, f"message {n}")]
 
 
-def read_message(item: Any, what: str) -> Object:
+def read_reply(message: Object) -> Object:
+    return read_message({"content": ""} | message | {"role": "assistant"}, "the reply")[-1]
+
+
+def read_message(item: Any, what: str) -> list[Object]:
+    """Each tool result among its parts becomes a message of its own, before it."""
     message = present_fields(parsed(item, what), what)
     if "role" not in message and "from" in message:
         message = _from_sharegpt(message, what)
-    message["role"] = expect(message.get("role"), str, f"the role of {what}").strip().lower()
-    if not message["role"]:
+    role = expect(message.get("role"), str, f"the role of {what}").strip().lower()
+    if not role:
         raise ValueError(f"the role of {what} is empty")
-    content = message.get("content", "")
-    if isinstance(content, list):
-        message["content"] = [_part(part, f"a part of {what}") for part in content]
-    else:
-        expect(content, str, f"the content of {what}")
+    message["role"] = "assistant" if role == "model" else role
     if "tool_calls" in message:
         calls = parsed_or(message["tool_calls"], f"tool_calls of {what}", [])
         calls = expect(calls, list, f"tool_calls of {what}")
         message["tool_calls"] = [_call(call, f"a tool call of {what}") for call in calls]
-    return message
+    if "parts" in message and not message.get("content"):
+        message["content"] = message.pop("parts")
+    if isinstance(content := message.get("content"), list):
+        return _with_parts_sorted(message, Parts(content, what))
+    if content is not None:
+        expect(content, str, f"the content of {what}")
+    elif not any(map(message.get, _IN_PLACE_OF_CONTENT)):
+        for key, value in message.items():
+            if key not in _NOT_TEXT and value and isinstance(value, str | list | dict):
+                raise ValueError(f"{what} has no content, and its key {shown(key)} is not known")
+    return [message]
+
+
+def _with_parts_sorted(message: Object, parts: Parts) -> list[Object]:
+    message["content"] = parts.content
+    if parts.calls:  # some libraries list a call both ways
+        message["tool_calls"] = message.get("tool_calls") or parts.calls
+    if parts.thoughts:
+        message["reasoning_content"] = "\n".join(parts.thoughts)
+    is_only_results = parts.results and not (parts.content or parts.calls)
+    return parts.results if is_only_results else [*parts.results, message]
 
 
 def reasoning_of(message: Object) -> Any:
     """An assistant's reasoning, under any of the names that servers give it; or None."""
-    values = map(message.get, ("reasoning_content", "thinking", "reasoning"))
+    values = map(message.get, _REASONING)
     return next((value for value in values if value is not None), None)
-
-
-def _part(part: Any, what: str) -> Object:
-    return {"type": "text", "text": part} if isinstance(part, str) else present_fields(part, what)
 
 
 def _call(item: Any, what: str) -> Object:

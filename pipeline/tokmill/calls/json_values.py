@@ -1,6 +1,8 @@
 """Checked access to JSON values that users wrote. Every fault is a ValueError that names it."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 Object = dict[str, Any]
@@ -53,6 +55,14 @@ def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+@contextlib.contextmanager
+def refusing_deep_nesting() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise ValueError("the request is nested too deeply") from None
 
 
 def compact(value: Any) -> str:

@@ -13,10 +13,10 @@ from tokmill.calls.json_values import (
     present_fields,
     shown,
 )
+from tokmill.calls.parts import TEXT_PARTS
 
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
-TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 
 # The fields of a body, beside its messages, that change the prompt.
 SETTINGS = (
@@ -30,7 +30,7 @@ SETTINGS = (
 _SERVER_STATE = ("previous_response_id", "conversation", "prompt")
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     id: str | None
     name: str
     arguments: str
@@ -56,7 +56,13 @@ class Request:
         """A conversation's prompt, and its last message if that is the assistant's."""
         if not self.messages or self.messages[-1]["role"] != "assistant":
             return self, None
-        return replace(self, messages=self.messages[:-1]), self.messages[-1]
+        return self.before(-1), self.messages[-1]
+
+    def before(self, place: int) -> "Request":
+        return replace(self, messages=self.messages[:place])
+
+    def followed_by(self, reply: Object) -> "Request":
+        return replace(self, messages=[*self.messages, reply])
 
     def system_messages(self) -> int:
         """How many messages at the start are the system prompt."""
@@ -84,12 +90,14 @@ def read_request(body: Object) -> Request:
         api, items, instructions = "chat", [], None if has_own_system else body.get("system")
     elif "input" in body or "instructions" in body or "server-side state" in unknowns:
         api, items, instructions = "responses", _items(body), body.get("instructions")
-        messages = [_from_item(item, f"input item {n}") for n, item in enumerate(items, 1)]
+        messages = [
+            m for n, item in enumerate(items, 1) for m in _from_item(item, f"input item {n}")
+        ]
         layout = expect(body.get("text", {}), dict, "text").get("format")
     else:
         raise ValueError(f"the request has neither messages nor input, only {shown(list(body))}")
     if instructions:
-        messages.insert(0, read_message({"role": "system", "content": instructions}, "the system"))
+        messages[:0] = read_message({"role": "system", "content": instructions}, "the system")
     if not messages and not unknowns:
         raise ValueError("there are no messages")
     legacy_functions = _tools(body, "functions")
@@ -116,17 +124,17 @@ def parts_of(message: Object) -> list[Object]:
 
 
 def is_text(part: Object) -> bool:
-    return part.get("type", "text" if "text" in part else None) in TEXT_PARTS
+    return part.get("type") in TEXT_PARTS
 
 
 def text_of(message: Object, separator: str = "") -> str:
     if isinstance(content := message.get("content"), str) and content:
         return content
-    texts = (part.get("text", part.get("refusal")) for part in parts_of(message) if is_text(part))
+    texts = (part["text"] for part in parts_of(message) if is_text(part))
     return separator.join(expect(text, str, "the text of a part") for text in texts)
 
 
-def calls_of(message: Object) -> list[Call]:
+def calls_of(message: Object) -> list[ToolCall]:
     calls = []
     for call in message.get("tool_calls", ()):
         function = call.get("function") or call.get("custom") or call
@@ -141,10 +149,10 @@ def answered_call(message: Object) -> str | None:
     return None if call_id is None else str(call_id)
 
 
-def _call(call_id: Any, function: Any) -> Call:
+def _call(call_id: Any, function: Any) -> ToolCall:
     function = present_fields(function, "a tool call")
     arguments = function.get("arguments", function.get("input", ""))
-    return Call(
+    return ToolCall(
         None if call_id is None else str(call_id),
         expect(function.get("name"), str, "the name of a tool call"),
         arguments if isinstance(arguments, str) else compact(arguments),
@@ -157,7 +165,7 @@ def _items(body: Object) -> list[Object]:
     return [present_fields(item, "an input item") for item in expect(items, list, "input")]
 
 
-def _from_item(item: Object, what: str) -> Object:
+def _from_item(item: Object, what: str) -> list[Object]:
     kind = item.get("type", "message" if "role" in item or "id" not in item else "item_reference")
     if kind == "message":
         return read_message(item, what)
@@ -165,11 +173,11 @@ def _from_item(item: Object, what: str) -> Object:
         call = _call(item.get("call_id"), item)
         function = {"name": call.name, "arguments": call.arguments}
         listed = {"id": call.id, "type": "function", "function": function}
-        return {"role": "assistant", "tool_calls": [listed]}
+        return [{"role": "assistant", "tool_calls": [listed]}]
     if kind in ("function_call_output", "custom_tool_call_output"):
         result = {"role": "tool", "tool_call_id": item.get("call_id")}
         return read_message(result | {"content": item.get("output")}, what)
-    return {"role": "assistant", "content": [{**item, "type": kind}]}
+    return [{"role": "assistant", "content": [{**item, "type": kind}]}]
 
 
 def _tools(body: Object, name: str) -> list[Object]:

@@ -104,7 +104,9 @@ def open_file(
             return
         try:
             path = file.path
-            handle = pa.OSFile(path, "r") if file.is_local else file.filesystem.open_input_file(path)
+            handle = (
+                pa.OSFile(path, "r") if file.is_local else file.filesystem.open_input_file(path)
+            )
         except FileNotFoundError:
             raise file.changed() from None
         with handle:

@@ -1,8 +1,7 @@
-"""`count_request`, and the choice of how to count for a model or a tokenizer."""
+"""`count_request`, and the choice of a renderer for a model or a tokenizer."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +9,13 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.loading import load_encoding
 from tokmill.bpe.model_names import base_model_name, known_models, suggestion
 from tokmill.bpe.registry import get_encoding
-from tokmill.calls.json_values import Object, expect, parsed, shown
+from tokmill.calls.json_values import Object, expect, parsed, refusing_deep_nesting, shown
 from tokmill.calls.requests import read_request
-from tokmill.prompts.counter import Counter
-from tokmill.prompts.openai.billed import BilledCounter
-from tokmill.prompts.openai.families import openai_model
+from tokmill.prompts.openai.billed import BilledRenderer
+from tokmill.prompts.openai.families import OpenAiModel, openai_model
 from tokmill.prompts.openai.formulas import FORMULAS
-from tokmill.prompts.openai.harmony import HarmonyCounter
+from tokmill.prompts.openai.harmony import HarmonyRenderer
+from tokmill.prompts.renderer import Renderer
 
 RULES = ("billed", *FORMULAS)
 
@@ -54,14 +53,14 @@ def count_request(
         body = as_body(request)
         model = model or body.get("model")
         name = None if model is None else expect(model, str, "the model")
-        if not (counter := counter_for(name, tokenizer, rules)):
+        if not (renderer := renderer_for(name, tokenizer, rules)):
             raise ValueError(
                 f"{unknown_model(name)} Give a known one with model=, "
                 "or an open model's tokenizer with tokenizer=."
             )
         read = read_request(body)
-        reasons = {*counter.reasons, *read.unknowns}
-        return RequestCount(counter.prompt_tokens(read, reasons), tuple(sorted(reasons)))
+        reasons = {*renderer.reasons, *read.unknowns}
+        return RequestCount(renderer.prompt_tokens(read, reasons), tuple(sorted(reasons)))
 
 
 def as_body(request: Any) -> Object:
@@ -78,22 +77,14 @@ def unknown_model(name: str | None) -> str:
     return f"the model {shown(name)} is not known.{suggestion(name.lower(), known)}"
 
 
-@contextlib.contextmanager
-def refusing_deep_nesting() -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
-        raise ValueError("the request is nested too deeply") from None
-
-
-def counter_for(
+def renderer_for(
     model: str | None, tokenizer: Encoding | str | os.PathLike[str] | None, rules: str
-) -> Counter | None:
+) -> Renderer | None:
     """None if neither names a tokenizer. ValueError if the tokenizer cannot count requests."""
     if isinstance(tokenizer, str | os.PathLike):
         spec = os.fspath(tokenizer)
         encoding = load_encoding(tokenizer)
-        return counter_for(spec if openai_model(spec) else model, encoding, rules)
+        return renderer_for(spec if openai_model(spec) else model, encoding, rules)
     hosted = openai_model(model or "")
     if not tokenizer and hosted:
         tokenizer = get_encoding(hosted.family.encoding)
@@ -105,16 +96,21 @@ def counter_for(
     if rules in FORMULAS:
         limit = hosted.input_limit if hosted else None
         return FORMULAS[rules](tokenizer, limit, is_0301="turbo-0301" in (model or "").lower())
-    if tokenizer.folder:
-        from tokmill.prompts.templated import TemplateCounter  # Jinja takes a while to import
+    return renderer_of(tokenizer, hosted)
 
-        return TemplateCounter(tokenizer, tokenizer.folder)
-    if tokenizer.name == "o200k_harmony":
-        return HarmonyCounter(tokenizer)
+
+def renderer_of(encoding: Encoding, hosted: OpenAiModel | None = None) -> Renderer:
+    """ValueError if an open model's tokenizer has no chat template."""
+    if encoding.folder:
+        from tokmill.prompts.templated import TemplateRenderer  # Jinja takes a while to import
+
+        return TemplateRenderer(encoding, encoding.folder)
+    if encoding.name == "o200k_harmony":
+        return HarmonyRenderer(encoding)
     if hosted:
-        return BilledCounter(hosted, tokenizer)
-    typical = openai_model(_TYPICAL_MODELS.get(tokenizer.name, "gpt-4o"))
+        return BilledRenderer(hosted, encoding)
+    typical = openai_model(_TYPICAL_MODELS.get(encoding.name, "gpt-4o"))
     assert typical
-    counter = BilledCounter(typical, tokenizer)
-    counter.input_limit, counter.reasons = None, ("framing of another model",)
-    return counter
+    renderer = BilledRenderer(typical, encoding)
+    renderer.input_limit, renderer.reasons = None, ("framing of another model",)
+    return renderer

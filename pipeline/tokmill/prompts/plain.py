@@ -10,7 +10,7 @@ from tokmill.base.columns import I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.conversations import SPEAKERS
 from tokmill.calls.requests import SYSTEM_ROLES
-from tokmill.prompts.counter import PlainCosts
+from tokmill.prompts.renderer import PlainCosts
 
 _OTHER, _SYSTEM, _USER, _ASSISTANT = range(4)
 _ROLES = dict.fromkeys(SYSTEM_ROLES, _SYSTEM) | {"user": _USER, "assistant": _ASSISTANT}
@@ -64,7 +64,9 @@ class PlainConversations(NamedTuple):
         is_plain = (np.diff(offsets) > 0) & (np.diff(columns.running_totals(is_odd)[offsets]) == 0)
         return cls(offsets, roles, fields[text], is_plain)
 
-    def counted(self, rows: I64, encoding: Encoding, costs: PlainCosts, rooms: I64) -> PlainCounts:
+    def counted(
+        self, rows: I64, encoding: Encoding, costs: PlainCosts, prompt_limits: I64
+    ) -> PlainCounts:
         """Of these plain conversations, in rising order, each with room for so many tokens."""
         sizes, roles, texts = np.diff(self.offsets)[rows], self.roles, self.texts
         offsets = columns.running_totals(sizes)
@@ -82,8 +84,8 @@ class PlainConversations(NamedTuple):
 
         not_system = np.append(np.flatnonzero(roles != _SYSTEM), len(roles))
         firsts = not_system[np.searchsorted(not_system, starts)]
-        cuts = np.searchsorted(before, before[firsts] + prompts - rooms)
-        drops = np.where(prompts <= rooms, 0, np.where(cuts < ends, cuts - firsts, -1))
+        cuts = np.searchsorted(before, before[firsts] + prompts - prompt_limits)
+        drops = np.where(prompts <= prompt_limits, 0, np.where(cuts < ends, cuts - firsts, -1))
         has_earlier_reply = replies[ends] > replies[starts]
         return PlainCounts(prompts, tokens[lasts] * is_reply[lasts], drops, has_earlier_reply)
 

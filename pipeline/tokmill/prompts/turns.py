@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from tokmill.calls.json_values import Object
 from tokmill.calls.requests import RESULT_ROLES, Request, answered_call, calls_of
-from tokmill.prompts.counter import Counter
+from tokmill.prompts.renderer import Renderer
 
 
-def turns_to_drop(request: Request, counter: Counter, room: int) -> int | None:
+def turns_to_drop(request: Request, renderer: Renderer, prompt_limit: int) -> int | None:
     """The fewest messages after the system prompt, of a request that is over. None if none do.
 
     Dropping more never makes a prompt longer, so the answer is found by halving.
@@ -21,7 +21,7 @@ def turns_to_drop(request: Request, counter: Counter, room: int) -> int | None:
         for index in range(middle, high):
             shorter = replace(request, messages=kept + turns[cuts[index] :])
             try:
-                fits = counter.prompt_tokens(shorter, set()) <= room
+                fits = renderer.prompt_tokens(shorter, set()) <= prompt_limit
             except ValueError:  # as from a template that wants the user to speak first
                 continue
             if fits:

@@ -8,23 +8,24 @@ from tokmill.calls.json_values import Object, compact, expect
 from tokmill.calls.requests import (
     RESULT_ROLES,
     SYSTEM_ROLES,
-    Call,
     Request,
+    ToolCall,
     answered_call,
     calls_of,
     text_of,
 )
 from tokmill.calls.schemas import as_schema, namespace, response_format_text
-from tokmill.prompts.counter import Counter, PlainCosts
 from tokmill.prompts.openai.declarations import declarations
 from tokmill.prompts.openai.families import CallCosts, OpenAiModel
+from tokmill.prompts.openai.hosted import HostedRenderer
 from tokmill.prompts.openai.images import IMAGE_PARTS, image_tokens
+from tokmill.prompts.renderer import PlainCosts
 
 _ROLES = (*SYSTEM_ROLES, "user", "assistant")
 _EARLIER_REPLY = "guessed rule: earlier reply"
 
 
-class BilledCounter(Counter):
+class BilledRenderer(HostedRenderer):
     def __init__(self, model: OpenAiModel, encoding: Encoding) -> None:
         self._model, self._family = model, model.family
         self.encoding, self.input_limit = encoding, model.input_limit
@@ -140,7 +141,7 @@ class BilledCounter(Counter):
                 tokens += costs.stored * stored + self._one_by_one(calls, results, costs)
         return tokens
 
-    def _as_one_call(self, calls: list[Call], results: list[Object], reasons: set[str]) -> int:
+    def _as_one_call(self, calls: list[ToolCall], results: list[Object], reasons: set[str]) -> int:
         uses = [
             {"recipient_name": f"functions.{call.name}", "parameters": _loaded(call.arguments)}
             for call in calls
@@ -150,7 +151,7 @@ class BilledCounter(Counter):
             reasons.add("guessed rule: escaping in parallel results")
         return self.encoding.count(compact({"tool_uses": uses})) + self.encoding.count(outputs)
 
-    def _one_by_one(self, calls: list[Call], results: list[Object], costs: CallCosts) -> int:
+    def _one_by_one(self, calls: list[ToolCall], results: list[Object], costs: CallCosts) -> int:
         count, tokens = self.encoding.count, costs.call * len(calls) + costs.result * len(results)
         for call in calls:
             if costs.as_sent:
@@ -173,9 +174,9 @@ def _is_spoken(message: Object) -> bool:
     return message["role"] not in RESULT_ROLES
 
 
-def _exchanges(request: Request) -> list[tuple[list[Call], list[Object]]]:
+def _exchanges(request: Request) -> list[tuple[list[ToolCall], list[Object]]]:
     """The calls of each turn, with their results."""
-    exchanges: list[tuple[list[Call], list[Object]]] = []
+    exchanges: list[tuple[list[ToolCall], list[Object]]] = []
     results_by_id: dict[str | None, list[Object]] = {}
     follows_call = False
     for message in request.messages:

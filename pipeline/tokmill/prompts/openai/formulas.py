@@ -3,10 +3,11 @@
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.json_values import expect
 from tokmill.calls.requests import Request, calls_of, is_text, parts_of, text_of
-from tokmill.prompts.counter import Counter, PlainCosts
+from tokmill.prompts.openai.hosted import HostedRenderer
+from tokmill.prompts.renderer import PlainCosts
 
 
-class _Formula(Counter):
+class _Formula(HostedRenderer):
     def __init__(self, encoding: Encoding, input_limit: int | None, *, is_0301: bool) -> None:
         self.encoding, self.input_limit = encoding, input_limit
         self._per_message, self._per_name = (4, -1) if is_0301 else (3, 1)

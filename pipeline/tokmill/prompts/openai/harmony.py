@@ -1,7 +1,9 @@
 """gpt-oss's prompts, in the harmony format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.conversations import reasoning_of
@@ -15,8 +17,9 @@ from tokmill.calls.requests import (
     text_of,
 )
 from tokmill.calls.schemas import response_format_text
-from tokmill.prompts.counter import Counter
+from tokmill.jit.arrays import I32
 from tokmill.prompts.openai.harmony_tools import tools_section
+from tokmill.prompts.renderer import NO_MESSAGE, Part, Rendered, Renderer, part_of
 
 _SYSTEM = (
     "You are ChatGPT, a large language model trained by OpenAI.\nKnowledge cutoff: 2024-06\n\n"
@@ -24,8 +27,7 @@ _SYSTEM = (
     "# Valid channels: analysis, commentary, final. Channel must be included for every message."
 )
 _TOOL_CHANNEL = "\nCalls to these tools must go to the commentary channel: 'functions'."
-_FRAME = 3  # <|start|>, <|message|>, and the token that ends a message
-_PRIMING = 2  # <|start|>assistant
+_MARKS = ("start", "channel", "constrain", "message", "end", "call", "return")
 
 
 class _Entry(NamedTuple):
@@ -35,37 +37,75 @@ class _Entry(NamedTuple):
     text: str
     channel: str | None = None
     is_call: bool = False
+    part: Part = "system"
+    message: int = NO_MESSAGE
+    instructions: str = ""  # the system text that an entry of tools starts with
 
 
-class HarmonyCounter(Counter):
+class HarmonyRenderer(Renderer):
+    framing = "harmony"
     input_limit = 131_072
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
+        self._marks = {mark: encoding.encode_single_token(f"<|{mark}|>") for mark in _MARKS}
+        self._priming = [self._marks["start"], *encoding.encode_ordinary("assistant")]
+
+    def render_prompt(self, request: Request) -> Rendered:
+        pieces: list[tuple[Part, int, list[int]]] = []
+        for entry in _prompt(request, set()):
+            ids, split = self._ids(entry), 0
+            if entry.instructions:
+                split = len(self._ids(entry._replace(text=entry.instructions))) - 1
+            pieces += ("system", NO_MESSAGE, ids[:split]), (entry.part, entry.message, ids[split:])
+        return Rendered.joining([*pieces, ("framing", NO_MESSAGE, self._priming)])
+
+    def exchanges(self, whole: Request, places: Sequence[int]) -> Iterator[tuple[I32, I32]]:
+        for place in places:
+            reply = np.array(self._reply_ids(whole.messages[place]), np.int32)
+            yield self.render_prompt(whole.before(place)).ids, reply
 
     def prompt_tokens(self, request: Request, reasons: set[str]) -> int:
-        entries = list(_preamble(request, reasons))
-        names: dict[str | None, str] = {}
-        for message in request.messages[request.system_messages() :]:
-            entries += _entries(message, names)
-        # Once the model has answered, its reasoning before its first answer is left out.
-        channels = [entry.channel for entry in entries if entry.header[0] == "assistant"]
-        if channels[-1:] == ["final"]:
-            first = [entry.channel for entry in entries].index("final")
-            entries[:first] = [entry for entry in entries[:first] if entry.channel != "analysis"]
+        tokens = sum(len(self._ids(entry)) for entry in _prompt(request, reasons))
         others = sum(self.other_part_tokens(message, reasons) for message in request.messages)
-        return sum(map(self._tokens, entries)) + others + _PRIMING
+        return tokens + others + len(self._priming)
 
     def reply_tokens(self, request: Request, reply: Object, reasons: set[str]) -> int:
-        others = self.other_part_tokens(reply, reasons)
-        return sum(map(self._tokens, _entries(reply, {}))) + others - _PRIMING
+        return len(self._reply_ids(reply)) + self.other_part_tokens(reply, reasons)
 
-    def _tokens(self, entry: _Entry) -> int:
-        count = self.encoding.count
-        tokens = _FRAME + sum(map(count, entry.header)) + count(entry.text)
+    def _reply_ids(self, reply: Object) -> list[int]:
+        ids = [token for entry in _entries(reply, {}) for token in self._ids(entry)]
+        if ids[-1] == self._marks["end"]:  # as it is kept in later prompts, not as it is generated
+            ids[-1] = self._marks["return"]
+        return ids[len(self._priming) :]
+
+    def _ids(self, entry: _Entry) -> list[int]:
+        encode, marks = self.encoding.encode_ordinary, self._marks
+        ids = [marks["start"], *(token for text in entry.header for token in encode(text))]
         if entry.channel:
-            tokens += 1 + count(entry.channel)
-        return tokens + (count(" ") + 1 + count("json") if entry.is_call else 0)  # <|constrain|>
+            ids += marks["channel"], *encode(entry.channel)
+        if entry.is_call:
+            ids += *encode(" "), marks["constrain"], *encode("json")
+        return [
+            *ids,
+            marks["message"],
+            *encode(entry.text),
+            marks["call" if entry.is_call else "end"],
+        ]
+
+
+def _prompt(request: Request, reasons: set[str]) -> list[_Entry]:
+    entries = list(_preamble(request, reasons))
+    names: dict[str | None, str] = {}
+    for place in range(request.system_messages(), len(request.messages)):
+        part, own = part_of(request, place), _entries(request.messages[place], names)
+        entries += (entry._replace(part=part, message=place) for entry in own)
+    # Once the model has answered, its reasoning before its first answer is left out.
+    channels = [entry.channel for entry in entries if entry.header[0] == "assistant"]
+    if channels[-1:] == ["final"]:
+        first = [entry.channel for entry in entries].index("final")
+        entries[:first] = [entry for entry in entries[:first] if entry.channel != "analysis"]
+    return entries
 
 
 def _preamble(request: Request, reasons: set[str]) -> Iterator[_Entry]:
@@ -76,13 +116,15 @@ def _preamble(request: Request, reasons: set[str]) -> Iterator[_Entry]:
     yield _Entry(("system",), _SYSTEM.format(effort=effort) + _TOOL_CHANNEL * bool(functions))
     sections = [text_of(message) for message in request.messages[: request.system_messages()]]
     sections = ["# Instructions", *sections] if sections else []
+    instructions = "\n\n".join(sections)
     if functions:
         sections.append(tools_section(functions))
     if request.json_schema:
         reasons.add("guessed rule: response format")
         sections.append(response_format_text(request.json_schema, reasons))
     if sections:
-        yield _Entry(("developer",), "\n\n".join(sections))
+        part: Part = "tools" if functions or request.json_schema else "system"
+        yield _Entry(("developer",), "\n\n".join(sections), part=part, instructions=instructions)
 
 
 def _entries(message: Object, names: dict[str | None, str]) -> Iterator[_Entry]:

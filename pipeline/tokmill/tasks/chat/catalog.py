@@ -7,9 +7,9 @@ from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
 from tokmill.prices.models_file import OwnModel, read_models
 from tokmill.prices.published import published_key
-from tokmill.prompts.counter import Counter
-from tokmill.prompts.counting import counter_for, unknown_model
+from tokmill.prompts.counting import renderer_for, unknown_model
 from tokmill.prompts.openai.families import openai_model
+from tokmill.prompts.renderer import Renderer
 from tokmill.tasks import tokenizing
 from tokmill.tasks.chat import ChatOptions
 
@@ -18,8 +18,8 @@ _LONGEST_NAME = 500
 
 class Model(NamedTuple):
     name: str
-    counter: Counter | None = None  # None if it has no public tokenizer
-    room: int | None = None  # for the prompt; None if that is not known
+    renderer: Renderer | None = None  # None if it has no public tokenizer
+    prompt_limit: int | None = None  # for the prompt; None if that is not known
     reasons: tuple[str, ...] = ()  # why all of its counts are estimates
     fault: str | None = None  # why its rows are bad
 
@@ -50,7 +50,7 @@ class Catalog:
         }
         if limit := self._own_limit(self.encoding):
             self.own_contents["--tokenizer"] = limit
-        if fallback_model and not self._counter(fallback_model):
+        if fallback_model and not self._renderer(fallback_model):
             raise UsageError(f"--fallback-model: {unknown_model(fallback_model)}")
         if self.chosen and (fault := self.model(self.chosen).fault):
             raise UsageError(f"--model: {fault}.")
@@ -68,16 +68,16 @@ class Catalog:
             return Model("", fault=f"the model's name is over {_LONGEST_NAME} characters long")
         name = name or (self.encoding.name if self.encoding else None)
         own = self.own.get((name or "").lower())
-        counter = self._counter(name) if name else None
-        reasons, limit = (counter.reasons, counter.input_limit) if counter else ((), None)
-        if not counter and self._fallback:
+        renderer = self._renderer(name) if name else None
+        reasons, limit = (renderer.reasons, renderer.input_limit) if renderer else ((), None)
+        if not renderer and self._fallback:
             if not name:
                 return self.model(self._fallback)._replace(reasons=("fallback model",))
-            counter, reasons = self._counter(self._fallback), ("fallback model",)
-        elif not (counter or own or (name and published_key(name))):
+            renderer, reasons = self._renderer(self._fallback), ("fallback model",)
+        elif not (renderer or own or (name and published_key(name))):
             return Model("", fault=_unknown(name))
         limit = self._window or (own and own.context_window) or limit
-        return Model(name or "", counter, limit - self._reserve if limit else None, reasons)
+        return Model(name or "", renderer, limit - self._reserve if limit else None, reasons)
 
     def billed(self, asked: Any, answered: Any) -> Any:
         """The model that logged usage was billed for: the response's, if that changes the price."""
@@ -95,23 +95,23 @@ class Catalog:
         name = answered if "/" in answered else provider + slash + answered
         return asked if published_key(name) in (None, published_key(asked)) else name
 
-    def _counter(self, name: str) -> Counter | None:
+    def _renderer(self, name: str) -> Renderer | None:
         own = self.own.get(name.lower(), OwnModel(name))
         encoding = self.encoding or self._own_encodings.get(own.tokenizer or "")
-        return counter_for(self._tokenizer_model or own.alias, encoding, self._rules)
+        return renderer_for(self._tokenizer_model or own.alias, encoding, self._rules)
 
     def _checked(self, source: str, encoding: Encoding | None) -> str | None:
         """The fingerprint of a tokenizer's chat template, if it is counted with one."""
         try:
-            counter = counter_for(None, encoding, self._rules)
+            renderer = renderer_for(None, encoding, self._rules)
         except ValueError as error:
             raise UsageError(f"{source}: {error}.") from None
-        return (counter and counter.fingerprint) or None
+        return (renderer and renderer.fingerprint) or None
 
     def _own_limit(self, encoding: Encoding | None) -> list[int]:
         """A tokenizer's `model_max_length`, if it has one."""
-        counter = counter_for(None, encoding, self._rules)
-        return [counter.input_limit] if counter and counter.input_limit else []
+        renderer = renderer_for(None, encoding, self._rules)
+        return [renderer.input_limit] if renderer and renderer.input_limit else []
 
     def _own_contents(self, source: str, own: OwnModel) -> list[Any]:
         contents: list[Any] = [own.alias, own.context_window]
@@ -123,7 +123,7 @@ class Catalog:
             self._own_encodings[own.tokenizer] = encoding
             template = self._checked(source, encoding)
             return [*contents, encoding.fingerprint, template, *self._own_limit(encoding)]
-        is_known = own.alias in self.own or self._counter(own.alias) or published_key(own.alias)
+        is_known = own.alias in self.own or self._renderer(own.alias) or published_key(own.alias)
         if not is_known:
             raise UsageError(f"{source}: alias: {unknown_model(own.alias)}")
         return contents

@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.columns import I64
+from tokmill.calls.own_logs import PROMPT_COUNTS, SOURCES
+from tokmill.calls.reader import CallReader
 from tokmill.inputs import timestamps
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.files import InputFile
@@ -18,13 +20,13 @@ from tokmill.runner.grouping import group_keys
 from tokmill.runner.job import Breakdown, Job, Measured, RequiredColumn
 from tokmill.runner.option_values import GroupBy
 from tokmill.tasks import tokenizing
-from tokmill.tasks.chat import ChatOptions, figures, flat_bodies, logs
+from tokmill.tasks.chat import ChatOptions, figures
 from tokmill.tasks.chat.catalog import Catalog
-from tokmill.tasks.chat.logs import Logs, service_named
-from tokmill.tasks.chat.rows import NO_LIMIT, SOURCES, UNKNOWN, Rows, fields_beside
+from tokmill.tasks.chat.rows import NO_LIMIT, UNKNOWN, Rows
 
-_RULES_REVISION = 3  # raise it with any correction to a count
+_RULES_REVISION = 4  # raise it with any correction to a count
 _MONEY = pa.decimal128(38, SCALE)
+_USAGE_COLUMNS = ("usage", "response.usage", "response.body.usage", *PROMPT_COUNTS)
 _TOKENS = (
     "prompt_tokens",
     "completion_tokens",
@@ -71,11 +73,13 @@ class Chat(Job):
         )
         self._catalog = Catalog(options)
         self._book = PriceBook(self._catalog.own, options.price_date, reprice=options.reprice)
-        sources = (column,) if column else (*SOURCES, flat_bodies.SOURCE)
+        self._reader = CallReader(column, usage_column)
         if column:
-            self.required_columns = (RequiredColumn(sources, _may_be_json, "messages or requests"),)
+            self.required_columns = (
+                RequiredColumn((column,), _may_be_json, "messages or requests"),
+            )
         else:  # `input` alone does not make a file one of requests
-            usages = (usage_column,) if usage_column else logs.USAGE_COLUMNS
+            usages = (usage_column,) if usage_column else _USAGE_COLUMNS
             names = (*SOURCES, "instructions", *usages)
             self.required_columns = (
                 RequiredColumn(names, _may_be_json_or_count, "messages, requests or usage"),
@@ -88,8 +92,7 @@ class Chat(Job):
             self.required_columns += (
                 RequiredColumn((time_column,), timestamps.holds_times, "times", "--time-column"),
             )
-        beside = (name for source in sources for name in fields_beside(source).values())
-        self.optional_columns = ("model", "custom_id", *sources, *beside, *logs.COLUMNS)
+        self.optional_columns = self._reader.columns
 
     def resolved_options(self) -> dict[str, Any]:
         return self._catalog.resolved_options()
@@ -105,21 +108,20 @@ class Chat(Job):
 
     def warm_up(self) -> None:
         model = self._catalog.model(None)
-        if counter := (self._catalog.model("gpt-4o") if model.fault else model).counter:
-            counter.encoding.count_arrow(columns.to_arrow_strings([""]))
+        if renderer := (self._catalog.model("gpt-4o") if model.fault else model).renderer:
+            renderer.encoding.count_arrow(columns.to_arrow_strings([""]))
 
     def measure(self, batch: Batch) -> Measured:
-        logged = Logs(batch, self.options.usage_column)
-        rows = Rows(batch, self.options.column, self._catalog, logged)
-        logged_prompts, logged_replies = logged.amounts["prompt"], logged.amounts["completion"]
+        rows = Rows(batch, self._reader, self._catalog)
+        logged_prompts, logged_replies = rows.amounts["prompt"], rows.amounts["completion"]
         is_logged, is_counted = logged_prompts != UNKNOWN, rows.prompt_tokens != UNKNOWN
-        costs = self._costs(batch, rows, logged)
+        costs = self._costs(batch, rows)
         is_priced = costs != pricing.UNPRICED
         bases = columns.to_arrow_strings(["unpriced", "counted", "logged"])
 
-        rooms = rows.rooms()
-        remaining = rooms - np.where(is_counted, rows.prompt_tokens, logged_prompts)
-        is_checked = (rooms != NO_LIMIT) & (is_counted | is_logged)
+        prompt_limits = rows.prompt_limits()
+        remaining = prompt_limits - np.where(is_counted, rows.prompt_tokens, logged_prompts)
+        is_checked = (prompt_limits != NO_LIMIT) & (is_counted | is_logged)
         drop_turns = np.where(is_checked & (remaining >= 0), 0, rows.drop_turns)
         is_estimate = np.any([np.zeros(len(batch), bool), *rows.reasons.values()], axis=0)
         names = columns.to_arrow_strings([_encodable(model.name) for model in rows.models])
@@ -129,7 +131,7 @@ class Chat(Job):
             "completion_tokens": _known(rows.completion_tokens),
             "logged_prompt_tokens": _known(logged_prompts),
             "logged_completion_tokens": _known(logged_replies),
-            "cached_tokens": columns.to_arrow(logged.amounts["cache_read"], is_logged),
+            "cached_tokens": columns.to_arrow(rows.amounts["cache_read"], is_logged),
             "cost_usd": _money(costs, is_priced),
             "cost_basis": bases.take(columns.to_arrow(is_priced * (1 + is_logged))),
             "over_context": columns.to_arrow(remaining < 0, is_checked),
@@ -154,25 +156,24 @@ class Chat(Job):
             breakdowns[figures.DAYS] = Breakdown(np.arange(len(batch)), keys, spent)
         return Measured(metrics, rows.is_null, breakdowns=breakdowns)
 
-    def _costs(self, batch: Batch, rows: Rows, logged: Logs) -> I64:
+    def _costs(self, batch: Batch, rows: Rows) -> I64:
         times = np.full(len(batch), self._book.midnight())
         if self.options.time_column:
             seconds, has_time = timestamps.unix_seconds(batch, self.options.time_column)
             times = np.where(has_time, seconds, times)
-        amounts = dict(logged.amounts)
+        amounts = dict(rows.amounts)
         counted = {"prompt": rows.prompt_tokens, "completion": rows.completion_tokens}
         for name, tokens in counted.items():
             amounts[name] = np.where(amounts[name] == UNKNOWN, tokens, amounts[name])
         is_known = (amounts["prompt"] != UNKNOWN) & (rows.model_codes > 0)
-        rest = logged.lone_totals - amounts["prompt"]
-        amounts["completion"] = np.where(logged.lone_totals == UNKNOWN, amounts["completion"], rest)
+        rest = rows.lone_totals - amounts["prompt"]
+        amounts["completion"] = np.where(rows.lone_totals == UNKNOWN, amounts["completion"], rest)
         amounts["completion"] = np.maximum(amounts["completion"], 0)
 
         services, service_codes = {"": 0, "batch": 1}, np.zeros(len(batch), np.int64)
-        answered = {row: name for row, name in logged.services.items() if name}
-        for row, name in (rows.services | answered).items():
-            service_codes[row] = services.setdefault(service_named(name), len(services))
-        service_codes[rows.is_batch_line | self.options.batch] = services["batch"]
+        for row, name in rows.services.items():
+            service_codes[row] = services.setdefault(name, len(services))
+        service_codes[:] = services["batch"] if self.options.batch else service_codes
 
         costs, names = np.full(len(batch), pricing.UNPRICED), list(services)
         pairs = rows.model_codes * len(services) + service_codes

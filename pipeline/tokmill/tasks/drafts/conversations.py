@@ -9,20 +9,20 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
-from tokmill.calls.conversations import read_conversation
-from tokmill.calls.json_values import expect, parsed, without_nulls
+from tokmill.calls.call import Call
+from tokmill.calls.json_values import Object, refusing_deep_nesting
+from tokmill.calls.reader import CallReader
+from tokmill.calls.requests import text_of
 from tokmill.inputs.batch import Batch
 from tokmill.jit.arrays import I32
-from tokmill.prompts.templates import ChatTemplate
+from tokmill.prompts.counting import renderer_of
 from tokmill.runner.job import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.replay import SLICE_TOKENS, Traffic
-from tokmill.tasks.drafts.framing import Framing, PlainFraming, TemplateFraming, message_text
 from tokmill.tasks.drafts.sources import Run, Source
 
 # Each turn's prompt holds all earlier turns, so a conversation's work grows as their square.
 MOST_TURNS = 1000
-_TOOLS = "tools"
 
 
 class _Request(NamedTuple):
@@ -34,8 +34,6 @@ class _Request(NamedTuple):
 
 
 class Conversations(Source):
-    optional_columns = (_TOOLS,)
-
     def __init__(
         self, column: str | None, turns: str, encoding: Encoding, *, with_messages: bool
     ) -> None:
@@ -46,34 +44,28 @@ class Conversations(Source):
         self.required_columns = (
             RequiredColumn(self._columns, _holds_conversations, "conversations", option),
         )
-        self.framing: Framing = PlainFraming(encoding)
-        if encoding.folder:
-            try:
-                self.framing = TemplateFraming(encoding, ChatTemplate(encoding.folder))
-            except ValueError as error:
-                raise UsageError(
-                    f"--tokenizer: {error}. Conversations need one; --prompt-column and "
-                    "--reply-column do not."
-                ) from None
+        self._reader = CallReader(column)
+        self.optional_columns = self._reader.columns
+        try:
+            self.renderer = renderer_of(encoding)
+        except ValueError as error:
+            raise UsageError(
+                f"--tokenizer: {error}. Conversations need one; --prompt-column and "
+                "--reply-column do not."
+            ) from None
 
     def options(self) -> dict[str, Any]:
-        columns = list(self._columns)
-        return {"column": columns, "turns": self._turns, "framing": self.framing.fingerprint}
+        columns, framing = list(self._columns), self.renderer.fingerprint or "plain"
+        return {"column": columns, "turns": self._turns, "framing": framing}
 
     def runs(self, batch: Batch) -> Iterator[Run]:
         waiting, size = list[_Request](), 0
-        by_row = zip(*map(batch.values, (_TOOLS, *self._columns)), strict=True)
-        for row, (tools, *candidates) in enumerate(by_row):
-            value = next((value for value in candidates if value is not None), None)
-            if value is None or row in batch.rejections:
-                continue
+        for row, call in self._reader.calls(batch):
             try:
-                requests = self._requests(row, value, tools)
+                with refusing_deep_nesting():
+                    requests = self._requests(row, call)
             except ValueError as error:
                 batch.reject(row, str(error))
-                continue
-            except RecursionError:
-                batch.reject(row, "the conversation or its tools are nested too deeply")
                 continue
             waiting += requests
             size += sum(len(request.prompt) + len(request.reply) for request in requests)
@@ -83,8 +75,10 @@ class Conversations(Source):
         if waiting:
             yield _run_of(waiting)
 
-    def _requests(self, row: int, value: Any, tools: Any) -> list[_Request]:
-        messages = read_conversation(value)
+    def _requests(self, row: int, call: Call) -> list[_Request]:
+        if call.body is None or call.body.get("messages") == [] or not (whole := call.request()):
+            return []
+        messages = whole.messages
         turns = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
         chosen = list(enumerate(turns))[0 if self._turns == "all" else -1 :]
         # An opening greeting answers no request.
@@ -95,9 +89,7 @@ class Conversations(Source):
             )
         if not chosen:
             return []
-        tools = parsed(tools or None, _TOOLS)
-        tools = without_nulls(expect(tools, list, _TOOLS)) if tools else None
-        exchanges = self.framing.exchanges(messages, tools, [place for _, place in chosen])
+        exchanges = self.renderer.exchanges(whole, [place for _, place in chosen])
         requests, size = [], 0
         for (turn, place), (prompt, reply) in zip(chosen, exchanges, strict=True):
             if (size := size + len(prompt) + len(reply)) > id_lists.MOST_IDS:
@@ -107,10 +99,10 @@ class Conversations(Source):
             requests.append(_Request(row, turn, self._last_user(messages, place), prompt, reply))
         return requests
 
-    def _last_user(self, messages: list[dict[str, Any]], place: int) -> I32:
+    def _last_user(self, messages: list[Object], place: int) -> I32:
         for message in reversed(messages[:place] if self._with_messages else ()):
             if message["role"] == "user":
-                return np.array(self._encoding.encode_ordinary(message_text(message)), np.int32)
+                return np.array(self._encoding.encode_ordinary(text_of(message, "\n")), np.int32)
         return id_lists.NO_IDS
 
 

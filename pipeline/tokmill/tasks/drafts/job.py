@@ -144,7 +144,7 @@ class Drafts(Job):
         summaries.add_figures(summary, breakdowns, groups, self.settings, self.options.verify_cost)
         summary["tokenizer"] = tokenizing.describe(self.encoding)
         summary["framing"] = (
-            self.source.framing.name if isinstance(self.source, Conversations) else None
+            self.source.renderer.framing if isinstance(self.source, Conversations) else None
         )
 
 

@@ -1,0 +1,1 @@
+"""The rows that logging tools and providers export."""
