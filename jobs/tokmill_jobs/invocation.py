@@ -44,7 +44,8 @@ def reporting_errors() -> Iterator[None]:
 
 def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) -> int:
     """One job's failure does not stop the next. The status is the first failure's, if any."""
-    from tokmill.runner import runner, summary
+    from tokmill.runner import runner
+    from tokmill.runner.totals import summary
 
     failures, summaries, is_over = [], list[Any](), False
     for job, display, label in invocations:

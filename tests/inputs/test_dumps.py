@@ -10,10 +10,10 @@ from pyarrow import fs
 from safetensors.numpy import save_file
 
 from tokmill.base.errors import DataError, TokmillError
-from tokmill.inputs import dumps
+from tokmill.inputs.cutting import dumps
+from tokmill.inputs.finding.search import find_files
 from tokmill.inputs.format import all_formats
 from tokmill.inputs.reading import Reading
-from tokmill.inputs.search import find_files
 
 FORMATS = all_formats("logits")
 LOGITS = np.arange(24, dtype=np.float32).reshape(2, 3, 4)

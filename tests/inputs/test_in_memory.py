@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from tokmill.base.errors import UsageError
+from tokmill.inputs.finding.search import Wanted, find_files
 from tokmill.inputs.format import all_formats
 from tokmill.inputs.reading import Reading
-from tokmill.inputs.search import find_files
 
 ROWS = [
     {"text": f"row {n}" if n % 7 else None, "turns": [{"role": f"r{n}"}], "n": n} for n in range(50)
@@ -19,7 +19,7 @@ TABLE = pa.Table.from_pylist(ROWS)
 
 
 def listed(*tables):
-    return find_files(tables, all_formats(), None, may_be_empty=False)
+    return find_files(tables, Wanted(all_formats()))
 
 
 def read(file, *names, rows=None, is_peek=False):

@@ -35,7 +35,7 @@ def file_names(summary):
 )
 @pytest.mark.parametrize("block", [5, 1 << 20])
 def test_json_lines_as_people_save_them(count, tmp_path, monkeypatch, name, content, block):
-    monkeypatch.setattr("tokmill.inputs.lines.CHUNK_BYTES", block)
+    monkeypatch.setattr("tokmill.inputs.open_file.CHUNK_BYTES", block)
     assert count(write_bytes(tmp_path / name, content), "-o", "out").summary["null_rows"] == 1
     rows = files.stored_rows(tmp_path / "out").to_pydict()
     assert (rows["_row"], rows["tokens"]) == ([0, 1, 2], [2, None, tokens("three \u2028 four")])
@@ -65,8 +65,8 @@ def test_half_a_surrogate_pair_is_the_replacement_character(tokmill_cli, tmp_pat
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_line_is_named_and_costs_only_itself(count, tmp_path, monkeypatch, line, cause):
-    monkeypatch.setattr("tokmill.inputs.lines.MAX_ROW_BYTES", 200_000)
-    monkeypatch.setattr("tokmill.inputs.lines.CHUNK_BYTES", 50_000)
+    monkeypatch.setattr("tokmill.inputs.cutting.lines.MAX_ROW_BYTES", 200_000)
+    monkeypatch.setattr("tokmill.inputs.open_file.CHUNK_BYTES", 50_000)
     write_bytes(tmp_path / "a.jsonl", CLEAN + b"\n" + line + b"\n" + CLEAN)
     count("a.jsonl").refused(1, "a.jsonl: row 3: line 5:", cause, "--on-bad-row skip")
     ran = count("a.jsonl", "--on-bad-row", "skip", "-o", "out")
@@ -113,7 +113,8 @@ def test_a_corrupt_file_fails_even_when_rows_are_skipped(count, tmp_path):
         "cut.jsonl.zst": pa.compress(CLEAN * 100, "zstd", asbytes=True)[:-5],
         "plain.jsonl.gz": CLEAN,
         "packed.jsonl": gzip.compress(CLEAN),
-        "array.json": b'[\n  {"text": "a"}\n]',
+        "array.jsonl": b'[\n  {"text": "a"}\n]',
+        "cut.json": b'[\n  {"text": "a"},',
         "cr.jsonl": CLEAN.replace(b"\n", b"\r"),
         "wide.jsonl": CLEAN.decode().encode("utf-16"),
     }
@@ -135,11 +136,11 @@ def test_a_mistyped_column_lists_those_that_exist(count, tmp_path, name):
 
 def test_other_mistakes_in_the_command(count, tmp_path):
     write_parquet(tmp_path / "a.parquet", {"text": ["x"], "n": [1], "tags": [["a"]], "Tokens": [1]})
-    (tmp_path / "a.csv").write_text("text\nx\n")
+    (tmp_path / "a.xlsx").write_text("text\nx\n")
     count("none.parquet").refused(2, "none.parquet: no such file")
     count("*.jsonl", "a.parquet").refused(2, "*.jsonl: matches no files")
-    count("a.csv").refused(2, "unsupported format", "Parquet or JSON Lines")
-    count("a.parquet", "--group-by", "n:week").refused(2, "COL:day or COL:month")
+    count("a.xlsx").refused(2, "unsupported format", ".csv", "--input-format")
+    count("a.parquet", "--group-by", "n:year").refused(2, "COL:hour, :day, :week or :month")
     count("a.parquet", "-c", "n").refused(2, "n is int64, not text")
     count("a.parquet", "--group-by", "tags").refused(2, "cannot group by tags")
     count("a.parquet", "-c", "text", "-c", "n").refused(2, "given twice")
@@ -271,8 +272,7 @@ def test_times_in_every_spelling(count, tmp_path, column):
     [
         ("01/02/2026", "day first or month first"),
         ("yesterday", "is not a time"),
-        ("2026-02-30", "is not a time"),
-        (1769903999000, "milliseconds"),
+        ("2026-02-30", "not a day and a time that exist"),
         (20260131, "a date or Unix seconds"),
         (202603, "a date or Unix seconds"),
         (True, "is not a time"),

@@ -102,7 +102,7 @@ def test_spans_say_what_each_id_is(encoding_of, name):
         return encoding.decode([token for token in chosen if token < encoding.n_vocab])
 
     expected = {
-        "system": "Be brief.",
+        "system": "Be brief",
         "tools": "Look up the tides",
         "history": QUESTION["content"],
         "tool_results": "06:12",

@@ -187,6 +187,12 @@ def to_arrow_text(text: np.ndarray, offsets: I64, is_present: np.ndarray | None 
     return pa.Array.from_buffers(pa.large_string(), max(0, len(offsets) - 1), buffers)
 
 
+def gathered_text(data: np.ndarray, starts: I64, ends: I64) -> pa.Array:
+    """A copy of these spans, which rise and do not overlap."""
+    with_gaps = to_arrow_text(data, np.stack([starts, ends], axis=1).ravel())
+    return with_gaps.take(to_arrow(2 * np.arange(len(starts))))
+
+
 def null_unless(array: pa.Array, is_kept: np.ndarray) -> pa.Array:
     return array if is_kept.all() else array.take(to_arrow(np.arange(len(array)), is_kept))
 

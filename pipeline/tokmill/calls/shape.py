@@ -1,18 +1,15 @@
 """The two kinds of file in `shapes/`, which are found by looking there."""
 
 import functools
-import importlib
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
+from tokmill.base.discovery import classes_in
 from tokmill.calls import shapes
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object
 from tokmill.calls.requests import Request, read_request
-
-T = TypeVar("T")
 
 MEMORY = "_memory"  # the key under which a row has what its shape remembers of earlier rows
 
@@ -69,21 +66,9 @@ class Api(ABC):
 
 @functools.cache
 def all_shapes() -> tuple[Shape, ...]:
-    return _one_of_each(Shape)  # type: ignore[type-abstract]
+    return tuple(kind() for kind in classes_in(shapes, Shape))
 
 
 @functools.cache
 def all_apis() -> tuple[Api, ...]:
-    return _one_of_each(Api)  # type: ignore[type-abstract]
-
-
-def _one_of_each(base: type[T]) -> tuple[T, ...]:
-    """In the order of their files' names."""
-    found = pkgutil.walk_packages(shapes.__path__, f"{shapes.__name__}.")
-    modules = [importlib.import_module(module.name) for module in found]
-    return tuple(
-        kind()
-        for module in modules
-        for kind in vars(module).values()
-        if isinstance(kind, type) and issubclass(kind, base) and kind.__module__ == module.__name__
-    )
+    return tuple(kind() for kind in classes_in(shapes, Api))

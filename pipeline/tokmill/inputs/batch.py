@@ -18,7 +18,7 @@ MAX_ROW_BYTES = 128 << 20
 TOO_LARGE = f"is over the limit of {MAX_ROW_BYTES >> 20} MiB for one row"
 
 _MOST_NESTED_NAMES = 200
-_OWN_CONSTANTS = ("_file", "_dir")  # a column of the file cannot stand in for these
+PLACE_COLUMNS = ("_file", "_dir")  # a column of the file cannot stand in for these
 
 
 class Batch:
@@ -37,7 +37,7 @@ class Batch:
     ) -> None:
         """`lines` has the line that each row starts on, and `faults` the unreadable rows."""
         self.rows = np.arange(first_row, first_row + len(cells))
-        self.constants: Mapping[str, str | None] = {}  # `_file` and the partition keys
+        self.constants: Mapping[str, str | None] = {}  # of its place, and the partition keys
         self.rejections: dict[int, str] = {}
         # Reads these columns of all the rows of its file, for a row that leans on earlier ones.
         self.whole_file: Callable[[Sequence[str]], Iterator[Batch]] = lambda _: iter(())
@@ -163,7 +163,7 @@ class Batch:
     def _find(self, name: str) -> Cells | None:
         if name not in self._found:
             if not self._parent:
-                self._found[name] = self._cells.reach(name)
+                self._found[name] = self._cells.reach(name, self.reject)
             elif (whole := self._parent[0]._find(name)) is not None:
                 self._found[name] = self._chosen(whole)
         return self._found.get(name)
@@ -171,7 +171,7 @@ class Batch:
     def _column(self, name: str) -> Cells:
         """Of the file, or else of its path."""
         constant = self.constants.get(name)
-        if name not in _OWN_CONSTANTS and (stored := self._find(name)) is not None:
+        if name not in PLACE_COLUMNS and (stored := self._find(name)) is not None:
             return stored if constant is None else stored.or_else(constant)
         if constant is None:
             return ArrowCells(pa.nulls(len(self)))

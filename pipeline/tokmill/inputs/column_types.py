@@ -1,7 +1,7 @@
 """One type for a kept or grouped column whose type differs between files, or between rows."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.errors import DataError, first_line
+
+_INEXACT = b"tokmill:beyond-floats"
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -66,12 +68,15 @@ def common_schema(schemas: Mapping[str, pa.Schema], *, or_text: bool) -> pa.Sche
     With `or_text`, numbers, booleans, times and text meet as text, as JSON's fields must.
     """
     common: dict[str, tuple[pa.DataType, str]] = {}
+    inexact: set[str] = set()
     for source, schema in schemas.items():
         for field in schema:
             kind, other = common.setdefault(field.name, (field.type, source))
-            if kind == field.type:
-                continue
-            wider = promoted(kind, field.type)
+            if field.metadata and _INEXACT in field.metadata:
+                inexact.add(field.name)
+            wider = kind if kind == field.type else promoted(kind, field.type)
+            if field.name in inexact and wider is not None and pa.types.is_floating(wider):
+                wider = pa.string()
             if wider is None and or_text and not any(map(pa.types.is_nested, (kind, field.type))):
                 wider = pa.string()
             if wider is None:
@@ -80,12 +85,39 @@ def common_schema(schemas: Mapping[str, pa.Schema], *, or_text: bool) -> pa.Sche
                     "Convert one of the files, or leave that column out."
                 )
             common[field.name] = (wider, other if wider == kind else source)
-    return pa.schema([(name, kind) for name, (kind, _) in common.items()])
+    return pa.schema(_field(name, kind, name in inexact) for name, (kind, _) in common.items())
 
 
-def widened(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    distinct = dict.fromkeys(schemas)
-    return common_schema({f"input {n}": s for n, s in enumerate(distinct, 1)}, or_text=True)
+def widened(tables: Sequence[pa.Table], *earlier: pa.Schema) -> pa.Schema:
+    """The schema that holds all their values."""
+    schemas = [*earlier, *map(schema_of, tables)]
+    return common_schema({f"input {n}": s for n, s in enumerate(schemas, 1)}, or_text=True)
+
+
+def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+    """A column that a table lacks is null there."""
+    if any(table.schema != tables[0].schema for table in tables):
+        schema = widened(tables)
+        tables = [cast(table, schema).select(schema.names) for table in tables]
+    return pa.concat_tables(tables)
+
+
+def schema_of(table: pa.Table) -> pa.Schema:
+    """It marks the columns with an integer that no float holds: with floats, they become text."""
+
+    def is_inexact(column: pa.ChunkedArray) -> bool:
+        if column.type not in (pa.int64(), pa.uint64()):
+            return False
+        chunks = (columns.to_numpy(chunk)[columns.present(chunk)] for chunk in column.chunks)
+        return any(c.max(initial=0) > 2**53 or c.min(initial=0) < -(2**53) for c in chunks)
+
+    named = zip(table.column_names, table.columns, strict=True)
+    return pa.schema(_field(name, column.type, is_inexact(column)) for name, column in named)
+
+
+def _field(name: str, kind: pa.DataType, is_inexact: bool) -> pa.Field:
+    is_marked = is_inexact and pa.types.is_integer(kind)
+    return pa.field(name, kind, metadata={_INEXACT: b""} if is_marked else None)
 
 
 def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> Any:
@@ -97,6 +129,8 @@ def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> Any:
 def cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """Give the columns that `schema` names its types. No value changes silently."""
     for field in schema:
+        if field.name not in table.schema.names:
+            table = table.append_column(field.name, pa.nulls(len(table), field.type))
         column = table[field.name]
         if column.type != field.type:
             try:

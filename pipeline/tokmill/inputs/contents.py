@@ -1,13 +1,21 @@
 """Knowing a file by its contents, whatever it is named and however it is compressed."""
 
 import hashlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from tokmill.inputs.files import InputFile
-from tokmill.inputs.open_file import CHUNK_BYTES, open_file
+import numpy as np
 
-HEAD_BYTES = 4096
+from tokmill.base.columns import I64
+from tokmill.inputs.files import InputFile
+from tokmill.inputs.format import Shard, Spans
+from tokmill.inputs.open_file import CHUNK_BYTES, HEAD_BYTES, open_file
+from tokmill.inputs.reading import Reading
+from tokmill.jit.arrays import Text
+from tokmill.jit.hashing import hash_text
+from tokmill.jit.kernel import kernel
+
+_NO_SIZES = np.zeros(0, np.int64)
 
 
 class Contents(NamedTuple):
@@ -19,15 +27,25 @@ class Contents(NamedTuple):
 
 
 class Hasher:
-    def __init__(self) -> None:
+    def __init__(self, file: InputFile, start: Contents | None = None) -> None:
+        """The file counts as changed unless it has that `start`."""
         self.size, self._head, self._hash = 0, b"", hashlib.sha256()
+        self._file, self._start = file, start
 
     def update(self, block: bytes) -> None:
+        if self._start and (left := self._start.size - self.size) <= len(block):
+            start, self._start = self._start, None
+            self.update(block[:left])
+            if self.contents() != start:
+                raise self._file.changed()
+            block = block[left:]
         self.size += len(block)
         self._head += block[: HEAD_BYTES - len(self._head)]
         self._hash.update(block)
 
     def contents(self) -> Contents:
+        if self._start:
+            raise self._file.changed()
         return Contents(self.size, hash_of(self._head), self._hash.hexdigest())
 
 
@@ -35,24 +53,62 @@ def hash_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _chunks(file: InputFile, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+def chunks_of(file: InputFile, size: int = CHUNK_BYTES) -> Iterator[bytes]:
     if not file.is_stream:
         with open_file(file) as opened:
             yield from opened.chunks(size)
 
 
 def read_head(file: InputFile) -> bytes:
-    return next(_chunks(file, HEAD_BYTES), b"")
+    return next(chunks_of(file, HEAD_BYTES), b"")
 
 
-def prefixes(file: InputFile, sizes: Collection[int] = ()) -> list[Contents]:
-    """The file's contents as they were when it had each of these sizes, and last as they are."""
-    hasher, found, marks = Hasher(), [], sorted(set(sizes), reverse=True)
-    for block in _chunks(file):
-        while marks and (step := marks[-1] - hasher.size) < len(block):
-            hasher.update(block[:step])
+def prefixes(file: InputFile, sizes: I64 = _NO_SIZES, line_ends: I64 = _NO_SIZES) -> list[Contents]:
+    """The file's contents as they were when it had each of these sizes, and last as they are.
+
+    Of `line_ends`, only those count at which a line of this file ends. Both arrays rise.
+    """
+    hasher, found = Hasher(file), []
+    for block in chunks_of(file):
+        span = hasher.size, hasher.size + len(block)
+        anywhere, ends = (
+            marks[slice(*np.searchsorted(marks, span, "right"))] - span[0]
+            for marks in (sizes, line_ends)
+        )
+        ends, done = ends[np.frombuffer(block, np.uint8)[ends - 1] == ord("\n")], 0
+        for mark in np.union1d(anywhere, ends).tolist():
+            hasher.update(block[done:mark])
             found.append(hasher.contents())
-            block = block[step:]
-            marks.pop()
-        hasher.update(block)
+            done = mark
+        hasher.update(block[done:])
     return [*found, hasher.contents()]
+
+
+def is_start_of(short: InputFile, long: InputFile) -> bool:
+    whole = prefixes(short)[-1]
+    return whole in prefixes(long, np.array([whole.size]))
+
+
+@kernel
+def hash_spans(text: Text, starts: I64, ends: I64, hashes: I64) -> None:
+    for span in range(len(starts)):
+        end = ends[span]
+        while end > starts[span] and text[end - 1] <= 32:
+            end -= 1
+        hashes[span] = hash_text(text, starts[span], end)
+
+
+def line_hashes(spans: Spans) -> I64:
+    """They only ever lead to a refusal, so a rare collision cannot change a count."""
+    hashes = np.empty(len(spans.starts), np.int64)
+    hash_spans(spans.data, spans.starts, spans.ends, hashes)
+    return hashes
+
+
+def line_hashes_of(file: InputFile) -> I64 | None:
+    """In order. None unless the file is a log."""
+    if not file.format.can_grow:
+        return None
+    blocks = Reading(file, Shard(0, file.size, whole_lines=not file.compression), ())
+    found = [line_hashes(block.spans) for block in blocks if block.spans]
+    return np.concatenate(found) if found else None

@@ -3,7 +3,9 @@
 import collections
 import contextlib
 import dataclasses
+import lzma
 import os
+import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 from urllib.parse import unquote
@@ -15,7 +17,15 @@ from tokmill.base.errors import DataError, first_line
 from tokmill.inputs.format import Format
 
 MANIFEST = "_state/manifest.sqlite"
-COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
+COMPRESSIONS = {
+    "gz": "gzip",
+    "gzip": "gzip",
+    "zst": "zstd",
+    "zstd": "zstd",
+    "xz": "xz",
+    "bz2": "bz2",
+}
+ROTATION_SUFFIX = r"[.-]\d[\d_-]*"  # a number or a date after a log's extension
 
 
 class Stream(Protocol):
@@ -52,7 +62,7 @@ class InputFile:
     def reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+        except (OSError, EOFError, lzma.LZMAError, pa.ArrowException, UnicodeDecodeError) as error:
             raise DataError(
                 f"{self.location}: cannot be read, or is corrupt ({first_line(error)}). "
                 "Mend it or move it out of the input."
@@ -61,6 +71,11 @@ class InputFile:
 
 class InputChanged(DataError):
     """A file is no longer what was listed."""
+
+
+def place_columns(name: str) -> dict[str, str]:
+    """The columns that a file's name gives its rows."""
+    return {"_file": name, "_dir": posixpath.dirname(name) or "."}
 
 
 def partitions_of(location: str) -> dict[str, str | None]:

@@ -1,20 +1,28 @@
 """What the runner asks of a format, and how formats are found."""
 
-import functools
-import importlib
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
+from tokmill.base.columns import I64
+from tokmill.base.discovery import classes_in
 from tokmill.inputs import formats
 from tokmill.inputs.batch import BATCH_ROWS, Batch
+from tokmill.jit.arrays import U8
 
 if TYPE_CHECKING:
     from tokmill.inputs.files import InputFile
     from tokmill.inputs.open_file import OpenFile
+
+
+class Position(NamedTuple):
+    """The start of a line."""
+
+    byte: int = 0
+    row: int = 0
+    line: int = 1
 
 
 class Shard(NamedTuple):
@@ -26,10 +34,7 @@ class Shard(NamedTuple):
     rows: int | None = None  # None for all that there are
     units: Sequence[int] = ()  # rising numbers, where the format has units
     batch_rows: int = BATCH_ROWS
-    # A format that can grow is read from `start`, where a line begins, and no further than `end`.
-    start: int = 0
-    end: int | None = None  # None for where the file ended when it was listed
-    first_line: int = 1
+    start: Position = Position()  # of what a log has gained since it was last read
     whole_lines: bool = False  # whether a last line that is half written is left for next time
 
 
@@ -38,14 +43,23 @@ class Layout(NamedTuple):
     shards: list[Shard]  # at least one, and always the same for the same file
 
 
-class Unit(NamedTuple):
-    """Rows that can be read without the rest of their file, as Parquet's row groups can."""
+class Units(NamedTuple):
+    """Runs of rows that can each be read alone, as Parquet's row groups can."""
 
-    number: int
-    first_row: int
-    rows: int
-    bytes: int  # once unpacked
-    bounds: Mapping[str, tuple[Any, Any, int | None]]  # a column's least, greatest and nulls
+    rows: I64
+    bytes: I64  # once unpacked
+    bounds: Mapping[
+        str, tuple[pa.Array, pa.Array]
+    ]  # a column's least and greatest; null if unknown
+
+
+class Spans(NamedTuple):
+    """Row `r` is `data[starts[r] : ends[r]]`, and begins on line `lines[r]`."""
+
+    data: U8
+    starts: I64
+    ends: I64
+    lines: I64
 
 
 class Block(NamedTuple):
@@ -54,6 +68,7 @@ class Block(NamedTuple):
     rows: int
     stored_bytes: int  # its share of the file, for progress
     decode: Callable[[], Batch]
+    spans: Spans | None = None  # of a log's lines, by which a ledger tells new ones from corrected
 
 
 class Format(ABC):
@@ -61,8 +76,10 @@ class Format(ABC):
 
     name = ""
     extensions: tuple[str, ...] = ()
+    is_primary = False  # if a folder has such files, those of other formats only describe them
     can_grow = False  # whether rows can be added by appending bytes
     holds_arrays = False  # if so, it is only for a job that names a main column
+    must_seek = False  # whether it cannot be read from a pipe
 
     def __init__(self, main_column: str | None = None) -> None:
         self.main_column = main_column
@@ -70,29 +87,19 @@ class Format(ABC):
     def layout(self, file: "InputFile", *, one_shard: bool) -> Layout:
         return Layout(None, [Shard(0, file.size)])
 
-    def units(self, file: "InputFile", columns: Sequence[str]) -> list[Unit]:
-        """With the bounds of those columns, where they are known. Empty if there are none."""
-        return []
+    def units(self, file: "InputFile", columns: Sequence[str]) -> Units | None:
+        """With the bounds of those columns, where they are known."""
+        return None
 
     @abstractmethod
     def blocks(self, opened: "OpenFile", shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
         """Cut the shard, in order, into blocks of at most `shard.batch_rows` rows.
 
-        Only one thread can be here, so all that can wait is left to `Block.decode`.
+        Only one thread can be here, so all that can wait is left to `Block.decode`. With no
+        `columns`, all are wanted.
         """
 
 
 def all_formats(main_column: str | None = None) -> list[Format]:
-    return [kind(main_column) for kind in _found() if main_column or not kind.holds_arrays]
-
-
-@functools.cache
-def _found() -> list[type[Format]]:
-    names = (found.name for found in pkgutil.iter_modules(formats.__path__, f"{formats.__name__}."))
-    return [
-        kind
-        for module in map(importlib.import_module, names)
-        for kind in vars(module).values()
-        if isinstance(kind, type) and issubclass(kind, Format)
-        if kind.__module__ == module.__name__ and kind.name
-    ]
+    kinds = classes_in(formats, Format)
+    return [kind(main_column) for kind in kinds if main_column or not kind.holds_arrays]

@@ -1,77 +1,77 @@
 """The one handle through which a file is checked, read and hashed."""
 
+import bz2
 import contextlib
+import lzma
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from tokmill.inputs.files import InputFile, local_stamp, remote_stamp
+from tokmill.inputs.format import Position
 
 CHUNK_BYTES = 1 << 21
+HEAD_BYTES = 4096
 
 
 class Hashing(Protocol):
     def update(self, block: bytes) -> None: ...
 
 
-class Position(NamedTuple):
-    """Where the next read of a growing file would begin."""
-
-    byte: int
-    row: int
-    line: int
-
-
 class OpenFile:
     def __init__(self, file: InputFile, handle: Any, hasher: Hashing | None) -> None:
         self.file, self.handle = file, handle
-        self.stopped: Position | None = None  # set by a format that can grow, at its end
+        self.stopped: Position | None = None  # where a log could be read on from
         self.unread_bytes = 0  # of a last line that is half written
-        self._hasher, self._is_streamed, self._reported = hasher, False, 0
-        self._unpacked: Any = None  # closes the handle when it goes
+        self._hasher, self._is_hashed, self._reported = hasher, False, 0
+        self._unpacked: list[Any] = []  # each closes the handle when it goes
+        self._head: bytes | None = None
 
-    def chunks(
-        self,
-        size: int = CHUNK_BYTES,
-        start: int = 0,
-        end: int | None = None,
-        *,
-        hashed: bool = True,
-    ) -> Iterator[bytes]:
+    def unpacked(self) -> Any:
+        """The uncompressed bytes from the start, as a stream."""
+        if not self.file.is_stream:
+            self.handle.seek(0)
+        if not ((compression := self.file.compression) and self.file.size):
+            return self.handle
+        if compression in ("xz", "bz2"):
+            self._unpacked.append((lzma.open if compression == "xz" else bz2.open)(self.handle))
+        else:
+            self._unpacked.append(pa.CompressedInputStream(self.handle, compression))
+        return self._unpacked[-1]
+
+    def chunks(self, size: int = 0, start: int = 0, *, hashed: bool = True) -> Iterator[bytes]:
         """The uncompressed bytes. Unless they are `hashed` here, give those that count to `hash`.
 
         Those before `start` are only hashed. A plain file ends where it did when it was listed.
         """
-        self._is_streamed, stream, done = True, self.handle, 0
-        self.handle.seek(0)
-        if self.file.compression and self.file.size:
-            self._unpacked = stream = pa.CompressedInputStream(self.handle, self.file.compression)
-        elif end is None:
-            end = self.file.size
+        self._is_hashed, stream, done, size = True, self.unpacked(), 0, size or CHUNK_BYTES
+        end = None if self.file.compression or self.file.is_stream else self.file.size
         while done < start and (chunk := stream.read(min(size, start - done))):
             done += len(chunk)
             self.hash(chunk)
-        self.progress()
-        while chunk := stream.read(size if end is None else min(size, end - done)):
+        while chunk := stream.read(size if end is None else max(0, min(size, end - done))):
             done += len(chunk)
             if hashed:
                 self.hash(chunk)
             yield chunk
+        if done < (end or 0):
+            raise self.file.changed()
 
     def hash(self, data: bytes) -> None:
         if self._hasher:
             self._hasher.update(data)
 
     def progress(self) -> int:
-        """The stored bytes that `chunks` has read since this was last asked."""
-        before, self._reported = self._reported, int(self.handle.tell())
-        return self._reported - before
+        """The stored bytes that have been read since this was last asked."""
+        now = 0 if self.file.is_stream else int(self.handle.tell())
+        before, self._reported = self._reported, now
+        return now - before
 
     def finish(self) -> None:
         """Hash the file if reading it has not, and refuse it if it is no longer what was listed."""
-        if self._hasher and not self._is_streamed:
+        if self._hasher and not self._is_hashed:
             for _ in self.chunks():
                 pass
         self.check_unchanged()
@@ -81,7 +81,8 @@ class OpenFile:
         file = self.file
         if file.is_local:
             now = os.fstat(self.handle.fileno())
-            size, stamp, is_same_file = now.st_size, local_stamp(now), now.st_ino == file.inode
+            size, stamp = now.st_size, local_stamp(now)
+            is_same_file = now.st_ino == file.inode and self._starts_as_before()
         else:
             info = file.filesystem.get_file_info(file.path)
             size, stamp, is_same_file = info.size, remote_stamp(info), info.is_file
@@ -89,8 +90,16 @@ class OpenFile:
             is_renamed = stamp.split()[:2] == file.stamp.split()[:2]
             if is_renamed or (size >= file.size and not file.compression):
                 return
-        if size != file.size or file.stamp not in ("", stamp):
+        if not is_same_file or size != file.size or file.stamp not in ("", stamp):
             raise file.changed()
+
+    def _starts_as_before(self) -> bool:
+        """A log that was emptied and has filled again keeps its inode."""
+        if not self.file.format.can_grow:
+            return True
+        head = self.handle.read_at(min(HEAD_BYTES, self.file.size), 0)
+        before, self._head = self._head, head
+        return before in (None, head)
 
 
 @contextlib.contextmanager
@@ -103,10 +112,10 @@ def open_file(
             yield OpenFile(file, file.stream.open(is_peek=is_peek), hasher)
             return
         try:
-            path = file.path
-            handle = (
-                pa.OSFile(path, "r") if file.is_local else file.filesystem.open_input_file(path)
-            )
+            if file.is_local:
+                handle = pa.OSFile(os.fsencode(file.path), "r")
+            else:
+                handle = file.filesystem.open_input_file(file.path)
         except FileNotFoundError:
             raise file.changed() from None
         with handle:

@@ -9,9 +9,11 @@ import pyarrow as pa
 from tokmill.base.errors import DataError
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
-from tokmill.inputs.files import InputFile, partitions_of
-from tokmill.inputs.format import Block, Shard
-from tokmill.inputs.open_file import Hashing, Position, open_file
+from tokmill.inputs.files import InputFile, partitions_of, place_columns
+from tokmill.inputs.format import Block, Position, Shard
+from tokmill.inputs.open_file import Hashing, open_file
+
+_NOTHING = Block(0, 0, lambda: Batch(ArrowCells(pa.nulls(0))))
 
 
 class Reading:
@@ -32,7 +34,7 @@ class Reading:
     ) -> None:
         self._file, self._shard, self._columns = file, shard, columns
         self._hasher, self._is_peek = hasher, is_peek
-        self._constants = partitions_of(file.location) | {"_file": file.name}
+        self._constants = partitions_of(file.location) | place_columns(file.name)
         self.stopped: Position | None = None
         self.unread_bytes = 0
 
@@ -41,15 +43,17 @@ class Reading:
         with open_file(file, self._hasher, is_peek=self._is_peek) as opened:
             for block in file.format.blocks(opened, self._shard, self._columns):
                 rows, is_empty = block.rows if left is None else min(block.rows, left), False
-                yield Block(rows, block.stored_bytes, functools.partial(self._decode, block, rows))
+                yield self._first_rows(block, rows)
                 if left is not None and not (left := left - rows):
                     break
             if is_empty:
-                nothing = Block(0, 0, lambda: Batch(ArrowCells(pa.nulls(0))))
-                yield nothing._replace(decode=functools.partial(self._decode, nothing, 0))
+                yield self._first_rows(_NOTHING, 0)
             if not file.is_stream:
                 opened.finish()
             self.stopped, self.unread_bytes = opened.stopped, opened.unread_bytes
+
+    def _first_rows(self, block: Block, rows: int) -> Block:
+        return block._replace(rows=rows, decode=functools.partial(self._decode, block, rows))
 
     def _decode(self, block: Block, rows: int) -> Batch:
         with self._file.reading():

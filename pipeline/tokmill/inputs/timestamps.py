@@ -1,23 +1,36 @@
-"""Times as people store them: Arrow's types, ISO 8601 text, or Unix seconds."""
+"""Times as people store them: Arrow's types, text, or a count from 1970.
+
+A time is a whole number of microseconds since 1970 in UTC. What a value means never depends on
+the values around it.
+"""
 
 import contextlib
 import datetime as dt
-import re
+import zoneinfo
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.columns import I64
 from tokmill.base.errors import quoted
+from tokmill.inputs import time_spellings as spellings
 from tokmill.inputs.batch import Batch
 
-_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+SECOND = 10**6
+DAY = 86400 * SECOND
+
+_EPOCH = dt.datetime(1970, 1, 1)
+_MICROSECOND = dt.timedelta(microseconds=1)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-# Years 1 to 3000. A later time is a count of milliseconds or finer, taken for seconds.
-_EARLIEST, _LATEST = -62135596800, 32503680000
-_NUMBER = re.compile(r"-?\d+(\.\d*)?(E[+-]?\d+)?")
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)")
-_SPELT_MONTH = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y")
+_UNITS = {"hour": "h", "day": "D", "week": "D", "month": "M"}
+_QUARTER_HOUR = 900 * SECOND  # clocks change only at a whole number of these
+
+
+class Times(NamedTuple):
+    values: I64  # 0 where there is none
+    is_known: np.ndarray
 
 
 def holds_times(kind: pa.DataType) -> bool:
@@ -25,81 +38,115 @@ def holds_times(kind: pa.DataType) -> bool:
     return columns.is_text(kind) or any(check(kind) for check in checks)
 
 
-def parse_time(text: str) -> float:
-    """Unix seconds. A time with no zone is UTC. ValueError says why it is not a time."""
-    text = text.strip().upper()
-    if _NUMBER.fullmatch(text) and not (len(text) == 8 and text.isdigit()):
-        return float(text)
-    if date := _YEAR_FIRST.match(text):
-        text = f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}{text[date.end() :]}"
-    try:
-        time = dt.datetime.fromisoformat(text.removesuffix(" UTC").removesuffix(" GMT"))
-    except ValueError:
-        time = _with_spelt_month(text)
-    return (time.replace(tzinfo=time.tzinfo or dt.UTC) - _EPOCH) // dt.timedelta(seconds=1)
+class Clock:
+    """Reads times, and names their periods, in one zone."""
 
+    def __init__(self, zone: str = "UTC", date_order: str | None = None) -> None:
+        self._zone = None if zone == "UTC" else zoneinfo.ZoneInfo(zone)
+        self._date_order = date_order
 
-def _with_spelt_month(text: str) -> dt.datetime:
-    for layout in _SPELT_MONTH:
-        with contextlib.suppress(ValueError):
-            return dt.datetime.strptime(text.replace(",", ""), layout)
-    if re.match(r"\d\d?[-/.]\d\d?[-/.]\d", text):
-        raise ValueError("could be day first or month first; write it as 2026-01-31")
-    raise ValueError("is not a time; write it as 2026-01-31T12:00:00Z, or as Unix seconds")
+    def parse(self, value: object) -> int:
+        """Of text, a number or a datetime. A ValueError completes "..., which"."""
+        time = spellings.parse(value, self._date_order)
+        if isinstance(time, int):
+            return time
+        offset = time.utcoffset() if time.tzinfo else self._zone and self._zone.utcoffset(time)
+        return (time.replace(tzinfo=None) - _EPOCH - (offset or dt.timedelta())) // _MICROSECOND
 
+    def times(self, batch: Batch, name: str) -> Times:
+        """Bad times reject their rows."""
+        column = batch.column(name)
+        kind, faults = column.type, dict[int, str]()
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            times = self._of_arrow(column, faults)
+        elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            times = self._of_numbers(column, faults)
+        else:
+            times = self._of_text(column, batch.is_text(name), faults)
+        for index, fault in faults.items():
+            batch.reject(index, f"{name} {fault}")
+            times.is_known[index] = False
+        return Times(times.values * times.is_known, times.is_known)
 
-def unix_seconds(batch: Batch, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's time, rounded down, and whether it has one. Bad times reject their rows."""
-    column = batch.column(name)
-    kind, has_time = column.type, columns.present(column)
-    if pa.types.is_timestamp(kind):
-        seconds = columns.to_numpy(column) // _PER_SECOND[kind.unit]
-    elif pa.types.is_date(kind):
-        seconds = columns.to_numpy(column.cast(pa.date64())) // 1000
-    elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        seconds = columns.to_numpy(column)
-        for index in np.flatnonzero(has_time & _looks_like_a_date(seconds)).tolist():
-            has_time[index] = False
-            batch.reject(
-                index,
-                f"{name} is {seconds[index]:.0f}, which could be a date or Unix seconds; "
-                "write it as text, as in 2026-01-31",
-            )
-    else:
-        seconds = _parse_column(batch, name, column)
-        has_time = ~np.isnan(seconds)
-    is_in_range = (seconds >= _EARLIEST) & (seconds < _LATEST)
-    for index in np.flatnonzero(has_time & ~is_in_range).tolist():
-        batch.reject(
-            index,
-            f"{name} is out of range ({seconds[index]:.0f} seconds); "
-            "if it counts milliseconds, divide it by 1000",
+    def periods(self, times: Times, period: str) -> pa.Array:
+        """Named so that they sort in time: 2026-03-01T23, 2026-03-01, 2026-W09, 2026-03."""
+        local = (times.values + self._offsets(times.values, is_local=False)).view("datetime64[us]")
+        distinct, codes = np.unique(
+            local.astype(f"datetime64[{_UNITS[period]}]"), return_inverse=True
         )
-    has_time &= is_in_range
-    return np.floor(np.where(has_time, seconds, 0)).astype(np.int64), has_time
+        names = np.datetime_as_string(distinct).tolist()
+        if period == "week":
+            days = np.clip(distinct, np.datetime64("0001-01-01"), np.datetime64("9999-12-31"))
+            names = ["{:04}-W{:02}".format(*day.isocalendar()) for day in days.tolist()]
+        return columns.to_arrow_strings(names).take(columns.to_arrow(codes, times.is_known))
+
+    def period_of(self, time: int, period: str) -> str:
+        return str(self.periods(Times(np.array([time]), np.ones(1, bool)), period)[0])
+
+    def _offsets(self, times: I64, *, is_local: bool) -> I64 | int:
+        """How far the zone's clocks are ahead of UTC."""
+        if not (zone := self._zone):
+            return 0
+        inside = np.clip(times, (spellings.EARLIEST + 86400) * SECOND, spellings.LATEST * SECOND)
+        quarters, codes = np.unique(inside // _QUARTER_HOUR, return_inverse=True)
+        moments = (_EPOCH + int(quarter) * _QUARTER_HOUR * _MICROSECOND for quarter in quarters)
+        if not is_local:
+            moments = (moment.replace(tzinfo=dt.UTC).astimezone(zone) for moment in moments)
+        offsets = [(zone.utcoffset(moment) or dt.timedelta()) // _MICROSECOND for moment in moments]
+        return np.array(offsets, np.int64)[codes]
+
+    def _of_arrow(self, column: pa.Array, faults: dict[int, str]) -> Times:
+        is_date = pa.types.is_date(column.type)
+        counts = columns.to_numpy(column.cast(pa.date64()) if is_date else column)
+        per_second, is_known = (
+            _PER_SECOND["ms" if is_date else column.type.unit],
+            columns.present(column),
+        )
+        seconds, rest = np.divmod(counts, per_second)
+        is_outside = (seconds < spellings.EARLIEST) | (seconds > spellings.LATEST)
+        for index in np.flatnonzero(is_known & is_outside).tolist():
+            faults[index] = f"is out of range ({seconds[index]} seconds)"
+        values = np.where(is_outside, 0, seconds) * SECOND + rest * SECOND // per_second
+        if is_date or not column.type.tz:
+            values = values - self._offsets(values, is_local=True)
+        return Times(values, is_known)
+
+    def _of_numbers(self, column: pa.Array, faults: dict[int, str]) -> Times:
+        numbers = columns.to_numpy(column)
+        is_known = columns.present(column) & (numbers == numbers)
+        values, is_plain = spellings.plain_counts(numbers)
+        for index in np.flatnonzero(is_known & ~is_plain).tolist():
+            values[index] = self._one(numbers[index].item(), index, faults)
+        return Times(values, is_known)
+
+    def _of_text(self, column: pa.Array, is_text: np.ndarray, faults: dict[int, str]) -> Times:
+        """JSON's numbers come as text where other rows have text: `is_text` tells them apart."""
+        text = columns.plain_text(column if columns.is_text(column.type) else column.cast("string"))
+        # Arrow reads ISO 8601 as Python does, but takes all or nothing.
+        for kind in (pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
+            with contextlib.suppress(pa.ArrowException):
+                if is_text.sum() == len(text) - text.null_count and _first_is(text, kind):
+                    return self._of_arrow(text.cast(kind), faults)
+        values, is_known = np.zeros(len(text), np.int64), np.zeros(len(text), bool)
+        known: dict[object, int] = {}
+        for index, row in enumerate(columns.text_rows(text).rows()):
+            if spelt := row.decode(errors="replace").strip():
+                key = spelt if is_text[index] else spellings.as_number(spelt)
+                if key not in known:
+                    known[key] = self._one(key, index, faults)
+                values[index], is_known[index] = known[key], True
+                if index in faults:
+                    del known[key]
+        return Times(values, is_known)
+
+    def _one(self, value: object, index: int, faults: dict[int, str]) -> int:
+        try:
+            return self.parse(value)
+        except ValueError as error:
+            faults[index] = f"is {quoted(value)}, which {error}"
+            return 0
 
 
-def _looks_like_a_date(numbers: np.ndarray) -> np.ndarray:
-    """As 20260131 and 202601 do. As seconds, these all fall in twelve days of 1970."""
-    numbers = np.nan_to_num(numbers.astype(float))
-    numbers = np.where(numbers < 10**6, numbers * 100 + 1, numbers)
-    month, day = numbers // 100 % 100, numbers % 100
-    is_date = (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-    return is_date & (numbers >= 2000_00_00) & (numbers < 2100_00_00)  # type: ignore[no-any-return]
-
-
-def _parse_column(batch: Batch, name: str, column: pa.Array) -> np.ndarray:
-    """NaN where a row has no time."""
-    text = column if columns.is_text(column.type) else column.cast(pa.string())
-    encoded = columns.plain_text(text).dictionary_encode(null_encoding="encode")
-    seconds, faults = np.full(len(encoded.dictionary), np.nan), {}
-    for code, value in enumerate(columns.text_rows(encoded.dictionary).rows()):
-        if spelt := value.decode(errors="replace").strip():
-            try:
-                seconds[code] = parse_time(spelt)
-            except ValueError as error:
-                faults[code] = f"{name} is {quoted(spelt)}, which {error}"
-    codes = columns.to_numpy(encoded.indices)
-    for index in np.flatnonzero(np.isin(codes, list(faults))).tolist():
-        batch.reject(index, faults[codes[index]])
-    return seconds.take(codes)
+def _first_is(text: pa.Array, kind: pa.DataType) -> bool:
+    """A cast that fails is slow, so it is tried on one value first. It raises if that fails."""
+    return bool(len(text.drop_null()[:1].cast(kind)))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tokmill.base.errors import UsageError, quoted
-from tokmill.inputs.timestamps import parse_time
+from tokmill.inputs.timestamps import SECOND, Clock
 from tokmill.prices.models_file import OwnModel
 from tokmill.prices.price_list import Period, packed, unpacked
 from tokmill.prices.published import published_key, published_prices, published_source
@@ -47,7 +47,7 @@ class PriceBook:
         return notes | {"entries": self._entries}
 
     def midnight(self) -> int:
-        return int(parse_time(self.date))
+        return _seconds(self.date)
 
     def periods(self, model: str) -> tuple[str, list[Period]] | None:
         """Whose price it is, and the price."""
@@ -76,10 +76,14 @@ def _entry(entries: Mapping[str, Any], model: str) -> list[str] | None:
     return [key, entries[key]] if key and key in entries else None
 
 
+def _seconds(text: str) -> int:
+    return Clock().parse(text) // SECOND
+
+
 def _day(text: str) -> str:
     try:
-        seconds = parse_time(text)
-        if not parse_time("2000-01-01") <= seconds < parse_time("3000-01-01"):  # as "2026" is not
+        seconds = _seconds(text)
+        if not _seconds("2000-01-01") <= seconds < _seconds("3000-01-01"):  # as "2026" is not
             raise ValueError("is not a day from 2000 on; write it as 2026-01-31")
     except ValueError as error:
         raise UsageError(f"--price-date {quoted(text)} {error}.") from None

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.inputs import column_types
+from tokmill.inputs.batch import PLACE_COLUMNS
 from tokmill.inputs.cells.arrow import field_names, find_field
 from tokmill.inputs.files import InputFile, partitions_of
 from tokmill.inputs.format import Layout
@@ -45,7 +46,7 @@ def check_columns_exist(job: Job, layouts: Iterable[tuple[InputFile, Layout]]) -
     wanted = {need.names: need.option for need in job.required_columns}
     wanted |= {(name,): "--keep" for name in job.options.keep}
     wanted |= {
-        (group.column,): "--group-by" for group in job.input_groups() if group.column != "_file"
+        (group.column,): "--group-by" for group in job.input_groups() if group.column not in PLACE_COLUMNS
     }
     seen: dict[str, None] = {}
     has_data, deadline = False, time.monotonic() + _SECONDS_OF_SILENCE
@@ -81,7 +82,7 @@ def _columns_of(
 def _not_found(names: Sequence[str], option: str, seen: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in seen}
     if names[0].rpartition(":")[0].lower() in by_lower_case:
-        return f"there is no column {names[0]}. A time can be grouped by COL:day or COL:month."
+        return f"there is no column {names[0]}. Group a time by COL:hour, :day, :week or :month."
     near = difflib.get_close_matches(names[0].lower(), by_lower_case, 1)
     return (
         f"there is no column {' or '.join(names)}. The columns are: "

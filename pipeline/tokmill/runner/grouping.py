@@ -8,22 +8,16 @@ from tokmill.inputs import column_types, timestamps
 from tokmill.inputs.batch import Batch
 from tokmill.runner.option_values import GroupBy
 
-_UNITS = {"day": "D", "month": "M"}
-
 
 def can_group(group: GroupBy, kind: pa.DataType) -> bool:
     is_nested = pa.types.is_nested(getattr(kind, "storage_type", kind))
     return timestamps.holds_times(kind) if group.period else not is_nested
 
 
-def group_keys(group: GroupBy, batch: Batch) -> pa.Array:
+def group_keys(group: GroupBy, batch: Batch, clock: timestamps.Clock) -> pa.Array:
     if not group.period:
         return _sortable(batch, group.column, kept_column(batch, group.column))
-    seconds, has_time = timestamps.unix_seconds(batch, group.column)
-    periods = seconds.astype("datetime64[s]").astype(f"datetime64[{_UNITS[group.period]}]")
-    distinct, codes = np.unique(periods, return_inverse=True)
-    names = columns.to_arrow_strings(np.datetime_as_string(distinct).tolist())
-    return names.take(columns.to_arrow(codes, has_time))
+    return clock.periods(clock.times(batch, group.column), group.period)
 
 
 def _sortable(batch: Batch, name: str, keys: pa.Array) -> pa.Array:

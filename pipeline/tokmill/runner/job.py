@@ -12,6 +12,7 @@ import pyarrow as pa
 from tokmill.inputs.batch import BATCH_ROWS, Batch
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Format, all_formats
+from tokmill.inputs.timestamps import Clock
 from tokmill.runner.option_values import GroupBy
 from tokmill.runner.options import RunOptions
 
@@ -63,6 +64,7 @@ class Job(ABC):
 
     def __init__(self, options: RunOptions) -> None:
         self.options, self.name = options, options.job_name
+        self.clock = Clock(options.timezone, options.date_order)
 
     def resolved_options(self) -> dict[str, Any]:
         """What to store, as JSON, in place of options that only name what decides the results:

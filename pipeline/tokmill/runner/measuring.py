@@ -11,7 +11,7 @@ from tokmill.inputs.batch import Batch
 from tokmill.runner.grouping import group_keys, kept_column
 from tokmill.runner.job import Job
 from tokmill.runner.store.parts import HELD, REJECTED, ROWS
-from tokmill.runner.tally import tally
+from tokmill.runner.totals.tally import tally
 
 GROUPS = "groups"
 ROW_COUNTS = ("rows", "null_rows", "rejected_rows")
@@ -36,7 +36,7 @@ def columns_read(job: Job) -> list[str]:
 def measure(job: Job, batch: Batch, *, with_rows: bool) -> Outcome:
     # These come first, since they can reject rows too.
     options = job.options
-    keys = {group.label: group_keys(group, batch) for group in job.input_groups()}
+    keys = {group.label: group_keys(group, batch, job.clock) for group in job.input_groups()}
     kept = {name: kept_column(batch, name) for name in sorted(options.keep)}
     measured = job.measure(batch)
 

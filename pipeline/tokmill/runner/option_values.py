@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tokmill.base.errors import quoted
 
-PERIODS = ("day", "month")
+PERIODS = ("hour", "day", "week", "month")
 
 _MOST_DIGITS = 30
 

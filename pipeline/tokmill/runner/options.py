@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tokmill.base import options
-from tokmill.base.errors import UsageError
+from tokmill.base.errors import UsageError, quoted
 from tokmill.runner.option_values import Budget, GroupBy
 
 if TYPE_CHECKING:
@@ -35,6 +35,11 @@ class _Inputs(options.Option[Any, tuple[Any, ...]]):
 class ReadingOptions(options.Options):
     heading = "Which rows"
 
+    input_format: options.OptionalText = options.text(
+        "FORMAT",
+        "Read the inputs as this, whatever their extension: csv, tsv, json, jsonl, parquet, arrow, "
+        "text (a row for each file) or lines (a row for each line).",
+    )
     head: options.OptionalInteger = options.integer(
         "N", "Read only the first N rows, for a trial.", least=1
     )
@@ -46,14 +51,34 @@ class ReadingOptions(options.Options):
     )
 
 
+def _zone(name: str) -> str:
+    import zoneinfo
+
+    known = {zone.lower(): zone for zone in zoneinfo.available_timezones() | {"UTC"}}
+    if name.lower() not in known:
+        raise ValueError(f"takes a name such as Europe/Berlin, not {quoted(name)}")
+    return known[name.lower()]
+
+
+class TimeOptions(options.Options):
+    heading = "Times"
+
+    timezone: options.Text = options.text(
+        "ZONE", "The zone of periods, and of times that state none.", default="UTC", parse=_zone
+    )
+    date_order: options.OptionalText = options.choice(
+        ("dmy", "mdy"), "How to read a date such as 03/04/2026."
+    )
+
+
 class TotalsOptions(options.Options):
     heading = "Groups and budgets"
 
     group_by: options.Several[GroupBy] = options.repeatable(
         options.text(
             "COL",
-            "Give totals for each value of COL, COL:day or COL:month (UTC). Partition keys and "
-            "_file are columns too.",
+            "Give totals for each value of COL, or each COL:hour, :day, :week or :month. Partition "
+            "keys, _file and _dir are columns too.",
             parse=GroupBy.parse,
         )
     )
@@ -126,7 +151,7 @@ class ComputingOptions(options.Options):
     )
 
 
-class RunOptions(ReadingOptions, TotalsOptions, StoringOptions, ComputingOptions):
+class RunOptions(ReadingOptions, TimeOptions, TotalsOptions, StoringOptions, ComputingOptions):
     """A job's subclass adds its own options. Its docstring describes the job to users."""
 
     job_name: ClassVar[str]

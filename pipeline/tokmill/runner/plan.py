@@ -3,7 +3,7 @@
 import functools
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +13,9 @@ from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.base.threads import map_in_threads
 from tokmill.inputs import column_types
 from tokmill.inputs.files import InputFile, partitions_of, with_unique_names
+from tokmill.inputs.finding.search import Wanted, find_files
 from tokmill.inputs.format import Layout, Shard
 from tokmill.inputs.reading import Reading
-from tokmill.inputs.search import find_files
 from tokmill.runner import checks
 from tokmill.runner.job import Job
 from tokmill.runner.options import RunOptions
@@ -56,9 +56,19 @@ def stored_options(job: Job) -> dict[str, Any]:
     return json.loads(json.dumps(deciding))  # type: ignore[no-any-return]
 
 
-def input_files(job: Job, *, may_be_empty: bool) -> list[InputFile]:
+def input_files(job: Job, counted: Collection[str] = ()) -> list[InputFile]:
+    """`counted`: the locations that have stored results."""
     options = job.options
-    files = find_files(options.inputs, job.formats, options.out, may_be_empty=may_be_empty)
+    is_ledger = options.missing == "keep"
+    wanted = Wanted(
+        job.formats,
+        options.input_format,
+        own_paths=[options.out] if options.out else [],
+        counted=counted if is_ledger else (),
+        is_ledger=is_ledger,
+        reads_twice=bool(options.out or options.scheduler),
+    )
+    files = find_files(options.inputs, wanted)
     job.check_files(files)
     return ledger.without_compressed_copies(files) if options.missing == "keep" else files
 
@@ -72,7 +82,7 @@ def make_plan(job: Job, folder: OutputFolder | None) -> Plan:
         plan.removed, stored = stored, []
 
     complete = [old for old in stored if old.is_complete]
-    files = input_files(job, may_be_empty=options.missing == "keep" and bool(complete))
+    files = input_files(job, {old.location for old in complete})
     matches = ledger.match(files, complete, options.workers)
     plan.removed += matches.redundant
     if folder:

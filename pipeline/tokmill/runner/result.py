@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from tokmill.base.errors import DataError, first_line
 from tokmill.inputs import column_types
-from tokmill.runner import summary
 from tokmill.runner.measuring import ROW_COUNTS
 from tokmill.runner.store import parts
+from tokmill.runner.totals import summary
 
 _SHOWN_GROUPS = 20
 
@@ -45,8 +45,7 @@ class Result:
             raise DataError(
                 f"the stored rows have changed since this run ({first_line(error)}). Run it again."
             ) from None
-        schema = column_types.widened(table.schema for table in tables)
-        return pa.concat_tables([column_types.cast(t, schema) for t in tables] or [pa.table({})])
+        return column_types.concatenated(tables or [pa.table({})])
 
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={_spelt(value)}" for name, value in self._headline().items())

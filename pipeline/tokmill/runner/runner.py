@@ -7,15 +7,16 @@ from collections.abc import Callable
 
 import tokmill
 from tokmill.base.errors import writing_to
-from tokmill.runner import checks, summary, tally
+from tokmill.runner import checks
 from tokmill.runner.executors import Progress, executor_for
 from tokmill.runner.job import Job
 from tokmill.runner.plan import input_files, layout_of, make_plan, stored_options
 from tokmill.runner.result import Result
-from tokmill.runner.results import InFolder, InMemory, Results
 from tokmill.runner.shard import LISTED_REJECTIONS, Rejection, ShardTask
 from tokmill.runner.store.folder import OutputFolder
 from tokmill.runner.store.manifest import FORMAT
+from tokmill.runner.store.results import InFolder, InMemory, Results
+from tokmill.runner.totals import summary, tally
 
 # Given the number of input bytes to compute, shows progress for as long as it is entered.
 ShowProgress = Callable[[int], contextlib.AbstractContextManager[Progress]]
@@ -27,8 +28,8 @@ def no_progress(total: int) -> contextlib.AbstractContextManager[Progress]:
 
 def check_inputs(job: Job) -> None:
     """The quick part of what `run` refuses: inputs and columns that do not exist."""
-    files = input_files(job, may_be_empty=job.options.missing == "keep")
-    if job.options.missing != "keep":  # a ledger's columns may be only in files that are gone
+    if job.options.missing != "keep":  # a ledger's files, or its columns, may be gone
+        files = input_files(job)
         checks.check_columns_exist(job, ((file, layout_of(job, file)) for file in files))
 
 

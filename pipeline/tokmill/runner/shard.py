@@ -13,13 +13,12 @@ from tokmill.base.errors import DataError, writing_to
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.contents import Contents, Hasher
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Shard
-from tokmill.inputs.open_file import Position
+from tokmill.inputs.format import Position, Shard
 from tokmill.inputs.reading import Reading
-from tokmill.runner import tally
 from tokmill.runner.job import Job
 from tokmill.runner.measuring import Outcome, columns_read, measure
 from tokmill.runner.store.parts import ROWS, Part, PartWriter
+from tokmill.runner.totals import tally
 
 LISTED_REJECTIONS = 10
 _BATCHES_AHEAD = 3  # for each thread, of the oldest batch that is not done
@@ -64,7 +63,7 @@ class ShardRun:
         is_hashed = (
             task.job.options.out and task.shard.number == 0 and task.job.options.head is None
         )
-        self._hasher = Hasher() if is_hashed else None
+        self._hasher = Hasher(task.file) if is_hashed else None
         shard = task.shard._replace(batch_rows=task.job.batch_rows)
         self._reading = Reading(task.file, shard, columns_read(task.job), self._hasher)
         self._blocks = enumerate(self._reading)

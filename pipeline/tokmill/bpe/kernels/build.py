@@ -5,7 +5,6 @@ they are alone. Only one pair can ever make it: the last of that run. The table 
 and no other way to split the token, which halves its size.
 """
 
-from tokmill.bpe.kernels.hashing import hash_text, slot_of
 from tokmill.bpe.kernels.merge import Scratch, merge
 from tokmill.bpe.kernels.vocabulary import (
     JUNCTION_BYTES,
@@ -17,6 +16,7 @@ from tokmill.bpe.kernels.vocabulary import (
     pair_key,
 )
 from tokmill.jit.arrays import I64, U8, Text
+from tokmill.jit.hashing import hash_text, slot_of
 from tokmill.jit.kernel import inlined, kernel
 
 ANY_SPLIT = 0

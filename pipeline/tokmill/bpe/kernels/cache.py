@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokmill.bpe.kernels.hashing import hash_text, mix, slot_of, word_until
 from tokmill.jit.arrays import I64, U32, Bundle, Text, line_aligned_zeros
+from tokmill.jit.hashing import hash_text, mix, slot_of, word_until
 from tokmill.jit.intrinsics import load_word, prefetch, shift_down, store_word, text_words
 from tokmill.jit.kernel import inlined, kernel
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from tokmill.bpe.kernels.hashing import mix, slot_of
 from tokmill.bpe.kernels.split import code_point
 from tokmill.jit.arrays import I64, U8, Bundle, Text
+from tokmill.jit.hashing import mix, slot_of
 from tokmill.jit.intrinsics import (
     BLOCK_BYTES,
     bytes_between,

@@ -6,8 +6,8 @@ priority n makes. So of two possible merges the one with the lower symbol comes 
 
 from dataclasses import dataclass
 
-from tokmill.bpe.kernels.hashing import hash_text, mix, slot_of, word_until
 from tokmill.jit.arrays import I64, U8, U32, Bundle, Text
+from tokmill.jit.hashing import hash_text, mix, slot_of, word_until
 from tokmill.jit.intrinsics import WORD_LANES, lowest_xor, text_word
 from tokmill.jit.kernel import inlined
 

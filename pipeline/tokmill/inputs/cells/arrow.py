@@ -8,6 +8,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.columns import I64
 from tokmill.inputs.cells.base import Cells, Reject
+from tokmill.inputs.cells.json import JsonCells, parse_json
 
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
 
@@ -22,6 +23,8 @@ def find_field(kind: pa.Schema | pa.DataType, name: str) -> list[pa.Field] | Non
         fields = sorted(kind, key=lambda field: field.name != name)
     elif is_list(kind) and (number := name.partition(".")[0]).isdecimal():
         fields = [kind.value_field.with_name(number)]
+    elif isinstance(kind, pa.JsonType):  # it may hold anything
+        return [pa.field(name, pa.null())]
     else:
         return None
     for field in fields:
@@ -68,12 +71,16 @@ class ArrowCells(Cells):
     def names(self) -> list[str]:
         return self.array.type.names if pa.types.is_struct(self.array.type) else []
 
-    def reach(self, name: str) -> Cells | None:
+    def reach(self, name: str, reject: Reject) -> Cells | None:
         if not (path := find_field(self.array.type, name)):
             return None
         cells = self
         for field in path:
-            cells = type(self)(cells._child(field.name))
+            if isinstance(cells, TextCells):
+                return cells.reach(field.name, reject)
+            child = cells._child(field.name)
+            is_json = isinstance(child.type, pa.JsonType)
+            cells = TextCells(child, field.name) if is_json else ArrowCells(child)
         return cells
 
     def _child(self, name: str) -> pa.Array:
@@ -138,6 +145,51 @@ class ArrowCells(Cells):
             for index in np.unique(np.searchsorted(offsets, holes, "right") - 1).tolist():
                 reject(index, f"has a null among its {what}")
         return columns.to_arrow_lists(offsets, items.array, stored.present())
+
+
+class TextCells(ArrowCells):
+    """Text that may spell a number or JSON, as a cell of a CSV file does."""
+
+    def __init__(self, array: pa.Array, name: str = "the cell") -> None:
+        super().__init__(getattr(array, "storage", array))
+        self._as_stored, self._name = array, name
+
+    def take(self, indices: I64) -> Self:
+        return type(self)(
+            without_views(self._as_stored).take(columns.to_arrow(indices)), self._name
+        )
+
+    def names(self) -> list[str]:
+        return self._as_json()[0].names()
+
+    def reach(self, name: str, reject: Reject) -> Cells | None:
+        cells, faults = self._as_json()
+        for index, fault in faults.items():
+            reject(index, f"{self._name} {fault}")
+        return cells.reach(name, reject)
+
+    def items(self) -> Any:
+        return self._as_json()[0].items()
+
+    def column(self, reject: Reject) -> pa.Array:
+        return self._as_stored
+
+    def number_values(self, reject: Reject) -> list[Any]:
+        return [_spelt_value((text or "").strip()) for text in self.values(reject)]
+
+    integers, numbers, lists = Cells.integers, Cells.numbers, Cells.lists
+
+    def _as_json(self) -> tuple[JsonCells, dict[int, str]]:
+        text, offsets = columns.text_rows(columns.plain_text(self.array))
+        return JsonCells.checked(np.frombuffer(text, np.uint8), offsets[:-1], offsets[1:])
+
+
+def _spelt_value(text: str) -> Any:
+    """Text that spells no number or JSON stays text."""
+    try:
+        return int(text) if text.isdecimal() else parse_json(text.encode()) if text else None
+    except ValueError:
+        return text
 
 
 def _value(index: int, scalar: pa.Scalar, reject: Reject) -> Any:

@@ -26,8 +26,8 @@ class Cells(ABC):
         """The fields that any cell has."""
 
     @abstractmethod
-    def reach(self, name: str) -> "Cells | None":
-        """A field, or None if no cell has it. Dots reach into objects and lists."""
+    def reach(self, name: str, reject: Reject) -> "Cells | None":
+        """A field, or None if no cell has it. Dots reach into objects, lists and JSON text."""
 
     @abstractmethod
     def items(self) -> "tuple[I64, Cells]":
@@ -56,6 +56,10 @@ class Cells(ABC):
         """With that text in the cells of rows that lack the field."""
         return self
 
+    def number_values(self, reject: Reject) -> list[Any]:
+        """The values, for a caller that wants numbers or lists of them."""
+        return self.values(reject)
+
     def integers(self, what: str, reject: Reject) -> pa.Array:
         return self._scalars(np.int64, what, reject)
 
@@ -65,7 +69,7 @@ class Cells(ABC):
     def _scalars(self, dtype: type, what: str, reject: Reject) -> pa.Array:
         numbers: np.ndarray = np.zeros(len(self), dtype)
         is_present = np.zeros(len(self), bool)
-        for index, value in enumerate(self.values(reject)):
+        for index, value in enumerate(self.number_values(reject)):
             if value is None or value != value:  # NaN is how pandas writes a missing number
                 continue
             is_present[index] = type(value) in (int, float, Decimal) and _fits(value, dtype)
@@ -78,7 +82,7 @@ class Cells(ABC):
     def lists(self, dtype: type, what: str, reject: Reject) -> pa.Array:
         rows: list[np.ndarray] = [np.zeros(0, dtype)] * len(self)
         is_present = np.zeros(len(self), bool)
-        for index, value in enumerate(self.values(reject)):
+        for index, value in enumerate(self.number_values(reject)):
             if value is not None:
                 try:
                     rows[index], is_present[index] = _number_list(value, dtype, what), True

@@ -110,11 +110,11 @@ class JsonCells(Cells):
         spelt = self._unescaped(keys[:, kernels.KEY_START].copy(), keys[:, kernels.KEY_END].copy())
         return spelt.unique().to_pylist()  # type: ignore[no-any-return]
 
-    def reach(self, name: str) -> "JsonCells | None":
+    def reach(self, name: str, reject: Reject) -> "JsonCells | None":
         found = self._field(name)
         for dot in (place for place, letter in enumerate(name) if letter == "."):
             parent = self._field(name[:dot])
-            if parent is not None and (inner := parent.reach(name[dot + 1 :])) is not None:
+            if parent is not None and (inner := parent.reach(name[dot + 1 :], reject)) is not None:
                 found = inner if found is None else found._or(inner)
         return found
 

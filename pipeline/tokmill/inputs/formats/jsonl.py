@@ -9,22 +9,32 @@ import numpy as np
 from tokmill.base.errors import DataError
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.json import JsonCells
+from tokmill.inputs.cutting.lines import line_blocks, refuse_other_than_utf8
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Block, Format, Shard
-from tokmill.inputs.lines import Spans, line_blocks
+from tokmill.inputs.format import Block, Format, Shard, Spans
 from tokmill.inputs.open_file import OpenFile
 
-_HEAD_BYTES = 1 << 16
+SNIFFED_BYTES = 1 << 16
+
+# A list, or an object that goes on past its first line with a key.
+_DOCUMENT = re.compile(
+    rb'[\s\xef\xbb\xbf]*+(?:\[\s*+[{\]]|[\[{][ \t\r]*+\n'
+    rb'|\{[^\n]*[,\[{]\r?\n[ \t]*+(?:"|(?<=[ \t])\{))'
+)
 
 
 class JsonLines(Format):
     name = "jsonl"
-    extensions = ("jsonl", "ndjson")
-    can_grow = True
+    extensions: tuple[str, ...] = ("jsonl", "ndjson")
+    is_primary = can_grow = True
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
         check_head = functools.partial(_refuse_other_formats, opened.file)
         return line_blocks(opened, shard, objects, check_head=check_head, is_complete=_is_json)
+
+
+def is_document(head: bytes) -> bool:
+    return bool(_DOCUMENT.match(head[:SNIFFED_BYTES]))
 
 
 def objects(spans: Spans, first_row: int, what: str = "the line") -> Batch:
@@ -40,16 +50,14 @@ def _is_json(line: bytes) -> bool:
 
 
 def _refuse_other_formats(file: InputFile, head: bytes) -> None:
-    """Each of these would make every line a bad row, and with `skip` a count of zero."""
-    head = head[:_HEAD_BYTES]
-    if b"\0" in head[:4] or head[:2] == b"\x1f\x8b":
-        cause = (
-            "UTF-8 text. If it is UTF-16, save it as UTF-8; if it is compressed, add .gz or .zst"
+    refuse_other_than_utf8(file, head)
+    if is_document(head):
+        raise DataError(
+            f"{file.location}: is not JSON Lines but one JSON document. Read it with "
+            "--input-format json."
         )
-    elif re.match(rb"[\s\xef\xbb\xbf]*(\[\s*\{|\{\s*\n)", head):
-        cause = "JSON Lines but one JSON document. Write each object on a line of its own"
-    elif b"}\r{" in head and b"\n" not in head:
-        cause = "JSON Lines: its lines end in CR alone. Save it with LF or CRLF"
-    else:
-        return
-    raise DataError(f"{file.location}: is not {cause}.")
+    if b"}\r{" in head[:SNIFFED_BYTES] and b"\n" not in head[:SNIFFED_BYTES]:
+        raise DataError(
+            f"{file.location}: is not JSON Lines: its lines end in CR alone. Save it with LF or "
+            "CRLF."
+        )

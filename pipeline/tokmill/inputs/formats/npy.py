@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tokmill.base.errors import DataError
-from tokmill.inputs.dumps import Dump, Tensor
+from tokmill.inputs.cutting.dumps import Dump, Tensor
 from tokmill.inputs.files import InputFile
 
 

@@ -3,59 +3,68 @@
 A row group can only be unpacked from its start, so that happens as blocks are cut.
 """
 
-import contextlib
 import functools
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from tokmill.base.columns import running_totals, to_arrow, to_arrow_text
 from tokmill.base.errors import DataError, UsageError
 from tokmill.inputs.batch import BATCH_BYTES, Batch
 from tokmill.inputs.cells.arrow import ArrowCells, find_field
+from tokmill.inputs.column_types import plain_type
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Block, Format, Layout, Shard, Unit
+from tokmill.inputs.format import Block, Format, Layout, Shard, Units
 from tokmill.inputs.open_file import OpenFile, open_file
 
 SHARD_BYTES = 128 << 20
 SHARD_ROWS = 1 << 21
 _FIRST_BATCH_ROWS = 8
+_FEW_ROWS, _SMALL_FILE_BYTES = 512, 1 << 16  # such a file, once unpacked, is read at once
+_RAW_TYPES = {"INT32": np.int32, "INT64": np.int64, "FLOAT": np.float32, "DOUBLE": np.float64}
+_TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
 class Parquet(Format):
     name = "parquet"
     extensions = ("parquet", "pq", "parq")
+    is_primary = must_seek = True
 
     def layout(self, file: InputFile, *, one_shard: bool) -> Layout:
-        with open_file(file, is_peek=True) as opened:
+        with open_file(file) as opened:
             parquet = _parquet(opened)
-            units, schema = _units(parquet.metadata), parquet.schema_arrow
+            units, schema = _units(parquet), parquet.schema_arrow
         shards: list[Shard] = []
-        first = rows = size = 0
-        for after, unit in enumerate(units, 1):
-            rows, size = rows + unit.rows, size + unit.bytes
+        first = first_row = rows = size = 0
+        for after, (more_rows, more_bytes) in enumerate(zip(*map(list, units[:2]), strict=True), 1):
+            rows, size = rows + int(more_rows), size + more_bytes
             is_full = not one_shard and (size >= SHARD_BYTES or rows >= SHARD_ROWS)
-            if is_full or after == len(units):
+            if is_full or after == len(units.rows):
                 share = file.size * rows // max(1, parquet.metadata.num_rows)
-                numbers = range(first, after)
-                shards.append(Shard(len(shards), share, units[first].first_row, rows, numbers))
-                first, rows, size = after, 0, 0
+                shards.append(Shard(len(shards), share, first_row, rows, range(first, after)))
+                first, first_row, rows, size = after, first_row + rows, 0, 0
         return Layout(schema, shards or [Shard(0, file.size, rows=0)])
 
-    def units(self, file: InputFile, columns: Sequence[str]) -> list[Unit]:
-        with open_file(file, is_peek=True) as opened:
-            return _units(_parquet(opened).metadata, columns)
+    def units(self, file: InputFile, columns: Sequence[str]) -> Units:
+        with open_file(file) as opened:
+            return _units(_parquet(opened), columns)
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
         parquet = _parquet(opened)
-        schema, units = parquet.schema_arrow, _units(parquet.metadata)
-        paths = filter(None, (find_field(schema, name) for name in columns))
+        schema, units = parquet.schema_arrow, _units(parquet)
+        firsts = running_totals(units.rows).tolist()
+        paths = filter(None, (find_field(schema, name) for name in columns or schema.names))
         stored = list(dict.fromkeys(map(_stored_name, paths)))
-        total = sum(units[number].rows for number in shard.units)
+        total = sum(firsts[number + 1] - firsts[number] for number in shard.units)
         size = min(_FIRST_BATCH_ROWS, shard.batch_rows)
+        if firsts[-1] <= _FEW_ROWS and units.bytes.sum() <= _SMALL_FILE_BYTES:
+            size = shard.batch_rows
         for run in _without_gaps(shard.units):
-            row, end = units[run[0]].first_row, units[run[-1]].first_row + units[run[-1]].rows
+            row, end = firsts[run[0]], firsts[run[-1] + 1]
             batches = parquet.iter_batches(size, run, stored, use_threads=False)
             while row < end:
                 if (rows := next(batches, None)) is None:
@@ -79,25 +88,54 @@ def _parquet(opened: OpenFile) -> Any:
     if opened.file.compression:
         raise UsageError(f"{opened.file.location}: Parquet is compressed inside. Unpack it first.")
     return pq.ParquetFile(
-        opened.handle, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        opened.handle,
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # as nanoseconds, the year 9999 would wrap around
     )
 
 
-def _units(metadata: Any, columns: Sequence[str] = ()) -> list[Unit]:
-    leaves = range(metadata.num_columns if columns else 0)
-    paths = [metadata.schema.column(leaf).path for leaf in leaves]
-    bounded = {name: paths.index(name) for name in columns if paths.count(name) == 1}
-    units, first_row = [], 0
-    for number in range(metadata.num_row_groups):
-        group, bounds = metadata.row_group(number), {}
-        for name, leaf in bounded.items():
-            known = group.column(leaf).statistics
-            with contextlib.suppress(ValueError, OverflowError):  # as for a time past year 9999
-                if known and known.has_min_max:
-                    bounds[name] = known.min, known.max, known.null_count
-        units.append(Unit(number, first_row, group.num_rows, group.total_byte_size, bounds))
-        first_row += group.num_rows
-    return units
+def _units(parquet: Any, columns: Sequence[str] = ()) -> Units:
+    metadata = parquet.metadata
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    leaves = [metadata.schema.column(leaf) for leaf in range(metadata.num_columns * bool(columns))]
+    paths, bounds = [leaf.path for leaf in leaves], {}
+    for name in columns:
+        if paths.count(name) == 1 and (path := find_field(parquet.schema_arrow, name)):
+            known = [group.column(paths.index(name)).statistics for group in groups]
+            known = [one if one and one.has_min_max else None for one in known]
+            low, high = (
+                _bound(
+                    [one and getattr(one, end) for one in known], leaves[paths.index(name)], path
+                )
+                for end in ("min_raw", "max_raw")
+            )
+            bounds[name] = low, high
+    sizes = np.array([(g.num_rows, g.total_byte_size) for g in groups], np.int64).reshape(-1, 2)
+    return Units(sizes[:, 0], sizes[:, 1], bounds)
+
+
+def _bound(raw: list[Any], leaf: Any, path: list[pa.Field]) -> pa.Array:
+    """Statistics in the type of their column. Python's own types would lose nanoseconds."""
+    kind, is_known = plain_type(path[-1].type), np.array([one is not None for one in raw], bool)
+    if kind == pa.string():
+        offsets = running_totals(np.array([len(one or b"") for one in raw], np.int64))
+        text = np.frombuffer(b"".join(filter(None, raw)), np.uint8)
+        return to_arrow_text(text, offsets, is_known)
+    if dtype := _RAW_TYPES.get(leaf.physical_type):
+        values = to_arrow(np.array([one or 0 for one in raw], dtype), is_known)
+        logical = json.loads(leaf.logical_type.to_json())
+        if logical["Type"] == "Timestamp" and pa.types.is_timestamp(kind):
+            return values.view(pa.timestamp(_TIME_UNITS[logical["timeUnit"]], kind.tz))
+        if (
+            kind in (pa.uint32(), pa.uint64(), pa.date32())
+            and kind.bit_width == values.type.bit_width
+        ):
+            return values.view(kind)
+        if pa.types.is_signed_integer(kind) or kind == values.type:
+            return values
+    return pa.nulls(len(raw))
 
 
 def _stored_name(path: list[pa.Field]) -> str:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from tokmill.base.errors import DataError
-from tokmill.inputs.dumps import Dump, Tensor, read_exactly
+from tokmill.inputs.cutting.dumps import Dump, Tensor, read_exactly
 from tokmill.inputs.files import InputFile
 
 _MAX_HEADER_BYTES = 16 << 20

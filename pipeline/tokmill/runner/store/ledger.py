@@ -5,9 +5,12 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tokmill.base.threads import map_in_threads
 from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile, uncompressed_name
+from tokmill.inputs.open_file import HEAD_BYTES
 from tokmill.runner.store.manifest import StoredFile
 
 _log = logging.getLogger(__name__)
@@ -110,7 +113,7 @@ def _origins_among(
     for old in stored:
         if old.contents:
             by_head[old.contents.head_hash].append((old, old.contents))
-    head_sizes = {min(old.contents.size, contents.HEAD_BYTES) for old in stored if old.contents}
+    head_sizes = {min(old.contents.size, HEAD_BYTES) for old in stored if old.contents}
 
     def origins(file: InputFile) -> list[tuple[StoredFile, int, bool]]:
         head = contents.read_head(file)
@@ -121,7 +124,7 @@ def _origins_among(
         ]
         if not candidates:
             return []
-        prefixes = contents.prefixes(file, [then.size for _, then in candidates])
+        prefixes = contents.prefixes(file, np.unique([then.size for _, then in candidates]))
         known = set(prefixes)
         return [(old, then.size, then == prefixes[-1]) for old, then in candidates if then in known]
 

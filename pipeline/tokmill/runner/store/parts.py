@@ -50,7 +50,7 @@ class PartWriter:
         if not self._waiting:
             return
         written = [self.schema] if self._writer else []
-        schema = column_types.widened([*written, *(table.schema for table in self._waiting)])
+        schema = column_types.widened(self._waiting, *written)
         if schema != self.schema:
             self._start_file(schema)
         tables = [column_types.cast(table, schema) for table in self._waiting]

@@ -12,8 +12,8 @@ from tokmill.base import columns
 from tokmill.base.columns import I64
 from tokmill.base.errors import some_of
 from tokmill.prices.price_book import PriceBook
-from tokmill.runner import tally
 from tokmill.runner.job import Breakdown
+from tokmill.runner.totals import tally
 
 MODELS, REASONS, DAYS = "models", "reasons", "days"
 

@@ -150,7 +150,7 @@ class Chat(Job):
             figures.REASONS: figures.by_reason(rows.reasons),
         }
         if self.options.time_column:
-            days = group_keys(GroupBy("", self.options.time_column, "day"), batch)
+            days = group_keys(GroupBy("", self.options.time_column, "day"), batch, self.clock)
             keys = {"#day": days, "#model": metrics["model"]}
             spent = {name: sums[name] for name in ("rows", "cost_usd", "unpriced_rows")}
             breakdowns[figures.DAYS] = Breakdown(np.arange(len(batch)), keys, spent)
@@ -159,8 +159,8 @@ class Chat(Job):
     def _costs(self, batch: Batch, rows: Rows) -> I64:
         times = np.full(len(batch), self._book.midnight())
         if self.options.time_column:
-            seconds, has_time = timestamps.unix_seconds(batch, self.options.time_column)
-            times = np.where(has_time, seconds, times)
+            known, has_time = self.clock.times(batch, self.options.time_column)
+            times = np.where(has_time, known // timestamps.SECOND, times)
         amounts = dict(rows.amounts)
         counted = {"prompt": rows.prompt_tokens, "completion": rows.completion_tokens}
         for name, tokens in counted.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.runner import tally
+from tokmill.runner.totals import tally
 from tokmill.serving import metrics
 from tokmill.serving.specs import Setting
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 
 from tokmill.base.errors import UsageError, some_of
 from tokmill.inputs.batch import Batch
-from tokmill.inputs.dumps import Dump, Shape, Tensor
+from tokmill.inputs.cutting.dumps import Dump, Shape, Tensor
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Block, Format, Layout, Shard, Unit, all_formats
+from tokmill.inputs.finding.search import Wanted, find_files
+from tokmill.inputs.format import Block, Format, Layout, Shard, Units, all_formats
 from tokmill.inputs.open_file import OpenFile, open_file
-from tokmill.inputs.search import find_files
 from tokmill.tasks.logprobs.dump_names import DumpName
 
 
@@ -24,7 +24,7 @@ class SideDump:
         self.option, self._name = option, name
         self._tensor = name.tensor or usual_tensor
         formats = [one for one in all_formats(self._tensor) if isinstance(one, Dump)]
-        files = find_files([name.path], formats, None, may_be_empty=False)
+        files = find_files([name.path], Wanted(formats))
         self._files = {_stem(file): file for file in files}
         if len(self._files) < len(files) or (len(files) > 1 and not name.is_folder):
             raise UsageError(
@@ -88,6 +88,7 @@ class WithSideDumps(Format):
     def __init__(self, inner: Format, sides: Sequence[SideDump]) -> None:
         self._inner, self._sides = inner, sides
         self.name, self.extensions = inner.name, inner.extensions
+        self.is_primary, self.must_seek = inner.is_primary, inner.must_seek
 
     def layout(self, file: InputFile, *, one_shard: bool) -> Layout:
         schema, shards = self._inner.layout(file, one_shard=one_shard)
@@ -105,7 +106,7 @@ class WithSideDumps(Format):
             schema = schema.append(tensor.field(rows).with_name(side.column))
         return Layout(schema, shards)
 
-    def units(self, file: InputFile, columns: Sequence[str]) -> list[Unit]:
+    def units(self, file: InputFile, columns: Sequence[str]) -> Units | None:
         return self._inner.units(file, columns)
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""Hashes for the encoder's tables. Their high bits are the good ones.
+"""Hashes for kernels' tables. Their high bits are the good ones.
 
 A hash only says where to look. Every table compares whole keys, so a collision costs time and
 never changes a result.

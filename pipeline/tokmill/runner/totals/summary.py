@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.runner import budgets, tally
 from tokmill.runner.job import Job
 from tokmill.runner.measuring import GROUPS, ROW_COUNTS, value_counts_name
+from tokmill.runner.totals import budgets, tally
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 

@@ -113,7 +113,7 @@ def _reading(file: InputFile) -> Iterator[None]:
 
 
 class Dump(Format):
-    holds_arrays = True
+    holds_arrays = is_primary = must_seek = True
 
     @abstractmethod
     def _header(self, file: InputFile, stream: Any) -> tuple[list[Tensor], int]:

@@ -81,8 +81,7 @@ def unpack(packed: bytes) -> dict[str, pa.Table]:
 def _concatenated(tables: Sequence[pa.Table]) -> pa.Table:
     if len(tables) == 1:
         return tables[0]
-    schema = column_types.widened(table.schema for table in tables)
-    return _merged(pa.concat_tables([column_types.cast(table, schema) for table in tables]))
+    return _merged(column_types.concatenated(tables))
 
 
 def _merged(table: pa.Table) -> pa.Table:

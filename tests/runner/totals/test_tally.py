@@ -5,7 +5,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokmill.runner import tally
+from tokmill.runner.totals import tally
 
 amounts = st.none() | st.decimals(-(10**15), 10**15, places=18)
 entries = st.tuples(st.sampled_from(["a", "b", None]), st.sampled_from([1, 2, None]), amounts)

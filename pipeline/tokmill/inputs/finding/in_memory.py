@@ -5,23 +5,18 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-import msgspec
-import numpy as np
 import pyarrow as pa
 
 from tokmill.base.errors import UsageError, first_line
-from tokmill.inputs.batch import BATCH_BYTES, Batch
-from tokmill.inputs.cells.arrow import ArrowCells
-from tokmill.inputs.cells.json import JsonCells
+from tokmill.inputs.cutting.slices import Slice, slice_blocks, wanted
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Block, Format, Layout, Shard
 from tokmill.inputs.open_file import OpenFile
 
 _SLICE_ROWS = 4096  # of a table whose size in Arrow is not known until it is converted
 
-Slice: TypeAlias = pa.RecordBatch | list[dict[str, Any]]
 Slicer = Callable[[Sequence[str]], Iterable[Slice]]  # gives at least the columns that are named
 
 
@@ -54,8 +49,6 @@ class _OneShot:
 
 
 class InMemory(Format):
-    name = "memory"
-
     def layout(self, file: InputFile, *, one_shard: bool) -> Layout:
         assert isinstance(file.stream, _Table | _OneShot)
         return Layout(file.stream.schema, [Shard(0, 0)])
@@ -64,52 +57,15 @@ class InMemory(Format):
         return slice_blocks(opened.handle(columns), shard, columns)
 
 
-def slice_blocks(slices: Iterable[Slice], shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
-    row = shard.first_row
-    for rows in slices:
-        step = shard.batch_rows
-        if not isinstance(rows, list):
-            rows = rows.select(_wanted(rows.schema.names, columns))
-            step = max(1, min(step, BATCH_BYTES * len(rows) // max(1, rows.nbytes)))
-        for first in range(0, max(1, len(rows)), step):
-            part = rows[first : first + step]
-            yield Block(len(part), 0, functools.partial(_batch, part, row))
-            row += len(part)
-
-
-def _batch(rows: Slice, first_row: int) -> Batch:
-    if not isinstance(rows, list):
-        return Batch(ArrowCells(rows), first_row)
-    spelt = [msgspec.json.encode(row, enc_hook=_plain_value) for row in rows]
-    offsets = np.cumsum([0, *map(len, spelt)])
-    data = np.frombuffer(b"".join(spelt), np.uint8)
-    return Batch(JsonCells(data, offsets[:-1].copy(), offsets[1:]), first_row)
-
-
-def _plain_value(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-def _wanted(names: Sequence[Any], columns: Sequence[str]) -> list[int]:
-    """The places of the top-level columns that these lie in. All, if none is asked for."""
-    starts = tuple(f"{column}." for column in columns)
-    return [
-        place
-        for place, name in enumerate(names)
-        if not columns or any(start.startswith(f"{name}.") for start in starts)
-    ]
-
-
-def as_files(tables: Sequence[Any], formats: Sequence[Format]) -> list[InputFile]:
+def as_files(tables: Sequence[Any]) -> list[InputFile]:
     """They are named `table`, `table-2` and so on, and the splits of a dataset by their names."""
     files = []
     for number, given in enumerate(tables, 1):
-        (reader,) = (one for one in formats if one.name == InMemory.name)
         suffix = f"-{number:0{len(str(len(tables)))}}" if len(tables) > 1 else ""
         is_split = _is_a(given, "datasets", "DatasetDict", "IterableDatasetDict")
         for name, table in given.items() if is_split else [("table", given)]:
             place = f"<{name}{suffix}>", f"{name}{suffix}"
-            files.append(InputFile(None, "", *place, 0, "", reader, stream=_source(table)))
+            files.append(InputFile(None, "", *place, 0, "", InMemory(), stream=_source(table)))
     return files
 
 
@@ -149,7 +105,7 @@ def _dataset_slices(dataset: Any, columns: Sequence[str]) -> Iterator[Slice]:
             yield [dict(zip(by_column, row, strict=True)) for row in rows]
     elif formatting or dataset.features:
         names = list(dataset.features)
-        names = [names[place] for place in _wanted(names, columns)] or names[:1]
+        names = [names[place] for place in wanted(names, columns)] or names[:1]
         for table in dataset.select_columns(names).with_format("arrow").iter(_SLICE_ROWS):
             yield from table.combine_chunks().to_batches()
     else:  # a stream whose rows may each have other keys
@@ -164,7 +120,7 @@ def _pandas_slices(frame: Any, columns: Sequence[str]) -> Iterator[Slice]:
     for first in range(0, max(1, len(frame)), _SLICE_ROWS):
         part = frame.iloc[first : first + _SLICE_ROWS]
         part = part.reset_index(levels) if levels else part
-        part = part.iloc[:, _wanted(part.columns, columns) or [0][: part.shape[1]]]
+        part = part.iloc[:, wanted(part.columns, columns) or [0][: part.shape[1]]]
         try:
             table = pa.Table.from_pandas(part, preserve_index=False, nthreads=1)
         except (pa.ArrowException, OverflowError):  # a column of objects that have no one type
@@ -177,7 +133,7 @@ def _pandas_slices(frame: Any, columns: Sequence[str]) -> Iterator[Slice]:
 
 def _polars_slices(frame: Any, columns: Sequence[str]) -> Iterator[Slice]:
     names = frame.collect_schema().names()
-    frame = frame.select(sys.modules["polars"].nth(_wanted(names, columns) or [0]))
+    frame = frame.select(sys.modules["polars"].nth(wanted(names, columns) or [0]))
     is_lazy = _is_a(frame, "polars", "LazyFrame")
     for part in frame.collect_batches() if is_lazy else frame.iter_slices(_SLICE_ROWS):
         yield from part.to_arrow().to_batches()

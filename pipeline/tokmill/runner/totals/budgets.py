@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.runner import tally
 from tokmill.runner.option_values import Budget, GroupBy
+from tokmill.runner.totals import tally
 
 _log = logging.getLogger(__name__)
 

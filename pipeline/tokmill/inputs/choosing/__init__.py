@@ -1,0 +1,1 @@
+"""Which rows are wanted: conditions, a span of time, and a sample."""

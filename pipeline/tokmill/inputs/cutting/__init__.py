@@ -1,0 +1,1 @@
+"""What formats share: ways to cut a source into blocks."""

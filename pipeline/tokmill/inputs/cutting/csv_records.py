@@ -1,0 +1,121 @@
+"""Where the records of CSV text end. Quotes are taken as Arrow takes them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tokmill.jit.arrays import I64, U8, Text
+from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, trailing_zeros
+from tokmill.jit.kernel import inlined, kernel
+
+MISQUOTED = -1  # in place of a width
+
+_QUOTE, _LF, _CR = b'"\n\r'
+
+
+class Records(NamedTuple):
+    starts: I64
+    ends: I64
+    lines: I64
+    widths: I64
+
+
+def find_records(
+    text: U8, at: int, line: int, separator: int, most: int, is_last: bool
+) -> tuple[Records, int, int]:
+    """The next whole records that have a cell with something in it, and `at` and `line` after."""
+    found = np.empty((4, min(most, len(text) - at)), np.int64)
+    count, at, line = scan_records(text, at, line, separator, is_last, *found)
+    return Records(*found[:, :count]), at, line
+
+
+@inlined
+def _next_of(text: Text, at: int, one: int, other: int) -> int:
+    """The place of the next line end or either of these bytes, else `len(text)`."""
+    while at < len(text):
+        block = text_block(text, at)
+        stops = bytes_equal(block, one) | bytes_equal(block, other)
+        step = trailing_zeros(stops | bytes_equal(block, _LF) | bytes_equal(block, _CR))
+        if step < BLOCK_BYTES:
+            return min(at + step, len(text))
+        at += BLOCK_BYTES
+    return len(text)
+
+
+@inlined
+def _after_quotes(text: Text, at: int) -> tuple[int, int]:
+    """From an opening quote: the place after the closing one, or past the text; and the lines."""
+    lines = 0
+    while True:
+        at = _next_of(text, at + 1, _QUOTE, _QUOTE)
+        if at == len(text):
+            return at + 1, lines
+        if text[at] != _QUOTE:
+            lines += text[at] == _LF
+        elif at + 1 < len(text) and text[at + 1] == _QUOTE:
+            at += 1
+        else:
+            return at + 1, lines
+
+
+@inlined
+def _record(text: Text, at: int, separator: int, is_last: bool) -> tuple[int, int, int]:
+    """Its end, its width, and the line ends inside it. A misquoted one ends with its line, so
+    that a stray quote does not swallow the rows after it.
+    """
+    width, lines = 1, 0
+    while True:
+        if at < len(text) and text[at] == _QUOTE:
+            after, inside = _after_quotes(text, at)
+            if after >= len(text) and not is_last:
+                return len(text), width, lines
+            follower = text[after] if after < len(text) else _LF
+            if after > len(text) or follower not in (separator, _LF, _CR):
+                return _next_of(text, at, _LF, _LF), MISQUOTED, lines
+            at, lines = after, lines + inside
+        else:
+            at = _next_of(text, at, separator, separator)
+        if at == len(text) or text[at] != separator:
+            return at, width, lines
+        at, width = at + 1, width + 1
+
+
+@inlined
+def _is_blank(text: Text, at: int, end: int, separator: int) -> bool:
+    """A lone `""` is how an empty text is written, and so is a row."""
+    is_lone = end - at == 2 and text[at] == _QUOTE
+    while at < end:
+        if text[at] == _QUOTE and at + 1 < end and text[at + 1] == _QUOTE:
+            if at + 2 < end and text[at + 2] != separator:
+                return False
+            at += 1
+        elif text[at] not in (separator, 32, 9):
+            return False
+        at += 1
+    return not is_lone
+
+
+@kernel
+def scan_records(
+    text: Text,
+    at: int,
+    line: int,
+    separator: int,
+    is_last: bool,
+    starts: I64,
+    ends: I64,
+    lines: I64,
+    widths: I64,
+) -> tuple[int, int, int]:
+    count = 0
+    while at < len(text) and count < len(starts):
+        end, width, inside = _record(text, at, separator, is_last)
+        is_cr = end < len(text) and text[end] == _CR
+        if end + is_cr >= len(text) and not is_last:  # it may go on, if only with the LF of a CRLF
+            break
+        if not _is_blank(text, at, end, separator):
+            starts[count], ends[count], lines[count], widths[count] = at, end, line, width
+            count += 1
+        at = end + 1 + (is_cr and end + 1 < len(text) and text[end + 1] == _LF)
+        line += inside + 1
+    return count, min(at, len(text)), line
