@@ -4,6 +4,7 @@ from typing import Any
 
 from tokmill.calls.json_values import Object, expect, parsed, parsed_or, present_fields, shown
 from tokmill.calls.parts import Parts
+from tokmill.calls.repeats import Repeats, SharedObject
 
 # ShareGPT's speakers, and those that its descendants added for tools.
 SPEAKERS = {
@@ -13,6 +14,9 @@ SPEAKERS = {
     "system": "system",
     "function_call": "assistant",
 }
+_ROLES = {"human": "user", **dict.fromkeys(("model", "ai", "gpt"), "assistant")}
+# A shorter conversation is seldom an agent's, and is read faster than it is remembered.
+LONG_CONVERSATION = 8
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 # A message with no content must have one of these, or else nothing that could be its text.
 _IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio", *_REASONING)
@@ -25,7 +29,16 @@ def read_messages(value: Any) -> list[Object]:
     ValueError names what is wrong.
     """
     listed = expect(parsed(value, "the conversation"), list, "the conversation")
+    if len(listed) >= LONG_CONVERSATION:
+        return _repeated.read_all(listed, "message")
     return [one for n, item in enumerate(listed, 1) for one in read_message(item, f"message {n}")]
+
+
+def shared(messages: list[Object]) -> list[Object]:
+    return list(map(SharedObject, messages))
+
+
+_repeated = Repeats(lambda item, what: shared(read_message(item, what)))
 
 
 def read_reply(message: Object) -> Object:
@@ -34,19 +47,26 @@ def read_reply(message: Object) -> Object:
 
 def read_message(item: Any, what: str) -> list[Object]:
     """Each tool result among its parts becomes a message of its own, before it."""
+    is_text = type(item) is dict and len(item) == 2 and type(item.get("content")) is str
+    if is_text and item.get("role") in ("user", "assistant", "system"):
+        return [item]
     message = present_fields(parsed(item, what), what)
     if "role" not in message and "from" in message:
         message = _from_sharegpt(message, what)
     role = expect(message.get("role"), str, f"the role of {what}").strip().lower()
     if not role:
         raise ValueError(f"the role of {what} is empty")
-    message["role"] = "assistant" if role == "model" else role
+    message["role"] = _ROLES.get(role, role)
     if "tool_calls" in message:
         calls = parsed_or(message["tool_calls"], f"tool_calls of {what}", [])
         calls = expect(calls, list, f"tool_calls of {what}")
         message["tool_calls"] = [_call(call, f"a tool call of {what}") for call in calls]
     if "parts" in message and not message.get("content"):
         message["content"] = message.pop("parts")
+    if isinstance(images := message.get("images"), list) and images:  # as Ollama has them
+        said = message.get("content") or []
+        listed = [{"type": "image", "image": image} for image in message.pop("images")]
+        message["content"] = [*(said if isinstance(said, list) else [said]), *listed]
     if isinstance(content := message.get("content"), list):
         return _with_parts_sorted(message, Parts(content, what))
     if content is not None:

@@ -1,11 +1,16 @@
 """The parts of a message, as each API and dataset spells them, sorted into OpenAI's fields."""
 
+import base64
 from collections.abc import Callable
 from typing import Any
 
 from tokmill.calls.json_values import Object, compact, parsed, present_fields
+from tokmill.calls.media import image_part, media_part, without_media
 
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+
+AUDIO_PARTS = ("input_audio", "output_audio", "audio")
+FILE_PARTS = ("file", "input_file", "document", "video", "video_url")
 
 _TEXT_KEYS = ("text", "refusal", "value", "content")
 # A part with no `type` has one of these keys, as Gemini's and Bedrock's do. Its value is the part.
@@ -33,7 +38,19 @@ class Parts:
             _READERS.get(str(part.get("type")), Parts._other)(self, part)
 
     def _other(self, part: Object) -> None:
+        self.content += with_media_apart(part)
+
+    def _as_it_is(self, part: Object) -> None:
         self.content.append(part)
+
+    def _image(self, part: Object) -> None:
+        """Each API has the bytes, or the address, under a key of its own."""
+        found: list[Object] = []
+        without_media(part, found)
+        source = part["source"] if isinstance(part.get("source"), dict) else part
+        address = _first(source, "url", "image", "image_url", "path", "data", "bytes", "file_id")
+        url = next((one["image_url"]["url"] for one in found if "image_url" in one), address)
+        self.content.append(image_part(url, part.get("detail")) | _cache_mark(part))
 
     def _text(self, part: Object) -> None:
         text = _first(part, *_TEXT_KEYS)
@@ -68,7 +85,10 @@ class Parts:
         if "content" in part and isinstance(given, list):
             given = Parts(given, f"a tool result of {self._what}").content
         elif not isinstance(given, str):
-            given = "" if given is None else compact(given)
+            media: list[Object] = []
+            given = "" if given is None else compact(without_media(given, media))
+            without_media(part.get("parts"), media)  # where Gemini has them
+            given = [{"type": "text", "text": given}, *media] if media else given
         result = {"role": "tool", "content": given} | _cache_mark(part)
         if (call_id := _first(part, "tool_use_id", "toolUseId", "toolCallId", "id")) is not None:
             result["tool_call_id"] = call_id
@@ -77,11 +97,13 @@ class Parts:
     def _blob(self, part: Object) -> None:
         media = str(_first(part, "mimeType", "mime_type"))
         if (kind := media.partition("/")[0]) != "image":
-            self.content.append({"type": "audio" if kind == "audio" else "file"})
+            self.content.append(media_part(kind))
             return
         data = _first(part, "data", "content")
+        if isinstance(data, bytes):
+            data = base64.b64encode(data).decode()
         url = f"data:{media};base64,{data}" if data else _first(part, "fileUri", "file_uri")
-        self.content.append({"type": "image_url", "image_url": {"url": url}})
+        self.content.append(image_part(url))
 
     def _cache_point(self, part: Object) -> None:
         """It marks the part before it, as Anthropic's `cache_control` does."""
@@ -94,9 +116,17 @@ _READERS: dict[str, Callable[[Parts, Object], None]] = {
     **dict.fromkeys(("thinking", "redacted_thinking", "reasoning"), Parts._thought),
     **dict.fromkeys(("tool_use", "tool_call", "tool-call"), Parts._call),
     **dict.fromkeys(("tool_result", "tool_call_response", "tool-result"), Parts._result),
+    **dict.fromkeys(("image_url", "input_image", *AUDIO_PARTS, *FILE_PARTS), Parts._as_it_is),
+    "image": Parts._image,
     "blob": Parts._blob,
     "cache_point": Parts._cache_point,
 }
+
+
+def with_media_apart(part: Object) -> list[Object]:
+    """A part of a kind that is not known, and then the images and files that it held."""
+    media: list[Object] = []
+    return [without_media(part, media), *media]
 
 
 def _typed(item: Any, what: str) -> Object:

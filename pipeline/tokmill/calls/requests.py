@@ -1,9 +1,9 @@
-"""Chat Completions and Responses bodies, read into one shape."""
+"""The bodies of requests, whichever API they are for, read into one shape."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from tokmill.calls.conversations import read_message, read_messages
+from tokmill.calls.conversations import read_message, read_messages, shared
 from tokmill.calls.json_values import (
     Object,
     compact,
@@ -13,11 +13,15 @@ from tokmill.calls.json_values import (
     present_fields,
     shown,
 )
-from tokmill.calls.parts import TEXT_PARTS
+from tokmill.calls.parts import TEXT_PARTS, with_media_apart
+from tokmill.calls.repeats import Repeats
+from tokmill.calls.schemas import as_schema
+from tokmill.calls.tools import read_tools
 
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
 
+_FOR_TEMPLATES = ("chat_template_kwargs", "continue_final_message", "add_generation_prompt")
 # The fields of a body, beside its messages, that change the prompt.
 SETTINGS = (
     "tools",
@@ -26,6 +30,7 @@ SETTINGS = (
     "function_call",
     "parallel_tool_calls",
     "response_format",
+    *_FOR_TEMPLATES,
 )
 _SERVER_STATE = ("previous_response_id", "conversation", "prompt")
 
@@ -39,10 +44,13 @@ class ToolCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """Each item of a Responses input is one message, so turns are numbered as they were sent."""
+    """Each item of a Responses input is one message, so turns are numbered as they were sent.
+
+    Other requests may hold the same messages and tools, which must not be changed.
+    """
 
     messages: list[Object]
-    api: Literal["chat", "responses"] = "chat"
+    api: Literal["chat", "responses", "bare"] = "chat"
     tools: list[Object] = field(default_factory=list)  # in the shape of Chat Completions
     has_legacy_functions: bool = False
     tool_choice: Any = None
@@ -51,10 +59,13 @@ class Request:
     reasoning_effort: Any = None
     stored_calls: frozenset[str | None] = frozenset()  # calls whose item has an `id` of its own
     unknowns: frozenset[str] = frozenset()  # what the server adds, and the body does not show
+    template_keywords: Object = field(default_factory=dict)
+    # The prompt ends by asking for a reply, after its last message, or inside that message.
+    ending: Literal["asking", "closed", "open"] = "asking"
 
     def without_reply(self) -> tuple["Request", Object | None]:
         """A conversation's prompt, and its last message if that is the assistant's."""
-        if not self.messages or self.messages[-1]["role"] != "assistant":
+        if not self.messages or self.messages[-1]["role"] != "assistant" or self.ending == "open":
             return self, None
         return self.before(-1), self.messages[-1]
 
@@ -74,9 +85,14 @@ class Request:
 
 
 def read_request(body: Object) -> Request:
-    """ValueError names what is wrong."""
+    """The body of any API that takes messages, or text to go on with. ValueError names a fault."""
     body = present_fields(body, "the request")
-    reasoning = body["reasoning"] if isinstance(body.get("reasoning"), dict) else {}
+    body |= as_schema(body.get("extra_body"))  # as a client's arguments were logged
+    if "contents" in body:
+        body = _from_gemini(body)
+    if bare := _bare_texts(body):
+        return bare_request(bare)
+    reasoning = as_schema(body.get("reasoning"))
     unknowns = {"server-side state" for name in _SERVER_STATE if body.get(name)}
     if reasoning.get("mode") == "pro":
         unknowns.add("reasoning mode pro")
@@ -90,32 +106,99 @@ def read_request(body: Object) -> Request:
         api, items, instructions = "chat", [], None if has_own_system else body.get("system")
     elif "input" in body or "instructions" in body or "server-side state" in unknowns:
         api, items, instructions = "responses", _items(body), body.get("instructions")
-        messages = [
-            m for n, item in enumerate(items, 1) for m in _from_item(item, f"input item {n}")
-        ]
+        messages = _repeated_items.read_all(items, "input item")
         layout = expect(body.get("text", {}), dict, "text").get("format")
     else:
         raise ValueError(f"the request has neither messages nor input, only {shown(list(body))}")
     if instructions:
-        messages[:0] = read_message({"role": "system", "content": instructions}, "the system")
+        messages[:0] = _repeated_system.read_all([instructions], "the system")
     if not messages and not unknowns:
         raise ValueError("there are no messages")
-    legacy_functions = _tools(body, "functions")
+    tools = read_tools(body.get("tools") or as_schema(body.get("toolConfig")).get("tools"), "tools")
+    legacy_functions = read_tools(body.get("functions"), "functions")
     return Request(
         messages,
         api,
-        tools=_tools(body, "tools") + legacy_functions,
+        tools=tools + legacy_functions if tools and legacy_functions else tools or legacy_functions,
         has_legacy_functions=bool(legacy_functions),
         tool_choice=_tool_choice(body.get("tool_choice"))
         or _tool_choice(body.get("function_call")),
         allows_parallel_calls=body.get("parallel_tool_calls") is not False,
-        json_schema=_json_schema(layout),
+        json_schema=None if layout is None else _json_schema(layout),
         reasoning_effort=body.get("reasoning_effort", reasoning.get("effort")),
         stored_calls=frozenset(
-            str(item.get("call_id")) for item in items if "id" in item and "arguments" in item
+            str(item.get("call_id")) for item in items if "arguments" in item and item.get("id")
         ),
         unknowns=frozenset(unknowns),
+        **({} if body.keys().isdisjoint(_FOR_TEMPLATES) else _for_template(body)),
     )
+
+
+def bare_request(texts: Any) -> Request:
+    """What is sent with no framing, to be embedded or gone on with: text or ids, or several."""
+    is_one = not isinstance(texts, list) or (texts and type(texts[0]) is int)
+    return Request(
+        [
+            {"role": "user", "content": "", "ids": one}
+            if isinstance(one, list)
+            else {"role": "user", "content": expect(one, str, "the input")}
+            for one in ([texts] if is_one else texts)
+        ],
+        "bare",
+    )
+
+
+def _bare_texts(body: Object) -> Any:
+    if "messages" in body:
+        return None
+    if isinstance(items := body.get("input"), list):
+        return items if items and not isinstance(items[0], dict) else None
+    is_text = items is None and isinstance(body.get("prompt"), str | list)
+    return body["prompt"] if is_text else None
+
+
+def _from_gemini(body: Object) -> Object:
+    """Its REST API has camel case. Its Python client has snake case, and most under `config`."""
+    generation = body.get("generationConfig") or body.get("generation_config")
+    given = body | as_schema(body.get("config")) | as_schema(generation)
+    fields = {key.replace("_", "").lower(): value for key, value in given.items()}
+    contents = body["contents"] if isinstance(body["contents"], list) else [body["contents"]]
+    turns = [
+        {"role": one.get("role") or "user", "content": one["parts"]}
+        if isinstance(one, dict) and "parts" in one
+        else {"role": "user", "content": [one]}
+        for one in contents
+    ]
+    system = fields.get("systeminstruction")
+    chat = {
+        "messages": turns,
+        "system": system.get("parts", [system]) if isinstance(system, dict) else system,
+        "tools": fields.get("tools"),
+        "conversation": fields.get("cachedcontent"),
+    }
+    if schema := fields.get("responseschema") or fields.get("responsejsonschema"):
+        chat["response_format"] = {"type": "json_schema", "name": "response", "schema": schema}
+    return chat
+
+
+def _for_template(body: Object) -> Object:
+    name = "chat_template_kwargs"
+    keywords = dict(expect(parsed_or(body.get(name), name, {}), dict, name))
+    continues, asks = (
+        _switch(keywords.pop(name, body.get(name)), name)
+        for name in ("continue_final_message", "add_generation_prompt")
+    )
+    if continues and asks:
+        raise ValueError("continue_final_message and add_generation_prompt are both true")
+    ending = "open" if continues else "closed" if asks is False else "asking"
+    return {"template_keywords": keywords, "ending": ending}
+
+
+def _switch(value: Any, name: str) -> bool | None:
+    """A CSV file has it as text."""
+    if (spelt := str(value).strip().lower()) not in ("true", "false", "none", ""):
+        raise ValueError(f"{name} is not true or false but {shown(value)}")
+    return {"true": True, "false": False}.get(spelt)
 
 
 def parts_of(message: Object) -> list[Object]:
@@ -162,10 +245,11 @@ def _call(call_id: Any, function: Any) -> ToolCall:
 def _items(body: Object) -> list[Object]:
     if isinstance(items := body.get("input", []), str):
         return [{"role": "user", "content": items}]
-    return [present_fields(item, "an input item") for item in expect(items, list, "input")]
+    return [expect(item, dict, "an input item") for item in expect(items, list, "input")]
 
 
 def _from_item(item: Object, what: str) -> list[Object]:
+    item = present_fields(item, what)
     kind = item.get("type", "message" if "role" in item or "id" not in item else "item_reference")
     if kind == "message":
         return read_message(item, what)
@@ -177,26 +261,13 @@ def _from_item(item: Object, what: str) -> list[Object]:
     if kind in ("function_call_output", "custom_tool_call_output"):
         result = {"role": "tool", "tool_call_id": item.get("call_id")}
         return read_message(result | {"content": item.get("output")}, what)
-    return [{"role": "assistant", "content": [{**item, "type": kind}]}]
+    return [{"role": "assistant", "content": with_media_apart({**item, "type": kind})}]
 
 
-def _tools(body: Object, name: str) -> list[Object]:
-    tools = []
-    for item in expect(parsed_or(body.get(name), name, []), list, name):
-        tool = present_fields(parsed(item, "a tool"), "a tool")
-        if tool.get("type", "function") == "function":
-            flat = {key: value for key, value in tool.items() if key != "type"}
-            function = present_fields(tool.get("function", flat), "a tool's function")
-            expect(function.get("name"), str, "the name of a tool")
-            if "input_schema" in function:  # Anthropic's name for it
-                function.setdefault("parameters", function.pop("input_schema"))
-            if "parameters" in function:
-                schema = parsed(function["parameters"], "a tool's parameters")
-                function["parameters"] = expect(schema, dict, "a tool's parameters")
-            wrapper = tool if "function" in tool and "type" in tool else {"type": "function"}
-            tool = wrapper | {"function": function}
-        tools.append(tool)
-    return tools
+_repeated_items = Repeats(lambda item, what: shared(_from_item(item, what)))
+_repeated_system = Repeats(
+    lambda said, _: shared(read_message({"role": "system", "content": said}, "the system"))
+)
 
 
 def _tool_choice(choice: Any) -> Any:

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.json_values import Object, compact
+from tokmill.calls.media import IMAGE_PARTS
+from tokmill.calls.parts import AUDIO_PARTS, FILE_PARTS
 from tokmill.calls.requests import (
     RESULT_ROLES,
     SYSTEM_ROLES,
@@ -23,12 +25,13 @@ from tokmill.jit.arrays import I32
 Part = Literal[
     "system", "tools", "history", "tool_results", "images", "last_message", "framing", "reply"
 ]
+PROMPT_PARTS: tuple[Part, ...] = tuple(part for part in get_args(Part) if part != "reply")
 NO_MESSAGE = -1
 
 _MEDIA = {
-    **dict.fromkeys(("input_audio", "output_audio", "audio"), "audio"),
-    **dict.fromkeys(("file", "input_file", "document", "video"), "file"),
-    **dict.fromkeys(("image_url", "input_image", "image"), "image"),
+    **dict.fromkeys(AUDIO_PARTS, "audio"),
+    **dict.fromkeys(FILE_PARTS, "file"),
+    **dict.fromkeys(IMAGE_PARTS, "image"),
     **dict.fromkeys(("reasoning", "compaction"), "reasoning item"),
     "item_reference": "server-side state",
 }
@@ -96,8 +99,31 @@ class Renderer(ABC):
         its own through the token that ends its turn. This takes less time than finding spans.
         """
 
+    def prompt_tokens(self, request: Request, reasons: set[str]) -> int:
+        if request.api == "bare":
+            return sum(self.tokens_by_part(request, reasons).values())
+        return self._framed_tokens(request, reasons)
+
+    def tokens_by_part(self, request: Request, reasons: set[str]) -> dict[Part, int]:
+        """For each of PROMPT_PARTS. They add up to `prompt_tokens`."""
+        parts = dict.fromkeys(PROMPT_PARTS, 0)
+        if request.api == "bare":
+            for message in request.messages:
+                parts["last_message"] += len(message.get("ids", ()))
+                parts["last_message"] += self.encoding.count(message["content"])
+        else:
+            self._add_parts(request, parts, reasons)
+        return parts
+
     @abstractmethod
-    def prompt_tokens(self, request: Request, reasons: set[str]) -> int: ...
+    def _framed_tokens(self, request: Request, reasons: set[str]) -> int: ...
+
+    def _add_parts(self, request: Request, parts: dict[Part, int], reasons: set[str]) -> None:
+        """What is counted beyond the ids is about the messages' other parts, so it is history."""
+        ids, spans = self.render_prompt(request)
+        for span in spans:
+            parts[span.part] += span.end - span.start
+        parts["history"] += self._framed_tokens(request, reasons) - len(ids)
 
     def reply_tokens(self, request: Request, reply: Object, reasons: set[str]) -> int:
         """What the model would have to write, after that prompt."""
@@ -130,9 +156,14 @@ class Renderer(ABC):
 def part_of(request: Request, place: int) -> Part:
     """What the message at that place is to its prompt."""
     role = request.messages[place]["role"]
-    if role in SYSTEM_ROLES or role in RESULT_ROLES:
-        return "system" if role in SYSTEM_ROLES else "tool_results"
-    return "last_message" if role == "user" and place == len(request.messages) - 1 else "history"
+    is_last = role == "user" and place == len(request.messages) - 1
+    return "last_message" if is_last else part_of_role(role)
+
+
+def part_of_role(role: str) -> Part:
+    return (
+        "system" if role in SYSTEM_ROLES else "tool_results" if role in RESULT_ROLES else "history"
+    )
 
 
 def part_reason(part: Object) -> str:

@@ -75,7 +75,7 @@ class TemplateRenderer(Renderer):
                 )
             yield np.array(prompt_ids, np.int32), np.array(reply, np.int32)
 
-    def prompt_tokens(self, request: Request, reasons: set[str]) -> int:
+    def _framed_tokens(self, request: Request, reasons: set[str]) -> int:
         return self._tokens(request, reasons, asks=True)
 
     def reply_tokens(self, request: Request, reply: Object, reasons: set[str]) -> int:

@@ -46,7 +46,9 @@ def check_columns_exist(job: Job, layouts: Iterable[tuple[InputFile, Layout]]) -
     wanted = {need.names: need.option for need in job.required_columns}
     wanted |= {(name,): "--keep" for name in job.options.keep}
     wanted |= {
-        (group.column,): "--group-by" for group in job.input_groups() if group.column not in PLACE_COLUMNS
+        (group.column,): "--group-by"
+        for group in job.input_groups()
+        if group.column not in PLACE_COLUMNS
     }
     seen: dict[str, None] = {}
     has_data, deadline = False, time.monotonic() + _SECONDS_OF_SILENCE

@@ -128,7 +128,8 @@ def test_a_full_disk_and_a_folder_that_cannot_be_made(rerun, count, tmp_path, mo
 
         real = pa.OSFile
         patch.setattr(
-            "tokmill.runner.store.parts.pa.OSFile", lambda path, mode="r": real("/dev/full" if "w" in mode else path, mode)
+            "tokmill.runner.store.parts.pa.OSFile",
+            lambda path, mode="r": real("/dev/full" if "w" in mode else path, mode),
         )
         rerun().refused(1, "is full", "Free some space")
     assert not (tmp_path / "out/summary.json").exists()

@@ -18,7 +18,7 @@ SNIFFED_BYTES = 1 << 16
 
 # A list, or an object that goes on past its first line with a key.
 _DOCUMENT = re.compile(
-    rb'[\s\xef\xbb\xbf]*+(?:\[\s*+[{\]]|[\[{][ \t\r]*+\n'
+    rb"[\s\xef\xbb\xbf]*+(?:\[\s*+[{\]]|[\[{][ \t\r]*+\n"
     rb'|\{[^\n]*[,\[{]\r?\n[ \t]*+(?:"|(?<=[ \t])\{))'
 )
 

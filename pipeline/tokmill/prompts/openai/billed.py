@@ -1,10 +1,14 @@
 """The prompt tokens that OpenAI bills for a request to a hosted model."""
 
 import json
+import sys
+from dataclasses import dataclass, field
 from typing import Any
 
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.json_values import Object, compact, expect
+from tokmill.calls.media import IMAGE_PARTS
+from tokmill.calls.repeats import derived
 from tokmill.calls.requests import (
     RESULT_ROLES,
     SYSTEM_ROLES,
@@ -12,23 +16,43 @@ from tokmill.calls.requests import (
     ToolCall,
     answered_call,
     calls_of,
+    parts_of,
     text_of,
 )
 from tokmill.calls.schemas import as_schema, namespace, response_format_text
 from tokmill.prompts.openai.declarations import declarations
 from tokmill.prompts.openai.families import CallCosts, OpenAiModel
 from tokmill.prompts.openai.hosted import HostedRenderer
-from tokmill.prompts.openai.images import IMAGE_PARTS, image_tokens
-from tokmill.prompts.renderer import PlainCosts
+from tokmill.prompts.openai.images import image_tokens
+from tokmill.prompts.renderer import Part, PlainCosts, part_of, part_of_role
 
 _ROLES = (*SYSTEM_ROLES, "user", "assistant")
 _EARLIER_REPLY = "guessed rule: earlier reply"
+
+
+@dataclass(slots=True, eq=False)
+class _Bill:
+    """What one message costs by itself. Calls and results cost more together."""
+
+    part: Part
+    tokens: int
+    images: int
+    reasons: set[str]
+    calls: list[ToolCall]
+    result: Object | None  # the message, if it is one
+    answers: str | None  # the id of its call
+    # The tokens of each exchange that it is the last message of.
+    ended: dict[tuple[object, ...], tuple[int, int, set[str]]] = field(default_factory=dict)
+
+
+_Exchange = tuple[list[_Bill], list[_Bill]]  # the calls of one turn, and their results
 
 
 class BilledRenderer(HostedRenderer):
     def __init__(self, model: OpenAiModel, encoding: Encoding) -> None:
         self._model, self._family = model, model.family
         self.encoding, self.input_limit = encoding, model.input_limit
+        self._name = sys.intern(f"{model} {encoding.fingerprint}")  # of all that decides a bill
         if model.is_unconfirmed:
             self.reasons = ("guessed rule: framing of this model",)
         self.plain_costs = PlainCosts(
@@ -38,13 +62,39 @@ class BilledRenderer(HostedRenderer):
             _EARLIER_REPLY if "earlier reply" in model.family.guesses else None,
         )
 
-    def prompt_tokens(self, request: Request, reasons: set[str]) -> int:
-        tokens = self._family.per_request + self._preamble(request, reasons)
-        for message in request.messages:
-            tokens += self.other_part_tokens(message, reasons)
-            if _is_spoken(message):
-                tokens += self._spoken(message, reasons)
-        return tokens + self._tool_traffic(request, reasons)
+    def _framed_tokens(self, request: Request, reasons: set[str]) -> int:
+        return sum(self.tokens_by_part(request, reasons).values())
+
+    def _add_parts(self, request: Request, parts: dict[Part, int], reasons: set[str]) -> None:
+        name, bill_of = self._name, self._bill_of
+        bills = [derived(message, name, bill_of) for message in request.messages]
+        for bill in bills:
+            parts[bill.part] += bill.tokens
+            if bill.reasons or bill.images:
+                parts["images"] += bill.images
+                reasons |= bill.reasons
+        if bills and part_of(request, len(bills) - 1) == "last_message":
+            parts["history"] -= bills[-1].tokens
+            parts["last_message"] = bills[-1].tokens
+        for exchange in _exchanges(bills, is_responses=request.api == "responses"):
+            calls, results, unsettled = self._exchange_tokens(exchange, request)
+            parts["history"] += calls
+            parts["tool_results"] += results
+            reasons |= unsettled
+        parts["tools"] = self._preamble(request, reasons)
+        parts["framing"] = self._family.per_request
+
+    def _bill_of(self, message: Object) -> _Bill:
+        reasons: set[str] = set()
+        images = [part for part in parts_of(message) if part.get("type") in IMAGE_PARTS]
+        of_images = sum(self.part_tokens(part, reasons) for part in images)
+        others = self.other_part_tokens(message, reasons) - of_images
+        tokens = others + (self._spoken(message, reasons) if _is_spoken(message) else 0)
+        part = part_of_role(message["role"])
+        result = dict(message) if part == "tool_results" else None
+        return _Bill(
+            part, tokens, of_images, reasons, calls_of(message), result, answered_call(message)
+        )
 
     def part_tokens(self, part: Object, reasons: set[str]) -> int:
         if part.get("type") in IMAGE_PARTS:
@@ -72,7 +122,13 @@ class BilledRenderer(HostedRenderer):
         tokens, sections = self._other_tools(request, reasons), []
         if functions := request.functions():
             as_in_2023 = family.has_2023_functions and request.has_legacy_functions
-            declared = declarations(functions, reasons, as_in_2023=as_in_2023)
+
+            def written(_: object) -> tuple[str, set[str]]:
+                own: set[str] = set()
+                return declarations(functions, own, as_in_2023=as_in_2023), own
+
+            declared, unsettled = derived(request.tools, ("declarations", as_in_2023), written)
+            reasons |= unsettled
             tokens += self._choice(request, reasons)
             if family.lists_definitions:
                 tokens += self._definitions(request, declared)
@@ -126,22 +182,42 @@ class BilledRenderer(HostedRenderer):
             return 0
         return extra + self.encoding.count(name if request.has_legacy_functions else f".{name}")
 
-    def _tool_traffic(self, request: Request, reasons: set[str]) -> int:
-        family, tokens = self._family, 0
-        costs = family.chat_calls if request.api == "chat" else family.responses_calls
-        for calls, results in _exchanges(request):
-            if len(calls) != len(results):
-                reasons.add("guessed rule: tool call or result on its own")
-            stored = sum(call.id in request.stored_calls for call in calls)
-            if len(calls) > 1 and (stored or not costs.as_sent):
-                tokens += costs.parallel + self._as_one_call(calls, results, reasons)
-            elif any(c.is_legacy for c in calls) or any(r["role"] == "function" for r in results):
-                tokens += self._one_by_one(calls, results, family.legacy_calls)
-            else:
-                tokens += costs.stored * stored + self._one_by_one(calls, results, costs)
-        return tokens
+    def _exchange_tokens(self, exchange: _Exchange, request: Request) -> tuple[int, int, set[str]]:
+        """Of the calls and of their results, with the reasons. The last of them keeps these."""
+        calling, answering = exchange
+        stored = 0
+        if request.stored_calls:
+            stored = sum(call.id in request.stored_calls for one in calling for call in one.calls)
+        *earlier, last = *calling, *answering
+        if (found := last.ended.get(key := (request.api, stored, *earlier))) is None:
+            calls = [call for bill in calling for call in bill.calls]
+            results = [bill.result for bill in answering if bill.result]
+            reasons: set[str] = set()
+            tokens = self._traffic(calls, results, stored, request.api, reasons)
+            found = last.ended[key] = (*tokens, reasons)
+        return found
 
-    def _as_one_call(self, calls: list[ToolCall], results: list[Object], reasons: set[str]) -> int:
+    def _traffic(
+        self, calls: list[ToolCall], results: list[Object], stored: int, api: str, reasons: set[str]
+    ) -> tuple[int, int]:
+        family = self._family
+        costs = family.chat_calls if api == "chat" else family.responses_calls
+        if len(calls) != len(results):
+            reasons.add("guessed rule: tool call or result on its own")
+        if len(calls) > 1 and (stored or not costs.as_sent):
+            more, (called, answered) = costs.parallel, self._as_one_call(calls, results, reasons)
+        elif any(c.is_legacy for c in calls) or any(r["role"] == "function" for r in results):
+            more, (called, answered) = 0, self._one_by_one(calls, results, family.legacy_calls)
+        else:
+            more, (called, answered) = (
+                costs.stored * stored,
+                self._one_by_one(calls, results, costs),
+            )
+        return called + more, answered
+
+    def _as_one_call(
+        self, calls: list[ToolCall], results: list[Object], reasons: set[str]
+    ) -> tuple[int, int]:
         uses = [
             {"recipient_name": f"functions.{call.name}", "parameters": _loaded(call.arguments)}
             for call in calls
@@ -149,22 +225,25 @@ class BilledRenderer(HostedRenderer):
         outputs = json.dumps([_loaded(text_of(result)) for result in results], ensure_ascii=False)
         if not outputs.isascii():  # bills from 2025 have it escaped, and later ones do not
             reasons.add("guessed rule: escaping in parallel results")
-        return self.encoding.count(compact({"tool_uses": uses})) + self.encoding.count(outputs)
+        return self.encoding.count(compact({"tool_uses": uses})), self.encoding.count(outputs)
 
-    def _one_by_one(self, calls: list[ToolCall], results: list[Object], costs: CallCosts) -> int:
-        count, tokens = self.encoding.count, costs.call * len(calls) + costs.result * len(results)
+    def _one_by_one(
+        self, calls: list[ToolCall], results: list[Object], costs: CallCosts
+    ) -> tuple[int, int]:
+        count = self.encoding.count
+        called, answered = costs.call * len(calls), costs.result * len(results)
         for call in calls:
             if costs.as_sent:
-                tokens += count(call.name) + count(call.arguments)
+                called += count(call.name) + count(call.arguments)
             else:
-                tokens += count(f"functions.{call.name}") + count(_respaced(call.arguments))
+                called += count(f"functions.{call.name}") + count(_respaced(call.arguments))
         names = {call.id: call.name for call in calls}
         for result in results:
             name = names.get(answered_call(result)) or str(result.get("name", ""))
             name = name or (calls[0].name if calls else "")
-            tokens += count(f"functions.{name}" if costs.names_namespace else name)
-            tokens += count(text_of(result, "\n\n"))
-        return tokens
+            answered += count(f"functions.{name}" if costs.names_namespace else name)
+            answered += count(text_of(result, "\n\n"))
+        return called, answered
 
 
 def _is_spoken(message: Object) -> bool:
@@ -174,22 +253,23 @@ def _is_spoken(message: Object) -> bool:
     return message["role"] not in RESULT_ROLES
 
 
-def _exchanges(request: Request) -> list[tuple[list[ToolCall], list[Object]]]:
-    """The calls of each turn, with their results."""
-    exchanges: list[tuple[list[ToolCall], list[Object]]] = []
-    results_by_id: dict[str | None, list[Object]] = {}
+def _exchanges(bills: list[_Bill], *, is_responses: bool) -> list[_Exchange]:
+    exchanges: list[_Exchange] = []
+    results_by_id: dict[str | None, list[_Bill]] = {}
     follows_call = False
-    for message in request.messages:
-        if calls := calls_of(message):
-            if not (follows_call and request.api == "responses"):  # where each call is an item
+    for bill in bills:
+        if bill.calls:
+            if not (follows_call and is_responses):  # where each call is an item
                 exchanges.append(([], []))
-            exchanges[-1][0].extend(calls)
-            results_by_id |= {call.id: exchanges[-1][1] for call in calls}
-        elif message["role"] in RESULT_ROLES:
+            calling, answering = exchanges[-1]
+            calling.append(bill)
+            for call in bill.calls:
+                results_by_id[call.id] = answering
+        elif bill.result:
             if not exchanges:
                 exchanges.append(([], []))
-            results_by_id.get(answered_call(message), exchanges[-1][1]).append(message)
-        follows_call = bool(calls)
+            results_by_id.get(bill.answers, exchanges[-1][1]).append(bill)
+        follows_call = bool(bill.calls)
     return exchanges
 
 

@@ -65,7 +65,7 @@ class HarmonyRenderer(Renderer):
             reply = np.array(self._reply_ids(whole.messages[place]), np.int32)
             yield self.render_prompt(whole.before(place)).ids, reply
 
-    def prompt_tokens(self, request: Request, reasons: set[str]) -> int:
+    def _framed_tokens(self, request: Request, reasons: set[str]) -> int:
         tokens = sum(len(self._ids(entry)) for entry in _prompt(request, reasons))
         others = sum(self.other_part_tokens(message, reasons) for message in request.messages)
         return tokens + others + len(self._priming)

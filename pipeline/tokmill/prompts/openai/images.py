@@ -8,8 +8,6 @@ from fractions import Fraction
 from tokmill.calls.json_values import Object
 from tokmill.prompts.openai.families import OpenAiModel, Patches
 
-IMAGE_PARTS = ("image_url", "input_image", "image")
-
 _ASSUMED_SIZE = (1024, 1024)
 _ASSUMED_TILES = (85, 170)
 _TILE, _PATCH = 512, 32
