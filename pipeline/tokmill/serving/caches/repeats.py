@@ -1,0 +1,118 @@
+"""What a request repeats after it has parted from every earlier one: what a cache loses to a break.
+
+From its fork on, the prompt is covered with *runs*, each a copy of something that an earlier
+request of its partition has. The tokens lost are those of the runs, up to the run where they most
+outnumber the tokens in between. So a long new message and then a short stock phrase is no break.
+
+Runs are found through an index of every WINDOW-th window of the tree's ids. The index only says
+where to look: each run is compared id by id. One that is short beside the gap before it can be
+missed, so a loss may be too low, and is never too high.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tokmill.jit.arrays import I32, I64
+from tokmill.jit.hashing import mix
+from tokmill.jit.intrinsics import load_word, shift_down
+from tokmill.jit.kernel import inlined, kernel
+from tokmill.serving.caches.tree import Branches, Tree, follow
+
+WINDOW = 16
+SHORTEST_RUN = 2 * WINDOW  # which always holds an indexed window
+LEAST_LOST = 64
+
+_PLACE_BITS = 32  # an entry of the index is a place, under the high bits of its window's hash
+
+
+class Repeats(NamedTuple):
+    """By request."""
+
+    lost: I64  # 0 if it is under LEAST_LOST
+    gaps: I64  # the ids from the fork to the first run
+    sources: I64  # the request that the first run copies
+    source_depths: I64  # where it starts there
+
+
+def repeats_of(tree: Tree, prompt_depths: I64, is_searched: np.ndarray) -> Repeats:
+    repeats = Repeats(*np.zeros((4, len(prompt_depths)), np.int64))
+    index = np.zeros(tree.size // WINDOW * 3 // 2 + 1, np.int64)
+    _find(tree.branches, tree.partitions, prompt_depths * is_searched, index, *repeats)
+    repeats.lost[repeats.lost < LEAST_LOST] = 0
+    return repeats
+
+
+@inlined
+def _look_up(index: I64, ids: I32, start: int, partition: int) -> tuple[int, int]:
+    """The slot of that window, and the high bits of its entry."""
+    hashed = partition
+    for at in range(start, start + WINDOW, 2):
+        hashed = mix(hashed ^ shift_down(hashed, 29) ^ load_word(ids, at))
+    tag = shift_down(hashed, _PLACE_BITS + 1)
+    slot = shift_down(mix(hashed ^ tag), _PLACE_BITS) * len(index) >> _PLACE_BITS
+    while index[slot] and index[slot] >> _PLACE_BITS != tag:
+        slot = slot + 1 if slot + 1 < len(index) else 0
+    return slot, tag << _PLACE_BITS
+
+
+@kernel
+def _run_at(
+    tree: Branches, request: int, floor: int, at: int, end: int, copied: int
+) -> tuple[int, int, int, int]:
+    """The ids around `at`, from `floor` to `end`, that equal those around `copied`: their start and
+    end, and the branch and depth of the first one's original.
+    """
+    source, high = 0, request
+    while source + 1 < high:
+        middle = (source + high) // 2
+        source, high = (middle, high) if tree.offsets[middle] <= copied else (source, middle)
+    depth = tree.forks[source] + copied - tree.offsets[source]
+    stop = at + follow(tree, source, depth, tree.ids[at:end], request)[1] - depth
+    while at > floor and depth:
+        above = source if depth > tree.forks[source] else tree.parents[source]
+        if tree.ids[tree.offsets[above] + depth - 1 - tree.forks[above]] != tree.ids[at - 1]:
+            break
+        source, depth, at = above, depth - 1, at - 1
+    return at, stop, source, depth
+
+
+@kernel
+def _find(
+    tree: Branches,
+    partitions: I64,
+    prompt_depths: I64,
+    index: I64,
+    lost: I64,
+    gaps: I64,
+    sources: I64,
+    source_depths: I64,
+) -> None:
+    for request in range(len(partitions)):
+        fork, partition = tree.offsets[request], partitions[request]
+        end = fork + prompt_depths[request] - tree.forks[request]
+        at = floor = fork  # `floor` is where the last run ended
+        covered = best = tried = 0
+        while at + WINDOW <= end:
+            entry = index[_look_up(index, tree.ids, at, partition)[0]]
+            if entry:
+                copied = (entry & ((1 << _PLACE_BITS) - 1)) - 1
+                start, stop, source, depth = _run_at(tree, request, floor, at, end, copied)
+                if stop - start >= SHORTEST_RUN and partitions[source] == partition:
+                    if not covered:
+                        gaps[request], sources[request] = start - fork, source
+                        source_depths[request] = depth
+                    covered += stop - start
+                    lead = 2 * covered - (stop - fork)
+                    if lead > best:
+                        best, lost[request] = lead, covered
+                    at, floor, tried = stop, stop, 0
+                    continue
+            # WINDOW tries in a row find any run that they lie in. The further from the last run,
+            # the longer the next must be to make up for the gap, and the more can be skipped.
+            at, tried = at + 1, tried + 1
+            if tried % WINDOW == 0:
+                at += (at - floor) // 4
+        for start in range(fork, tree.offsets[request + 1] - WINDOW + 1, WINDOW):
+            slot, tag = _look_up(index, tree.ids, start, partition)
+            index[slot] = tag | (start + 1)
