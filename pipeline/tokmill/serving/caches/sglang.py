@@ -39,7 +39,8 @@ class SglangCache(SizedCache):
         radix = _Radix(*np.zeros((5, len(self._blocks)), np.int64))
         matches = np.zeros(len(self._order), np.int64)
         _replay(self._paths, self._blocks, self._order, blocks, radix, matches)
-        return np.minimum(matches, self._most_hit, out=matches)
+        np.minimum(matches, self._most_hit, out=matches)
+        return matches
 
 
 @inlined
