@@ -1,6 +1,7 @@
 """The `tokmill` command. Heavy libraries are imported only once a job runs."""
 
 import atexit
+import contextlib
 import gc
 import importlib.util
 import io
@@ -19,11 +20,12 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=list(commands.JOBS.values()), context_settings={"help_option_names": ["--help", "-h"]}
+    commands=list(commands.JOBS.values()),
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
 @click.version_option(tokmill.__version__, prog_name="tokmill")
 def cli() -> None:
-    """Exact token figures for datasets in Parquet or JSON Lines.
+    """Exact token counts, costs and serving figures for datasets and logs.
 
     Exit status: 0 done, 1 bad data or a failed run, 2 bad usage, 3 over a budget.
     """
@@ -59,10 +61,14 @@ def report(folder: Path) -> None:
             raise UsageError("a report needs matplotlib: install tokmill's `report` extra.")
         from tokmill_jobs.report.page import write_report
 
-        click.echo(messages.printable(write_report(folder)))
+        sys.exit(not messages.print_out([messages.printable(write_report(folder)) + "\n"]))
 
 
 def main() -> None:
+    # Where one of the three streams is closed, a file of ours would get its number.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
     # Nothing here multiplies matrices, and starting those threads takes time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may have no letter of a label
@@ -74,7 +80,8 @@ def main() -> None:
     try:
         sys.exit(cli(standalone_mode=False))
     except click.ClickException as error:
-        error.show()
+        with contextlib.suppress(OSError):
+            error.show()
         sys.exit(error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         messages.say("Stopped. With --out, the same command goes on from the finished shards.")

@@ -2,10 +2,12 @@
 
 Each job has a package here, named as its function in the library, with two modules:
 
-- `view`: `blocks(summary)`, what a terminal shows;
+- `view`: `blocks(summary)`, what a terminal shows, and optionally `details(summary)`, which
+  `--verbose` adds;
 - `report`: `answer(stored)` and `sections(stored)`, what the HTML report shows.
 """
 
+import copy
 import inspect
 import sys
 from collections.abc import Mapping
@@ -18,6 +20,7 @@ import tokmill
 from tokmill.base.options import Option
 from tokmill.runner.options import RunOptions
 from tokmill_jobs.invocation import Display, Invocation, reporting_errors, run_all
+from tokmill_jobs.messages import say
 
 
 class JobCommand(click.Command):
@@ -32,14 +35,43 @@ class JobCommand(click.Command):
                 *flags,
             ],
             help=inspect.getdoc(options_class),
-            epilog="INPUT is a file, a folder, a glob or a URI.",
         )
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """By heading, the job's own first."""
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for param in self.get_params(ctx):
+            if record := isinstance(param, click.Option) and param.get_help_record(ctx):
+                sections.setdefault(self.heading_of(param.name or ""), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records, col_max=24)
+
+    def heading_of(self, name: str) -> str:
+        owner = self.declared[name].owner if name in self.declared else Display
+        return str(vars(owner).get("heading", "Options"))
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write(
+            "\nINPUT is a file, a folder, a glob, a URI, or - for stdin.\n\nExamples:\n"
+        )
+        formatter.write("".join(f"  {line}\n" for line in self.options_class.examples))
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # Click keeps the last, but whoever names two columns expects both to be read.
-        _, _, given = self.make_parser(ctx).parse_args(list(args))
-        if [param.name for param in given].count("column") > 1:
-            ctx.fail("--column is given twice. A job reads one column: run it once for each.")
+        """Click keeps the last of two values without a word."""
+        collecting = [copy.copy(param) for param in self.get_params(ctx)]
+        single = [
+            p for p in collecting if isinstance(p, click.Option) and not (p.multiple or p.is_flag)
+        ]
+        for param in single:
+            param.multiple = True
+        parser = click.Command(None, params=collecting, add_help_option=False).make_parser(ctx)
+        given, _, _ = parser.parse_args(list(args))
+        for param in single:
+            if isinstance(values := given.get(param.name or ""), list) and len(set(values)) > 1:
+                if param.name == "column":  # whoever names two expects both to be read
+                    ctx.fail("--column is given twice. This job reads one: run it once for each.")
+                say(f"{param.opts[0]} is given twice. Only the last counts: {values[-1]}")
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
@@ -63,6 +95,7 @@ def _flag(option: Option[Any, Any]) -> click.Option:
         [option.flag, *filter(None, [option.short])],
         is_flag=None if option.metavar else True,  # with False, Click takes no value such as -1
         multiple=option.repeats,
+        nargs=option.values,
         metavar=option.metavar or None,
         type=click.Choice(option.choices, case_sensitive=False) if option.choices else None,
         help=option.help + notes,

@@ -2,21 +2,20 @@
 
 import contextlib
 import decimal
-import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import click
 
 from tokmill.base.errors import TokmillError
 from tokmill.base.options import Options, Switch, switch
-from tokmill_jobs.messages import say
+from tokmill_jobs.messages import print_out, say
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
 
 OVER_BUDGET = 3
+_FAILED = 1
+_LISTED_OVERRUNS = 50
 
 
 class Display(Options):
@@ -25,12 +24,14 @@ class Display(Options):
     heading = "What is printed"
 
     json: Switch = switch("Print the summary as JSON.")
+    verbose: Switch = switch("Print all tables, and not only what fits one screen.")
 
 
 class Invocation(NamedTuple):
     job: "Job"
     display: Display
     label: str = ""  # starts its messages, where there are several jobs
+    name: Any = None  # as a job file gives it
 
 
 @contextlib.contextmanager
@@ -45,10 +46,10 @@ def reporting_errors() -> Iterator[None]:
 def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) -> int:
     """One job's failure does not stop the next. The status is the first failure's, if any."""
     from tokmill.runner import runner
-    from tokmill.runner.totals import summary
+    from tokmill.runner.totals.writing import json_chunks
 
     failures, summaries, is_over = [], list[Any](), False
-    for job, display, label in invocations:
+    for job, display, label, name in invocations:
         try:
             figures = runner.run(job, _progress_display()).figures
         except TokmillError as error:
@@ -56,33 +57,24 @@ def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) ->
             failures.append(error.exit_status)
             summaries.append(None)
             continue
-        summaries.append(figures)
+        summaries.append({"name": name} | figures)
         if display.json and not as_json_list:
-            _print(click.echo, summary.to_json(figures).rstrip())
+            failures += [_FAILED] * (not print_out(json_chunks(figures)))
         elif not as_json_list:
             from tokmill_jobs import terminal
 
-            _print(terminal.show, figures, label)
+            shown = terminal.rendered(figures, label, is_verbose=display.verbose)
+            failures += [_FAILED] * (not print_out([shown]))
         for notice in _notices(figures):
             say(label + notice)
         is_over |= bool(figures["over_budget"])
     if as_json_list:
-        _print(click.echo, summary.to_json(summaries).rstrip())
+        failures += [_FAILED] * (not print_out(json_chunks(summaries)))
     return failures[0] if failures else OVER_BUDGET * is_over
 
 
-def _print(show: Callable[..., None], *what: Any) -> None:
-    try:
-        show(*what)
-    except BrokenPipeError:
-        raise  # Click ends quietly, as a reader such as `head` expects
-    except OSError as error:
-        say(f"Error: cannot write the summary to stdout: {error.strerror}.")
-        os._exit(1)  # an ordinary exit would try to flush it again
-
-
 def _progress_display() -> Any:
-    if sys.stderr.isatty():
+    if sys.stderr and sys.stderr.isatty():
         from tokmill_jobs.terminal import progress_bar
 
         return progress_bar
@@ -96,7 +88,15 @@ def _notices(figures: dict[str, Any]) -> Iterator[str]:
         yield "Skipped {file}: row {row}: {reason}.".format(**rejection)
     if unlisted := figures["rejected_rows"] - len(figures["first_rejections"]):
         yield f"Skipped {unlisted:,} more. With --out, rejected/ lists them all."
-    yield from map(over_budget, figures["over_budget"])
+    for line in figures["unfinished_lines"]:
+        yield "The last line of {file} is half written, and is left for the next run.".format(
+            **line
+        )
+    if outdated := figures["outdated_rows"]:
+        yield f"{outdated:,} rows whose input is gone are older than some totals, and not in them."
+    yield from map(over_budget, figures["over_budget"][:_LISTED_OVERRUNS])
+    if more := figures["over_budget"][_LISTED_OVERRUNS:]:
+        yield f"{len(more):,} more are over budget. --json lists them all."
 
 
 def over_budget(over: dict[str, Any]) -> str:

@@ -27,13 +27,14 @@ def read_jobs(path: Path) -> list[Invocation]:
     invocations: list[Invocation] = []
     for number, table in enumerate(tables, 1):
         settings = shared | with_plain_keys(table, path)
-        label = f"job {settings.pop('name', number)}: "
+        name = settings.pop("name", None)
+        label = f"job {number if name is None else name}: "
         try:
             invocation = _invocation(settings, path.absolute().parent)
             _check(invocation, invocations)
         except TokmillError as error:
             raise type(error)(f"{path}: {label}{error}") from None
-        invocations.append(invocation._replace(label=label if len(tables) > 1 else ""))
+        invocations.append(invocation._replace(label=label if len(tables) > 1 else "", name=name))
     return invocations
 
 
@@ -64,7 +65,7 @@ def _from_folder(value: Any, option: Option[Any, Any], folder: Path) -> Any:
         spelt = as_text(value)
     except ValueError as error:
         raise UsageError(f"{option.name} {error}.") from None
-    if "://" in spelt or not option.is_path(spelt, folder):
+    if "://" in spelt or spelt == "-" or not option.is_path(spelt, folder):
         return spelt
     return os.path.join(folder, os.path.expanduser(spelt))  # noqa: PTH118 - it keeps a last slash
 
@@ -72,9 +73,15 @@ def _from_folder(value: Any, option: Option[Any, Any], folder: Path) -> Any:
 def _check(invocation: Invocation, earlier: list[Invocation]) -> None:
     job, options = invocation.job, invocation.job.options
     checks.check_options(job)
-    outs = [other.job.options.out.resolve() for other in earlier if other.job.options.out]
-    if options.out and options.out.resolve() in outs:
+    outs = [_real(other.job.options.out) for other in earlier if other.job.options.out]
+    if options.out and _real(options.out) in outs:
         raise UsageError(f"an earlier job writes to {options.out} too. Give each its own out.")
-    paths = [Path(text).resolve() for text in options.inputs]
+    outs += [_real(other.job.options.csv) for other in earlier if other.job.options.csv]
+    paths = list(map(_real, options.inputs))
     if not any(path.is_relative_to(out) for path in paths for out in outs):  # else yet to be made
         runner.check_inputs(job)
+
+
+def _real(path: Path | str) -> Path:
+    """Unlike `resolve`, this does not raise for a loop of links."""
+    return Path(os.path.realpath(path))

@@ -1,6 +1,7 @@
 """How figures and labels are spelt, in the terminal and in the report alike."""
 
 import decimal
+import heapq
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ _LONGEST_LABEL = 60
 
 def figure(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:,.4g}" if abs(value) < 1000 or abs(value) >= 1e9 else f"{value:,.0f}"
+        return f"{value:,.4g}" if abs(value) < 1000 or abs(value) >= 1e15 else f"{value:,.0f}"
     return f"{value:,}" if isinstance(value, int | decimal.Decimal) else "-"
 
 
@@ -46,5 +47,5 @@ def largest(
     """All of them as they come; or, of too many, the largest and a sentence that says so."""
     if len(items) <= most:
         return items, ""
-    notice = f"The {most} largest of {counted(len(items), noun)}; the JSON summary has them all."
-    return sorted(items, key=size, reverse=True)[:most], notice
+    notice = f"The {most} largest of {counted(len(items), noun)}; --csv and --json have them all."
+    return heapq.nlargest(most, items, size), notice

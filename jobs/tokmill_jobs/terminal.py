@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,10 +12,12 @@ from rich.table import Table
 from rich.text import Text
 
 from tokmill_jobs.messages import printable
-from tokmill_jobs.spelling import figure, labels_of, largest
+from tokmill_jobs.spelling import figure, labels_of, largest, share
 
 Summary = dict[str, Any]
 
+_WIDTH = 100
+GROUPS_ON_A_SCREEN = 12
 _BAR_WIDTH = 30
 _UNBOUNDED_WIDTH = 10_000
 
@@ -36,15 +39,35 @@ def progress_bar(total: int) -> Iterator[Callable[[int], None]]:
         yield lambda done: bar.advance(task, done)
 
 
-def show(summary: Summary, label: str = "") -> None:
-    # A table that is too wide wraps as plain lines do. Squeezed, it would lose digits.
-    console = Console(highlight=False, width=_UNBOUNDED_WIDTH)
+def rendered(summary: Summary, label: str = "", *, is_verbose: bool = False) -> str:
+    view = importlib.import_module(f"tokmill_jobs.{summary['job']}.view")
+    details = getattr(view, "details", None) if is_verbose else None
+    blocks = [*view.blocks(summary), *(details(summary) if details else ())]
+    if "estimated_totals" in summary:
+        blocks = [*_estimates(summary), *blocks]
+    screen = Console()
+    width = min(screen.width, _WIDTH) if screen.is_terminal else _WIDTH
+    page = io.TextIOWrapper(io.BytesIO(), screen.encoding, "backslashreplace")
+    console = Console(file=page, highlight=False, force_terminal=screen.is_terminal)
     if label:
         console.print(Text(printable(label), "bold"))
-    view = importlib.import_module(f"tokmill_jobs.{summary['job']}.view")
-    for block in (*view.blocks(summary), Text(_footer(summary), "dim")):
+    for block in (*blocks, Text(_footer(summary), "dim")):
+        # A table that is too wide wraps as plain lines do. Squeezed, it would lose digits.
+        console.width = width if isinstance(block, Text) else _UNBOUNDED_WIDTH
         console.print(block)
         console.print()
+    page.seek(0)
+    return "".join(f"{line.rstrip()}\n" for line in page.readlines()[:-1])
+
+
+def _estimates(summary: Summary) -> Iterator[RenderableType]:
+    """The sample's own figures follow, and must not be taken for the whole's."""
+    estimates, drawn = summary["estimated_totals"], summary["options"]["sample"]["share"]
+    shown = {name: one for name, one in estimates.items() if one["value"]}
+    yield Text(f"Estimated totals, from a sample of {100 * drawn:g}% of the rows:", "bold")
+    rows = ([name, *map(figure, one.values())] for name, one in shown.items())
+    yield table(["total", "estimate", "95% low", "95% high"], rows)
+    yield Text("The figures below are of the sample alone.")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> Table:
@@ -63,6 +86,12 @@ def spreads(summary: Summary) -> Iterator[RenderableType]:
         if bins:
             marks = summary["percentiles"][metric]
             yield table(["per row", *marks], [[metric, *map(figure, marks.values())]])
+    yield from histograms(summary)
+
+
+def histograms(summary: Summary) -> Iterator[RenderableType]:
+    for metric, bins in summary["histograms"].items():
+        if bins:
             tallest = max(one["rows"] for one in bins)
             rows = (_histogram_row(one, tallest) for one in bins)
             yield table([metric, "rows", ""], rows, labels=0)
@@ -74,24 +103,35 @@ def _histogram_row(one: dict[str, int], tallest: int) -> list[str]:
     return [span, figure(one["rows"]), block * -(-_BAR_WIDTH * one["rows"] // tallest)]
 
 
-def groups(summary: Summary, metrics: Sequence[str]) -> Iterator[RenderableType]:
+def groups(
+    summary: Summary, metrics: Sequence[str], most: int = GROUPS_ON_A_SCREEN
+) -> Iterator[RenderableType]:
     """In key order. Of too many, those with the most of the first metric."""
-    listed, notice = largest(summary["groups"], lambda group: group["totals"][metrics[0]])
-    rows = (
-        [*labels_of(group), *map(figure, [group["rows"], *map(group["totals"].get, metrics)])]
-        for group in listed
-    )
+    listed, notice = largest(summary["groups"], lambda g: g["totals"][metrics[0]], most=most)
     if notice:
         yield Text(notice)
     if listed:
-        yield table([*listed[0]["key"], "rows", *metrics], rows, labels=len(listed[0]["key"]))
+        shares = ["share"] * ("share" in listed[0])
+        rows = (
+            labels_of(group)
+            + [figure(value) for value in (group["rows"], *map(group["totals"].get, metrics))]
+            + [share(group[name]) for name in shares]
+            for group in listed
+        )
+        keys = listed[0]["key"]
+        yield table([*keys, "rows", *metrics, *shares], rows, labels=len(keys))
 
 
 def _footer(summary: Summary) -> str:
-    parts = [f"{summary['null_rows']:,} null and {summary['rejected_rows']:,} rejected rows"]
+    counts = (
+        (summary[f"{kind}_rows"], kind) for kind in ("null", "rejected", "duplicate", "filtered")
+    )
+    listed = ", ".join(f"{count:,} {kind}" for count, kind in counts if count)
+    parts = [f"rows: {listed}"] * bool(listed)
     if tokenizer := summary.get("tokenizer"):
         parts.append(f"{printable(tokenizer['name'])} ({tokenizer['engine']})")
-    parts.append("shards: {computed:,} computed, {reused:,} reused".format(**summary["shards"]))
+    if summary["shards"]["reused"]:
+        parts.append("shards: {computed:,} computed, {reused:,} reused".format(**summary["shards"]))
     if kept := summary["files_without_input"]:
         parts.append(f"{kept:,} files kept whose input is gone")
     return "; ".join([*parts, f"{summary['seconds']:.2f} s"])

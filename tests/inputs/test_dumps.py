@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from tokmill.base.errors import DataError, TokmillError
 from tokmill.inputs.cutting import dumps
-from tokmill.inputs.finding.search import find_files
+from tokmill.inputs.finding.search import Wanted, find_files
 from tokmill.inputs.format import all_formats
 from tokmill.inputs.reading import Reading
 
@@ -20,7 +20,7 @@ LOGITS = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
 
 def listed(path):
-    return find_files([str(path)], FORMATS, None, may_be_empty=False)[0]
+    return find_files([str(path)], Wanted(FORMATS))[0]
 
 
 def batches(file, *names):

@@ -143,8 +143,8 @@ def test_other_mistakes_in_the_command(count, tmp_path):
     count("a.parquet", "--group-by", "n:year").refused(2, "COL:hour, :day, :week or :month")
     count("a.parquet", "-c", "n").refused(2, "n is int64, not text")
     count("a.parquet", "--group-by", "tags").refused(2, "cannot group by tags")
-    count("a.parquet", "-c", "text", "-c", "n").refused(2, "given twice")
-    count("a.parquet", "--keep", "Tokens").refused(2, "clashes")
+    assert "--head is given twice" in count("a.parquet", "--head", 1, "--head", 2).stderr
+    count("a.parquet", "--keep", "_Row").refused(2, "clashes")
     count("a.parquet", "-t", "house-model").refused(2, "house-model")
     count("a.parquet", "-o", "s3://bucket/out").refused(2, "local or a mounted folder")
     count("ftp://name:secret@127.0.0.1/a.parquet").refused(2, "cannot open ftp://127.0.0.1/a")

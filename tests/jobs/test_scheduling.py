@@ -21,11 +21,20 @@ GROUPS = ("--group-by", "team", "--group-by", "at:day")
         ("--budget tokens=12", []),
         ("--budget tokens=11.5 --budget rows=1e3", [({}, 12)]),
         ("--budget tokens=5 --budget-per team", [({"team": "red"}, 7)]),
-        ("--budget tokens=3 --budget-per at:day", []),
-        ("--budget tokens=2 --budget-per at", [({"at:day": "2026-03-02"}, 3)]),
+        ("--budget tokens=5 --budget-per at:day", []),
+        ("--budget tokens=3 --budget-per at", [({"at:day": "2026-03-01"}, 5)]),
         (
             "--budget tokens=1 --budget-per at --budget-per team",
-            [({"at:day": "2026-03-02", "team": "red"}, 2)],
+            [({"at:day": f"2026-03-0{day}", "team": "red"}, n) for day, n in ((1, 5), (2, 2))],
+        ),
+        (
+            "--budget tokens=4 --budget-per team --budget-for team=red tokens=7",
+            [({"team": "blue"}, 5)],
+        ),
+        ("--budget tokens=11 --budget-for team=red tokens=6", [({}, 12), ({"team": "red"}, 7)]),
+        (
+            "--budget-per at --budget-for team=blue tokens=0",
+            [({"at:day": "2026-03-02", "team": "blue"}, 1)],
         ),
     ],
 )
@@ -39,10 +48,27 @@ def test_budgets(count, tmp_path, options, over):
 
 def test_a_row_from_the_future_does_not_hide_the_latest_day(count, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [*USAGE, {"text": "x", "at": "2999-01-01"}])
-    (over,) = count(path, *GROUPS, "--budget", "tokens=2", "--budget-per", "at").summary[
+    (over,) = count(path, *GROUPS, "--budget", "tokens=3", "--budget-per", "at").summary[
         "over_budget"
     ]
-    assert over["key"] == {"at:day": "2026-03-02"}
+    assert over["key"] == {"at:day": "2026-03-01"}
+
+
+@pytest.mark.parametrize(
+    ("period", "newest", "checked"),
+    [
+        ("day", "2026-03-02T00:30", ["2026-03-01", "2026-03-02"]),
+        ("month", "2026-03-01T23:59", ["2026-02", "2026-03"]),
+        ("month", "2026-03-02T00:00", ["2026-03"]),
+        ("week", "2026-03-02T02:00", ["2026-W09", "2026-W10"]),
+        ("hour", "2026-03-02T12:59", ["2026-03-01T12", "2026-03-02T12"]),
+    ],
+)
+def test_every_period_of_the_last_day_is_checked(count, tmp_path, period, newest, checked):
+    times = ["2026-02-20", "2026-02-28T23:00", "2026-03-01T11:59", "2026-03-01T12:00", newest]
+    path = write_jsonl(tmp_path / "a.jsonl", [{"text": "x", "at": time} for time in times])
+    ran = count(path, f"--group-by=at:{period}", "--budget=tokens=0", "--budget-per=at")
+    assert [over["key"][f"at:{period}"] for over in ran.summary["over_budget"]] == checked
 
 
 def test_faulty_budgets(count, tmp_path):
@@ -87,6 +113,7 @@ def test_jobs_run_in_order_with_paths_from_the_file(run, tmp_path):
     ran = run(text.replace("\n", "\r\n"), "--json")
     first, second = ran.summary
     assert (ran.status, first["tokenizer"]["name"], len(first["groups"])) == (3, "gpt2", 2)
+    assert (first.pop("name"), second.pop("name")) == (None, "again")
     assert second == json.loads((tmp_path / "[site]/second/summary.json").read_text())
     assert second["totals"] == {"tokens": 16}
 
@@ -112,7 +139,7 @@ def test_one_job_needs_no_table(run):
         ('command = "count"\ninputs = "logs"\ncolumn = "txet"', "no column txet"),
         ('command = "count"\ninputs = "logs"\nworkers = 0', "--workers"),
         ('command = "count"\ninputs = "logs"\noverwrite = "no"', "true or false"),
-        ('command = "count"\ninputs = "logs"\ncolumn = ["a", "b"]', "one value"),
+        ('command = "count"\ninputs = "logs"\nhead = [1, 2]', "one value"),
         ('command = "count"\ninputs = "logs"\ntokenizer = "gtp-4"', "Did you mean gpt-4"),
         ('command = "count"\ninputs = "logs"\nout = "./first"', "an earlier job writes"),
         ('command = "count"\ninputs = "a\\u0000"', "NUL"),

@@ -113,7 +113,7 @@ def test_head_takes_the_first_rows_in_input_order(count, tmp_path, small_shards)
 def test_the_table_shows_text_as_text(tokmill_cli, tmp_path):
     labels = ["[bold red]x[/]", "\x1b]0;title\x07\n", "long " * 50]
     path = write_parquet(tmp_path / "a.parquet", {"text": ["word " * 2000] * 3, "[b]": labels})
-    shown = tokmill_cli("count", path, "--group-by", "[b]").stdout
+    shown = tokmill_cli("count", path, "--verbose", "--group-by", "[b]").stdout
     assert shown.startswith("6,003 tokens in 3 rows")
     assert all(text in shown for text in ("[bold red]x[/]", r"\x1b]0;title\x07\n", "[b]", "p99"))
     assert "1,025 - 2,048" in shown

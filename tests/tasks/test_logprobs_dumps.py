@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 from tests.logits.rows import close_to, stored_as
 from tests.tasks.test_logprobs import COLUMNS, COMPARING, DRAFT, MAIN, TOKENS
-from tokmill.inputs import dumps
+from tokmill.inputs.cutting import dumps
 from tokmill.inputs.formats import parquet
 from tokmill.tasks.logprobs.job import Logprobs
 

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 
 from tokmill.base.errors import DataError, writing_to
+from tokmill.runner.totals.tally import ROW_COUNTS
 from tokmill_jobs.commands import JOBS
 from tokmill_jobs.invocation import over_budget
 from tokmill_jobs.messages import printable
@@ -19,6 +20,7 @@ from tokmill_jobs.report.stored import Stored
 from tokmill_jobs.spelling import counted, figure, label_of
 
 _LISTED_REJECTIONS = 25
+_LISTED_VALUES = 8  # of one option
 
 
 def write_report(folder: Path) -> Path:
@@ -56,6 +58,13 @@ def _warnings(summary: dict[str, Any]) -> Iterator[str]:
         yield f"{len(more):,} more are over budget."
     if head := summary["options"]["head"]:
         yield f"This is a trial of the first {counted(head, 'row')}."
+    if sample := summary["options"].get("sample"):
+        name, whole = next(iter(summary["estimated_totals"].items()))
+        value, low, high = map(figure, whole.values())
+        yield (
+            f"These figures are of a sample of {100 * sample['share']:g}% of the rows. The whole "
+            f"has about {value} {name} ({low} to {high})."
+        )
     if rejected := summary["rejected_rows"]:
         yield f"Left out of every figure: {counted(rejected, 'rejected row')}, listed at the end."
 
@@ -70,6 +79,8 @@ def _rejected(stored: Stored) -> Iterator[Section]:
 
 def _how_it_was_made(summary: dict[str, Any]) -> Section:
     def spelt(value: Any) -> str:
+        if isinstance(value, list) and len(value) > _LISTED_VALUES:
+            return counted(len(value), "item")
         text = ", ".join(map(spelt, value)) if isinstance(value, list) else value
         return label_of(text if isinstance(text, str) else json.dumps(text), 4000)
 
@@ -82,8 +93,9 @@ def _how_it_was_made(summary: dict[str, Any]) -> Section:
             ["tokenizer", f"{label_of(tokenizer['name'], 200)} (engine: {tokenizer['engine']})"]
         )
         rows.append(["fingerprint", tokenizer["fingerprint"]])
-    counts = (summary[name] for name in ("rows", "null_rows", "rejected_rows"))
-    rows.append(["rows", "{} read, of which {} null and {} rejected".format(*map(figure, counts))])
+    counts = (figure(summary.get(name, 0)) for name in (*ROW_COUNTS, "filtered_rows"))
+    read = "{} read, of which {} null, {} rejected and {} repeats; {} more were filtered out"
+    rows.append(["rows", read.format(*counts)])
     if kept := summary["files_without_input"]:
         rows.append(["input that is gone", f"the results of {counted(kept, 'file')} are kept"])
     return Section("Options and tokenizer", table=Table([], rows, 2))

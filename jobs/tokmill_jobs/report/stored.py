@@ -13,6 +13,7 @@ from tokmill.base.errors import DataError, UsageError, first_line
 from tokmill.inputs.files import MANIFEST
 from tokmill.runner.store.folder import SUMMARY
 from tokmill.runner.store.manifest import FORMAT
+from tokmill.runner.totals.tally import ROW_COUNTS
 
 
 class Stored:
@@ -35,7 +36,8 @@ class Stored:
 
     @property
     def ok_rows(self) -> int:
-        return int(self.summary["rows"] - self.summary["null_rows"] - self.summary["rejected_rows"])
+        rows, *others = (int(self.summary.get(name, 0)) for name in ROW_COUNTS)
+        return rows - sum(others)
 
     def check_unchanged(self) -> None:
         path = self.folder / SUMMARY
@@ -47,9 +49,12 @@ class Stored:
         for path in sorted((self.folder / kind).glob("*.parquet")):
             try:
                 with pa.OSFile(str(path)) as stream:
-                    for batch in pq.ParquetFile(stream).iter_batches(columns=list(names)):
+                    parquet = pq.ParquetFile(stream)
+                    has = parquet.schema_arrow.names  # a metric gives way to a kept column
+                    stored = [f"_{name}" if f"_{name}" in has else name for name in names]
+                    for batch in parquet.iter_batches(columns=stored):
                         seen += len(batch)
-                        yield batch
+                        yield batch.rename_columns(names)
             except (OSError, pa.ArrowException) as error:
                 raise DataError(f"{path}: {first_line(error)}. Run its job again.") from None
         if seen < self.summary["rows" if kind == "rows" else "rejected_rows"]:

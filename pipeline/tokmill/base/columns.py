@@ -182,6 +182,10 @@ def to_arrow_strings(values: list[str]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
+def repeated(text: str, rows: int) -> pa.Array:
+    return pa.repeat(to_arrow_strings([text])[0], rows)
+
+
 def to_arrow_text(text: np.ndarray, offsets: I64, is_present: np.ndarray | None = None) -> pa.Array:
     buffers = [_validity(is_present), pa.py_buffer(offsets), pa.py_buffer(text)]
     return pa.Array.from_buffers(pa.large_string(), max(0, len(offsets) - 1), buffers)

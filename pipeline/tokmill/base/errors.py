@@ -38,14 +38,14 @@ def quoted(value: object) -> str:
 
 
 @contextlib.contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
+def writing_to(folder: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise cannot_write(folder, error, error.errno in (errno.ENOSPC, errno.EDQUOT)) from None
 
 
-def cannot_write(folder: Path, error: Exception, is_full: bool) -> DataError:
+def cannot_write(folder: Path | str, error: Exception, is_full: bool) -> DataError:
     if is_full:
         return DataError(
             f"the disk that holds {folder} is full. Free some space and run the same command "

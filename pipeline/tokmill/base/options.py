@@ -30,6 +30,7 @@ class Option(Generic[Given, Value]):
     metavar: str = ""  # empty for a switch
     short: str | None = None
     choices: tuple[str, ...] = ()
+    values: int = 1  # that follow the flag
     repeats: bool = False
     decides_results: bool = True  # if so, a rerun into the same folder must have the same value
     # Whether this text is a path, which a job file in this folder gives relative to itself.

@@ -55,9 +55,8 @@ class Batch:
         indices, some = np.flatnonzero(is_chosen), copy.copy(self)
         some.rows, some._parent, some._found = self.rows[indices], (self, indices), {}
         some._lines = None if self._lines is None else self._lines[indices]
-        bad = [index for index in self.rejections if is_chosen[index]]
-        places = np.searchsorted(indices, bad).tolist()
-        some.rejections = dict(zip(places, map(self.rejections.__getitem__, bad), strict=True))
+        some.rejections = {}
+        some._take_rejections()
         return some
 
     def items(self, name: str) -> "tuple[I64, Batch]":
@@ -153,6 +152,13 @@ class Batch:
     def _rejecting(self, name: str) -> Reject:
         return lambda index, fault: self.reject(index, f"{name} {fault}")
 
+    def _take_rejections(self) -> None:
+        assert self._parent
+        parent, indices = self._parent
+        if parent.rejections:
+            for index in np.flatnonzero(np.isin(indices, list(parent.rejections))).tolist():
+                self.rejections.setdefault(index, parent.rejections[int(indices[index])])
+
     def _whole_rows(self) -> Cells:
         return self._chosen(self._parent[0]._whole_rows()) if self._parent else self._cells
 
@@ -166,6 +172,7 @@ class Batch:
                 self._found[name] = self._cells.reach(name, self.reject)
             elif (whole := self._parent[0]._find(name)) is not None:
                 self._found[name] = self._chosen(whole)
+                self._take_rejections()  # of cells that could not be reached into
         return self._found.get(name)
 
     def _column(self, name: str) -> Cells:
@@ -175,4 +182,4 @@ class Batch:
             return stored if constant is None else stored.or_else(constant)
         if constant is None:
             return ArrowCells(pa.nulls(len(self)))
-        return ArrowCells(columns.to_arrow_strings([constant])).take(np.zeros(len(self), np.int64))
+        return ArrowCells(columns.repeated(constant, len(self)))

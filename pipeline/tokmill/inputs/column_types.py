@@ -43,12 +43,26 @@ def _text_column(values: list[Any]) -> pa.Array:
     return columns.null_unless(texts, np.array([value is not None for value in values], bool))
 
 
+def as_texts(column: pa.Array) -> pa.Array:
+    """As bytes, in one spelling for equal values, whatever type their file gave them."""
+    if pa.types.is_floating(column.type) or pa.types.is_nested(column.type):
+        column = _text_column(column.to_pylist())
+    elif pa.types.is_timestamp(column.type) or pa.types.is_decimal(column.type):
+        import pyarrow.compute as pc
+
+        zeros = r"\.0*$|(\.\d*[1-9])0+$"
+        column = pc.replace_substring_regex(column.cast(pa.string()), zeros, r"\1")
+    elif not (columns.is_text(column.type) or pa.types.is_fixed_size_binary(column.type)):
+        column = column.cast(pa.string())
+    return column.cast(pa.large_binary())
+
+
 def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
         value = int(value)  # it may have been an integer until it met a float
     if isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
 
 
 def promoted(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from tokmill.base import columns
 from tokmill.base.columns import I64
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Shard, Spans
@@ -66,7 +68,7 @@ def read_head(file: InputFile) -> bytes:
 def prefixes(file: InputFile, sizes: I64 = _NO_SIZES, line_ends: I64 = _NO_SIZES) -> list[Contents]:
     """The file's contents as they were when it had each of these sizes, and last as they are.
 
-    Of `line_ends`, only those count at which a line of this file ends. Both arrays rise.
+    Of `line_ends`, only those count that lie next to a line end of this file. Both arrays rise.
     """
     hasher, found = Hasher(file), []
     for block in chunks_of(file):
@@ -75,7 +77,9 @@ def prefixes(file: InputFile, sizes: I64 = _NO_SIZES, line_ends: I64 = _NO_SIZES
             marks[slice(*np.searchsorted(marks, span, "right"))] - span[0]
             for marks in (sizes, line_ends)
         )
-        ends, done = ends[np.frombuffer(block, np.uint8)[ends - 1] == ord("\n")], 0
+        # A line end just after a mark may be in the next block.
+        data, done = np.frombuffer(block + b"\n" if len(ends) else b"", np.uint8), 0
+        ends = ends[(data[ends - 1] == ord("\n")) | np.isin(data[ends], list(b"\r\n"))]
         for mark in np.union1d(anywhere, ends).tolist():
             hasher.update(block[done:mark])
             found.append(hasher.contents())
@@ -98,17 +102,22 @@ def hash_spans(text: Text, starts: I64, ends: I64, hashes: I64) -> None:
         hashes[span] = hash_text(text, starts[span], end)
 
 
+def text_hashes(text: pa.Array) -> I64:
+    data, offsets = columns.text_rows(text)
+    return line_hashes(Spans(np.frombuffer(data, np.uint8), offsets[:-1], offsets[1:], offsets))
+
+
 def line_hashes(spans: Spans) -> I64:
-    """They only ever lead to a refusal, so a rare collision cannot change a count."""
+    """Of 64 bits, and blind to the spaces at a line's end."""
     hashes = np.empty(len(spans.starts), np.int64)
     hash_spans(spans.data, spans.starts, spans.ends, hashes)
     return hashes
 
 
 def line_hashes_of(file: InputFile) -> I64 | None:
-    """In order. None unless the file is a log."""
+    """Of its whole lines, in order. None unless the file is a log."""
     if not file.format.can_grow:
         return None
-    blocks = Reading(file, Shard(0, file.size, whole_lines=not file.compression), ())
+    blocks = Reading(file, Shard(0, file.size, whole_lines=True), ())
     found = [line_hashes(block.spans) for block in blocks if block.spans]
-    return np.concatenate(found) if found else None
+    return np.concatenate([_NO_SIZES, *found])

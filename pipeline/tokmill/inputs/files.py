@@ -46,6 +46,7 @@ class InputFile:
     compression: str | None = None
     inode: int = 0  # of a local file
     stream: Stream | None = None  # in place of a file system and a path
+    head: bytes | None = None  # what a log was seen to start with
 
     @property
     def is_local(self) -> bool:

@@ -27,7 +27,7 @@ class OpenFile:
         self.unread_bytes = 0  # of a last line that is half written
         self._hasher, self._is_hashed, self._reported = hasher, False, 0
         self._unpacked: list[Any] = []  # each closes the handle when it goes
-        self._head: bytes | None = None
+        self.head = file.head
 
     def unpacked(self) -> Any:
         """The uncompressed bytes from the start, as a stream."""
@@ -95,10 +95,10 @@ class OpenFile:
 
     def _starts_as_before(self) -> bool:
         """A log that was emptied and has filled again keeps its inode."""
-        if not self.file.format.can_grow:
+        if self.file.compression or not self.file.format.can_grow:
             return True
         head = self.handle.read_at(min(HEAD_BYTES, self.file.size), 0)
-        before, self._head = self._head, head
+        before, self.head = self.head, head
         return before in (None, head)
 
 

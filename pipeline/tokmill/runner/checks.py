@@ -2,9 +2,10 @@
 
 import collections
 import difflib
+import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
@@ -16,12 +17,15 @@ from tokmill.inputs.files import InputFile, partitions_of
 from tokmill.inputs.format import Layout
 from tokmill.inputs.reading import Reading
 from tokmill.runner.grouping import can_group
-from tokmill.runner.job import Job
-from tokmill.runner.measuring import OWN_COLUMNS, ROW_COUNTS
+from tokmill.runner.job import Job, RequiredColumn
+from tokmill.runner.measuring import OWN_COLUMNS
+from tokmill.runner.selection import Selection, conditions_of
+from tokmill.runner.totals.tally import ROW_COUNTS
 
 _log = logging.getLogger(__name__)
 _SECONDS_OF_SILENCE = 2
 _LISTED_COLUMNS = 40
+_BLOCKS_PEEKED = 32  # of a stream, which holds them in memory until it is read
 
 
 def check_options(job: Job, *, returns_rows: bool = False) -> None:
@@ -30,43 +34,57 @@ def check_options(job: Job, *, returns_rows: bool = False) -> None:
         raise UsageError(f"{job.name} needs a folder to write to. Give one with --out.")
     if options.keep and not (options.out or returns_rows):
         _log.warning("--keep does nothing without --out, where the rows are stored.")
-    # Letter case is ignored, as DuckDB and Spark ignore it.
-    taken = {name.lower() for name in (*OWN_COLUMNS, *job.metrics.names)}
+    taken = {name.lower() for name in OWN_COLUMNS}  # DuckDB and Spark ignore letter case
+    taken |= {job.stored_name(name) for name in job.metrics.names}
     for name in options.keep:
         if name.lower() in taken:
             raise UsageError(f"--keep {name} clashes with a column of the output. Leave it out.")
         taken.add(name.lower())
-    for budget in options.budget:
-        if budget.metric not in (totals := (*job.summed, *ROW_COUNTS)):
+    for budget in (*options.budget, *(own.budget for own in options.budget_for)):
+        if budget.metric not in (totals := (*job.summed, *ROW_COUNTS, *job.means)):
             raise UsageError(f"--budget {budget.metric}: the totals are {', '.join(totals)}.")
+    if options.sample and job.late:
+        raise UsageError(f"{job.name} needs every row, and cannot take --sample. Try --head.")
+    if (csv := options.csv) and (
+        csv.is_dir() or not (csv.parent.is_dir() or csv.parent == options.out)
+    ):
+        raise UsageError(f"--csv {csv}: name a file in a folder that exists.")
+    Selection(job)
+
+
+def _named_columns(job: Job) -> list[RequiredColumn]:
+    """Those that some file must have."""
+    options = job.options
+    named = [(name, "--keep") for name in options.keep]
+    named += [(name, "--unique-by") for name in options.unique_by]
+    named += [(group.column, "--group-by") for group in job.input_groups()]
+    named += [
+        (condition.column, "--time-column" if condition.is_time else flag)
+        for flag, condition in conditions_of(job)
+        if condition.column not in job.groupable
+    ]
+    others = (RequiredColumn((n,), bool, "", flag) for n, flag in named if n not in PLACE_COLUMNS)
+    return [*job.required_columns, *others]
 
 
 def check_columns_exist(job: Job, layouts: Iterable[tuple[InputFile, Layout]]) -> None:
     """A column that no file has is a mistake in the command. Stops as soon as all are found."""
-    wanted = {need.names: need.option for need in job.required_columns}
-    wanted |= {(name,): "--keep" for name in job.options.keep}
-    wanted |= {
-        (group.column,): "--group-by"
-        for group in job.input_groups()
-        if group.column not in PLACE_COLUMNS
-    }
-    seen: dict[str, None] = {}
+    wanted, seen = _named_columns(job), dict[str, None]()
     has_data, deadline = False, time.monotonic() + _SECONDS_OF_SILENCE
     for file, layout in layouts:
         partitions = list(partitions_of(file.location))
-        wanted = {names: option for names, option in wanted.items() if names[0] not in partitions}
+        wanted = [need for need in wanted if need.names[0] not in partitions]
         for listed, has in _columns_of(file, layout):
             has_data |= bool(listed)
             if len(seen) < _LISTED_COLUMNS:
                 seen |= dict.fromkeys([*listed, *partitions])
-            wanted = {names: option for names, option in wanted.items() if not any(map(has, names))}
-            if not wanted:
+            if not (wanted := [need for need in wanted if not any(map(has, need.names))]):
                 return
             if time.monotonic() > deadline:
                 deadline = float("inf")
-                _log.warning("%s Still looking.", _not_found(*next(iter(wanted.items())), seen))
+                _log.warning("%s Still looking.", _not_found(wanted[0], seen))
     if has_data:
-        raise UsageError(_not_found(*next(iter(wanted.items())), seen))
+        raise UsageError(_not_found(wanted[0], seen))
 
 
 def _columns_of(
@@ -76,18 +94,20 @@ def _columns_of(
     if (schema := layout.schema) is not None:
         yield field_names(schema), lambda name: bool(find_field(schema, name))
         return
-    for block in Reading(file, layout.shards[0], (), is_peek=True):
+    blocks = Reading(file, layout.shards[0], (), is_peek=True)
+    for block in itertools.islice(blocks, _BLOCKS_PEEKED if file.is_stream else None):
         batch = block.decode()
         yield batch.names(nested=True), batch.has
 
 
-def _not_found(names: Sequence[str], option: str, seen: Iterable[str]) -> str:
+def _not_found(need: RequiredColumn, seen: Iterable[str]) -> str:
+    names, option = need.names, need.option
     by_lower_case = {name.lower(): name for name in seen}
     if names[0].rpartition(":")[0].lower() in by_lower_case:
         return f"there is no column {names[0]}. Group a time by COL:hour, :day, :week or :month."
     near = difflib.get_close_matches(names[0].lower(), by_lower_case, 1)
     return (
-        f"there is no column {' or '.join(names)}. The columns are: "
+        f"there is no column {need.spelt}. The columns are: "
         f"{some_of(seen, _LISTED_COLUMNS)}. Name one with {option}"
         + (f", such as {by_lower_case[near[0]]}." if near else ".")
     )
@@ -108,10 +128,10 @@ def declared_schema(job: Job, file: InputFile, layout: Layout) -> pa.Schema:
         found = {name: kind for name in need.names if (kind := type_of(name)) is not None}
         if not found:
             raise DataError(
-                f"{file.location}: has no column {' or '.join(need.names)}, which other files "
+                f"{file.location}: has no column {need.spelt}, which other files "
                 f"have. Its columns are: {some_of(field_names(schema), _LISTED_COLUMNS)}."
             )
-        if not any(map(need.accepts, found.values())):
+        if not any(isinstance(k, pa.JsonType) or need.accepts(k) for k in found.values()):
             name, kind = next(iter(found.items()))
             raise UsageError(
                 f"{file.location}: the column {name} is {kind}, not {need.description}. "

@@ -21,7 +21,7 @@ from tokmill.runner.options import RunOptions
 from tokmill.runner.shard import ShardResult, ShardRun, ShardTask
 
 Progress = Callable[[int], None]  # is told of each so many bytes of input that are done
-Results = Generator[tuple[ShardTask, ShardResult], None, None]
+Results = Generator[list[tuple[ShardTask, ShardResult]], None, None]
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_STOP = 1.0
@@ -30,7 +30,7 @@ _SECONDS_TO_CONNECT = 10
 
 class Executor(Protocol):
     def run(self, tasks: Sequence[ShardTask], on_progress: Progress) -> Results:
-        """Each task's result, as they finish. Closing the generator stops the rest."""
+        """The results, some at a time as they finish. Closing the generator stops the rest."""
 
 
 def executor_for(options: RunOptions) -> contextlib.AbstractContextManager[Executor]:
@@ -75,10 +75,15 @@ class Threads:
         for thread in threads:
             thread.start()
         try:
-            for _ in tasks:
-                if isinstance(outcome := finished.get(), BaseException):
-                    raise outcome
-                yield outcome
+            left = len(tasks)
+            while left:
+                outcomes = [finished.get(), *(finished.get() for _ in range(finished.qsize()))]
+                errors = [one for one in outcomes if isinstance(one, BaseException)]
+                if results := [one for one in outcomes if not isinstance(one, BaseException)]:
+                    yield results
+                if errors:
+                    raise errors[0]
+                left -= len(outcomes)
         finally:
             with choosing:
                 waiting.clear()
@@ -122,7 +127,7 @@ class Cluster:
         with warnings.catch_warnings(action="ignore"):  # Dask warns of a job's size
             # A job can hold a whole tokenizer, so it travels once and not with each task.
             job = self._client.submit(_load_job, pickle.dumps(tasks[0].job), tokmill.__version__)
-        bare = [(task.file, task.shard, task.staging) for task in tasks]
+        bare = [vars(task) | {"job": None} for task in tasks]
         futures = self._client.map(
             _run_on_worker, list(map(pickle.dumps, bare)), job=job, pure=False
         )
@@ -141,7 +146,7 @@ class Cluster:
                 for name, content in shipped.items():
                     Path(task.staging or "", name).write_bytes(content)
                 on_progress(task.shard.stored_bytes)
-                yield task, result
+                yield [(task, result)]
         finally:
             with contextlib.suppress(Exception):  # the scheduler may be what failed
                 self._client.cancel(list(pending))
@@ -154,7 +159,7 @@ def _load_job(pickled: bytes, version: str) -> Any:
 
 
 def _run_on_worker(pickled: bytes, job: Any) -> tuple[ShardResult | None, dict[str, bytes]]:
-    task = ShardTask(job, *pickle.loads(pickled))
+    task = ShardTask(**pickle.loads(pickled) | {"job": job})
     if task.staging and not job.options.out:
         with tempfile.TemporaryDirectory() as own:
             result = ShardRun(dataclasses.replace(task, staging=Path(own))).work()

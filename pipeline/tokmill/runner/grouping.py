@@ -14,9 +14,13 @@ def can_group(group: GroupBy, kind: pa.DataType) -> bool:
     return timestamps.holds_times(kind) if group.period else not is_nested
 
 
+def sortable_column(batch: Batch, name: str) -> pa.Array:
+    return _sortable(batch, name, kept_column(batch, name))
+
+
 def group_keys(group: GroupBy, batch: Batch, clock: timestamps.Clock) -> pa.Array:
     if not group.period:
-        return _sortable(batch, group.column, kept_column(batch, group.column))
+        return sortable_column(batch, group.column)
     return clock.periods(clock.times(batch, group.column), group.period)
 
 

@@ -1,10 +1,11 @@
 """What a job is to the runner: a function from a batch of rows to their metrics."""
 
+import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,11 @@ class RequiredColumn(NamedTuple):
     description: str  # of what it must hold
     option: str = "--column"
 
+    @property
+    def spelt(self) -> str:
+        others = f" or other {self.description}" * (len(self.names) > 4)
+        return " or ".join(self.names[:4]) + others
+
 
 class Breakdown(NamedTuple):
     """Entries to add up by the run's groups and by keys of the job's own."""
@@ -32,6 +38,24 @@ class Breakdown(NamedTuple):
     sources: np.ndarray  # each entry's row in the batch; those of rows not `ok` are left out
     keys: Mapping[str, pa.Array]  # named so that no `--group-by` column can be: "#model"
     sums: Mapping[str, pa.Array]
+    by_output_row: bool = False  # whether `sources` are output rows, and not input rows
+
+
+class Role(enum.IntEnum):
+    """Claims are settled in this order, each among the rows that still count."""
+
+    UNIQUE = 0  # the runner's own, for `--unique-by`
+    SAME = 1  # of rows with equal keys the highest rank counts, and of those the last
+    COVERED = 2  # it does not count if any row COVERS its key
+    COVERS = 3
+
+
+class Claim(NamedTuple):
+    """What makes an output row a repeat of another, in any file."""
+
+    role: Role
+    keys: pa.Array  # text; null for a row that makes no such claim
+    ranks: np.ndarray | None = None
 
 
 @dataclass
@@ -42,6 +66,20 @@ class Measured:
     # input row has at least one, and a null or rejected row exactly one.
     sources: np.ndarray | None = None
     breakdowns: dict[str, Breakdown] = field(default_factory=dict)  # the same names every time
+    claims: Sequence[Claim] = ()
+
+
+class Reduced(NamedTuple):
+    figures: Mapping[str, Any] = {}  # JSON, which joins the summary
+    metrics: Mapping[str, pa.Array] = {}  # the late ones, with a value for each held row
+
+
+class Held(Protocol):
+    def __call__(self, *names: str) -> Iterator[pa.RecordBatch]:
+        """These held metrics, or all, of every output row in input order. Null unless it counts."""
+
+
+OWN_TIME = "_time"  # the metric of a job that knows its rows' times: a timestamp, in UTC
 
 
 class Job(ABC):
@@ -57,14 +95,26 @@ class Job(ABC):
     metrics: pa.Schema  # the columns of the output
     summed: tuple[str, ...]  # the metrics that have totals; they need not be in the output
     ranked: tuple[str, ...] = ()  # the integer metrics that have percentiles
-    groupable: tuple[str, ...] = ()  # the metrics that `--group-by` takes in place of a column
-    held: tuple[str, ...] = ()  # the metrics that go to `assemble` and not to `rows/`
-    # For a total: the total that counts rows missing from it. Any such row fails its budget.
-    unknown_rows: Mapping[str, str] = {}
+    groupable: tuple[str, ...] = ()  # the metrics that `--group-by` and `--where` take as columns
+    held: tuple[str, ...] = ()  # the metrics that go to `reduce`; they need not be in the output
+    late: tuple[str, ...] = ()  # the metrics of the output that `reduce` gives; never ranked
+    makes_claims = False
+    previews = False  # whether `prepare` reads rows, so that a pipe must be kept to be read again
+    # For a total: the totals that count rows missing from it. Any such row fails its budget.
+    unknown_rows: Mapping[str, str | tuple[str, ...]] = {}
+    # Figures that follow from a group's sums, and can have a budget. None if there is no row.
+    means: Mapping[str, Callable[[Mapping[str, Any]], float | None]] = {}
+    main_total = ""  # of which each group's share is given
 
     def __init__(self, options: RunOptions) -> None:
         self.options, self.name = options, options.job_name
         self.clock = Clock(options.timezone, options.date_order)
+
+    def prepare(  # noqa: B027
+        self, earlier: Mapping[str, Any] | None, files: Sequence[Iterator[Batch]]
+    ) -> None:
+        """Settle what depends on the data. `earlier` has the options that `--out` stores, unless
+        they may be replaced. Each file's rows are read only as far as they are asked for."""
 
     def resolved_options(self) -> dict[str, Any]:
         """What to store, as JSON, in place of options that only name what decides the results:
@@ -77,7 +127,16 @@ class Job(ABC):
 
     def input_groups(self) -> list[GroupBy]:
         """Those that are read from the input, and are not the job's own metrics."""
-        return [group for group in self.options.group_by if group.label not in self.groupable]
+        return [group for group in self.options.group_by if group.column not in self.groupable]
+
+    @property
+    def holds_apart(self) -> bool:
+        """Whether the held metrics need parts of their own. Else they are read from `rows/`."""
+        return not set(self.held) <= set(self.metrics.names)
+
+    def stored_name(self, metric: str) -> str:
+        """In `rows/`, where it gives way to a kept column. DuckDB and Spark ignore letter case."""
+        return f"_{metric}" if metric in map(str.lower, self.options.keep) else metric
 
     def revision(self, file: InputFile) -> str:
         """Stored results of another revision are computed again. A corrected count changes it."""
@@ -106,5 +165,15 @@ class Job(ABC):
     ) -> None:
         """Add the job's own figures. Each breakdown is a tally, keyed by `groups` and its keys."""
 
-    def assemble(self, held: Iterator[pa.RecordBatch], folder: Path) -> None:  # noqa: B027
-        """Write files of the job's own to `folder`, from the held metrics in input order."""
+    def main_table(self, summary: Mapping[str, Any]) -> Iterable[Mapping[str, Any]] | None:
+        """The rows that `--csv` writes, if they are not the groups."""
+        return None
+
+    def reduce(self, held: Held, folder: Path) -> Reduced:
+        """The stage that sees all rows, for a job that holds some. It runs again only once they or
+        `reduce_options` have changed. What it writes to `folder` then appears in `--out`."""
+        return Reduced()
+
+    def reduce_options(self) -> dict[str, Any]:
+        """As JSON: what `reduce` reads that decides no shard's results."""
+        return {}

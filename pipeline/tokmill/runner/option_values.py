@@ -1,4 +1,4 @@
-"""The values of `--group-by` and `--budget`, and how they are spelt."""
+"""The values of `--group-by`, `--budget` and `--budget-for`, and how they are spelt."""
 
 import contextlib
 import decimal
@@ -36,3 +36,19 @@ class Budget(NamedTuple):
             if limit.is_finite() and limit >= 0 and abs(limit.adjusted()) < _MOST_DIGITS:
                 return cls(metric.strip(), limit)
         raise ValueError(f"takes METRIC=NUMBER, as in tokens=5e6, not {quoted(text)}")
+
+
+class OwnBudget(NamedTuple):
+    """One group's limit."""
+
+    column: str
+    value: str
+    budget: Budget
+
+    @classmethod
+    def parse(cls, text: str) -> "OwnBudget":
+        group, _, budget = text.strip().rpartition(" ")
+        column, equals, value = group.partition("=")
+        if not (column and equals):
+            raise ValueError(f"takes COL=VALUE METRIC=NUMBER, not {quoted(text)}")
+        return cls(column.strip(), value.strip(), Budget.parse(budget))

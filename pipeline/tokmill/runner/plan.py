@@ -1,27 +1,36 @@
 """Deciding what a run computes, reuses and removes, or why it is refused. Nothing is written."""
 
+import dataclasses
 import functools
 import json
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
+from tokmill.base.columns import I64
 from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.base.threads import map_in_threads
 from tokmill.inputs import column_types
+from tokmill.inputs.batch import PLACE_COLUMNS, Batch
+from tokmill.inputs.choosing.choice import Narrowed
+from tokmill.inputs.contents import Contents, line_hashes_of
 from tokmill.inputs.files import InputFile, partitions_of, with_unique_names
 from tokmill.inputs.finding.search import Wanted, find_files
 from tokmill.inputs.format import Layout, Shard
 from tokmill.inputs.reading import Reading
 from tokmill.runner import checks
 from tokmill.runner.job import Job
+from tokmill.runner.ledger import matching, rotation
+from tokmill.runner.ledger.matching import Matches
+from tokmill.runner.measuring import columns_read
 from tokmill.runner.options import RunOptions
-from tokmill.runner.store import ledger
-from tokmill.runner.store.folder import OutputFolder
+from tokmill.runner.selection import Selection
 from tokmill.runner.store.manifest import StoredFile
+from tokmill.runner.store.parts import LINES
+from tokmill.runner.store.store import Store
 
 StillHolds = Callable[[StoredFile, InputFile], bool]
 
@@ -31,15 +40,16 @@ _log = logging.getLogger(__name__)
 @dataclass
 class FileWork:
     file: InputFile
-    shards: list[Shard]
+    shards: list[Narrowed]
     declared_schema: pa.Schema
     revision: str
+    start: Contents | None = None  # what the file was found to start with
     replaces: StoredFile | None = None  # stays until this one is complete
     stored: StoredFile | None = None  # holds the shards that are committed
 
-    def remaining(self) -> list[Shard]:
+    def remaining(self) -> list[Narrowed]:
         done = self.stored.shards if self.stored else {}
-        return [shard for shard in self.shards if shard.number not in done]
+        return [one for one in self.shards if one.shard.number not in done]
 
 
 @dataclass
@@ -48,6 +58,8 @@ class Plan:
     moved: list[tuple[StoredFile, InputFile]] = field(default_factory=list)
     removed: list[StoredFile] = field(default_factory=list)
     kept_without_input: list[StoredFile] = field(default_factory=list)
+    # The line hashes of logs that were counted before their folder was a ledger.
+    found_lines: list[tuple[StoredFile, I64]] = field(default_factory=list)
     notes: Any = None
 
 
@@ -63,45 +75,63 @@ def input_files(job: Job, counted: Collection[str] = ()) -> list[InputFile]:
     wanted = Wanted(
         job.formats,
         options.input_format,
-        own_paths=[options.out] if options.out else [],
+        own_paths=[path for path in (options.out, options.csv) if path],
         counted=counted if is_ledger else (),
         is_ledger=is_ledger,
-        reads_twice=bool(options.out or options.scheduler),
+        reads_twice=bool(options.out or options.scheduler or job.previews),
     )
     files = find_files(options.inputs, wanted)
     job.check_files(files)
-    return ledger.without_compressed_copies(files) if options.missing == "keep" else files
+    if is_ledger and any(file.is_stream for file in files):
+        raise UsageError("--missing keep knows rows by their files. Save the table to one.")
+    return rotation.without_copies(rotation.pinned(files)) if is_ledger else files
 
 
-def make_plan(job: Job, folder: OutputFolder | None) -> Plan:
-    options, plan, stored = job.options, Plan(), folder.files() if folder else []
-    earlier_options = folder.setting("options") if folder and stored else None
-    plan.notes = job.notes(folder.setting("notes") if folder and stored else None)
-    is_overwriting = _is_overwriting(job, earlier_options)
+def make_plan(job: Job, store: Store) -> Plan:
+    options, plan, stored = job.options, Plan(), store.files()
+    earlier_options = store.setting("options") if stored else None
+    plan.notes = job.notes(store.setting("notes") if stored else None)
     if earlier_options and earlier_options["head"] is not None:  # a trial is never built on
         plan.removed, stored = stored, []
-
     complete = [old for old in stored if old.is_complete]
     files = input_files(job, {old.location for old in complete})
-    matches = ledger.match(files, complete, options.workers)
+    job.prepare(None if options.overwrite else earlier_options, [_preview(job, f) for f in files])
+    is_overwriting = _is_overwriting(job, earlier_options)
+
+    matches = matching.match(files, complete, options.workers)
+    if options.missing == "keep":
+        files = rotation.settle_new_files(files, matches, store, options.corrected)
+    else:
+        matches.replace_by_place(files)
     plan.removed += matches.redundant
-    if folder:
-        _settle_the_missing(plan, matches, options, folder, is_overwriting=is_overwriting)
+    _settle_the_missing(plan, matches, options, store, is_overwriting=is_overwriting)
     files = with_unique_names(files, plan.kept_without_input)
     if is_overwriting:
         plan.removed += stored
-        matches, stored, complete = ledger.Matches(), [], []
+        matches, stored, complete = Matches(), [], []
 
-    still_holds = functools.partial(_still_holds, job, folder)
-    reused = _reuse(plan, files, matches, still_holds)
+    still_holds = functools.partial(_still_holds, job, store)
+    reused = _reuse(job, plan, files, matches, still_holds)
     to_compute = [file for file in files if file.location not in reused]
     is_proven = any(old.contents and old.contents.size for old in complete)
-    plan.work = _file_work(job, to_compute, is_proven=is_proven)
+    coming = _file_work(job, to_compute, is_proven=is_proven)
+    for work in coming:
+        work.replaces = old = matches.earlier(work.file)
+        # A log that was stored with a torn line may now be read to a place before that.
+        if old and (old.last.stopped or not work.file.format.can_grow):
+            work.start = None if work.file.location in matches.replaced else old.contents
+    plan.work += coming
     _check_types_agree([*plan.kept_without_input, *reused.values()], plan.work)
-    for work in plan.work:
-        work.replaces = matches.earlier(work.file)
     _resume(plan, files, [old for old in stored if not old.is_complete], still_holds)
     return plan
+
+
+def _preview(job: Job, file: InputFile) -> Iterator[Batch]:
+    selection = Selection(job)
+    for shard in layout_of(job, file).shards:
+        shard = shard._replace(batch_rows=job.batch_rows, rows=job.options.head or shard.rows)
+        for block in Reading(file, shard, columns_read(job, selection), is_peek=True):
+            yield selection.choice.filtered(block.decode())
 
 
 def _is_overwriting(job: Job, earlier_options: dict[str, Any] | None) -> bool:
@@ -114,26 +144,50 @@ def _is_overwriting(job: Job, earlier_options: dict[str, Any] | None) -> bool:
     return bool(changes)
 
 
-def _still_holds(job: Job, folder: OutputFolder | None, old: StoredFile, file: InputFile) -> bool:
-    """Whether computing the same contents again would give what is stored."""
+def _still_holds(job: Job, store: Store, old: StoredFile, file: InputFile) -> bool:
+    """Whether computing the same contents again would give what is stored, but for its name."""
+    options = job.options
+    read = (*options.keep, *options.unique_by, *(one.column for one in options.where))
+    name_decides = options.sample or any(name in PLACE_COLUMNS for name in read)
     return (
-        (old.name, old.revision) == (file.name, job.revision(file))
+        old.revision == job.revision(file)
+        and (old.name == file.name or not name_decides)
         and partitions_of(old.location) == partitions_of(file.location)
-        and (job.options.on_bad_row == "skip" or all(s.is_faultless for s in old.shards.values()))
-        and bool(folder and folder.is_intact(old))
+        and (options.on_bad_row == "skip" or all(s.is_faultless for s in old.shards.values()))
+        and not (old.is_complete and old.last.unread_bytes and not _waits_for_lines(job, file))
+        and store.is_intact(old)
     )
 
 
 def _reuse(
-    plan: Plan, files: Sequence[InputFile], matches: ledger.Matches, still_holds: StillHolds
+    job: Job, plan: Plan, files: Sequence[InputFile], matches: Matches, still_holds: StillHolds
 ) -> dict[str, StoredFile]:
-    """The stored results that stand as they are, by the location of today's file."""
+    """The stored results that stand, by the location of today's file. A log may gain a shard."""
     reused = {}
     for file in files:
-        if (old := matches.same.get(file.location)) and still_holds(old, file):
-            reused[file.location] = old
-            if (old.location, old.stamp) != (file.location, file.stamp):
-                plan.moved.append((old, file))
+        grown = matches.grown.get(file.location)
+        can_go_on = grown and grown.last.stopped and not job.reads_files_whole
+        old = grown if can_go_on else matches.same.get(file.location)
+        if not (old and still_holds(old, file)):
+            continue
+        reused[file.location] = old
+        if old.is_gone or (old.location, old.name, old.stamp) != (
+            file.location,
+            file.name,
+            file.stamp,
+        ):
+            plan.moved.append((old, file))
+        if grown and (start := old.last.stopped):
+            size = max(0, file.size - start.byte) or file.size
+            more = Shard(
+                old.shard_count, size, start=start, whole_lines=_waits_for_lines(job, file)
+            )
+            work = FileWork(file, [Narrowed(more)], old.declared_schema, old.revision, old.contents)
+            plan.work.append(dataclasses.replace(work, stored=old))
+        lacks_lines = any(LINES not in shard.parts for shard in old.shards.values())
+        is_wanted = lacks_lines and job.options.missing == "keep"
+        if is_wanted and (hashes := line_hashes_of(file)) is not None:
+            plan.found_lines.append((old, hashes[: start.row if grown and start else None]))
     return reused
 
 
@@ -150,7 +204,7 @@ def _resume(
     still_holds: StillHolds,
 ) -> None:
     """Go on with the files that a run left half done, where they are unchanged. Drop the rest."""
-    waiting = {(work.file.location, work.file.stamp): work for work in plan.work}
+    waiting = {(work.file.location, work.file.stamp): work for work in plan.work if not work.stored}
     locations = {file.location for file in files}
     for old in unfinished:
         work = waiting.pop((old.location, old.stamp), None) if old.stamp else None
@@ -178,20 +232,13 @@ def _changes(before: dict[str, Any] | None, job: Job) -> str:
 
 def _settle_the_missing(
     plan: Plan,
-    matches: ledger.Matches,
+    matches: Matches,
     options: RunOptions,
-    folder: OutputFolder,
+    store: Store,
     *,
     is_overwriting: bool,
 ) -> None:
     """Results that can never be computed again go only when the user says so."""
-    if options.missing == "keep" and matches.replaced:
-        raise DataError(
-            f"the contents of {some_of(matches.replaced)} were replaced after they were counted, "
-            f"so {folder.path} would lose the old rows or double them. If these are new rows, "
-            "give the file a new name. If they correct the old ones, restore the inputs that are "
-            "gone and run once without --missing keep."
-        )
     if not matches.gone:
         return
     gone = some_of(old.location for old in matches.gone)
@@ -204,13 +251,13 @@ def _settle_the_missing(
         )
     elif options.missing == "fail":
         raise DataError(
-            f"{folder.path} holds results of input that is gone: {gone}. "
+            f"{options.out} holds results of input that is gone: {gone}. "
             "Keep them with --missing keep, or remove them with --missing drop."
         )
-    elif damaged := [old.location for old in matches.gone if not folder.is_intact(old)]:
+    elif damaged := [old.location for old in matches.gone if not store.is_intact(old)]:
         raise DataError(
             f"the stored rows of {some_of(damaged)} are missing or damaged, and that input is "
-            f"gone. Restore {folder.path} from a backup."
+            f"gone. Restore {options.out} from a backup."
         )
     else:
         plan.kept_without_input = matches.gone
@@ -225,19 +272,25 @@ def _file_work(job: Job, files: Sequence[InputFile], *, is_proven: bool) -> list
     pairs = list(zip(files, layouts, strict=False))
     if not is_proven:  # else stored results have shown that these options fit the data
         checks.check_columns_exist(job, pairs)
+    if options.head is None:
+        shards = Selection(job).choice.narrowed(pairs, draws_units=not options.unique_by)
+    else:
+        shards = [list(map(Narrowed, layout.shards)) for layout in layouts]
     return [
-        FileWork(
-            file,
-            layout.shards,
-            checks.declared_schema(job, file, layout),
-            job.revision(file),
-        )
-        for file, layout in pairs
+        FileWork(file, own, checks.declared_schema(job, file, layout), job.revision(file))
+        for (file, layout), own in zip(pairs, shards, strict=True)
     ]
 
 
 def layout_of(job: Job, file: InputFile) -> Layout:
-    return file.format.layout(file, one_shard=job.reads_files_whole)
+    layout = file.format.layout(file, one_shard=job.reads_files_whole)
+    waits = _waits_for_lines(job, file)
+    return layout._replace(shards=[shard._replace(whole_lines=waits) for shard in layout.shards])
+
+
+def _waits_for_lines(job: Job, file: InputFile) -> bool:
+    """A ledger's logs may be live. One that has been compressed is not."""
+    return job.options.missing == "keep" and not file.compression
 
 
 def _first_rows(job: Job, files: Sequence[InputFile], left: int) -> list[Layout]:

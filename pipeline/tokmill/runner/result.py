@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from tokmill.base.errors import DataError, first_line
 from tokmill.inputs import column_types
-from tokmill.runner.measuring import ROW_COUNTS
 from tokmill.runner.store import parts
-from tokmill.runner.totals import summary
+from tokmill.runner.totals import groups
+from tokmill.runner.totals.tally import ROW_COUNTS
+from tokmill.runner.totals.writing import json_chunks
 
 _SHOWN_GROUPS = 20
 
@@ -29,18 +30,18 @@ class Result:
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return json.loads(summary.to_json(self.figures))  # type: ignore[no-any-return]
+        return json.loads(b"".join(json_chunks(self.figures)))  # type: ignore[no-any-return]
 
     @functools.cached_property
     def groups(self) -> pa.Table:
         """A row for each group of `group_by`: its key, its counts of rows, and its totals."""
-        return summary.groups_table(self.figures)
+        return groups.as_table(self.figures)
 
     @functools.cached_property
     def rows(self) -> pa.Table:
         """What `out` stores in `rows/`, in the order of the input. It is read on first use."""
         try:
-            tables = [table for path in self._row_parts for table in parts.row_groups(path)]
+            tables = [table for path in self._row_parts for table in parts.tables_of(path)]
         except OSError as error:
             raise DataError(
                 f"the stored rows have changed since this run ({first_line(error)}). Run it again."

@@ -154,9 +154,14 @@ def test_damaged_parts_and_an_old_revision_are_computed_again(rerun, tmp_path, m
 def test_a_live_log_with_a_torn_line(rerun, tmp_path):
     whole = json_lines(["a", "b c", "d"])
     write_bytes(tmp_path / "in/live.jsonl", whole[:-6])
-    rerun(*KEEP).refused(1, "live.jsonl: row 2")
-    assert rerun(*KEEP, "--on-bad-row", "skip").summary["rejected_rows"] == 1
-    rerun(*KEEP).refused(1, "live.jsonl: row 2")  # a stored rejection is not let through
+    assert rerun("--on-bad-row", "skip").summary["rejected_rows"] == 1
+    rerun().refused(1, "live.jsonl: row 2")  # a stored rejection is not let through
+    ran = rerun(*KEEP)
+    assert (total(ran), ran.summary["unfinished_lines"]) == (
+        9,
+        [{"file": "live.jsonl", "bytes": 8}],
+    )
+    rerun().refused(1, "live.jsonl: row 2")  # only a ledger waits for the rest
     write_bytes(tmp_path / "in/live.jsonl", whole)
     ran = rerun(*KEEP)
     assert (total(ran), ran.summary["rejected_rows"]) == (10, 0)
@@ -210,11 +215,36 @@ class TestLedger:
         assert total(rerun()) == 9
         assert total(rerun(*KEEP)) == 6
 
-    def test_replaced_contents_are_refused(self, rerun, tmp_path):
-        write_jsonl(tmp_path / "in/c.jsonl", ["another day, and longer than the first"])
-        assert_refused_untouched(lambda: rerun(*KEEP), 1, "c.jsonl", "were replaced", "new name")
-        (tmp_path / "in/c.jsonl").rename(tmp_path / "in/d.jsonl")
-        assert total(rerun(*KEEP)) == 6 + tokens("another day, and longer than the first")
+    def test_a_name_with_wholly_other_lines_is_a_new_log(self, rerun, tmp_path):
+        assert total(rerun(*KEEP)) == 6
+        write_jsonl(tmp_path / "in/c.jsonl", ["another day"])
+        ran = rerun(*KEEP)
+        assert (total(ran), ran.summary["files_without_input"]) == (8, 1)
+
+    @pytest.mark.parametrize("name", ["c.jsonl", "c.jsonl.1", "b.parquet"])
+    def test_what_may_be_a_correction_is_refused_with_a_way_out(self, rerun, tmp_path, name):
+        assert total(rerun(*KEEP)) == 6
+        if name == "b.parquet":
+            write_parquet(tmp_path / "in/b.parquet", {"text": ["one", "two three", "more"]})
+        else:
+            (tmp_path / "in/c.jsonl").unlink()
+            write_jsonl(tmp_path / "in" / name, ["more", "four five six"])
+        assert_refused_untouched(lambda: rerun(*KEEP), 1, name, "--corrected", "new name")
+        assert total(rerun(*KEEP, "--corrected", f"in/{name}")) == 7
+        assert total(rerun(*KEEP)) == 7
+
+    def test_only_new_bytes_are_computed_and_nothing_for_a_rename(self, rerun, count, tmp_path):
+        arguments = ("in", "-o", "ledger", "--group-by", "_file", *KEEP)
+        assert shards(count(*arguments)) == (2, 0)
+        log = write_jsonl(tmp_path / "in/c.jsonl", ["four five six", "seven"])
+        assert shards(count(*arguments)) == (1, 2)
+        write_bytes(tmp_path / "in/c.jsonl.1.gz", log.read_bytes())
+        log.unlink()
+        ran = count(*arguments)
+        assert shards(ran) == (0, 3)
+        assert files.by_key(ran.summary) == {("b.parquet",): 3, ("c.jsonl.1.gz",): 4}
+        rows = files.stored_rows(tmp_path / "ledger").select(["_file", "_row"]).to_pylist()
+        assert rows[2:] == [{"_file": "c.jsonl.1.gz", "_row": row} for row in (0, 1)]
 
     def test_equal_files_that_exist_side_by_side_are_both_counted(self, rerun, tmp_path):
         shutil.copy(tmp_path / "in/c.jsonl", tmp_path / "in/d.jsonl")

@@ -2,6 +2,7 @@
 
 import fnmatch
 import logging
+import os.path
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
@@ -52,7 +53,7 @@ class _Search:
     def __init__(self, text: str, wanted: Wanted) -> None:
         self._text, self._wanted, self.place = text, wanted, Place(text)
         self._kinds = Kinds(wanted.formats, wanted.input_format)
-        self._own_paths = tuple(f"{path.resolve()}/" for path in wanted.own_paths)
+        self._own_paths = tuple(f"{os.path.realpath(path)}/" for path in wanted.own_paths)
         self._visited: set[tuple[str, int]] = set()
         self._tables: dict[str, set[str]] = {}  # the live files, by the folder of their table
 

@@ -6,42 +6,71 @@ input has one complete version at most, and none is lost before its replacement 
 """
 
 import contextlib
+import functools
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import pyarrow as pa
 
 from tokmill.base.errors import DataError, UsageError, cannot_write
 from tokmill.inputs.contents import Contents
 from tokmill.inputs.files import InputFile
-from tokmill.runner.shard import Rejection, ShardResult
+from tokmill.inputs.format import Position
 from tokmill.runner.store.parts import Part
 
-FORMAT = 1
+FORMAT = 2
 
-_TABLES = (
-    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-    """CREATE TABLE files (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, location TEXT NOT NULL, name TEXT NOT NULL,
-        stamp TEXT NOT NULL, revision TEXT NOT NULL, shard_count INTEGER NOT NULL,
-        declared_schema BLOB NOT NULL, contents TEXT)""",
-    """CREATE TABLE shards (
-        file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE, number INTEGER NOT NULL,
-        parts TEXT NOT NULL, rejections TEXT NOT NULL, is_faultless INTEGER NOT NULL,
-        kept_schema BLOB NOT NULL, tallies BLOB NOT NULL, PRIMARY KEY (file, number))""",
+# For each format, what makes it from the one before.
+_MIGRATIONS = (
+    (
+        "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+        """CREATE TABLE files (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, location TEXT NOT NULL, name TEXT NOT NULL,
+            stamp TEXT NOT NULL, revision TEXT NOT NULL, shard_count INTEGER NOT NULL,
+            declared_schema BLOB NOT NULL, contents TEXT)""",
+        """CREATE TABLE shards (
+            file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE, number INTEGER NOT NULL,
+            parts TEXT NOT NULL, rejections TEXT NOT NULL, is_faultless INTEGER NOT NULL,
+            kept_schema BLOB NOT NULL, tallies BLOB NOT NULL, PRIMARY KEY (file, number))""",
+    ),
+    (
+        "ALTER TABLE files ADD is_gone INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE shards ADD facts TEXT NOT NULL DEFAULT '{}'",
+        "ALTER TABLE shards ADD late_tallies BLOB",
+    ),
 )
+
+
+class Rejection(NamedTuple):
+    file: str
+    row: int
+    reason: str
+
+
+class Facts(msgspec.Struct):
+    """Of a shard. The defaults are what holds for one of format 1."""
+
+    output_rows: int = 0
+    name: str = ""  # the `_file` in its parts
+    metrics: list[str] | None = None  # the columns that its part of `rows/` is known to have
+    stopped: Position | None = None  # where a log could be read on from
+    unread_bytes: int = 0  # of a last line that was left for being half written
+    first_line: int | None = None  # its hash
 
 
 @dataclass
 class StoredShard:
     parts: dict[str, Part]
-    rejections: list[Rejection]
-    is_faultless: bool
+    rejections: list[Rejection]  # the first few
+    is_faultless: bool  # whether `--on-bad-row fail` would have let it through
     kept_schema: pa.Schema
+    facts: Facts
 
 
 @dataclass(eq=False)
@@ -54,15 +83,20 @@ class StoredFile:
     shard_count: int
     declared_schema: pa.Schema  # of its kept and grouped columns, where the file states them
     contents: Contents | None
+    is_gone: bool = False  # since before this run
     shards: dict[int, StoredShard] = field(default_factory=dict)
 
     @property
     def is_complete(self) -> bool:
         return len(self.shards) == self.shard_count
 
+    @property
+    def last(self) -> Facts:
+        return self.shards[self.shard_count - 1].facts
+
 
 class Manifest:
-    def __init__(self, path: Path, folder: Path) -> None:
+    def __init__(self, path: Path | str, folder: Path) -> None:
         self._folder = folder
         with self._reporting():
             self._db = sqlite3.connect(path, isolation_level=None)
@@ -76,11 +110,13 @@ class Manifest:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
+        """The first one brings an older manifest up to date."""
         with self._reporting(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            if not self._format:
-                for statement in (*_TABLES, f"PRAGMA user_version = {FORMAT}"):
+            if self._format < FORMAT:
+                for statement in itertools.chain(*_MIGRATIONS[self._format :]):
                     self._db.execute(statement)
+                self._db.execute(f"PRAGMA user_version = {FORMAT}")
                 self._format = FORMAT
             yield
 
@@ -93,63 +129,72 @@ class Manifest:
 
     def files(self) -> list[StoredFile]:
         """In input order."""
-        files = {}
-        for *plain, schema, contents in self._select("SELECT * FROM files ORDER BY name, id"):
-            known = Contents(*json.loads(contents)) if contents else None
-            files[plain[0]] = StoredFile(*plain, _schema(schema), known)  # type: ignore[call-arg]
-        for file, number, parts, rejections, is_faultless, schema in self._select(
-            "SELECT file, number, parts, rejections, is_faultless, kept_schema FROM shards "
-            "ORDER BY file, number"
+        files, is_first = {}, self._format == 1
+        for *plain, schema, contents, is_gone in self._select(
+            f"SELECT *{', 0' * is_first} FROM files ORDER BY name, id"
         ):
+            known = Contents(*json.loads(contents)) if contents else None
+            files[plain[0]] = StoredFile(*plain, _schema(schema), known, bool(is_gone))  # type: ignore[call-arg]
+        for file, number, parts, rejections, is_faultless, schema, spelt in self._select(
+            "SELECT file, number, parts, rejections, is_faultless, kept_schema, "
+            f"{repr('{}') if is_first else 'facts'} FROM shards ORDER BY file, number"
+        ):
+            facts = msgspec.json.decode(spelt, type=Facts)
+            facts.name = facts.name or files[file].name
             files[file].shards[number] = StoredShard(
                 {kind: Part(*part) for kind, part in json.loads(parts).items()},
                 [Rejection(*rejection) for rejection in json.loads(rejections)],
                 bool(is_faultless),
                 _schema(schema),
+                facts,
             )
         return list(files.values())
 
-    def tallies(self, file: StoredFile, number: int) -> bytes:
-        query = "SELECT tallies FROM shards WHERE file = ? AND number = ?"
-        return bytes(self._select(query, file.id, number)[0][0])
+    def tallies(self, file: StoredFile, number: int) -> list[bytes]:
+        query = "SELECT tallies, late_tallies FROM shards WHERE file = ? AND number = ?"
+        return list(filter(None, self._select(query, file.id, number)[0]))
 
     def add_file(
         self, file: InputFile, revision: str, shard_count: int, declared: pa.Schema
     ) -> StoredFile:
         plain = file.location, file.name, file.stamp, revision, shard_count
-        statement = "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL)"
+        statement = "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL, 0)"
         id_ = self._db.execute(statement, (*plain, declared.serialize())).lastrowid
         return StoredFile(id_ or 0, *plain, declared, None)
 
-    def add_shard(self, file: StoredFile, number: int, result: ShardResult) -> None:
-        as_json = json.dumps(result.parts), json.dumps(result.rejections)
-        values = (
-            file.id,
-            number,
-            *as_json,
-            result.is_faultless,
-            result.kept_schema.serialize(),
-            result.tallies,
-        )
-        self._db.execute("INSERT INTO shards VALUES (?, ?, ?, ?, ?, ?, ?)", values)
-        file.shards[number] = StoredShard(
-            result.parts, result.rejections, result.is_faultless, result.kept_schema
-        )
-        if result.contents:
-            statement = "UPDATE files SET contents = ? WHERE id = ?"
-            self._db.execute(statement, (json.dumps(result.contents), file.id))
-
-    def update_shard(self, file: StoredFile, number: int) -> None:
-        shard = file.shards[number]
+    def update_file(self, file: StoredFile) -> None:
+        contents = file.contents and json.dumps(file.contents)
         self._db.execute(
-            "UPDATE shards SET parts = ?, kept_schema = ? WHERE file = ? AND number = ?",
-            (json.dumps(shard.parts), shard.kept_schema.serialize(), file.id, number),
+            "UPDATE files SET (location, name, stamp, shard_count, contents, is_gone) "
+            "= (?, ?, ?, ?, ?, ?) WHERE id = ?",
+            (
+                file.location,
+                file.name,
+                file.stamp,
+                file.shard_count,
+                contents,
+                file.is_gone,
+                file.id,
+            ),
         )
 
-    def follow(self, stored: StoredFile, file: InputFile) -> None:
-        """Note that the same contents now have another place or time."""
-        statement = "UPDATE files SET location = ?, stamp = ? WHERE id = ?"
-        self._db.execute(statement, (file.location, file.stamp, stored.id))
+    def add_shard(self, file: StoredFile, number: int, shard: StoredShard, tallies: bytes) -> None:
+        faults = json.dumps(shard.rejections), shard.is_faultless
+        self._db.execute(
+            "INSERT INTO shards (file, number, rejections, is_faultless, tallies, parts, "
+            "kept_schema, facts) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (file.id, number, *faults, tallies, *_changing(shard)),
+        )
+        file.shards[number] = shard
+
+    def update_shard(
+        self, file: StoredFile, number: int, late_tallies: bytes | None = None
+    ) -> None:
+        self._db.execute(
+            "UPDATE shards SET (parts, kept_schema, facts, late_tallies) "
+            "= (?, ?, ?, coalesce(?, late_tallies)) WHERE file = ? AND number = ?",
+            (*_changing(file.shards[number]), late_tallies, file.id, number),
+        )
 
     def remove(self, files: Iterable[StoredFile]) -> None:
         self._db.executemany("DELETE FROM files WHERE id = ?", [(file.id,) for file in files])
@@ -172,5 +217,11 @@ class Manifest:
             ) from None
 
 
+@functools.lru_cache(maxsize=64)
 def _schema(serialized: bytes) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(serialized))
+
+
+def _changing(shard: StoredShard) -> tuple[str, pa.Buffer, str]:
+    facts = msgspec.json.encode(shard.facts).decode()
+    return json.dumps(shard.parts), shard.kept_schema.serialize(), facts

@@ -2,16 +2,24 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from tokmill.base import columns
 from tokmill.inputs import column_types
 
-ROWS, REJECTED, HELD = "rows", "rejected", "withheld"
+# The kinds of part. Users read the first two.
+ROWS, REJECTED = "rows", "rejected"
+HELD = "withheld"  # metrics for `Job.reduce`
+CLAIMS = "claims"  # the keys by which rows may be repeats
+WAITING = "waiting"  # what the rows that made claims would add to the tallies
+VERDICT = "verdict"  # for each row, whether it is a repeat, and its late metrics
+UNMARKED = "unmarked"  # the part of `rows/` as it was before any row was a repeat
+LINES = "lines"  # the hash of each line of a log
 
 _GROUP_BYTES, _GROUP_ROWS = 16 << 20, 1 << 18
 
@@ -24,10 +32,12 @@ class Part(NamedTuple):
 class PartWriter:
     """Takes tables whose types may widen as they come, and leaves a file of one schema."""
 
-    def __init__(self, staging: Path, kind: str) -> None:
-        self._staging, self._kind = staging, kind
+    def __init__(self, staging: Path, kind: str, *, is_durable: bool = True) -> None:
+        self._staging, self._is_durable = staging, is_durable
+        self._is_parquet = kind in (ROWS, REJECTED, UNMARKED)
         self._path = staging
         self._writer: Any = None
+        self._sink: Any = None
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = self._waiting_rows = 0
         self.schema: Any = None
@@ -43,14 +53,16 @@ class PartWriter:
         """At least one table must have been written, if only an empty one."""
         self._flush()
         self._writer.close()
-        sync(self._path)
+        self._sink.close()
+        if self._is_durable:
+            sync(self._path)
         return Part(self._path.name, self._path.stat().st_size)
 
     def _flush(self) -> None:
         if not self._waiting:
             return
-        written = [self.schema] if self._writer else []
-        schema = column_types.widened(self._waiting, *written)
+        earlier = [self.schema] if self._writer else []
+        schema = column_types.widened(self._waiting, *earlier)
         if schema != self.schema:
             self._start_file(schema)
         tables = [column_types.cast(table, schema) for table in self._waiting]
@@ -58,34 +70,48 @@ class PartWriter:
         self._waiting, self._waiting_bytes, self._waiting_rows = [], 0, 0
 
     def _start_file(self, schema: pa.Schema) -> None:
-        narrower, narrower_path = self._writer, self._path
-        suffix = "arrow" if self._kind == HELD else "parquet"
+        narrower, narrower_sink, narrower_path = self._writer, self._sink, self._path
+        suffix = "parquet" if self._is_parquet else "arrow"
         self.schema, self._path = schema, self._staging / f"part-{uuid.uuid4().hex}.{suffix}"
-        sink = pa.OSFile(str(self._path), "wb")
-        if self._kind == HELD:
-            self._writer = pa.ipc.new_stream(sink, schema)
+        self._sink = pa.OSFile(str(self._path), "wb")
+        if self._is_parquet:
+            import pyarrow.parquet as pq
+
+            self._writer = pq.ParquetWriter(self._sink, schema, compression="zstd")
         else:
-            self._writer = pq.ParquetWriter(sink, schema, compression="zstd")
+            self._writer = pa.ipc.new_stream(self._sink, schema)
         if narrower:
             narrower.close()
-            for table in row_groups(narrower_path):
+            narrower_sink.close()
+            for table in tables_of(narrower_path):
                 self._writer.write_table(column_types.cast(table, schema))
             narrower_path.unlink()
 
 
-def row_groups(path: Path) -> Iterator[pa.Table]:
+def written(tables: Iterable[pa.Table], staging: Path, kind: str) -> Part:
+    writer = PartWriter(staging, kind)
+    for table in tables:
+        writer.write(table)
+    return writer.finish()
+
+
+def tables_of(path: Path, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """A part, or those of its columns, a piece at a time."""
     with pa.OSFile(str(path)) as stream:
+        if path.suffix == ".arrow":
+            for batch in pa.ipc.open_stream(stream):
+                yield pa.Table.from_batches([batch.select(names) if names else batch])
+            return
+        import pyarrow.parquet as pq
+
         parquet = pq.ParquetFile(stream)
         for group in range(parquet.num_row_groups):
-            yield parquet.read_row_group(group, use_threads=False)
+            yield parquet.read_row_group(group, names, use_threads=False)
 
 
-def recast(path: Path, schema: pa.Schema, staging: Path) -> Part:
-    """A copy of a part of `rows/` in which the columns of `schema` have its types."""
-    writer = PartWriter(staging, ROWS)
-    for table in row_groups(path):
-        writer.write(column_types.cast(table, schema))
-    return writer.finish()
+def column_of(path: Path, name: str) -> np.ndarray:
+    chunks = [chunk for table in tables_of(path, [name]) for chunk in table[name].chunks]
+    return np.concatenate(list(map(columns.to_numpy, chunks))) if chunks else np.zeros(0, int)
 
 
 def sync(path: Path) -> None:

@@ -3,56 +3,51 @@
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.runner.job import Job
-from tokmill.runner.measuring import GROUPS, ROW_COUNTS, value_counts_name
-from tokmill.runner.totals import budgets, tally
+from tokmill.runner.totals import budgets, estimates, tally
+from tokmill.runner.totals.groups import Group, Groups, counts_and_totals
+from tokmill.runner.totals.tally import FILTERED, GROUPS, ROW_COUNTS, value_counts_name
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
-def figures(job: Job, tallies: Mapping[str, pa.Table]) -> dict[str, Any]:
-    options = job.options
-
-    def counts_and_totals(sums: dict[str, Any]) -> dict[str, Any]:
-        return {name: sums.pop(name) for name in ROW_COUNTS} | {"totals": sums}
-
-    groups, labels = tallies[GROUPS], [group.label for group in options.group_by]
-    ((_, overall),) = tally.rows_of(tally.regrouped(groups, []))
-    by_key = tally.rows_of(tally.regrouped(groups, labels)) if labels else []
+def figures(job: Job, tallies: dict[str, pa.Table], reduced: Mapping[str, Any]) -> dict[str, Any]:
+    options, shown = job.options, (*ROW_COUNTS, *job.summed)
+    for name in shown:
+        if name not in (table := tallies[GROUPS]).column_names:
+            zeros = columns.to_arrow(np.zeros(len(table), np.int64))
+            tallies[GROUPS] = table.append_column(name, zeros)
+    labels = [group.label for group in options.group_by]
+    ((_, sums),) = tally.rows_of(tally.regrouped(tallies[GROUPS], []))
+    outdated = (rows for name, rows in sums.items() if name.startswith(budgets.OUTDATED))
+    by_key = tally.regrouped(tallies[GROUPS], labels, shown)
     spreads = {name: _spread(tallies[value_counts_name(name)], name) for name in job.ranked}
-    per = options.budget_groups()
-    over = budgets.exceeded(groups, options.budget, per, job.unknown_rows) if options.budget else []
     summary = {
-        **counts_and_totals(overall),
+        **counts_and_totals({name: sums[name] for name in shown}),
+        "filtered_rows": int(tally.numbers_of(tallies[FILTERED], "filtered_rows").sum()),
+        "outdated_rows": max(outdated, default=0),
         "percentiles": {name: percentiles(*spread) for name, spread in spreads.items()},
         "histograms": {name: histogram(*spread) for name, spread in spreads.items()},
-        "groups": [{"key": key, **counts_and_totals(sums)} for key, sums in by_key],
-        "over_budget": over,
+        "groups": (groups := Groups(by_key if labels else by_key.slice(0, 0))),
+        "over_budget": budgets.exceeded(job, tallies),
+        **reduced,
     }
+    if options.sample:
+        metrics = [*job.summed, *["rows"] * (not options.unique_by)]
+        summary["estimated_totals"] = estimates.estimated_totals(tallies, metrics, options.sample)
+    if main := job.main_total:
+
+        def add_share(group: Group) -> None:
+            group["share"] = float(group["totals"][main] / sums[main]) if sums[main] else None
+
+        groups.add_figures(add_share)
     job.summarise(summary, tallies, labels)
+    groups.is_open = False
     return summary
-
-
-def groups_table(summary: Mapping[str, Any]) -> pa.Table:
-    """The groups, flat: the keys, then every figure that is one number."""
-
-    def flat(group: Mapping[str, Any]) -> dict[str, Any]:
-        numbers = {name: group[name] for name in ROW_COUNTS} | group.get("totals", {})
-        numbers |= {n: v for n, v in group.items() if not isinstance(v, dict | list)}
-        # A key keeps its name, so a total of the same name gives way.
-        key: dict[str, Any] = group["key"]
-        return key | {f"totals.{n}" if n in key else n: value for n, value in numbers.items()}
-
-    if summary["groups"]:
-        return pa.Table.from_pylist(list(map(flat, summary["groups"])))
-    whole = {name: summary[name] for name in (*ROW_COUNTS, "totals") if name in summary}
-    keys = dict.fromkeys(summary["options"]["group_by"])
-    return pa.Table.from_pylist([flat(whole | {"key": keys})]).slice(0, 0)
 
 
 def _spread(value_counts: pa.Table, metric: str) -> tuple[np.ndarray, np.ndarray]:
@@ -81,9 +76,3 @@ def histogram(values: np.ndarray, rows: np.ndarray) -> list[dict[str, int]]:
             bins.append({"from": low, "to": high, "rows": int(rows[inside].sum()), "sum": total})
         low, high = high + 1, max(1, 2 * high)
     return bins
-
-
-def to_json(summary: Any) -> bytes:
-    """Decimals keep all their digits, and a float that is not finite becomes null."""
-    encoded = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode(summary)
-    return msgspec.json.format(encoded, indent=2) + b"\n"

@@ -1,6 +1,7 @@
 """Sums by key that merge exactly: the one structure behind totals, groups and percentiles."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -9,37 +10,104 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.inputs import column_types
 
+GROUPS, FILTERED = "groups", "#filtered"
+ROW_COUNTS = ("rows", "null_rows", "rejected_rows", "duplicate_rows")
+
 _KEY = "key:"
 _ROWS_BEFORE_MERGING = 1 << 16
+_ROWS_AT_ONCE = 1 << 12
+
+Sums = Mapping[str, pa.Array | np.ndarray]
 
 
-def tally(keys: Mapping[str, pa.Array], sums: Mapping[str, pa.Array | np.ndarray]) -> pa.Table:
-    """A row for each distinct combination of keys, with its sums. Nulls add nothing."""
+class Entries(NamedTuple):
+    """What is yet to be added up."""
+
+    rows: np.ndarray  # the output row that each belongs to
+    table: pa.Table
+
+    def where(self, is_chosen: np.ndarray) -> "Entries":
+        """Those of the chosen output rows."""
+        if (is_own := is_chosen[self.rows]).all():
+            return self
+        return Entries(self.rows[is_own], self.table.filter(columns.to_arrow(is_own)))
+
+    def tally(self) -> pa.Table:
+        return _merged(self.table)
+
+
+def value_counts_name(metric: str) -> str:
+    return f"values:{metric}"
+
+
+def ungrouped(keys: Mapping[str, pa.Array], sums: Sums) -> pa.Table:
     named = {_KEY + name: column for name, column in keys.items()}
     for name, column in sums.items():
         named[name] = columns.to_arrow(column) if isinstance(column, np.ndarray) else column
-    return _merged(pa.Table.from_arrays(list(named.values()), list(named)))
+    return pa.Table.from_arrays(list(named.values()), list(named))
+
+
+def tally(keys: Mapping[str, pa.Array], sums: Sums) -> pa.Table:
+    """A row for each distinct combination of keys, with its sums. Nulls add nothing."""
+    return _merged(ungrouped(keys, sums))
+
+
+def of_numbers(**sums: float) -> pa.Table:
+    return ungrouped({}, {name: np.array([value]) for name, value in sums.items()})
+
+
+def sum_names(table: pa.Table) -> list[str]:
+    return [name for name in table.column_names if not name.startswith(_KEY)]
+
+
+def numbers_of(table: pa.Table, name: str) -> np.ndarray:
+    """One of its sums, with 0 for null."""
+    column = _one_array(table[name])
+    column = column.cast(pa.float64()) if pa.types.is_decimal(column.type) else column
+    if column.null_count == len(column):
+        return np.zeros(len(column), np.int64)
+    return np.where(columns.present(column), columns.to_numpy(column), 0)
+
+
+def with_keys(table: pa.Table, values: Mapping[str, str]) -> pa.Table:
+    """Those of these keys that it has get that one value."""
+    for name, value in values.items():
+        if (index := table.schema.get_field_index(_KEY + name)) >= 0:
+            table = table.set_column(index, _KEY + name, columns.repeated(value, len(table)))
+    return table
 
 
 def key_of(table: pa.Table, name: str) -> pa.Array:
     return table[_KEY + name].combine_chunks()
 
 
-def regrouped(table: pa.Table, keys: Sequence[str]) -> pa.Table:
-    """The tally by only these of its keys, sorted by them with nulls last."""
+def regrouped(table: pa.Table, keys: Sequence[str], sums: Sequence[str] = ()) -> pa.Table:
+    """The tally by only these of its keys, sorted by them with nulls last. No `sums` means all."""
     kept = [_KEY + name for name in keys]
-    table = _merged(table.select(kept + [n for n in table.column_names if not n.startswith(_KEY)]))
+    table = _merged(table.select(kept + list(sums or sum_names(table))))
     order = [(name, "ascending") for name in kept if table[name].type != pa.null()]
     return table.sort_by(order) if order else table
 
 
-def rows_of(table: pa.Table) -> list[tuple[dict[str, object], dict[str, object]]]:
+def rows_of(table: pa.Table) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     """Each row's keys and its sums."""
     keys = [name for name in table.column_names if name.startswith(_KEY)]
     for index, field in enumerate(table.schema):
         if pa.types.is_temporal(field.type):  # Python's own types cannot hold all of these
             table = table.set_column(index, field.name, table[index].cast(pa.string()))
-    return [({key[len(_KEY) :]: row.pop(key) for key in keys}, row) for row in table.to_pylist()]
+
+    def dicts(names: list[str]) -> list[dict[str, Any]]:
+        bare, cells = [n.removeprefix(_KEY) for n in names], (table[n].to_pylist() for n in names)
+        rows = zip(*cells, strict=True) if names else [()] * len(table)
+        return [dict(zip(bare, row)) for row in rows]  # noqa: B905 - which would slow it
+
+    return list(zip(dicts(keys), dicts(sum_names(table)), strict=True))
+
+
+def each_row(table: pa.Table) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """As `rows_of`, in little memory."""
+    for first in range(0, len(table), _ROWS_AT_ONCE):
+        yield from rows_of(table.slice(first, _ROWS_AT_ONCE))
 
 
 class Tallies:
@@ -73,7 +141,7 @@ def pack(tallies: Mapping[str, pa.Table]) -> bytes:
     return msgspec.msgpack.encode(packed)
 
 
-def unpack(packed: bytes) -> dict[str, pa.Table]:
+def unpack(packed: bytes | pa.Buffer) -> dict[str, pa.Table]:
     streams = msgspec.msgpack.decode(packed)
     return {name: pa.ipc.open_stream(stream).read_all() for name, stream in streams.items()}
 
@@ -137,7 +205,7 @@ def _sum_decimals(array: pa.Array, groups: np.ndarray, count: int) -> pa.Array:
 def _sum(array: pa.Array, groups: np.ndarray, count: int) -> pa.Array:
     if pa.types.is_decimal128(array.type):
         return _sum_decimals(array, groups, count)
-    values = columns.to_numpy(array)
+    values = np.zeros(len(array), bool) if array.type == pa.null() else columns.to_numpy(array)
     kind = np.float64 if values.dtype.kind == "f" else np.int64
     if array.null_count:
         values = np.where(columns.present(array), values, 0)

@@ -12,12 +12,18 @@ if TYPE_CHECKING:
 
 
 class CountOptions(RunOptions):
-    """Count the tokens of a text column."""
+    """Count the tokens of one or more text columns."""
 
     job_name = "count"
+    examples = (
+        "tokmill count corpus/ -t gpt-4o --group-by source",
+        "tokmill count alpaca.json -c instruction -c output --where 'lang = en' --sample 1%",
+    )
 
-    column: options.Text = column_option("The column of text.", default="text")
-    tokenizer: options.Text = tokenizer_option(default="o200k_base")
+    column: options.Several[str] = options.repeatable(
+        column_option("A column of text. Several are counted apart, and added.", default="text")
+    )
+    tokenizer: options.Several[str] = options.repeatable(tokenizer_option(default="o200k_base"))
 
     def job(self) -> "Job":
         from tokmill.tasks.count.job import Count

@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.errors import UsageError
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import Job, Measured, RequiredColumn
+from tokmill.runner.job import Held, Job, Measured, Reduced, RequiredColumn
 from tokmill.tasks import tokenizing
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.training import token_files
@@ -28,7 +27,8 @@ class Tokenize(Job):
         self._width = token_files.id_width(self.encoding.n_vocab, is_megatron=layout == "megatron")
         ids = pa.list_(pa.from_numpy_dtype(self._width))
         self.metrics = pa.schema([("tokens", pa.int64()), ("ids", ids)])
-        self.held = () if layout == "parquet" else ("ids",)
+        if layout != "parquet":
+            self.held, self.metrics = ("ids",), self.metrics.remove(1)
 
     def _end_token(self, text: str | None) -> int:
         try:
@@ -62,9 +62,10 @@ class Tokenize(Job):
         tokens = columns.to_arrow(counts.astype(np.int64))
         return Measured({"tokens": tokens, "ids": lists}, is_null=~is_present)
 
-    def assemble(self, held: Iterator[pa.RecordBatch], folder: Path) -> None:
-        documents = (rows["ids"].drop_null() for rows in held)
+    def reduce(self, held: Held, folder: Path) -> Reduced:
+        documents = (rows["ids"].drop_null() for rows in held())
         if self.options.format == "megatron":
             token_files.write_megatron(documents, self._width, folder / "tokens")
         else:
             token_files.write_flat(documents, folder / "tokens.bin")
+        return Reduced()

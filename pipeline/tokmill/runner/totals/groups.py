@@ -1,0 +1,75 @@
+"""The groups of a summary. They stay in Arrow, since there can be millions."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import pyarrow as pa
+
+from tokmill.runner.totals import tally
+from tokmill.runner.totals.tally import ROW_COUNTS
+
+Group = dict[str, Any]
+
+
+def counts_and_totals(sums: dict[str, Any]) -> dict[str, Any]:
+    return {name: sums.pop(name) for name in ROW_COUNTS} | {"totals": sums}
+
+
+class Groups(Sequence[Group]):
+    """Each is made when it is asked for, so a change to one is lost: see `add_figures`."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+        self._additions: list[Callable[[Group], object]] = []
+        self.made: list[Group] | None = None
+        self.is_open = True
+
+    def add_figures(self, change: Callable[[Group], object]) -> None:
+        self._additions.append(change)
+        for group in self.made or ():
+            change(group)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[Group]:
+        if self.is_open and self.made is None:
+            self.made = list(self._of(self._table))
+        return self._of(self._table) if self.made is None else iter(self.made)
+
+    @overload
+    def __getitem__(self, index: int) -> Group: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Group]: ...
+    def __getitem__(self, index: int | slice) -> Group | list[Group]:
+        if self.made is not None:
+            return self.made[index]
+        if isinstance(index, slice):
+            return list(self._of(self._table[index]))
+        return next(self._of(self._table.slice(range(len(self))[index], 1)))
+
+    def _of(self, table: pa.Table) -> Iterator[Group]:
+        for key, sums in tally.each_row(table):
+            group = {"key": key, **counts_and_totals(sums)}
+            for change in self._additions:
+                change(group)
+            yield group
+
+
+def flat(group: Mapping[str, Any]) -> dict[str, Any]:
+    """Its keys, then every figure that is one number."""
+    numbers = {name: group[name] for name in ROW_COUNTS if name in group} | group.get("totals", {})
+    numbers |= {name: v for name, v in group.items() if not isinstance(v, dict | list)}
+    key: dict[str, Any] = group["key"]  # it keeps its name, so a total of that name gives way
+    return key | {f"totals.{name}" if name in key else name: v for name, v in numbers.items()}
+
+
+def flat_whole(summary: Mapping[str, Any], labels: Sequence[str] = ()) -> dict[str, Any]:
+    whole = {name: summary[name] for name in (*ROW_COUNTS, "totals") if name in summary}
+    return flat(whole | {"key": dict.fromkeys(labels)})
+
+
+def as_table(summary: Mapping[str, Any]) -> pa.Table:
+    if summary["groups"]:
+        return pa.Table.from_pylist(list(map(flat, summary["groups"])))
+    return pa.Table.from_pylist([flat_whole(summary, summary["options"]["group_by"])]).slice(0, 0)
