@@ -111,3 +111,30 @@ def test_spans_say_what_each_id_is(encoding_of, name):
     }
     assert {part: words for part, words in expected.items() if words in text_of(part)} == expected
     assert "Look up" not in text_of("system") + text_of("history") + text_of("framing")
+
+
+@pytest.mark.parametrize(
+    ("body", "tokens"),
+    [
+        ({"chat_template_kwargs": {"enable_thinking": False}}, 16),
+        ({"chat_template_kwargs": '{"enable_thinking": false}'}, 16),
+        ({"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}, 16),
+        ({"add_generation_prompt": False}, 9),
+        (
+            {
+                "messages": [U, said("assistant", "The")],
+                "continue_final_message": True,
+                "add_generation_prompt": False,
+            },
+            17,
+        ),
+    ],
+)
+def test_the_keywords_of_a_body_reach_the_template(encoding_of, body, tokens):
+    assert count_request({"messages": [U]} | body, tokenizer=encoding_of("qwen3")).tokens == tokens
+
+
+def test_a_prompt_cannot_both_go_on_and_ask():
+    body = {"messages": [U], "continue_final_message": True, "add_generation_prompt": "True"}
+    with pytest.raises(ValueError, match="both true"):
+        read_request(body)

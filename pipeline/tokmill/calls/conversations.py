@@ -17,9 +17,9 @@ SPEAKERS = {
 _ROLES = {"human": "user", **dict.fromkeys(("model", "ai", "gpt"), "assistant")}
 # A shorter conversation is seldom an agent's, and is read faster than it is remembered.
 LONG_CONVERSATION = 8
-_REASONING = ("reasoning_content", "thinking", "reasoning")
+REASONING = ("reasoning_content", "thinking", "reasoning")
 # A message with no content must have one of these, or else nothing that could be its text.
-_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio", *_REASONING)
+_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio", *REASONING)
 _NOT_TEXT = {"role", "name", "id", "type", "status", "tool_call_id", "channel", "timestamp"}
 
 
@@ -90,7 +90,7 @@ def _with_parts_sorted(message: Object, parts: Parts) -> list[Object]:
 
 def reasoning_of(message: Object) -> Any:
     """An assistant's reasoning, under any of the names that servers give it; or None."""
-    values = map(message.get, _REASONING)
+    values = map(message.get, REASONING)
     return next((value for value in values if value is not None), None)
 
 

@@ -3,10 +3,10 @@
 import bisect
 import itertools
 import operator
-import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,22 +14,19 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.special_tokens import any_of
 from tokmill.calls.conversations import reasoning_of
 from tokmill.calls.json_values import Object, compact
-from tokmill.calls.requests import Request, calls_of, is_text, parts_of
+from tokmill.calls.requests import Request, calls_of, is_text, parts_of, text_of
 from tokmill.jit.arrays import I32
+from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.renderer import NO_MESSAGE, Rendered, Renderer, Span, part_of, part_reason
-from tokmill.prompts.template_dialect import Dialect
-from tokmill.prompts.templates import ChatTemplate
 
-_dialects = weakref.WeakKeyDictionary[Encoding, Dialect]()
+_END = "tokmill_end_of_text "
 
 
 class TemplateRenderer(Renderer):
     framing = "chat template"
 
     def __init__(self, encoding: Encoding, folder: Path) -> None:
-        if encoding not in _dialects:
-            _dialects[encoding] = Dialect(ChatTemplate(folder))
-        self.encoding, self._dialect = encoding, _dialects[encoding]
+        self.encoding, self._dialect = encoding, Dialect.of(encoding, folder)
         self.input_limit = self._dialect.template.max_length
         self.fingerprint = self._dialect.template.fingerprint
         self._control_tokens = frozenset(encoding.special_tokens_set)
@@ -39,10 +36,10 @@ class TemplateRenderer(Renderer):
         they add to the prompt. All else, such as the header of a message, is framing.
         """
         served = self._served(request)
-        ids = self._encode(self._text(served, asks=True))
+        ids = self._encode(self._prompt(served))
         found = self._message_spans(request, ids)
         if request.tools:
-            bare = self._encode(self._text(replace(served, tools=[]), asks=True))
+            bare = self._encode(self._prompt(replace(served, tools=[])))
             found = _with_tools(found, ids, bare)
         spans, done = list[Span](), 0
         for span in (*found, Span("framing", NO_MESSAGE, len(ids), len(ids))):
@@ -76,11 +73,16 @@ class TemplateRenderer(Renderer):
             yield np.array(prompt_ids, np.int32), np.array(reply, np.int32)
 
     def _framed_tokens(self, request: Request, reasons: set[str]) -> int:
-        return self._tokens(request, reasons, asks=True)
+        for message in request.messages:
+            self.other_part_tokens(message, reasons)
+        return self._count(self._prompt(self._served(request)))
 
     def reply_tokens(self, request: Request, reply: Object, reasons: set[str]) -> int:
         """With the prompt's, these add up to the whole conversation as it is trained on."""
-        whole = self._tokens(request.followed_by(reply), reasons, asks=False)
+        self.other_part_tokens(reply, reasons)
+        if request.api == "bare" or request.ending == "open":  # it goes on with the same text
+            return self.encoding.count(text_of(reply))
+        whole = self._count(self._text(self._served(request.followed_by(reply)), asks=False))
         return max(0, whole - self.prompt_tokens(request, reasons))
 
     def has_control_token(self, request: Request) -> bool:
@@ -91,18 +93,31 @@ class TemplateRenderer(Renderer):
         reasons.add(part_reason(part))
         return 0  # beyond what the template writes for it
 
-    def _tokens(self, request: Request, reasons: set[str], *, asks: bool) -> int:
-        for message in request.messages:
-            self.other_part_tokens(message, reasons)
-        return len(self._encode(self._text(self._served(request), asks=asks)))
-
     def _served(self, request: Request) -> Request:
         return replace(request, messages=list(map(self._dialect.served, request.messages)))
 
     def _text(self, served: Request, *, asks: bool) -> str:
         return self._dialect.template.render(
-            served.messages, tools=served.tools or None, add_generation_prompt=asks
+            served.messages,
+            tools=served.tools or None,
+            add_generation_prompt=asks,
+            keywords=served.template_keywords,
         )
+
+    def _prompt(self, served: Request) -> str:
+        if served.ending != "open" or not served.messages:
+            return self._text(served, asks=served.ending == "asking")
+        last = served.messages[-1]
+        content: Any = last["content"] or ""
+        marked = content + ([{"type": "text", "text": _END}] if isinstance(content, list) else _END)
+        text = self._text(served.before(-1).followed_by(last | {"content": marked}), asks=False)
+        before, found, after = text.rpartition(_END.strip())
+        if not found:
+            raise ValueError("the chat template leaves out the message that is to be continued")
+        return before if after.startswith(" ") else before.rstrip()  # as the template trims
+
+    def _count(self, text: str) -> int:
+        return len(self._encode(text))
 
     def _encode(self, text: str) -> list[int]:
         return self.encoding.encode(text, allowed_special="all")

@@ -1,23 +1,14 @@
 """An open model's own chat template, rendered in Jinja's sandbox as transformers renders it."""
 
-import datetime as dt
-import functools
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-import jinja2
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-from tokmill.calls.conversations import reasoning_of
+from tokmill.calls.conversations import REASONING, reasoning_of
 from tokmill.calls.json_values import Object, expect, parsed
-
-# What a template sees when it reads the clock, so that a count does not depend on the day.
-TODAY = dt.datetime(2025, 1, 1)
+from tokmill.prompts.sandbox import Written, compiled
 
 # transformers writes 1e30 where a model's length is not set.
 _LONGEST_REAL_LENGTH = 10**9
@@ -29,7 +20,11 @@ class ChatTemplate:
     def __init__(self, folder: Path) -> None:
         try:
             config = _settings(folder / "tokenizer_config.json")
-            self._sources = _template_files(folder) or _listed_templates(config)
+            self._sources = (
+                _template_files(folder)
+                or _listed_templates(config)
+                or _listed_templates(_settings(folder / "chat_template.json"))
+            )
             if "added_tokens_decoder" not in config:  # older folders name their tokens apart
                 config |= _settings(folder / "special_tokens_map.json")
         except (OSError, UnicodeDecodeError) as error:
@@ -44,28 +39,38 @@ class ChatTemplate:
         self.max_length: int | None = length if is_set else None
         contents = json.dumps([self._sources, self._tokens], sort_keys=True)
         self.fingerprint = hashlib.sha256(contents.encode()).hexdigest()
-        _compiled(self._sources["default"])
+        compiled(self._sources["default"])
 
-    def render(
+    def render(self, messages: Sequence[Object], **settings: Any) -> str:
+        """The text of `write`."""
+        return self.write(messages, **settings).text
+
+    def write(
         self,
         messages: Sequence[Object],
         *,
         tools: Sequence[Object] | None = None,
         add_generation_prompt: bool,
-    ) -> str:
-        """The prompt as text. ValueError if the template refuses the messages, or fails."""
+        keywords: Mapping[str, Any] = {},
+    ) -> Written:
+        """ValueError if the template refuses the messages, or fails. Each round of a loop over
+        them has that message's place for its item, and any other round None.
+        """
         name = "tool_use" if tools is not None and "tool_use" in self._sources else "default"
-        template = _compiled(self._sources[name])
-        try:
-            return template.render(
-                self._tokens,
-                messages=[_with_reasoning_names(message) for message in messages],
-                tools=tools,
-                documents=None,
-                add_generation_prompt=add_generation_prompt,
-            )
-        except Exception as error:  # a template is a program, and can raise anything
-            raise ValueError(f"the chat template failed: {error}") from None
+        program, own = compiled(self._sources[name]), list(map(_for_template, messages))
+        text, rounds, generated = program.run(
+            {
+                **self._tokens,
+                "documents": None,
+                **keywords,
+                "messages": own,
+                "tools": None if tools is None else list(tools),
+                "add_generation_prompt": add_generation_prompt,
+            }
+        )
+        places = {id(message): place for place, message in enumerate(own)}
+        rounds = [(places.get(id(item)), start) for item, start in rounds]
+        return Written(text, rounds, generated if program.has_generation_tags else [])
 
 
 def _settings(path: Path) -> Object:
@@ -97,41 +102,8 @@ def _named_tokens(config: Object) -> dict[str, str]:
     return {name: text for name, text in texts.items() if isinstance(text, str)}
 
 
-def _with_reasoning_names(message: Object) -> Object:
-    """Templates read the reasoning under one of these two."""
-    if (reasoning := reasoning_of(message)) is None:
-        return message
+def _for_template(message: Object) -> Object:
+    """A copy. Templates read the reasoning under one of two names."""
+    if message.keys().isdisjoint(REASONING) or (reasoning := reasoning_of(message)) is None:
+        return dict(message)
     return {"thinking": reasoning, **message, "reasoning_content": reasoning}
-
-
-class _GenerationTag(Extension):
-    """`{% generation %}` marks the assistant's text for training, and adds nothing to it."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> jinja2.nodes.Node:
-        next(parser.stream)
-        return jinja2.nodes.Scope(parser.parse_statements(("name:endgeneration",), True))
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
-
-
-def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **layout: Any) -> str:
-    """Jinja's own filter would escape HTML and sort the keys."""
-    chosen = {name: layout[name] for name in ("separators", "sort_keys") if name in layout}
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **chosen)
-
-
-@functools.lru_cache(maxsize=16)
-def _compiled(source: str) -> jinja2.Template:
-    sandbox = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
-    )
-    sandbox.filters["tojson"] = _to_json
-    sandbox.globals.update(raise_exception=_refuse, strftime_now=lambda form: TODAY.strftime(form))
-    try:
-        return sandbox.from_string(source)
-    except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
-        raise ValueError(f"the chat template is not valid Jinja: {error}") from None

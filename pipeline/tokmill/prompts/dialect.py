@@ -2,12 +2,18 @@
 
 import contextlib
 import functools
+import weakref
+from pathlib import Path
 from typing import Any
 
+from tokmill.bpe.encoding import Encoding
 from tokmill.calls.json_values import Object, parsed
+from tokmill.calls.media import without_media
 from tokmill.calls.requests import calls_of, is_text, text_of
 from tokmill.prompts.renderer import part_reason
 from tokmill.prompts.templates import ChatTemplate
+
+_dialects = weakref.WeakKeyDictionary[Encoding, "Dialect"]()
 
 _WORDS = "tokmill_probe"
 _ASKED = {"role": "user", "content": "?"}
@@ -20,11 +26,24 @@ class Dialect:
     def __init__(self, template: ChatTemplate) -> None:
         self.template = template
 
-    def served(self, message: Object) -> Object:
+    @classmethod
+    def of(cls, encoding: Encoding, folder: Path) -> "Dialect":
+        """ValueError if the encoding's folder has no valid template."""
+        if encoding not in _dialects:
+            _dialects[encoding] = cls(ChatTemplate(folder))
+        return _dialects[encoding]
+
+    def served(self, message: Object, *, keeps_arguments: bool = False) -> Object:
         """As vLLM gives it to the template: parts are joined by newlines for one that takes only
-        text, and a call's arguments are an object.
+        text, and a call's arguments are an object. With `keeps_arguments`, those that are JSON
+        text stay so for a template that writes such text as it is, as they do in transformers.
         """
         content = message.get("content")
+        if type(content) is str and self._needs_parts:
+            message = message | {"content": [{"type": "text", "text": content}]}
+            content = message["content"]
+        elif type(content) is str and len(message) == 2:
+            return message
         if isinstance(content, list) and content and message["role"] in self._roles_with_parts:
             content = [_as_typed(part) for part in content]
         else:
@@ -32,7 +51,19 @@ class Dialect:
         if not calls_of(message):
             return {k: v for k, v in message.items() if k != "tool_calls"} | {"content": content}
         no_content, parses_arguments = self._form_of_calls
+        if keeps_arguments and parses_arguments and self._takes_text_arguments:
+            given = (call.get("function", call) for call in message.get("tool_calls", ()))
+            parses_arguments = not all(isinstance(one.get("arguments"), str) for one in given)
         return _with_calls(message, content or no_content, parses_arguments)
+
+    @functools.cached_property
+    def _takes_text_arguments(self) -> bool:
+        calling = {"role": "assistant", "tool_calls": [_CALL]}
+        as_text, as_object = (
+            self._tried([_ASKED, _with_calls(calling, self._form_of_calls[0], parses)])
+            for parses in (False, True)
+        )
+        return as_text == as_object
 
     @functools.cached_property
     def _roles_with_parts(self) -> set[str]:
@@ -47,7 +78,20 @@ class Dialect:
 
         parts = [{"type": "text", "text": _WORDS}]
         roles = ("system", "user", "assistant")
-        return {role for role in roles if shown(role, parts) == shown(role, _WORDS) != ""}
+        return {
+            role
+            for role in roles
+            if self._needs_parts or shown(role, parts) == shown(role, _WORDS) != ""
+        }
+
+    @functools.cached_property
+    def _needs_parts(self) -> bool:
+        """Some templates for images write nothing of content that is only text."""
+        as_text, as_parts = (
+            self._tried([{"role": "user", "content": content}])
+            for content in (_WORDS, [{"type": "text", "text": _WORDS}])
+        )
+        return _WORDS not in as_text and _WORDS in as_parts
 
     @functools.cached_property
     def _form_of_calls(self) -> tuple[str | None, bool]:
@@ -68,7 +112,8 @@ def _as_typed(part: Object) -> Object:
     """With the types that transformers' templates know."""
     if is_text(part):
         return {"type": "text", "text": text_of({"content": [part]})}
-    return {"type": "image"} if part_reason(part) == "image" else part
+    kind = part_reason(part)
+    return {"type": kind} if kind in ("image", "audio") else dict(without_media(part, []))
 
 
 def _with_calls(message: Object, content: object, parses_arguments: bool) -> Object:
@@ -78,5 +123,6 @@ def _with_calls(message: Object, content: object, parses_arguments: bool) -> Obj
         if parses_arguments:
             with contextlib.suppress(ValueError):  # models do write arguments that are not JSON
                 function["arguments"] = parsed(call.arguments or "{}", "arguments")
-        calls.append({"id": call.id, "type": "function", "function": function})
+        named = {} if call.id is None else {"id": call.id}
+        calls.append(named | {"type": "function", "function": function})
     return message | {"content": content, "tool_calls": calls}
