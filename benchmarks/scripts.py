@@ -15,6 +15,15 @@ def with_gigatoken(tokenizer: str, paths: list[str]) -> int:
     return int(awkward.sum(awkward.num(ids)))
 
 
+def lines_with_gigatoken(path: str) -> int:
+    """Its own JSON Lines reader."""
+    import awkward
+    import gigatoken
+
+    ids = load_gigatoken("o200k_base").encode_files(gigatoken.JsonlFileSource([path], field="text"))
+    return int(awkward.sum(awkward.num(ids)))
+
+
 def with_tiktoken(tokenizer: str, paths: list[str]) -> int:
     import pyarrow.parquet as pq
 

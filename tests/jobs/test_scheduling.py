@@ -1,6 +1,8 @@
 """Budgets, job files and exit statuses."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -155,3 +157,11 @@ def test_a_check_runs_nothing(run, tmp_path):
     assert run(FIRST, "--check").status == 0
     assert not (tmp_path / "[site]/first").exists()
     run("").refused(2, "has no jobs")
+
+
+@pytest.mark.parametrize("redirection", [">&- 2>&-", "2>&1 | true"])
+def test_closed_streams_change_neither_the_jobs_nor_the_status(run, tmp_path, redirection):
+    run(f'{FIRST}{FIRST.replace("first", "second")}budget = "rows=1"', "--check")
+    script = f'set -o pipefail; "$0" -m tokmill_jobs run jobs.toml {redirection}'
+    ran = subprocess.run(["bash", "-c", script, sys.executable], cwd=tmp_path / "[site]")
+    assert (ran.returncode, (tmp_path / "[site]/second/summary.json").exists()) == (3, True)

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import datetime as dt
 import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -119,12 +120,13 @@ def distribution(edges: np.ndarray, counts: np.ndarray, across: str) -> Chart:
 
 
 def over_time(series: Mapping[str, Mapping[str, float]], unit: str) -> Chart:
-    """Stacked columns. Each series maps days, or months, to values."""
+    """Stacked columns. Each series maps the names of periods to values."""
     periods = sorted({period for values in series.values() for period in values})
-    starts, chart = np.array(periods, "datetime64"), Chart(f"Columns of {unit} over time")
+    (first, after), chart = (
+        np.array(list(map(_days, periods))).T,
+        Chart(f"Columns of {unit} over time"),
+    )
     with _drawing(chart) as axes:
-        ends = (starts.astype(np.int64) + 1).astype(starts.dtype)
-        first, after = (edge.astype("datetime64[D]").astype(float) for edge in (starts, ends))
         width, top, handles = np.median(after - first), np.zeros(len(periods)), []
         spare = max(0, 8 * width - (first[-1] - first[0])) / 2 + 0.7 * width
         bar = max(0.86 * width, (first[-1] - first[0]) / 400)  # else it could be too thin to see
@@ -144,6 +146,14 @@ def over_time(series: Mapping[str, Mapping[str, float]], unit: str) -> Chart:
         if list(series) != [""]:
             _legend(axes, handles[::-1], list(series)[::-1])
     return chart
+
+
+def _days(period: str) -> tuple[float, float]:
+    """Where an hour, a day, a week or a month starts and ends, in days from 1970."""
+    is_week = "W" in period
+    start = np.datetime64(dt.date.fromisoformat(period) if is_week else period)
+    edges = np.array([start, start + (7 if is_week else 1)]).astype("datetime64[h]").astype(float)
+    return edges[0] / 24, edges[1] / 24
 
 
 def lines(

@@ -84,7 +84,7 @@ def by_group(
     shown: Callable[[float], str],
     unit: str,
 ) -> Iterator[Section]:
-    """A chart for each `--group-by` column: over time for a day or a month, else a ranking."""
+    """A chart for each `--group-by` column: over time for a period, else a ranking."""
     groups = stored.summary["groups"]
     keys = [GroupBy.parse(label) for label in groups[0]["key"]] if groups else []
     others = [key for key in keys if not key.period]

@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 
-import pyarrow as pa
-
-from tokmill.base import columns
 from tokmill.runner.job import Job
 from tokmill.runner.plan import FileWork, Plan, stored_options
 from tokmill.runner.shard import ShardResult, ShardTask
@@ -21,7 +18,7 @@ class Committer:
             store.withdraw_summary()
         store.tidy()
         for old, hashes in plan.found_lines:
-            table = pa.Table.from_arrays([columns.to_arrow(hashes)], ["hash"])
+            table = parts.of_lines(hashes)
             for shard in old.shards.values():
                 shard.parts[parts.LINES] = parts.written([table], store.staging, parts.LINES)
                 shard.facts.first_line, table = int(hashes[0]) if len(hashes) else None, table[:0]

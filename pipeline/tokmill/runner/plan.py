@@ -68,23 +68,26 @@ def stored_options(job: Job) -> dict[str, Any]:
     return json.loads(json.dumps(deciding))  # type: ignore[no-any-return]
 
 
-def input_files(job: Job, counted: Collection[str] = ()) -> list[InputFile]:
-    """`counted`: the locations that have stored results."""
+def input_files(job: Job, counted: Collection[str] | None = None) -> list[InputFile]:
+    """`counted`: the locations that have stored results, unless this is the first run."""
     options = job.options
     is_ledger = options.missing == "keep"
     wanted = Wanted(
         job.formats,
         options.input_format,
         own_paths=[path for path in (options.out, options.csv) if path],
-        counted=counted if is_ledger else (),
+        counted=counted if is_ledger else None,
         is_ledger=is_ledger,
         reads_twice=bool(options.out or options.scheduler or job.previews),
     )
     files = find_files(options.inputs, wanted)
     job.check_files(files)
-    if is_ledger and any(file.is_stream for file in files):
+    if not is_ledger:
+        return files
+    if any(file.is_stream for file in files):
         raise UsageError("--missing keep knows rows by their files. Save the table to one.")
-    return rotation.without_copies(rotation.pinned(files)) if is_ledger else files
+    list_again = functools.partial(find_files, options.inputs, wanted._replace(is_quiet=True))
+    return rotation.without_copies(rotation.pinned(files, list_again))
 
 
 def make_plan(job: Job, store: Store) -> Plan:
@@ -94,7 +97,7 @@ def make_plan(job: Job, store: Store) -> Plan:
     if earlier_options and earlier_options["head"] is not None:  # a trial is never built on
         plan.removed, stored = stored, []
     complete = [old for old in stored if old.is_complete]
-    files = input_files(job, {old.location for old in complete})
+    files = input_files(job, {o.location for o in complete} if store.setting("options") else None)
     job.prepare(None if options.overwrite else earlier_options, [_preview(job, f) for f in files])
     is_overwriting = _is_overwriting(job, earlier_options)
 

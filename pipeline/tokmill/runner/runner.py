@@ -30,7 +30,7 @@ from tokmill.runner.store.store import Store
 from tokmill.runner.totals import budgets, summary, tally, writing
 
 _log = logging.getLogger(__name__)
-_TRIES = 5  # of a ledger whose logs are rotated under it
+TRIES = 5  # of a ledger whose logs are rotated under it
 
 # Given the number of input bytes to compute, shows progress for as long as it is entered.
 ShowProgress = Callable[[int], contextlib.AbstractContextManager[Progress]]
@@ -91,7 +91,7 @@ def _compute(
 ) -> tuple[Plan, int]:
     """The plan that was carried out, and how many shards were computed."""
     options, computed = job.options, 0
-    tries = _TRIES if options.missing == "keep" else 1
+    tries = TRIES if options.missing == "keep" else 1
     while True:
         try:
             plan = make_plan(job, store)

@@ -23,7 +23,7 @@ from tokmill.runner.measuring import Outcome, columns_read, measure
 from tokmill.runner.reducing import waiting
 from tokmill.runner.selection import Selection
 from tokmill.runner.store.manifest import Facts, Rejection, StoredShard
-from tokmill.runner.store.parts import CLAIMS, LINES, ROWS, WAITING, PartWriter
+from tokmill.runner.store.parts import CLAIMS, LINES, ROWS, WAITING, PartWriter, of_lines
 from tokmill.runner.totals import estimates, tally
 
 LISTED_REJECTIONS = 10
@@ -121,7 +121,7 @@ class ShardRun:
         outcome = measure(self._job, self._selection, chosen, draw, with_rows=self.task.with_rows)
         if self._keeps_lines:
             hashes = line_hashes(block.spans) if block.spans else np.zeros(0, np.int64)
-            outcome.tables[LINES] = pa.Table.from_arrays([columns.to_arrow(hashes)], ["hash"])
+            outcome.tables[LINES] = of_lines(hashes, whole.rejections)
         return _Done(whole, chosen, outcome, filtered_rows, block.stored_bytes)
 
     def _hand_in(self, number: int, done: _Done) -> None:

@@ -26,9 +26,10 @@ class Wanted(NamedTuple):
     formats: Sequence[Format]
     input_format: str | None = None
     own_paths: Sequence[Path] = ()  # what the run writes, which is never its input
-    counted: Collection[str] = ()  # the locations that a ledger has results for
+    counted: Collection[str] | None = None  # the locations in a ledger, once it has begun
     is_ledger: bool = False
     reads_twice: bool = False
+    is_quiet: bool = False  # about the files that are left out
 
 
 def find_files(inputs: Sequence[Any], wanted: Wanted) -> list[InputFile]:
@@ -74,9 +75,9 @@ class _Search:
         )
         read = {found.name for found, _ in data}
         ignored = [found.name for found in reached if found.name not in read]
-        if not (data or self._wanted.counted or self._tables):
+        if not (data or self._wanted.counted is not None or self._tables):
             raise UsageError(self._why_empty(ignored))
-        if ignored:
+        if ignored and not self._wanted.is_quiet:
             _log.warning("Not read, for their extension: %s", some_of(ignored))
         return [self._file(*pair) for pair in data]
 
@@ -94,7 +95,7 @@ class _Search:
         return entry, pattern
 
     def _is_between_rotations(self, path: str) -> bool:
-        return self.place.location(path) in self._wanted.counted
+        return self.place.location(path) in (self._wanted.counted or ())
 
     def _why_empty(self, ignored: list[str]) -> str:
         if not ignored:
@@ -162,7 +163,8 @@ class _Search:
 
     def _had_primary(self, root: Entry) -> bool:
         inside = self.place.location(root.path) + "/"
-        earlier = (Entry(path, "file") for path in self._wanted.counted if path.startswith(inside))
+        counted = self._wanted.counted or ()
+        earlier = (Entry(path, "file") for path in counted if path.startswith(inside))
         return any(self._kinds.is_primary(Found(entry, "", False)) for entry in earlier)
 
     def _is_parquet(self, entry: Entry) -> bool:

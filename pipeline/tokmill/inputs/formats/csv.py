@@ -47,12 +47,13 @@ class _Cutter(RecordCutter):
                 return 0
             self._header, at, self.line = found
         header, text = self._header, np.frombuffer(data, np.uint8)
+        is_at_end = False  # once only a record with no line end is left
         while at < len(data):
             size, before = self.shard.batch_rows, at
             records, at, self.line = find_records(
-                text, at, self.line, header.separator, size, is_last
+                text, at, self.line, header.separator, size, is_at_end
             )
-            if is_last and self.shard.whole_lines and _is_half_written(data, records, header):
+            if is_at_end and self.shard.whole_lines and _is_half_written(data, records, header):
                 self.opened.unread_bytes = len(data) - int(records.starts[0])
                 break
             if count := len(records.starts):
@@ -61,7 +62,9 @@ class _Cutter(RecordCutter):
                 yield Block(count, self.opened.progress(), decode, spans)
                 self.row += count
             if at == before:
-                break
+                if is_at_end or not is_last:
+                    break
+                is_at_end = True
         return at
 
 

@@ -6,10 +6,11 @@ import logging
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tokmill.base.columns import I64
 from tokmill.base.errors import DataError
@@ -22,6 +23,7 @@ from tokmill.runner.store import parts
 from tokmill.runner.store.manifest import StoredFile
 from tokmill.runner.store.parts import LINES
 from tokmill.runner.store.store import Store
+from tokmill.runner.totals.tally import numbers_of
 
 _log = logging.getLogger(__name__)
 _ROTATED = re.compile(rf"(.*\.[A-Za-z]+)({ROTATION_SUFFIX})?", re.DOTALL)
@@ -42,25 +44,35 @@ class _Name(NamedTuple):
         return cls(folder, family, 1 + int(suffix[1:]) if is_count else int(bool(suffix)))
 
 
-def pinned(files: Sequence[InputFile]) -> list[InputFile]:
+def pinned(
+    files: Sequence[InputFile], list_again: Callable[[], list[InputFile]]
+) -> list[InputFile]:
     """Each log with its first bytes, which every later reading checks.
 
-    Listing a folder takes time. A second look shows that all were as listed at one moment.
+    Listing a folder takes time, and lines can move meanwhile. They have not if a second listing
+    has all that the first had, and still holds after it.
     """
+    if not all(file.is_local for file in files):
+        return list(files)
+    first = list(map(_with_head, files))
+    second = {file.location: _with_head(file) for file in list_again()}
+    for then in first:
+        now = second.get(then.location)
+        if not (now and now.inode == then.inode and (now.head or b"").startswith(then.head or b"")):
+            raise then.changed()
+    return list(map(_with_head, second.values()))
 
-    def look(file: InputFile) -> InputFile:
-        if not file.is_local:
-            return file
-        with open_file(file) as opened:
-            return dataclasses.replace(file, head=opened.head)
 
-    return list(map(look, list(map(look, files))))
+def _with_head(file: InputFile) -> InputFile:
+    """Raises if it is no longer what was listed."""
+    with open_file(file) as opened:
+        return dataclasses.replace(file, head=opened.head)
 
 
 def without_copies(files: Sequence[InputFile]) -> list[InputFile]:
     """While a log is being copied or compressed, its lines are there twice."""
     copies = set[str]()
-    for source, made in _possible_copies([file for file in files if file.size]):
+    for source, made in _possible_copies(files):
         if not copies & {source.location, made.location} and (copy := _lesser(source, made)):
             other = made if copy is source else source
             _log.warning("%s is a copy of %s, and is counted once", copy.name, other.name)
@@ -79,10 +91,10 @@ def _possible_copies(files: Sequence[InputFile]) -> Iterator[tuple[InputFile, In
         if not (name.age or by_location[location].compression):
             live[name.family][name.folder] = by_location[location]
     for location, name in names.items():
-        if name.age:  # logrotate's `olddir` puts it in another folder
-            own = live[name.family].get(name.folder)
-            for source in [own] if own else live[name.family].values():
-                yield source, by_location[location]
+        if name.age and (made := by_location[location]).size:
+            own = live[name.family].get(name.folder)  # else logrotate's `olddir` moved it
+            sources = [own] if own else live[name.family].values()
+            yield from ((source, made) for source in sources if source.size)
 
 
 def _lesser(source: InputFile, made: InputFile) -> InputFile | None:
@@ -90,7 +102,7 @@ def _lesser(source: InputFile, made: InputFile) -> InputFile | None:
     is_packing = uncompressed_name(made.location) == source.location
     try:
         ours, theirs = (file.head or contents.read_head(file) for file in (source, made))
-        if not (ours.startswith(theirs) or theirs.startswith(ours)):
+        if not (is_packing or theirs) or not (ours.startswith(theirs) or theirs.startswith(ours)):
             return None
         if contents.is_start_of(made, source):
             return made
@@ -147,22 +159,24 @@ def _corrected(
     if lines is None:
         return own
     if own and len(lines):
-        stored = _lines(store, own)
+        stored = _lines(store, own, good_only=True)
         if not own.is_gone if stored is None else np.isin(stored, lines).any():
             return own
     for old in moved:
-        stored = _lines(store, old)
+        stored = _lines(store, old, good_only=True)
         if stored is not None and 2 * np.isin(stored, lines).sum() > len(stored):
             return old
     return None
 
 
-def _lines(store: Store, old: StoredFile) -> I64 | None:
-    """None if they were not kept."""
+def _lines(store: Store, old: StoredFile, *, good_only: bool = False) -> I64 | None:
+    """None if they were not kept. Bad ones, as the ends of torn lines are, can be alike by chance."""
     if not (store.is_intact(old) and all(LINES in shard.parts for shard in old.shards.values())):
         return None
     paths = (store.path_of(shard, LINES) for shard in old.shards.values())
-    return np.concatenate([parts.column_of(path, "hash") for path in paths])
+    table = pa.concat_tables(table for path in paths for table in parts.tables_of(path))
+    hashes = numbers_of(table, "hash")
+    return hashes[numbers_of(table, "is_bad") == 0] if good_only else hashes
 
 
 def _refuse_unless_named(file: InputFile, old: StoredFile, corrected: Sequence[str]) -> None:

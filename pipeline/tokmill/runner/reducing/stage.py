@@ -50,7 +50,9 @@ def shards_of(store: Store) -> list[Placed]:
 class Stage:
     def __init__(self, job: Job, store: Store) -> None:
         self._job, self._store, self.shards = job, store, shards_of(store)
-        kept = {f"{p.file.location} (shard {p.number})": p.shard.kept_schema for p in self.shards}
+        kept = {
+            f"{p.file.location} (shard {n})": p.shard.kept_schema for n, p in enumerate(self.shards)
+        }
         self._kept = column_types.common_schema(kept, or_text=True)
 
     def run(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Writing one shard's files. They start in the staging folder, under names never used again."""
 
+import itertools
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -99,8 +100,10 @@ def tables_of(path: Path, names: Sequence[str] | None = None) -> Iterator[pa.Tab
     """A part, or those of its columns, a piece at a time."""
     with pa.OSFile(str(path)) as stream:
         if path.suffix == ".arrow":
-            for batch in pa.ipc.open_stream(stream):
-                yield pa.Table.from_batches([batch.select(names) if names else batch])
+            reader = pa.ipc.open_stream(stream)
+            nothing = pa.Table.from_batches([], reader.schema)
+            tables = itertools.chain([nothing], (pa.Table.from_batches([one]) for one in reader))
+            yield from (table.select(names) if names else table for table in tables)
             return
         import pyarrow.parquet as pq
 
@@ -109,9 +112,9 @@ def tables_of(path: Path, names: Sequence[str] | None = None) -> Iterator[pa.Tab
             yield parquet.read_row_group(group, names, use_threads=False)
 
 
-def column_of(path: Path, name: str) -> np.ndarray:
-    chunks = [chunk for table in tables_of(path, [name]) for chunk in table[name].chunks]
-    return np.concatenate(list(map(columns.to_numpy, chunks))) if chunks else np.zeros(0, int)
+def of_lines(hashes: np.ndarray, bad: Iterable[int] = ()) -> pa.Table:
+    is_bad = np.isin(np.arange(len(hashes)), list(bad))
+    return pa.Table.from_arrays(list(map(columns.to_arrow, (hashes, is_bad))), ["hash", "is_bad"])
 
 
 def sync(path: Path) -> None:

@@ -1,0 +1,86 @@
+"""A ledger beside live logs that are rotated."""
+
+import collections
+import shutil
+import subprocess
+
+import pytest
+
+from tests import files
+from tests.files import json_lines, write_jsonl
+from tests.runner.ledger import simulation
+
+# The first ones, and those that have found a fault.
+SEEDS = [*range(30), 131, 137, 189, 369]
+
+
+def test_simulated_histories(tmp_path):
+    counts = collections.Counter()
+    for seed in SEEDS:
+        (tmp_path / str(seed)).mkdir()
+        counts += simulation.history(seed, tmp_path / str(seed))
+    assert min(counts[what] for what in ("killed", "full disks", "missed nights")) > 10
+
+
+@pytest.fixture
+def ledger(count):
+    return lambda *more: count("in", "-o", "out", "--keep", "n", "--missing", "keep", *more)
+
+
+def day(number):
+    return [{"text": "x", "n": 10 * number + row} for row in range(3)]
+
+
+def counted(tmp_path):
+    return sorted(files.stored_rows(tmp_path / "out")["n"].to_pylist())
+
+
+@pytest.mark.parametrize(
+    "directives",
+    ["create\ncompress\ndelaycompress", "copytruncate\ncompress", "copytruncate\nolddir ../old"],
+)
+def test_beside_the_real_logrotate(ledger, tmp_path, directives):
+    if not (logrotate := shutil.which("logrotate") or shutil.which("/usr/sbin/logrotate")):
+        pytest.skip("logrotate is not installed")
+    log, written = write_jsonl(tmp_path / "in/app.jsonl", []), []
+    (tmp_path / "old").mkdir()
+    (tmp_path / "rotate.conf").write_text(f"{log} {{\nrotate 2\n{directives}\n}}\n")
+    (tmp_path / "rotate.conf").chmod(0o644)
+    for night in range(7):
+        with log.open("ab") as file:
+            file.write(json_lines(day(night)))
+        written += [row["n"] for row in day(night)]
+        if night != 3 or "olddir" in directives:  # else a night is missed
+            assert (ledger().summary["rows"], counted(tmp_path)) == (len(written), written)
+        subprocess.run([logrotate, "-f", "-s", tmp_path / "state", "rotate.conf"], check=True)
+
+
+def test_a_missed_night_leaves_every_name_with_other_lines(ledger, tmp_path):
+    for newest in (3, 5):
+        for age, suffix in enumerate(["", ".1", ".2"]):
+            write_jsonl(tmp_path / f"in/app.jsonl{suffix}", day(newest - age))
+        assert ledger().summary["rows"] == 3 * newest
+
+
+def test_a_half_written_line_of_a_compressed_log_is_bad(ledger, tmp_path):
+    torn = json_lines(day(1))[:-4]
+    files.write_bytes(tmp_path / "in/app.jsonl", torn)
+    assert "left for the next run" in ledger().stderr
+    (tmp_path / "in/app.jsonl").unlink()
+    files.write_bytes(tmp_path / "in/app.jsonl.1.gz", torn)
+    ledger().refused(1, "app.jsonl.1.gz: row 2: line 3")
+
+
+def test_a_csv_log_is_not_known_by_its_header(ledger, tmp_path):
+    for text in ("x,1\n", "x,1\nx,2\nx", "x,3\n"):
+        files.write_bytes(tmp_path / "in/app.csv", f"text,n\n{text}".encode())
+        assert ledger().status == 0
+    assert counted(tmp_path) == ["1", "2", "3"]
+
+
+def test_a_folder_can_become_a_ledger(ledger, count, tmp_path):
+    write_jsonl(tmp_path / "in/app.jsonl", day(1))
+    assert count("in", "-o", "out", "--keep", "n").status == 0
+    assert ledger().summary["shards"]["computed"] == 0
+    write_jsonl(tmp_path / "in/app.jsonl", day(2))
+    assert ledger().summary["rows"] == 6
