@@ -2,16 +2,17 @@ import datetime as dt
 import subprocess
 import sys
 from decimal import Decimal
+from typing import NamedTuple
 
 import genai_prices
 import numpy as np
 import pytest
 from genai_prices.data import providers
 
-from tokmill.calls.usage import Usage, read_usage
 from tokmill.prices import genai_table, pricing
-from tokmill.prices.price_list import SCALE, unpacked
-from tokmill.prices.published import published_key, published_prices
+from tokmill.prices.listings import published_key
+from tokmill.prices.price_list import SCALE, Price, unpacked
+from tokmill.prices.published import makers_key, published_prices
 
 TIMES = [
     dt.datetime(*fields, tzinfo=dt.UTC)
@@ -19,11 +20,21 @@ TIMES = [
 ]
 
 
+class Usage(NamedTuple):
+    prompt: int
+    completion: int
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+
+
 def costs(key, usages, times, service=""):
     amounts = dict(zip(Usage._fields, np.array(usages).T, strict=True))
     seconds = np.array([int(time.timestamp()) for time in times])
-    got = pricing.costs(key, unpacked(published_prices()[key]), service, seconds, amounts)
-    return [None if cost < 0 else Decimal(cost).scaleb(-SCALE) for cost in got.tolist()]
+    price = Price(key, unpacked(published_prices()[key]))
+    got = pricing.costs(price, service, pricing.Usage(amounts, amounts["prompt"], seconds))
+    pairs = zip(got.by_kind.sum(axis=0).tolist(), got.is_known, strict=True)
+    return [Decimal(cost).scaleb(-SCALE) if is_known else None for cost, is_known in pairs]
 
 
 @pytest.mark.parametrize("provider_id", ["openai", "anthropic", "google", "deepseek", "x-ai"])
@@ -82,53 +93,16 @@ def test_whose_price_holds(name, key):
     assert published_key(name) == key
 
 
-@pytest.mark.parametrize(
-    "usage",
-    [
-        {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 800}},
-        {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 800}},
-        {"input_tokens": 200, "cache_read_input_tokens": 800, "prompt_tokens": None},
-        {"prompt_tokens": 1000.0, "cache_read_input_tokens": Decimal(800)},
-        '{"prompt_tokens": "1000", "prompt_cache_hit_tokens": 800}',
-    ],
-)
-def test_cached_tokens_are_charged_once(usage):
-    read = read_usage(usage)._replace(completion=0)
-    assert costs("openai/gpt-4.1", [read], TIMES[:1]) == [Decimal("0.0008")]
-
-
-@pytest.mark.parametrize(
-    ("usage", "words"),
-    [
-        ({"prompt_tokens": -1}, "not a whole number"),
-        ({"prompt_tokens": 1.5}, "not a whole number"),
-        ({"prompt_tokens": 10**30}, "is over"),
-        ({"prompt_tokens": 5, "prompt_tokens_details": {"cached_tokens": 6}}, "more cached"),
-        ({"promptTokenCount": 5}, "no prompt_tokens or input_tokens"),
-    ],
-)
-def test_bad_usage(usage, words):
-    with pytest.raises(ValueError, match=words):
-        read_usage(usage)
-
-
 def test_the_cached_table_is_the_installed_one_and_spares_the_import():
     assert published_prices() == genai_table.prices()
-    assert all(published_key(n) == genai_table.key_of(n) for n in genai_table.usual_names())
+    assert all(makers_key(n) == genai_table.makers_key(n) for n in genai_table.usual_names())
     program = (
-        "import sys; from tokmill.prices.published import published_key\n"
-        "for name in ('gpt-4o-2024-08-06', 'openai/o3'):\n"
+        "import sys; from tokmill.prices.listings import published_key\n"
+        "for name in ('gpt-4o-2024-08-06', 'azure/o3'):\n"
         "    print(published_key(name), 'genai_prices' in sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert printed.split() == ["openai/gpt-4o", "False", "openai/o3", "True"]
-
-
-@pytest.mark.parametrize(("total", "completion"), [(110, 100), (140, 130), (None, 100)])
-def test_reasoning_that_is_logged_beside_the_completion_is_charged(total, completion):
-    usage = {"prompt_tokens": 10, "completion_tokens": 100, "total_tokens": total}
-    usage["completion_tokens_details"] = {"reasoning_tokens": 30}
-    assert read_usage(usage).completion == completion
+    assert printed.split() == ["openai/gpt-4o", "False", "azure/o3-2025-04-16", "True"]
 
 
 def test_a_kind_of_condition_from_a_later_release_is_not_taken_to_hold_always():

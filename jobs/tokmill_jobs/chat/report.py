@@ -1,29 +1,19 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tokmill_jobs.chat.view import NOTICES, cost_of
+from tokmill_jobs.chat import wording
+from tokmill_jobs.chat.wording import dollars
 from tokmill_jobs.report import charts
 from tokmill_jobs.report import sections as common
 from tokmill_jobs.report.sections import Section, Table
 from tokmill_jobs.report.stored import Stored
-from tokmill_jobs.spelling import counted, figure, label_of, largest, share
+from tokmill_jobs.spelling import counted, figure, label_of, largest
 
 _UNIT = "cost in USD"
 
 
-def _dollars(amount: float) -> str:
-    return (
-        f"${amount:,.2f}"
-        if amount >= 1 or not amount
-        else f"${amount:.4f}"
-        if amount >= 0.001
-        else f"${amount:.6f}"
-    )
-
-
 def _cost(part: dict[str, Any]) -> str:
-    rows = part["rows"] - part.get("null_rows", 0) - part.get("rejected_rows", 0)
-    return cost_of(part["totals"], rows, _dollars)
+    return wording.cost_of(part["totals"], wording.calls_in(part))
 
 
 def _size(part: dict[str, Any]) -> float:
@@ -31,31 +21,28 @@ def _size(part: dict[str, Any]) -> float:
 
 
 def answer(stored: Stored) -> str:
-    totals, cost = stored.summary["totals"], _cost(stored.summary)
-    start = f"{counted(stored.ok_rows, 'request')} cost {cost}"
-    if cost == "unknown":
-        start = f"{counted(stored.ok_rows, 'request')} of no known price"
-    if totals["uncounted_rows"] < stored.ok_rows:
-        start += f", with {counted(totals['prompt_tokens'], 'counted prompt token')}"
-    if totals["unchecked_rows"] == stored.ok_rows:
-        return f"{start}."
-    if over := totals["over_context"]:
-        return f"{start}; {over:,} did not fit the context window."
-    return f"{start}, and none was found to be over its context window."
+    return " ".join([wording.answer(stored.summary), *wording.advice(stored.summary)])
 
 
 def sections(stored: Stored) -> Iterator[Section]:
     summary = stored.summary
-    if summary["totals"]["unpriced_rows"] < stored.ok_rows:
+    if summary["totals"]["unpriced_rows"] < wording.calls_in(summary):
         if days := summary.get("days"):
             entries = ((day["day"], label_of(day["model"]), float(day["cost_usd"])) for day in days)
-            yield common.timeline("Cost by day and model", entries, _UNIT, _dollars)
+            yield common.timeline("Cost by day and model", entries, _UNIT, dollars)
         shown = ("Cost by model", "Cost by day" if days else "")
-        by_group = common.by_group(stored, "Cost", _size, _dollars, _UNIT)
+        by_group = common.by_group(stored, "Cost", _size, dollars, _UNIT)
         yield _by_model(summary)
+        yield from _split("Cost by kind", summary.get("cost_by_kind", {}), dollars, _UNIT)
         yield from (section for section in by_group if section.title not in shown)
     else:
         yield _by_model(summary)
+    if rows := wording.compared_rows(summary):
+        note = "An estimate keeps the logged replies, and the share of the prompt that was cached."
+        yield Section("On other models", note, table=Table(wording.COMPARED_HEADERS, rows))
+    yield from _split(
+        "What the prompts are made of", summary.get("breakdown", {}), figure, "tokens"
+    )
     cells = {
         "rows": lambda group: figure(group["rows"]),
         "counted prompt tokens": lambda group: figure(group["totals"]["prompt_tokens"]),
@@ -63,9 +50,32 @@ def sections(stored: Stored) -> Iterator[Section]:
     }
     yield from common.group_table(stored, _size, cells)
     yield from common.lengths(stored, "prompt_tokens", "Length of prompts")
+    if summary["totals"].get("total_tokens", 0) > summary["totals"]["prompt_tokens"]:
+        yield from common.lengths(stored, "total_tokens", "Length of prompts with their replies")
     yield _over_the_window(stored)
-    yield from _against_logged(summary)
+    headers, rows, notice = wording.agreement_table(summary)
+    if rows:
+        yield Section("Counted against logged prompt tokens", notice, table=Table(headers, rows))
+    if rows := wording.difference_rows(summary, 20):
+        note = "A provider's own charge is the bill. A logging tool's gives way to the table's."
+        yield Section(
+            "Logged against listed costs", note, table=Table(wording.DIFFERENCE_HEADERS, rows)
+        )
+    if shapes := [
+        [one["shape"], figure(one["rows"]), figure(one["calls"])]
+        for one in summary.get("shapes", ())
+    ]:
+        yield Section("What was read", table=Table(["shape", "calls", "charged"], shapes))
     yield _uncertain(summary)
+
+
+def _split(
+    title: str, amounts: dict[str, Any], shown: Callable[[Any], str], unit: str
+) -> Iterator[Section]:
+    if parts := wording.shares(amounts):
+        names, values = [name for name, _, _ in parts], [float(amount) for _, amount, _ in parts]
+        labels = [f"{shown(amount)} ({share})" for _, amount, share in parts]
+        yield Section(title, chart=charts.ranking(names, values, labels, unit))
 
 
 def _by_model(summary: dict[str, Any]) -> Section:
@@ -99,8 +109,10 @@ def _by_model(summary: dict[str, Any]) -> Section:
 
 def _over_the_window(stored: Stored) -> Section:
     totals, title = stored.summary["totals"], "Rows over the window"
-    checked = stored.ok_rows - totals["unchecked_rows"]
+    checked = wording.calls_in(stored.summary) - totals["unchecked_rows"]
     note = f"{totals['over_context']:,} of the {counted(checked, 'row')} that could be checked."
+    if whole := totals.get("whole_over_context"):
+        note += f" With the reply, the window is too small for {whole:,}."
     if not totals["over_context"]:
         return Section(title, note)
     metrics = ("model", "prompt_tokens", "remaining_tokens", "drop_turns")
@@ -110,38 +122,16 @@ def _over_the_window(stored: Stored) -> Section:
     return Section(title, note, table=common.row_table(stored, rows, *metrics))
 
 
-def _against_logged(summary: dict[str, Any]) -> Iterator[Section]:
-    compared = [model for model in summary["models"] if model["against_logged"]["logged_tokens"]]
-    models, notice = largest(compared, lambda model: model["rows"], "model", 20)
-    rows = []
-    for model in models:
-        found = model["against_logged"]
-        logged, difference = found["logged_tokens"], found["difference"]
-        exact = share(found["exact_rows"] / found["rows"])
-        figures = map(figure, (logged + difference, logged))
-        rows.append(
-            [
-                label_of(model["model"]),
-                figure(found["rows"]),
-                exact,
-                *figures,
-                f"{difference / logged:+.2%}",
-            ]
-        )
-    if rows:
-        headers = ["model", "rows with both", "exact", "counted", "logged", "off by"]
-        yield Section("Counted against logged prompt tokens", notice, table=Table(headers, rows))
-
-
 def _uncertain(summary: dict[str, Any]) -> Section:
     totals = summary["totals"]
     rows = [
         [f"Rows {what}", figure(totals[name])]
-        for name, what in NOTICES.items()
-        if totals[name] and name != "over_context"
+        for name, what in wording.GAPS.items()
+        if totals.get(name)
     ]
     rows += [
-        [f"Estimated for: {label_of(e['reason'])}", figure(e["rows"])] for e in summary["estimates"]
+        [f"Estimated for: {label_of(e['reason'])}", figure(e["rows"])]
+        for e in summary["estimates"][:40]
     ]
     unpriced = [model for model in summary["models"] if model["totals"]["unpriced_rows"]]
     for model in largest(unpriced, lambda model: model["rows"], most=10)[0]:

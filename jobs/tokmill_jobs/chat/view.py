@@ -1,97 +1,100 @@
-from collections.abc import Callable, Iterator
-from decimal import Decimal
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from tokmill_jobs import terminal
-from tokmill_jobs.spelling import figure, label_of, largest
+from tokmill_jobs.chat import wording
+from tokmill_jobs.spelling import counted, figure, label_of
 
-_TOKENS = ("prompt_tokens", "completion_tokens", "logged_prompt_tokens", "logged_completion_tokens")
-NOTICES = {
-    "over_context": "that do not fit their context window",
-    "unpriced_rows": "with no known price, left out of the cost",
-    "uncounted_rows": "with no public tokenizer or no request, left out of the counted tokens",
-    "unchecked_rows": "not checked against a context window",
-    "control_token_rows": "with a control token's text in a message, counted as that token",
-    "estimated": "whose counts are estimates",
-}
+_MODELS_ON_A_SCREEN = 6
+_LISTED = 40
 
 
 def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
-    totals, prices = summary["totals"], summary["prices"]
-    counted_rows = summary["rows"] - summary["null_rows"] - summary["rejected_rows"]
-    tokens = [name for name in _TOKENS if totals[name] or name == "prompt_tokens"]
-    listed = ", ".join(f"{totals[name]:,} {name.replace('_', ' ')}" for name in tokens)
-    yield Text(f"{listed} in {summary['rows']:,} rows; cost {_cost(totals, counted_rows)}", "bold")
-    when = f"as of {prices['date']}"
-    if summary["options"]["time_column"]:
-        when = f"as of each row's time, or else of {prices['date']}"
-    notices = [f"Rows {what}: {totals[name]:,}" for name, what in NOTICES.items() if totals[name]]
-    yield Text("\n".join([f"Prices from {prices['source']}, {when}.", *notices]))
-    if estimates := summary["estimates"]:
-        rows = ([entry["reason"], figure(entry["rows"])] for entry in estimates)
-        yield terminal.table(["estimated because of", "rows"], rows)
-    yield from _models(summary["models"])
-    in_use = {name: bins for name, bins in summary["histograms"].items() if totals[name]}
-    yield from terminal.spreads(summary | {"histograms": in_use})
-    metrics = ["cost_usd", *(name for name in ("unpriced_rows", "over_context") if totals[name])]
-    rounded = [
-        group | {"totals": group["totals"] | {"cost_usd": _rounded(group["totals"]["cost_usd"])}}
-        for group in summary["groups"]
-    ]
-    yield from terminal.groups(summary | {"groups": rounded}, metrics + tokens)
+    lines = Text("\n".join([*wording.advice(summary), *_facts(summary)]))
+    yield Text.assemble((wording.answer(summary), "bold"), "\n", lines)
+    if not summary["groups"]:
+        yield from _models(summary, _MODELS_ON_A_SCREEN)
+    if rows := wording.compared_rows(summary):
+        yield terminal.table(wording.COMPARED_HEADERS, rows)
+    totals = summary["totals"]
+    tokens = "logged_prompt_tokens" if totals["logged_prompt_tokens"] else "prompt_tokens"
+    gaps = [name for name in ("unpriced_rows", "over_context") if totals[name]]
+    yield from terminal.groups(summary, ["cost_usd", "calls", tokens, *gaps])
 
 
-def _models(models: list[dict[str, Any]]) -> Iterator[RenderableType]:
-    listed, notice = largest(models, lambda model: model["rows"], "model")
-    models = list(listed)
-    if notice:
-        yield Text(notice)
-    headers = ["model", "rows", "prompt", "completion", "cost", "over context"]
-    rows = [_model_row(model) for model in models]
-    if any(model["totals"]["logged_prompt_tokens"] for model in models):
-        headers += ["logged prompt", "cached", "logged completion", "exact", "off by"]
-        rows = [row + _logged_cells(model) for row, model in zip(rows, models, strict=True)]
+def details(summary: terminal.Summary) -> Iterator[RenderableType]:
+    totals = summary["totals"]
+    if summary["groups"] or len(summary["models"]) > _MODELS_ON_A_SCREEN:
+        yield from _models(summary, _LISTED)
+    if gaps := [
+        [what, figure(totals[name])] for name, what in wording.GAPS.items() if totals[name]
+    ]:
+        yield terminal.table(["calls", ""], gaps)
+    if estimates := summary["estimates"][:_LISTED]:
+        rows = [[label_of(entry["reason"]), figure(entry["rows"])] for entry in estimates]
+        yield terminal.table(["estimated because of", "calls"], rows)
+    if rows := wording.difference_rows(summary, _LISTED):
+        yield terminal.table(wording.DIFFERENCE_HEADERS, rows)
+    headers, rows, _ = wording.agreement_table(summary)
     if rows:
         yield terminal.table(headers, rows)
+    in_use = {name: bins for name, bins in summary["histograms"].items() if totals[name]}
+    yield from terminal.spreads(summary | {"histograms": in_use})
 
 
-def _model_row(model: dict[str, Any]) -> list[str]:
-    totals, rows = model["totals"], model["rows"]
-
-    def unless_all(gap: str, name: str) -> str:
-        return figure(None if totals[gap] == rows else totals[name])
-
-    return [
-        label_of(model["model"]),
-        figure(rows),
-        unless_all("uncounted_rows", "prompt_tokens"),
-        unless_all("uncounted_rows", "completion_tokens"),
-        _cost(totals, rows),
-        unless_all("unchecked_rows", "over_context"),
-    ]
-
-
-def _logged_cells(model: dict[str, Any]) -> list[str]:
-    names = ("logged_prompt_tokens", "cached_tokens", "logged_completion_tokens")
-    cells, compared = [figure(model["totals"][name]) for name in names], model["against_logged"]
-    if not compared["logged_tokens"]:
-        return [*cells, "-", "-"]
-    exact = f"{compared['exact_rows']:,} of {compared['rows']:,}"
-    return [*cells, exact, f"{compared['difference'] / compared['logged_tokens']:+.2%}"]
+def _facts(summary: terminal.Summary) -> Iterator[str]:
+    totals, prices = summary["totals"], summary["prices"]
+    for title, amounts in (("Cost", summary["cost_by_kind"]), ("Prompts", summary["breakdown"])):
+        if parts := wording.shares(amounts):
+            yield from _wrapped(title, [f"{name} {share}" for name, _, share in parts])
+    if shapes := summary["shapes"]:
+        yield from _wrapped("Read as", [f"{one['shape']} {one['rows']:,}" for one in shapes])
+    if totals["free_rows"]:
+        yield f"Free (failed, or cached by a gateway): {counted(totals['free_rows'], 'call')}."
+    if estimates := summary["estimates"]:
+        reason = label_of(estimates[0]["reason"], 50)
+        yield f"Estimated: {counted(totals['estimated'], 'call')}, mostly for: {reason}."
+    if differences := summary["cost_differences"]:
+        models = counted(len(differences), "model")
+        yield f"The logged cost differs from the table's for {models}; --verbose lists them."
+    if totals["control_token_rows"]:
+        yield f"Calls {wording.GAPS['control_token_rows']}: {totals['control_token_rows']:,}."
+    when = "each call's time, or else " * bool(summary["days"])
+    yield f"Prices from {prices['source']}, as of {when}{prices['date']}."
 
 
-def cost_of(totals: dict[str, Any], rows: int, dollars: Callable[[Any], str]) -> str:
-    if rows and totals["unpriced_rows"] == rows:
-        return "unknown"
-    return f"{'at least ' if totals['unpriced_rows'] else ''}{dollars(totals['cost_usd'])}"
+def _wrapped(title: str, items: list[str]) -> Iterator[str]:
+    line = f"{title}:"
+    for number, item in enumerate(items, 1):
+        if len(line) + len(item) > 96:
+            yield line
+            line = " "
+        line += f" {item}{',' if number < len(items) else '.'}"
+    yield line
 
 
-def _cost(totals: dict[str, Any], rows: int) -> str:
-    return cost_of(totals, rows, lambda amount: f"${_rounded(amount):,}")
+def _models(summary: terminal.Summary, most: int) -> Iterator[RenderableType]:
+    ranked = sorted(summary["models"], key=lambda m: (-m["totals"]["cost_usd"], -m["rows"]))
+    is_logged = bool(summary["totals"]["logged_prompt_tokens"])
+    rows = [_model_row(model, is_logged) for model in ranked[:most]]
+    if rest := ranked[most:]:
+        names = ("cost_usd", "unpriced_rows", "estimated_cost_rows")
+        totals = {name: sum(model["totals"][name] for model in rest) for name in names}
+        calls = sum(model["rows"] for model in rest)
+        rows.append([f"({len(rest):,} more)", figure(calls), wording.cost_of(totals, calls)])
+    if rows:
+        yield terminal.table(
+            ["model", "calls", "cost", "prompt", "completion", *["cached"] * is_logged], rows
+        )
 
 
-def _rounded(amount: Decimal) -> Decimal:
-    return round(Decimal(amount), 6)
+def _model_row(model: dict[str, Any], is_logged: bool) -> list[str]:
+    totals = model["totals"]
+    start = "logged_" if totals["logged_prompt_tokens"] else ""
+    names = (f"{start}prompt_tokens", f"{start}completion_tokens", *["cached_tokens"] * is_logged)
+    cells = [figure(totals[name] or None) for name in names]
+    cost = wording.cost_of(totals, model["rows"])
+    return [label_of(model["model"], 33), figure(model["rows"]), cost, *cells]

@@ -10,8 +10,9 @@ from tokmill.calls.requests import Request
 if TYPE_CHECKING:
     from tokmill.calls.shape import Api
 
-# Only a call that is `ok` is charged. A `cached` one was answered by a gateway's own cache.
-Outcome = Literal["ok", "failed", "cached"]
+# Only a call that is `ok` is charged. A `cached` one was answered by a gateway's own cache, and an
+# `unbilled` one went to an endpoint that is free, such as one that counts tokens.
+Outcome = Literal["ok", "failed", "cached", "unbilled"]
 
 
 class Call(msgspec.Struct, kw_only=True, gc=False):
@@ -24,15 +25,20 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     host: str = ""  # the request's URL, or the name of a provider
     time: Any = None  # as it was logged
     service: Any = None  # such as "batch" or "flex"
-    usage: Object | None = None  # as it was logged
+    usage: Any = None  # as it was logged; see `tokmill.calls.usage`
+    more_usage: tuple[tuple[Any, Object], ...] = ()  # billed beside it, with any other model
     outcome: Outcome = "ok"
     identity: str | None = None  # of the calls that share one, in any files, only one counts:
     rank: int = 0  # the one with the highest rank
+    second_identity: str | None = None  # the same, for a log that repeats calls in two ways
+    covers: tuple[str, ...] = ()  # the keys of the parents whose sums include this call
+    covered_by: tuple[str, ...] = ()  # it does not count if any call covers one of these keys
     tool_cost: Any = None  # in dollars, as the logging tool worked it out
     is_sum: bool = False  # of many calls
     long_context: bool = False  # a sum says that its calls had the long-context rates
     reasons: tuple[str, ...] = ()  # why its cost is an estimate
     shape: str = ""
+    is_exported: bool = False  # a tool wrote it, and may have cut or redacted its bodies
 
     api: "Api | None" = None  # reads the two below
     body: Object | None = None

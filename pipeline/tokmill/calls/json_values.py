@@ -2,14 +2,18 @@
 
 import contextlib
 import json
+import math
 from collections.abc import Iterator
 from typing import Any, TypeVar
+
+import msgspec
 
 Object = dict[str, Any]
 
 T = TypeVar("T")
 
 _KIND_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
+_decode = msgspec.json.Decoder().decode
 
 
 def shown(value: object) -> str:
@@ -30,7 +34,10 @@ def parsed(value: Any, what: str) -> Any:
     if not isinstance(value, str | bytes):
         return value
     try:
-        return json.loads(value)
+        try:
+            return _decode(value)
+        except ValueError:  # the standard parser also takes NaN, and says better what is wrong
+            return json.loads(value)
     except UnicodeDecodeError:
         raise ValueError(f"{what} is not valid UTF-8") from None
     except ValueError as error:
@@ -43,6 +50,59 @@ def parsed_or(value: Any, what: str, empty: Any) -> Any:
     """A column of JSON text spells a missing value as `null`, or as no text."""
     value = None if value in ("", b"") else parsed(value, what)
     return empty if value is None else value
+
+
+def held_by(value: Any) -> Any:
+    """What text holds, if it is the JSON of an object or a list, as a table's cell may be."""
+    if isinstance(value, str | bytes) and value.lstrip()[:1] in ("{", "[", b"{", b"["):
+        with contextlib.suppress(ValueError):
+            return parsed(value, "a cell")
+    return value
+
+
+def object_in(value: Any, *path: str) -> Object:
+    """The object at that path, or an empty one. For what a log may or may not have."""
+    found = value_in(value, *path)
+    return found if type(found) is dict or isinstance(found := held_by(found), dict) else {}
+
+
+def objects_in(value: Any, *path: str) -> list[Object]:
+    items = held_by(value_in(value, *path))
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def value_in(value: Any, *path: str) -> Any:
+    for name in path:
+        if type(value) is not dict and not isinstance(value := held_by(value), dict):
+            return None
+        value = value.get(name)
+    return value
+
+
+def first_of(fields: Object, *names: str) -> Any:
+    """The first of these fields that is given."""
+    for name in names:
+        if is_given(value := fields.get(name)):
+            return value
+    return None
+
+
+def is_given(value: Any) -> bool:
+    """pandas has NaN for a missing number, and a CSV file has no text."""
+    return value is not None and value == value and value != ""
+
+
+def is_true(value: Any) -> bool:
+    """A CSV file spells it as text."""
+    return str(value).strip().lower() in ("true", "t", "1", "1.0")
+
+
+def number_in(value: Any) -> float:
+    """0 for whatever is not a finite number, or its text."""
+    try:
+        return number if math.isfinite(number := float(value)) else 0
+    except (TypeError, ValueError, OverflowError):
+        return 0
 
 
 def present_fields(value: Any, what: str) -> Object:

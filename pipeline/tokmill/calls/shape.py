@@ -11,6 +11,7 @@ from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object
 from tokmill.calls.requests import Request, read_request
 
+COLUMN = "_column"  # the key under which a row has the name that --column gives
 MEMORY = "_memory"  # the key under which a row has what its shape remembers of earlier rows
 
 
@@ -21,6 +22,7 @@ class Shape(ABC):
     signs: ClassVar[tuple[str, ...]]  # a row with all of these columns is offered to the shape
     also_signs: ClassVar[tuple[tuple[str, ...], ...]] = ()  # as is one with all of any of these
     columns: ClassVar[tuple[str, ...]] = ()  # the others that it reads
+    remembers: ClassVar[bool] = False  # see `remember`
 
     def recognises(self, row: Object) -> bool:
         return True
@@ -40,25 +42,33 @@ class Api(ABC):
     """The bodies that one API takes and gives, in whichever row or tool's record they stand."""
 
     name: ClassVar[str]
+    endpoints: ClassVar[tuple[str, ...]] = ()  # how its URLs end
 
     @abstractmethod
     def sent(self, response: Object) -> bool:
         """Whether this is one of its responses."""
 
-    @abstractmethod
     def takes(self, body: Object) -> bool:
         """Whether a request is its own. This is asked only if the response does not tell."""
+        return False
+
+    def folded(self, events: list[Object]) -> Object | None:
+        """The response that a stream stands for, if the stream is one of its own."""
+        return None
 
     def describe(self, call: Call, response: Object) -> None:
         """Fill in what the response says of the call."""
         call.answered_by, call.usage = response.get("model"), response.get("usage")
+        call.usage = call.usage or response.get("usage_info")  # Mistral's, for pages
         call.service = response.get("service_tier") or call.service
+        call.time = response.get("created") or response.get("created_at")
 
-    def request(self, body: Object) -> Request:
+    def request(self, body: Object) -> Request | None:
+        """None if what it takes is not text."""
         return read_request(body)
 
-    @abstractmethod
-    def replies(self, response: Object) -> list[Object]: ...
+    def replies(self, response: Object) -> list[Object]:
+        return []
 
     def first_reply(self, response: Object) -> Object | None:
         return next(iter(self.replies(response)), None)

@@ -105,6 +105,14 @@ class Batch:
     def integers(self, name: str, what: str = "a whole number") -> pa.Array:
         return self._column(name).integers(what, self._rejecting(name))
 
+    def counts(self, name: str) -> I64:
+        """Whole numbers from 0 up, and NO_COUNT or NOT_A_COUNT. It rejects nothing."""
+        return self._column(name).counts()
+
+    def fields(self, name: str) -> list[str]:
+        """Those that any of the column's objects has."""
+        return self._column(name).names()
+
     def numbers(self, name: str) -> pa.Array:
         """As float64. NaN is null."""
         return self._column(name).numbers(self._rejecting(name))

@@ -12,26 +12,54 @@ from genai_prices import types
 from genai_prices.data import providers
 from genai_prices.data_snapshot import DataSnapshot
 
-from tokmill.bpe.model_names import base_model_name
 from tokmill.prices.price_list import Period, Steps, packed, price_of_one
 
 # genai-prices' name for the price of each amount, and how many of it that price buys.
-_UNITS = {
-    "prompt": ("input_mtok", 10**6),
-    "completion": ("output_mtok", 10**6),
-    "cache_read": ("cache_read_mtok", 10**6),
-    "cache_write": ("cache_write_mtok", 10**6),
-    "cache_write_1h": ("cache_write_1h_mtok", 10**6),
-    "input_audio": ("input_audio_mtok", 10**6),
-    "output_audio": ("output_audio_mtok", 10**6),
-    "web_searches": ("web_searches_kcount", 10**3),
-    "requests": ("requests_kcount", 10**3),
+_TOKENS = {
+    "prompt": "input_mtok",
+    "completion": "output_mtok",
+    "reasoning": "output_reasoning_mtok",
+    "citations": "output_citation_mtok",
+    **{name: f"{name}_mtok" for name in ("cache_read", "cache_write", "cache_write_1h")},
+    **{f"cache_read_{m}": f"cache_{m}_read_mtok" for m in ("audio", "image", "video")},
+    **{
+        f"{way}_{m}": f"{way}_{m}_mtok"
+        for way in ("input", "output")
+        for m in ("audio", "image", "video")
+    },
 }
+_UNITS = {unit: (key, 10**6) for unit, key in _TOKENS.items()} | {
+    "web_searches": ("web_searches_kcount", 10**3),
+    "file_searches": ("storage_searches_kcount", 10**3),
+    "requests": ("requests_kcount", 10**3),
+    "pages": ("input_document_kpages", 10**3),
+    "characters": ("input_mchars", 10**6),
+    "audio_ms": ("audio_hours", 3_600_000),
+}
+_ALSO_OPENAI = (
+    "ft:",
+    "chatgpt-",
+    "codex-",
+    "text-embedding-3",
+    "text-embedding-ada",
+    "davinci",
+    "babbage",
+    "computer-use",
+    "omni-moderation",
+)
 _CONSTRAINTS = (type(None), types.StartDateConstraint, types.TimeOfDateConstraint)
 
 
 def prices() -> dict[str, str]:
     return {key: packed(_periods(model)) for key, model in _models().values()}
+
+
+def windows() -> dict[str, int]:
+    return {key: model.context_window for key, model in _models().values() if model.context_window}
+
+
+def url_patterns() -> dict[str, str]:
+    return {provider.id: provider.api_pattern for provider in providers}
 
 
 def usual_names() -> set[str]:
@@ -47,21 +75,19 @@ def _spelt_out(clause: object) -> list[str]:
     return [clause.equals] if isinstance(clause, types.ClauseEquals) else []
 
 
-def key_of(name: str) -> str | None:
-    """A provider before the name chooses whose price holds. A fine-tune has a price of its own."""
-    prefix, slash, rest = name.partition("/" if "/" in name else ":")
-    provider = _provider(prefix) if slash else None
-    if provider and (model := provider.find_model(rest, all_providers=providers)):
-        return _models()[id(model)][0]
-    if provider and provider.id not in ("openai", "azure"):
-        return None  # a reseller's price is not the maker's
-    if slash and base_model_name(f"{prefix}/name") == "name":  # a gateway, or a route within one
-        return key_of(rest)
+def key_at(provider_id: str, name: str) -> str | None:
+    """Whose price holds at that provider, which may resell another's models at their price."""
+    provider = next(one for one in providers if one.id == provider_id)
+    model = provider.find_model(name, all_providers=providers)
+    return _models()[id(model)][0] if model else None
+
+
+def makers_key(name: str) -> str | None:
+    """A fine-tune has a price of its own."""
     for provider in providers:
-        is_maker = provider.id == "openai" and name.startswith(("ft:", "chatgpt-", "codex-"))
+        is_maker = provider.id == "openai" and name.startswith(_ALSO_OPENAI)
         if is_maker or (provider.model_match and provider.model_match.is_match(name)):
-            model = provider.find_model(name, all_providers=providers)
-            return _models()[id(model)][0] if model else None
+            return key_at(provider.id, name)
     return None
 
 
@@ -70,10 +96,10 @@ def _models() -> dict[int, tuple[str, types.ModelInfo]]:
     return {id(m): (f"{provider.id}/{m.id}", m) for provider in providers for m in provider.models}
 
 
-def _provider(name: str) -> types.Provider | None:
+def provider_named(name: str) -> str | None:
     # Not the package's current snapshot, which the user's program may have replaced.
     try:
-        return DataSnapshot(providers, from_auto_update=False).find_provider(None, name, None)
+        return DataSnapshot(providers, from_auto_update=False).find_provider(None, name, None).id
     except LookupError:
         return None
 

@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokmill.base.errors import UsageError, quoted
 from tokmill.base.settings_files import read_toml, with_plain_keys
 from tokmill.bpe.model_names import suggestion
+from tokmill.prices.listings import published_key, seller_at
 from tokmill.prices.price_list import Period, flat_rates
 
 _MAX_PRICE = 1000
@@ -17,10 +19,11 @@ _PRICES = {
     "output-price": ("", "completion"),
     "cached-input-price": ("", "cache_read"),
     "cache-write-price": ("", "cache_write"),
+    "cache-write-1h-price": ("", "cache_write_1h"),
     "batch-input-price": ("batch", "prompt"),
     "batch-output-price": ("batch", "completion"),
 }
-_KEYS = ("alias", "tokenizer", "context-window", *_PRICES)
+_KEYS = ("alias", "tokenizer", "context-window", "discount", *_PRICES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,21 +36,36 @@ class OwnModel:
     prices: list[Period] | None = None
 
 
-def read_models(path: Path) -> dict[str, OwnModel]:
-    """By name, in lower case."""
+class ModelsFile(NamedTuple):
+    """Names are in lower case. A discount is the share that is taken off, as decimal text."""
+
+    models: Mapping[str, OwnModel] = {}
+    model_discounts: Mapping[str, str] = {}
+    provider_discounts: Mapping[str, str] = {}
+
+
+def read_models(path: Path) -> ModelsFile:
     try:
-        file = _settings(read_toml(path), ("models",), path)
+        file = _settings(read_toml(path), ("models", "providers"), path)
         if not isinstance(tables := file.get("models", {}), dict):
             raise ValueError('give each model a table of its own, as in [models."my-model"]')
-        models: dict[str, OwnModel] = {}
+        models, discounts = dict[str, OwnModel](), dict[str, str]()
         for spelt, table in tables.items():
-            if (name := spelt.strip().lower()) in models:
+            if (name := spelt.strip().lower()) in models or name in discounts:
                 raise ValueError(f"the model {spelt} is given twice")
             try:
-                models[name] = _model(name, table, path)
+                is_table = isinstance(table, dict)
+                settings = _settings(table, _KEYS, path) if is_table else {"alias": table}
+                if "discount" in settings:
+                    discounts[name] = _discount(settings)
+                if settings.keys() != {"discount"}:
+                    models[name] = _model(name, settings, path)
+                elif not published_key(name):
+                    raise ValueError("has a discount, but no published price to take it from")
             except ValueError as error:
                 raise ValueError(f"model {spelt}: {error}") from None
-        return _with_inheritance(models)
+        providers = _provider_discounts(file.get("providers", {}), path)
+        return ModelsFile(_with_inheritance(models), discounts, providers)
     except ValueError as error:
         raise UsageError(f"{path}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
 
@@ -63,9 +81,33 @@ def _settings(table: dict[str, Any], known: tuple[str, ...], path: Path) -> dict
     return plain
 
 
-def _model(name: str, table: Any, path: Path) -> OwnModel:
+def _provider_discounts(tables: Any, path: Path) -> dict[str, str]:
+    if not (isinstance(tables, dict) and all(isinstance(one, dict) for one in tables.values())):
+        raise ValueError("give each provider a table of its own, as in [providers.anthropic]")
+    discounts = {}
+    for spelt, table in tables.items():
+        try:
+            if not (provider := seller_at(spelt.strip().lower())):
+                raise ValueError(
+                    "is not in the price table, which has openai, aws, google and more"
+                )
+            discounts[provider] = _discount(_settings(table, ("discount",), path))
+        except ValueError as error:
+            raise ValueError(f"provider {spelt}: {error}") from None
+    return discounts
+
+
+def _discount(settings: dict[str, Any]) -> str:
+    spelt = str(value := settings.get("discount")).strip()
+    with contextlib.suppress(ArithmeticError):
+        share = Decimal(spelt.removesuffix("%")) / (100 if spelt.endswith("%") else 1)
+        if 0 <= share < 1 or spelt == "100%":
+            return f"{round(share, 9).normalize():f}"
+    raise ValueError(f'discount is {quoted(value)}, not a share such as "15%" or 0.15')
+
+
+def _model(name: str, settings: dict[str, Any], path: Path) -> OwnModel:
     folder = path.absolute().parent
-    settings = _settings(table, _KEYS, path) if isinstance(table, dict) else {"alias": table}
     alias, tokenizer = _text(settings, "alias"), _text(settings, "tokenizer")
     if tokenizer and (tokenizer.startswith((".", "~")) or (folder / tokenizer).exists()):
         tokenizer = str(folder / Path(tokenizer).expanduser())

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
+from fractions import Fraction
+from typing import NamedTuple
 
 import msgspec
 
@@ -23,6 +25,14 @@ class Period(msgspec.Struct, array_like=True, omit_defaults=True):
             first, last = self.hours
             return (time - first) % 86400 < (last - first) % 86400
         return self.start is None or time >= self.start
+
+
+class Price(NamedTuple):
+    key: str  # whose it is
+    periods: list[Period]
+    discounted: Fraction = Fraction(1)  # the share of it that is paid
+    surcharge: Fraction = Fraction(1)  # what the rates for tokens are multiplied by
+    is_assumed: bool = False  # it is the maker's, at a host whose own is not known
 
 
 def price_of_one(dollars: Decimal, per: int) -> int:

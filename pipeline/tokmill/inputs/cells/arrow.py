@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.columns import I64
-from tokmill.inputs.cells.base import Cells, Reject
+from tokmill.inputs.cells import json_kernels
+from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Reject
 from tokmill.inputs.cells.json import JsonCells, parse_json
 
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
@@ -127,6 +128,23 @@ class ArrowCells(Cells):
         if not pa.types.is_signed_integer(self.array.type):
             return super().integers(what, reject)
         return columns.to_arrow(columns.to_numpy(self.array).astype(np.int64), self.present())
+
+    def counts(self) -> I64:
+        counts = np.where(self.present(), NOT_A_COUNT, NO_COUNT)
+        if columns.is_text(self.array.type):
+            text, offsets = columns.text_rows(columns.plain_text(self.array))
+            counts[np.diff(offsets) == 0] = NO_COUNT
+            json_kernels.read_counts(
+                np.frombuffer(text, np.uint8), offsets[:-1], offsets[1:], counts
+            )
+        elif pa.types.is_integer(self.array.type) or pa.types.is_floating(self.array.type):
+            numbers = columns.to_numpy(self.array)
+            is_count = self.present() & (numbers >= 0) & (numbers < np.float64(2**63))
+            if numbers.dtype.kind == "f":
+                is_count &= numbers == np.floor(numbers)
+                counts[np.isnan(numbers)] = NO_COUNT
+            counts[is_count] = numbers[is_count]
+        return counts
 
     def numbers(self, reject: Reject) -> pa.Array:
         if not (pa.types.is_integer(self.array.type) or pa.types.is_floating(self.array.type)):

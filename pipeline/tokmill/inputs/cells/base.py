@@ -13,6 +13,7 @@ from tokmill.base.columns import I64
 from tokmill.base.errors import quoted
 
 Reject = Callable[[int, str], None]  # is told a cell's index, and a fault that lacks its subject
+NO_COUNT, NOT_A_COUNT = -1, -2  # a cell that is missing; one that is anything but plain digits
 
 
 class Cells(ABC):
@@ -51,6 +52,9 @@ class Cells(ABC):
 
     @abstractmethod
     def text(self, reject: Reject) -> pa.Array: ...
+
+    @abstractmethod
+    def counts(self) -> I64: ...
 
     def or_else(self, text: str) -> Self:
         """With that text in the cells of rows that lack the field."""

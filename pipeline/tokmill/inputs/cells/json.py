@@ -11,7 +11,7 @@ from tokmill.base import columns
 from tokmill.base.columns import I64
 from tokmill.inputs import column_types
 from tokmill.inputs.cells import json_kernels as kernels
-from tokmill.inputs.cells.base import Cells, Reject
+from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Reject
 from tokmill.jit.arrays import U8
 from tokmill.jit.intrinsics import BLOCK_BYTES
 
@@ -174,6 +174,11 @@ class JsonCells(Cells):
             except ValueError as error:
                 reject(index, str(error))
         return values
+
+    def counts(self) -> I64:
+        counts = np.where(self.present(), NOT_A_COUNT, NO_COUNT)
+        kernels.read_counts(self._data, self._starts, self._ends, counts)
+        return counts
 
     def column(self, reject: Reject) -> pa.Array:
         if self.is_text().any() and (self.is_text() == self.present()).all():

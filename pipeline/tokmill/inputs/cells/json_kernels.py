@@ -25,6 +25,7 @@ VALID, EXTREME, INVALID = range(3)
 MAX_DEPTH = 1 << 14
 
 _PLAIN_DEPTH, _PLAIN_DIGITS = 200, 1000
+_COUNT_DIGITS = 18  # so many fit in 64 bits
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _U = b'"\\,:u'
 _OBJECT, _LIST, _TO_CLOSER = ord("{"), ord("["), ord("}") - ord("{")
 _MINUS, _PLUS, _POINT, _ZERO, _NINE, _E = b"-+.09e"
@@ -255,3 +256,17 @@ def find_key(
             if _is_same(scratch[: _unescape(text, start, end, scratch, 0)], key):
                 starts[value], ends[value] = members[slot + VALUE_START], members[slot + VALUE_END]
                 break
+
+
+@kernel
+def read_counts(text: Text, starts: I64, ends: I64, counts: I64) -> None:
+    """Spans that are digits, with or without ".0", become their number. Others are left alone."""
+    for value in range(len(starts)):
+        start, end = starts[value], ends[value]
+        if end - start > 2 and text[end - 2] == _POINT and text[end - 1] == _ZERO:
+            end -= 2
+        if end - start <= _COUNT_DIGITS and _after_digits(text, start, end) == end:
+            count = 0
+            for at in range(start, end):
+                count = 10 * count + (_byte(text, at, end) - _ZERO)
+            counts[value] = count

@@ -1,9 +1,10 @@
 """The options of `chat`, and its function. The work is in job.py."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from tokmill.base import options
-from tokmill.base.errors import UsageError
+from tokmill.base.errors import UsageError, quoted
 from tokmill.runner.function import job_function
 from tokmill.runner.options import RunOptions
 from tokmill.tasks.common_options import column_option, tokenizer_option
@@ -14,13 +15,45 @@ if TYPE_CHECKING:
 _MOST_TOKENS = 10**12
 
 
+def _mapping(spelt: str) -> str:
+    field, _, path = (part.strip() for part in spelt.partition("="))
+    if not (field and path):
+        raise ValueError(
+            f"takes FIELD=PATH, as in prompt_tokens=stats.tokens_in, not {quoted(spelt)}"
+        )
+    return f"{field.lower().replace('-', '_')}={path}"
+
+
 class ChatOptions(RunOptions):
-    """Count chat requests as they are billed, check that they fit, and price them."""
+    """Work out the bill for logged calls, count their prompts, and check that they fit."""
 
     job_name = "chat"
+    examples = (
+        "tokmill chat logs/ --group-by _time:day --budget cost_usd=50 --budget-per _time",
+        "tokmill chat requests.jsonl --breakdown --compare gpt-5-mini",
+    )
 
     column: options.OptionalText = column_option(
         "The column of requests. By default, request, messages, conversations or body."
+    )
+    shape: options.OptionalText = options.text(
+        "NAME",
+        "Read the rows only as this, such as langfuse, or as plain columns with plain. By default, "
+        "each row's shape is recognised.",
+        parse=str.lower,
+    )
+    map: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = options.repeatable(
+        options.text(
+            "FIELD=PATH",
+            "Read a field, such as model, time or prompt_tokens, from the column PATH.",
+            parse=_mapping,
+        )
+    )
+    breakdown: options.Switch = options.switch(
+        "Split the prompts' tokens into system text, tools, history, tool results and images."
+    )
+    compare: options.Several[str] = options.repeatable(
+        options.text("MODEL", "Count and price the same calls on this model too.")
     )
     model: options.OptionalText = options.text(
         "NAME", "The model of every row, whatever the row says.", short="-m"
@@ -30,7 +63,9 @@ class ChatOptions(RunOptions):
     )
     # A ledger must be able to learn of a new model, so this file enters the job's revision.
     models: options.OptionalText = options.path(
-        "FILE", "A TOML file of your own aliases, windows and prices.", decides_results=False
+        "FILE",
+        "A TOML file of your own aliases, windows, prices and discounts.",
+        decides_results=False,
     )
     fallback_model: options.OptionalText = options.text(
         "NAME", "Count as this model, and mark as estimates, the rows that cannot be counted."
@@ -53,7 +88,6 @@ class ChatOptions(RunOptions):
     usage_column: options.OptionalText = options.text(
         "COL", "The logged usage. By default, usage, or that of response."
     )
-    time_column: options.OptionalText = options.text("COL", "Price each row as of its time in COL.")
     price_date: options.OptionalText = options.text(
         "DATE",
         "Price the rows that have no time as of this day. By default, the day of the first run.",
@@ -66,8 +100,13 @@ class ChatOptions(RunOptions):
         "Bring stored costs up to the present price list.", decides_results=False
     )
 
+    def paths(self) -> dict[str, str]:
+        return dict(one.split("=", 1) for one in self.map)
+
     def check(self) -> None:
         super().check()
+        if len(self.paths()) < len(self.map):
+            raise UsageError("--map gives two paths for one field.")
         if self.context_window and self.reserve >= self.context_window:
             raise UsageError("--reserve leaves no room in --context-window for a prompt.")
 

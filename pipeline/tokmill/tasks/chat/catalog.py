@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
-from tokmill.prices.models_file import OwnModel, read_models
-from tokmill.prices.published import published_key
+from tokmill.prices.listings import FREE, listing, published_key
+from tokmill.prices.models_file import ModelsFile, OwnModel, read_models
+from tokmill.prices.published import published_window
 from tokmill.prompts.counting import renderer_for, unknown_model
 from tokmill.prompts.openai.families import openai_model
 from tokmill.prompts.renderer import Renderer
@@ -21,6 +22,7 @@ class Model(NamedTuple):
     renderer: Renderer | None = None  # None if it has no public tokenizer
     prompt_limit: int | None = None  # for the prompt; None if that is not known
     reasons: tuple[str, ...] = ()  # why all of its counts are estimates
+    window: int | None = None  # for the prompt and the reply together
     fault: str | None = None  # why its rows are bad
 
 
@@ -39,7 +41,8 @@ class Catalog:
         )
         self.encoding = tokenizing.open_tokenizer(tokenizer) if tokenizer else None
         self._tokenizer_model = tokenizer if openai_model(tokenizer or "") else None
-        self.own = read_models(Path(models_file).expanduser()) if models_file else {}
+        self.file = read_models(Path(models_file).expanduser()) if models_file else ModelsFile()
+        self.own = self.file.models
         self._own_encodings: dict[str, Encoding] = {}
         self.template = self._checked("--tokenizer", self.encoding)
         # What the file says of counting, and each tokenizer's own limit: when these change, rows
@@ -54,6 +57,11 @@ class Catalog:
             raise UsageError(f"--fallback-model: {unknown_model(fallback_model)}")
         if self.chosen and (fault := self.model(self.chosen).fault):
             raise UsageError(f"--model: {fault}.")
+        for name in options.compare:
+            if len(name) > _LONGEST_NAME or not (
+                self.other(name).renderer or self._is_priced(name)
+            ):
+                raise UsageError(f"--compare: {unknown_model(name)}")
 
     def resolved_options(self) -> dict[str, Any]:
         return {
@@ -62,38 +70,75 @@ class Catalog:
             "chat_template": self.template or self._tokenizer_model,
         }
 
-    def model(self, spelt: str | None) -> Model:
+    def model(self, spelt: str | None, host: str = "", *, may_be_unknown: bool = False) -> Model:
+        """An unknown name is taken for a slip, and is a fault, unless a provider answered to it."""
         name = self.chosen or spelt or self._tokenizer_model
         if name and len(name) > _LONGEST_NAME:
             return Model("", fault=f"the model's name is over {_LONGEST_NAME} characters long")
         name = name or (self.encoding.name if self.encoding else None)
-        own = self.own.get((name or "").lower())
-        renderer = self._renderer(name) if name else None
-        reasons, limit = (renderer.reasons, renderer.input_limit) if renderer else ((), None)
-        if not renderer and self._fallback:
+        model = self._described(name or "", host, self._renderer(name) if name else None)
+        if not model.renderer and self._fallback:
             if not name:
                 return self.model(self._fallback)._replace(reasons=("fallback model",))
-            renderer, reasons = self._renderer(self._fallback), ("fallback model",)
-        elif not (renderer or own or (name and published_key(name))):
+            model = model._replace(
+                renderer=self._renderer(self._fallback), reasons=("fallback model",)
+            )
+        elif not (model.renderer or may_be_unknown or (name and self._is_priced(name, host))):
             return Model("", fault=_unknown(name))
-        limit = self._window or (own and own.context_window) or limit
-        return Model(name or "", renderer, limit - self._reserve if limit else None, reasons)
+        limit = self._window or model.prompt_limit
+        return model._replace(
+            prompt_limit=limit - self._reserve if limit else None,
+            window=self._window or model.window,
+        )
 
-    def billed(self, asked: Any, answered: Any) -> Any:
+    def other(self, name: str) -> Model:
+        """For --compare, whatever the options say of the rows' own model."""
+        own = self.own.get(name.lower(), OwnModel(name))
+        encoding = self._own_encodings.get(own.tokenizer or "")
+        return self._described(name, "", renderer_for(own.alias, encoding, self._rules))
+
+    def billed(self, asked: str | None, answered: str | None, host: str) -> str | None:
         """The model that logged usage was billed for: the response's, if that changes the price."""
-        if not (isinstance(asked, str) and isinstance(answered, str)):
-            return asked
-        provider, slash, plain = asked.strip().lower().rpartition("/")
-        answered = answered.strip()
-        # Some servers answer with less than they were asked for: gpt-4 for gpt-4-turbo.
-        is_vaguer = answered.lower() in plain
-        is_too_long = max(len(asked), len(answered)) > _LONGEST_NAME
-        if is_vaguer or is_too_long or asked.strip().lower() in self.own:
-            return asked
-        if answered.lower() in self.own:
-            return answered
+        if not (asked and answered) or max(len(asked), len(answered)) > _LONGEST_NAME:
+            return asked or answered
+        provider, slash, plain = asked.lower().rpartition("/")
+        if asked.lower() in self.own or answered.lower() in self.own:
+            return asked if asked.lower() in self.own else answered
         name = answered if "/" in answered else provider + slash + answered
-        return asked if published_key(name) in (None, published_key(asked)) else name
+        of_asked, of_answer = listing(asked, host), listing(name, host)
+        # Some servers answer with less than they were asked for: gpt-4 for gpt-4-turbo.
+        is_vaguer = answered.lower() in plain and of_asked
+        if of_asked and of_asked.key == FREE and not is_vaguer:  # a paid one may have stood in
+            return asked if plain.startswith(answered.lower().rpartition("/")[2]) else answered
+        return asked if is_vaguer or of_answer in (None, of_asked) else name
+
+    def is_doubtful(self, name: str | None, answered: str | None, host: str) -> bool:
+        """Whether a model with no price answered, which is no snapshot of the one charged for."""
+        if self.chosen or not (name and answered) or name.lower() in self.own:
+            return False
+        ours, theirs = (one.lower().rpartition("/")[2] for one in (name, answered[:_LONGEST_NAME]))
+        is_alike = ours.removesuffix("-latest") in theirs or theirs in ours
+        return not (is_alike or listing(theirs, host) or listing(answered[:_LONGEST_NAME], host))
+
+    def replaces(self, logged: str | None) -> bool:
+        """Whether --model names another model than the one that a row was logged with."""
+        if not (self.chosen and logged) or len(logged) > _LONGEST_NAME:
+            return False
+        chosen = self.own.get(self.chosen.lower(), OwnModel(self.chosen))
+        was = self.own.get(logged.lower(), OwnModel(logged))
+        keys = [key.partition("/")[2] for m in (was, chosen) if (key := published_key(m.alias))]
+        return bool(published_key(was.alias)) and (len(keys) < 2 or keys[0] != keys[1])
+
+    def _is_priced(self, name: str, host: str = "") -> bool:
+        return name.lower() in self.own or bool(listing(name, host))
+
+    def _described(self, name: str, host: str, renderer: Renderer | None) -> Model:
+        own = self.own.get(name.lower(), OwnModel(name))
+        listed = listing(own.alias, host) if name else None
+        published = published_window(listed.key) if listed else None
+        limit = own.context_window or (renderer and renderer.input_limit) or published
+        window = own.context_window or max(limit or 0, 0 if self.encoding else published or 0)
+        return Model(name, renderer, limit, renderer.reasons if renderer else (), window or None)
 
     def _renderer(self, name: str) -> Renderer | None:
         own = self.own.get(name.lower(), OwnModel(name))

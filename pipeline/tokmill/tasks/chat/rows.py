@@ -1,159 +1,174 @@
-"""Counting the requests of a batch: plain conversations by the column, and the rest one by one."""
+"""What a batch says of its calls, as arrays by place, and our counts of them.
 
-import collections
+A row's first call has the row's index as its place, and further calls come after all the rows.
+After those come the entries for what is billed beside a call's usage, such as a compaction.
+"""
+
 from typing import Any
 
 import numpy as np
 
 from tokmill.base.columns import I64
-from tokmill.bpe.kernels.misses import InvalidUtf8Error
+from tokmill.calls import own_logs
+from tokmill.calls.by_column.usage_rows import TIMES, read_usage_rows
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, expect, refusing_deep_nesting
+from tokmill.calls.json_values import Object, first_of, number_in
 from tokmill.calls.reader import CallReader
-from tokmill.calls.usage import Usage, read_usage, total_of
+from tokmill.calls.times import times_in, times_of
+from tokmill.calls.usage import UNKNOWN, Figures, Usages
+from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
 from tokmill.inputs.batch import Batch
+from tokmill.inputs.timestamps import Clock, Times
 from tokmill.prompts.plain import PlainConversations
-from tokmill.prompts.turns import turns_to_drop
-from tokmill.tasks.chat.catalog import Catalog, Model
+from tokmill.tasks.chat import ChatOptions
+from tokmill.tasks.chat.catalog import Catalog
+from tokmill.tasks.chat.counts import Counts
+from tokmill.tasks.chat.reasons import Reasons
+from tokmill.tasks.chat.routes import Routes
 
-UNKNOWN = -1
-NO_LIMIT = 1 << 60
-
-_STANDARD_SERVICES = ("", "auto", "default", "standard", "standard_only", "on_demand")
+_ADDED_ITERATIONS = ("compaction", "advisor_message")
 
 
 class Rows:
-    """Arrays by row. Bad rows are rejected in the batch, and what they hold here is arbitrary."""
+    """Bad rows are rejected in the batch, and what they hold here is arbitrary."""
 
-    def __init__(self, batch: Batch, reader: CallReader, catalog: Catalog):
-        self._catalog = catalog
-        self.models = [Model("")]  # the first stands for rows that have none
-        self._codes: dict[str | None, int] = {}
-        self.model_codes = np.zeros(len(batch), np.int64)
-        self.prompt_tokens = np.full(len(batch), UNKNOWN)
-        self.completion_tokens = np.full(len(batch), UNKNOWN)
-        self.drop_turns = np.full(len(batch), UNKNOWN)
-        self.has_control_token = np.zeros(len(batch), bool)
-        self.services: dict[int, str] = {}
-        self._amounts = np.tile(np.array(Usage(), np.int64), (len(batch), 1))
-        self.amounts = dict(zip(Usage._fields, self._amounts.T, strict=True))
-        self.lone_totals = np.full(len(batch), UNKNOWN)  # of usage that gives only its total
-        self.reasons: dict[str, np.ndarray] = collections.defaultdict(
-            lambda: np.zeros(len(batch), bool)
+    def __init__(
+        self, batch: Batch, reader: CallReader, catalog: Catalog, options: ChatOptions, clock: Clock
+    ) -> None:
+        self._batch, self._reader, self._fields = batch, reader, reader.fields(batch)
+        self.routes, self.reasons = Routes(catalog), Reasons()  # why costs are estimates
+        self.counts = Counts(len(batch), by_part=options.breakdown)
+        self.codes = np.zeros(len(batch), np.int64)  # of each entry's route
+        is_own = reader.is_own_log(batch)
+        if not (options.breakdown or options.compare):
+            self._count_by_column(is_own)
+        figures = Figures(len(batch))
+        read_usage_rows(
+            self._fields, reader.own_log, is_own & (self.codes == 0), figures, self._take
         )
-        self.is_null = ~self._count_by_column(batch, reader)
-        for row, call in reader.calls(batch, self.is_null.copy()):
-            self.is_null[row] = False
+        is_by_column = self.codes > 0
+
+        self.calls, self.places = list[Call](), list[int]()
+        self.sources = self._place_calls(~is_by_column)  # the row of each place
+        self.size = size = len(self.sources)
+        self.counts.grow(size)
+        self.codes = np.pad(self.codes, (0, size - len(batch)))
+        self.is_sum, self.long_context = np.zeros((2, size), bool)
+        self.tool_costs = np.zeros(size)
+        for row, cells in self._fields.rows(own_logs.COSTS, is_by_column).items():
+            self.tool_costs[row] = number_in(first_of(cells, *own_logs.COSTS))
+        figures.size, beside = size, list[tuple[int, int]]()
+        for place, call in zip(self.places, self.calls, strict=True):
             try:
-                with refusing_deep_nesting():
-                    self._read(row, call)
+                self._read(place, call, figures, beside)
             except ValueError as error:
-                batch.reject(row, str(error))
-        if (is_unsplit := (self.lone_totals != UNKNOWN) & (self.prompt_tokens != UNKNOWN)).any():
-            self.reasons["usage with only a total"] |= is_unsplit
+                self._reject(place, str(error))
+        self.is_null = self.codes[: len(batch)] == 0
+        owners, codes = np.array(beside, np.int64).reshape(-1, 2).T
+        self.owners = np.concatenate([np.arange(size), owners])  # the place of each entry
+        self.codes = np.concatenate([self.codes, codes])
+        self.usages = Usages(figures)
+        for entry, fault in self.usages.faults.items():
+            self._reject(int(self.owners[entry]), fault)
+        self.is_free = self.routes.column(self.codes[:size], lambda route: route.is_free)
+        self.times = self._times(is_by_column, options.time_column, clock)
+        self._count_calls()
 
-    def prompt_limits(self) -> I64:
-        prompt_limits = [
-            NO_LIMIT if model.prompt_limit is None else model.prompt_limit for model in self.models
-        ]
-        return np.array(prompt_limits, np.int64)[self.model_codes]
+    def order(self) -> I64:
+        """The place of each output row. A rejected row has only one."""
+        is_shown = ~np.isin(self.sources, list(self._batch.rejections))
+        is_shown[: len(self._batch)] = True
+        return np.flatnonzero(is_shown)[np.argsort(self.sources[is_shown], kind="stable")]
 
-    def _count_by_column(self, batch: Batch, reader: CallReader) -> np.ndarray:
-        """Which rows were counted: those with a plain conversation and nothing but its model."""
-        is_counted = np.zeros(len(batch), bool)
-        for source in reader.own_log.sources:
-            declared = batch.declared(source)
-            is_input = source.rpartition(".")[2] == "input"  # which has no reply
-            if declared is not None and not is_input and (plain := PlainConversations.of(declared)):
-                is_plain = plain.is_plain.copy()
-                for column in set(reader.columns) - {source, "model"}:
-                    is_plain &= ~batch.present(column)
-                names = {} if self._catalog.chosen else batch.by_row("model", is_plain)
-                is_counted |= self._count_plain(plain, is_plain, names)
-        return is_counted
+    def added_up(self, by_entry: I64) -> I64:
+        """By place."""
+        sums = by_entry[: self.size].copy()
+        np.add.at(sums, self.owners[self.size :], np.maximum(by_entry[self.size :], 0))
+        return sums
 
-    def _read(self, row: int, call: Call) -> None:
-        name, service = call.model or call.answered_by, call.service
-        if call.usage:
-            self._read_usage(row, call.usage)
-            if call.model and call.answered_by and not self._catalog.chosen:
-                name = self._catalog.billed(call.model, call.answered_by)
-            logged = _service_named(call.usage.get("speed")) or call.usage.get("service_tier")
-            service = service if service == "batch" else logged or service
-        if service:
-            self.services[row] = _service_named(service)
-        self._count(row, call, self._assign(row, name))
+    def _reject(self, place: int, reason: str) -> None:
+        self._batch.reject(int(self.sources[place]), reason)
 
-    def _read_usage(self, row: int, usage: Object) -> None:
-        self._amounts[row] = read = read_usage(usage)
-        if read.prompt == read.completion == UNKNOWN:
-            self.lone_totals[row] = total_of(usage)
+    def _take(self, call: Call, rows: I64) -> None:
+        self.codes[rows] = self.routes.code(call)
+        for reason in call.reasons if call.outcome == "ok" else ():
+            self.reasons.add(reason, rows)
 
-    def _code(self, name: Any) -> int:
-        name = self._catalog.chosen or name
-        name = None if name is None else expect(name, str, "the model").strip() or None
-        if name not in self._codes:
-            self._codes[name] = len(self.models)
-            self.models.append(self._catalog.model(name))
-        return self._codes[name]
+    def _place_calls(self, only: np.ndarray) -> I64:
+        further, last = list[int](), -1
+        for row, call in self._reader.calls(self._batch, only):
+            self.calls.append(call)
+            self.places.append(row if row != last else len(self._batch) + len(further))
+            further += [row] * (row == last)
+            last = row
+        return np.concatenate([np.arange(len(self._batch)), np.array(further, np.int64)])
 
-    def _assign(self, row: int, name: Any) -> Model:
-        self.model_codes[row] = code = self._code(name)
-        if fault := self.models[code].fault:
-            raise ValueError(fault)
-        return self.models[code]
-
-    def _count(self, row: int, call: Call, model: Model) -> None:
-        if not ((renderer := model.renderer) and (request := call.request())):
+    def _read(
+        self, place: int, call: Call, figures: Figures, beside: list[tuple[int, int]]
+    ) -> None:
+        self.codes[place] = code = self.routes.code(call)
+        if call.outcome != "ok":
             return
-        self.has_control_token[row] = renderer.has_control_token(request)
-        request, reply = request.without_reply() if call.is_conversation else (request, None)
-        reasons = {*model.reasons, *request.unknowns}
-        self.prompt_tokens[row] = tokens = renderer.prompt_tokens(request, reasons)
-        written = renderer.reply_tokens(request, reply, reasons) if reply else 0
-        if not written and self.amounts["completion"][row] < 0 and (replies := call.replies()):
-            reasons.add("reply without usage")  # hidden reasoning is billed too
-            written = sum(renderer.reply_tokens(request, one, reasons) for one in replies)
-        self.completion_tokens[row] = written
-        if model.prompt_limit is not None:
-            drops = (
-                turns_to_drop(request, renderer, model.prompt_limit)
-                if tokens > model.prompt_limit
-                else 0
-            )
-            self.drop_turns[row] = UNKNOWN if drops is None else drops
-        for reason in reasons:
-            self.reasons[reason][row] = True
+        figures.add(place, call.usage)
+        if call.is_sum:
+            self.is_sum[place], self.long_context[place] = True, call.long_context
+        if call.tool_cost is not None:
+            self.tool_costs[place] = number_in(call.tool_cost)
+        self.reasons.add_to_one(place, call.reasons)
+        for model, usage in (*call.more_usage, *self._iterations(place, call.usage)):
+            beside.append((place, self.routes.code_beside(code, model)))
+            figures.size += 1
+            figures.add(figures.size - 1, usage)
 
-    def _count_plain(
-        self, plain: PlainConversations, is_plain: np.ndarray, names: dict[int, Any]
-    ) -> np.ndarray:
-        """Which rows were counted. The others, bad ones among them, are left to `_count`."""
-        self.model_codes[is_plain] = self._code(None)
-        by_name = {name: self._code(name) for name in {n for n in names.values() if type(n) is str}}
-        codes = [by_name[name] if type(name) is str else 0 for name in names.values()]
-        named = np.array(list(names), np.int64)
-        self.model_codes[named] = np.where(is_plain[named], codes, self.model_codes[named])
-        is_counted, prompt_limits = np.zeros(len(is_plain), bool), self.prompt_limits()
-        for code in np.flatnonzero(np.bincount(self.model_codes[is_plain])).tolist():
-            model = self.models[code]
-            if not (model.renderer and (costs := model.renderer.plain_costs)):
+    def _iterations(self, place: int, usage: Any) -> list[tuple[Any, Object]]:
+        if type(usage) is not dict or ITERATIONS not in usage:
+            return []
+        steps = list(billed_iterations(usage))
+        others = {kind for kind, _, _ in steps if kind not in _ADDED_ITERATIONS}
+        self.reasons.add_to_one(place, (f"iteration of type {kind[:60]}" for kind in others))
+        return [(model, step) for kind, model, step in steps if kind not in others]
+
+    def _times(self, is_by_column: np.ndarray, time_column: str | None, clock: Clock) -> Times:
+        values = np.zeros(self.size, np.int64)
+        if is_by_column.any():
+            values[: len(self._batch)] = times_in(self._fields, TIMES, clock).values * is_by_column
+        values[self.places] = times_of(self.calls, clock).values
+        if not time_column:
+            return Times(values, values != 0)
+        given, is_given = (one[self.sources] for one in clock.times(self._batch, time_column))
+        return Times(np.where(is_given, given, values), is_given | (values != 0))
+
+    def _count_calls(self) -> None:
+        is_logged, has_reply = (u != UNKNOWN for u in (self.usages.prompt, self.usages.completion))
+        for place, call in zip(self.places, self.calls, strict=True):
+            if call.body is None:
                 continue
-            rows = np.flatnonzero(is_plain & (self.model_codes == code))
+            model, is_free = self.routes.listed[self.codes[place]].model, self.is_free[place]
             try:
-                counts = plain.counted(rows, model.renderer.encoding, costs, prompt_limits[rows])
-            except InvalidUtf8Error:
+                self.counts.count(
+                    place, call, model, with_replies=not (has_reply[place] or is_free)
+                )
+            except ValueError as error:
+                # The bill does not need the count where the provider has answered.
+                if not (call.is_exported or is_free or (is_logged[place] and call.response)):
+                    self._reject(place, str(error))
+
+    def _count_by_column(self, is_own: np.ndarray) -> None:
+        """The rows with a plain conversation, and nothing else but its model and its time."""
+        fields, log = self._fields, self._reader.own_log
+        for source in filter(fields.has, log.sources):
+            declared = self._batch.declared(fields.path(source))
+            is_input = source.rpartition(".")[2] == "input"  # which has no reply
+            if declared is None or is_input or not (plain := PlainConversations.of(declared)):
                 continue
-            is_counted[rows] = True
-            self.prompt_tokens[rows], self.completion_tokens[rows] = counts[:2]
-            self.drop_turns[rows] = UNKNOWN if model.prompt_limit is None else counts.drop_turns
-            for reason in model.reasons:
-                self.reasons[reason][rows] = True
-            if costs.reply_reason:
-                self.reasons[costs.reply_reason][rows] |= counts.has_earlier_reply
-        return is_counted
-
-
-def _service_named(name: Any) -> str:
-    """As the price list names it: nothing for the standard one."""
-    return "" if (name := str(name or "").strip().lower()) in _STANDARD_SERVICES else name
+            others = {*log.sources, *log.deciding_columns, *log.other_counts(fields)} - {source}
+            for labels, rows in fields.by_labels(
+                ["model"], plain.is_plain & is_own & ~fields.has_any(others)
+            ):
+                call = Call(model=labels.get("model"), shape=own_logs.CONVERSATION)
+                try:
+                    code = self.routes.code(call)
+                except ValueError:
+                    continue
+                if self.counts.count_plain(plain, rows, self.routes.listed[code].model):
+                    self.codes[rows] = code

@@ -1,19 +1,65 @@
 """OpenAI's Responses API."""
 
+from tokmill.calls.call import Call
 from tokmill.calls.conversations import read_reply
-from tokmill.calls.json_values import Object
+from tokmill.calls.json_values import Object, object_in, objects_in, value_in
 from tokmill.calls.requests import parts_of, read_request
 from tokmill.calls.shape import Api
+from tokmill.calls.streams import text_of_pieces
+
+_USUAL_IMAGE_MODEL = "gpt-image-1"
 
 
 class OpenAiResponses(Api):
     name = "openai-responses"
+    endpoints = ("/responses",)
 
     def sent(self, response: Object) -> bool:
-        return isinstance(response.get("output"), list | str)
+        kind = response.get("object")
+        has_output = isinstance(response.get("output"), list | str)
+        return kind == "response" or (has_output and kind != "realtime.response")
 
     def takes(self, body: Object) -> bool:
         return "input" in body or "instructions" in body
+
+    def folded(self, events: list[Object]) -> Object | None:
+        own = [event for event in events if str(event.get("type")).startswith("response.")]
+        if not own or any(event["type"] == "response.done" for event in own):
+            return None
+        body = next((found for e in reversed(own) if (found := object_in(e, "response"))), {})
+        done = [object_in(e, "item") for e in own if e["type"] == "response.output_item.done"]
+        text = text_of_pieces(
+            [e for e in own if e["type"] == "response.output_text.delta"], "delta"
+        )
+        errors = next(({"error": e} for e in events if e.get("type") == "error"), {})
+        return body | errors | {"output": body.get("output") or done or text}
+
+    def describe(self, call: Call, response: Object) -> None:
+        """The fees of built-in tools are not in the usage."""
+        super().describe(call, response)
+        items = objects_in(response, "output")
+        kinds = [item.get("type") for item in items]
+        # Opening a page, or finding words in it, is free.
+        searches = value_in(response, "tool_usage", "web_search", "num_requests") or sum(
+            item.get("type") == "web_search_call"
+            and value_in(item, "action", "type") in (None, "search")
+            for item in items
+        )
+        if searches or "file_search_call" in kinds:
+            files = kinds.count("file_search_call")
+            call.more_usage += (
+                (None, {"web_search_requests": searches, "file_search_requests": files}),
+            )
+        images = object_in(response, "tool_usage", "image_gen")
+        if images.get("total_tokens"):
+            tools = [
+                t for t in objects_in(response, "tools") if t.get("type") == "image_generation"
+            ]
+            call.more_usage += (((tools and tools[0].get("model")) or _USUAL_IMAGE_MODEL, images),)
+        elif "image_generation_call" in kinds:
+            call.reasons += ("fee that the usage does not show: image generation",)
+        if "code_interpreter_call" in kinds:
+            call.reasons += ("fee that the usage does not show: code interpreter",)
 
     def replies(self, response: Object) -> list[Object]:
         if not (output := response.get("output")):

@@ -1,0 +1,36 @@
+"""Ollama's own chat and generate APIs, whose counts are fields of the response."""
+
+from tokmill.calls.call import Call
+from tokmill.calls.conversations import read_reply
+from tokmill.calls.json_values import Object, object_in
+from tokmill.calls.shape import Api
+from tokmill.calls.streams import items_of_pieces, latest, text_of_pieces
+
+_COUNTS = ("prompt_eval_count", "eval_count")
+
+
+class Ollama(Api):
+    name = "ollama"
+
+    def sent(self, response: Object) -> bool:
+        return "done" in response and "model" in response
+
+    def folded(self, events: list[Object]) -> Object | None:
+        if not self.sent(events[-1]):
+            return None
+        messages = [_message(event) for event in events]
+        message = latest(messages) | {"content": text_of_pieces(messages, "content")}
+        logprobs = items_of_pieces(events, "logprobs")
+        return events[-1] | {"message": message, "logprobs": logprobs or None}
+
+    def describe(self, call: Call, response: Object) -> None:
+        super().describe(call, response)
+        call.usage = {name: response[name] for name in _COUNTS if name in response} or None
+        call.host = call.host or self.name
+
+    def replies(self, response: Object) -> list[Object]:
+        return [read_reply(_message(response))]
+
+
+def _message(response: Object) -> Object:
+    return object_in(response, "message") or {"content": response.get("response") or ""}

@@ -1,0 +1,19 @@
+"""OpenAI's embeddings API, which other providers speak too."""
+
+from tokmill.calls.json_values import Object, objects_in
+from tokmill.calls.requests import Request, bare_request
+from tokmill.calls.shape import Api
+
+
+class OpenAiEmbeddings(Api):
+    name = "openai-embeddings"
+    endpoints = ("/embeddings",)
+
+    def sent(self, response: Object) -> bool:
+        return any("embedding" in item for item in objects_in(response, "data")[:1])
+
+    def takes(self, body: Object) -> bool:
+        return "input" in body and "embed" in str(body.get("model"))
+
+    def request(self, body: Object) -> Request | None:
+        return bare_request(body["input"]) if "input" in body else None

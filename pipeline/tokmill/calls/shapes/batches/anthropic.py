@@ -1,0 +1,27 @@
+"""Anthropic's Message Batches: the requests, or the results."""
+
+from collections.abc import Iterator
+
+from tokmill.calls.call import Call
+from tokmill.calls.exchanges import read_exchange
+from tokmill.calls.json_values import Object, object_in
+from tokmill.calls.shape import Shape
+
+_RESULTS = ("succeeded", "errored", "expired", "canceled")
+
+
+class AnthropicBatch(Shape):
+    name = "anthropic-batch"
+    signs = ("result.type", "custom_id")
+    also_signs = (("params.messages", "custom_id"),)
+    columns = ("result", "params")
+
+    def recognises(self, row: Object) -> bool:
+        return row.get("result.type", _RESULTS[0]) in _RESULTS
+
+    def calls(self, row: Object) -> Iterator[Call]:
+        call = read_exchange(row.get("params"), object_in(row, "result", "message"))
+        call.service = "batch"
+        if row.get("result.type") in _RESULTS[1:]:
+            call.outcome = "failed"
+        yield call

@@ -1,0 +1,21 @@
+"""Bedrock's batch inference records. Only the job names the model, so --model may have to."""
+
+from collections.abc import Iterator
+
+from tokmill.calls.call import Call
+from tokmill.calls.exchanges import fail, read_exported
+from tokmill.calls.json_values import Object
+from tokmill.calls.shape import Shape
+
+
+class BedrockBatch(Shape):
+    name = "bedrock-batch"
+    signs = ("modelInput",)
+    columns = ("modelOutput", "error")
+
+    def calls(self, row: Object) -> Iterator[Call]:
+        call = read_exported(row["modelInput"], row.get("modelOutput"))
+        call.host, call.service = "bedrock", "batch"
+        if row.get("error"):
+            fail(call)
+        yield call

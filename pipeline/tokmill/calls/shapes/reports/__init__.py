@@ -1,0 +1,30 @@
+"""Providers' usage reports: pages of time buckets, whose results are each a sum of calls."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokmill.calls.call import Call
+from tokmill.calls.json_values import Object, compact, number_in, objects_in
+
+
+def results_of(row: Object) -> Iterator[tuple[Object, Object]]:
+    """Each result with its bucket, of a page or of one bucket."""
+    for bucket in objects_in(row, "data") or [row]:
+        yield from ((bucket, result) for result in objects_in(bucket, "results"))
+
+
+def summed_call(result: Object, provider: str, start: Any, end: Any) -> Call:
+    """A later download repeats a bucket, and has more in it if it was not over."""
+    labels = {name: value for name, value in result.items() if isinstance(value, str | bool)}
+    counts = {name: value for name, value in result.items() if name not in labels}
+    return Call(
+        model=result.get("model"),
+        host=provider,
+        time=start,
+        service=result.get("service_tier"),
+        usage=counts,
+        identity=compact([provider, start, end, sorted(labels.items())]),
+        rank=int(min(sum(map(number_in, counts.values())), 2**53)),
+        is_sum=True,
+        is_exported=True,
+    )

@@ -1,0 +1,40 @@
+"""Bedrock's model invocation logs, from S3 or as the events of CloudWatch Logs."""
+
+from collections.abc import Iterator
+
+from tokmill.calls.call import Call
+from tokmill.calls.exchanges import read_exported
+from tokmill.calls.json_values import Object, first_of, object_in, objects_in
+from tokmill.calls.shape import Shape
+
+_SCHEMA = "ModelInvocationLog"
+
+
+class BedrockLogs(Shape):
+    name = "bedrock-logs"
+    signs = ("schemaType", "modelId")
+    also_signs = (("logStreamName", "message"), ("events.0.ingestionTime",))
+    columns = ("timestamp", "requestId", "operation", "input", "output", "errorCode", "events")
+
+    def recognises(self, row: Object) -> bool:
+        return any(record.get("schemaType") == _SCHEMA for record in _records(row))
+
+    def calls(self, row: Object) -> Iterator[Call]:
+        return (_call(record) for record in _records(row) if record.get("schemaType") == _SCHEMA)
+
+
+def _records(row: Object) -> list[Object]:
+    return [object_in(event, "message") or event for event in objects_in(row, "events") or [row]]
+
+
+def _call(record: Object) -> Call:
+    sent, written = object_in(record, "input"), object_in(record, "output")
+    call = read_exported(sent.get("inputBodyJson"), written.get("outputBodyJson"), "bedrock")
+    call.model, call.answered_by, call.time = record.get("modelId"), None, record.get("timestamp")
+    call.identity = f"bedrock {record['requestId']}" if record.get("requestId") else None
+    # The body's usage says more, such as how long the cache was written for.
+    counts = {name: count for name, count in (sent | written).items() if name.endswith("Count")}
+    call.usage = call.usage or counts or None
+    if first_of(record, "errorCode"):
+        call.outcome = "failed"
+    return call

@@ -1,0 +1,79 @@
+"""Codex's session files, whose `token_count` events have running totals and name no model."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tokmill.calls.call import Call
+from tokmill.calls.json_values import Object, number_in, object_in, value_in
+from tokmill.calls.shape import MEMORY, Shape
+
+_COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
+
+
+class _Session(NamedTuple):
+    model: Any = None
+    provider: str = ""
+    service: Any = None
+    origin: Any = None  # the id of the session that its events were first written in
+    is_fork: bool = False
+    totals: Object | None = None
+
+
+class Codex(Shape):
+    name = "codex"
+    signs = ("payload", "type", "timestamp")
+    remembers = True
+
+    def recognises(self, row: Object) -> bool:
+        return row["type"] in ("session_meta", "turn_context", "event_msg", "response_item")
+
+    def remember(self, row: Object, memory: _Session | None) -> _Session | None:
+        session, payload = memory or _Session(), object_in(row, "payload")
+        if row.get("type") == "session_meta":  # a fork's own comes first, and then its parent's
+            parent = payload.get("forked_from_id")
+            return session._replace(
+                provider=str(payload.get("model_provider") or session.provider),
+                origin=parent or payload.get("id"),
+                is_fork=session.is_fork or bool(parent),
+            )
+        if row.get("type") == "turn_context":
+            return session._replace(model=payload.get("model") or session.model)
+        if payload.get("type") == "thread_settings_applied":
+            return session._replace(service=value_in(payload, "thread_settings", "service_tier"))
+        totals = object_in(payload, "info", "total_token_usage")
+        return session._replace(totals=totals) if totals else memory
+
+    def calls(self, row: Object) -> Iterator[Call]:
+        session: _Session = row[MEMORY] or _Session()
+        payload = object_in(row, "payload")
+        info = object_in(payload, "info") if payload.get("type") == "token_count" else {}
+        totals = object_in(info, "total_token_usage")
+        if totals and _counts(totals) == _counts(session.totals or {}):
+            return
+        usage = object_in(info, "last_token_usage") or _added(totals, session.totals or {})
+        if not any(_counts(usage)):  # after a compaction, it has only a guess at the context
+            return
+        # A fork replays its parent's events, with their times or with new ones.
+        place = _counts(totals or usage)
+        yield Call(
+            model=info.get("model") or session.model,
+            host=session.provider,
+            service=session.service,
+            time=row["timestamp"],
+            usage={name: count for name, count in usage.items() if name != "total_tokens"},
+            identity=f"codex {row['timestamp']} {place}",
+            second_identity=f"codex {session.origin} {place}"
+            if session.origin and totals
+            else None,
+            rank=int(not session.is_fork),
+            is_exported=True,
+        )
+
+
+def _counts(usage: Object) -> list[float]:
+    return [number_in(usage.get(name)) for name in _COUNTS]
+
+
+def _added(totals: Object, before: Object) -> Object:
+    added = {name: number_in(totals[name]) - number_in(before.get(name)) for name in totals}
+    return totals if any(count < 0 for count in added.values()) else added  # they began anew

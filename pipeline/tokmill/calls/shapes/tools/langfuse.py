@@ -1,0 +1,99 @@
+"""Langfuse's observations, from its exports or its API. No figure of usage includes another."""
+
+from collections.abc import Iterator
+
+from tokmill.calls.call import Call
+from tokmill.calls.exchanges import fail, read_exported
+from tokmill.calls.json_values import (
+    Object,
+    first_of,
+    held_by,
+    is_given,
+    number_in,
+    object_in,
+    objects_in,
+)
+from tokmill.calls.shape import Shape
+from tokmill.calls.shapes.tools.langchain import messages_of, with_service
+from tokmill.calls.usage.keys import key_of
+
+_CALLS = ("GENERATION", "EMBEDDING")
+_USAGE = ("usage_details", "usageDetails")
+_MODEL = ("provided_model_name", "providedModelName", "model")
+_TIME = ("start_time", "startTime")
+_COST = ("total_cost", "totalCost", "calculatedTotalCost")
+_WRITES = ("cache_creation_input_tokens", "input_cache_creation")
+_PARAMETERS = ("model_parameters", "modelParameters")
+
+
+class Langfuse(Shape):
+    name = "langfuse"
+    signs = ("usage_details", "type")
+    also_signs = (
+        ("usageDetails", "type"),
+        ("calculatedTotalCost", "type"),
+        ("data.0.usageDetails",),  # a page of the API
+        ("observations.0.usageDetails",),  # a trace
+    )
+    columns = (
+        *("id", "level", "input", "output", "usage", "cost_details", "costDetails"),
+        *("data", "observations", *_MODEL, *_TIME, *_COST, *_PARAMETERS),
+    )
+
+    def calls(self, row: Object) -> Iterator[Call]:
+        listed = objects_in(row, "data") or objects_in(row, "observations") or [row]
+        return (_call(one) for one in listed if str(one.get("type")).upper() in _CALLS)
+
+
+def _call(observation: Object) -> Call:
+    sent, written = held_by(observation.get("input")), held_by(observation.get("output"))
+    if isinstance(written, dict) and "role" in written:
+        written = {"choices": [{"message": written}]}
+    request = messages_of(sent) if isinstance(sent, list) else sent
+    call = read_exported(request, written if isinstance(written, dict | str) else None)
+    call.model, call.time = first_of(observation, *_MODEL), first_of(observation, *_TIME)
+    costs = object_in(first_of(observation, "cost_details", "costDetails"))
+    call.tool_cost = costs.get("total") or first_of(observation, *_COST)
+    call.service = object_in(first_of(observation, *_PARAMETERS)).get("service_tier")
+    call.identity = f"langfuse {observation['id']} {call.time}" if "id" in observation else None
+    old = object_in(observation, "usage")
+    details = object_in(first_of(observation, *_USAGE))
+    if not details and old.get("unit") in (None, "TOKENS"):
+        details = {name: old[name] for name in ("input", "output", "total") if name in old}
+    if any(map(number_in, details.values())):
+        call.usage = _usage(with_service(call, details, ("input_", "output_")))
+    if observation.get("level") == "ERROR":
+        fail(call)
+    return call
+
+
+def _usage(details: Object) -> Object:
+    """As OpenAI has it, where the details are inside their totals."""
+    if "input" not in details and "output" not in details:
+        return details  # a provider's own, which Langfuse took as it came
+    usage: Object = {}
+    sums = {"input": 0.0, "output": 0.0}
+    for name, value in details.items():
+        if name not in ("total", *sums) and is_given(value):
+            key = _key(name)
+            usage[key] = value
+            side = "output" if "output" in name or "reasoning" in name else "input"
+            is_tokens = any(word in name for word in (side, "cache", "token"))
+            is_repeat = "ephemeral" in name and any(map(details.get, _WRITES))
+            sums[side] += number_in(value) if is_tokens and not is_repeat else 0
+    sent, written = (number_in(details.get(side)) for side in sums)
+    if number_in(details.get("total")) == sent + written:  # an older client left them inside
+        sums = dict.fromkeys(sums, 0)
+    totals = {"prompt_tokens": sent + sums["input"], "completion_tokens": written + sums["output"]}
+    return usage | totals | {"total_tokens": details.get("total")}
+
+
+def _key(name: str) -> str:
+    """Langfuse joins a path with underscores. One that means nothing keeps its own spelling."""
+    spellings = (
+        name.replace("input_", "input_tokens_details.", 1),
+        name.replace("output_", "output_tokens_details.", 1),
+        name.replace("cache_creation_", "cache_creation.", 1),
+    )
+    known = (one for one in (name, *spellings) if key_of(one).meaning or key_of(one).is_harmless)
+    return next(known, name)

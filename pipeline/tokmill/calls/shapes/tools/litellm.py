@@ -1,0 +1,81 @@
+"""LiteLLM's standard logging payload, and the SpendLogs table of its proxy."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokmill.calls.call import Call
+from tokmill.calls.exchanges import read_exported
+from tokmill.calls.json_values import Object, first_of, held_by, is_true, number_in, object_in
+from tokmill.calls.shape import Shape
+from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
+
+_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
+_COLUMNS = (
+    *("model", "custom_llm_provider", "api_base", "startTime", "status", "cache_hit", "metadata"),
+    *("call_type", "messages", "response", *_COUNTS),
+)
+
+
+class LiteLlm(Shape):
+    name = "litellm"
+    signs = ("response_cost", "call_type")
+    also_signs = (("call_type", "model_parameters"),)  # where it could not work out a cost
+    columns = (*_COLUMNS, "id", "model_parameters")
+
+    def calls(self, row: Object) -> Iterator[Call]:
+        messages = held_by(row.get("messages"))
+        body = object_in(row, "model_parameters") | {"messages": messages}
+        request = body if isinstance(messages, list) and messages else None
+        return _calls(row, request, row.get("id"), row.get("response_cost"))
+
+
+class LiteLlmSpendLogs(Shape):
+    name = "litellm-spendlogs"
+    signs = ("spend", "request_id")
+    columns = (*_COLUMNS, "proxy_server_request")
+
+    def calls(self, row: Object) -> Iterator[Call]:
+        request = object_in(row, "proxy_server_request") or row.get("messages")
+        return _calls(row, request, row["request_id"], row["spend"])
+
+
+def _calls(row: Object, request: Any, call_id: Any, cost: Any) -> Iterator[Call]:
+    kind, metadata = str(row.get("call_type")), object_in(row, "metadata")
+    is_embedding = "embedding" in kind
+    call = read_exported(None if is_embedding else request, row.get("response"))
+    url, provider = str(row.get("api_base") or ""), str(row.get("custom_llm_provider") or "")
+    call.host = url if "://" in url and provider in _BY_URL else provider
+    # The body names an alias of the proxy's, and so may the response.
+    call.model, call.time, call.tool_cost = row.get("model"), row.get("startTime"), cost
+    call.answered_by = call.answered_by if provider.startswith("azure") else None
+    call.usage = _usage(row, metadata, call)
+    # Ids are the provider's, and some servers give every reply the same one.
+    call.identity = f"litellm {call_id} {call.time}" if call_id else None
+    if "batch" in kind:
+        call.service, call.is_sum = "batch", True
+    if "failure" in (row.get("status"), metadata.get("status")):
+        call.outcome = "failed"
+    elif is_true(row.get("cache_hit")):
+        call.outcome = "cached"
+    if call.usage or call.body or call.outcome != "ok" or number_in(cost):
+        yield call
+
+
+# For these the URL says more: a region, or another server that speaks the same API.
+_BY_URL = ("", "openai", "custom_openai", "text-completion-openai", "anthropic", "vertex_ai")
+
+
+def _usage(row: Object, metadata: Object, call: Call) -> Object | None:
+    counts = {name: first_of(row, name) for name in _COUNTS}
+    given = (object_in(metadata, "usage_object"), object_in(call.usage))
+    usage = next((one for one in given if any(map(one.get, (*_COUNTS, "input_tokens")))), None)
+    if not usage and not any(map(number_in, counts.values())):
+        return None
+    usage = dict(usage or object_in(metadata, "additional_usage_values") | counts)
+    if "prompt_tokens" in usage:  # it has added the iterations in, whatever their models
+        if any(model for _, model, _ in billed_iterations(usage)):
+            call.reasons += ("iterations of other models",)
+        usage.pop(ITERATIONS, None)
+    if call.host != "openrouter":  # a cost here is its own working
+        usage.pop("cost", None)
+    return usage

@@ -1,0 +1,146 @@
+"""OpenTelemetry spans with GenAI's or OpenInference's attributes: OTLP's JSON, or a span a row."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokmill.calls.call import Call
+from tokmill.calls.exchanges import fail, read_exported
+from tokmill.calls.json_values import Object, first_of, held_by, object_in, objects_in, value_in
+from tokmill.calls.shape import Shape
+
+_MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
+_USAGE_PREFIXES = ("gen_ai.usage.", "llm.token_count.", "llm.usage.")
+# The conventions have the cache inside the input, and reasoning inside the output.
+_KEYS = {
+    **dict.fromkeys(("input_tokens", "prompt", "details.input_tokens"), "prompt_tokens"),
+    **dict.fromkeys(("completion", "details.output_tokens"), "output_tokens"),
+    **dict.fromkeys(
+        ("cache_read.input_tokens", "input_tokens.cached", "prompt_details.cache_read"),
+        "cache_read_tokens",
+    ),
+    **dict.fromkeys(
+        ("cache_creation.input_tokens", "cache_write.input_tokens", "prompt_details.cache_write"),
+        "cache_write_tokens",
+    ),
+    **dict.fromkeys(
+        (
+            *("reasoning.output_tokens", "output_tokens.reasoning"),
+            *("completion_details.reasoning", "details.thoughts_tokens"),
+        ),
+        "reasoning_tokens",
+    ),
+    "details.cached_content_tokens": "cached_tokens",
+    "prompt_details.audio": "input_audio_tokens",
+    "completion_details.audio": "output_audio_tokens",
+}
+_HARMLESS = ("details.text_", "details.tool_use_prompt_tokens")
+
+
+class OpenTelemetry(Shape):
+    name = "opentelemetry"
+    signs = ("resourceSpans",)
+    also_signs = (("resource_spans",), ("attributes", "name"))
+    columns = (
+        *("context", "traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"),
+        *("parent_id", "status", "startTimeUnixNano", "start_time"),
+    )
+
+    def recognises(self, row: Object) -> bool:
+        return "attributes" not in row or bool(row.keys() & {"context", "spanId", "span_id"})
+
+    def calls(self, row: Object) -> Iterator[Call]:
+        for span in [row] if "attributes" in row else _spans(row):
+            if call := _call(span, _attributes(span)):
+                yield call
+
+
+def _spans(row: Object) -> Iterator[Object]:
+    for resource in objects_in(first_of(row, "resourceSpans", "resource_spans")):
+        scopes = first_of(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
+        for scope in objects_in(scopes):
+            yield from objects_in(scope, "spans")
+
+
+def _attributes(span: Object) -> Object:
+    pairs = objects_in(span, "attributes")
+    return object_in(span, "attributes") | {
+        str(p.get("key")): _plain(p.get("value")) for p in pairs
+    }
+
+
+def _plain(value: Any) -> Any:
+    """OTLP wraps each value in an object that names its type."""
+    kind, inner = next(iter(object_in(value).items()), ("", None))
+    if kind in ("arrayValue", "array_value"):
+        return [_plain(item) for item in objects_in(inner, "values")]
+    if kind in ("kvlistValue", "kvlist_value"):
+        return _attributes({"attributes": objects_in(inner, "values")})
+    return inner
+
+
+def _call(span: Object, attributes: Object) -> Call | None:
+    usage, operation = _usage(attributes), attributes.get("gen_ai.operation.name")
+    kind = attributes.get("openinference.span.kind")
+    if not usage and operation not in _MODEL_OPERATIONS and kind != "LLM":
+        return None
+    call = read_exported(_request(attributes), _response(attributes))
+    call.model = first_of(attributes, "gen_ai.request.model", "llm.model_name")
+    call.answered_by, call.host = attributes.get("gen_ai.response.model"), _host(attributes)
+    call.time = first_of(span, "startTimeUnixNano", "start_time_unix_nano", "start_time")
+    call.service = first_of(
+        attributes, "openai.response.service_tier", "gen_ai.openai.response.service_tier"
+    )
+    call.tool_cost = usage.pop("cost", None) or attributes.get("operation.cost")
+    call.usage = usage or None
+    status = object_in(span, "status")
+    if "error.type" in attributes or first_of(status, "code", "status_code") in _ERRORS:
+        fail(call)
+
+    ids = object_in(span, "context") | span
+    trace, own = first_of(ids, "traceId", "trace_id"), first_of(ids, "spanId", "span_id")
+    parent = first_of(span, "parentSpanId", "parent_span_id", "parent_id")
+    if own:
+        # A span may repeat the usage of its child, and an agent's that of any call below it.
+        call.identity, whole = f"span {trace} {own}", f"trace {trace}"
+        is_agent = operation not in (None, *_MODEL_OPERATIONS) or kind in ("AGENT", "CHAIN")
+        call.is_sum = is_agent or (operation is None and not (call.model or call.answered_by))
+        call.covered_by = (call.identity, whole) if call.is_sum else (call.identity,)
+        if usage:
+            call.covers = (f"span {trace} {parent}",) + (whole,) * (not call.is_sum)
+    return call
+
+
+_ERRORS = (2, "2", "STATUS_CODE_ERROR", "ERROR")
+
+
+def _usage(attributes: Object) -> Object:
+    usage: Object = {}
+    for name, value in attributes.items():
+        prefix = next((one for one in _USAGE_PREFIXES if name.startswith(one)), None)
+        if prefix and not (key := name.removeprefix(prefix)).startswith(_HARMLESS):
+            plain = _KEYS.get(key, key.removeprefix("details."))
+            usage[plain] = usage.get(plain, value) if key.startswith("details.") else value
+    return usage
+
+
+def _host(attributes: Object) -> str:
+    provider = first_of(attributes, "gen_ai.provider.name", "gen_ai.system", "llm.provider")
+    address = first_of(attributes, "server.address", "gen_ai.openai.api_base")
+    # OpenAI's client is used for many providers, and names itself.
+    if address and (not provider or str(provider).lower().startswith("openai")):
+        return str(address) if "://" in str(address) else f"https://{address}/"
+    return str(provider or "")
+
+
+def _request(attributes: Object) -> Object | None:
+    messages = objects_in(attributes.get("gen_ai.input.messages"))
+    if system := objects_in(attributes.get("gen_ai.system_instructions")):
+        messages = messages and [{"role": "system", "parts": system}, *messages]
+    tools = held_by(attributes.get("gen_ai.tool.definitions"))
+    return {"messages": messages, "tools": tools} if messages else None
+
+
+def _response(attributes: Object) -> Object | None:
+    replies = objects_in(attributes.get("gen_ai.output.messages"))
+    choices = [{"message": {"parts": value_in(reply, "parts") or []}} for reply in replies]
+    return {"choices": choices} if choices else None

@@ -1,0 +1,276 @@
+"""Each API's response, whole and streamed. gpt-4o costs $2.50 and $10; Sonnet 4.5 $3 and $15."""
+
+import base64
+import json
+
+import pytest
+
+from tests.calls.logs import (
+    ASKED,
+    chat_response,
+    claude_response,
+    claude_usage,
+    openai_usage,
+    server_sent,
+)
+from tokmill.calls.exchanges import read_exchange
+from tokmill.calls.requests import calls_of, text_of
+
+BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model/{}/{}"
+SONNET = "anthropic.claude-sonnet-4-5-20250929-v1%3A0"
+GEMINI = "https://generativelanguage.googleapis.com/v1beta/models/gemini-2.5-flash:generateContent"
+THOUGHT = {"promptTokenCount": 1000, "candidatesTokenCount": 100, "thoughtsTokenCount": 300}
+CONVERSE = {"inputTokens": 1000, "outputTokens": 100, "cacheReadInputTokens": 500}
+BILLED_UNITS = {"billed_units": claude_usage(), "tokens": claude_usage(1500), "cached_tokens": 400}
+
+
+def candidate(text):
+    return {"candidates": [{"content": {"parts": [{"text": text}]}}]}
+
+
+def responses_body(*output, model="gpt-4o", **more):
+    return {
+        "object": "response",
+        "model": model,
+        "output": list(output),
+        "usage": claude_usage(),
+        **more,
+    }
+
+
+CHAT_EVENTS = [
+    {"model": "gpt-4o", "choices": [{"delta": {"content": "Ni"}, "token_ids": [1]}]},
+    {"choices": [{"delta": {"content": "le"}, "token_ids": [2]}], "usage": None},
+    {"choices": [], "usage": openai_usage()},
+]
+CLAUDE_EVENTS = [
+    {"type": "message_start", "message": claude_response(claude_usage(1000, 1)) | {"content": []}},
+    {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+    *({"type": "content_block_delta", "index": 0, "delta": {"text": t}} for t in ("Ni", "le")),
+    {"type": "message_delta", "usage": {"output_tokens": 100}},
+]
+SAID = {
+    "type": "message",
+    "role": "assistant",
+    "content": [{"type": "output_text", "text": "Nile"}],
+}
+STREAMS = {
+    "openai-chat": ("", CHAT_EVENTS, 0.0035),
+    "anthropic": ("", CLAUDE_EVENTS, 0.0045),
+    "openai-responses": (
+        "",
+        [
+            {"type": "response.created", "response": responses_body(usage=None)},
+            {"type": "response.completed", "response": responses_body(SAID)},
+        ],
+        0.0035,
+    ),
+    "gemini": (
+        GEMINI,
+        [
+            candidate("Ni") | {"usageMetadata": {"promptTokenCount": 1000}},
+            candidate("le") | {"usageMetadata": THOUGHT},
+        ],
+        0.0013,
+    ),
+    "bedrock-converse": (
+        BEDROCK.format(f"us.{SONNET}", "converse-stream"),
+        [
+            {"messageStart": {"role": "assistant"}},
+            *({"contentBlockDelta": {"delta": {"text": text}}} for text in ("Ni", "le")),
+            {"metadata": {"usage": CONVERSE}},
+        ],
+        0.005115,
+    ),
+    "cohere": (
+        "https://api.cohere.com/v2/chat",
+        [
+            {"type": "content-delta", "delta": {"message": {"content": {"text": "Nile"}}}},
+            {"type": "message-end", "delta": {"usage": BILLED_UNITS}},
+        ],
+        0.0035,
+    ),
+}
+
+
+@pytest.mark.parametrize("shape", STREAMS)
+def test_a_stream_in_each_form(bill, shape):
+    url, events, cost = STREAMS[shape]
+    wrapped = [
+        {"chunk": {"bytes": base64.b64encode(json.dumps(e).encode()).decode()}} for e in events
+    ]
+    forms = [
+        events,
+        server_sent(*events),
+        json.dumps(events),
+        wrapped,
+        "\n".join(map(json.dumps, events)),
+    ]
+    request = {"model": "command-a-03-2025", "messages": ASKED} if shape == "cohere" else None
+    got = bill(
+        [{"url": url, "request": request, "response": form, "usage": None} for form in forms],
+        column="request",
+    )
+    assert (got.costs, got.shapes, got.reasons) == ([cost] * len(forms), [shape], [])
+    assert [text_of(read_exchange(None, form).replies()[0]) for form in forms] == ["Nile"] * len(
+        forms
+    )
+
+
+def test_a_stream_keeps_its_ids_and_tool_calls():
+    assert read_exchange(None, CHAT_EVENTS).response["choices"][0]["token_ids"] == [1, 2]
+    pieces = [
+        {"id": "a", "function": {"name": "find", "arguments": '{"a"'}},
+        {"function": {"arguments": ":1}"}},
+    ]
+    events = [{"choices": [{"delta": {"tool_calls": [piece]}}]} for piece in pieces]
+    assert [call[:3] for call in calls_of(read_exchange(None, events).replies()[0])] == [
+        ("a", "find", '{"a":1}')
+    ]
+
+
+def test_streams_that_end_badly(bill):
+    error = {"type": "error", "error": {"type": "overloaded_error"}}
+    streams = [CLAUDE_EVENTS[:-1], [*CLAUDE_EVENTS, error], [error], CHAT_EVENTS[:-1]]
+    got = bill(
+        [
+            {"model": "claude-sonnet-4-5", "response": server_sent(*events), "request": None}
+            for events in streams
+        ],
+        column="request",
+    )
+    assert got.rows["cost_basis"] == ["logged", "logged", "free", "unpriced"]
+    assert got.rows["estimated"] == [True, True, False, False]
+
+
+IMAGE = claude_usage(300, 1000, input_tokens_details={"text_tokens": 100, "image_tokens": 200})
+SPOKEN = claude_usage(
+    input_token_details={
+        "audio_tokens": 600,
+        "cached_tokens": 200,
+        "cached_tokens_details": {"audio_tokens": 100},
+    },
+    output_token_details={"audio_tokens": 80, "text_tokens": 20},
+)
+SEARCH = {"type": "web_search_call", "action": {"type": "search"}}
+
+
+@pytest.mark.parametrize(
+    ("shape", "record", "cost"),
+    [
+        ("openai-chat", chat_response(), 0.0035),
+        ("anthropic", claude_response(), 0.0045),
+        (
+            "gemini",
+            candidate("Nile") | {"modelVersion": "gemini-2.5-flash", "usageMetadata": THOUGHT},
+            0.0013,
+        ),
+        (
+            "gemini",
+            {"model_version": "gemini-2.5-flash", "usage_metadata": {"prompt_token_count": 1000}},
+            0.0003,
+        ),
+        (
+            "openai-responses",
+            responses_body(SEARCH, SEARCH | {"action": {"type": "open_page"}}, model="gpt-5"),
+            0.01225,
+        ),
+        ("openai-responses", responses_body({"type": "file_search_call"}), 0.006),
+        (
+            "openai-responses",
+            responses_body(tool_usage={"image_gen": IMAGE | {"total_tokens": 1300}}),
+            0.046,
+        ),
+        (
+            "openai-embeddings",
+            {"request": {"model": "text-embedding-3-small", "input": ["a", "b"]}},
+            4e-8,
+        ),
+        (
+            "openai-images",
+            {"model": "gpt-image-1", "response": {"data": [{"b64_json": ""}], "usage": IMAGE}},
+            0.0425,
+        ),
+        (
+            "openai-realtime",
+            {"model": "gpt-realtime", "response": {"object": "realtime.response", "usage": SPOKEN}},
+            0.02272,
+        ),
+        (
+            "openai-audio",
+            {"model": "whisper-1", "response": {"text": "Hi", "usage": {"seconds": 60}}},
+            0.006,
+        ),
+        ("openai-audio", {"request": {"model": "tts-1", "voice": "ash", "input": "Nile"}}, 0.00006),
+        (
+            "anthropic",
+            {"url": BEDROCK.format(f"global.{SONNET}", "invoke"), "response": claude_response()},
+            0.0045,
+        ),
+        (
+            "anthropic",
+            {"url": BEDROCK.format(f"eu.{SONNET}", "invoke"), "response": claude_response()},
+            0.00495,
+        ),
+        (
+            "bedrock-invoke",
+            {
+                "url": BEDROCK.format("amazon.titan-text-express-v1", "invoke"),
+                "request": {"inputText": "Hi"},
+                "response": {"inputTextTokenCount": 1000, "results": [{"tokenCount": 100}]},
+            },
+            0.00026,
+        ),
+    ],
+)
+def test_a_whole_response(bill, shape, record, cost):
+    got = bill([record])
+    assert (got.costs, got.shapes, got.totals["estimated_cost_rows"]) == ([cost], [shape], 0)
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"response": {"error": {"message": "Slow down"}}},
+        {"status": 429},
+        {"response": {"status_code": 500, "body": "Bad gateway"}},
+        {"error": "Timed out"},
+        {"status": "400", "request": {"model": "no-such-model", "messages": [{"content": 5}]}},
+        {
+            "url": "https://api.anthropic.com/v1/messages/count_tokens",
+            "response": {"input_tokens": 9},
+        },
+    ],
+)
+def test_failed_calls_are_free(bill, failure):
+    got = bill(
+        [{"request": {"model": "gpt-4o", "messages": ASKED}} | failure], budget={"cost_usd": 0}
+    )
+    assert (got.costs, got.rows["cost_basis"], got.totals["calls"]) == ([0], ["free"], 0)
+    assert got.summary["over_budget"] == []
+
+
+@pytest.mark.parametrize(
+    ("response", "words"),
+    [
+        (responses_body({"type": "code_interpreter_call"}), "code interpreter"),
+        (responses_body({"type": "image_generation_call"}), "image generation"),
+        (
+            claude_response(id="msg_bdrk_1", model="claude-sonnet-4-5-20250929"),
+            "global or regional",
+        ),
+        ({"answer": "Nile", "spent": 5}, "not understood"),
+        (
+            {
+                "usageMetadata": THOUGHT,
+                "modelVersion": "gemini-2.5-flash",
+                "candidates": [{"groundingMetadata": {"webSearchQueries": ["a"]}}],
+            },
+            "grounding",
+        ),
+    ],
+)
+def test_what_the_usage_cannot_show_is_marked(bill, response, words):
+    model = response.get("model") or response.get("modelVersion") or "gpt-4o"
+    got = bill([{"request": {"model": model, "messages": ASKED}, "response": response}])
+    assert (got.totals["estimated_cost_rows"], words in got.reasons[0]) == (1, True)

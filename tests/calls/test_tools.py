@@ -1,0 +1,386 @@
+"""The exports of logging tools, Batch files and usage reports. Each call is charged once."""
+
+import json
+
+import pytest
+
+import tokmill
+from tests.calls.logs import (
+    ASKED,
+    WHEN,
+    chat_response,
+    claude_response,
+    claude_usage,
+    openai_usage,
+    write,
+)
+
+# 200 fresh, 800 cached and 100 written on Sonnet 4.5, however each tool spells that.
+SONNET, COST = "claude-sonnet-4-5-20250929", 0.00234
+BESIDE = claude_usage(200, cache_read_input_tokens=800)
+INSIDE = openai_usage(prompt_tokens_details={"cached_tokens": 800})
+CHAINED = claude_usage(input_token_details={"cache_read": 800})
+
+
+def claude_line(written=100, **more):
+    message = claude_response(
+        BESIDE | {"output_tokens": written}, SONNET, id="msg_1", role="assistant"
+    )
+    return {"sessionId": "s", "type": "assistant", "timestamp": WHEN, "message": message, **more}
+
+
+def span(own, parent, operation="chat", **attributes):
+    attributes |= {"operation.name": operation, "request.model": SONNET, "usage.input_tokens": 1000}
+    attributes |= {"usage.cache_read.input_tokens": 800, "usage.output_tokens": 100}
+    pairs = [
+        {"key": f"gen_ai.{key}", "value": {"intValue" if type(v) is int else "stringValue": str(v)}}
+        for key, v in attributes.items()
+    ]
+    ids = {"traceId": "t", "spanId": own, "parentSpanId": parent}
+    return ids | {
+        "name": operation,
+        "startTimeUnixNano": "1794312000000000000",
+        "attributes": pairs,
+    }
+
+
+def otlp(*spans):
+    return {"resourceSpans": [{"scopeSpans": [{"spans": list(spans)}]}]}
+
+
+def run(own, kind, parent=None, **more):
+    ids = {"id": own, "trace_id": "root", "parent_run_id": parent, "start_time": WHEN}
+    counts = openai_usage(total_tokens=1100, prompt_token_details={"cache_read": 800})
+    return (
+        ids | counts | {"run_type": kind, "extra": {"metadata": {"ls_model_name": SONNET}}} | more
+    )
+
+
+LITELLM = {
+    "call_type": "acompletion",
+    "model": SONNET,
+    "custom_llm_provider": "anthropic",
+    "startTime": 1794312000.5,
+}
+LITELLM |= openai_usage(metadata={"usage_object": INSIDE})
+LANGFUSE = {"id": "a", "type": "GENERATION", "model": SONNET, "startTime": WHEN}
+HELICONE = {
+    "request_id": "a",
+    "request_created_at": WHEN,
+    "response_model": SONNET,
+    "response_status": 200,
+}
+HELICONE |= openai_usage(200, prompt_cache_read_tokens=800)
+BEDROCK = {
+    "schemaType": "ModelInvocationLog",
+    "timestamp": WHEN,
+    "requestId": "a",
+    "output": {"outputTokenCount": 100},
+}
+BEDROCK |= {
+    "modelId": f"global.anthropic.{SONNET}-v1:0",
+    "input": {"inputTokenCount": 200, "cacheReadInputTokenCount": 800},
+}
+RESULT = {"model": SONNET, "service_tier": "standard", "uncached_input_tokens": 200}
+RESULT |= {"cache_read_input_tokens": 800, "output_tokens": 100}
+EXPORTS = [
+    ("claude-code", claude_line()),
+    (
+        "claude-code",
+        {
+            "sessionId": "s",
+            "uuid": "u",
+            "type": "progress",
+            "timestamp": WHEN,
+            "data": {"message": claude_line()},
+        },
+    ),
+    ("litellm", LITELLM | {"id": "a", "response_cost": COST}),
+    (
+        "litellm-spendlogs",
+        LITELLM | {"request_id": "b", "spend": COST, "metadata": json.dumps(LITELLM["metadata"])},
+    ),
+    ("opentelemetry", otlp(span("a", "p"))),
+    ("opentelemetry", span("a", "p")),
+    (
+        "langfuse",
+        LANGFUSE
+        | {
+            "usageDetails": {
+                "input": 200,
+                "input_cache_read": 800,
+                "output": 60,
+                "output_reasoning": 40,
+            }
+        },
+    ),
+    (
+        "langfuse",
+        {
+            "data": [
+                LANGFUSE
+                | {
+                    "usageDetails": {
+                        "input": 1000,
+                        "input_cached_tokens": 800,
+                        "output": 100,
+                        "total": 1100,
+                    }
+                }
+            ]
+        },
+    ),
+    ("langsmith", run("a", "llm")),
+    ("helicone", HELICONE),
+    ("helicone", {"data": [HELICONE]}),
+    ("bedrock-logs", BEDROCK),
+    ("bedrock-logs", {"logStreamName": "s", "message": json.dumps(BEDROCK)}),
+    ("anthropic-usage", {"data": [{"starting_at": WHEN, "results": [RESULT]}]}),
+]
+
+
+@pytest.mark.parametrize(("shape", "record"), EXPORTS)
+def test_an_export_is_recognised_and_charged_once_across_files(bill, shape, record):
+    got = bill([record], [record], group_by="_time:day")
+    assert (float(got.cost), got.shapes, got.reasons) == (COST, [shape], [])
+    assert got.rows["_status"] == ["duplicate", "ok"]
+    assert (got.totals["logged_prompt_tokens"], got.totals["cached_tokens"]) == (1000, 800)
+    assert [group["key"]["_time:day"] for group in got.summary["groups"]] == [WHEN[:10]]
+
+
+def test_all_shapes_in_one_file_with_an_apis_own_repeated_ids(bill):
+    records = [*dict(EXPORTS).values(), *[chat_response(id="mock")] * 2]
+    got = bill(records)
+    assert got.costs == [COST] * (len(records) - 2) + [0.0035] * 2
+
+
+def test_the_longest_line_of_a_claude_code_message_counts(bill):
+    made_up = claude_line() | {
+        "message": {"role": "assistant", "model": "<synthetic>", "usage": BESIDE}
+    }
+    got = bill(
+        [claude_line(2), claude_line(), made_up],
+        [claude_line(7)],
+        [{"type": "summary", "leafUuid": "u"}],
+    )
+    assert (float(got.cost), got.totals["calls"], got.summary["null_rows"]) == (COST, 1, 2)
+
+
+def test_the_sums_of_a_claude_run_count_only_without_its_messages(bill):
+    sums = {
+        "inputTokens": 200,
+        "cacheReadInputTokens": 800,
+        "outputTokens": 100,
+        "contextWindow": 9,
+    }
+    result = {"type": "result", "session_id": "s", "usage": BESIDE, "modelUsage": {SONNET: sums}}
+    assert bill([result]).cost == bill([claude_line(), result]).cost == bill([claude_line()]).cost
+
+
+def codex(kind, second, **payload):
+    return {"timestamp": f"2026-11-10T12:00:{second:02}Z", "type": kind, "payload": payload}
+
+
+def counter(second, calls):
+    totals = claude_usage(1000 * calls, 100 * calls, cached_input_tokens=0)
+    return codex("event_msg", second, type="token_count", info={"total_token_usage": totals})
+
+
+def test_codex_counters_forks_and_models_across_batches(bill, small_shards):
+    session = [codex("session_meta", 0, id="a"), codex("turn_context", 0, model="gpt-4o")]
+    session += [counter(n, 1 + n // 2) for n in range(20)]
+    session += [codex("turn_context", 21, model="gpt-4o-mini"), counter(22, 10), counter(23, 11)]
+    assert float(bill(session).cost) == 0.03521
+    assert (
+        float(bill(session, since="2026-11-10T12:00:23Z", time_column="timestamp").cost) == 0.00021
+    )
+    replayed = [line | {"timestamp": "2026-11-11T00:00:00Z"} for line in session]
+    fork = [codex("session_meta", 30, id="b", forked_from_id="a"), *replayed, counter(40, 12)]
+    other = [codex("session_meta", 50, id="c"), session[1], counter(51, 1)]
+    got = bill(session, fork, other)
+    assert (float(got.cost), [day["day"] for day in got.summary["days"]]) == (
+        0.03892,
+        [WHEN[:10]] * 2,
+    )
+
+
+def test_a_parent_span_counts_only_without_its_children(bill):
+    agent, calls = span("top", "", "invoke_agent"), [span(own, "unseen") for own in "ab"]
+    got = bill([otlp(agent)], [otlp(*calls, span("c", "a"))])
+    assert (got.totals["calls"], got.rows["call"][2:], got.summary["rows"]) == (2, [1, 2], 2)
+    assert bill([otlp(agent)]).costs == [COST]
+
+
+def test_a_langsmith_root_counts_only_without_its_runs(bill):
+    root = run("root", "chain", total_cost=0.5)
+    assert float(bill([root, run("step", "chain", "root")], [run("a", "llm", "step")]).cost) == COST
+    alone = bill([root])
+    assert (alone.costs, alone.reasons) == ([0.5], ["cost as the log works it out"])
+
+
+def test_langchains_messages_are_counted(bill):
+    def dumped(**fields):
+        return {"lc": 1, "type": "constructor", "kwargs": fields}
+
+    reply = dumped(
+        type="ai", content="Nile", usage_metadata=CHAINED, response_metadata={"model_name": SONNET}
+    )
+    assert bill([reply]).costs == bill([reply["kwargs"]]).costs == [COST]
+    inputs = {"messages": [[dumped(type="human", content=ASKED[0]["content"])]]}
+    traced = run("a", "llm", inputs=inputs, extra={"metadata": {"ls_model_name": "gpt-4o"}})
+    assert bill([traced]).rows["prompt_tokens"] == [11]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        LITELLM | {"response_cost": 0, "cache_hit": True},
+        LITELLM | {"request_id": "a", "spend": 0, "cache_hit": "None", "status": "failure"},
+        HELICONE | {"cache_reference_id": "b"},
+        HELICONE | {"response_status": 429},
+        LANGFUSE | {"usageDetails": {}, "level": "ERROR"},
+        BEDROCK | {"errorCode": "ThrottlingException"},
+        {"custom_id": "1", "result": {"type": "expired"}},
+        {"custom_id": "1", "response": {"status_code": 400, "body": {}}},
+    ],
+)
+def test_failures_and_a_gateways_cache_hits_are_free(bill, record):
+    got = bill([record])
+    assert (got.rows["cost_basis"], got.totals["logged_prompt_tokens"]) == (["free"], 0)
+
+
+def test_a_tools_cost_is_used_only_where_there_is_no_price(bill):
+    rows = [
+        LITELLM | {"response_cost": 1},
+        *(LITELLM | {"response_cost": c, "model": "house"} for c in (1, 0)),
+    ]
+    got = bill(rows)
+    assert (got.costs, got.rows["estimated"]) == ([COST, 1, None], [False, True, False])
+    (differing,) = got.summary["cost_differences"]
+    assert (
+        differing["model"],
+        differing["logged_cost_usd"],
+        float(differing["table_cost_usd"]),
+    ) == (SONNET, 1, COST)
+
+
+@pytest.mark.parametrize(
+    ("shape", "record", "cost"),
+    [
+        (
+            "anthropic-batch",
+            {"custom_id": "1", "result": {"type": "succeeded", "message": claude_response()}},
+            0.00225,
+        ),
+        ("openai-batch", {"custom_id": "1", "response": {"body": chat_response()}}, 0.00175),
+        (
+            "gemini-batch",
+            {
+                "key": "1",
+                "response": {
+                    "modelVersion": "gemini-2.5-flash",
+                    "usageMetadata": {"promptTokenCount": 1000},
+                },
+            },
+            0.00015,
+        ),
+        (
+            "bedrock-batch",
+            {"modelInput": {"messages": ASKED}, "modelOutput": claude_response(model=SONNET)},
+            0.002475,
+        ),
+    ],
+)
+def test_batch_files(bill, shape, record, cost):
+    got = bill([record])
+    assert (got.costs, got.shapes) == ([cost], [shape])
+
+
+def test_a_sum_has_the_long_context_rate_only_if_it_says_so(bill):
+    day = RESULT | {
+        "uncached_input_tokens": 40_000_000,
+        "cache_read_input_tokens": 0,
+        "output_tokens": 0,
+    }
+    results = [day, day | {"context_window": "200k-1M"}]
+    got = bill([{"data": [{"starting_at": WHEN, "results": results}]}])
+    assert (got.costs, got.rows["over_context"]) == ([120, 240], [None, None])
+    row = {"model": SONNET, "input_tokens": 40_000_000}
+    got = bill(
+        [row, row | {"requests": 900, "input_tokens": 300_000}, row | {"input_tokens": 300_000}]
+    )
+    assert (got.costs, got.rows["estimated"]) == ([120, 0.9, 1.8], [True, False, False])
+
+
+def test_openais_reports(bill):
+    result = {
+        "object": "organization.usage.completions.result",
+        "model": "gpt-realtime",
+        "batch": False,
+    }
+    result |= {
+        "input_tokens": 3 * 10**9,
+        "input_cached_tokens": 10**9,
+        "input_cached_audio_tokens": 10**9,
+    }
+    result |= {"input_audio_tokens": 10**9, "input_text_tokens": 10**9, "num_model_requests": 9}
+    got = bill(
+        [{"data": [{"start_time": 1794268800, "results": [result, {"amount": {"value": 0.5}}]}]}]
+    )
+    assert (got.costs, got.reasons) == ([36_400, 0.5], [])
+
+
+def test_realtime_events_take_the_model_of_their_session(bill):
+    session = {"event_id": "1", "type": "session.created", "session": {"model": "gpt-realtime"}}
+    done = {"event_id": "2", "type": "response.done", "response": {"usage": claude_usage()}}
+    assert bill([session, done]).costs == [None, 0.0056]
+
+
+def test_map_and_shape(bill, tmp_path):
+    row = {"llm": SONNET, "stats": {"in": 1000, "out": 100, "hit": 800}, "key": 7}
+    paths = {"model": "llm", "prompt_tokens": "stats.in", "completion_tokens": "stats.out"}
+    got = bill([row, row], map=paths | {"cached_tokens": "stats.hit", "id": "key"})
+    assert (float(got.cost), got.shapes) == (COST, ["usage-table"])
+    both = [claude_line(), chat_response()]
+    assert bill(both, shape="claude-code").costs == [COST, None]
+    assert bill(both, shape="plain").costs == [None, 0.0035]
+    for options, words in [
+        ({"shape": "langfus"}, "Did you mean langfuse"),
+        ({"map": "tokens=a"}, "prompt_tokens"),
+        ({"map": "model"}, "FIELD=PATH"),
+        ({"map": paths | {"model": "lm"}}, "no column lm"),
+    ]:
+        with pytest.raises(tokmill.UsageError, match=words):
+            tokmill.chat(write(tmp_path / "own.jsonl", [row]), **options)
+
+
+def test_text_columns_with_the_names_of_signs_reject_nothing(tmp_path):
+    names = "model,input_tokens,output_tokens,message,type,data,prompt,text,result,custom"
+    (tmp_path / "in.csv").write_text(f"{names}\ngpt-4o,1000,100{',some words' * 7}\n")
+    assert float(tokmill.chat(tmp_path / "in.csv").summary["totals"]["cost_usd"]) == 0.0035
+
+
+def mutations(value):
+    """The value with one part of it, at any depth, made something else."""
+    yield from (None, "x", -1, [], [[5]], {"a": {}})
+    if isinstance(value, dict):
+        yield from (value | {key: other} for key in value for other in mutations(value[key]))
+    elif isinstance(value, list):
+        yield from (
+            [*value[:n], other, *value[n + 1 :]]
+            for n, item in enumerate(value)
+            for other in mutations(item)
+        )
+
+
+def test_a_damaged_record_costs_only_its_own_row(bill):
+    from tests.calls.test_apis import STREAMS
+
+    records = [record for _, record in EXPORTS] + [counter(1, 1), chat_response()]
+    records += [
+        {"model": "gpt-4o", "messages": ASKED, "response": events}
+        for _, events, _ in STREAMS.values()
+    ]
+    damaged = [one for record in records for one in mutations(record) if isinstance(one, dict)]
+    got = bill(damaged, on_bad_row="skip")
+    assert got.summary["rows"] == len(damaged) > 10 * got.summary["rejected_rows"] / 5 > 0

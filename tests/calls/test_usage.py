@@ -1,0 +1,199 @@
+"""No figure of a usage block goes unread."""
+
+import random
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+import tokmill
+from tests.calls.logs import WHEN, claude_usage, openai_usage, write
+from tokmill.calls.own_logs import OwnLog
+from tokmill.calls.usage import read_usages
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 800}},
+        {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 800}},
+        {"input_tokens": 200, "cache_read_input_tokens": 800, "prompt_tokens": None},
+        {"prompt_tokens": 1000.0, "cache_read_input_tokens": Decimal(800)},
+        '{"prompt_tokens": "1000", "prompt_cache_hit_tokens": 800}',
+        {"inputTokens": 1000, "cachedInputTokens": 800},
+        {"inputTokens": 200, "cacheReadTokens": 800},
+        {"promptTokenCount": 900, "toolUsePromptTokenCount": 100, "cachedContentTokenCount": 800},
+    ],
+)
+def test_cached_tokens_are_in_the_prompt_once(usage):
+    read = read_usages([usage])
+    assert (read.prompt[0], read.cache_read[0], read.faults, read.unread) == (1000, 800, {}, [])
+
+
+def test_the_total_tells_what_is_beside_the_input():
+    usages = [claude_usage(cache_read_tokens=800, total_tokens=total) for total in (1100, 1900)]
+    assert read_usages(usages).prompt.tolist() == [1000, 1800]
+
+
+@pytest.mark.parametrize(
+    ("more", "completion"),
+    [
+        ({"total_tokens": 110, "completion_tokens_details": {"reasoning_tokens": 30}}, 100),
+        ({"total_tokens": 140, "completion_tokens_details": {"reasoning_tokens": 30}}, 130),
+        ({"completion_tokens_details": {"reasoning_tokens": 30}}, 100),
+        ({"completion_tokens_details": {"reasoning_tokens": 300}}, 400),
+        ({"thoughtsTokenCount": 30}, 130),
+        ({"thoughtsTokenCount": 30, "totalTokenCount": 110}, 100),
+        ({"total_tokens": 110, "reasoning_tokens": 30, "citation_tokens": 5}, 135),
+    ],
+)
+def test_reasoning_is_in_the_completion_once(more, completion):
+    assert read_usages([openai_usage(10, 100, **more)]).completion[0] == completion
+
+
+@pytest.mark.parametrize(
+    ("usage", "words"),
+    [
+        ({"prompt_tokens": -1}, "not a whole number"),
+        ({"prompt_tokens": 1.5}, "not a whole number"),
+        ({"prompt_tokens": "1,500"}, "not a whole number"),
+        ({"prompt_tokens": [5]}, "not a whole number"),
+        ({"prompt_tokens": 10**400}, "is over"),
+        ({"prompt_tokens": 5, "prompt_tokens_details": {"cached_tokens": 6}}, "more cached"),
+        ({"words": 5}, "no prompt_tokens or input_tokens"),
+        ("[5]", "not an object"),
+    ],
+)
+def test_bad_usage(usage, words):
+    assert words in read_usages([openai_usage(), usage]).faults[1]
+
+
+def step(kind, fresh, written, **more):
+    return claude_usage(fresh, written, type=kind, **more)
+
+
+def modality(name, count):
+    return [{"modality": name, "tokenCount": count}]
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "cost"),
+    [
+        (
+            "claude-sonnet-4-5",
+            claude_usage(
+                2000, iterations=[step("message", 2000, 100), step("compaction", 100_000, 3000)]
+            ),
+            0.3525,
+        ),
+        (
+            "claude-haiku-4-5",
+            claude_usage(iterations=[step("advisor_message", 1000, 100, model="claude-opus-4-5")]),
+            0.009,
+        ),
+        ("gemini-2.5-flash", openai_usage(total_tokens=3100), 0.00555),
+        ("gpt-4o", openai_usage(10_000, cached_tokens=8000), 0.016),
+        (
+            "claude-sonnet-4-5",
+            claude_usage(
+                cache_creation_input_tokens=300, cache_creation={"ephemeral_1h_input_tokens": 100}
+            ),
+            0.00585,
+        ),
+        (
+            "claude-sonnet-4-5",
+            claude_usage(server_tool_use={"web_search_requests": 2, "web_fetch_requests": 1}),
+            0.0245,
+        ),
+        ("claude-sonnet-4-6", claude_usage(inference_geo="us"), 0.00495),
+        ("claude-sonnet-4-5", claude_usage(inference_geo="us"), 0.0045),
+        (
+            "gemini-2.5-flash",
+            {"promptTokenCount": 1000, "promptTokensDetails": modality("AUDIO", 1000)},
+            0.001,
+        ),
+        (
+            "gemini-2.5-flash-image",
+            {
+                "promptTokenCount": 0,
+                "candidatesTokenCount": 1000,
+                "candidatesTokensDetails": modality("IMAGE", 1000),
+            },
+            0.03,
+        ),
+        ("openai/gpt-4o", openai_usage(cost=0.02, is_byok=False), 0.02),
+        (
+            "openai/gpt-4o",
+            openai_usage(cost=0.001, is_byok=True, cost_details={"upstream_inference_cost": 0.02}),
+            0.021,
+        ),
+        ("grok-4", openai_usage(cost_in_usd_ticks=5 * 10**7), 0.005),
+        ("gpt-4o", openai_usage(cost=0, cost_in_usd_ticks=0, queue_time=0.2, never_seen=0), 0.0035),
+    ],
+)
+def test_each_figure_is_priced_by_its_meaning(bill, model, usage, cost):
+    got = bill([{"model": model, "usage": usage}])
+    assert (got.costs, got.reasons) == ([cost], [])
+
+
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [
+        ({"usage": openai_usage(video_tokens_extra=5000)}, "video_tokens_extra"),
+        ({"usage": openai_usage(details=[{"deep": {"new": "7"}}])}, "details.deep.new"),
+        (openai_usage(video_tokens=5000, max_tokens=5), "video_tokens"),
+        ({"usage": openai_usage(prompt_tokens_details={"audio_tokens": 5})}, "no rate for audio"),
+        ({"usage": openai_usage(total_tokens=3100)}, "total_tokens"),
+        ({"usage": claude_usage(iterations=[step("new", 1, 1)])}, "iteration of type new"),
+    ],
+)
+def test_a_figure_with_no_price_makes_an_estimate(bill, caplog, record, words):
+    got = bill([{"model": "gpt-4o"} | record])
+    assert (got.rows["estimated"], len(got.reasons), words in got.reasons[0]) == ([True], 1, True)
+    assert (words in caplog.text) == got.reasons[0].startswith("unread")
+
+
+def random_row(rng, is_flat):
+    usage = openai_usage(rng.randrange(1000, 300_000), rng.choice([0, 7, None]))
+    usage |= rng.choice([{}, {"cached_tokens": 900}, {"odd_tokens": 1}, {"total_tokens": 400_000}])
+    row = {"model": rng.choice(["gpt-5.4", "deepseek-v4-pro", "claude-sonnet-4-6", "house", ""])}
+    row |= rng.choice(
+        [{}, {"status": 500}, {"provider": "azure"}, {"cost": 0.5}, {"service_tier": "flex"}]
+    )
+    row |= rng.choice([{}, {"timestamp": 1794276000}, {"created_at": WHEN}, {"created_at": "soon"}])
+    if is_flat:
+        return row | usage
+    usage |= rng.choice(
+        [
+            {},
+            {"inference_geo": "us"},
+            {"cost": 0.25},
+            {"prompt_tokens_details": {"audio_tokens": 5}},
+        ]
+    )
+    response = {"model": "gpt-4o", "usage": usage, "created": 1794276001} | rng.choice(
+        [{}, {"choices": []}]
+    )
+    return row | rng.choice([{"usage": usage}, {"response": response}])
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_reading_by_the_column_equals_reading_row_by_row(tmp_path, monkeypatch, suffix):
+    rng, path = random.Random(3), tmp_path / f"in.{suffix}"
+    records = [random_row(rng, suffix == "csv" or rng.random() < 0.3) for _ in range(4000)]
+    if suffix == "jsonl":
+        write(path, records)
+    else:
+        table = pa.Table.from_struct_array(pa.array(records))
+        (pq.write_table if suffix == "parquet" else pyarrow.csv.write_csv)(table, path)
+    read, calls = [], OwnLog.calls
+    monkeypatch.setattr(OwnLog, "calls", lambda log, row: read.append(row) or calls(log, row))
+    by_column = tokmill.chat(path, on_bad_row="skip")
+    assert len(read) < len(records) / 2
+    monkeypatch.setattr("tokmill.tasks.chat.rows.read_usage_rows", lambda *_: None)
+    by_row = tokmill.chat(path, on_bad_row="skip")
+    assert by_column.rows.to_pylist() == by_row.rows.to_pylist()
+    for name in ("totals", "shapes", "days", "cost_by_kind", "first_rejections"):
+        assert by_column.summary[name] == by_row.summary[name]

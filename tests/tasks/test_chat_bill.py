@@ -1,0 +1,163 @@
+"""Whose price holds, and what the owner of a bill asks next."""
+
+import pytest
+
+import tokmill
+from tests.calls.conftest import bill  # noqa: F401
+from tests.calls.logs import ASKED, chat_response, claude_usage, openai_usage
+from tests.prompts.samples import TIDES, TOOL_TURNS
+from tokmill import count_request
+
+# ruff: noqa: F811
+SONNET = "claude-sonnet-4-5-20250929"
+VERTEX = "https://aiplatform.googleapis.com/v1/projects/p/locations/{}/publishers/anthropic"
+REPLY = {"role": "assistant", "content": "The Nile is a very long river."}
+
+
+@pytest.mark.parametrize(
+    ("model", "url", "cost", "is_estimate"),
+    [
+        (f"anthropic.{SONNET}-v1:0", None, 0.00495, False),
+        (f"bedrock/converse/global.anthropic.{SONNET}-v1:0", None, 0.0045, False),
+        (
+            f"arn:aws:bedrock:us-east-1:0:inference-profile/us.anthropic.{SONNET}-v1:0",
+            None,
+            0.00495,
+            False,
+        ),
+        ("models/gemini-2.5-flash", None, 0.00055, False),
+        ("google/gemini-2.0-flash-exp:free", None, 0, False),
+        ("reseller/gemini-2.5-flash", None, 0.00055, True),
+        ("deepinfra/gpt-4o", None, 0.0035, True),
+        ("gpt-4o", "https://llm.example/v1/chat/completions", 0.0035, True),
+        ("gpt-4o", "https://api.groq.com/openai/v1/chat/completions", None, False),
+        ("house", "https://llm.example/v1/chat/completions", None, False),
+        ("gpt-5.4", "https://eu.api.openai.com/v1/responses", 0.0044, False),
+        ("gpt-4o", "https://eu.api.openai.com/v1/responses", 0.0035, False),
+        ("claude-sonnet-4-5@20250929", VERTEX.format("global"), 0.0045, False),
+        ("claude-sonnet-4-5@20250929", VERTEX.format("europe-west1"), 0.00495, False),
+    ],
+)
+def test_the_seller_decides_the_price(bill, model, url, cost, is_estimate):
+    got = bill([{"model": model, "url": url, "usage": openai_usage()}])
+    assert (got.costs, got.rows["estimated"]) == ([cost], [is_estimate])
+
+
+def test_rates_by_time_of_day(bill):
+    tuesday, sunday = 1794276000, 1794276000 + 5 * 86400  # at 02:00 UTC
+    times = [tuesday, tuesday + 3 * 3600, sunday, None]
+    got = bill(
+        [
+            {"response": chat_response("deepseek-v4-flash", openai_usage(100_000, 0), created=t)}
+            for t in times
+        ]
+    )
+    assert (got.costs, got.rows["estimated"]) == ([0.03, 0.015, 0.015, 0.015], [False] * 3 + [True])
+
+
+def test_cost_by_kind(bill):
+    usage = claude_usage(cache_read_input_tokens=1000, cache_creation_input_tokens=1000)
+    usage |= {
+        "output_tokens_details": {"thinking_tokens": 40},
+        "server_tool_use": {"web_search_requests": 1},
+    }
+    got = bill(
+        [{"model": SONNET, "usage": usage}, {"model": "house", "usage": openai_usage(cost=2)}]
+    )
+    assert {kind: float(cost) for kind, cost in got.summary["cost_by_kind"].items()} == {
+        "input": 0.003,
+        "cache_reads": 0.0003,
+        "cache_writes": 0.00375,
+        "output": 0.0009,
+        "reasoning": 0.0006,
+        "fees": 0.01,
+        "unsplit": 2,
+    }
+
+
+def test_breakdown_adds_up(bill):
+    messages = [{"role": "system", "content": "Be brief."}, *TOOL_TURNS]
+    got = bill([{"model": "gpt-4o", "messages": messages, "tools": [TIDES]}], breakdown=True)
+    parts = got.summary["breakdown"]
+    assert sum(parts.values()) == got.totals["prompt_tokens"]
+    assert (
+        min(parts[name] for name in ("system", "tools", "history", "tool_results"))
+        > 0
+        == parts["images"]
+    )
+
+
+def test_compare_counts_again(bill):
+    asked = [{"role": "user", "content": "Назови реку, пожалуйста."}]
+    records = [{"model": "gpt-4o", "messages": [*asked, REPLY]}]
+    old, claude = (
+        one["totals"] for one in bill(records, compare=["gpt-4", SONNET]).summary["compared"]
+    )
+    assert (
+        old["prompt_tokens"] == count_request(asked, model="gpt-4").tokens > claude["prompt_tokens"]
+    )
+    assert old["cost_usd"] == bill(records, model="gpt-4").totals["cost_usd"]
+    assert (old["estimated"], claude["estimated"]) == (0, 1)
+
+
+def test_compare_keeps_the_cached_share_and_what_is_free(bill):
+    row = {"model": "gpt-4o", "usage": openai_usage(cached_tokens=800)}
+    (other,) = bill([row, row | {"status": 500}], compare=SONNET).summary["compared"]
+    totals = other["totals"]
+    assert (other["model"], float(totals["cost_usd"]), totals["estimated"], totals["calls"]) == (
+        SONNET,
+        0.00234,
+        1,
+        1,
+    )
+    with pytest.raises(tokmill.UsageError, match="--compare"):
+        bill([row], compare="gpt4o")
+
+
+def test_model_says_that_the_tokens_were_anothers(bill):
+    rows = [
+        {"model": name, "usage": openai_usage()} for name in (SONNET, "gpt-4o-2024-08-06", "mine")
+    ]
+    rows[0]["usage"]["cost"] = 9
+    got = bill(rows, model="gpt-4o")
+    assert (got.costs, got.rows["estimated"]) == ([0.0035] * 3, [True, False, False])
+
+
+def test_discounts_keep_tiers_and_match_snapshots(bill, tmp_path, caplog):
+    path, options = tmp_path / "models.toml", {"out": tmp_path / "out"}
+    path.write_text('[providers.Anthropic]\ndiscount = "10%"\n[models.gpt-4o]\ndiscount = 0.5')
+    names = [SONNET, f"global.anthropic.{SONNET}-v1:0", "gpt-4o-2024-05-13", "gpt-4o-mini"]
+    rows = [{"model": name, "usage": openai_usage(300_000, 0)} for name in names]
+    costs = [1.62, 0.9, 0.75, 0.045]
+    assert bill(rows, models=path, **options).costs == costs
+    path.write_text('[providers.anthropic]\ndiscount = "50%"')
+    assert (bill(rows, models=path, **options).costs, "--reprice" in caplog.text) == (costs, True)
+    assert bill(rows, models=path, reprice=True, **options).costs == [0.9, 0.9, 1.5, 0.045]
+    for text in (
+        "[models.gpt-4o]\ndiscount = 15",
+        "[providers.nobody]\ndiscount = 0.1",
+        "[models.house]\ndiscount = 0.1",
+    ):
+        path.write_text(text)
+        with pytest.raises(tokmill.UsageError, match=r"models\.toml"):
+            bill(rows, models=path)
+
+
+def test_whole_conversations_against_the_window(bill):
+    got = bill(
+        [{"model": "gpt-4o", "messages": [*ASKED, REPLY]}],
+        context_window=15,
+        budget={"whole_over_context": 0},
+    )
+    assert (got.rows["total_tokens"], got.rows["over_context"], got.rows["whole_over_context"]) == (
+        [19],
+        [False],
+        [True],
+    )
+    assert len(got.summary["over_budget"]) == 1
+
+
+def test_limits_from_logged_tokens(bill):
+    names = ("claude-haiku-4-5", "gemini-2.5-pro")
+    got = bill([{"model": name, "usage": openai_usage(200_001)} for name in names])
+    assert got.rows["remaining_tokens"] == [-1, 1_048_576 - 200_001]
