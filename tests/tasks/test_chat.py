@@ -329,7 +329,7 @@ def test_no_rows(tokmill_cli, tmp_path, suffix):
         pq.write_table(pq.read_table(path)[:0], path)
     else:
         path.write_text("")
-    assert "0 calls cost $0.00." in tokmill_cli("chat", path).stdout
+    assert "0 requests cost $0.00." in tokmill_cli("chat", path).stdout
 
 
 def test_the_job_can_be_sent_to_a_cluster():

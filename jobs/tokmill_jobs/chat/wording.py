@@ -58,7 +58,9 @@ def cost_of(totals: Summary, calls: int) -> str:
 def answer(summary: Summary) -> str:
     totals, calls = summary["totals"], calls_in(summary)
     cost = cost_of(totals, calls)
-    said = counted(calls, "call") + (" of no known price" if cost == "unknown" else f" cost {cost}")
+    said = counted(calls, "request") + (
+        " of no known price" if cost == "unknown" else f" cost {cost}"
+    )
     logged = "logged_" if totals["logged_prompt_tokens"] else ""
     if sent := totals[f"{logged}prompt_tokens"]:
         written = totals[f"{logged}completion_tokens"]
