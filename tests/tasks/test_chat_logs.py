@@ -77,7 +77,7 @@ def test_usage_is_priced_as_the_model_that_answered(chat, models_file, suffix):
     summary, got = chat(records, suffix=suffix)
     assert got["cost_usd"] == [*[SNAPSHOT] * 4, FULL, price(OURS, 0)]
     assert got["model"] == [*[old] * 4, "gpt-4o", "gpt-4o"]
-    assert summary["totals"]["estimated_cost_rows"] == 1
+    assert summary["totals"]["estimated_cost_rows"] == 2
     assert chat(records[:1], "-m", "gpt-4o", suffix=suffix)[1]["cost_usd"] == [FULL]
     own = models_file("[models.gpt-4o]\ninput-price = 1\noutput-price = 0")
     assert chat(records[:1], *own, suffix=suffix)[1]["cost_usd"] == [Decimal("0.001")]

@@ -42,8 +42,6 @@ def read_exchange(
         _read_url(call, url)
     if answer.get("error") or answer.get("__type"):
         fail(call)
-    elif answer and not (answering or call.usage):
-        call.reasons += ("response that is not understood",)
     if status is not None:
         read_status(call, status)
     return call
@@ -55,7 +53,6 @@ def read_exported(request: Any, response: Any, url: str = "", status: Any = None
     body = {"messages": request} if isinstance(request, list) and request else object_in(request)
     call = read_exchange(body or None, response, url, status)
     call.is_exported = True
-    call.reasons = tuple(reason for reason in call.reasons if "not understood" not in reason)
     return call
 
 

@@ -114,6 +114,8 @@ class OwnLog:
         if "://" not in url or not (response or call.usage):  # a dataset's `url` is its source
             call.host = _text(row.get("provider")) or ("" if url else call.host)
         _read_outcome(call, row)
+        if not call.usage and call.response and not (call.api and call.api.sent(call.response)):
+            call.reasons += ("response that is not understood",)
         if not response:
             call.shape = (
                 CONVERSATION if call.is_conversation else call.shape if source else USAGE_TABLE
