@@ -14,10 +14,10 @@ from tests import texts
 from tests.naive import bpe as naive
 from tokmill.base.columns import TextRows
 from tokmill.bpe.byte_level import patterns
-from tokmill.bpe.byte_level.regex_dialect import compile_pattern
 from tokmill.bpe.engine import KernelEngine
-from tokmill.bpe.kernels import cuts, merge, split
+from tokmill.bpe.kernels import cuts, merge, split, utf8
 from tokmill.bpe.kernels.vocabulary import id_of
+from tokmill.bpe.matching.dialect import compile_pattern
 from tokmill.bpe.tables import vocabulary_from_ranks
 
 RULES = list(naive.cuts(b""))
@@ -113,7 +113,7 @@ def test_utf8_check_agrees_with_python():
     rng = random.Random(5)
     for _ in range(60000):
         data = b"a" * rng.choice([0, 7, 9]) + bytes(rng.choices(edges, k=rng.randint(1, 4)))
-        assert split.is_utf8(data + b"\x80\x80", 0, len(data)) == naive.is_utf8(data), data
+        assert utf8.is_utf8(data + b"\x80\x80", 0, len(data)) == naive.is_utf8(data), data
 
 
 @st.composite

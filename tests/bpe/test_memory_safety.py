@@ -55,19 +55,19 @@ def main():
     from tokmill.bpe.byte_level import patterns
     from tokmill.bpe.engine import KernelEngine
     from tokmill.bpe.kernels.misses import InvalidUtf8Error
-    from tokmill.bpe.kernels.screen import Screen, screen_rows
+    from tokmill.bpe.preparing.screen import RAW, new_screen, screen_rows
 
     memory, vocabulary = fenced(1 << 16), tokmill.get_encoding("o200k_base").engine._vocabulary
     splitters = [*map(patterns.splitter_for, patterns.PATTERNS.values()), patterns.ALREADY_SPLIT]
     engines = [KernelEngine(vocabulary, splitter, cache_entries=16) for splitter in splitters]
-    all_bytes, marks = np.arange(256, dtype=np.uint8), np.ones(0x110000, np.uint8)
-    screen = Screen(all_bytes[::7].copy(), 8, np.zeros(16, np.uint8), all_bytes[:0], marks)
+    tokens = {bytes([byte]) * (1 + byte % 9): (byte, RAW) for byte in range(0, 256, 7)}
+    screen = new_screen(tokens, b"", np.ones(0x110000, np.uint8))
     for rows in hostile_rows():
         data, offsets = TextRows.joining(rows)
         for number, engine in enumerate(engines):
             text = memory[: len(data)] if number % 2 else memory[len(memory) - len(data) :]
             text[:] = np.frombuffer(data, np.uint8)
-            screen_rows(screen, text, offsets, np.zeros(len(rows), np.uint8))
+            screen_rows(screen, text, offsets, np.zeros(len(rows), np.int64))
             try:
                 counts, _ = engine.encode_rows(TextRows(text, offsets), False)
                 assert counts.sum() == len(engine.encode_rows(TextRows(text, offsets), True)[1])

@@ -18,7 +18,8 @@ from tests.oracles import LibraryTokenizer
 
 ENGINES = {
     **dict.fromkeys(["gpt2", "roberta", "smollm2", "llama3_1", "qwen3", "deepseek_v3"], "kernels"),
-    **dict.fromkeys(["gemma3", "t5", "bert"], "tokenizers"),
+    **dict.fromkeys(["command_r_plus", "gemma3", "llama2"], "kernels"),
+    **dict.fromkeys(["t5", "bert"], "tokenizers"),
 }
 ON_KERNELS = [name for name, engine in ENGINES.items() if engine == "kernels"]
 
@@ -61,8 +62,9 @@ def test_columns_with_added_tokens_among_tricky_text(family):
     expected = list(map(theirs.ordinary, documents))
     assert ours.encode_arrow(pa.array([None, *documents])).to_pylist() == [None, *expected]
     assert ours.count_arrow(pa.array(documents)).to_pylist() == list(map(len, expected))
-    for text in mixed:
-        assert ours.encode(text, allowed_special="all") == theirs.with_specials(text)
+    expected = list(map(theirs.with_specials, mixed))
+    assert [ours.encode(text, allowed_special="all") for text in mixed] == expected
+    assert ours.encode_arrow(mixed, allowed_special="all").to_pylist() == expected
 
 
 def test_every_token_and_character(family):

@@ -13,9 +13,9 @@ import unicodedata2
 import tokmill
 from tests import oracles, texts
 from tokmill.base.columns import TextRows
-from tokmill.bpe.byte_level import nfc
 from tokmill.bpe.byte_level.patterns import PATTERNS
-from tokmill.bpe.kernels.screen import screen_rows
+from tokmill.bpe.preparing import normal_forms
+from tokmill.bpe.preparing.screen import screen_rows
 
 VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 ALPHABET = [*map(chr, VISIBLE), *map(chr, range(256, 324))]
@@ -87,6 +87,10 @@ def assert_agrees(ours, config, documents=DOCUMENTS):
     assert ours.count_arrow(pa.array(documents)).to_pylist() == list(map(len, expected))
     allowing = [ours.encode(text, allowed_special="all") for text in documents]
     assert allowing == list(map(theirs.with_specials, documents))
+    assert ours.encode_arrow(documents, allowed_special="all").to_pylist() == allowing
+    assert ours.count_arrow(documents, allowed_special="all").to_pylist() == list(
+        map(len, allowing)
+    )
 
 
 @pytest.mark.parametrize("name", PATTERNS)
@@ -113,7 +117,8 @@ FEATURES = {
     "line anchors": ("tokenizers", make_config(split(r"^a|\S$"))),
     "merged split": ("tokenizers", make_config(split(" ", "MergedWithNext"))),
     "Punctuation": ("tokenizers", make_config({"type": "Punctuation", "behavior": "Contiguous"})),
-    "NFKC": ("tokenizers", make_config(normalizer={"type": "NFKC"})),
+    "NFKC": ("kernels", make_config(normalizer={"type": "NFKC"})),
+    "NFD": ("tokenizers", make_config(normalizer={"type": "NFD"})),
     "unk_token": ("tokenizers", make_config(without="z", model={"unk_token": "?"})),
 }
 
@@ -135,6 +140,8 @@ def test_added_tokens_with_every_flag(load, prefix_space):
         ("<mask>", "special", "lstrip", "normalized"),
         ("s><",),
         ("<a>",),
+        ("a><", "normalized"),
+        ("[y]", "normalized"),
         ("<a><b>", "rstrip"),
         ("[x]", "lstrip", "rstrip"),
         ("word", "single_word"),
@@ -169,8 +176,9 @@ def test_added_tokens_with_every_flag(load, prefix_space):
             assert settled == ids[: len(settled)]
 
 
-def test_the_screen_passes_only_text_that_is_in_nfc(load):
-    engine = load(make_config(normalizer={"type": "NFC"})).engine
+@pytest.mark.parametrize("form", ["NFC", "NFKC"])
+def test_the_screen_passes_only_text_that_is_in_the_normal_form(load, form):
+    engine = load(make_config(normalizer={"type": form})).engine
     everything = [chr(code) for code in range(0x30000) if not 0xD800 <= code < 0xE000]
     marks = list(filter(unicodedata2.combining, everything))
     decomposed = [unicodedata2.normalize("NFD", c) for c in everything]
@@ -183,20 +191,22 @@ def test_the_screen_passes_only_text_that_is_in_nfc(load):
     cases += [text[0] + unicodedata2.normalize("NFC", text[1:]) for text in decomposed]
     rows, is_marked = (
         TextRows.joining([case.encode() for case in cases]),
-        np.zeros(len(cases), np.uint8),
+        np.zeros(len(cases), np.int64),
     )
     screen_rows(engine._screen, *rows, is_marked)
     passed = list(itertools.compress(cases, is_marked == 0))
-    assert [unicodedata2.normalize("NFC", case) for case in passed] == passed
+    assert [unicodedata2.normalize(form, case) for case in passed] == passed
     assert len(passed) > 0.8 * len(cases)
 
     run = "a" + "".join(rng.choices([*marks, "\u0f73"], k=3000))
     changing = itertools.compress(cases, is_marked)
     for text in (run, ("é" * 520).join(changing), "".join(decomposed)):
-        assert nfc.normalize(text, engine._classes) == unicodedata2.normalize("NFC", text)
+        assert normal_forms.normalize(text, form, engine._classes) == unicodedata2.normalize(
+            form, text
+        )
 
 
-@pytest.mark.parametrize("feature", ["plain", "NFKC"])
+@pytest.mark.parametrize("feature", ["plain", "NFD"])
 def test_truncation_and_padding_in_the_file_are_ignored(load, feature):
     config = FEATURES[feature][1]
     truncation = {"max_length": 128, "stride": 0, "strategy": "LongestFirst", "direction": "Right"}
@@ -232,8 +242,8 @@ def test_faulty_files_are_refused_by_name(load, config, cause):
 def test_without_the_extra_the_refusal_names_the_feature(load, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokmill.bpe.open_models.fallback_engine", None)
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(ValueError, match=r"the normalizer NFKC.*`hub` extra"):
-        load(FEATURES["NFKC"][1])
+    with pytest.raises(ValueError, match=r"the normalizer NFD.*`hub` extra"):
+        load(FEATURES["NFD"][1])
     with pytest.raises(ValueError, match="`hub` extra"):
         tokmill.load_encoding("owner/name")
 

@@ -9,6 +9,7 @@ from tokmill.base import columns
 from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.bpe.engine import NO_ROOM, Engine, room_for
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
+from tokmill.bpe.preparing.screen import Screen, screen_rows
 from tokmill.jit.arrays import I64, U32
 
 _SLICE_BYTES = 1 << 21
@@ -27,6 +28,15 @@ def encode_column(
 ) -> pa.Array:
     counts, ids, is_present = _encode(engine, column, threads, keep_ids=True)
     return columns.to_arrow_lists(columns.running_totals(counts), columns.to_arrow(ids), is_present)
+
+
+def rows_with_tokens(screen: Screen, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    marks = []
+    for chunk in map(columns.plain_text, columns.chunks_of(column)):
+        found = np.empty(len(chunk), np.int64)
+        screen_rows(screen, *columns.text_rows(chunk), found)
+        marks.append((found != 0) & columns.present(chunk))
+    return _joined(marks, bool)
 
 
 def _encode(

@@ -17,6 +17,7 @@ from tokmill.bpe import arrow_rows
 from tokmill.bpe.byte_level import patterns
 from tokmill.bpe.engine import Engine, KernelEngine
 from tokmill.bpe.kernels.vocabulary import Vocabulary
+from tokmill.bpe.preparing.screen import RAW, Screen, new_screen
 from tokmill.bpe.special_tokens import Selection, SpecialTokens
 from tokmill.bpe.tables import vocabulary_from_ranks
 from tokmill.jit.arrays import U32
@@ -27,7 +28,7 @@ _CHARACTERS_WORTH_A_THREAD = 1 << 18
 def engine_for_splits(vocabulary: Vocabulary, splits: Sequence[patterns.Split]) -> Engine:
     if pattern := patterns.known_pattern(splits):
         return KernelEngine(vocabulary, patterns.splitter_for(pattern))
-    from tokmill.bpe.byte_level.regex_engine import RegexEngine
+    from tokmill.bpe.matching.engine import RegexEngine
 
     return RegexEngine(vocabulary, splits)
 
@@ -85,7 +86,8 @@ class Encoding:
         self.engine = engine
         self.fingerprint = fingerprint
         self.folder: Path | None = None  # where an open model's other files are
-        self._end_token = "<|endoftext|>"
+        self._start_token = "<|startoftext|>" if "<|startoftext|>" in specials else None
+        self._end_token: str | None = "<|endoftext|>"
         self.max_token_value = max(engine.max_id, *specials.values(), 0)
         self.special_tokens_set = set(specials)
         # tiktoken's README builds new encodings from these two and `_mergeable_ranks`.
@@ -93,6 +95,8 @@ class Encoding:
         self._specials = SpecialTokens(self._special_tokens)
         self._special_ids = frozenset(specials.values())
         self._reload: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
+        self._allowing: tuple[frozenset[str], Engine] = frozenset(), engine
+        self._special_screen: Screen | None = None
         self._ranks: dict[bytes, int] | None = None
         self._token_bytes: dict[int, bytes] | None = None
 
@@ -109,11 +113,8 @@ class Encoding:
     def _mergeable_ranks(self) -> dict[bytes, int]:
         # Not `cached_property`: in Python 3.11 that holds a lock, which a fork could copy.
         if self._ranks is None:
-            self._ranks = {
-                token: id_
-                for id_, token in sorted(self.engine.token_bytes().items())
-                if not self.is_special_token(id_)
-            }
+            ids = self.engine.ids_by_bytes().items()
+            self._ranks = {token: id_ for token, id_ in ids if not self.is_special_token(id_)}
         return self._ranks
 
     def encode_ordinary(self, text: str, *, max_tokens: int | None = None) -> list[int]:
@@ -194,16 +195,35 @@ class Encoding:
             size *= 2
         return text[: bisect.bisect(range(1, size), max_tokens, key=lambda n: self.count(text[:n]))]
 
-    def count_arrow(self, array: Column, *, threads: int | None = None) -> pa.Array:
+    def count_arrow(
+        self, array: Column, *, threads: int | None = None, allowed_special: Selection = ()
+    ) -> pa.Array:
         """`count` for each row of strings or UTF-8 bytes, as int64; null for null.
 
         The rows may also be a list, or a column of NumPy, pandas, Polars, DuckDB or `datasets`.
+        The string of a special token is ordinary text unless it is allowed.
         """
-        return arrow_rows.count_column(self.engine, as_arrow(array), threads)
+        return arrow_rows.count_column(self._engine_for(allowed_special), as_arrow(array), threads)
 
-    def encode_arrow(self, array: Column, *, threads: int | None = None) -> pa.Array:
-        """`encode_ordinary` for each row, as lists of uint32; null for null."""
-        return arrow_rows.encode_column(self.engine, as_arrow(array), threads)
+    def encode_arrow(
+        self, array: Column, *, threads: int | None = None, allowed_special: Selection = ()
+    ) -> pa.Array:
+        """The ids that `count_arrow` counts, as lists of uint32; null for null."""
+        return arrow_rows.encode_column(self._engine_for(allowed_special), as_arrow(array), threads)
+
+    def _engine_for(self, allowed_special: Selection) -> Engine:
+        if not (allowed := self._specials.allowed_in("", allowed_special, ())):
+            return self.engine
+        if (last := self._allowing)[0] != allowed:
+            last = self._allowing = allowed, self.engine.allowing(allowed, self._special_tokens)
+        return last[1]
+
+    def holds_special(self, array: Column) -> np.ndarray:
+        """For each row, whether it has the string of a special token in it."""
+        if self._special_screen is None:
+            tokens = {text.encode(): (0, RAW) for text in self._special_tokens if text}
+            self._special_screen = new_screen(tokens, b"", np.zeros(0, np.uint8))
+        return arrow_rows.rows_with_tokens(self._special_screen, as_arrow(array))
 
     def decode_tokens_bytes(self, tokens: Iterable[int]) -> list[bytes]:
         """The bytes of each token. KeyError for an id that is not one."""
@@ -229,9 +249,11 @@ class Encoding:
         """The text, and for each token the index of the first character that it has bytes of."""
         parts = self.decode_tokens_bytes(tokens)
         data = b"".join(parts)
+        # SentencePiece's decoders drop the blank that encoding put first.
+        dropped = int(data[:1] == b" " and self.engine.decode(tokens, parts) == data[1:])
         character_at = np.cumsum(np.frombuffer(data + b" ", np.uint8) & 0xC0 != 0x80) - 1
         starts = list(itertools.accumulate(map(len, parts), initial=0))[:-1]
-        return data.decode(), character_at[starts].tolist()
+        return data[dropped:].decode(), np.maximum(character_at[starts] - dropped, 0).tolist()
 
     def decode_batch(
         self, batch: Sequence[Sequence[int]], *, errors: str = "replace", num_threads: int = 8
@@ -253,7 +275,18 @@ class Encoding:
 
     @property
     def eot_token(self) -> int:
-        return self.encode_single_token(self._end_token)
+        """KeyError if the tokenizer's files name no end token."""
+        return self._named_token(self._end_token)
+
+    @property
+    def bos_token(self) -> int:
+        """KeyError if the tokenizer's files name no start token."""
+        return self._named_token(self._start_token)
+
+    def _named_token(self, text: str | None) -> int:
+        if not text:
+            raise KeyError("the tokenizer names no such token")
+        return self.encode_single_token(text)
 
     @property
     def n_vocab(self) -> int:

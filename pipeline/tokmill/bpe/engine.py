@@ -12,10 +12,10 @@ from tokmill.bpe.kernels.cache import DEFAULT_ENTRIES, new_cache
 from tokmill.bpe.kernels.merge import ScratchTooSmallError
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.bpe.kernels.split import Splitter, settled_end
-from tokmill.bpe.kernels.vocabulary import Vocabulary
+from tokmill.bpe.kernels.vocabulary import NO_ID, Vocabulary, id_of
 from tokmill.bpe.kernels.workspace import SPARE_IDS, Workspace, new_workspace
 from tokmill.bpe.special_tokens import any_of
-from tokmill.bpe.tables import token_bytes
+from tokmill.bpe.tables import highest_id, token_bytes
 from tokmill.jit.arrays import I64, U32
 
 NO_ROOM = np.empty(0, np.uint32)
@@ -73,8 +73,18 @@ class Engine(ABC):
             encoded += ids[token], *self.encode(ordinary)
         return encoded
 
+    def allowing(self, allowed: frozenset[str], ids: dict[str, int]) -> "Engine":
+        """An engine whose `encode_rows` gives those special tokens their ids."""
+        from tokmill.bpe.preparing.engine import PreparedEngine
+        from tokmill.bpe.preparing.steps import AddedToken, Steps
+
+        return PreparedEngine(self, Steps([AddedToken(text, ids[text]) for text in allowed]))
+
     def decode(self, ids: Sequence[int], token_bytes: list[bytes]) -> bytes:
         return b"".join(token_bytes)
+
+    def ids_by_bytes(self) -> dict[bytes, int]:
+        return {token: id_ for id_, token in sorted(self.token_bytes().items())}
 
     def count(self, text: str) -> int:
         return int(self.encode_rows(TextRows.joining([utf8(text)]), False)[0][0])
@@ -101,7 +111,7 @@ class KernelEngine(Engine):
         self, vocabulary: Vocabulary, splitter: Splitter, cache_entries: int = DEFAULT_ENTRIES
     ) -> None:
         self._vocabulary, self._splitter, self._cache_entries = vocabulary, splitter, cache_entries
-        self.max_id = int(vocabulary.token_ids[-1])
+        self.max_id = highest_id(vocabulary)
         # A thread takes a workspace out for as long as it works. `pop` and `append` are atomic,
         # so there is no lock for a fork to copy in its held state.
         self._idle: list[tuple[Workspace, memoryview]] = []
@@ -169,3 +179,8 @@ class KernelEngine(Engine):
 
     def token_bytes(self) -> dict[int, bytes]:
         return token_bytes(self._vocabulary)
+
+    def ids_by_bytes(self) -> dict[bytes, int]:
+        """A character of one byte has its own token, and also the one that it would fall back on."""
+        own = {bytes([byte]): id_of(self._vocabulary, byte) for byte in range(256)}
+        return super().ids_by_bytes() | {byte: id_ for byte, id_ in own.items() if id_ != NO_ID}

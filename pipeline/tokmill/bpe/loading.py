@@ -52,16 +52,14 @@ def load_encoding(spec: str | os.PathLike[str]) -> Encoding:
 
 
 def _from_file(name: str, path: Path, pattern: str | None) -> Encoding:
-    from tokmill.bpe.open_models import tokenizer_json
+    from tokmill.bpe.open_models import formats
 
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB for a tokenizer")
         if pattern is not None or path.suffix.lower() == ".tiktoken":
             return _from_ranks(name, path, pattern)
-        folder = path.absolute().parent
-        end_token = tokenizer_json.configured_end_token(folder)
-        return tokenizer_json.from_content(name, path.read_bytes(), folder, end_token)
+        return formats.from_file(name, path)
     except (OSError, ValueError) as error:
         raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
 

@@ -1,17 +1,31 @@
 """Finding special tokens in text, by tiktoken's rules for allowing and refusing them."""
 
 import functools
+import itertools
+import os
 import re
 from collections.abc import Collection
 from typing import Literal
 
 Selection = Literal["all"] | Collection[str]
 
+_DEEPEST = 40
+
 
 @functools.lru_cache(maxsize=256)
 def any_of(tokens: frozenset[str]) -> re.Pattern[str]:
     """Matches the leftmost token, the longest where several start there, as its one group."""
-    return re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True)))})")
+    return re.compile(f"({_branches(sorted(tokens), _DEEPEST)})")
+
+
+def _branches(tokens: list[str], depth: int) -> str:
+    """A trie, since `re` tries alternatives one by one and a tokenizer can have thousands."""
+    if len(tokens) < 2 or not depth:
+        return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True)))
+    shared = os.path.commonprefix(tokens)
+    rests = itertools.groupby((token[len(shared) :] for token in tokens), lambda rest: rest[:1])
+    branches = [_branches(list(group), depth - 1) for _, group in rests]
+    return f"{re.escape(shared)}(?:{'|'.join(reversed(branches))})"  # the empty one comes last
 
 
 class SpecialTokens:

@@ -40,9 +40,9 @@ def vocabulary_from_ranks(ranks: Mapping[bytes, int]) -> Vocabulary:
     return build_vocabulary(
         tokens,
         [ranks[token] for token in tokens],
-        rule_tokens=np.arange(len(tokens)),
-        rule_splits=np.full(len(tokens), ANY_SPLIT),
-        tokens_match_whole=True,
+        rules=np.column_stack([np.arange(len(tokens)), np.full(len(tokens), ANY_SPLIT)]),
+        whole_tokens=np.arange(len(tokens)),
+        ids_of_bytes={token[0]: ranks[token] for token in tokens if len(token) == 1},
     )
 
 
@@ -50,20 +50,28 @@ def build_vocabulary(
     tokens: list[bytes],
     ids: list[int],
     *,
-    rule_tokens: np.ndarray,
-    rule_splits: np.ndarray,
-    tokens_match_whole: bool,
+    rules: np.ndarray,
+    whole_tokens: np.ndarray,
+    ids_of_bytes: Mapping[int, int],
 ) -> Vocabulary:
-    """The tokens are in order of id, and the rules in order of priority; see `add_merges`."""
+    """The tokens are in order of id, and the rules in order of priority.
+
+    A rule is a token's index and a split; see `add_merges`. A piece that is one of `whole_tokens`
+    gets that token's id, whether or not merging reaches it.
+
+    Tokens past the last id have none: where merging ends at one, its bytes get theirs.
+    """
+    rule_tokens, rule_splits = np.ascontiguousarray(rules.T)
     if not 0 <= min(ids) <= max(ids) < NO_ID:
         raise ValueError(f"token ids must be from 0 to {NO_ID - 1}")
+    if len(set(ids)) < len(ids):
+        raise ValueError("two tokens have one id")
     if len(rule_tokens) > MAX_RULES:
         raise ValueError(f"a vocabulary can have at most {MAX_RULES:,} merges")
-    token_ids = np.array(ids, np.uint32)
+    token_ids = np.array(ids + [NO_ID] * (len(tokens) - len(ids)), np.uint32)
     sizes = np.fromiter(map(len, tokens), np.uint32, len(tokens))
     byte_ids = np.full(256, NO_ID, np.uint32)
-    for token in np.flatnonzero(sizes == 1):
-        byte_ids[tokens[token][0]] = ids[token]
+    byte_ids[list(ids_of_bytes)] = list(ids_of_bytes.values())
     rule_sizes = sizes[rule_tokens]
     shortest_first = np.argsort(rule_sizes, kind="stable")[np.count_nonzero(rule_sizes < 2) :]
 
@@ -86,7 +94,7 @@ def build_vocabulary(
     scratch = new_scratch(lanes=1, longest_span=int(sizes.max()))
     add_merges(vocabulary, scratch, rule_tokens, rule_splits, shortest_first, is_reached)
 
-    whole = np.flatnonzero((is_reached == 0) & tokens_match_whole)
+    whole = whole_tokens[is_reached[whole_tokens] == 0]
     if len(whole):
         table = np.zeros(_slots(8 * len(whole)), np.int64)
         vocabulary = dataclasses.replace(vocabulary, whole_tokens=table)
@@ -97,7 +105,13 @@ def build_vocabulary(
 def token_bytes(vocabulary: Vocabulary) -> dict[int, bytes]:
     content, starts = vocabulary.token_bytes.tobytes(), vocabulary.token_starts.tolist()
     tokens = (content[start:end] for start, end in itertools.pairwise(starts))
-    return dict(zip(vocabulary.token_ids.tolist(), tokens, strict=True))
+    by_id = dict(zip(vocabulary.token_ids.tolist(), tokens, strict=True))
+    by_id.pop(NO_ID, None)
+    return by_id
+
+
+def highest_id(vocabulary: Vocabulary) -> int:
+    return int(vocabulary.token_ids[np.searchsorted(vocabulary.token_ids, np.uint32(NO_ID)) - 1])
 
 
 def cached_tables(source_hash: str, build: Callable[[], Tables]) -> Tables:

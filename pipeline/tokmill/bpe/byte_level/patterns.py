@@ -1,4 +1,4 @@
-"""The split patterns that the kernels implement, as data. Others go through `regex`.
+"""The split patterns that the kernels implement, as data. Others go to `bpe.matching`.
 
 To add a relative of these, describe it here. The tests hold every entry against its regex, and
 every cut rule that follows from it against splitting the text whole.
@@ -126,7 +126,7 @@ PATTERNS = {
 }
 
 # For pieces that `regex` has cut: each is taken whole.
-ALREADY_SPLIT = split.Splitter(np.zeros(0, np.uint16), 0, False, False, 0, False, 0)
+ALREADY_SPLIT = split.without_pattern()
 
 
 def known_pattern(splits: Sequence[Split]) -> Pattern | None:

@@ -5,6 +5,4 @@
 Each unit encodes alone as it does in context, so `cache` can keep its tokens under its bytes.
 The tables outgrow the CPU's caches, so each step runs over a whole batch of text before the next
 one starts: its reads from memory then overlap instead of queueing.
-
-This package imports only `tokmill.jit`: its compiled code is keyed on those two folders.
 """

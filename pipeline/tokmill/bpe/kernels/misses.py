@@ -12,10 +12,12 @@ from tokmill.bpe.kernels.cache import (
 from tokmill.bpe.kernels.cuts import is_plain_word
 from tokmill.bpe.kernels.long_runs import merge_in_windows
 from tokmill.bpe.kernels.merge import SHORT_BYTES, load_lane, merge_lanes, read_lane
-from tokmill.bpe.kernels.split import is_utf8, piece_end
+from tokmill.bpe.kernels.split import piece_end
+from tokmill.bpe.kernels.utf8 import is_utf8
 from tokmill.bpe.kernels.vocabulary import (
     JUNCTION_BYTES,
     NO_ID,
+    Vocabulary,
     id_of,
     is_junction,
     token_may_span,
@@ -55,7 +57,8 @@ def _split_chunk(work: Workspace, text: Text, at: int, end: int, parts: int) -> 
     """Add the chunk's parts to the `parts` that there are, and return their number."""
     # Only valid text gets into the cache, so checking the misses checks it all. Text that is
     # split already can be any bytes.
-    if len(work.splitter.classes) and not is_utf8(text, at, end):
+    is_split_already = len(work.splitter.classes) + len(work.splitter.joins.pairs) == 0
+    if not is_split_already and not is_utf8(text, at, end):
         raise InvalidUtf8Error
     while at < end:
         start, stop = at, piece_end(work.splitter, text, at, end)
@@ -96,15 +99,37 @@ def _look_up(work: Workspace, text: Text, part: int, out: U32) -> int:
     return count
 
 
+@kernel
+def _spell_out(vocabulary: Vocabulary, text: Text, out: U32, count: int) -> int:
+    """Replace each of the symbols of `text` that has no id by its bytes. Returns the new count."""
+    spelt = count
+    for token in range(count):
+        if id_of(vocabulary, out[token]) == NO_ID:
+            spelt += vocabulary.symbol_sizes[out[token]] - 1
+    at, place = len(text), spelt
+    for token in range(count - 1, -1, -1):
+        symbol, size = out[token], vocabulary.symbol_sizes[out[token]]
+        has_id, at = id_of(vocabulary, symbol) != NO_ID, at - size
+        place -= 1 if has_id else size
+        for byte in range(1 if has_id else size):
+            out[place + byte] = symbol if has_id else text[at + byte]
+            if id_of(vocabulary, out[place + byte]) == NO_ID:
+                raise UnknownByteError("the text has a byte that the vocabulary has no token for")
+    return spelt
+
+
 @inlined
-def _keep_merged(work: Workspace, text: Text, part: int, out: U32, count: int) -> None:
-    """Turn the part's symbols into ids, and cache them."""
+def _keep_merged(work: Workspace, text: Text, part: int, out: U32, count: int) -> int:
+    """Turn the part's symbols into ids, cache them, and return their number."""
+    start, end = work.part_starts[part], work.part_ends[part]
+    for token in range(count):
+        if id_of(work.vocabulary, out[token]) == NO_ID:
+            count = _spell_out(work.vocabulary, text[start:end], out, count)
+            break
     for token in range(count):
         out[token] = id_of(work.vocabulary, out[token])
-        if out[token] == NO_ID:
-            raise UnknownByteError("the text has a byte that the vocabulary has no token for")
-    start, end = work.part_starts[part], work.part_ends[part]
     remember(work.cache, text, start, end, work.part_kinds[part], out, count)
+    return count
 
 
 @kernel
@@ -124,8 +149,8 @@ def _encode_short_parts(work: Workspace, text: Text, parts: int) -> None:
     for lane in range(lanes):
         part = work.lane_parts[lane]
         out = work.part_ids[work.part_places[part] :]
-        work.part_counts[part] = read_lane(work.scratch, lane, out)
-        _keep_merged(work, text, part, out, work.part_counts[part])
+        count = read_lane(work.scratch, lane, out)
+        work.part_counts[part] = _keep_merged(work, text, part, out, count)
 
 
 @kernel
@@ -133,7 +158,7 @@ def _encode_long_part(work: Workspace, text: Text, part: int, out: U32) -> int:
     count = _look_up(work, text, part, out)
     if count == MISS:
         count = merge_in_windows(work, text, work.part_starts[part], work.part_ends[part], out)
-        _keep_merged(work, text, part, out, count)
+        count = _keep_merged(work, text, part, out, count)
     return count
 
 

@@ -9,6 +9,7 @@ from tokmill.bpe.kernels.cache import (
     short_key,
 )
 from tokmill.bpe.kernels.cuts import find_cuts
+from tokmill.bpe.kernels.joins import find_unjoined
 from tokmill.bpe.kernels.misses import encode_misses
 from tokmill.bpe.kernels.split import piece_end
 from tokmill.bpe.kernels.workspace import BATCH_BYTES, PROBE_CHUNKS, Workspace
@@ -38,7 +39,10 @@ def _cut_row(work: Workspace, text: Text, chunks: int, row_end: int, batch_end: 
     at = bounds[chunks]
     while at < min(row_end, batch_end):
         prefetch(text, min(at + _READ_AHEAD, len(text) - 1))
-        cuts = find_cuts(text, at, row_end, work.splitter.cut_rules)
+        if len(work.splitter.joins.pairs):
+            cuts = find_unjoined(work.splitter.joins, text, at, row_end)
+        else:
+            cuts = find_cuts(text, at, row_end, work.splitter.cut_rules)
         if row_end - at < BLOCK_BYTES:
             cuts |= 1 << row_end - at
         if not cuts:

@@ -11,8 +11,11 @@ their own, and where the zone changes the scanner sees the end of the text.
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from tokmill.bpe.kernels.joins import NO_JOINS, Joins, joined_end
+from tokmill.bpe.kernels.utf8 import code_point
 from tokmill.jit.arrays import U16, Bundle, Text
-from tokmill.jit.intrinsics import text_word
 from tokmill.jit.kernel import inlined, kernel
 
 # A word is UPPER* LOWER+, or else UPPER+. Patterns that ignore case have only LOWER.
@@ -26,37 +29,24 @@ _BLANK, _APOSTROPHE = b" '"
 _LOWER_CASE_BIT = 0x20
 _A, _Z, _S, _T, _M, _D = b"azstmd"
 _LL, _RE, _VE, _LONG_S = (int.from_bytes(s.encode(), "little") for s in ("ll", "re", "ve", "ſ"))
-_HIGH_BITS = int.from_bytes(b"\x80" * 8, signed=True)
 
 
 @dataclass(frozen=True, eq=False)
 class Splitter(Bundle):
-    classes: U16  # by code point; empty for text that is split already
-    contractions: int
-    contractions_ignore_case: bool
-    numbers_take_blank: bool
-    max_digits: int
-    final_whitespace_is_whole: bool
-    cut_rules: int
+    """A pattern; or else `joins`; or with neither, for text that is split already."""
+
+    classes: U16  # by code point; empty if there is no pattern
+    contractions: int = NO_CONTRACTIONS
+    contractions_ignore_case: bool = False
+    numbers_take_blank: bool = False
+    max_digits: int = 0
+    final_whitespace_is_whole: bool = False
+    cut_rules: int = 0
+    joins: Joins = NO_JOINS
 
 
-@inlined
-def code_point(text: Text, at: int, end: int) -> tuple[int, int]:
-    """The character at `at < end`, and where the next starts.
-
-    Invalid UTF-8 is refused elsewhere. Here it gives some code point, and stays before `end`.
-    """
-    first = int(text[at])
-    if first < 0x80:
-        return first, at + 1
-    word = text_word(text, at)
-    code = (first & 0x1F) << 6 | word >> 8 & 0x3F
-    if first < 0xE0:
-        return code, min(at + 2, end)
-    code = code << 6 | word >> 16 & 0x3F
-    if first < 0xF0:
-        return code, min(at + 3, end)
-    return min((code & 0x7FFF) << 6 | word >> 24 & 0x3F, 0x10FFFF), min(at + 4, end)
+def without_pattern(joins: Joins = NO_JOINS) -> Splitter:
+    return Splitter(np.zeros(0, np.uint16), joins=joins)
 
 
 @inlined
@@ -164,7 +154,7 @@ def _ascii_letters_end(text: Text, at: int, end: int) -> int:
 def piece_end(splitter: Splitter, text: Text, start: int, end: int) -> int:
     """Where the first piece of `text[start:end]` ends. No piece is empty."""
     if not len(splitter.classes):
-        return end
+        return joined_end(splitter.joins, text, start, end) if len(splitter.joins.pairs) else end
     if splitter.contractions == CONTRACTIONS_ALONE:
         after = _contraction_end(splitter, text, start, end)
         if after > start:
@@ -203,25 +193,3 @@ def settled_end(splitter: Splitter, text: Text) -> int:
         third_last, second_last, last = second_last, last, at
         at = piece_end(splitter, text, at, len(text))
     return third_last
-
-
-@kernel
-def is_utf8(text: Text, at: int, end: int) -> bool:
-    """Whether `text[at:end]` is well formed, as table 3-7 of the Unicode Standard defines it."""
-    while at < end:
-        first = text[at]
-        if first < 0x80:
-            at += 1 if text_word(text, at) & _HIGH_BITS else 8
-            continue
-        size = 2 + (first >= 0xE0) + (first >= 0xF0)
-        if not 0xC2 <= first <= 0xF4 or at + size > end:
-            return False
-        # The second byte's range rules out overlong forms, surrogates and U+110000 upwards.
-        low = 0xA0 if first == 0xE0 else 0x90 if first == 0xF0 else 0x80
-        high = 0x9F if first == 0xED else 0x8F if first == 0xF4 else 0xBF
-        if not low <= text[at + 1] <= high:
-            return False
-        if text[at + min(2, size - 1)] & 0xC0 != 0x80 or text[at + size - 1] & 0xC0 != 0x80:
-            return False
-        at += size
-    return True

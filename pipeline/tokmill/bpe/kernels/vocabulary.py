@@ -28,7 +28,7 @@ class Vocabulary(Bundle):
     byte_pairs: U32  # the symbol that two bytes merge into
     symbol_ids: U32  # up to where each id is one more than the last
     symbol_sizes: U32  # in bytes
-    token_ids: U32  # rising
+    token_ids: U32  # rising; then NO_ID for the steps on the way to a character
     token_starts: U32  # into token_bytes, with one more for the end
     token_bytes: U8
 

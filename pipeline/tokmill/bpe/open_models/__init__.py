@@ -1,1 +1,1 @@
-"""Reading the tokenizer files of open models. Pickles name `tokenizer_json.from_content`."""
+"""Reading the tokenizer files of open models. Pickles name both `from_content` functions."""

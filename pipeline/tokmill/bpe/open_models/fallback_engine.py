@@ -1,5 +1,6 @@
 """Every other tokenizer.json, through the `tokenizers` library: 0.20 and later, 1.x too."""
 
+import copy
 import itertools
 import re
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ import numpy as np
 import tokenizers
 
 from tokmill.base.columns import TextRows
-from tokmill.bpe.byte_level.description import spelt_bytes, steps_of
-from tokmill.bpe.engine import NO_ROOM, Engine, decoded, utf8
+from tokmill.bpe.byte_level.vocabulary import spelt_bytes
+from tokmill.bpe.engine import NO_ROOM, Engine, decoded
 from tokmill.bpe.kernels.misses import UnknownByteError
+from tokmill.bpe.open_models.json_sections import steps_of
 from tokmill.jit.arrays import I64, U32
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
@@ -68,10 +70,15 @@ class FallbackEngine(Engine):
         return np.fromiter(map(len, encoded), np.int64), ids
 
     def encode_allowing(self, text: str, allowed: frozenset[str], ids: dict[str, int]) -> list[int]:
+        return self.allowing(allowed, ids).encode(text)
+
+    def allowing(self, allowed: frozenset[str], ids: dict[str, int]) -> Engine:
         if not (tokenizer := self._variants.get(allowed)):
             tokenizer = self._build(allowed)
             self._variants = dict([*self._variants.items(), (allowed, tokenizer)][-_KEPT_VARIANTS:])
-        return self._encode_each(tokenizer, [utf8(text).decode()])[0]
+        engine = copy.copy(self)
+        engine._tokenizer = tokenizer
+        return engine
 
     def decode(self, ids: Sequence[int], token_bytes: list[bytes]) -> bytes:
         if "ByteLevel" in self._decoders:

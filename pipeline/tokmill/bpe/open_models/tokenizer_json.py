@@ -1,45 +1,41 @@
-"""From a tokenizer.json to an `Encoding`, on the fastest engine that is exact for it."""
+"""A tokenizer.json, on the fastest engine that is exact for it."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
-import unicodedata2
 
-from tokmill.bpe.byte_level import description, nfc
-from tokmill.bpe.byte_level.prepared_engine import PreparedEngine
+from tokmill.bpe.description import Description, Facts, Loaded, UnsupportedError, load_described
 from tokmill.bpe.encoding import Encoding
-from tokmill.bpe.engine import Engine
-from tokmill.bpe.tables import Tables, cached_tables
+from tokmill.bpe.open_models import json_sections
+from tokmill.bpe.open_models.folder import Beside
+from tokmill.bpe.preparing.steps import AddedToken
 
 _DECIDING_SECTIONS = ("added_tokens", "normalizer", "pre_tokenizer", "model")
-_USUAL_END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>")
+
+
+def load(content: bytes, source_hash: str, beside: Beside) -> Loaded:
+    def read() -> tuple[Description, Facts]:
+        config = _parse(content)
+        try:
+            description = json_sections.describe(config, beside.added_tokens)
+            return description, _facts(config, _lacking(config, beside))
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise UnsupportedError(f"its layout ({error!r})") from None
+
+    try:
+        return load_described(source_hash, read)
+    except UnsupportedError as feature:
+        return _on_library(_parse(content), beside, feature)
 
 
 def from_content(name: str, content: bytes, folder: Path, end_token: str | None) -> Encoding:
-    """ValueError says what is wrong with the file. Nothing in it is ever run."""
-    try:
-        engine, specials, fingerprint = _on_kernels(content)
-    except description.UnsupportedError as feature:
-        engine, specials, fingerprint = _on_library(_parse(content), feature)
-    reload = from_content, (name, content, folder, end_token)
-    encoding = Encoding._loaded(reload, name, engine, specials, fingerprint, "")
-    encoding.folder = folder
-    encoding._end_token = end_token or next(filter(specials.__contains__, _USUAL_END_TOKENS), "")
-    return encoding
+    """Pickles of version 0.1 name this."""
+    from tokmill.bpe.open_models import formats
 
-
-def configured_end_token(folder: Path) -> str | None:
-    path = folder / "tokenizer_config.json"
-    if not path.is_file():
-        return None
-    try:
-        token = msgspec.json.decode(path.read_text("utf-8-sig"), type=dict).get("eos_token")
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"the tokenizer_config.json beside it is not valid: {error}") from None
-    return token.get("content") if isinstance(token, dict) else token
+    return formats.from_content(name, "json", content, folder, Beside(end_token=end_token))
 
 
 def _parse(content: bytes) -> dict[str, Any]:
@@ -54,31 +50,25 @@ def _parse(content: bytes) -> dict[str, Any]:
     return config
 
 
-def _fingerprint(config: dict[str, Any]) -> str:
-    deciding = [config.get(section) for section in _DECIDING_SECTIONS]
-    return hashlib.sha256(msgspec.json.encode(deciding, order="sorted")).hexdigest()
+def _lacking(config: dict[str, Any], beside: Beside) -> list[AddedToken]:
+    own = {token["content"] for token in config.get("added_tokens") or []}
+    return [token for token in beside.added_tokens if token.content not in own]
 
 
-def _on_kernels(content: bytes) -> tuple[Engine, dict[str, int], str]:
-    def build() -> Tables:
-        config = _parse(content)
-        try:
-            vocabulary, settings = description.read(config)
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise description.UnsupportedError(f"its layout ({error!r})") from None
-        described = np.frombuffer(msgspec.json.encode((settings, _fingerprint(config))), np.uint8)
-        classes = nfc.combining_classes() if settings.nfc else np.zeros(0, np.uint8)
-        return Tables(vocabulary, {"described": described, "combining_classes": classes})
-
-    source = hashlib.sha256(content).hexdigest() + unicodedata2.unidata_version
-    vocabulary, others = cached_tables(source, build)
-    described = others["described"].data
-    settings, fingerprint = msgspec.json.decode(described, type=tuple[description.Settings, str])
-    specials = {token.content: token.id for token in settings.added_tokens if token.special}
-    return PreparedEngine(vocabulary, settings, others["combining_classes"]), specials, fingerprint
+def _facts(config: dict[str, Any], lacking: Sequence[AddedToken]) -> Facts:
+    deciding = [*(config.get(section) for section in _DECIDING_SECTIONS), *lacking]
+    fingerprint = hashlib.sha256(msgspec.json.encode(deciding, order="sorted")).hexdigest()
+    for step in json_sections.steps_of(config.get("post_processor")):
+        if step["type"] == "RobertaProcessing":
+            return Facts(fingerprint, step["cls"][0], step["sep"][0])
+        if step["type"] == "TemplateProcessing" and step["single"]:
+            start, end = (step["single"][at].get("SpecialToken", {}).get("id") for at in (0, -1))
+            return Facts(fingerprint, start, end)
+    specials = [token["content"] for token in config.get("added_tokens") or [] if token["special"]]
+    return Facts(fingerprint, None, specials[0] if specials == ["<|endoftext|>"] else None)
 
 
-def _on_library(config: dict[str, Any], feature: Exception) -> tuple[Engine, dict[str, int], str]:
+def _on_library(config: dict[str, Any], beside: Beside, feature: Exception) -> Loaded:
     try:
         from tokmill.bpe.open_models.fallback_engine import FallbackEngine
     except ImportError:
@@ -87,7 +77,10 @@ def _on_library(config: dict[str, Any], feature: Exception) -> tuple[Engine, dic
             "Install tokmill's `hub` extra"
         ) from None
     try:
-        engine = FallbackEngine(config, str(feature))
+        lacking = _lacking(config, beside)
+        entries = [{k: v for k, v in t._asdict().items() if k != "after_prefix"} for t in lacking]
+        added = [*(config.get("added_tokens") or []), *entries]
+        engine = FallbackEngine(config | {"added_tokens": added}, str(feature))
+        return Loaded(engine, engine.special_ids, _facts(config, lacking))
     except (KeyError, TypeError) as error:
         raise ValueError(f"it is not a valid tokenizer.json ({error!r})") from None
-    return engine, engine.special_ids, _fingerprint(config)

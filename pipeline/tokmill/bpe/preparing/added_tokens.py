@@ -2,20 +2,11 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+from tokmill.bpe.preparing.steps import AddedToken
 from tokmill.bpe.special_tokens import any_of
 from tokmill.bpe.unicode import WHITESPACE
-
-
-class AddedToken(NamedTuple):
-    content: str
-    id: int
-    special: bool
-    normalized: bool
-    single_word: bool
-    lstrip: bool
-    rstrip: bool
 
 
 class AddedTokens:
@@ -46,6 +37,6 @@ class AddedTokens:
 
 @functools.cache
 def _word() -> Any:
-    from tokmill.bpe.byte_level.regex_dialect import compile_pattern
+    from tokmill.bpe.matching.dialect import compile_pattern
 
     return compile_pattern(r"\w")

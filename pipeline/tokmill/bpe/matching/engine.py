@@ -8,9 +8,9 @@ import numpy as np
 
 from tokmill.base.columns import TextRows, running_totals
 from tokmill.bpe.byte_level.patterns import ALREADY_SPLIT, Split
-from tokmill.bpe.byte_level.regex_dialect import compile_pattern, matches
 from tokmill.bpe.engine import NO_ROOM, Engine, KernelEngine, decoded, utf8
 from tokmill.bpe.kernels.vocabulary import Vocabulary
+from tokmill.bpe.matching.dialect import compile_pattern, matches
 from tokmill.jit.arrays import I64, U32
 
 # A piece is a Python object here, so only this many exist at a time.

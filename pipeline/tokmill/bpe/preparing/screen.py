@@ -1,0 +1,236 @@
+"""Preparing rows without Python: cutting out added tokens and adding prefixes.
+
+A row that needs more is only marked. Few do.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokmill.base.columns import TextRows
+from tokmill.bpe.kernels.utf8 import code_point
+from tokmill.jit.arrays import I64, U8, U32, Bundle, Text
+from tokmill.jit.hashing import mix, slot_of
+from tokmill.jit.intrinsics import (
+    BLOCK_BYTES,
+    bytes_between,
+    bytes_equal,
+    copy,
+    shift_down,
+    text_block,
+    text_word,
+    trailing_zeros,
+    without_lowest_bit,
+)
+from tokmill.jit.kernel import inlined, kernel
+
+MAY_CHANGE = 255  # in place of a combining class: the normal form may replace or absorb it
+NEEDS_PYTHON, STAYS_TEXT = -1, -2  # in place of a token's id, or of a row's number of tokens
+RAW, NORMALIZED = 1, 2  # the two rounds in which tokens are sought
+
+_NO_TOKEN = -1
+_PREFIX_SLOTS = 1 << 16
+_BLANK = 0x20
+
+
+@dataclass(frozen=True, eq=False)
+class Screen(Bundle):
+    token_bytes: U8  # of the added tokens, sorted
+    token_starts: I64
+    token_ids: I64
+    token_rounds: U8
+    first_bytes: U8
+    prefix_size: int  # at most 8, and no longer than any token
+    prefixes: U8  # by `_prefix_slot`: whether a token may start so
+    dropped_bytes: U8
+    combining_classes: U8  # by code point; empty if there is no normal form
+    suspect_leads: U8  # the first and last of each range of bytes that start such a character
+
+
+@dataclass(frozen=True, eq=False)
+class Layout(Bundle):
+    """A row with `n` added tokens becomes `n + 1` stretches of text, which may be empty."""
+
+    text: U8
+    offsets: I64
+    ids_after: I64  # by stretch; left as it is for the last of a row
+    prefixes_first: bool
+    prefixes_later: bool
+    prefixes_blanks: bool
+
+
+def new_screen(
+    tokens: Mapping[bytes, tuple[int, int]], dropped_bytes: bytes, combining_classes: U8
+) -> Screen:
+    """`tokens` has the id and the round of each."""
+    texts = sorted(tokens)
+    joined = TextRows.joining(texts)
+    is_suspect = np.zeros(257, bool)
+    codes = np.flatnonzero(combining_classes)
+    leads = np.where(codes < 0x10000, 0xE0 | codes >> 12, 0xF0 | codes >> 18)
+    is_suspect[np.where(codes < 0x800, 0xC0 | codes >> 6, leads)] = True
+    edges = np.flatnonzero(np.diff(is_suspect, prepend=False)).reshape(-1, 2)
+    screen = Screen(
+        token_bytes=np.frombuffer(joined.text, np.uint8),
+        token_starts=joined.offsets,
+        token_ids=np.array([tokens[text][0] for text in texts], np.int64),
+        token_rounds=np.array([tokens[text][1] for text in texts], np.uint8),
+        first_bytes=np.array(sorted({text[0] for text in texts}), np.uint8),
+        prefix_size=min([8, *map(len, texts)]),
+        prefixes=np.zeros(_PREFIX_SLOTS, np.uint8),
+        dropped_bytes=np.frombuffer(dropped_bytes, np.uint8),
+        combining_classes=combining_classes,
+        suspect_leads=(edges - [0, 1]).astype(np.uint8).ravel(),
+    )
+    for prefix in {text[: screen.prefix_size] for text in texts}:
+        screen.prefixes[_prefix_slot(screen, prefix, 0)] = 1
+    return screen
+
+
+@inlined
+def _prefix_slot(screen: Screen, text: Text, at: int) -> int:
+    prefix = text_word(text, at) & shift_down(-1, 64 - 8 * screen.prefix_size)
+    return slot_of(mix(prefix), len(screen.prefixes))
+
+
+@inlined
+def _any_of(text: Text, at: int, wanted: U8) -> int:
+    block, found = text_block(text, at), 0
+    for index in range(len(wanted)):
+        found |= bytes_equal(block, wanted[index])
+    return found
+
+
+@inlined
+def _first_from(screen: Screen, low: int, high: int, depth: int, byte: int) -> int:
+    """The first of these tokens whose byte at `depth` is `byte` or more."""
+    while low < high:
+        middle = (low + high) >> 1
+        if screen.token_bytes[screen.token_starts[middle] + depth] < byte:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def _tokens_at(screen: Screen, text: Text, at: int, end: int) -> tuple[int, int]:
+    """The longest token that starts at `at`, and the rounds of all that do."""
+    longest, rounds, low, high = _NO_TOKEN, 0, 0, len(screen.token_ids)
+    # The tokens from `low` to `high` agree with the text so far, and are longer.
+    for depth in range(end - at):
+        low = _first_from(screen, low, high, depth, text[at + depth])
+        high = _first_from(screen, low, high, depth, text[at + depth] + 1)
+        if low == high:
+            break
+        if screen.token_starts[low + 1] - screen.token_starts[low] == depth + 1:
+            longest, rounds, low = low, rounds | screen.token_rounds[low], low + 1
+    return longest, rounds
+
+
+@kernel
+def _next_token(screen: Screen, text: Text, start: int, end: int) -> tuple[int, int, int]:
+    """The start, end and id of the leftmost token. If there is none, it starts at `end`."""
+    for block in range(start, end if len(screen.first_bytes) else start, BLOCK_BYTES):
+        starts = _any_of(text, block, screen.first_bytes)
+        while starts:
+            at, starts = block + trailing_zeros(starts), without_lowest_bit(starts)
+            if at >= end or not screen.prefixes[_prefix_slot(screen, text, at)]:
+                continue
+            token, rounds = _tokens_at(screen, text, at, end)
+            if token == _NO_TOKEN:
+                continue
+            after = at + screen.token_starts[token + 1] - screen.token_starts[token]
+            # One pass stands for both rounds, unless tokens of the two overlap.
+            for inside in range(at + 1, after):
+                if screen.prefixes[_prefix_slot(screen, text, inside)]:
+                    rounds |= _tokens_at(screen, text, inside, end)[1]
+            return (
+                at,
+                after,
+                NEEDS_PYTHON if rounds == RAW | NORMALIZED else screen.token_ids[token],
+            )
+    return end, end, STAYS_TEXT
+
+
+@inlined
+def _may_change(screen: Screen, text: Text, at: int, end: int) -> bool:
+    """Unicode's quick check, of one character and its order with the next."""
+    code, after = code_point(text, at, end)
+    own = screen.combining_classes[code]
+    if own == 0 or own == MAY_CHANGE or after == end:
+        return bool(own == MAY_CHANGE)
+    return bool(0 < screen.combining_classes[code_point(text, after, end)[0]] < own)
+
+
+@inlined
+def _may_be_rewritten(screen: Screen, text: Text, start: int, end: int) -> bool:
+    leads = screen.suspect_leads
+    for at in range(start, end if len(leads) + len(screen.dropped_bytes) else start, BLOCK_BYTES):
+        block, in_row = text_block(text, at), shift_down(-1, max(0, at + BLOCK_BYTES - end))
+        if _any_of(text, at, screen.dropped_bytes) & in_row:
+            return True
+        if not bytes_between(block, 0x80, 0xFF):
+            continue
+        starts = 0
+        for index in range(0, len(leads), 2):
+            starts |= bytes_between(block, leads[index], leads[index + 1]) & in_row
+        while starts:
+            if _may_change(screen, text, at + trailing_zeros(starts), end):
+                return True
+            starts = without_lowest_bit(starts)
+    return False
+
+
+@kernel
+def screen_rows(screen: Screen, text: Text, offsets: I64, found: I64) -> None:
+    """Set `found[r]` to the number of added tokens that row `r` has, or to NEEDS_PYTHON."""
+    for row in range(len(found)):
+        at, end = offsets[row], offsets[row + 1]
+        found[row] = NEEDS_PYTHON if _may_be_rewritten(screen, text, at, end) else 0
+        while at < end and found[row] != NEEDS_PYTHON:
+            _, at, id_ = _next_token(screen, text, at, end)
+            found[row] = NEEDS_PYTHON if id_ == NEEDS_PYTHON else found[row] + (id_ >= 0)
+
+
+@inlined
+def _add_stretch(layout: Layout, stretch: int, text: Text, is_first: bool) -> None:
+    size = layout.offsets[stretch]
+    is_prefixed = layout.prefixes_first if is_first else layout.prefixes_later
+    if is_prefixed and len(text) and (layout.prefixes_blanks or text[0] != _BLANK):
+        layout.text[size], size = _BLANK, size + 1
+    copy(text, layout.text[size:])
+    layout.offsets[stretch + 1] = size + len(text)
+
+
+@kernel
+def lay_out_rows(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layout) -> None:
+    """`found` is what `screen_rows` made it. A row that needs Python is one empty stretch."""
+    stretch = 0
+    for row in range(len(found)):
+        start = at = offsets[row]
+        end = start if found[row] == NEEDS_PYTHON else offsets[row + 1]
+        last = stretch + max(0, found[row])
+        while stretch < last:
+            before, at, id_ = _next_token(screen, text, at, end)
+            if id_ >= 0:
+                _add_stretch(layout, stretch, text[start:before], start == offsets[row])
+                layout.ids_after[stretch] = id_
+                stretch, start = stretch + 1, at
+        _add_stretch(layout, stretch, text[start:end], start == offsets[row])
+        stretch += 1
+
+
+@kernel
+def interleave(counts: I64, ids: U32, extra_counts: I64, extra_ids: U32, out: U32) -> None:
+    """Write `counts[0]` of `ids`, `extra_counts[0]` of `extra_ids`, and so on.
+
+    It works from the end, so `ids` may be the start of `out`.
+    """
+    left, extra_left = len(ids), len(extra_ids)
+    for stretch in range(len(counts) - 1, -1, -1):
+        extra_left -= extra_counts[stretch]
+        copy(extra_ids[extra_left : extra_left + extra_counts[stretch]], out[left + extra_left :])
+        left -= counts[stretch]
+        copy(ids[left : left + counts[stretch]], out[left + extra_left :])
