@@ -13,8 +13,8 @@ from tests.calls.logs import (
     openai_usage,
     server_sent,
 )
+from tokmill.calls.content.requests import calls_of, text_of
 from tokmill.calls.exchanges import read_exchange
-from tokmill.calls.requests import calls_of, text_of
 
 BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model/{}/{}"
 SONNET = "anthropic.claude-sonnet-4-5-20250929-v1%3A0"

@@ -16,7 +16,7 @@ from tests.prompts.samples import (
     tool,
     words,
 )
-from tokmill.calls.requests import read_request
+from tokmill.calls.content.requests import read_request
 from tokmill.prompts.counting import count_request, renderer_for
 from tokmill.prompts.openai.harmony_tools import tools_section
 

@@ -7,7 +7,7 @@ import pytest
 from tests.prompts.samples import QUESTION, TIDES, TOOL_TURNS, calling, result, said
 from tests.tasks.test_chat import write
 from tokmill import count_request, load_encoding
-from tokmill.calls.requests import read_request
+from tokmill.calls.content.requests import read_request
 from tokmill.prompts.counting import renderer_of
 
 RIVER = "Name a river."

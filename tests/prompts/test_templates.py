@@ -5,7 +5,7 @@ import pytest
 
 from tests.prompts.samples import QUESTION, TIDES, TOOL_TURNS, calling, said
 from tokmill import load_encoding
-from tokmill.calls.conversations import read_messages
+from tokmill.calls.content.conversations import read_messages
 from tokmill.prompts.counting import count_request
 from tokmill.prompts.templates import ChatTemplate
 

@@ -8,7 +8,7 @@ import pytest
 import tokmill
 from tests.naive import drafters as naive
 from tests.tasks.test_drafts import sums, write
-from tokmill.calls.requests import read_request
+from tokmill.calls.content.requests import read_request
 from tokmill.prompts.counting import renderer_of
 from tokmill.serving import id_lists
 from tokmill.serving.replay import METRICS

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
+from tokmill.calls.content.requests import Request
 from tokmill.calls.json_values import Object
-from tokmill.calls.requests import Request
 
 if TYPE_CHECKING:
     from tokmill.calls.shape import Api

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
+from tokmill.calls.content.requests import SETTINGS
 from tokmill.calls.exchanges import fail, read_exchange, read_status, response_body
 from tokmill.calls.json_values import (
     Object,
@@ -17,7 +18,6 @@ from tokmill.calls.json_values import (
     parsed,
     parsed_or,
 )
-from tokmill.calls.requests import SETTINGS
 from tokmill.calls.shape import Api
 from tokmill.calls.usage.keys import key_of
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from tokmill.base.discovery import classes_in
 from tokmill.calls import shapes
 from tokmill.calls.call import Call
+from tokmill.calls.content.requests import Request, read_request
 from tokmill.calls.json_values import Object
-from tokmill.calls.requests import Request, read_request
 
 COLUMN = "_column"  # the key under which a row has the name that --column gives
 MEMORY = "_memory"  # the key under which a row has what its shape remembers of earlier rows

@@ -9,8 +9,8 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.loading import load_encoding
 from tokmill.bpe.model_names import base_model_name, known_models, suggestion
 from tokmill.bpe.registry import get_encoding
+from tokmill.calls.content.requests import read_request
 from tokmill.calls.json_values import Object, expect, parsed, refusing_deep_nesting, shown
-from tokmill.calls.requests import read_request
 from tokmill.prompts.openai.billed import BilledRenderer
 from tokmill.prompts.openai.families import OpenAiModel, openai_model
 from tokmill.prompts.openai.formulas import FORMULAS

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tokmill.bpe.encoding import Encoding
+from tokmill.calls.content.media import without_media
+from tokmill.calls.content.requests import calls_of, is_text, text_of
 from tokmill.calls.json_values import Object, parsed
-from tokmill.calls.media import without_media
-from tokmill.calls.requests import calls_of, is_text, text_of
 from tokmill.prompts.renderer import part_reason
 from tokmill.prompts.templates import ChatTemplate
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.columns import I64
 from tokmill.bpe.encoding import Encoding
-from tokmill.calls.conversations import SPEAKERS
-from tokmill.calls.requests import SYSTEM_ROLES
+from tokmill.calls.content.conversations import SPEAKERS
+from tokmill.calls.content.requests import SYSTEM_ROLES
 from tokmill.prompts.renderer import PlainCosts
 
 _OTHER, _SYSTEM, _USER, _ASSISTANT = range(4)

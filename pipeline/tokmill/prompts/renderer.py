@@ -7,10 +7,9 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from tokmill.bpe.encoding import Encoding
-from tokmill.calls.json_values import Object, compact
-from tokmill.calls.media import IMAGE_PARTS
-from tokmill.calls.parts import AUDIO_PARTS, FILE_PARTS
-from tokmill.calls.requests import (
+from tokmill.calls.content.media import IMAGE_PARTS
+from tokmill.calls.content.parts import AUDIO_PARTS, FILE_PARTS
+from tokmill.calls.content.requests import (
     RESULT_ROLES,
     SYSTEM_ROLES,
     Request,
@@ -19,6 +18,7 @@ from tokmill.calls.requests import (
     parts_of,
     text_of,
 )
+from tokmill.calls.json_values import Object, compact
 from tokmill.jit.arrays import I32
 
 # `tools` are their definitions, with any response format. `last_message` is a user's.

@@ -11,9 +11,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokmill.calls.conversations import REASONING
+from tokmill.calls.content.conversations import REASONING
+from tokmill.calls.content.requests import SYSTEM_ROLES, Request, calls_of, text_of
 from tokmill.calls.json_values import Object, compact
-from tokmill.calls.requests import SYSTEM_ROLES, Request, calls_of, text_of
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.sandbox import Written
 

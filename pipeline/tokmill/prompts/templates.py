@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokmill.calls.conversations import REASONING, reasoning_of
+from tokmill.calls.content.conversations import REASONING, reasoning_of
 from tokmill.calls.json_values import Object, expect, parsed
 from tokmill.prompts.sandbox import Written, compiled
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from tokmill.calls.content.requests import RESULT_ROLES, Request, answered_call, calls_of
 from tokmill.calls.json_values import Object
-from tokmill.calls.requests import RESULT_ROLES, Request, answered_call, calls_of
 from tokmill.prompts.renderer import Renderer
 
 

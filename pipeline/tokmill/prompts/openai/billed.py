@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tokmill.bpe.encoding import Encoding
-from tokmill.calls.json_values import Object, compact, expect
-from tokmill.calls.media import IMAGE_PARTS
-from tokmill.calls.repeats import derived
-from tokmill.calls.requests import (
+from tokmill.calls.content.media import IMAGE_PARTS
+from tokmill.calls.content.repeats import derived
+from tokmill.calls.content.requests import (
     RESULT_ROLES,
     SYSTEM_ROLES,
     Request,
@@ -19,7 +18,8 @@ from tokmill.calls.requests import (
     parts_of,
     text_of,
 )
-from tokmill.calls.schemas import as_schema, namespace, response_format_text
+from tokmill.calls.content.schemas import as_schema, namespace, response_format_text
+from tokmill.calls.json_values import Object, compact, expect
 from tokmill.prompts.openai.declarations import declarations
 from tokmill.prompts.openai.families import CallCosts, OpenAiModel
 from tokmill.prompts.openai.hosted import HostedRenderer

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tokmill.calls.json_values import Object, compact
-from tokmill.calls.schemas import (
+from tokmill.calls.content.schemas import (
     BOUNDS,
     STRING_CONSTRAINTS,
     as_schema,
@@ -13,6 +12,7 @@ from tokmill.calls.schemas import (
     members_of,
     required_names,
 )
+from tokmill.calls.json_values import Object, compact
 
 # References can double the text at every level. This is far beyond any model's window.
 MAX_REPEATED_CHARACTERS = 8 << 20

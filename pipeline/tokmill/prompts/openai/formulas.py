@@ -1,8 +1,8 @@
 """The two simple formulas that older numbers came from. Both see only the text of messages."""
 
 from tokmill.bpe.encoding import Encoding
+from tokmill.calls.content.requests import Request, calls_of, is_text, parts_of, text_of
 from tokmill.calls.json_values import expect
-from tokmill.calls.requests import Request, calls_of, is_text, parts_of, text_of
 from tokmill.prompts.openai.hosted import HostedRenderer
 from tokmill.prompts.renderer import Part, PlainCosts, part_of
 

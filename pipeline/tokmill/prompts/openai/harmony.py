@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmill.bpe.encoding import Encoding
-from tokmill.calls.conversations import reasoning_of
-from tokmill.calls.json_values import Object, shown
-from tokmill.calls.requests import (
+from tokmill.calls.content.conversations import reasoning_of
+from tokmill.calls.content.requests import (
     RESULT_ROLES,
     SYSTEM_ROLES,
     Request,
@@ -16,7 +15,8 @@ from tokmill.calls.requests import (
     calls_of,
     text_of,
 )
-from tokmill.calls.schemas import response_format_text
+from tokmill.calls.content.schemas import response_format_text
+from tokmill.calls.json_values import Object, shown
 from tokmill.jit.arrays import I32
 from tokmill.prompts.openai.harmony_tools import tools_section
 from tokmill.prompts.renderer import NO_MESSAGE, Part, Rendered, Renderer, part_of

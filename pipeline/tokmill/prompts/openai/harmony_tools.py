@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tokmill.calls.json_values import Object, compact
-from tokmill.calls.schemas import (
+from tokmill.calls.content.schemas import (
     as_schema,
     check_depth,
     listed,
@@ -11,6 +10,7 @@ from tokmill.calls.schemas import (
     namespace,
     required_names,
 )
+from tokmill.calls.json_values import Object, compact
 
 
 def tools_section(functions: list[Object]) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from tokmill.calls.content.requests import Request, calls_of, text_of
 from tokmill.calls.json_values import Object, compact
-from tokmill.calls.requests import Request, calls_of, text_of
 from tokmill.jit.arrays import I32
 from tokmill.prompts.renderer import NO_MESSAGE, Part, Rendered, Renderer, part_of
 

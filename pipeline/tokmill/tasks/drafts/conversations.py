@@ -10,9 +10,9 @@ from tokmill.base import columns
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.call import Call
+from tokmill.calls.content.requests import text_of
 from tokmill.calls.json_values import Object, refusing_deep_nesting
 from tokmill.calls.reader import CallReader
-from tokmill.calls.requests import text_of
 from tokmill.inputs.batch import Batch
 from tokmill.jit.arrays import I32
 from tokmill.prompts.counting import renderer_of

@@ -1,7 +1,7 @@
 """Anthropic's Messages API, also as Bedrock and Vertex serve it."""
 
 from tokmill.calls.call import Call
-from tokmill.calls.conversations import read_reply
+from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.json_values import Object, object_in
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import by_index, latest, text_of_pieces

@@ -1,7 +1,7 @@
 """Bedrock's Converse API, whose bodies Amazon's Nova also has under InvokeModel."""
 
 from tokmill.calls.call import Call
-from tokmill.calls.conversations import read_reply
+from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.json_values import Object, object_in, objects_in, value_in
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import by_index, latest, text_of_pieces

@@ -1,9 +1,9 @@
 """Cohere's chat, embed and rerank APIs. Only the request names the model."""
 
 from tokmill.calls.call import Call
-from tokmill.calls.conversations import read_reply
+from tokmill.calls.content.conversations import read_reply
+from tokmill.calls.content.requests import Request, read_request
 from tokmill.calls.json_values import Object, object_in
-from tokmill.calls.requests import Request, read_request
 from tokmill.calls.shape import Api
 from tokmill.calls.shapes.apis.openai_chat import streamed_tool_call
 from tokmill.calls.streams import by_index, latest, text_of_pieces

@@ -3,7 +3,7 @@
 import itertools
 
 from tokmill.calls.call import Call
-from tokmill.calls.conversations import read_reply
+from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.json_values import Object, first_of, object_in, objects_in
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import by_index, latest, text_of_pieces

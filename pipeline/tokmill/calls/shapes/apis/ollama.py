@@ -1,7 +1,7 @@
 """Ollama's own chat and generate APIs, whose counts are fields of the response."""
 
 from tokmill.calls.call import Call
-from tokmill.calls.conversations import read_reply
+from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.json_values import Object, object_in
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import items_of_pieces, latest, text_of_pieces

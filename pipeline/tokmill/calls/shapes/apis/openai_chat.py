@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokmill.calls.call import Call
-from tokmill.calls.conversations import read_reply
+from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.json_values import Object, expect, object_in, objects_in, present_fields
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import by_index, items_of_pieces, latest, text_of_pieces

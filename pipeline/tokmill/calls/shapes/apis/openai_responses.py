@@ -1,9 +1,9 @@
 """OpenAI's Responses API."""
 
 from tokmill.calls.call import Call
-from tokmill.calls.conversations import read_reply
+from tokmill.calls.content.conversations import read_reply
+from tokmill.calls.content.requests import parts_of, read_request
 from tokmill.calls.json_values import Object, object_in, objects_in, value_in
-from tokmill.calls.requests import parts_of, read_request
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import text_of_pieces
 

@@ -4,8 +4,8 @@ import base64
 from collections.abc import Callable
 from typing import Any
 
+from tokmill.calls.content.media import image_part, media_part, without_media
 from tokmill.calls.json_values import Object, compact, parsed, present_fields
-from tokmill.calls.media import image_part, media_part, without_media
 
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 

@@ -3,7 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from tokmill.calls.conversations import read_message, read_messages, shared
+from tokmill.calls.content.conversations import read_message, read_messages, shared
+from tokmill.calls.content.parts import TEXT_PARTS, with_media_apart
+from tokmill.calls.content.repeats import Repeats
+from tokmill.calls.content.schemas import as_schema
+from tokmill.calls.content.tools import read_tools
 from tokmill.calls.json_values import (
     Object,
     compact,
@@ -13,10 +17,6 @@ from tokmill.calls.json_values import (
     present_fields,
     shown,
 )
-from tokmill.calls.parts import TEXT_PARTS, with_media_apart
-from tokmill.calls.repeats import Repeats
-from tokmill.calls.schemas import as_schema
-from tokmill.calls.tools import read_tools
 
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from tokmill.calls.content.repeats import Repeats, SharedList
 from tokmill.calls.json_values import Object, expect, parsed, parsed_or, present_fields
-from tokmill.calls.repeats import Repeats, SharedList
 
 _OTHER_NAMES_OF_PARAMETERS = (
     *("input_schema", "inputSchema"),

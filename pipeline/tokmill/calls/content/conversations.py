@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tokmill.calls.content.parts import Parts
+from tokmill.calls.content.repeats import Repeats, SharedObject
 from tokmill.calls.json_values import Object, expect, parsed, parsed_or, present_fields, shown
-from tokmill.calls.parts import Parts
-from tokmill.calls.repeats import Repeats, SharedObject
 
 # ShareGPT's speakers, and those that its descendants added for tools.
 SPEAKERS = {
