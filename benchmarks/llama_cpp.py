@@ -15,6 +15,7 @@ from benchmarks.harness import WORK, Unavailable
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+_MODEL_FILES = "config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"
 _TENSOR_NAMES = {
     "model.embed_tokens": "token_embd",
     "model.norm": "output_norm",
@@ -35,12 +36,13 @@ def program(name: str) -> str:
 
 def model_folder() -> Path:
     """The model as transformers has it, with its tokenizer."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
     try:
-        return Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
+        (folder,) = {Path(hf_hub_download(MODEL, name)).parent for name in _MODEL_FILES}
     except OSError:
         raise Unavailable(f"{MODEL} cannot be downloaded") from None
+    return folder
 
 
 def model_file(quantization: str = "F16") -> Path:
