@@ -7,7 +7,7 @@ TOKENIZERS_1 := $(CURDIR)/build/tokenizers-1.0
 OLDEST := $(CURDIR)/build/oldest
 FETCHED := TOKMILL_TEST_TOKENIZERS="$(MODELS)" TOKMILL_TOKENIZERS_1="$(TOKENIZERS_1)"
 
-.PHONY: demo test test-all test-oldest lint bench fetched clean
+.PHONY: demo test test-all test-oldest lint docs bench fetched clean
 
 # Each extra is installed once, and again when pyproject.toml changes.
 $(VENV)/.has-%: pyproject.toml
@@ -40,6 +40,10 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/python docs/write_options.py --check
+
+docs: $(VENV)/.has-dev
+	$(BIN)/python docs/write_options.py
 
 bench: fetched $(VENV)/.has-bench
 	$(BIN)/python -m compileall -q pipeline jobs benchmarks tests # as an installed package is

@@ -1,4 +1,4 @@
-"""Reading JSON Lines and CSV, many small files and a huge line; and what a sample reads and says."""
+"""Reading JSON Lines, CSV, many small files and a huge line; what a sample reads and says."""
 
 import functools
 import json

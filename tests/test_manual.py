@@ -11,7 +11,7 @@ import tokmill
 from tests.oracles import ROOT
 from tokmill_jobs.cli import cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MANUAL = "".join(page.read_text("utf-8") for page in PAGES)
 
 
@@ -72,4 +72,7 @@ def test_every_public_name_exists_and_is_in_the_manual():
     for name in tokmill.__all__:
         assert getattr(tokmill, name).__doc__
         assert name in MANUAL
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text("utf-8") for page in PAGES[1:])
+    assert all(
+        f"({page.relative_to(ROOT).as_posix()})" in PAGES[0].read_text("utf-8")
+        for page in PAGES[1:]
+    )

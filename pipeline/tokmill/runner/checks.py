@@ -2,6 +2,7 @@
 
 import collections
 import difflib
+import functools
 import itertools
 import logging
 import time
@@ -74,12 +75,12 @@ def check_columns_exist(job: Job, layouts: Iterable[tuple[InputFile, Layout]]) -
     for file, layout in layouts:
         partitions = list(partitions_of(file.location))
         wanted = [need for need in wanted if need.names[0] not in partitions]
-        for listed, has in _columns_of(file, layout):
-            has_data |= bool(listed)
-            if len(seen) < _LISTED_COLUMNS:
-                seen |= dict.fromkeys([*listed, *partitions])
+        for list_names, has in _columns_of(file, layout):
             if not (wanted := [need for need in wanted if not any(map(has, need.names))]):
                 return
+            if len(seen) < _LISTED_COLUMNS or not has_data:
+                has_data |= bool(listed := list_names())
+                seen |= dict.fromkeys([*listed, *partitions])
             if time.monotonic() > deadline:
                 deadline = float("inf")
                 _log.warning("%s Still looking.", _not_found(wanted[0], seen))
@@ -89,15 +90,15 @@ def check_columns_exist(job: Job, layouts: Iterable[tuple[InputFile, Layout]]) -
 
 def _columns_of(
     file: InputFile, layout: Layout
-) -> Iterator[tuple[list[str], Callable[[str], bool]]]:
-    """Some columns, and a test for any column: once for a schema, or else for each batch."""
+) -> Iterator[tuple[Callable[[], list[str]], Callable[[str], bool]]]:
+    """A list of columns, and a test for any column: once for a schema, or else for each batch."""
     if (schema := layout.schema) is not None:
-        yield field_names(schema), lambda name: bool(find_field(schema, name))
+        yield lambda: field_names(schema), lambda name: bool(find_field(schema, name))
         return
     blocks = Reading(file, layout.shards[0], (), is_peek=True)
     for block in itertools.islice(blocks, _BLOCKS_PEEKED if file.is_stream else None):
         batch = block.decode()
-        yield batch.names(nested=True), batch.has
+        yield functools.partial(batch.names, nested=True), batch.has
 
 
 def _not_found(need: RequiredColumn, seen: Iterable[str]) -> str:

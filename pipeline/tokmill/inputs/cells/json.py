@@ -105,6 +105,8 @@ class JsonCells(Cells):
         return self._index(count) if count > room else _Members(verdicts, firsts, spans[:count])
 
     def names(self) -> list[str]:
+        if not (self.openers == ord("{")).any():  # a list's items are many, and have no names
+            return []
         _, _, spans = self._members
         keys = spans[spans[:, kernels.KEY_START] > 0]
         spelt = self._unescaped(keys[:, kernels.KEY_START].copy(), keys[:, kernels.KEY_END].copy())

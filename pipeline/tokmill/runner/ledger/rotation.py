@@ -170,7 +170,7 @@ def _corrected(
 
 
 def _lines(store: Store, old: StoredFile, *, good_only: bool = False) -> I64 | None:
-    """None if they were not kept. Bad ones, as the ends of torn lines are, can be alike by chance."""
+    """None if they were not kept. Bad ones, such as the ends of torn lines, can be alike."""
     if not (store.is_intact(old) and all(LINES in shard.parts for shard in old.shards.values())):
         return None
     paths = (store.path_of(shard, LINES) for shard in old.shards.values())
