@@ -18,9 +18,9 @@ INTRODUCTION = """\
 
 <!-- `make docs` writes this page from the typed options. -->
 
-`tokmill JOB --help` prints the same. An option has one name everywhere: `--group-by` is `group-by` in
-a [job file](scheduling.md#job-files), and `group_by` in [Python](library.md). An option that takes
-one value and is given twice gets a warning, and the last value counts.
+`tokmill JOB --help` prints the same. An option has one name everywhere: `--group-by` is `group-by`
+in a [job file](scheduling.md#job-files), and `group_by` in [Python](library.md). An option that
+takes one value and is given twice gets a warning, and the last value counts.
 """
 
 
