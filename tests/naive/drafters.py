@@ -1,6 +1,8 @@
 """Every drafter as a server runs it: it sees only the history, and searches it at each step."""
 
 import collections
+import fractions
+import itertools
 import math
 
 import numpy as np
@@ -33,6 +35,12 @@ class Drafter:
         pass
 
     def emitted(self, token):
+        pass
+
+    def stepped(self, history):
+        pass
+
+    def finished(self, prompt, reply):
         pass
 
 
@@ -133,8 +141,10 @@ class LlamacppMod(Drafter):
         return draft
 
     def verified(self, drafted, accepted):
-        self.poor_drafts = self.poor_drafts + 1 if accepted / drafted < 0.25 else 0
-        if self.poor_drafts == 5:
+        self.poor_drafts = (
+            self.poor_drafts + 1 if accepted / drafted < self.options["reset_below"] else 0
+        )
+        if self.poor_drafts == self.options["reset_after"]:
             self.table, self.mark, self.poor_drafts = {}, 0, 0
 
 
@@ -215,32 +225,258 @@ class Suffix(Drafter):
         return other[1] if other[0] > own[0] else own[1]
 
 
+class VllmSuffix(Drafter):
+    def __init__(self, depth, k, corpus):
+        self.depth, self.k, self.ring = depth, k, [None] * corpus
+        self.buckets = 2 ** math.ceil(math.log2(max(16, corpus // 4)))
+        self.head, self.documents, self.slots = 0, 0, {}
+
+    def bucket(self, key):
+        hashed = 0
+        for token in reversed(key):
+            hashed = (hashed ^ token) * 0x9E3779B97F4A7C15 % 2**64
+        return len(key), (hashed ^ hashed >> 29) % self.buckets
+
+    def finished(self, prompt, reply):
+        if not self.ring:
+            return
+        text = [*prompt[-3:], *reply, None][-len(self.ring) :]
+        self.head = self.head if self.head + len(text) <= len(self.ring) else 0
+        self.ring[self.head : self.head + len(text)] = text
+        for size in (2, 4):
+            for at in range(size, len(text) - 1):
+                slot = self.bucket(text[at - size : at]), self.documents % 8
+                self.slots[slot] = self.documents, self.head + at
+        self.head, self.documents = self.head + len(text), self.documents + 1
+
+    def vote(self, voters):
+        path, votes, count = [], 0, len(voters)
+        while len(path) < self.k:
+            parties = collections.defaultdict(list)
+            for voter in voters:
+                parties[self.ring[min(voter[1] + len(path), len(self.ring) - 1)]].append(voter)
+            parties.pop(None, None)
+            if not parties:
+                break
+            token, voters = max(parties.items(), key=lambda p: (len(p[1]), max(p[1])))
+            path, votes = [*path, token], votes + len(voters)
+        return fractions.Fraction(votes, count), path
+
+    def draft(self, history):
+        end = best_end(history, range(len(history) - 1, 0, -1), history, 1, self.depth)
+        own = agreement(history, end, history, self.depth) if end else 0
+        draft, lengths = history[end : end + self.k] if end else [], {}
+        for size, slot in itertools.product((4, 2), range(8)):
+            if entry := self.slots.get((self.bucket(history[-size:]), slot)):
+                length = agreement(self.ring, entry[1], history, self.depth)
+                is_new = all(entry[1] != other[1] for other in lengths)
+                if length >= size and self.ring[entry[1]] is not None and is_new:
+                    lengths[entry] = length
+        results = []
+        for least in set(lengths.values()):
+            score, path = self.vote([entry for entry in lengths if lengths[entry] >= least])
+            results.append((score, least, path))
+        if results and max(results)[1] > own:
+            draft = max(results)[2]
+        return draft + history[-1:] * (self.k - len(draft))
+
+
+class LlamacppMapK(Drafter):
+    slots = 2**18
+
+    def start(self, prompt, last_user_message):
+        self.prompt_size, self.table, self.indexed, self.keys = len(prompt), {}, 0, {}
+
+    def slot(self, ngram):
+        hashed = 0
+        for token in ngram:
+            hashed = (hashed * 2654435761 + token) % 2**32
+        return hashed % self.slots
+
+    def draft(self, history):
+        n, m, before_last = self.options["n"], self.options["m"], len(history) - 1
+        if before_last < 2 * n + m:
+            return []
+        due = [
+            *range(self.prompt_size - n - m - 1, self.indexed, -1),
+            *range(before_last - n - m - 1, max(self.prompt_size, self.indexed), -1),
+        ]
+        starts = [self.table.get(self.slot(history[-n:])), *due]
+        match = next((at for at in starts if at and history[at : at + n] == history[-n:]), None)
+        for at in due:
+            self.table.setdefault(self.slot(history[at : at + n]), at)
+        self.indexed = before_last - n - m - 1
+        if not match:
+            return []
+        key = self.keys.setdefault(tuple(history[-n:]), {"hits": 0, "from": 0, "values": {}})
+        self.value = self.chosen(key, history, match)
+        return history[match + n :][: self.value.setdefault("accepted", m)] if self.value else []
+
+    def chosen(self, key, history, match):
+        return key
+
+    def verified(self, drafted, accepted):
+        if self.options["shrinks"]:
+            self.value["accepted"] = accepted
+
+
+class LlamacppMapK4v(LlamacppMapK):
+    def chosen(self, key, history, match):
+        n, m, values = self.options["n"], self.options["m"], key["values"]
+        key["hits"] += 1
+        if key["hits"] < self.options["min_hits"]:
+            return None
+        for at in range(key["from"], match + 1):
+            value = tuple(history[at + n : at + n + m])
+            if history[at : at + n] == history[-n:] and (value in values or len(values) < 4):
+                values.setdefault(value, {"count": 0})["count"] += 1
+        key["from"] = match
+        best = max(values.values(), key=lambda value: value["count"])
+        others = sum(value["count"] for value in values.values()) - best["count"]
+        return best if best["count"] >= 2 * others else None
+
+
+class LlamacppCache(Drafter):
+    def __init__(self, k):
+        self.k, self.counts = k, collections.defaultdict(collections.Counter)
+
+    def start(self, prompt, last_user_message):
+        self.counted = 0
+
+    def likeliest(self, text):
+        for size, least, percent in ((4, 1, 50), (3, 1, 50), (2, 2, 50), (1, 2, 66)):
+            seen = self.counts[tuple(text[-size:])] if len(text) >= size else {}
+            token = min(seen, key=lambda token: (-seen[token], token), default=None)
+            if sum(seen.values()) >= least and 100 * seen[token] >= percent * sum(seen.values()):
+                return token
+        return None
+
+    def draft(self, history):
+        for at in range(self.counted, len(history)):
+            for size in range(1, min(4, at) + 1):
+                self.counts[tuple(history[at - size : at])][history[at]] += 1
+        self.counted, draft = len(history), []
+        while len(history) > 1 and len(draft) < self.k:
+            if (token := self.likeliest(history + draft)) is None:
+                break
+            draft.append(token)
+        return draft
+
+
+class SglangNgram(Drafter):
+    """Its draft is a tree, given as the path to each slot. It never forgets."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.depth, self.by_count = options["depth"], Substrings(options["depth"])
+        self.by_recency = collections.defaultdict(list)
+
+    def insert(self, text):
+        self.by_count.texts.append([])
+        for start, token in enumerate(text):
+            self.by_count.append(token)
+            for end in range(start, min(start + self.depth, len(text))):
+                siblings = self.by_recency[tuple(text[start:end])]
+                siblings[:] = [text[end], *(other for other in siblings if other != text[end])]
+
+    def start(self, prompt, last_user_message):
+        self.insert(prompt[-1024:])
+
+    def stepped(self, history):
+        self.insert(history[-self.depth :])
+
+    def breadth_first(self, anchor):
+        least, most = self.options["min_breadth"], self.options["max_breadth"]
+        loss = (most - least) / (self.depth - 1)
+        queue = [((), (self.depth - 1 - len(anchor)) * loss + least)]
+        for path, breadth in queue:
+            for token in self.by_recency[anchor + path][: max(1, int(breadth))]:
+                queue.append(((*path, token), breadth - loss))
+                yield queue[-1][0]
+
+    def best_first(self, anchor):
+        waiting, path, probability = {}, (), 1.0
+        while True:
+            tokens = self.by_count.children[anchor + path][: self.options["max_breadth"]]
+            counts = {(*path, t): self.by_count.counts[*anchor, *path, t] for t in tokens}
+            waiting |= {
+                p: count / sum(counts.values()) * probability for p, count in counts.items()
+            }
+            if not waiting:
+                return
+            path = max(waiting, key=waiting.get)
+            probability = waiting.pop(path)
+            yield path
+
+    def draft(self, history):
+        paths_from = self.best_first if self.options["match"] == "prob" else self.breadth_first
+        tree, k = [], self.options["k"]
+        for length in range(min(self.depth, len(history)), 0, -1):
+            for path in paths_from(tuple(history[-length:])):
+                if len(tree) == k:
+                    break
+                tree += [path] * (path not in tree)
+        return tree + [(0,)] * (k - len(tree))
+
+
+class DraftModel(Drafter):
+    """The model guesses what `guess` says at each place of the reply."""
+
+    @staticmethod
+    def guess(reply):
+        return [token ^ (place % 5 == 3 or token % 7 == 2) for place, token in enumerate(reply)]
+
+    def start(self, prompt, last_user_message):
+        self.prompt_size = len(prompt)
+
+    def draft(self, history):
+        guesses = self.guess(self.reply)[len(history) - self.prompt_size :]
+        return (guesses + [None] * self.options["k"])[: self.options["k"]]
+
+
 DRAFTERS = {
     "input-lookup": InputLookup,
     "vllm-ngram": VllmNgram,
     "vllm-ngram-gpu": VllmNgramGpu,
+    "vllm-suffix": VllmSuffix,
     "hf-lookup": HfLookup,
     "llamacpp-simple": LlamacppSimple,
+    "llamacpp-map-k": LlamacppMapK,
+    "llamacpp-map-k4v": LlamacppMapK4v,
     "llamacpp-mod": LlamacppMod,
+    "llamacpp-cache": LlamacppCache,
+    "sglang-ngram": SglangNgram,
     "suffix": Suffix,
+    "draft-model": DraftModel,
 }
 
 
-def steps_of(drafter, prompt, reply, last_user_message=()):
-    """For each step, how many tokens were drafted and how many accepted."""
-    drafter.start(prompt, list(last_user_message))
+def steps_of(drafters, prompt, reply, last_user_message=(), max_tokens=10**9):
+    """For each step, how many tokens were drafted and how many accepted. A list is a chain."""
+    chain, reply = drafters if isinstance(drafters, list) else [drafters], reply[:max_tokens]
+    for drafter in chain:
+        drafter.start(prompt, list(last_user_message))
+        drafter.reply = reply
     done, steps = 0, []
     while done < len(reply):
-        draft = drafter.draft(prompt + reply[:done]) if done or drafter.drafts_first_token else []
-        accepted = 0
-        while accepted < len(draft) and [draft[accepted]] == reply[done + accepted :][:1]:
-            accepted += 1
+        room = 10**9 if isinstance(chain[0], SglangNgram) else max_tokens - done - 1
+        due = (one for one in chain if room and (done or one.drafts_first_token))
+        drafts = ((one, one.draft(prompt + reply[:done])) for one in due)
+        drafter, draft = next((pair for pair in drafts if pair[1]), (None, []))
+        paths = draft
+        if not isinstance(drafter, SglangNgram):
+            paths = [tuple(draft[: size + 1]) for size in range(len(draft))][:room]
+        accepted = max((len(p) for p in paths if p == tuple(reply[done:][: len(p)])), default=0)
         if draft:
             drafter.verified(len(draft), accepted)
-        for token in reply[done : done + accepted + 1]:
-            drafter.emitted(token)
+        for one in chain:
+            for token in reply[done : done + accepted + 1]:
+                one.emitted(token)
+            one.stepped(prompt + reply[: done + accepted + 1])
         done += accepted + 1
-        steps.append((len(draft), accepted))
+        steps.append((len(paths), accepted))
+    for drafter in chain:
+        drafter.finished(prompt, reply)
     return steps
 
 

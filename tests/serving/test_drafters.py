@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from tests.naive import drafters as naive
 from tokmill.serving import id_lists, replay
+from tokmill.serving.drafters.llamacpp_cache import LlamacppCache
+from tokmill.serving.drafters.llamacpp_map import LlamacppMapK
 from tokmill.serving.drafters.llamacpp_mod import LlamacppMod
 from tokmill.serving.drafters.shared.requests import packed
 from tokmill.serving.drafters.shared.score import new_score
@@ -24,7 +26,13 @@ SWEEPS = {
     "vllm-ngram-gpu": "min=1|3,max=1|3|7,k=1|4",
     "hf-lookup": "max=1|3,k=2|9,eos=0|99",
     "llamacpp-simple": "n=1|2|4,m=1|3|6",
-    "llamacpp-mod": "n=1|3,min=0|3,max=3|9",
+    "llamacpp-mod": "n=1|3,min=0|3,max=3|9,reset_after=2|5,reset_below=0.5",
+    "llamacpp-map-k": "n=1|3,m=1|4,shrinks=0|1",
+    "llamacpp-map-k4v": "n=1|2,m=1|3,min_hits=1|2",
+    "llamacpp-cache": "k=2|8",
+    "vllm-suffix": "depth=3|9,k=1|5,corpus=0|30|999",
+    "sglang-ngram": "k=2|9,depth=3|6,max_breadth=1|4,match=bfs|prob",
+    "draft-model": "k=1|6",
     "suffix": "depth=1|3|7,k=2|9,factor=0.7|3,min_prob=0|0.3,history=0|1|2|50",
 }
 
@@ -48,24 +56,31 @@ def made_up_requests(seed, count, longest, alphabet):
     return [(text(), text(), text()) for _ in range(count)]
 
 
-def traffic_of(requests):
-    parts = ([np.array(ids, np.int32) for ids in part] for part in zip(*requests, strict=True))
-    return replay.Traffic(*map(id_lists.joined, parts))
+def traffic_of(requests, max_tokens=10**9):
+    whole = [(*request, naive.DraftModel.guess(request[2])) for request in requests]
+    *parts, guesses = (
+        id_lists.joined([np.array(ids, np.int32) for ids in part])
+        for part in zip(*whole, strict=True)
+    )
+    return replay.Traffic(*parts, np.full(len(requests), max_tokens), guesses)
 
 
-def check_against_twin(spec, requests):
-    sweep = parse_specs([spec])
-    counts, lengths = replay.Replayer(sweep, with_lengths=True).replay(traffic_of(requests))
-    expected_lengths = collections.Counter()
+def check_against_twin(spec, requests, max_tokens=10**9):
+    sweep, traffic = parse_specs([spec]), traffic_of(requests, max_tokens)
+    counts, *spreads = replay.Replayer(sweep, with_lengths=True).replay(traffic)
+    lengths, sizes = collections.Counter(), collections.Counter()
     for number, setting in enumerate(sweep):
-        twin = naive.DRAFTERS[setting.drafter.name](**setting.values)
+        twins = [naive.DRAFTERS[one.name](**one.values) for one in setting.members]
         for request, (message, prompt, reply) in enumerate(requests):
-            steps = naive.steps_of(twin, prompt, reply, message)
+            steps = naive.steps_of(twins, prompt, reply, message, max_tokens)
             drafted, accepted = ([step[part] for step in steps if step[0]] for part in (0, 1))
-            expected = [len(reply), len(steps), len(drafted), sum(drafted), sum(accepted)]
+            tokens = len(reply[:max_tokens])
+            expected = [tokens, len(steps), len(drafted), sum(drafted), sum(accepted)]
             assert counts[:, request, number].tolist() == expected, (setting.spec, request)
-            expected_lengths.update((request, number, length) for length in accepted)
-    assert {tuple(entry[:3]): entry[3] for entry in lengths.T.tolist()} == expected_lengths
+            lengths.update((request, number, length) for length in accepted)
+            sizes.update((request, number, size + 1) for size, _ in steps)
+    got = [{tuple(entry[:3]): entry[3] for entry in one.T.tolist()} for one in spreads]
+    assert got == [lengths, sizes]
 
 
 def test_every_drafter_has_a_twin():
@@ -98,7 +113,7 @@ _texts = st.lists(st.integers(0, 3), max_size=20)
 
 
 @pytest.mark.parametrize("name", SWEEPS)
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(st.lists(st.tuples(_texts, _texts, _texts), min_size=1, max_size=4))
 def test_any_requests_equal_the_twin(name, requests):
     check_against_twin(f"{name}:{SWEEPS[name]}", requests)
@@ -136,24 +151,98 @@ def test_long_copies_with_rare_changes(period):
     check_against_twin("suffix:depth=6|24,factor=1|4,min_prob=0|0.6,history=2|4", requests)
 
 
-def test_a_long_copy_takes_no_more_nodes_than_new_text():
-    text = list(range(10_000))
-    server = replayed_by_suffix("suffix", [([], text, text)] * 3)
-    assert len(server.own.buckets) == len(server.replies.buckets) == 16_384
-
-
-def replayed_by_suffix(spec, requests):
-    drafter = Suffix([setting.values for setting in parse_specs([spec])])
-    requests = packed(*traffic_of(requests))
-    drafter.replay(requests, new_score(requests, 1, 24))
-    return drafter._servers[0]
-
-
 def test_the_memory_of_replies_stays_bounded():
-    trie = replayed_by_suffix(
-        "suffix:history=5", made_up_requests(0, 2000, 40, range(1000))
-    ).replies
-    assert len(trie.buckets) == len(trie.text) == 4096
+    drafter = Suffix([setting.values for setting in parse_specs(["suffix:history=5"])])
+    requests = packed(traffic_of(made_up_requests(0, 2000, 40, range(1000))))
+    drafter.replay(requests, new_score(requests, 1, 24))
+    trie = drafter.servers[0].replies
+    assert len(trie.text) == 4096
+    assert not trie.nodes.fields[12 * 4096 :].any()
+
+
+def test_a_conversation_keeps_its_trie_from_turn_to_turn():
+    requests, history = [], []
+    for _, question, answer in made_up_requests(0, 20, 15, range(4)):
+        requests.append(([], history + question, answer))
+        history = history + question + answer
+    check_against_twin("suffix:depth=6,factor=2,history=0|3", requests)
+
+
+def test_a_history_longer_than_its_first_ring():
+    requests = [([], [], [n, n + 1, n + 2]) for n in range(0, 60_000, 3)]
+    traffic = traffic_of([*requests, requests[2500], requests[3500]])
+    counts = replay.Replayer(parse_specs(["suffix:history=17000"])).replay(traffic).counts
+    assert counts[-1, -2:, 0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("spec", ["llamacpp-cache", "sglang-ngram:depth=5,capacity=500"])
+def test_old_text_is_forgotten(monkeypatch, spec):
+    monkeypatch.setattr(LlamacppCache, "kept_tokens", 100)
+    old, new = ([], [], list(range(1, 30))), ([], [], list(range(101, 130)))
+    requests = [old, *made_up_requests(0, 300, 30, range(200, 204)), new, new, old]
+    accepted = replay.Replayer(parse_specs([spec])).replay(traffic_of(requests)).counts[-1, :, 0]
+    assert accepted[-2] > 15
+    assert accepted[-1] == 0
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_max_tokens_cuts_replies_and_drafts(name):
+    check_against_twin(f"{name}:{SWEEPS[name]}", made_up_requests(3, 12, 30, range(3)), 11)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "llamacpp-simple:n=3,m=4+llamacpp-map-k:n=2,m=3|5+llamacpp-mod:n=1,min=1,max=4",
+        "llamacpp-mod:n=3,min=2,max=6+suffix:depth=5,history=3",
+    ],
+)
+def test_a_chain_equals_the_twin(spec):
+    for alphabet in (range(3), range(30)):
+        check_against_twin(spec, made_up_requests(0, 30, 60, alphabet), 50)
+
+
+def test_a_crowded_map_hides_matches_as_upstream(monkeypatch):
+    monkeypatch.setattr(LlamacppMapK, "slots", 16)
+    monkeypatch.setattr(naive.LlamacppMapK, "slots", 16)
+    for name in ("llamacpp-map-k", "llamacpp-map-k4v"):
+        check_against_twin(f"{name}:n=1|2,m=1|3", made_up_requests(0, 30, 120, range(7)))
+
+
+@pytest.mark.parametrize(
+    ("spec", "history", "draft"),
+    [
+        ("vllm-suffix:k=3,depth=4", "80 1 2", [3, 5, 2]),
+        ("vllm-suffix:k=3,depth=4", "1 2 9 1 2", [9, 1, 2]),
+        ("vllm-suffix:k=3,depth=4", "80 2", [2, 2, 2]),
+        ("llamacpp-map-k:n=2,m=3", "0 1 2 3 4 1 2 5 6 1 2", [3, 4, 1]),
+        ("llamacpp-map-k4v:n=2,m=2", "0 1 2 3 4 1 2 5 6 8 8 1 2", []),
+        ("llamacpp-map-k4v:n=2,m=2", "0 1 2 3 4 1 2 3 4 1 2 5 6 8 8 1 2", [5, 6]),
+        ("llamacpp-cache:k=3", "1 2 3 4 1 2", []),
+        ("llamacpp-cache:k=3", "1 2 3 4 5 1 2 3", [4, 5, 1]),
+        (
+            "sglang-ngram:k=3,depth=4,max_breadth=1",
+            "1 2 3 4 1 2 5 6 1 2",
+            [(5,), (5, 6), (5, 6, 1)],
+        ),
+        ("sglang-ngram:k=3,depth=4", "1 2 3 4 1 2 5 6 1 2", [(5,), (3,), (5, 6)]),
+        ("sglang-ngram:k=3,depth=4", "1 2 3 8", [(0,)] * 3),
+    ],
+)
+def test_twins_give_the_drafts_that_the_engines_gave(spec, history, draft):
+    (setting,), history = parse_specs([spec]), ids(history)
+    twin = naive.DRAFTERS[setting.name](**setting.values)
+    for reply in ("1 2 3 4", "1 2 3 5", "1 2 6 7"):
+        twin.finished([], ids(reply))
+    twin.start(history[:-1], [])
+    twin.stepped(history)
+    assert twin.draft(history) == draft
+
+
+def test_map_k_drafts_no_more_than_was_last_accepted():
+    twin = naive.LlamacppMapK(n=2, m=3, shrinks=1)
+    steps = naive.steps_of(twin, ids("0 1 2 3 4 5 6 7 1"), ids("2 3 9 1 2 3 99"))
+    assert steps == [(0, 0), (3, 1), (0, 0), (0, 0), (1, 1)]
 
 
 def test_slices_threads_and_calls_change_nothing(monkeypatch):

@@ -1,5 +1,6 @@
 """Running a sweep of settings over requests, and `replay_drafts`."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -8,41 +9,36 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.threads import map_in_threads
-from tokmill.jit.arrays import I64
+from tokmill.jit.arrays import I32, I64
 from tokmill.serving import id_lists
+from tokmill.serving.drafters.draft_model import DraftModel
 from tokmill.serving.drafters.input_lookup import LAST_USER
 from tokmill.serving.drafters.shared import score as scores
-from tokmill.serving.drafters.shared.drafter import Drafter
-from tokmill.serving.drafters.shared.requests import IdRows, packed
-from tokmill.serving.specs import Setting, parse_specs
+from tokmill.serving.drafters.shared.drafter import Drafter, Setting
+from tokmill.serving.drafters.shared.requests import NO_LIMIT, IdRows, packed
+from tokmill.serving.drafters.shared.requests import Traffic as Traffic
+from tokmill.serving.specs import parse_specs
 
 METRICS = ("tokens", "steps", "drafts", "drafted", "accepted")
 SLICE_TOKENS = 1 << 19  # few enough that a kernel's arrays stay in the cache and Ctrl-C is prompt
-
-
-class Traffic(NamedTuple):
-    """Requests in the order of their arrival."""
-
-    messages: IdRows  # the last user message of each; empty where none is known or needed
-    prompts: IdRows
-    replies: IdRows
-
-    @classmethod
-    def of_pairs(cls, prompts: IdRows, replies: IdRows) -> "Traffic":
-        return cls(IdRows(prompts.ids, np.zeros_like(prompts.offsets)), prompts, replies)
 
 
 class Outcome(NamedTuple):
     counts: I64  # by metric, request and setting
     # Four rows: a request, a setting, an accepted length, and how many drafts had that length.
     lengths: I64
+    sizes: I64  # likewise, with the number of tokens in a step and how many steps had it
 
 
 NO_LENGTHS = np.empty((4, 0), np.int64)
 
 
 def needs_conversations(settings: Iterable[Setting]) -> bool:
-    return any(setting.values.get("scope") == LAST_USER for setting in settings)
+    return any(m.values.get("scope") == LAST_USER for one in settings for m in one.members)
+
+
+def needs_guesses(settings: Iterable[Setting]) -> bool:
+    return any(member.drafter is DraftModel for one in settings for member in one.members)
 
 
 class Replayer:
@@ -61,11 +57,11 @@ class Replayer:
         }
 
     def replay(self, traffic: Traffic, threads: int | None = 1) -> Outcome:
-        offsets = sum(part.offsets for part in traffic) + np.arange(len(traffic.prompts.offsets))
+        offsets = traffic.offsets
         slices = list(columns.slice_bounds(offsets, SLICE_TOKENS))
         counts = np.empty((len(METRICS), len(offsets) - 1, len(self._settings)), np.int64)
 
-        def work(task: tuple[type[Drafter], bool, list[tuple[int, int]]]) -> list[I64]:
+        def work(task: tuple[type[Drafter], bool, list[tuple[int, int]]]) -> list[tuple[I64, I64]]:
             kind, remembers, own_slices = task
             members = self._members[kind, remembers]
             drafter = self._remembering[kind] if remembers else self._new_drafter(kind, members)
@@ -75,8 +71,8 @@ class Replayer:
         tasks = [(kind, True, slices) for kind in self._remembering]
         forgetful = [kind for kind, remembers in self._members if not remembers]
         tasks += [(kind, False, [bounds]) for bounds in slices for kind in forgetful]
-        lengths = [part for parts in map_in_threads(work, tasks, threads) for part in parts]
-        return Outcome(counts, np.concatenate([NO_LENGTHS, *lengths], axis=1))
+        parts = [part for parts in map_in_threads(work, tasks, threads) for part in parts]
+        return Outcome(counts, *map(np.hstack, zip((NO_LENGTHS, NO_LENGTHS), *parts, strict=True)))
 
     def _new_drafter(self, kind: type[Drafter], members: list[int]) -> Drafter:
         return kind([self._settings[member].values for member in members])
@@ -89,9 +85,9 @@ class Replayer:
         counts: I64,
         first: int,
         last: int,
-    ) -> I64:
-        """Fill in the counts of these requests and settings, and give their lengths."""
-        requests = packed(*(part.between(first, last) for part in traffic))
+    ) -> tuple[I64, I64]:
+        """Fill in the counts of these requests and settings, and give their lengths and sizes."""
+        requests = packed(traffic.between(first, last))
         longest_draft = max(map(drafter.longest_draft, drafter.settings))
         score = scores.new_score(requests, len(members), longest_draft)
         drafter.replay(requests, score)
@@ -101,12 +97,20 @@ class Replayer:
         for metric, values in zip(counts, (tokens, tokens - saved, *drafts), strict=True):
             metric[first:last, members] = values
         if not self._with_lengths:
-            return NO_LENGTHS
-        used = np.flatnonzero(score.bins)
-        member, place = np.divmod(used, score.bin_starts[-1])
-        request = np.searchsorted(score.bin_starts, place, "right") - 1
-        length = place - score.bin_starts[request]
-        return np.stack([first + request, np.array(members)[member], length, score.bins[used]])
+            return NO_LENGTHS, NO_LENGTHS
+
+        def listed(bins: I32, keys: I32 | None) -> I64:
+            used = np.flatnonzero(bins)
+            member, place = np.divmod(used, score.bin_starts[-1])
+            request = np.searchsorted(score.bin_starts, place, "right") - 1
+            key = place - score.bin_starts[request] if keys is None else keys[used] + 1
+            return np.stack([first + request, np.array(members)[member], key, bins[used]])
+
+        plain = tokens - saved - drafts[0]
+        request, member = np.nonzero(plain)
+        plain_sizes = first + request, np.array(members)[member], 1, plain[request, member]
+        sizes = listed(score.by_size, score.sizes), np.broadcast_arrays(*plain_sizes)
+        return listed(score.by_accepted, None), np.hstack(sizes)
 
 
 def spec_column(settings: Sequence[Setting], numbers: I64) -> pa.Array:
@@ -120,6 +124,8 @@ def replay_drafts(
     drafters: str | Iterable[str],
     *,
     threads: int | None = None,
+    max_tokens: int | None = None,
+    draft_ids: columns.Column | None = None,
 ) -> pa.Table:
     """Replay each reply through each drafter, as one server's traffic in this order.
 
@@ -127,6 +133,9 @@ def replay_drafts(
     The table has a row for each request and setting, by request: `request` (its index), `drafter`
     (the spec with its defaults), `tokens`, `steps`, `drafts`, `drafted` and `accepted`. Those
     five are null where the prompt or the reply is.
+
+    `max_tokens` cuts replies and drafts as a server does. `draft_ids` is for `draft-model`: that
+    model's most probable token for each token of each reply.
     """
     settings = parse_specs([drafters] if isinstance(drafters, str) else drafters)
     if needs_conversations(settings):
@@ -136,7 +145,14 @@ def replay_drafts(
     if requests != len(lists[1]):
         raise ValueError(f"there are {requests:,} prompts but {len(lists[1]):,} replies")
     is_whole = columns.present(lists[0]) & columns.present(lists[1])
-    counts = Replayer(settings).replay(whole_pairs(*lists, is_whole), threads).counts
+    traffic = whole_pairs(*lists, is_whole)
+    if max_tokens is not None:
+        if operator.index(max_tokens) < 1:
+            raise ValueError(f"max_tokens must be 1 or more, not {max_tokens}")
+        traffic = traffic._replace(max_tokens=np.full(is_whole.sum(), min(max_tokens, NO_LIMIT)))
+    if needs_guesses(settings):
+        traffic = traffic._replace(guesses=_checked_guesses(draft_ids, traffic, is_whole))
+    counts = Replayer(settings).replay(traffic, threads).counts
     if not is_whole.all():
         replayed, counts = counts, np.zeros((len(METRICS), requests, len(settings)), np.int64)
         counts[:, is_whole] = replayed
@@ -173,3 +189,14 @@ def _checked(name: str, given: columns.Column) -> pa.Array:
     for row, fault in id_lists.bad_rows(lists):
         raise ValueError(f"{name}[{row}] {fault}")
     return lists
+
+
+def _checked_guesses(
+    given: columns.Column | None, traffic: Traffic, is_whole: np.ndarray
+) -> IdRows:
+    if given is None or len(lists := _checked("draft_ids", given)) != len(is_whole):
+        raise ValueError("draft-model needs draft_ids, with a list for each reply")
+    guesses = id_lists.id_rows(lists.filter(columns.to_arrow(is_whole)))
+    for row in np.flatnonzero(is_whole)[np.diff(guesses.offsets - traffic.replies.offsets) != 0]:
+        raise ValueError(f"draft_ids[{row}] is not as long as its reply")
+    return guesses

@@ -2,58 +2,42 @@
 
 import contextlib
 import functools
-import importlib
 import itertools
 import math
-import pkgutil
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from tokmill.base.discovery import classes_in
 from tokmill.serving import drafters
-from tokmill.serving.drafters.shared.drafter import Drafter, Number, Values, Word
+from tokmill.serving.drafters.shared.chain import Chain
+from tokmill.serving.drafters.shared.drafter import Drafter, Number, Setting, Word
+from tokmill.serving.engines import Engine
 
 MOST_SETTINGS = 1000
 MOST_REMEMBERING = 64  # each may hold a large table for as long as the replay lasts
+LONGEST_CHAIN = 6
 _LONGEST_SPEC = 4096
 _RANGE = re.compile(r"(\d+)\s*\.\.\s*(\d+)")
-
-
-class Setting(NamedTuple):
-    drafter: type[Drafter]
-    values: Values
-
-    @property
-    def spec(self) -> str:
-        pairs = ",".join(f"{key}={value}" for key, value in self.values.items())
-        return f"{self.drafter.name}:{pairs}"
-
-    @property
-    def remembers(self) -> bool:
-        return self.drafter.remembers(self.values)
+_LINK = re.compile(r"\+(?!\d)")  # not that of 1e+3
 
 
 @functools.cache
 def known_drafters() -> dict[str, type[Drafter]]:
-    modules = (
-        importlib.import_module(f"{drafters.__name__}.{module.name}")
-        for module in pkgutil.iter_modules(drafters.__path__)
-    )
-    return {
-        member.name: member
-        for module in modules
-        for member in vars(module).values()
-        if isinstance(member, type) and issubclass(member, Drafter) and hasattr(member, "name")
-    }
+    return {drafter.name: drafter for drafter in classes_in(drafters, Drafter)}
 
 
-def default_specs() -> list[str]:
-    named = sorted(known_drafters().items())
-    return [f"{name}:{keys}" for name, drafter in named for keys in drafter.default_sweep]
+def chain_of(*members: Setting) -> Setting:
+    if any(member.drafter.moves.is_tree for member in members):
+        raise ValueError("a drafter of trees cannot be in a chain")
+    return Setting(Chain, {"members": members})
 
 
-def parse_specs(specs: Iterable[str]) -> list[Setting]:
-    """Each distinct setting once, in the order given. ValueError names the spec and the cause."""
+def parse_specs(specs: Iterable[str], engine: Engine | None = None) -> list[Setting]:
+    """Each distinct setting once, in the order given. ValueError names the spec and the cause.
+
+    Keys that the engine's version gives no flag for default to what it does.
+    """
     settings: dict[str, Setting] = {}
     for spec in specs:
         if not isinstance(spec, str):
@@ -61,7 +45,7 @@ def parse_specs(specs: Iterable[str]) -> list[Setting]:
         if len(spec) > _LONGEST_SPEC:
             raise ValueError(f"a spec is over the limit of {_LONGEST_SPEC:,} characters")
         try:
-            settings |= {setting.spec: setting for setting in _expanded(spec)}
+            settings |= {setting.spec: setting for setting in _chains(spec, engine)}
             _check_count(len(settings))
         except ValueError as error:
             raise ValueError(f"{spec}: {error}") from None
@@ -77,7 +61,16 @@ def _check_count(count: int) -> None:
         raise ValueError(f"a sweep may have at most {MOST_SETTINGS:,} settings")
 
 
-def _expanded(spec: str) -> list[Setting]:
+def _chains(spec: str, engine: Engine | None) -> list[Setting]:
+    links = _LINK.split(spec)
+    if len(links) > LONGEST_CHAIN:
+        raise ValueError(f"a chain may have at most {LONGEST_CHAIN} drafters")
+    choices = [_expanded(link, engine) for link in links]
+    _check_count(math.prod(map(len, choices)))
+    return [chain_of(*c) if len(c) > 1 else c[0] for c in itertools.product(*choices)]
+
+
+def _expanded(spec: str, engine: Engine | None) -> list[Setting]:
     """The last key changes fastest. Combinations that the engine would refuse are left out."""
     name, _, pairs = spec.lower().partition(":")
     if not (drafter := known_drafters().get(name.strip().replace("_", "-"))):
@@ -95,11 +88,12 @@ def _expanded(spec: str) -> list[Setting]:
         choices[key] = list(itertools.chain.from_iterable(parts))
     _check_count(math.prod(map(len, choices.values())))
 
+    fixed = next((s.fixed for s in drafter.support if engine and s.covers(engine)), {})
     settings, refusals = [], []
     for values in itertools.product(*choices.values()):
         try:
             given = dict(zip(choices, values, strict=True))
-            settings.append(Setting(drafter, drafter.completed(given)))
+            settings.append(Setting(drafter, drafter.completed({**fixed, **given})))
         except ValueError as refusal:
             refusals.append(refusal)
     if not settings:

@@ -1,5 +1,4 @@
-"""Each module here defines one subclass of `Drafter`, and is found by being here.
+"""Each module here defines a subclass of `Drafter`, and is found by being here.
 
-What they have in common is in `shared/`, which lies inside this folder so that a change to it
-makes their kernels compile again.
+What they have in common is in `shared/`. Start at `shared/walk.py`.
 """

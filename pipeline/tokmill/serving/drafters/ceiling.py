@@ -6,29 +6,30 @@ too, so starting a step later never makes it end sooner.
 
 from typing import ClassVar
 
-from tokmill.jit.kernel import kernel
-from tokmill.serving.drafters.shared.drafter import Values, match_length
+from tokmill.jit.arrays import I32
+from tokmill.jit.kernel import inlined
+from tokmill.serving.drafters.shared.drafter import (
+    Values,
+    match_length,
+)
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
-from tokmill.serving.drafters.shared.score import Score, verify
+from tokmill.serving.drafters.shared.requests import Requests
+from tokmill.serving.drafters.shared.walk import Moves
+
+
+@inlined
+def _propose(matches: Matches, requests: Requests, request: int, at: int) -> I32:
+    return requests.tokens[at : at + matches.copyable[at + matches.shifts[request]]]
 
 
 class Ceiling(HistoryDrafter):
     name = "ceiling"
     engine = None
-    keys: ClassVar = {"k": match_length(10)}
+    keys: ClassVar = {"k": match_length(10, ladder=())}
     default_sweep = ("k=1|2|3|5|8|12|24",)
+    moves = Moves(Matches, _propose, drafts_first_token=True)
     longest_match_key = "k"
 
-    def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:
-        _replay_ceiling(matches, score, setting)
-
-
-@kernel
-def _replay_ceiling(matches: Matches, score: Score, setting: int) -> None:
-    requests = score.requests
-    for request in range(len(requests.ends)):
-        at = requests.reply_starts[request]
-        while at < requests.ends[request]:
-            stop = at + matches.copyable[at + matches.shifts[request]]
-            at = verify(score, setting, request, at, requests.tokens[at:stop])
+    def state(self, matches: Matches, setting: int, values: Values) -> Matches:
+        return matches

@@ -1,40 +1,57 @@
 """Prompt lookup in transformers: the earliest of the longest matches, cut before an end token."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
-from tokmill.jit.kernel import kernel
-from tokmill.serving.drafters.shared.drafter import Number, Values, draft_length, match_length
+from tokmill.jit.arrays import I32, Bundle
+from tokmill.jit.kernel import inlined
+from tokmill.serving import engines
+from tokmill.serving.drafters.shared.drafter import (
+    Number,
+    Values,
+    draft_length,
+    match_length,
+)
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
-from tokmill.serving.drafters.shared.score import Score, verify
+from tokmill.serving.drafters.shared.requests import Requests
+from tokmill.serving.drafters.shared.walk import Moves
+from tokmill.serving.engines import Support
+
+
+@dataclass(frozen=True, eq=False)
+class _Lookup(Bundle):
+    matches: Matches
+    k: int
+    eos: int
+
+
+@inlined
+def _propose(state: _Lookup, requests: Requests, request: int, at: int) -> I32:
+    place = at + state.matches.shifts[request]
+    source = stop = state.matches.earliest[place] if state.matches.length[place] else at
+    if state.eos < 0:
+        stop = min(source + state.k, at)
+    while stop < min(source + state.k, at) and requests.tokens[stop] != state.eos:
+        stop += 1
+    return requests.tokens[source:stop]
 
 
 class HfLookup(HistoryDrafter):
     name = "hf-lookup"
     engine = "transformers"
+    support = (Support(engines.TRANSFORMERS),)
     keys: ClassVar = {
         "max": match_length(2),
         "k": draft_length(10),
         "eos": Number(None, 0, 2**31 - 1),
     }
-    default_sweep = ("max=2|5,k=2|3|5|10",)
+    default_sweep = ("", "max=2|8,k=1|3|8|16|32")
+    moves = Moves(_Lookup, _propose, drafts_first_token=True)
 
     @classmethod
-    def engine_settings(cls, values: Values) -> str:
+    def engine_settings(cls, values: Values, engine: str) -> str:
         return "prompt_lookup_num_tokens={k}, max_matching_ngram_size={max}".format(**values)
 
-    def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:
-        _replay_hf_lookup(matches, score, setting, values["k"], values.get("eos", -1))
-
-
-@kernel
-def _replay_hf_lookup(matches: Matches, score: Score, setting: int, k: int, eos: int) -> None:
-    requests = score.requests
-    for request in range(len(requests.ends)):
-        at = requests.reply_starts[request]
-        while at < requests.ends[request]:
-            place = at + matches.shifts[request]
-            source = stop = matches.earliest[place] if matches.length[place] else at
-            while stop < min(source + k, at) and requests.tokens[stop] != eos:
-                stop += 1
-            at = verify(score, setting, request, at, requests.tokens[source:stop])
+    def state(self, matches: Matches, setting: int, values: Values) -> _Lookup:
+        return _Lookup(matches, values["k"], values.get("eos", -1))

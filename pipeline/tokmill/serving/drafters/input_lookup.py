@@ -1,11 +1,17 @@
 """node-llama-cpp's InputLookupTokenPredictor: it searches the input, then follows a cursor."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import ClassVar
 
-from tokmill.jit.arrays import I64
-from tokmill.jit.kernel import kernel
+import numpy as np
+
+from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.jit.kernel import inlined
+from tokmill.serving import engines
 from tokmill.serving.drafters.shared.drafter import (
     LONGEST_MATCH,
+    MATCH_LADDER,
     Drafter,
     Number,
     Values,
@@ -15,9 +21,11 @@ from tokmill.serving.drafters.shared.drafter import (
 )
 from tokmill.serving.drafters.shared.matches import Matches, by_rising_cap, in_input
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.score import Score, verify
+from tokmill.serving.drafters.shared.walk import Moves
+from tokmill.serving.engines import Support
 
 LAST_USER = "last-user"
+_CURSOR, _SEEN = range(2)  # the cursor is for the history that ends at the second
 
 
 def longest_match(values: Values) -> int:
@@ -25,30 +33,59 @@ def longest_match(values: Values) -> int:
     return int(max(values["max"], values["min"]))
 
 
+@dataclass(frozen=True, eq=False)
+class _Input(Bundle):
+    matches: Matches
+    ends: I64  # of each request's input; a cursor there is as good as none
+    shortest: int
+    min_draft: int
+    k: int
+    state: I64
+
+
+@inlined
+def _propose(search: _Input, requests: Requests, request: int, at: int) -> I32:
+    tokens, end = requests.tokens, search.ends[request]
+    cursor, seen = search.state[_CURSOR], search.state[_SEEN]
+    if at == requests.reply_starts[request] or seen < requests.reply_starts[request]:
+        cursor = end
+    while seen < at and cursor < end:
+        cursor, seen = cursor + 1 if tokens[cursor] == tokens[seen] else end, seen + 1
+    place = at + search.matches.shifts[request]
+    if cursor == end and search.matches.length[place] >= search.shortest:
+        source = search.matches.earliest[place]
+        cursor = source if min(search.k, end - source) >= search.min_draft else end
+    search.state[_CURSOR], search.state[_SEEN] = cursor, at
+    return tokens[cursor : min(cursor + search.k, end)]
+
+
 class InputLookup(Drafter):
     name = "input-lookup"
     engine = "node-llama-cpp"
+    support = (Support(engines.NODE_LLAMA_CPP),)
     keys: ClassVar = {
         "min": match_length(1),
-        "max": Number(0, 0, LONGEST_MATCH),
-        "min_draft": draft_length(1),
+        "max": Number(0, 0, LONGEST_MATCH, MATCH_LADDER),
+        "min_draft": draft_length(1, ladder=()),
         "k": draft_length(3),
         "scope": Word("prompt", ("prompt", LAST_USER)),
     }
-    default_sweep = ("", "min=1..2,max=5,k=2|3|5|10")
+    default_sweep = ("", "min=1|3,max=8,k=1|3|8|16|32")
+    moves = Moves(_Input, _propose, drafts_first_token=True)
+    caveat = "node-llama-cpp 3.22.3 accepts at most one draft token a step, and so gains less."
 
     @staticmethod
     def longest_draft(values: Values) -> int:
         return int(max(values["k"], values["min"]))  # upstream does not look at `min_draft` here
 
     @classmethod
-    def engine_settings(cls, values: Values) -> str:
+    def engine_settings(cls, values: Values, engine: str) -> str:
         return (
             "new InputLookupTokenPredictor({{patternLength: {{min: {min}, max: {max}}}, "
             "predictionLength: {{min: {min_draft}, max: {k}}}}})"
         ).format(**values)
 
-    def replay(self, requests: Requests, score: Score) -> None:
+    def states(self, requests: Requests) -> Iterator[tuple[int, _Input]]:
         searches: dict[tuple[str, int], dict[int, int]] = {}
         for setting, values in enumerate(self.settings):
             caps = searches.setdefault((values["scope"], values["min_draft"]), {})
@@ -60,34 +97,6 @@ class InputLookup(Drafter):
             shortest = min(self.settings[setting]["min"] for setting in caps)
             matches = in_input(requests, starts, ends - min_draft + 1, shortest)
             for setting in by_rising_cap(matches, caps):
-                values = self.settings[setting]
+                values, state = self.settings[setting], np.full(2, -1, np.int64)
                 k = self.longest_draft(values)
-                _replay_input_lookup(matches, score, setting, ends, values["min"], min_draft, k)
-
-
-@kernel
-def _replay_input_lookup(
-    matches: Matches,
-    score: Score,
-    setting: int,
-    input_ends: I64,
-    shortest: int,
-    min_draft: int,
-    k: int,
-) -> None:
-    requests, tokens = score.requests, score.requests.tokens
-    for request in range(len(requests.ends)):
-        at, end = requests.reply_starts[request], requests.ends[request]
-        cursor = input_end = input_ends[request]  # a cursor at the end is as good as none
-        while at < end:
-            place = at + matches.shifts[request]
-            if cursor == input_end and matches.length[place] >= shortest:
-                source = matches.earliest[place]
-                cursor = source if min(k, input_end - source) >= min_draft else input_end
-            after = verify(score, setting, request, at, tokens[cursor : min(cursor + k, input_end)])
-            # The accepted tokens are the cursor's own, so only the last one can clear it.
-            cursor += after - 1 - at
-            is_followed = (
-                after <= end and cursor < input_end and tokens[cursor] == tokens[after - 1]
-            )
-            at, cursor = after, cursor + 1 if is_followed else input_end
+                yield setting, _Input(matches, ends, values["min"], min_draft, k, state)

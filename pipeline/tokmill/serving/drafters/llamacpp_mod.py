@@ -5,7 +5,7 @@ takes quadratic time. Here an entry has a stamp, and counts only if that is rece
 the table is to raise that bar, and to add the history again is to lower it to this request's stamp.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,6 +14,7 @@ import numpy as np
 from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined, kernel
+from tokmill.serving import engines
 from tokmill.serving.drafters.shared.drafter import (
     LONGEST_DRAFT,
     Drafter,
@@ -24,14 +25,16 @@ from tokmill.serving.drafters.shared.drafter import (
     match_length,
 )
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.score import Score, verify
+from tokmill.serving.drafters.shared.walk import Moves
+from tokmill.serving.engines import Support
 
 _MULTIPLIER = 6364136223846793005
 _ADDING_LAG = 32
-_POOR_DRAFTS = 5
+_MILLION = 10**6
 
-# The places of `_Table.state`. "Own" slots are those with the current stamp.
-_STAMP, _LEAST_STAMP, _USED, _OWN_USED, _POOR_RUN = range(5)
+# The places of `_Table.state`. "Own" slots are those with the current stamp. MARK is upstream's
+# count of the n-grams that it has added, and ADDED that of those which have the current stamp.
+_STAMP, _LEAST_STAMP, _USED, _OWN_USED, _POOR_RUN, _MARK, _ADDED, _LACKS_PROMPT = range(8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,56 +47,8 @@ class _Table(Bundle):
     oldest_weight: int  # multiplier ** n
     window: I32  # the history's last n tokens, then the draft
     min_draft: int
-
-
-class LlamacppMod(Drafter):
-    name = "llamacpp-mod"
-    engine = "llama.cpp"
-    keys: ClassVar = {
-        "n": match_length(24),
-        "min": Number(48, 0, LONGEST_DRAFT),
-        "max": draft_length(64),
-    }
-    default_sweep = ("", "n=4|12,min=4,max=16")
-    slots = 4 << 20
-
-    def __init__(self, settings: Sequence[Values]) -> None:
-        super().__init__(settings)
-        self._tables = [
-            _Table(
-                entries=np.zeros(self.slots, np.int64),
-                state=np.array([0, 1, 0, 0, 0], np.int64),
-                n=values["n"],
-                multiplier=_MULTIPLIER % self.slots,
-                oldest_weight=pow(_MULTIPLIER, values["n"], self.slots),
-                window=np.empty(values["n"] + values["max"], np.int32),
-                min_draft=values["min"],
-            )
-            for values in settings
-        ]
-
-    @classmethod
-    def completed(cls, given: Values) -> Values:
-        return check_order(super().completed(given))
-
-    @staticmethod
-    def remembers(values: Values) -> bool:
-        return True
-
-    @staticmethod
-    def longest_draft(values: Values) -> int:
-        return int(values["max"])
-
-    @classmethod
-    def engine_settings(cls, values: Values) -> str:
-        return (
-            "--spec-type ngram-mod --spec-ngram-mod-n-match {n} --spec-ngram-mod-n-min {min} "
-            "--spec-ngram-mod-n-max {max}"
-        ).format(**values)
-
-    def replay(self, requests: Requests, score: Score) -> None:
-        for setting, table in enumerate(self._tables):
-            _replay_llamacpp_mod(table, score, setting)
+    reset_after: int
+    reset_below: int  # in millionths
 
 
 @inlined
@@ -116,62 +71,114 @@ def _add(table: _Table, history: I32, first: int, stop: int) -> None:
     """The n-grams that start from `first` up to `stop`."""
     state = table.state
     slot = _slot_of(table, history, first) if first < stop else 0
+    least, own, used, own_used = state[_LEAST_STAMP], state[_STAMP], 0, 0
     for start in range(first, stop):
         stamp = table.entries[slot] >> 32
-        state[_USED] += stamp < state[_LEAST_STAMP]
-        state[_OWN_USED] += stamp != state[_STAMP]
-        table.entries[slot] = state[_STAMP] << 32 | history[start + table.n]
+        used, own_used = used + (stamp < least), own_used + (stamp != own)
+        table.entries[slot] = own << 32 | history[start + table.n]
         slot = _next_slot(table, slot, history, start)
+    state[_USED] += used
+    state[_OWN_USED] += own_used
 
 
 @inlined
-def _draft_size(table: _Table, last_tokens: I32) -> int:
-    window, size = table.window, 0
-    copy(last_tokens, window)
+def _observe(table: _Table, requests: Requests, request: int, at: int) -> None:
+    state, start = table.state, requests.starts[request]
+    if at == requests.reply_starts[request]:
+        state[_MARK] = state[_ADDED] = max(0, at - start - table.n)
+        state[_STAMP], state[_OWN_USED] = state[_STAMP] + 1, 0
+        _add(table, requests.tokens[start:at], 0, state[_ADDED])
+        state[_LACKS_PROMPT] = 4 * state[_USED] > len(table.entries)
+        if state[_LACKS_PROMPT]:
+            state[_STAMP] = state[_LEAST_STAMP] = state[_STAMP] + 1
+            state[_USED] = state[_OWN_USED] = 0
+
+
+@inlined
+def _propose(table: _Table, requests: Requests, request: int, at: int) -> I32:
+    history = requests.tokens[requests.starts[request] : at]
+    state, window, n, size = table.state, table.window, table.n, 0
+    if len(history) <= n:
+        return window[:0]
+    if state[_MARK] + _ADDING_LAG < len(history) - 1:
+        if state[_LEAST_STAMP] > state[_STAMP]:  # emptied, so all of the history is due
+            if state[_LACKS_PROMPT]:
+                state[_STAMP] += 1
+                state[_OWN_USED] = state[_ADDED] = state[_LACKS_PROMPT] = 0
+            state[_LEAST_STAMP], state[_USED] = state[_STAMP], state[_OWN_USED]
+        _add(table, history, state[_ADDED], len(history) - 1 - n)
+        state[_MARK] = state[_ADDED] = len(history) - 1 - n
+    copy(history[len(history) - n :], window)
     slot = _slot_of(table, window, 0)
-    while table.n + size < len(window) and table.entries[slot] >> 32 >= table.state[_LEAST_STAMP]:
-        window[table.n + size] = table.entries[slot] & 0xFFFFFFFF
+    while n + size < len(window) and table.entries[slot] >> 32 >= state[_LEAST_STAMP]:
+        window[n + size] = table.entries[slot] & 0xFFFFFFFF
         slot = _next_slot(table, slot, window, size)
         size += 1
-    return size if size >= table.min_draft else 0
+    return window[n : n + size if size >= table.min_draft else n]
 
 
 @inlined
-def _replay_request(table: _Table, score: Score, setting: int, request: int) -> None:
-    requests, state, n = score.requests, table.state, table.n
-    start = requests.starts[request]
-    history = requests.tokens[start : requests.ends[request]]
-    size = requests.reply_starts[request] - start
-    mark = added = max(0, size - n)
-    state[_STAMP], state[_OWN_USED] = state[_STAMP] + 1, 0
-    _add(table, history, 0, added)
-    lacks_prompt = 4 * state[_USED] > len(table.entries)
-    if lacks_prompt:
-        state[_STAMP] = state[_LEAST_STAMP] = state[_STAMP] + 1
-        state[_USED] = state[_OWN_USED] = 0
-
-    size = max(size, n) + 1
-    while size < len(history):
-        if mark + _ADDING_LAG < size - 1:
-            if state[_LEAST_STAMP] > state[_STAMP]:  # emptied, so all of the history is due
-                if lacks_prompt:
-                    state[_STAMP] += 1
-                    state[_OWN_USED], added, lacks_prompt = 0, 0, False
-                state[_LEAST_STAMP], state[_USED] = state[_STAMP], state[_OWN_USED]
-            _add(table, history, added, size - 1 - n)
-            mark = added = size - 1 - n
-        drafted = _draft_size(table, history[size - n : size])
-        after = verify(score, setting, request, start + size, table.window[n : n + drafted]) - start
-        if drafted:
-            is_poor = 4 * (after - size - 1) < drafted
-            state[_POOR_RUN] = state[_POOR_RUN] + 1 if is_poor else 0
-            if state[_POOR_RUN] == _POOR_DRAFTS:
-                state[_LEAST_STAMP] = state[_STAMP] + 1
-                state[_USED] = state[_POOR_RUN] = mark = 0
-        size = after
+def _settle(table: _Table, proposed: int, accepted: int) -> None:
+    state, is_poor = table.state, _MILLION * accepted < table.reset_below * proposed
+    state[_POOR_RUN] = state[_POOR_RUN] + 1 if is_poor else 0
+    if state[_POOR_RUN] == table.reset_after:
+        state[_LEAST_STAMP] = state[_STAMP] + 1
+        state[_USED] = state[_POOR_RUN] = state[_MARK] = 0
 
 
-@kernel
-def _replay_llamacpp_mod(table: _Table, score: Score, setting: int) -> None:
-    for request in range(len(score.requests.ends)):
-        _replay_request(table, score, setting, request)
+class LlamacppMod(Drafter):
+    name = "llamacpp-mod"
+    engine = "llama.cpp"
+    support = (
+        Support(engines.LLAMA_CPP, (9223,), fixed={"reset_after": 5, "reset_below": 0.25}),
+        Support(engines.LLAMA_CPP, (9222,), (9222,), {"reset_after": 3, "reset_below": 0.5}),
+    )
+    keys: ClassVar = {
+        "n": match_length(24, (2, 3, 4, 6, 8, 12, 16, 24, 32)),
+        "min": Number(48, 0, LONGEST_DRAFT),
+        "max": draft_length(64, (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)),
+        "reset_after": Number(5, 1, 10**9, is_quiet=True),
+        "reset_below": Number(0.25, 0.0, 1.0, is_quiet=True),
+    }
+    default_sweep = ("", "n=3,min=1,max=3|8", "n=12,min=1,max=8|32")
+    moves = Moves(_Table, _propose, observe=_observe, settle=_settle)
+    slots = 4 << 20
+
+    def __init__(self, settings: Sequence[Values]) -> None:
+        super().__init__(settings)
+        self._tables = [
+            _Table(
+                entries=np.zeros(self.slots, np.int64),
+                state=np.array([0, 1, 0, 0, 0, 0, 0, 0], np.int64),
+                n=values["n"],
+                multiplier=_MULTIPLIER % self.slots,
+                oldest_weight=pow(_MULTIPLIER, values["n"], self.slots),
+                window=np.empty(values["n"] + values["max"], np.int32),
+                min_draft=values["min"],
+                reset_after=values["reset_after"],
+                reset_below=round(values["reset_below"] * _MILLION),
+            )
+            for values in settings
+        ]
+
+    @classmethod
+    def completed(cls, given: Values) -> Values:
+        return check_order(super().completed(given))
+
+    @staticmethod
+    def remembers(values: Values) -> bool:
+        return True
+
+    @staticmethod
+    def longest_draft(values: Values) -> int:
+        return int(values["max"])
+
+    @classmethod
+    def engine_settings(cls, values: Values, engine: str) -> str:
+        return (
+            "--spec-type ngram-mod --spec-ngram-mod-n-match {n} --spec-ngram-mod-n-min {min} "
+            "--spec-ngram-mod-n-max {max}"
+        ).format(**values)
+
+    def states(self, requests: Requests) -> Iterator[tuple[int, _Table]]:
+        return enumerate(self._tables)

@@ -1,19 +1,51 @@
 """llama.cpp's ngram-simple: what follows the latest match of exactly n tokens."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
-from tokmill.jit.kernel import kernel
-from tokmill.serving.drafters.shared.drafter import Values, draft_length, match_length
+from tokmill.jit.arrays import I32, Bundle
+from tokmill.jit.kernel import inlined
+from tokmill.serving import engines
+from tokmill.serving.drafters.shared.drafter import (
+    Values,
+    draft_length,
+    match_length,
+)
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
-from tokmill.serving.drafters.shared.score import Score, verify
+from tokmill.serving.drafters.shared.requests import Requests
+from tokmill.serving.drafters.shared.walk import Moves
+from tokmill.serving.engines import Support
+
+
+@dataclass(frozen=True, eq=False)
+class _Simple(Bundle):
+    matches: Matches
+    n: int
+    m: int
+
+
+@inlined
+def _propose(state: _Simple, requests: Requests, request: int, at: int) -> I32:
+    matches, n, start = state.matches, state.n, requests.starts[request]
+    place = at + matches.shifts[request]
+    if matches.length[place] < n or at < start + n + state.m + 3:
+        return requests.tokens[:0]
+    # The search leaves out the match that ends one token back, so that one's own latest match
+    # takes its place.
+    place -= matches.latest[place] == at - 1
+    source = matches.latest[place] if matches.length[place] == n else at
+    stop = min(source + state.m, at - 1)
+    return requests.tokens[source : stop if source - n > start and stop - source >= n else source]
 
 
 class LlamacppSimple(HistoryDrafter):
     name = "llamacpp-simple"
     engine = "llama.cpp"
+    support = (Support(engines.LLAMA_CPP, since=engines.FIRST_BUILD),)
     keys: ClassVar = {"n": match_length(12), "m": draft_length(48)}
-    default_sweep = ("", "n=2..4,m=4|8|16", "n=8,m=16")
+    default_sweep = ("", "n=1,m=1|3", "n=2|4|8,m=4|8|16|32", "n=16,m=16|32")
+    moves = Moves(_Simple, _propose)
     longest_match_key = shortest_match_key = "n"
 
     @staticmethod
@@ -21,30 +53,10 @@ class LlamacppSimple(HistoryDrafter):
         return int(values["m"])
 
     @classmethod
-    def engine_settings(cls, values: Values) -> str:
+    def engine_settings(cls, values: Values, engine: str) -> str:
         return (
             "--spec-type ngram-simple --spec-ngram-simple-size-n {n} --spec-ngram-simple-size-m {m}"
         ).format(**values)
 
-    def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:
-        _replay_llamacpp_simple(matches, score, setting, values["n"], values["m"])
-
-
-@kernel
-def _replay_llamacpp_simple(matches: Matches, score: Score, setting: int, n: int, m: int) -> None:
-    requests = score.requests
-    for request in range(len(requests.ends)):
-        start, shift = requests.starts[request], matches.shifts[request]
-        at = max(requests.reply_starts[request] + 1, start + n + m + 3)
-        while at < requests.ends[request]:
-            # The search leaves out the match that ends one token back, so that one's own latest
-            # match takes its place.
-            place = at + shift
-            if matches.length[place] == n and matches.latest[place] == at - 1:
-                place -= 1
-            source = matches.latest[place] if matches.length[place] == n else at
-            stop = min(source + m, at - 1)
-            if source - n > start and stop - source >= n:
-                at = verify(score, setting, request, at, requests.tokens[source:stop])
-            else:
-                at += 1
+    def state(self, matches: Matches, setting: int, values: Values) -> _Simple:
+        return _Simple(matches, values["n"], values["m"])

@@ -4,17 +4,18 @@ The tries do not depend on what was drafted, so settings with one depth and hist
 and go through each reply side by side.
 """
 
-import dataclasses
 from collections.abc import Sequence
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tokmill.jit.arrays import F32, F64, I32, I64, Bundle
 from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined, kernel
+from tokmill.serving import engines
+from tokmill.serving.drafters.shared import trie as tries
 from tokmill.serving.drafters.shared.drafter import (
-    Drafter,
     Number,
     Values,
     draft_length,
@@ -23,32 +24,27 @@ from tokmill.serving.drafters.shared.drafter import (
 )
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.shared.score import Score, verify
-from tokmill.serving.drafters.shared.siblings import COUNT, DEPTH, FIRST_CHILD, TOKEN
+from tokmill.serving.drafters.shared.siblings import COUNT, TOKEN
 from tokmill.serving.drafters.shared.trie import (
     END,
-    LONGEST_REPEAT,
-    ROOT,
-    TEXTS,
+    TRACKED,
     Trie,
-    append,
-    child_of,
-    count_suffix_at,
-    end_text,
-    fits_next_token,
-    forget_all,
-    forget_oldest_text,
-    grown,
-    new_trie,
-    start_text,
-    token_at,
+    TrieDrafter,
+    first_child,
 )
+from tokmill.serving.drafters.shared.walk import START, Moves
+from tokmill.serving.engines import Support
+
+_SEEN, _REPLIES, _LONGEST_REPLY = range(3)  # the places of `_Server.state`
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class _Server(Bundle):
     own: Trie  # this request's prompt and reply
     replies: Trie
     history: int
+    reply_starts: I64  # a ring: where each reply starts in the trie
+    state: I64
     # By member: the settings that share these tries.
     settings: I64
     k: I64
@@ -59,28 +55,139 @@ class _Server(Bundle):
     draft: I32
 
 
-class Suffix(Drafter):
+@inlined
+def _has_room(server: _Server, requests: Requests, request: int, at: int) -> bool:
+    is_new = at == requests.reply_starts[request]
+    added = at - (requests.starts[request] if is_new else server.state[_SEEN])
+    paths = len(server.settings) * server.own.depth  # each opens as many nodes as a forgotten token
+    fits = tries.has_room(server.own, added, paths)
+    fits &= tries.has_room(
+        server.replies, 0 if is_new else added, paths + server.state[_LONGEST_REPLY]
+    )
+    return fits and min(server.state[_REPLIES] + 1, server.history) <= len(server.reply_starts)
+
+
+@inlined
+def _begin(server: _Server, prompt: I32) -> None:
+    own, replies, state = server.own, server.replies, server.state
+    # The next turn of a conversation starts with all of the last one, which the trie has.
+    kept = 0
+    if own.state[END] <= len(prompt):
+        while kept < own.state[END] and own.text[kept] == prompt[kept]:
+            kept += 1
+    if kept < own.state[END]:
+        tries.forget_all(own)
+    tries.append(own, prompt[own.state[END] :])
+    if server.history:
+        tries.start_text(replies)
+        server.reply_starts[state[_REPLIES] % server.history] = replies.state[END]
+        state[_REPLIES] += 1
+        if state[_REPLIES] > server.history:
+            tries.forget_before(replies, server.reply_starts[state[_REPLIES] % server.history])
+        tries.track(replies, prompt, 0)
+
+
+@kernel
+def _observe(server: _Server, requests: Requests, request: int, at: int) -> None:
+    if at == requests.reply_starts[request]:
+        _begin(server, requests.tokens[requests.starts[request] : at])
+    else:
+        emitted = requests.tokens[server.state[_SEEN] : at]
+        tries.append(server.own, emitted)
+        if server.history:
+            tries.append(server.replies, emitted)
+    server.state[_SEEN] = at
+    if at == requests.ends[request]:
+        length = at - requests.reply_starts[request]
+        server.state[_LONGEST_REPLY] = max(server.state[_LONGEST_REPLY], length)
+
+
+@kernel
+def _best_path(
+    server: _Server, member: int, trie: Trie, longest: int, size: int, to_beat: float
+) -> tuple[int, float]:
+    """Replace the draft, which has that size and score, if the trie has one that scores higher."""
+    fields, path = trie.nodes.fields, server.path
+    for length in range(min(trie.state[TRACKED], longest), 0, -1):  # ties go to the longer
+        budget = min(int(length * server.factor[member] + 1e-6), server.k[member])
+        if budget <= to_beat:  # no token scores over 1
+            break
+        node, probability, score, steps = trie.suffixes[length], np.float32(1), np.float32(0), 0
+        while steps < min(budget, trie.depth - length):
+            child = first_child(trie, node, length + steps)
+            probability *= np.float32(fields[child + COUNT]) / np.float32(fields[node + COUNT])
+            if not child or probability < server.min_probability[member]:
+                break
+            node, path[steps] = child, fields[child + TOKEN]
+            score, steps = score + probability, steps + 1
+        if score > to_beat:
+            size, to_beat = steps, float(score)
+            copy(path[:size], server.draft)
+    return size, to_beat
+
+
+@inlined
+def _draft(server: _Server, member: int, history_size: int) -> I32:
+    size, score = _best_path(server, member, server.own, history_size - 1, 0, 0.0)
+    size, score = _best_path(server, member, server.replies, history_size - 1, size, score)
+    return server.draft[:size]
+
+
+@inlined
+def _propose(server: _Server, requests: Requests, request: int, at: int) -> I32:
+    return _draft(server, 0, at - requests.starts[request])
+
+
+@kernel
+def _walk_together(server: _Server, score: Score, _: int, request: int, at: int) -> tuple[int, int]:
+    """As `walk.walker`, for all members at once."""
+    requests = score.requests
+    while request < len(requests.ends):
+        at, end = max(at, requests.reply_starts[request]), requests.ends[request]
+        if not _has_room(server, requests, request, at):
+            break
+        _observe(server, requests, request, at)
+        following, room = end, requests.limits[request] - 1 - at
+        for member in range(len(server.settings)):
+            if at == requests.reply_starts[request]:
+                server.next_step[member] = at + 1
+            elif server.next_step[member] == at < end:
+                draft = _draft(server, member, at - requests.starts[request])[:room]
+                setting = server.settings[member]
+                server.next_step[member] += 1 + (
+                    verify(score, setting, request, at, draft) if len(draft) else 0
+                )
+            following = min(following, server.next_step[member])
+        request, at = (request + 1, START) if at == end else (request, following)
+    return request, at
+
+
+class Suffix(TrieDrafter):
     name = "suffix"
     engine = "vLLM with Arctic Inference"
+    support = (Support(engines.VLLM, (0, 11, 1), (0, 33)),)
     keys: ClassVar = {
-        "depth": match_length(24),
-        "k": draft_length(24),
-        "factor": Number(1, 0.0, 1024.0),
-        "min_prob": Number(0.1, 0.0, 1.0),
+        "depth": match_length(24, ladder=()),
+        "k": draft_length(24, (1, 2, 3, 4, 6, 8, 12, 16, 24)),
+        "factor": Number(1, 0.0, 1024.0, (0.1, 0.25, 0.5, 1, 1.5, 2, 3, 4, 8, 16)),
+        "min_prob": Number(0.1, 0.0, 1.0, (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)),
         "history": Number(10_000, 0, 10**9),
     }
-    default_sweep = ("factor=1|2|4,min_prob=0.1|0.3", "k=4|8,factor=2")
+    default_sweep = ("factor=0.25|1|4,min_prob=0.1|0.5", "k=3|8,factor=2")
+    moves = Moves(_Server, _propose, observe=_observe, has_room=_has_room)
 
     def __init__(self, settings: Sequence[Values]) -> None:
         super().__init__(settings)
         sharing: dict[tuple[int, int], list[int]] = {}
         for setting, values in enumerate(settings):
             sharing.setdefault((values["depth"], values["history"]), []).append(setting)
-        self._servers = [
+        self.servers = [
             _Server(
-                new_trie(depth),
-                new_trie(depth),
+                tries.new_trie(depth),
+                tries.new_trie(depth),
                 history,
+                reply_starts=np.zeros(min(history, 1 << 14), np.int64),
+                state=np.zeros(3, np.int64),
                 settings=np.array(members, np.int64),
                 k=np.array([settings[member]["k"] for member in members], np.int64),
                 factor=np.array([settings[member]["factor"] for member in members], np.float64),
@@ -97,7 +204,7 @@ class Suffix(Drafter):
         return bool(values["history"] > 1)
 
     @classmethod
-    def engine_settings(cls, values: Values) -> str:
+    def engine_settings(cls, values: Values, engine: str) -> str:
         return vllm_flag(
             "suffix",
             values,
@@ -107,125 +214,11 @@ class Suffix(Drafter):
             suffix_decoding_max_cached_requests="history",
         )
 
+    def grown(self, setting: int, state: _Server) -> Any:
+        if len(state.reply_starts) == state.state[_REPLIES] < state.history:
+            state = replace(state, reply_starts=np.tile(state.reply_starts, 2))
+        return super().grown(setting, state)
+
     def replay(self, requests: Requests, score: Score) -> None:
-        for number, server in enumerate(self._servers):
-            request, at = _replay_suffix(server, score, 0, -1)
-            while request < len(requests.ends):
-                own, replies = grown(server.own), grown(server.replies)
-                server = self._servers[number] = dataclasses.replace(
-                    server, own=own, replies=replies
-                )
-                request, at = _replay_suffix(server, score, request, at)
-
-
-@inlined
-def _locate(trie: Trie, pattern: I32) -> int:
-    """The node that the pattern is at or inside, or 0."""
-    node = ROOT
-    for length in range(len(pattern)):
-        start = ~trie.nodes.fields[node + FIRST_CHILD]
-        if start < 0:
-            node = child_of(trie, node, pattern[length])
-        elif token_at(trie, start + length) != pattern[length]:
-            node = 0
-        if not node:
-            break
-    return node
-
-
-@inlined
-def _follow(
-    trie: Trie, node: int, length: int, min_probability: np.float32, path: I32
-) -> tuple[int, float]:
-    """Fill `path` with the first children after a match. Give their number and their score."""
-    fields = trie.nodes.fields
-    count = fields[node + COUNT]
-    for shorter in range(fields[node + DEPTH], length):  # these suffixes have not come this far
-        count -= count_suffix_at(trie, node, shorter)
-    probability, score, size = np.float32(1), np.float32(0), 0
-    while size < len(path) and fields[node + FIRST_CHILD]:
-        child, before = fields[node + FIRST_CHILD], count
-        if child > 0:
-            node, token, count = child, fields[child + TOKEN], fields[child + COUNT]
-        else:
-            token = token_at(trie, ~child + length + size)
-            count -= count_suffix_at(trie, node, length + size)
-        probability *= np.float32(count) / np.float32(before)
-        if token == END or probability < min_probability:
-            break
-        path[size] = token
-        score += probability
-        size += 1
-    return size, float(score)
-
-
-@kernel
-def _best_path(
-    server: _Server, member: int, trie: Trie, context: I32, held: int, to_beat: float
-) -> tuple[int, float]:
-    """The size and score of the trie's draft, which is kept if it beats that score.
-
-    The trie's growing text ends with the last `held` tokens of the context.
-    """
-    repeated, best_size, best_score = trie.state[LONGEST_REPEAT], 0, 0.0
-    for length in range(1, len(context)):
-        if length <= repeated:
-            node = trie.suffixes[length]
-        elif repeated == held:  # the match may go on into the prompt, which the trie lacks
-            node = _locate(trie, context[len(context) - length :])
-        else:  # seen nowhere else, so nothing follows it
-            node = 0
-        if not node:
-            break
-        budget = min(int(length * server.factor[member] + 1e-6), server.k[member])
-        path = server.path[: min(budget, trie.depth - length)]
-        size, score = _follow(trie, node, length, server.min_probability[member], path)
-        if score >= best_score:
-            best_size, best_score = size, score
-            if score > to_beat:
-                copy(path[:size], server.draft)
-    return best_size, best_score
-
-
-@inlined
-def _take_step(server: _Server, member: int, score: Score, request: int, at: int) -> int:
-    requests = score.requests
-    context = requests.tokens[max(requests.starts[request], at - server.own.depth) : at]
-    size, own_score = _best_path(server, member, server.own, context, len(context), 0.0)
-    if server.history:
-        emitted = at - requests.reply_starts[request]
-        other_size, other = _best_path(server, member, server.replies, context, emitted, own_score)
-        size = other_size if other > own_score else size
-    return verify(score, server.settings[member], request, at, server.draft[:size])
-
-
-@kernel
-def _replay_suffix(server: _Server, score: Score, request: int, at: int) -> tuple[int, int]:
-    """Go on from this request and position, which is -1 before its start. Give the same two for
-    the place where a trie ran out of room, or for the end."""
-    requests, own, replies = score.requests, server.own, server.replies
-    while request < len(requests.ends) and fits_next_token(own) and fits_next_token(replies):
-        reply_start = requests.reply_starts[request]
-        if at < 0:
-            forget_all(own)
-            start_text(own)
-            if server.history:
-                if replies.state[TEXTS] == server.history:
-                    forget_oldest_text(replies)
-                start_text(replies)
-            for member in range(len(server.settings)):
-                server.next_step[member] = reply_start + 1
-            at = requests.starts[request]
-        elif at == requests.ends[request]:
-            end_text(replies)
-            request, at = request + 1, -1
-        else:
-            if at >= reply_start:
-                for member in range(len(server.settings)):
-                    if server.next_step[member] == at:
-                        server.next_step[member] = _take_step(server, member, score, request, at)
-                if server.history:
-                    append(replies, requests.tokens[at])
-            append(own, requests.tokens[at])
-            at += 1
-    return request, at
+        for number, server in self.states(requests):
+            self.walk(_walk_together, number, server, score)

@@ -1,8 +1,13 @@
 """vLLM's n-gram drafter for the CPU: what follows the earliest of the longest matches."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
-from tokmill.jit.kernel import kernel
+import numpy as np
+
+from tokmill.jit.arrays import I32, Bundle
+from tokmill.jit.kernel import inlined
+from tokmill.serving import engines
 from tokmill.serving.drafters.shared.drafter import (
     Values,
     check_order,
@@ -12,14 +17,32 @@ from tokmill.serving.drafters.shared.drafter import (
 )
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
-from tokmill.serving.drafters.shared.score import Score, verify
+from tokmill.serving.drafters.shared.requests import Requests
+from tokmill.serving.drafters.shared.walk import Moves
+from tokmill.serving.engines import Support
+
+
+@dataclass(frozen=True, eq=False)
+class Ngram(Bundle):
+    matches: Matches
+    shortest: int
+    draft: I32  # room for k tokens
+
+
+@inlined
+def _propose(state: Ngram, requests: Requests, request: int, at: int) -> I32:
+    place = at + state.matches.shifts[request]
+    source = state.matches.earliest[place] if state.matches.length[place] >= state.shortest else at
+    return requests.tokens[source : min(source + len(state.draft), at)]
 
 
 class VllmNgram(HistoryDrafter):
     name = "vllm-ngram"
     engine = "vLLM up to 0.33"
+    support = (Support(engines.VLLM, through=(0, 33)),)
     keys: ClassVar = {"min": match_length(5), "max": match_length(5), "k": draft_length(5)}
-    default_sweep: ClassVar[tuple[str, ...]] = ("", "min=1..3,max=5,k=2|3|5|8|12")
+    default_sweep: ClassVar[tuple[str, ...]] = ("", "min=1|3|8,max=12,k=1|3|8|16|32")
+    moves = Moves(Ngram, _propose)
     method = "ngram"
 
     @classmethod
@@ -30,22 +53,8 @@ class VllmNgram(HistoryDrafter):
         )
 
     @classmethod
-    def engine_settings(cls, values: Values) -> str:
+    def engine_settings(cls, values: Values, engine: str) -> str:
         return vllm_flag(cls.method, values, prompt_lookup_min="min", prompt_lookup_max="max")
 
-    def replay_setting(self, matches: Matches, score: Score, setting: int, values: Values) -> None:
-        _replay_vllm_ngram(matches, score, setting, values["min"], values["k"])
-
-
-@kernel
-def _replay_vllm_ngram(matches: Matches, score: Score, setting: int, shortest: int, k: int) -> None:
-    requests = score.requests
-    for request in range(len(requests.ends)):
-        at, end = requests.reply_starts[request] + 1, requests.ends[request]
-        shift = matches.shifts[request]
-        while at < end:
-            if matches.length[at + shift] < shortest:
-                at += 1
-                continue
-            source = matches.earliest[at + shift]
-            at = verify(score, setting, request, at, requests.tokens[source : min(source + k, at)])
+    def state(self, matches: Matches, setting: int, values: Values) -> Ngram:
+        return Ngram(matches, values["min"], np.empty(values["k"], np.int32))

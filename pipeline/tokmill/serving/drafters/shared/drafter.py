@@ -3,16 +3,21 @@
 import json
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.shared.score import Score
+from tokmill.serving.drafters.shared.walk import START, Moves, walker
+from tokmill.serving.engines import Engine, Support
 
 Values: TypeAlias = Mapping[str, Any]  # of one setting, by key
 
 LONGEST_MATCH = 256
 LONGEST_DRAFT = 1024
+# The values that the search tries.
+MATCH_LADDER = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
+DRAFT_LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64)
 
 
 class Number(NamedTuple):
@@ -21,6 +26,8 @@ class Number(NamedTuple):
     default: float | None  # None for a key that may be left out
     least: float
     most: float
+    ladder: tuple[float, ...] = ()  # empty if the search leaves it alone
+    is_quiet: bool = False  # a spec shows it only where it is not the default
 
 
 class Word(NamedTuple):
@@ -28,21 +35,24 @@ class Word(NamedTuple):
     choices: tuple[str, ...]
 
 
-def match_length(default: int) -> Number:
-    return Number(default, 1, LONGEST_MATCH)
+def match_length(default: int, ladder: tuple[int, ...] = MATCH_LADDER) -> Number:
+    return Number(default, 1, LONGEST_MATCH, ladder)
 
 
-def draft_length(default: int) -> Number:
-    return Number(default, 1, LONGEST_DRAFT)
+def draft_length(default: int, ladder: tuple[int, ...] = DRAFT_LADDER) -> Number:
+    return Number(default, 1, LONGEST_DRAFT, ladder)
 
 
 class Drafter(ABC):
     """Replays all the settings of one name, so that they can share their work."""
 
     name: ClassVar[str]
-    engine: ClassVar[str | None]  # None for a bound, which nothing can serve
+    engine: ClassVar[str | None]  # in words; None for a bound, which nothing can serve
+    support: ClassVar[tuple[Support, ...]] = ()
     keys: ClassVar[Mapping[str, Number | Word]]
-    default_sweep: ClassVar[tuple[str, ...]]  # what follows the colon, in each spec
+    default_sweep: ClassVar[tuple[str, ...]]  # where the search starts: what follows the colons
+    moves: ClassVar[Moves]
+    caveat: ClassVar[str] = ""  # how the replay differs from the engine
 
     def __init__(self, settings: Sequence[Values]) -> None:
         self.settings = settings
@@ -52,6 +62,12 @@ class Drafter(ABC):
         """With the defaults filled in. ValueError if the engine would refuse these values."""
         values = {name: given.get(name, key.default) for name, key in cls.keys.items()}
         return {name: value for name, value in values.items() if value is not None}
+
+    @classmethod
+    def spec(cls, values: Values) -> str:
+        quiet = {n: k.default for n, k in cls.keys.items() if isinstance(k, Number) and k.is_quiet}
+        pairs = (f"{name}={value}" for name, value in values.items() if quiet.get(name) != value)
+        return f"{cls.name}:{','.join(pairs)}"
 
     @staticmethod
     def remembers(values: Values) -> bool:
@@ -64,18 +80,66 @@ class Drafter(ABC):
         return int(values["k"])
 
     @classmethod
-    def engine_settings(cls, values: Values) -> str | None:
-        """What to paste into the engine."""
-        return None
+    def runs_on(cls, engine: Engine, values: Values) -> bool:
+        return any(s.covers(engine) and s.fixed.items() <= values.items() for s in cls.support)
+
+    @classmethod
+    def engine_settings(cls, values: Values, engine: str) -> str:
+        """What to paste into that engine."""
+        raise NotImplementedError
 
     @abstractmethod
+    def states(self, requests: Requests) -> Iterator[tuple[int, Any]]:
+        """The number of each setting, and its state for these requests, good until the next."""
+
+    def grown(self, setting: int, state: Any) -> Any:
+        """The same state, with the room that `moves.has_room` missed."""
+        return state
+
     def replay(self, requests: Requests, score: Score) -> None:
         """Put every draft of every setting on the score."""
+        for setting, state in self.states(requests):
+            self.walk(walker(self.moves), setting, state, score)
+
+    def walk(self, kernel: Any, setting: int, state: Any, score: Score) -> None:
+        request, at = kernel(state, score, setting, 0, START)
+        while request < len(score.requests.ends):
+            state = self.grown(setting, state)
+            request, at = kernel(state, score, setting, request, at)
 
 
-def check_order(values: Values) -> Values:
-    if values["min"] > values["max"]:
-        raise ValueError(f"min={values['min']} is above max={values['max']}")
+class Setting(NamedTuple):
+    drafter: type[Drafter]
+    values: Values
+
+    @property
+    def spec(self) -> str:
+        return self.drafter.spec(self.values)
+
+    @property
+    def members(self) -> Sequence["Setting"]:
+        """Those of a chain, or itself."""
+        return self.values.get("members") or (self,)
+
+    @property
+    def name(self) -> str:
+        return "+".join(member.drafter.name for member in self.members)
+
+    @property
+    def remembers(self) -> bool:
+        return self.drafter.remembers(self.values)
+
+    @property
+    def longest_draft(self) -> int:
+        return self.drafter.longest_draft(self.values)
+
+    def runs_on(self, engine: Engine) -> bool:
+        return self.drafter.runs_on(engine, self.values)
+
+
+def check_order(values: Values, low: str = "min", high: str = "max") -> Values:
+    if values[low] > values[high]:
+        raise ValueError(f"{low}={values[low]} is above {high}={values[high]}")
     return values
 
 

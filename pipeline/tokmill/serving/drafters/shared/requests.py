@@ -9,6 +9,8 @@ from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import kernel
 
+NO_LIMIT = 1 << 40
+
 
 class IdRows(NamedTuple):
     """Row `r` is `ids[offsets[r] : offsets[r + 1]]`. No id is negative."""
@@ -20,6 +22,35 @@ class IdRows(NamedTuple):
         return IdRows(self.ids, self.offsets[first : last + 1])
 
 
+class Traffic(NamedTuple):
+    """Requests in the order of their arrival."""
+
+    messages: IdRows  # the last user message of each; empty where none is known or needed
+    prompts: IdRows
+    replies: IdRows
+    max_tokens: I64 | None = None  # of each reply; a longer one is cut
+    guesses: IdRows | None = None  # a draft model's choice for each token of each reply
+
+    @classmethod
+    def of_pairs(cls, prompts: IdRows, replies: IdRows) -> "Traffic":
+        return cls(IdRows(prompts.ids, np.zeros_like(prompts.offsets)), prompts, replies)
+
+    @property
+    def offsets(self) -> I64:
+        """They rise by each request's tokens, and by one."""
+        tokens = self.messages.offsets + self.prompts.offsets + self.replies.offsets
+        return tokens + np.arange(len(tokens))
+
+    def between(self, first: int, last: int) -> "Traffic":
+        return Traffic(
+            self.messages.between(first, last),
+            self.prompts.between(first, last),
+            self.replies.between(first, last),
+            None if self.max_tokens is None else self.max_tokens[first:last],
+            self.guesses and self.guesses.between(first, last),
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Requests(Bundle):
     """Each request is its last user message, which may be empty, its prompt and its reply."""
@@ -29,10 +60,13 @@ class Requests(Bundle):
     starts: I64
     reply_starts: I64
     ends: I64
+    limits: I64  # where `max_tokens` would end the reply
+    guesses: I32
+    guess_starts: I64
 
 
-def packed(messages: IdRows, prompts: IdRows, replies: IdRows) -> Requests:
-    parts = (messages, prompts, replies)
+def packed(traffic: Traffic) -> Requests:
+    parts = traffic[:3]
     sizes = [part.offsets[1:] - part.offsets[:-1] for part in parts]
     ends = (sizes[0] + sizes[1] + sizes[2]).cumsum()
     reply_starts = ends - sizes[2]
@@ -41,7 +75,11 @@ def packed(messages: IdRows, prompts: IdRows, replies: IdRows) -> Requests:
     tokens = np.empty(ends[-1], np.int32)
     for part, targets in zip(parts, (message_starts, starts, reply_starts), strict=True):
         _spread(part.ids, part.offsets, tokens, targets)
-    return Requests(tokens, message_starts, starts, reply_starts, ends)
+    limits = reply_starts + (NO_LIMIT if traffic.max_tokens is None else traffic.max_tokens)
+    guesses = traffic.guesses or IdRows(tokens[:0], ends[:0])
+    return Requests(
+        tokens, message_starts, starts, reply_starts, np.minimum(ends, limits), limits, *guesses
+    )
 
 
 @kernel

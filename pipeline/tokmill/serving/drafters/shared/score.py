@@ -17,44 +17,43 @@ COUNTS = 4
 
 @dataclass(frozen=True, eq=False)
 class Score(Bundle):
+    """A request has some bins for each setting, from `bin_starts[request]` on: more than its
+    drafts can have accepted lengths, or sizes."""
+
     requests: Requests
     counts: I64  # by setting, request and kind of count
-    # By setting, request and accepted length: the number of drafts. A request has a bin for each
-    # length that it could reach, from `bin_starts[request]` on.
-    bins: I32
     bin_starts: I64
+    by_accepted: I32  # the number of drafts, in the bin of their accepted length
+    by_size: I32  # and in a hash table by their size,
+    sizes: I32  # which is here, or 0 in a free bin
 
 
 def new_score(requests: Requests, settings: int, longest_draft: int) -> Score:
     widths = np.minimum(requests.ends - requests.reply_starts, longest_draft) + 1
     bin_starts = np.concatenate([[0], np.cumsum(widths)])
     counts = np.zeros(settings * len(widths) * COUNTS, np.int64)
-    return Score(requests, counts, np.zeros(settings * bin_starts[-1], np.int32), bin_starts)
-
-
-@inlined
-def _accepted_count(requests: Requests, request: int, at: int, draft: I32) -> int:
-    """How many of the draft's first tokens are those of the reply from `at` on."""
-    most, count = min(len(draft), requests.ends[request] - at), 0
-    while count < most and draft[count] == requests.tokens[at + count]:
-        count += 1
-    return count
+    return Score(requests, counts, bin_starts, *np.zeros((3, settings * bin_starts[-1]), np.int32))
 
 
 @inlined
 def verify(score: Score, setting: int, request: int, at: int, draft: I32) -> int:
-    """Take the step that starts at `at`, and give where the next starts. The draft may be empty.
-
-    That is `at + accepted + 1`, which is past the end if the draft reached it.
-    """
-    if len(draft) == 0:
-        return at + 1
-    accepted = _accepted_count(score.requests, request, at, draft)
-    requests = len(score.requests.ends)
-    row = (setting * requests + request) * COUNTS
-    score.counts[row + SAVED] += min(accepted, score.requests.ends[request] - at - 1)
+    """Take the step that starts at `at`, and give how many tokens of the draft are accepted."""
+    requests, accepted = score.requests, 0
+    left = requests.ends[request] - at
+    while accepted < min(len(draft), left) and draft[accepted] == requests.tokens[at + accepted]:
+        accepted += 1
+    row = (setting * len(requests.ends) + request) * COUNTS
+    score.counts[row + SAVED] += min(accepted, left - 1)
     score.counts[row + DRAFTS] += 1
     score.counts[row + DRAFTED] += len(draft)
     score.counts[row + ACCEPTED] += accepted
-    score.bins[setting * score.bin_starts[requests] + score.bin_starts[request] + accepted] += 1
-    return at + accepted + 1
+
+    first = setting * score.bin_starts[len(requests.ends)] + score.bin_starts[request]
+    score.by_accepted[first + accepted] += 1
+    last = first + score.bin_starts[request + 1] - score.bin_starts[request] - 1
+    place = min(first + len(draft), last)
+    while score.sizes[place] and score.sizes[place] != len(draft):
+        place = place - 1 if place > first else last
+    score.sizes[place] = len(draft)
+    score.by_size[place] += 1
+    return accepted

@@ -1,7 +1,7 @@
-"""The nodes of a trie, and the order of each one's children: by falling count.
+"""The nodes of a trie, and the order of each one's children: by falling count, or newest first.
 
-Neighbours with one count form a *run* that knows its two ends, so a child passes any number of
-others in one move. Nodes of depth 1 are in no list.
+In the first order, neighbours with one count form a *run* that knows its two ends, so a child
+passes any number of others in one move.
 """
 
 from dataclasses import dataclass
@@ -10,8 +10,9 @@ from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.kernel import inlined, kernel
 
 # A node is the index of its first field in `Nodes.fields`. Node 0 stands for none.
-NODE_SIZE = 10
-PARENT, TOKEN, DEPTH, COUNT, FIRST_CHILD, LAST_CHILD, AHEAD, BEHIND, RUN, SAME_BUCKET = range(10)
+NODE_SIZE = 12
+PARENT, TOKEN, SAME_BUCKET, COUNT, FIRST_WAITING, LAST_WAITING = range(6)
+CHILDREN_COUNT, FIRST_CHILD, LAST_CHILD, AHEAD, BEHIND, RUN = range(6, NODE_SIZE)
 # A run is the index of its head in `Nodes.runs`. A free run's head is the next free run.
 _TAIL = 1
 RUN_SIZE = 2
@@ -25,13 +26,28 @@ class Nodes(Bundle):
     run_state: I64
 
 
+@inlined
+def take_out(fields: I32, node: int) -> None:
+    parent, ahead, behind = fields[node + PARENT], fields[node + AHEAD], fields[node + BEHIND]
+    fields[ahead + BEHIND if ahead else parent + FIRST_CHILD] = behind
+    fields[behind + AHEAD if behind else parent + LAST_CHILD] = ahead
+
+
+@inlined
+def put_behind(fields: I32, node: int, ahead: int) -> None:
+    """`ahead` is 0 for the first place."""
+    parent = fields[node + PARENT]
+    from_ahead = ahead + BEHIND if ahead else parent + FIRST_CHILD
+    behind = fields[from_ahead]
+    fields[node + AHEAD], fields[node + BEHIND] = ahead, behind
+    fields[from_ahead] = fields[behind + AHEAD if behind else parent + LAST_CHILD] = node
+
+
 @kernel
 def unlink(nodes: Nodes, node: int) -> None:
     fields, runs = nodes.fields, nodes.runs
-    parent, run = fields[node + PARENT], fields[node + RUN]
-    ahead, behind = fields[node + AHEAD], fields[node + BEHIND]
-    fields[ahead + BEHIND if ahead else parent + FIRST_CHILD] = behind
-    fields[behind + AHEAD if behind else parent + LAST_CHILD] = ahead
+    run, ahead, behind = fields[node + RUN], fields[node + AHEAD], fields[node + BEHIND]
+    take_out(fields, node)
     if runs[run] == runs[run + _TAIL]:
         runs[run], nodes.run_state[FREE_RUN] = nodes.run_state[FREE_RUN], run
     elif runs[run] == node:
@@ -44,11 +60,8 @@ def unlink(nodes: Nodes, node: int) -> None:
 def link_behind(nodes: Nodes, node: int, ahead: int) -> None:
     """`ahead` is the tail of a run, or 0 for the first place."""
     fields, runs, state = nodes.fields, nodes.runs, nodes.run_state
-    parent, count = fields[node + PARENT], fields[node + COUNT]
-    from_ahead = ahead + BEHIND if ahead else parent + FIRST_CHILD
-    behind = fields[from_ahead]
-    fields[node + AHEAD], fields[node + BEHIND] = ahead, behind
-    fields[from_ahead] = fields[behind + AHEAD if behind else parent + LAST_CHILD] = node
+    put_behind(fields, node, ahead)
+    count, behind = fields[node + COUNT], fields[node + BEHIND]
     if fields[ahead + COUNT] == count:  # node 0 has the count 0
         run = fields[ahead + RUN]
         runs[run + _TAIL] = node
@@ -72,8 +85,6 @@ def count_up(nodes: Nodes, node: int) -> None:
     fields = nodes.fields
     ahead = fields[node + AHEAD]
     fields[node + COUNT] += 1
-    if fields[node + DEPTH] == 1:
-        return
     if ahead and fields[ahead + COUNT] <= fields[node + COUNT]:
         ahead = fields[nodes.runs[fields[ahead + RUN]] + AHEAD]
     elif nodes.runs[fields[node + RUN] + _TAIL] == node:
@@ -87,8 +98,6 @@ def count_down(nodes: Nodes, node: int) -> None:
     """It goes behind the siblings that had its count. At 0 it leaves the list."""
     fields = nodes.fields
     fields[node + COUNT] -= 1
-    if fields[node + DEPTH] == 1:
-        return
     tail = nodes.runs[fields[node + RUN] + _TAIL]
     ahead = fields[node + AHEAD] if tail == node else tail
     unlink(nodes, node)

@@ -1,24 +1,31 @@
-"""A trie that counts every substring, up to a depth, of a queue of texts.
+"""A trie that counts every substring, up to a depth, of a queue of texts. It is built on demand.
 
-A node whose occurrences all go on alike is *folded*: it has no children, but points at one of them
-in the text. A suffix of the growing text can run along inside it. Only when that suffix goes
-another way, or its text ends, is the node unfolded as far as the suffix got. So new text and long
-copies both cost about one node a token, whatever the depth.
+Each position of the text is an *occurrence*, which *waits* at a node whose string starts there. To
+*open* a node is to pass those that wait at it on to its children, in their order. So a node's
+children are right once it has been opened, if its ancestors were opened before it. Text that no
+draft asks about, which is most of a prompt, never goes further than one node.
 """
 
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.jit.arrays import I32, I64, U16, Bundle
 from tokmill.jit.intrinsics import shift_down, wrapping_multiply
 from tokmill.jit.kernel import inlined, kernel
+from tokmill.serving.drafters.shared.drafter import LONGEST_DRAFT, Drafter
+from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.shared.siblings import (
+    AHEAD,
+    CHILDREN_COUNT,
     COUNT,
-    DEPTH,
     FIRST_CHILD,
+    FIRST_WAITING,
     FREE_RUN,
     LAST_CHILD,
+    LAST_WAITING,
     NODE_SIZE,
     PARENT,
     RUN_SIZE,
@@ -29,82 +36,108 @@ from tokmill.serving.drafters.shared.siblings import (
     count_down,
     count_up,
     link_behind,
+    put_behind,
+    take_out,
+    unlink,
 )
 
-ROOT = NODE_SIZE  # no draft starts there, so its children are not linked or kept in order
-END = -1  # follows each text, the growing one too
-_NO_TOKEN = -2
+ROOT = NODE_SIZE  # no draft starts there, so its children are in no list
+_NOT_YET = -1  # the token after the last
 
-# The places of `Trie.state`. LONGEST_REPEAT is the length of the longest suffix seen before.
-LONGEST_REPEAT, TEXTS, _TEXT_START, _TEXT_END, _NODES_END, _FREE_NODE, _LIVE_NODES = range(7)
+# The places of `Trie.state`. TRACKED is the length of the longest suffix in `Trie.suffixes`, OLDEST
+# and END bound the positions that are kept, and the growing text starts at TEXT_START.
+TRACKED, OLDEST, TEXT_START, END, _NODES_END, _FREE_NODE, _LIVE_NODES, _BUCKETS = range(8)
+_NODES_WANTED, _TEXT_WANTED = 8, 9
 _FIRST_SIZE = 1 << 12
 _MOST_NODES = 1 << 27  # so that a node fits an int32
-_POSITION_MASK = (1 << 30) - 1
+_LISTED = 1 << 30  # added to a position in a waiting list, where 0 is the end
 _ODD = 0x2545F4914F6CDD1D
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Trie(Bundle):
-    """A folded node's FIRST_CHILD is `~start`, of the occurrence that will be forgotten last."""
-
     depth: int
+    is_by_count: int  # else a node's children are in the order of their last occurrence
     nodes: Nodes
-    buckets: I32  # of nodes, by parent and token
-    text: I32  # a ring
-    suffixes: I32  # by length, through LONGEST_REPEAT: the node that each suffix is at or inside
+    buckets: I32  # of nodes, by parent and token; only as many are used as the nodes need
+    # Three rings, by position.
+    text: I32
+    reach: U16  # how many tokens from here on are counted
+    next_waiting: I32
+    suffixes: I32  # by length: the node of each suffix of the context that may have children
     state: I64
 
 
-def new_trie(depth: int) -> Trie:
+def new_trie(depth: int, *, is_by_count: bool = True) -> Trie:
+    state = np.zeros(_TEXT_WANTED + 1, np.int64)
+    state[_NODES_END], state[_BUCKETS] = ROOT + NODE_SIZE, _FIRST_SIZE
     nodes = Nodes(
         np.zeros(_FIRST_SIZE * NODE_SIZE, np.int32),
         np.zeros(_FIRST_SIZE * RUN_SIZE, np.int32),
         np.array([RUN_SIZE, 0], np.int64),
     )
-    buckets, text = np.zeros(_FIRST_SIZE, np.int32), np.zeros(_FIRST_SIZE, np.int32)
-    state = np.zeros(_LIVE_NODES + 1, np.int64)
-    state[_NODES_END] = ROOT + NODE_SIZE
-    return Trie(depth, nodes, buckets, text, np.full(depth + 1, ROOT, np.int32), state)
+    buckets, text, next_waiting = np.zeros((3, _FIRST_SIZE), np.int32)
+    reach, suffixes = np.zeros(_FIRST_SIZE, np.uint16), np.full(depth + 1, ROOT, np.int32)
+    return Trie(depth, is_by_count, nodes, buckets, text, reach, next_waiting, suffixes, state)
+
+
+@inlined
+def has_room(trie: Trie, added: int, forgotten: int) -> bool:
+    """For one step in which that many tokens come and go. Room that is never used costs no memory.
+
+    Each occurrence adds at most one node that stays closed, and a step opens only so many nodes.
+    """
+    state = trie.state
+    state[_TEXT_WANTED] = state[END] - state[OLDEST] + added + 1
+    opened = trie.depth * (forgotten + 3 * LONGEST_DRAFT)
+    state[_NODES_WANTED] = state[_LIVE_NODES] + state[_TEXT_WANTED] + opened
+    return bool(state[_TEXT_WANTED] <= len(trie.text) and state[_NODES_WANTED] <= len(trie.buckets))
 
 
 def grown(trie: Trie) -> Trie:
-    """The same contents, with twice the room for whatever is short of it."""
-    nodes, buckets, text, state = trie.nodes, trie.buckets, trie.text, trie.state
-    if state[_TEXT_END] - state[_TEXT_START] + 2 > len(text):
-        text = np.tile(text, 2)  # every position finds its token under the wider mask
-    if state[_LIVE_NODES] + (trie.depth + 1) ** 2 > len(buckets):
-        nodes = Nodes(_doubled(nodes.fields), _doubled(nodes.runs), nodes.run_state)
-        buckets = np.zeros(2 * len(buckets), np.int32)
-    if len(buckets) > _MOST_NODES or len(text) > _POSITION_MASK:
-        raise MemoryError(f"a suffix trie is over its limit of {_MOST_NODES:,} nodes")
-    larger = Trie(trie.depth, nodes, buckets, text, trie.suffixes, state)
-    if buckets is not trie.buckets:
-        _fill_buckets(larger)
-    return larger
+    """The same contents, with the room that `has_room` last asked for."""
+    state, changes = trie.state, dict[str, Any]()
+    if state[_NODES_WANTED] > _MOST_NODES:
+        raise MemoryError(f"a trie is over its limit of {_MOST_NODES:,} nodes")
+    if state[_TEXT_WANTED] > len(trie.text):  # every position finds its own under the wider mask
+        times = (1 << int(state[_TEXT_WANTED]).bit_length()) // len(trie.text)
+        changes = {n: np.tile(getattr(trie, n), times) for n in ("text", "reach", "next_waiting")}
+    if state[_NODES_WANTED] > len(trie.buckets):
+        size, nodes = min(4 << int(state[_NODES_WANTED]).bit_length(), _MOST_NODES), trie.nodes
+        changes["buckets"] = _padded(trie.buckets[: state[_BUCKETS]], size)
+        changes["nodes"] = Nodes(
+            _padded(nodes.fields[: state[_NODES_END]], size * NODE_SIZE),
+            _padded(nodes.runs[: nodes.run_state[RUNS_END]], size * RUN_SIZE),
+            nodes.run_state,
+        )
+    return dataclasses.replace(trie, **changes)
 
 
-def _doubled(array: I32) -> I32:
-    doubled = np.zeros(2 * len(array), np.int32)
-    doubled[: len(array)] = array
-    return doubled
+def _padded(array: I32, size: int) -> I32:
+    padded = np.zeros(size, np.int32)
+    padded[: len(array)] = array
+    return padded
 
 
-@inlined
-def fits_next_token(trie: Trie) -> bool:
-    """For one token, or for the end of a text and the start of the next."""
-    state = trie.state
-    has_nodes = state[_LIVE_NODES] + (trie.depth + 1) * (trie.depth + 1) <= len(trie.buckets)
-    return bool(has_nodes and state[_TEXT_END] - state[_TEXT_START] + 2 <= len(trie.text))
+class TrieDrafter(Drafter):
+    """Its states hold tries, and last from one run of requests to the next."""
 
+    servers: list[Any]
 
-@inlined
-def token_at(trie: Trie, position: int) -> int:
-    return int(trie.text[position & (len(trie.text) - 1)])
+    def states(self, requests: Requests) -> Iterator[tuple[int, Any]]:
+        return enumerate(self.servers)
+
+    def grown(self, setting: int, state: Any) -> Any:
+        tries = {name: grown(one) for name, one in vars(state).items() if isinstance(one, Trie)}
+        self.servers[setting] = dataclasses.replace(state, **tries)
+        return self.servers[setting]
 
 
 @inlined
 def _bucket(trie: Trie, parent: int, token: int) -> int:
-    return shift_down(wrapping_multiply(parent << 31 | token, _ODD), 35) & (len(trie.buckets) - 1)
+    return shift_down(wrapping_multiply(parent << 31 | token, _ODD), 35) & (
+        trie.state[_BUCKETS] - 1
+    )
 
 
 @inlined
@@ -114,16 +147,9 @@ def _hash_in(trie: Trie, node: int) -> None:
     fields[node + SAME_BUCKET], trie.buckets[bucket] = trie.buckets[bucket], node
 
 
-@kernel
-def _fill_buckets(trie: Trie) -> None:
-    for node in range(ROOT + NODE_SIZE, trie.state[_NODES_END], NODE_SIZE):
-        if trie.nodes.fields[node + COUNT]:
-            _hash_in(trie, node)
-
-
 @inlined
 def child_of(trie: Trie, parent: int, token: int) -> int:
-    """0 if there is none. `parent` is not folded."""
+    """0 if there is none."""
     fields = trie.nodes.fields
     node: int = fields[parent + FIRST_CHILD]
     if not node or fields[node + TOKEN] != token:
@@ -134,133 +160,194 @@ def child_of(trie: Trie, parent: int, token: int) -> int:
 
 
 @kernel
-def _add_child(trie: Trie, parent: int, start: int, count: int) -> int:
-    """A folded node for the occurrence of `parent` at `start`, and the token after it."""
+def _new_child(trie: Trie, parent: int, token: int) -> int:
+    """With a count of 1, and in no list of siblings."""
     fields, state = trie.nodes.fields, trie.state
-    node: int = state[_FREE_NODE]
+    if 2 * state[_LIVE_NODES] > state[_BUCKETS] and state[_BUCKETS] < len(trie.buckets):
+        state[_BUCKETS] = min(4 * state[_BUCKETS], len(trie.buckets))
+        for bucket in range(state[_BUCKETS]):
+            trie.buckets[bucket] = 0
+        for node in range(ROOT + NODE_SIZE, state[_NODES_END], NODE_SIZE):
+            if fields[node + COUNT]:
+                _hash_in(trie, node)
+    node = state[_FREE_NODE]
     if node:
         state[_FREE_NODE] = fields[node + SAME_BUCKET]
     else:
         node = state[_NODES_END]
         state[_NODES_END] += NODE_SIZE
     state[_LIVE_NODES] += 1
-    depth = fields[parent + DEPTH]
-    fields[node + PARENT], fields[node + TOKEN] = parent, token_at(trie, start + depth)
-    fields[node + DEPTH], fields[node + COUNT] = depth + 1, count
-    fields[node + FIRST_CHILD], fields[node + LAST_CHILD] = ~(start & _POSITION_MASK), 0
+    for field in range(NODE_SIZE):
+        fields[node + field] = 0
+    fields[node + PARENT], fields[node + TOKEN], fields[node + COUNT] = parent, token, 1
     _hash_in(trie, node)
-    if depth:
-        link_behind(trie.nodes, node, fields[parent + LAST_CHILD])
     return node
 
 
 @inlined
-def count_suffix_at(trie: Trie, node: int, length: int) -> int:
-    """1 if the suffix of that length is at the node or inside it, else 0."""
-    return 1 if length <= trie.state[LONGEST_REPEAT] and trie.suffixes[length] == node else 0
-
-
-@inlined
-def _unfold_once(trie: Trie, node: int) -> None:
-    fields = trie.nodes.fields
-    start, depth = ~fields[node + FIRST_CHILD], fields[node + DEPTH]
-    fields[node + FIRST_CHILD] = 0
-    if token_at(trie, start + depth) != END:
-        child = _add_child(
-            trie, node, start, fields[node + COUNT] - count_suffix_at(trie, node, depth)
-        )
-        for length in range(depth + 1, trie.state[LONGEST_REPEAT] + 1):
-            if trie.suffixes[length] == node:
-                trie.suffixes[length] = child
-
-
-@inlined
-def _unfold_for(trie: Trie, token: int) -> None:
-    """Unfold up to each suffix whose folded node does not go on with `token`."""
-    fields = trie.nodes.fields
-    for length in range(1, min(trie.state[LONGEST_REPEAT], trie.depth - 1) + 1):
-        start = ~fields[trie.suffixes[length] + FIRST_CHILD]
-        if start >= 0 and token_at(trie, start + length) != token:
-            while fields[trie.suffixes[length] + FIRST_CHILD] < 0:
-                _unfold_once(trie, trie.suffixes[length])
-
-
-@inlined
-def _remove(trie: Trie, node: int) -> None:
-    fields, state = trie.nodes.fields, trie.state
-    bucket = _bucket(trie, fields[node + PARENT], fields[node + TOKEN])
-    other = trie.buckets[bucket]
-    if other == node:
-        trie.buckets[bucket] = fields[node + SAME_BUCKET]
+def _wait_at(trie: Trie, node: int, listed: int) -> None:
+    fields, mask = trie.nodes.fields, len(trie.text) - 1
+    if fields[node + FIRST_WAITING]:
+        trie.next_waiting[fields[node + LAST_WAITING] & mask] = listed
     else:
-        while fields[other + SAME_BUCKET] != node:
-            other = fields[other + SAME_BUCKET]
-        fields[other + SAME_BUCKET] = fields[node + SAME_BUCKET]
-    fields[node + SAME_BUCKET], state[_FREE_NODE] = state[_FREE_NODE], node
-    state[_LIVE_NODES] -= 1
+        fields[node + FIRST_WAITING] = listed
+    fields[node + LAST_WAITING], trie.next_waiting[listed & mask] = listed, 0
+
+
+@kernel
+def _pass_on(trie: Trie, node: int, length: int) -> None:
+    fields, mask = trie.nodes.fields, len(trie.text) - 1
+    listed = fields[node + FIRST_WAITING]
+    while listed:
+        token, following = trie.text[(listed + length) & mask], trie.next_waiting[listed & mask]
+        if length < trie.reach[listed & mask]:
+            if token == _NOT_YET:
+                break
+            child = child_of(trie, node, token)
+            if not child:
+                child = _new_child(trie, node, token)
+                if trie.is_by_count:
+                    link_behind(trie.nodes, child, fields[node + LAST_CHILD])
+                else:
+                    put_behind(fields, child, 0)
+            elif trie.is_by_count:
+                count_up(trie.nodes, child)
+            else:
+                fields[child + COUNT] += 1
+                if fields[child + AHEAD]:
+                    take_out(fields, child)
+                    put_behind(fields, child, 0)
+            fields[node + CHILDREN_COUNT] += 1
+            if length + 1 < trie.depth:
+                _wait_at(trie, child, listed)
+        listed = following
+    fields[node + FIRST_WAITING] = listed
+
+
+@inlined
+def first_child(trie: Trie, node: int, length: int) -> int:
+    """Open the node, whose string has that length."""
+    if trie.nodes.fields[node + FIRST_WAITING]:
+        _pass_on(trie, node, length)
+    return int(trie.nodes.fields[node + FIRST_CHILD])
+
+
+@kernel
+def extend(trie: Trie, tokens: I32, uncounted: int) -> None:
+    """Add to the growing text. No substring starts at the first `uncounted` of the tokens."""
+    fields, mask, end = trie.nodes.fields, len(trie.text) - 1, trie.state[END]
+    for place in range(len(tokens)):
+        listed = (end + place) & (_LISTED - 1) | _LISTED
+        trie.text[listed & mask], trie.reach[listed & mask] = tokens[place], 0
+        if place >= uncounted:
+            trie.reach[listed & mask], node = trie.depth, child_of(trie, ROOT, tokens[place])
+            if node:
+                fields[node + COUNT] += 1
+            else:
+                node = _new_child(trie, ROOT, tokens[place])
+            _wait_at(trie, node, listed)
+    trie.state[END] += len(tokens)
+    trie.text[trie.state[END] & mask] = _NOT_YET
+
+
+@kernel
+def close_before(trie: Trie, position: int) -> None:
+    """The substrings that start before that position grow no longer."""
+    end, mask = trie.state[END], len(trie.text) - 1
+    for start in range(max(trie.state[TEXT_START], end - trie.depth), min(position, end)):
+        trie.reach[start & mask] = min(trie.reach[start & mask], end - start)
 
 
 @inlined
 def start_text(trie: Trie) -> None:
-    state = trie.state
-    trie.text[state[_TEXT_END] & (len(trie.text) - 1)] = END
-    state[_TEXT_END] += 1
-    state[TEXTS] += 1
+    close_before(trie, trie.state[END])
+    trie.state[TEXT_START], trie.state[TRACKED] = trie.state[END], 0
+
+
+@kernel
+def step_down(trie: Trie, suffixes: I32, tracked: int, token: int, held: int) -> int:
+    """Make `suffixes` those of a context that has one more token, and give their new number.
+
+    The growing text holds the last `held` tokens of the context, so a suffix within them that is
+    counted once has nothing after it.
+    """
+    longest = 0
+    for length in range(min(tracked, trie.depth - 2), -1, -1):
+        first_child(trie, suffixes[length], length)
+        node = suffixes[length + 1] = child_of(trie, suffixes[length], token)
+        if trie.nodes.fields[node + COUNT] > (length < held):
+            longest = max(longest, length + 1)
+    return longest
+
+
+@kernel
+def track(trie: Trie, tokens: I32, held: int) -> None:
+    """Add to the context. `held` is as in `step_down`, once all of the tokens are added."""
+    first = max(0, len(tokens) - trie.depth + 1)
+    tracked = 0 if first else trie.state[TRACKED]
+    for place in range(first, len(tokens)):
+        later = len(tokens) - 1 - place
+        tracked = step_down(trie, trie.suffixes, tracked, tokens[place], held - later)
+    trie.state[TRACKED] = tracked
 
 
 @inlined
-def end_text(trie: Trie) -> None:
-    _unfold_for(trie, _NO_TOKEN)
-    trie.state[LONGEST_REPEAT] = 0
+def append(trie: Trie, tokens: I32) -> None:
+    """Add to the growing text and to the context."""
+    extend(trie, tokens, 0)
+    track(trie, tokens, trie.state[END] - trie.state[TEXT_START])
 
 
 @kernel
-def append(trie: Trie, token: int) -> None:
+def _remove(trie: Trie, node: int) -> None:
+    """A node that is in no list, and the one line of descendants that it has."""
     fields, state = trie.nodes.fields, trie.state
-    _unfold_for(trie, token)
-    position, mask = state[_TEXT_END] - 1, len(trie.text) - 1
-    trie.text[position & mask], trie.text[(position + 1) & mask] = token, END
-    state[_TEXT_END] += 1
-    repeated = 0
-    for length in range(min(state[LONGEST_REPEAT], trie.depth - 1), -1, -1):
-        node, start = trie.suffixes[length], position - length
-        if fields[node + FIRST_CHILD] >= 0:
-            parent, node = node, child_of(trie, node, token)
-            if not node:
-                _add_child(trie, parent, start, 1)
-                continue
-            count_up(trie.nodes, node)
-        if length + 1 == trie.depth:  # this occurrence is whole, and the newest
-            fields[node + FIRST_CHILD] = ~(start & _POSITION_MASK)
-        trie.suffixes[length + 1] = node
-        repeated = max(repeated, length + 1)
-    state[LONGEST_REPEAT] = repeated
+    while node:
+        bucket = _bucket(trie, fields[node + PARENT], fields[node + TOKEN])
+        other = trie.buckets[bucket]
+        if other == node:
+            trie.buckets[bucket] = fields[node + SAME_BUCKET]
+        else:
+            while fields[other + SAME_BUCKET] != node:
+                other = fields[other + SAME_BUCKET]
+            fields[other + SAME_BUCKET] = fields[node + SAME_BUCKET]
+        fields[node + SAME_BUCKET], state[_FREE_NODE] = state[_FREE_NODE], node
+        state[_LIVE_NODES] -= 1
+        fields[node + COUNT], node = 0, fields[node + FIRST_CHILD]
+        if node and trie.is_by_count:
+            unlink(trie.nodes, node)
 
 
 @kernel
-def forget_oldest_text(trie: Trie) -> None:
-    fields, state = trie.nodes.fields, trie.state
-    start = state[_TEXT_START]
-    while token_at(trie, start) != END:
-        node, position = ROOT, start
-        # A node that was removed keeps its fields until the next one is added.
-        while fields[node + FIRST_CHILD] >= 0 and token_at(trie, position) != END:
-            node = child_of(trie, node, token_at(trie, position))
-            count_down(trie.nodes, node)
+def forget_before(trie: Trie, position: int) -> None:
+    """The substrings that start before that position, which have all stopped growing."""
+    fields, mask = trie.nodes.fields, len(trie.text) - 1
+    for start in range(trie.state[OLDEST], position):
+        node = ROOT
+        for length in range(trie.reach[start & mask]):
+            fields[node + CHILDREN_COUNT] -= length > 0
+            node = child_of(trie, node, trie.text[(start + length) & mask])
+            if length and trie.is_by_count:
+                count_down(trie.nodes, node)
+            else:
+                fields[node + COUNT] -= 1
+                if length and not fields[node + COUNT]:
+                    take_out(fields, node)
             if not fields[node + COUNT]:
                 _remove(trie, node)
-            position += 1
-        start += 1
-    state[_TEXT_START] = start + 1
-    state[TEXTS] -= 1
+                break
+            first_child(trie, node, length + 1)
+        trie.state[OLDEST] = start + 1
 
 
 @inlined
 def forget_all(trie: Trie) -> None:
-    fields, state = trie.nodes.fields, trie.state
-    for node in range(ROOT + NODE_SIZE, state[_NODES_END], NODE_SIZE):
-        trie.buckets[_bucket(trie, fields[node + PARENT], fields[node + TOKEN])] = 0
-    for place in range(len(state)):
+    state = trie.state
+    while state[_BUCKETS] > max(_FIRST_SIZE, 32 * state[_LIVE_NODES]):  # after a large text
+        state[_BUCKETS] //= 2
+    for bucket in range(state[_BUCKETS]):
+        trie.buckets[bucket] = 0
+    for place in range(_BUCKETS):
         state[place] = 0
     state[_NODES_END] = ROOT + NODE_SIZE
     trie.nodes.run_state[RUNS_END], trie.nodes.run_state[FREE_RUN] = RUN_SIZE, 0

@@ -1,0 +1,69 @@
+"""A second model as the drafter, known by its most probable token at each place of the reply.
+
+Under greedy decoding that is enough: up to its first miss, the draft model has seen the true reply.
+What it would say after a miss is unknown, and is rejected anyway.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from tokmill.jit.arrays import I32, Bundle
+from tokmill.jit.intrinsics import copy
+from tokmill.jit.kernel import inlined
+from tokmill.serving import engines
+from tokmill.serving.drafters.shared.drafter import (
+    Drafter,
+    Values,
+    draft_length,
+    vllm_flag,
+)
+from tokmill.serving.drafters.shared.requests import Requests
+from tokmill.serving.drafters.shared.walk import Moves
+from tokmill.serving.engines import Support
+
+_FLAGS = {
+    engines.LLAMA_CPP: "--spec-type draft-simple --spec-draft-model DRAFT_MODEL "
+    "--spec-draft-n-max {k} --spec-draft-p-min 0",
+    engines.SGLANG: "--speculative-algorithm STANDALONE --speculative-draft-model-path DRAFT_MODEL "
+    "--speculative-num-steps {k} --speculative-eagle-topk 1 --speculative-num-draft-tokens {step}",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Guesser(Bundle):
+    draft: I32
+
+
+@inlined
+def _propose(state: _Guesser, requests: Requests, request: int, at: int) -> I32:
+    first = requests.guess_starts[request] + at - requests.reply_starts[request]
+    copy(
+        requests.guesses[first : first + min(len(state.draft), requests.ends[request] - at)],
+        state.draft,
+    )
+    return state.draft  # what lies past the reply's end is never compared
+
+
+class DraftModel(Drafter):
+    name = "draft-model"
+    engine = "vLLM, SGLang or llama.cpp"
+    support = (
+        Support(engines.VLLM),
+        Support(engines.SGLANG),
+        Support(engines.LLAMA_CPP, since=engines.FIRST_BUILD),
+    )
+    keys: ClassVar = {"k": draft_length(5)}
+    default_sweep = ("", "k=1|3|8|16")
+    moves = Moves(_Guesser, _propose)
+
+    @classmethod
+    def engine_settings(cls, values: Values, engine: str) -> str:
+        if engine == engines.VLLM:
+            return vllm_flag("draft_model", {**values, "model": "DRAFT_MODEL"}, model="model")
+        return _FLAGS[engine].format(k=values["k"], step=values["k"] + 1)
+
+    def states(self, requests: Requests) -> Iterator[tuple[int, _Guesser]]:
+        return enumerate(_Guesser(np.zeros(values["k"], np.int32)) for values in self.settings)

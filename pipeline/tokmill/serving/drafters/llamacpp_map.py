@@ -1,0 +1,226 @@
+"""llama.cpp's ngram-map-k and ngram-map-k4v: a table of where each n-gram, or *key*, was seen.
+
+Both copy what follows the key, but no more than was accepted the last time. The second also counts
+up to four different continuations, or *values*, and drafts only if one of them stands out.
+
+Positions rise from one request to the next, so an entry that lies before this request is free.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.jit.intrinsics import shift_down, wrapping_multiply
+from tokmill.jit.kernel import inlined, kernel
+from tokmill.serving import engines
+from tokmill.serving.drafters.shared.drafter import (
+    Drafter,
+    Number,
+    Values,
+    draft_length,
+    match_length,
+)
+from tokmill.serving.drafters.shared.requests import Requests
+from tokmill.serving.drafters.shared.walk import Moves
+from tokmill.serving.engines import Support
+
+_MULTIPLIER = 2654435761
+_HIGHEST_COUNT = 16380
+
+# A record has a key's position plus one, where its count of values got to, its look-ups, and its
+# values. Each of those has its position, its count, and how much of it was last accepted.
+_KEY, _COUNTED, _HITS, _VALUES = range(4)
+_POSITION, _COUNT, _ACCEPTED = range(3)
+_VALUE_SIZE = 3
+_RECORD_SIZE = _VALUES + 4 * _VALUE_SIZE
+_INDEXED, _DRAFTING = range(2)  # the places of `_Map.state`: the last start, and a value
+
+
+@dataclass(frozen=True, eq=False)
+class _Map(Bundle):
+    n: int
+    m: int
+    min_hits: int  # 0 for map-k, which counts no values
+    shrinks: int
+    oldest_weight: int  # multiplier ** n
+    table: I32  # upstream's: by slot, the start that was indexed first
+    slots: I32  # of the n-gram at each position of the request
+    first_in_slot: I32  # for k4v: by slot, the request's first start
+    next_in_slot: I32  # and by position, the next start with the same slot
+    records: I32  # a hash table
+    state: I64
+
+
+@kernel
+def _are_equal(tokens: I32, one: int, other: int, length: int) -> bool:
+    same = 0
+    while same < length and tokens[one + same] == tokens[other + same]:
+        same += 1
+    return same == length
+
+
+@inlined
+def _observe(map_: _Map, requests: Requests, request: int, at: int) -> None:
+    """At the start of a request, hash all of it."""
+    start, n, mask, slot = requests.starts[request], map_.n, len(map_.table) - 1, 0
+    text = requests.tokens[start : requests.ends[request]]
+    if at != requests.reply_starts[request] or len(text) < n:
+        return
+    map_.state[_INDEXED] = -1
+    for place in range(n):
+        slot = (slot * _MULTIPLIER + text[place]) & mask
+    for place in range(len(text) - n):
+        map_.slots[place] = slot
+        slot = (slot * _MULTIPLIER + (text[place + n] - text[place] * map_.oldest_weight)) & mask
+    map_.slots[len(text) - n] = slot
+    if map_.min_hits:
+        for place in range(len(text) - n, -1, -1):
+            slot = map_.slots[place]
+            map_.next_in_slot[place] = map_.first_in_slot[slot] - start
+            map_.first_in_slot[slot] = start + place
+
+
+@inlined
+def _match(map_: _Map, history: I32, start: int, prompt_size: int) -> int:
+    """Where the key starts in the history, or 0. It also indexes the starts that are due."""
+    n, key, indexed = map_.n, len(history) - map_.n, map_.state[_INDEXED]
+    slot, table, slots = map_.slots[key], map_.table, map_.slots
+    match: int = table[slot] - start
+    if match <= 0 or not _are_equal(history, match, key, n):
+        match = 0
+    if indexed < 0:  # Going up and overwriting is the same as going down and keeping.
+        for place in range(1, prompt_size - n - map_.m):
+            table[slots[place]] = start + place
+            if slots[place] == slot and _are_equal(history, place, key, n):
+                match = place
+    last = key - map_.m - 2
+    for place in range(last, max(prompt_size, indexed), -1):
+        if not match and slots[place] == slot and _are_equal(history, place, key, n):
+            match = place
+        if table[slots[place]] <= start:
+            table[slots[place]] = start + place
+    map_.state[_INDEXED] = last
+    return match
+
+
+@inlined
+def _record_of(map_: _Map, tokens: I32, start: int, match: int) -> int:
+    records, slot = map_.records, map_.slots[match]
+    mask = len(records) // _RECORD_SIZE - 1
+    record = (shift_down(wrapping_multiply(slot, 0x2545F4914F6CDD1D), 32) & mask) * _RECORD_SIZE
+    while records[record + _KEY] > start:
+        if _are_equal(tokens, records[record + _KEY] - 1, start + match, map_.n):
+            return record
+        record = record + _RECORD_SIZE if record + _RECORD_SIZE < len(records) else 0
+    for field in range(_RECORD_SIZE):
+        records[record + field] = 0
+    records[record + _KEY], records[record + _VALUES + _ACCEPTED] = start + match + 1, map_.m
+    if map_.min_hits:
+        records[record + _COUNTED] = map_.first_in_slot[slot] - start
+    return record
+
+
+@kernel
+def _vote(map_: _Map, history: I32, record: I32, match: int) -> int:
+    """Count the values from the last place that was counted through the match. Give the one
+    that stands out, or 0."""
+    n, place, best, total = map_.n, record[_COUNTED], _VALUES, 0
+    while place <= match:
+        value = _VALUES if _are_equal(history, place, match, n) else _RECORD_SIZE
+        while value < _RECORD_SIZE:
+            if not record[value + _COUNT]:
+                record[value + _POSITION], record[value + _ACCEPTED] = place + n, map_.m
+            if _are_equal(history, record[value + _POSITION], place + n, map_.m):
+                record[value + _COUNT] = min(record[value + _COUNT] + 1, _HIGHEST_COUNT)
+                break
+            value += _VALUE_SIZE
+        place = map_.next_in_slot[place]  # the key itself is in the list, and ends the loop
+    record[_COUNTED] = match
+    for value in range(_VALUES, _RECORD_SIZE, _VALUE_SIZE):
+        total += record[value + _COUNT]
+        best = value if record[value + _COUNT] > record[best + _COUNT] else best
+    return best if 3 * record[best + _COUNT] >= 2 * total else 0
+
+
+@inlined
+def _propose(map_: _Map, requests: Requests, request: int, at: int) -> I32:
+    start, n, records = requests.starts[request], map_.n, map_.records
+    history = requests.tokens[start:at]
+    if len(history) <= 2 * n + map_.m:
+        return history[:0]
+    match = _match(map_, history, start, requests.reply_starts[request] - start)
+    if not match:
+        return history[:0]
+    record, value = _record_of(map_, requests.tokens, start, match), _VALUES
+    if map_.min_hits:
+        records[record + _HITS] = min(records[record + _HITS] + 1, _HIGHEST_COUNT)
+        is_due = records[record + _HITS] >= map_.min_hits
+        value = _vote(map_, history, records[record:], match) if is_due else 0
+    map_.state[_DRAFTING] = record + value
+    return history[match + n : match + n + (records[record + value + _ACCEPTED] if value else 0)]
+
+
+@inlined
+def _settle(map_: _Map, proposed: int, accepted: int) -> None:
+    if map_.shrinks:
+        map_.records[map_.state[_DRAFTING] + _ACCEPTED] = accepted
+
+
+class LlamacppMapK(Drafter):
+    name = "llamacpp-map-k"
+    engine = "llama.cpp"
+    support: ClassVar[tuple[Support, ...]] = (
+        Support(engines.LLAMA_CPP, (9223,), fixed={"shrinks": 1}),
+        Support(engines.LLAMA_CPP, (9222,), (9222,), {"shrinks": 0}),
+    )
+    keys: ClassVar = {
+        "n": match_length(12),
+        "m": draft_length(48),
+        "min_hits": Number(1, 1, _HIGHEST_COUNT),
+        "shrinks": Number(1, 0, 1, is_quiet=True),
+    }
+    default_sweep = ("", "n=2|4|8,m=3|8|32")
+    moves = Moves(_Map, _propose, observe=_observe, settle=_settle)
+    caveat = "A llama.cpp slot keeps parts of its n-gram map between requests; the replay does not."
+    slots = 1 << 18
+    counts_values = False
+
+    @staticmethod
+    def longest_draft(values: Values) -> int:
+        return int(values["m"])
+
+    @classmethod
+    def engine_settings(cls, values: Values, engine: str) -> str:
+        kind = cls.name.replace("llamacpp", "ngram")
+        flags = "--spec-type {0} --spec-{0}-size-n {n} --spec-{0}-size-m {m}"
+        flags += " --spec-{0}-min-hits {min_hits}" * cls.counts_values
+        return flags.format(kind, **values)
+
+    def states(self, requests: Requests) -> Iterator[tuple[int, _Map]]:
+        longest = (requests.ends - requests.starts).max()
+        records = 2 << int((requests.ends - requests.reply_starts).max()).bit_length()
+        slots, next_in_slot = np.empty((2, longest), np.int32)
+        for setting, values in enumerate(self.settings):
+            state = _Map(
+                n=values["n"],
+                m=values["m"],
+                min_hits=values["min_hits"] if self.counts_values else 0,
+                shrinks=values["shrinks"],
+                oldest_weight=pow(_MULTIPLIER, values["n"], self.slots),
+                table=np.zeros(self.slots, np.int32),
+                slots=slots,
+                first_in_slot=np.zeros(self.slots * self.counts_values, np.int32),
+                next_in_slot=next_in_slot,
+                records=np.zeros(records * _RECORD_SIZE, np.int32),
+                state=np.zeros(2, np.int64),
+            )
+            yield setting, state
+
+
+class LlamacppMapK4v(LlamacppMapK):
+    name = "llamacpp-map-k4v"
+    support = (Support(engines.LLAMA_CPP, since=engines.FIRST_BUILD, fixed={"shrinks": 1}),)
+    counts_values = True

@@ -1,0 +1,223 @@
+"""SGLang's NGRAM: a tree of guesses, from one trie that all requests share.
+
+The tree's longest path that equals the reply is accepted, so that path stands for it as the draft,
+filled up to the tree's size with tokens that no reply has.
+
+Upstream inserts the last `depth` tokens again at every step. For `match=prob` so does the replay.
+Recency, which is all that `match=bfs` reads, comes out the same if only the new tokens are added.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from tokmill.jit.arrays import F64, I32, I64, Bundle
+from tokmill.jit.kernel import inlined
+from tokmill.serving import engines
+from tokmill.serving.drafters.shared import trie as tries
+from tokmill.serving.drafters.shared.drafter import (
+    LONGEST_DRAFT,
+    LONGEST_MATCH,
+    Number,
+    Values,
+    Word,
+    check_order,
+    draft_length,
+)
+from tokmill.serving.drafters.shared.requests import Requests
+from tokmill.serving.drafters.shared.siblings import BEHIND, COUNT, TOKEN
+from tokmill.serving.drafters.shared.trie import (
+    END,
+    OLDEST,
+    TEXT_START,
+    TRACKED,
+    Trie,
+    TrieDrafter,
+    first_child,
+)
+from tokmill.serving.drafters.shared.walk import Moves
+from tokmill.serving.engines import Support
+
+_PROMPT_TOKENS = 1024
+_PADDING = 0  # the token of unused slots, which hang from the root
+
+
+@dataclass(frozen=True, eq=False)
+class _Tree(Bundle):
+    trie: Trie
+    kept_tokens: int
+    min_breadth: int
+    max_breadth: int
+    seen: I64
+    slots: I64  # parent slot << 32 | token; slot 0 is the root
+    # The trie's nodes that wait to be expanded (bfs) or chosen (prob), each with a slot (its own,
+    # or its parent's), its length, and a weight: its breadth, or its probability.
+    nodes: I64
+    node_slots: I64
+    lengths: I64
+    weights: F64
+    draft: I32
+
+
+@inlined
+def _has_room(tree: _Tree, requests: Requests, request: int, at: int) -> bool:
+    added = _PROMPT_TOKENS + LONGEST_DRAFT
+    return tries.has_room(tree.trie, added, added)
+
+
+@inlined
+def _observe(tree: _Tree, requests: Requests, request: int, at: int) -> None:
+    trie, start, uncounted = tree.trie, requests.starts[request], 0
+    if at == requests.reply_starts[request] or trie.is_by_count:
+        size = _PROMPT_TOKENS if at == requests.reply_starts[request] else trie.depth
+        tries.start_text(trie)
+        added = requests.tokens[max(start, at - size) : at]
+    else:  # what starts before the last `depth` tokens is not inserted again
+        added = requests.tokens[tree.seen[0] : at]
+        tries.close_before(trie, trie.state[END] + len(added) - trie.depth)
+        uncounted = len(added) - trie.depth
+    tries.extend(trie, added, uncounted)
+    tries.track(trie, added, trie.state[END] - trie.state[TEXT_START])
+    if trie.state[END] - trie.state[OLDEST] > tree.kept_tokens:
+        tries.forget_before(trie, trie.state[END] - tree.kept_tokens)
+    tree.seen[0] = at
+
+
+@inlined
+def _slot_of(tree: _Tree, used: int, parent: int, token: int) -> int:
+    """`used` if the tree lacks it, in which case it is now there."""
+    slot = parent + 1
+    tree.slots[used] = parent << 32 | token
+    while tree.slots[slot] != tree.slots[used]:
+        slot += 1
+    return slot
+
+
+@inlined
+def _list(tree: _Tree, place: int, node: int, slot: int, length: int, weight: float) -> None:
+    tree.nodes[place], tree.node_slots[place] = node, slot
+    tree.lengths[place], tree.weights[place] = length, weight
+
+
+@inlined
+def _fill_by_recency(tree: _Tree, anchor: int, used: int) -> int:
+    trie, fields, full = tree.trie, tree.trie.nodes.fields, len(tree.draft) + 1
+    loss = (tree.max_breadth - tree.min_breadth) / (trie.depth - 1)
+    breadth = (trie.depth - 1 - anchor) * loss + tree.min_breadth
+    _list(tree, 0, trie.suffixes[anchor], 0, anchor, breadth)
+    place, listed = 0, 1
+    while place < listed and used < full:
+        length, breadth = tree.lengths[place], tree.weights[place]
+        child, left = first_child(trie, tree.nodes[place], length), max(1, int(breadth))
+        while child and left and used < full:
+            slot = _slot_of(tree, used, tree.node_slots[place], fields[child + TOKEN])
+            _list(tree, listed, child, slot, length + 1, breadth - loss)
+            used, listed = used + (slot == used), listed + 1
+            child, left = fields[child + BEHIND], left - 1
+        place += 1
+    return used
+
+
+@inlined
+def _fill_by_frequency(tree: _Tree, anchor: int, used: int) -> int:
+    trie, fields, weights = tree.trie, tree.trie.nodes.fields, tree.weights
+    node, slot, length, probability, listed = trie.suffixes[anchor], 0, anchor, 1.0, 0
+    while used <= len(tree.draft):
+        child, first, total, best = first_child(trie, node, length), listed, 0, 0
+        while child and listed - first < tree.max_breadth:
+            _list(tree, listed, child, slot, length + 1, fields[child + COUNT])
+            total, listed, child = total + fields[child + COUNT], listed + 1, fields[child + BEHIND]
+        for place in range(listed):
+            if place >= first:
+                weights[place] = weights[place] / total * probability
+            best = place if weights[place] > weights[best] else best
+        if not listed or weights[best] < 0:
+            break
+        node, length, probability = tree.nodes[best], tree.lengths[best], weights[best]
+        slot = _slot_of(tree, used, tree.node_slots[best], fields[node + TOKEN])
+        used, weights[best] = used + (slot == used), -1.0
+    return used
+
+
+@inlined
+def _propose(tree: _Tree, requests: Requests, request: int, at: int) -> I32:
+    trie, draft, tokens = tree.trie, tree.draft, requests.tokens
+    anchor, used = trie.state[TRACKED], 1
+    if anchor and tokens[at] != _PADDING:
+        first_child(trie, trie.suffixes[1], 1)
+        if not tries.child_of(trie, trie.suffixes[1], tokens[at]):
+            anchor = 0  # whatever the tree has, it lacks the reply's next token
+    while anchor and used <= len(draft):
+        if trie.is_by_count:
+            used = _fill_by_frequency(tree, anchor, used)
+        else:
+            used = _fill_by_recency(tree, anchor, used)
+        anchor -= 1
+    if used <= len(draft):
+        used += _slot_of(tree, used, 0, _PADDING) == used
+    slot = 0
+    for place in range(len(draft)):
+        if slot < used and at + place < requests.ends[request]:
+            slot = _slot_of(tree, used, slot, tokens[at + place])
+            draft[place] = tokens[at + place] if slot < used else -1
+    return draft
+
+
+class SglangNgram(TrieDrafter):
+    name = "sglang-ngram"
+    engine = "SGLang"
+    support = (Support(engines.SGLANG),)
+    keys: ClassVar = {
+        "k": draft_length(11, (1, 2, 3, 5, 7, 11, 15, 23, 31, 47, 63)),
+        "depth": Number(18, 2, LONGEST_MATCH),
+        "min_breadth": Number(1, 1, 64),
+        "max_breadth": Number(10, 1, 64, (1, 2, 3, 6, 10, 16)),
+        "match": Word("bfs", ("bfs", "prob")),
+        "capacity": Number(10**7, 1, 10**8, is_quiet=True),
+    }
+    default_sweep = ("", "k=3|7,max_breadth=2")
+    moves = Moves(_Tree, _propose, observe=_observe, has_room=_has_room, is_tree=True)
+    caveat = "SGLang fills its trie on a background thread, so the replay is close and not exact."
+
+    def __init__(self, settings: Sequence[Values]) -> None:
+        super().__init__(settings)
+        self.servers = [_new_tree(**values) for values in settings]
+
+    @classmethod
+    def completed(cls, given: Values) -> Values:
+        return check_order(super().completed(given), "min_breadth", "max_breadth")
+
+    @staticmethod
+    def remembers(values: Values) -> bool:
+        return True
+
+    @classmethod
+    def engine_settings(cls, values: Values, engine: str) -> str:
+        return (
+            "--speculative-algorithm NGRAM --speculative-num-draft-tokens {0} "
+            "--speculative-ngram-max-trie-depth {depth} --speculative-ngram-match-type {1} "
+            "--speculative-ngram-min-bfs-breadth {min_breadth} "
+            "--speculative-ngram-max-bfs-breadth {max_breadth} "
+            "--speculative-ngram-capacity {capacity}"
+        ).format(values["k"] + 1, values["match"].upper(), **values)
+
+
+def _new_tree(
+    k: int, depth: int, min_breadth: int, max_breadth: int, match: str, capacity: int
+) -> _Tree:
+    """Upstream keeps the `capacity` nodes that were used last. A new token takes up to `depth` of
+    them, and is inserted up to `depth` times for `prob`."""
+    listed = (k + 2) * max_breadth
+    return _Tree(
+        tries.new_trie(depth, is_by_count=match == "prob"),
+        max(depth, capacity if match == "prob" else capacity // depth),
+        min_breadth,
+        max_breadth,
+        np.zeros(1, np.int64),
+        np.zeros(k + 2, np.int64),
+        *np.zeros((3, listed), np.int64),
+        np.zeros(listed),
+        np.zeros(k, np.int32),
+    )

@@ -1,0 +1,85 @@
+"""The decoding loop that every drafter is replayed in, and the moves that a drafter gives it.
+
+A drafter keeps what it needs in a *state*, a bundle of its own. Each move is a kernel that takes
+the state first. `at` is the position of the next token, so the history is all that is before it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tokmill.jit.arrays import I32
+from tokmill.jit.kernel import inlined, kernel
+from tokmill.serving.drafters.shared.requests import Requests
+from tokmill.serving.drafters.shared.score import Score, verify
+
+START = -1  # stands for `at` before a request has begun
+
+
+class Moves(NamedTuple):
+    state: Any  # its class
+    # The draft, which may be empty: (state, requests, request, at).
+    propose: Callable[[Any, Requests, int, int], I32]
+    drafts_first_token: bool = False  # if not, that comes from the prefill
+    # Takes the same. It is called before each step, whoever drafts, and at the reply's end.
+    observe: Callable[[Any, Requests, int, int], None] | None = None
+    # After a draft of its own: (state, tokens proposed, tokens accepted).
+    settle: Callable[[Any, int, int], None] | None = None
+    # Whether the state can take the next step. If not, the loop stops for it to be grown.
+    has_room: Callable[[Any, Requests, int, int], bool] | None = None
+    is_tree: bool = False  # then its size is fixed, and `max_tokens` does not cut it
+
+
+@functools.cache
+def proposer(moves: Moves) -> Callable[[Any, Requests, int, int], I32]:
+    """`propose`, for the steps at which a server would call it."""
+    propose, skipped = moves.propose, 0 if moves.drafts_first_token else 1
+
+    @inlined
+    def propose_if_due(state: moves.state, requests: Requests, request: int, at: int) -> I32:  # type: ignore[name-defined]
+        if at < requests.reply_starts[request] + skipped:
+            return requests.tokens[:0]
+        return propose(state, requests, request, at)
+
+    return propose_if_due
+
+
+@functools.cache
+def walker(moves: Moves) -> Callable[[Any, Score, int, int, int], tuple[int, int]]:
+    """A kernel that goes on from a request and a position, and gives the two where it stopped."""
+    propose, is_tree = proposer(moves), moves.is_tree
+    observe, settle, has_room = moves.observe, moves.settle, moves.has_room
+
+    @kernel
+    def walk(
+        state: moves.state,  # type: ignore[name-defined]
+        score: Score,
+        setting: int,
+        request: int,
+        at: int,
+    ) -> tuple[int, int]:
+        requests = score.requests
+        while request < len(requests.ends):
+            at, end = max(at, requests.reply_starts[request]), requests.ends[request]
+            limit = requests.limits[request] - 1  # the model adds a token of its own
+            while True:
+                if has_room is not None:  # noqa: SIM102  (so that Numba drops the branch)
+                    if not has_room(state, requests, request, at):
+                        return request, at
+                if observe is not None:
+                    observe(state, requests, request, at)
+                if at == end:
+                    break
+                if at < limit or is_tree:
+                    draft = propose(state, requests, request, at)
+                    if len(draft):
+                        size = len(draft) if is_tree else limit - at
+                        accepted = verify(score, setting, request, at, draft[:size])
+                        if settle is not None:
+                            settle(state, len(draft), accepted)
+                        at += accepted
+                at = min(at + 1, end)
+            request, at = request + 1, START
+        return request, at
+
+    return walk
