@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import folder_from, medians, print_table
 from tokmill.serving.replay import replay_drafts
-from tokmill.serving.specs import default_specs, known_drafters, parse_specs
+from tokmill.serving.specs import known_drafters
 
 FILES = ("chat", "agent", "rag", "summary")
 SWEEP = "vllm-ngram:min=1..4,max=4,k=1..10"
@@ -111,8 +111,6 @@ def against_rescanning(tables: list[pa.Table], samples: int) -> None:
 
 def each_drafter(tables: list[pa.Table], samples: int) -> None:
     sweeps = {f"`{name}`": [name] for name in sorted(known_drafters())}
-    sweeps[f"the default sweep, {len(parse_specs(default_specs()))} settings"] = default_specs()
-    replayed_steps(tables[:1], *default_specs())
     contenders = {label: timed(replayed_steps, tables, *specs) for label, specs in sweeps.items()}
     rows = [
         [label, f"{1e3 * seconds:.0f}", f"{reply_tokens(tables) / seconds:,.0f}"]

@@ -194,7 +194,7 @@ def test_max_tokens_cuts_replies_and_drafts(name):
     "spec",
     [
         "llamacpp-simple:n=3,m=4+llamacpp-map-k:n=2,m=3|5+llamacpp-mod:n=1,min=1,max=4",
-        "llamacpp-mod:n=3,min=2,max=6+suffix:depth=5,history=3",
+        "hf-lookup:max=1,k=2,eos=1+llamacpp-cache",
     ],
 )
 def test_a_chain_equals_the_twin(spec):
@@ -246,7 +246,7 @@ def test_map_k_drafts_no_more_than_was_last_accepted():
 
 
 def test_slices_threads_and_calls_change_nothing(monkeypatch):
-    sweep = parse_specs([f"{name}:{keys}" for name, keys in SWEEPS.items()])
+    sweep = [one for name, keys in SWEEPS.items() for one in parse_specs([f"{name}:{keys}"])]
     requests = made_up_requests(0, 30, 40, range(5))
     whole = replay.Replayer(sweep).replay(traffic_of(requests)).counts
     monkeypatch.setattr(replay, "SLICE_TOKENS", 100)

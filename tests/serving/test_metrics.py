@@ -11,7 +11,7 @@ def sums_of(tokens, steps, drafts=0, drafted=0, accepted=0):
 
 def test_figures_of_a_worked_example():
     """Four drafts of three tokens, of which 0, 0, 1 and 3 are accepted, and two plain steps."""
-    assert metrics.figures(sums_of([10], 6, 4, 12, 4), {0: 2, 1: 1, 3: 1}, verify_cost=0.5) == {
+    assert metrics.figures(sums_of([10], 6, 4, 12, 4), {0: 2, 1: 1, 3: 1}, time=12) == {
         "tokens": 10,
         "steps": 6,
         "drafts": 4,
@@ -20,6 +20,7 @@ def test_figures_of_a_worked_example():
         "tokens_per_step": 10 / 6,
         "tokens_per_step_interval": None,
         "estimated_speedup": 10 / 12,
+        "break_even_verify_cost": 4 / 12,
         "draft_share": 4 / 6,
         "wasted": 8,
         "accepted_lengths": [2, 1, 0, 1],

@@ -3,7 +3,8 @@ import pytest
 
 from tokmill.serving import id_lists
 from tokmill.serving.replay import replay_drafts
-from tokmill.serving.specs import default_specs, known_drafters, parse_specs
+from tokmill.serving.search import coarse_grid
+from tokmill.serving.specs import known_drafters, parse_specs
 
 PROMPTS, REPLIES = [[1, 2, 3, 4, 5], [6, 7, 8, 9, 6]], [[2, 3, 4], [7, 8, 1]]
 
@@ -91,7 +92,9 @@ def test_specs_are_spelt_one_way_with_their_defaults(spec, expected):
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
-        ("eagle", "the drafters are ceiling, hf-lookup"),
+        ("eagle", "the drafters are ceiling, draft-model"),
+        ("suffix+sglang-ngram", "trees cannot be in a chain"),
+        ("suffix+", "the drafters are"),
         ("ceiling:n=3", "no key 'n', only k"),
         ("ceiling:k=3,5", "expected key=value, not '5'"),
         ("ceiling:k=1,k=2", "k is given twice"),
@@ -114,7 +117,16 @@ def test_a_bad_spec_is_refused_with_its_cause(spec, words):
         parse_specs([spec])
 
 
-def test_the_default_sweep_has_every_drafter_and_each_engine_as_it_ships():
-    swept = {setting.spec for setting in parse_specs(default_specs())}
+def test_the_search_starts_with_every_drafter_and_each_engine_as_it_ships():
+    swept = {setting.spec for setting in coarse_grid(None, has_guesses=True)}
     assert {spec.partition(":")[0] for spec in swept} == set(known_drafters())
     assert {s.spec for s in parse_specs(known_drafters()) if s.drafter.engine} <= swept
+
+
+def test_a_draft_model_and_a_limit():
+    prompts, replies = pa.array([[9], None]), pa.array([[1, 2, 3, 4, 5, 6, 7], [1]])
+    guesses = pa.array([[0, 2, 3, 0, 5, 6, 7], None])
+    table = replay_drafts(prompts, replies, "draft-model:k=3", draft_ids=guesses, max_tokens=6)
+    assert list(table.to_pylist()[0].values())[2:] == [6, 3, 2, 4, 3]
+    with pytest.raises(ValueError, match=r"draft_ids\[0\] is not as long"):
+        replay_drafts(prompts, replies, "draft-model", draft_ids=prompts)

@@ -1,4 +1,5 @@
 import collections
+import functools
 import json
 import pickle
 import random
@@ -11,8 +12,11 @@ import pytest
 import tokmill
 from demo import drafts_data
 from tests.naive import drafters as naive
+from tokmill.serving.advice import engines_for
 from tokmill.serving.replay import METRICS, replay_drafts
+from tokmill.serving.specs import parse_specs
 from tokmill.tasks.drafts import DraftsOptions
+from tokmill_jobs import terminal
 
 PAIRS = ("--prompt-column", "prompt", "--reply-column", "reply")
 SPECS = ("suffix:history=3", "vllm-ngram:min=1..2,max=3", "llamacpp-mod:n=2,min=1,max=4", "ceiling")
@@ -154,15 +158,125 @@ def test_another_price_ranks_again_without_a_new_replay(tokmill_cli, tmp_path):
     tokmill_cli("drafts", path, *PAIRS, "-o", tmp_path / "out").refused(2, "drafters")
 
 
-def test_the_default_sweep_on_the_demo_data(tokmill_cli, tmp_path):
+def test_the_search_on_the_demo_data(tmp_path):
     drafts_data.write(tmp_path)
-    arguments = ("drafts", tmp_path / "replies.parquet", *PAIRS, "--group-by=task")
-    summary, shown = tokmill_cli(*arguments, "--json").summary, tokmill_cli(*arguments).stdout
+    options = {"prompt_column": "prompt", "reply_column": "reply", "out": tmp_path / "out"}
+    run = functools.partial(tokmill.drafts, tmp_path / "replies.parquet", **options)
+    summary = run(group_by="task").summary
     edit, explain, written = (group["best"][0]["estimated_speedup"] for group in summary["groups"])
     assert edit > written > explain
-    assert len(summary["best"]) == 7
-    assert all(best["settings"] in shown for best in summary["best"])
-    assert all(words in shown for words in ("an estimate", "As vLLM reports", "one server", "edit"))
+    advised = {choice["engine"]: choice["drafter"] for choice in summary["recommended"]}
+    assert set(advised) == {"vLLM 0.35", "llama.cpp", "SGLang", "transformers", "node-llama-cpp"}
+    assert advised["vLLM 0.35"].startswith(("vllm-suffix", "vllm-ngram-gpu"))
+    old = {best["drafter"].partition(":")[0] for best in summary["best"] if best["old"]}
+    assert old == {"suffix", "vllm-ngram"}
+
+    shown = terminal.rendered(summary).splitlines()
+    assert all(words in shown[0] for words in ("tokens per step", "break-even", "assumption"))
+    assert len(shown) <= 34
+    assert max(map(len, shown)) <= 100
+    details = terminal.rendered(summary, is_verbose=True)
+    assert all(words in details for words in ("As vLLM reports", "one server", "edit"))
+
+    again = run(group_by="task", step_cost={1: 26, 2: 54, 9: 169, 49: 388}).summary
+    assert again["shards"] == {"computed": 0, "reused": 1}
+    assert "chosen for another cost" in again["caveats"][-1]
+
+
+@pytest.mark.parametrize("cost", [{"verify_cost": 0.01}, {"step_cost": "1=10,3=11,4=19,30=40"}])
+def test_the_search_finds_what_a_whole_grid_finds(tmp_path, cost):
+    drafts_data.write(tmp_path)
+    options = {"prompt_column": "prompt", "reply_column": "reply", "engine": "transformers"}
+    run = functools.partial(tokmill.drafts, tmp_path / "replies.parquet", **options, **cost)
+    (found,) = run().summary["recommended"]
+    (best,) = run(drafter="hf-lookup:max=1..12,k=1..64").summary["recommended"]
+    assert found["estimated_speedup"] > 0.99 * best["estimated_speedup"]
+
+
+def test_each_step_is_charged_by_its_own_size(tmp_path):
+    rows = id_rows(40)
+    options = {"prompt_column": "prompt", "reply_column": "reply", "step_cost": "1=2, 3=8,5=6"}
+    path = write(tmp_path / "log.jsonl", rows)
+    summary = tokmill.drafts(path, drafter="hf-lookup:k=4|6", **options).summary
+    times = {0: 2, 1: 5, 2: 8, 3: 7, 4: 6, 5: 7, 6: 8}  # by the size of the draft
+    for entry, k in zip(summary["drafters"], (4, 6), strict=True):
+        twin = naive.HfLookup(max=2, k=k)
+        steps = [step for row in rows for step in naive.steps_of(twin, row["prompt"], row["reply"])]
+        time = sum(times[drafted] for drafted, _ in steps)
+        assert entry["estimated_speedup"] == pytest.approx(2 * entry["tokens"] / time)
+        assert entry["extrapolated"] == (k == 6)
+    assert summary["recommended"][0]["drafter"] == "hf-lookup:max=2,k=4"
+
+
+def test_at_its_break_even_cost_a_setting_gains_nothing(tmp_path):
+    path = write(tmp_path / "log.jsonl", id_rows(40))
+    run = functools.partial(tokmill.drafts, path, prompt_column="prompt", reply_column="reply")
+    cost = run(drafter="hf-lookup").summary["drafters"][0]["break_even_verify_cost"]
+    (entry,) = run(drafter="hf-lookup", verify_cost=cost).summary["drafters"]
+    assert entry["estimated_speedup"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("engine", "ranked", "flags"),
+    [
+        ("vllm", ["vllm-suffix"], "suffix_decoding_corpus_tokens"),
+        ("vLLM@0.33.2", ["suffix"], "suffix_decoding_min_token_prob"),
+        ("llama.cpp@b9222", ["llamacpp-mod"], "--spec-type ngram-mod"),
+        ("sglang", [], None),
+    ],
+)
+def test_an_engine_ranks_only_what_its_version_runs(tokmill_cli, tmp_path, engine, ranked, flags):
+    path = write(tmp_path / "log.jsonl", id_rows(9))
+    drafters = (f"--drafter={name}" for name in ("suffix", "vllm-suffix", "llamacpp-mod"))
+    arguments = ("drafts", path, *PAIRS, *drafters, "--engine", engine)
+    summary = tokmill_cli(*arguments, "--json").summary
+    assert [e["drafter"].partition(":")[0] for e in summary["drafters"] if e["rank"]] == ranked
+    assert [flags in choice["settings"] for choice in summary["recommended"]] == [True] * len(
+        ranked
+    )
+    assert ("reset_after=3" in summary["drafters"][2]["drafter"]) == ("9222" in engine)
+    assert ("nothing that SGLang runs" in tokmill_cli(*arguments).stdout) == (not ranked)
+
+
+def test_only_a_chain_in_llama_cpps_order_has_flags():
+    chain = "llamacpp-simple:n=3,m=4+llamacpp-mod:n=2,min=1,max=4"
+    good, turned = parse_specs([chain, "+".join(reversed(chain.split("+")))])
+    assert (bool(engines_for(good, None)), engines_for(turned, None)) == (True, [])
+    assert good.drafter.engine_settings(good.values, "llama.cpp") == (
+        "--spec-type ngram-simple,ngram-mod --spec-ngram-simple-size-n 3 "
+        "--spec-ngram-simple-size-m 4 --spec-ngram-mod-n-match 2 --spec-ngram-mod-n-min 1 "
+        "--spec-ngram-mod-n-max 4"
+    )
+
+
+def test_it_says_when_the_best_is_at_the_edge_or_within_noise(tokmill_cli, tmp_path):
+    copies = [{"prompt": [*range(n, n + 40)], "reply": [*range(n, n + 40)]} for n in range(30)]
+    arguments = (
+        "drafts",
+        write(tmp_path / "a.jsonl", copies),
+        *PAIRS,
+        "--drafter=hf-lookup:k=1..3",
+    )
+    (choice,) = tokmill_cli(*arguments, "--json").summary["recommended"]
+    assert (choice["at_edge"], choice["runner_up"]["within_noise"]) == ({"k": "highest"}, False)
+    assert "at the edge, with the highest k" in tokmill_cli(*arguments).stdout
+    path = write(tmp_path / "b.jsonl", id_rows(200))  # random, so a longer match is no better
+    shown = tokmill_cli("drafts", path, *PAIRS, "--drafter=hf-lookup:max=1|2,k=1").stdout
+    assert "within noise: max=" in shown
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_limits_and_a_draft_models_ids_come_from_columns(tokmill_cli, tmp_path, suffix):
+    row = {"prompt": [9], "reply": [1, 2, 3, 4, 5, 6, 7], "small": [0, 2, 3, 0, 5, 6, 7]}
+    rows = [row | {"most": 6}, row | {"most": None}, row | {"most": 0}, row | {"small": [1]}]
+    options = ("--drafter=draft-model:k=3", "--draft-column=small", "--max-tokens=most")
+    arguments = ("drafts", write(tmp_path / f"log.{suffix}", rows), *PAIRS, *options)
+    summary = tokmill_cli(*arguments, "--on-bad-row=skip", "--draft-cost=0.2", "--json").summary
+    assert sums(summary["drafters"]) == [[6 + 7, 3 + 3, 2 + 2, 4 + 6, 3 + 5]]
+    assert summary["drafters"][0]["estimated_speedup"] == pytest.approx(13 / (6 + 0.25 * 10))
+    reasons = [rejection["reason"] for rejection in summary["first_rejections"]]
+    assert "most is 0" in reasons[0]
+    assert "small has 1 ids, and the reply has 7" in reasons[1]
 
 
 def test_it_says_when_speculation_would_not_pay(tokmill_cli, tmp_path):
@@ -170,9 +284,10 @@ def test_it_says_when_speculation_would_not_pay(tokmill_cli, tmp_path):
         {"prompt": [n], "reply": list(range(9 * n, 9 * n + 9)), "g": f"[red]\x1b{n}"}
         for n in range(50)
     ]
-    shown = tokmill_cli("drafts", write(tmp_path / "a.jsonl", rows), *PAIRS, "--group-by=g").stdout
+    options = ("--group-by=g", "--verbose", "--engine=transformers")
+    shown = tokmill_cli("drafts", write(tmp_path / "a.jsonl", rows), *PAIRS, *options).stdout
     assert "Speculation would not pay" in shown
-    assert "--spec" not in shown
+    assert "prompt_lookup" not in shown
     assert "40 largest of 50 groups" in shown
     assert r"[red]\x1b1" in shown
 
@@ -212,6 +327,15 @@ def test_a_bound_alone_and_a_budget(tokmill_cli, tmp_path):
         ((*PAIRS, "--drafter=ngram"), ("--drafter", "vllm-ngram")),
         ((*PAIRS, "--verify-cost=nan"), ("--verify-cost",)),
         ((*PAIRS, "--verify-cost=-1"), ("--verify-cost",)),
+        ((*PAIRS, "--step-cost=2=3,4=5"), ("--step-cost", "1 token")),
+        ((*PAIRS, "--step-cost=1=3,4=nan"), ("--step-cost", "4=nan")),
+        ((*PAIRS, "--step-cost=1:3"), ("--step-cost", "1=26")),
+        ((*PAIRS, "--step-cost=1=3,4=5", "--verify-cost=0"), ("Give one",)),
+        ((*PAIRS, "--engine=tgi"), ("--engine", "sglang")),
+        ((*PAIRS, "--engine=llama.cpp@5000"), ("no drafter of llama.cpp 5000",)),
+        ((*PAIRS, "--max-tokens=0"), ("--max-tokens", "1 or more")),
+        ((*PAIRS, "--max-tokens=most"), ("no column most", "--max-tokens")),
+        ((*PAIRS, "--drafter=draft-model"), ("needs --draft-column",)),
     ],
 )
 def test_bad_usage(tokmill_cli, tmp_path, options, words):

@@ -1,45 +1,41 @@
-import collections
 from collections.abc import Iterator
 from typing import Any
 
 from tokmill.serving.specs import parse_specs
+from tokmill_jobs.drafts import wording
 from tokmill_jobs.report import charts
 from tokmill_jobs.report import sections as common
 from tokmill_jobs.report.sections import Section, Table
 from tokmill_jobs.report.stored import Stored
-from tokmill_jobs.spelling import counted, figure, share, times
+from tokmill_jobs.spelling import figure, share, times
 
 _BOUND = "ceiling"
 _POSITIONS = 16
+_CHARTED = 5
 
 
 def answer(stored: Stored) -> str:
-    summary = stored.summary
-    requests = counted(summary["requests"], "request")
-    if not summary["best"]:
-        return f"{requests} were replayed, but through no drafter that an engine serves."
-    best = summary["best"][0]
-    gain = f"an estimated speed-up of {best['estimated_speedup']:.2f}×"
-    if not best["pays"]:
-        return f"Speculation would not pay on {requests}: the best setting has {gain}."
-    name = best["drafter"].partition(":")[0]
-    return f"The best drafter for {requests} is {name} in {best['engine']}, with {gain}."
+    return wording.answer(stored.summary)
 
 
 def sections(stored: Stored) -> Iterator[Section]:
     summary = stored.summary
     if not summary["reply_tokens"]:
         return
-    by_spec = {entry["drafter"]: entry for entry in summary["drafters"]}
-    bests = [by_spec[best["drafter"]] for best in summary["best"]]
-    if summary["pays"]:
-        yield Section(
-            "The setting to paste", bests[0]["drafter"], code=summary["best"][0]["settings"]
-        )
+    for choice in wording.choices(summary):
+        if choice["pays"]:
+            doubts = "".join(f" Note, {doubt}." for doubt in wording.doubts(choice))
+            note = f"{choice['drafter']}: {wording.gain(summary, choice)}.{doubts}"
+            yield Section(
+                f"The setting to paste into {choice['engine']}", note, code=choice["settings"]
+            )
+    yield Section(
+        "What this rests on", " ".join([wording.cost_note(summary), *summary.get("caveats", ())])
+    )
     yield _by_length(summary)
-    if bests:
+    if bests := [wording.entry_of(summary, best) for best in summary["best"]]:
         yield _each_best(summary, bests)
-        yield from _by_position(bests)
+        yield from _by_position(summary, bests)
     cells = {
         "setting": lambda group: _best_of(group)["drafter"] if group["pays"] else "none would pay",
         "requests": lambda group: figure(group["requests"]),
@@ -50,24 +46,27 @@ def sections(stored: Stored) -> Iterator[Section]:
 
 
 def _best_of(group: common.Group) -> dict[str, Any]:
-    return group["best"][0] if group["best"] else {}
+    return next(iter(wording.choices(group)), {})
+
+
+def _charted(summary: dict[str, Any]) -> list[str]:
+    """The names of a few drafters: those that are advised, and then the next best."""
+    choices = [*wording.choices(summary), *summary["best"]]
+    names = (parse_specs([choice["drafter"]])[0].name for choice in choices)
+    return list(dict.fromkeys(names))[:_CHARTED]
 
 
 def _by_length(summary: dict[str, Any]) -> Section:
     # In the order of the next chart, so that a drafter has one colour in both.
-    names = (entry["drafter"].partition(":")[0] for entry in summary["best"])
-    best = collections.defaultdict[str, dict[int, float]](dict, {name: {} for name in names})
+    best: dict[str, dict[int, float]] = {name: {} for name in [*_charted(summary), _BOUND]}
     for entry in summary["drafters"]:
-        ((drafter, values),) = parse_specs([entry["drafter"]])
-        name, length = drafter.name, drafter.longest_draft(values)
-        best[name][length] = max(best[name].get(length, 0), entry["estimated_speedup"])
+        (setting,) = parse_specs([entry["drafter"]])
+        by_length, length = best.get(setting.name, {}), setting.longest_draft
+        by_length[length] = max(by_length.get(length, 0), entry["estimated_speedup"])
     series = {
-        name: (sorted(by), [by[length] for length in sorted(by)]) for name, by in best.items()
+        name: (sorted(by), [by[size] for size in sorted(by)]) for name, by in best.items() if by
     }
-    note = (
-        "Each drafter's best setting at each length. The speed-up is an estimate: a step costs 1, "
-        f"plus {summary['cost_model']['verify_cost']:g} for each drafted token."
-    )
+    note = "The leading drafters' best settings at each length."
     if _BOUND in series:
         note += (
             " The ceiling is the most that copying one span of a request's own history can give."
@@ -81,8 +80,9 @@ def _by_length(summary: dict[str, Any]) -> Section:
 def _each_best(summary: dict[str, Any], bests: list[dict[str, Any]]) -> Section:
     rows = [
         [
-            entry["drafter"],
+            entry["drafter"] + " (old)" * entry.get("old", False),
             times(entry["estimated_speedup"]),
+            wording.break_even(entry),
             times(entry["tokens_per_step"]),
             " - ".join(map(times, entry["tokens_per_step_interval"] or [None])),
             share(entry["draft_share"]),
@@ -90,17 +90,23 @@ def _each_best(summary: dict[str, Any], bests: list[dict[str, Any]]) -> Section:
         ]
         for entry in bests
     ]
-    headers = ["setting", "estimated speed-up", "tokens per step", "95% interval"]
+    headers = [
+        "setting",
+        "estimated speed-up",
+        "break-even verify cost",
+        "tokens per step",
+        "95% interval",
+    ]
     table = Table([*headers, "steps with a draft", "vLLM's acceptance rate"], rows)
     return Section("Each drafter's best setting", " ".join(summary["notes"]), table=table)
 
 
-def _by_position(bests: list[dict[str, Any]]) -> Iterator[Section]:
+def _by_position(summary: dict[str, Any], bests: list[dict[str, Any]]) -> Iterator[Section]:
+    by_name = {parse_specs([entry["drafter"]])[0].name: entry for entry in bests}
     series: dict[str, charts.Points] = {}
-    for entry in bests:
-        if rates := entry["acceptance_by_position"][:_POSITIONS]:
-            points = range(1, len(rates) + 1), [100 * rate for rate in rates]
-            series[entry["drafter"].partition(":")[0]] = points
+    for name in _charted(summary):
+        if rates := by_name[name]["acceptance_by_position"][:_POSITIONS]:
+            series[name] = range(1, len(rates) + 1), [100 * rate for rate in rates]
     if series:
         note = (
             "The share of drafts that were accepted at least this far, as vLLM reports it. It "

@@ -1,77 +1,110 @@
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from tokmill_jobs import terminal
-from tokmill_jobs.spelling import figure, labels_of, largest, share, times
+from tokmill_jobs.drafts import wording
+from tokmill_jobs.drafts.wording import Figures
+from tokmill_jobs.spelling import counted, figure, label_of, labels_of, largest, share, times
 
-_LISTED_SETTINGS = 12  # beyond them, only each drafter's best and the bounds
+_RANKED, _GROUPS = 8, 4  # on the first screen
 _LISTED_LENGTHS = 12
-
-Entry = dict[str, Any]
+_FLAG_COLUMNS = 94
+_SPEC_COLUMNS = 52
 
 
 def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
-    framing = f", framing: {summary['framing']}" if summary["framing"] else ""
-    counts = "{reply_tokens:,} reply tokens in {requests:,} requests".format(**summary)
-    yield Text(f"{counts} ({len(summary['drafters']):,} settings{framing})", "bold")
+    yield Text(wording.answer(summary), "bold")
     if not summary["reply_tokens"]:
-        yield Text("There is no reply to replay.")
         return
-    listed = _listed(summary)
-    yield from _ranking(summary, listed)
-    yield from _as_vllm_reports(listed)
-    yield from _lengths(listed[0])
-    yield from _groups(summary, listed[0]["drafter"])
-    yield from _advice(summary)
-    yield from map(Text, summary["notes"])
+    if choices := wording.choices(summary):
+        yield Text("\n").join(line for choice in choices for line in _advice(summary, choice))
+    if not summary["searched"]:
+        yield _ranking(_ranked(summary)[:_RANKED], _SPEC_COLUMNS)
+    elif summary["engine"]:
+        bests = [wording.entry_of(summary, best) for best in summary["best"]]
+        yield _ranking(bests, _SPEC_COLUMNS)
+    if summary["groups"] and (summary["engine"] or not summary["searched"]):
+        yield from _groups(summary, _GROUPS, _SPEC_COLUMNS)
+    yield Text("\n".join(_notes(summary)))
 
 
-def _listed(summary: terminal.Summary) -> list[Entry]:
-    bests = {best["drafter"] for best in summary["best"]}
-    ranked = sorted(summary["drafters"], key=lambda entry: (not entry["rank"], entry["rank"] or 0))
-    return [e for e in ranked if (e["rank"] or 0) <= _LISTED_SETTINGS or e["drafter"] in bests]
+def details(summary: terminal.Summary) -> Iterator[RenderableType]:
+    if summary["reply_tokens"]:
+        ranked = _ranked(summary)
+        yield _ranking(ranked)
+        yield from _as_vllm_reports([wording.entry_of(summary, b) for b in summary["best"]])
+        yield from _lengths(ranked[0])
+        yield from _groups(summary, 40)
+        for old in (best for best in summary["best"] if best["old"]):
+            yield Text("\n").join(_advice(summary, old))
+        yield from map(Text, summary["notes"])
 
 
-_GAIN_HEADERS = ("est. speed-up", "tokens/step", "95% interval")
+def _advice(summary: terminal.Summary, choice: Figures) -> Iterator[Text]:
+    name = "+".join(link.partition(":")[0] for link in choice["drafter"].split("+"))
+    figures = "{tokens_per_step:.2f} tokens per step, {estimated_speedup:.2f}x".format(**choice)
+    figures += " assumed" * wording.is_assumed(summary) + ", would not pay" * (not choice["pays"])
+    yield Text.assemble((choice["engine"], "bold"), f": {name}, {figures}")
+    if choice["pays"]:
+        yield from (Text(f"  {line}") for line in _wrapped(choice["settings"]))
+        if doubts := "; ".join(wording.doubts(choice)):
+            yield Text(f"  ({doubts})", "dim")
 
 
-def _gain(entry: Entry) -> list[str]:
-    interval = " - ".join(map(times, entry["tokens_per_step_interval"] or [None]))
-    return [times(entry["estimated_speedup"]), times(entry["tokens_per_step"]), interval]
+def _wrapped(flags: str) -> Iterator[str]:
+    """Lines that can be pasted: a break is between two flags, or after a comma in quotes."""
+    line, *pieces = re.split(r" (?=--)|(?<=,) ", flags)
+    for piece in pieces:
+        if len(line) + len(piece) < _FLAG_COLUMNS:
+            line += f" {piece}"
+        else:
+            yield line + " \\" * piece.startswith("--")
+            line = piece
+    yield line
 
 
-def _ranking(summary: terminal.Summary, listed: list[Entry]) -> Iterator[RenderableType]:
+def _notes(summary: terminal.Summary) -> Iterator[str]:
+    yield wording.cost_note(summary)
+    yield from summary["caveats"]
+    if old := [best["drafter"].partition(":")[0] for best in summary["best"] if best["old"]]:
+        yield f"Old, and only for earlier versions: {', '.join(old)}. Name yours with --engine."
+    framing = f", {summary['framing']} framing" if summary["framing"] else ""
+    source = "served ids" if summary["served_requests"] == summary["requests"] else f"text{framing}"
+    more = "the groups and more" if summary["groups"] else "more"
+    yield (
+        f"{counted(summary['requests'], 'request')} ({source}), "
+        f"{counted(len(summary['drafters']), 'setting')}. --verbose has {more}."
+    )
+
+
+def _ranked(summary: terminal.Summary) -> list[Figures]:
+    return sorted(summary["drafters"], key=lambda entry: (not entry["rank"], entry["rank"] or 0))
+
+
+def _ranking(entries: Sequence[Figures], spec_columns: int = 1000) -> RenderableType:
     rows = (
         [
-            str(entry["rank"] or "bound"),
-            entry["drafter"],
-            *_gain(entry),
-            share(entry["draft_share"]),
-            figure(entry["wasted"]),
+            str(entry["rank"] or "-") + " old" * entry["old"],
+            label_of(entry["drafter"], spec_columns),
+            times(entry["tokens_per_step"]),
+            wording.break_even(entry),
+            times(entry["estimated_speedup"]) + "?" * entry["extrapolated"],
         ]
-        for entry in listed
+        for entry in entries
     )
-    yield terminal.table(
-        ["rank", "drafter", *_GAIN_HEADERS, "steps with a draft", "wasted"], rows, 2
-    )
-    unlisted = len(summary["drafters"]) - len(listed)
-    price = summary["cost_model"]["verify_cost"]
-    yield Text(
-        f"The speed-up is an estimate: a step costs 1, plus {price:g} for each drafted token "
-        "(--verify-cost)." + (f"\n--json has {unlisted:,} more settings." if unlisted else "")
-    )
+    return terminal.table(["rank", "setting", "tokens/step", "break-even", "speed-up"], rows, 2)
 
 
-def _as_vllm_reports(listed: list[Entry]) -> Iterator[RenderableType]:
+def _as_vllm_reports(listed: list[Figures]) -> Iterator[RenderableType]:
     yield Text(
         "As vLLM reports them. These leave out steps with no draft, and are not speed-ups.", "bold"
     )
     rows = (
         [
-            entry["drafter"],
+            label_of(entry["drafter"], _SPEC_COLUMNS),
             share(entry["acceptance_rate"]),
             times(entry["mean_acceptance_length"]),
         ]
@@ -80,7 +113,7 @@ def _as_vllm_reports(listed: list[Entry]) -> Iterator[RenderableType]:
     yield terminal.table(["drafter", "acceptance rate", "mean acceptance length"], rows)
 
 
-def _lengths(entry: Entry) -> Iterator[RenderableType]:
+def _lengths(entry: Figures) -> Iterator[RenderableType]:
     if not (histogram := entry["accepted_lengths"]):
         return
     rates = [None, *entry["acceptance_by_position"]]
@@ -89,50 +122,25 @@ def _lengths(entry: Entry) -> Iterator[RenderableType]:
         for length, drafts in enumerate(histogram[: _LISTED_LENGTHS + 1])
     ]
     if len(histogram) > len(rows):
-        rows[-1][:2] = (
-            f"{_LISTED_LENGTHS} or more",
-            figure(sum(histogram[_LISTED_LENGTHS:])),
-        )
+        rows[-1][:2] = f"{_LISTED_LENGTHS} or more", figure(sum(histogram[_LISTED_LENGTHS:]))
     yield Text(f"Drafts of {entry['drafter']}", "bold")
     yield terminal.table(["tokens accepted", "drafts", "vLLM's rate at this position"], rows, 0)
 
 
-def _groups(summary: terminal.Summary, spec: str) -> Iterator[RenderableType]:
-    if not summary["groups"]:
-        return
-    number = [entry["drafter"] for entry in summary["drafters"]].index(spec)
-    groups, notice = largest(summary["groups"], lambda group: group["reply_tokens"])
-    rows = (
-        [
-            *labels_of(group),
-            figure(group["requests"]),
-            *_gain(group["drafters"][number]),
-            _own_best(group),
-        ]
-        for group in groups
-    )
-    keys = list(groups[0]["key"])
-    yield Text(f"By group, with {spec}", "bold")
+def _groups(
+    summary: terminal.Summary, most: int, spec_columns: int = 1000
+) -> Iterator[RenderableType]:
+    groups, notice = largest(summary["groups"], lambda group: group["reply_tokens"], most=most)
+    rows = []
+    for group in groups:
+        best = next(iter(wording.choices(group)), {})
+        spec = label_of(best["drafter"], spec_columns) if group["pays"] else "none would pay"
+        gains = (times(best.get(name)) for name in ("tokens_per_step", "estimated_speedup"))
+        rows.append([*labels_of(group), spec, *gains])
     if notice:
         yield Text(notice)
-    yield terminal.table([*keys, "requests", *_GAIN_HEADERS, ""], rows, len(keys))
-
-
-def _own_best(group: Entry) -> str:
-    if not group["pays"]:
-        return "speculation would not pay" if group["best"] else ""
-    return "best: {estimated_speedup:.2f} with {drafter}".format(**group["best"][0])
-
-
-def _advice(summary: terminal.Summary) -> Iterator[RenderableType]:
-    if summary["pays"] is False:
-        least = summary["cost_model"]["least_paying_speedup"]
-        yield Text(
-            f"Speculation would not pay here: no setting has an estimated speed-up of {least}.",
-            "bold",
+    if groups:
+        keys = list(groups[0]["key"])
+        yield terminal.table(
+            [*keys, "best setting", "tokens/step", "speed-up"], rows, len(keys) + 1
         )
-        return
-    for best in summary["best"]:
-        title = "{engine}: {drafter}, an estimated {estimated_speedup:.2f}x".format(**best)
-        advice = f"\n  {best['settings']}" if best["pays"] else ", would not pay"
-        yield Text.assemble((title, "bold"), advice)

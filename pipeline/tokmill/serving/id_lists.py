@@ -35,7 +35,7 @@ def combined(chunks: Sequence[pa.Array]) -> pa.Array:
     """Unlike Arrow's `combine_chunks`, it takes over 2**31 ids in all."""
     if len(chunks) <= 1:
         return chunks[0] if chunks else pa.nulls(0)
-    values, offsets = zip(*map(_flattened, chunks), strict=True)
+    values, offsets = zip(*map(flattened, chunks), strict=True)
     sizes = np.concatenate([np.diff(part) for part in offsets])
     present = np.concatenate([columns.present(chunk) for chunk in chunks])
     return columns.to_arrow_lists(columns.running_totals(sizes), pa.concat_arrays(values), present)
@@ -43,7 +43,7 @@ def combined(chunks: Sequence[pa.Array]) -> pa.Array:
 
 def bad_rows(lists: pa.Array) -> Iterator[tuple[int, str]]:
     """The rows that `id_rows` must not be given, each with what is wrong."""
-    values, offsets = _flattened(lists)
+    values, offsets = flattened(lists)
     for row in np.flatnonzero(np.diff(offsets) > MOST_IDS).tolist():
         yield row, _TOO_LONG
     ids = columns.to_numpy(values)
@@ -55,7 +55,7 @@ def bad_rows(lists: pa.Array) -> Iterator[tuple[int, str]]:
 
 def id_rows(lists: pa.Array) -> IdRows:
     """A null row is empty."""
-    values, offsets = _flattened(lists)
+    values, offsets = flattened(lists)
     return IdRows(columns.to_numpy(values).astype(np.int32, copy=False), offsets)
 
 
@@ -78,12 +78,18 @@ def joined(rows: Sequence[I32]) -> IdRows:
     return IdRows(np.concatenate([NO_IDS, *rows]), columns.running_totals(sizes))
 
 
+def chosen(rows: IdRows, is_chosen: np.ndarray) -> IdRows:
+    sizes = np.diff(rows.offsets)
+    ids = rows.ids[rows.offsets[0] : rows.offsets[-1]][np.repeat(is_chosen, sizes)]
+    return IdRows(ids, columns.running_totals(sizes[is_chosen]))
+
+
 def _are_ids(ids: np.ndarray) -> bool:
     can_be_too_high = np.iinfo(ids.dtype).max > _HIGHEST_ID
     return ids.min(initial=0) >= 0 and not (can_be_too_high and ids.max(initial=0) > _HIGHEST_ID)
 
 
-def _flattened(lists: pa.Array) -> tuple[pa.Array, columns.I64]:
+def flattened(lists: pa.Array) -> tuple[pa.Array, columns.I64]:
     if lists.type == pa.null():
         return pa.nulls(0, pa.int32()), np.zeros(len(lists) + 1, np.int64)
     if isinstance(lists, pa.ListArray | pa.LargeListArray) and len(lists) and not lists.null_count:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,17 +24,17 @@ def terms(counts: I64) -> dict[str, np.ndarray]:
     }
 
 
-def figures(
-    sums: Mapping[str, Any], lengths: Mapping[int, int], verify_cost: float
-) -> dict[str, Any]:
-    """`lengths` counts the drafts by accepted length. A rate of nothing is None."""
+def figures(sums: Mapping[str, Any], lengths: Mapping[int, int], time: float) -> dict[str, Any]:
+    """`lengths` counts the drafts by accepted length, and `time` is in plain steps. A rate of
+    nothing is None."""
     tokens, steps, drafts, drafted, accepted = (sums[metric] for metric in METRICS)
     histogram = [lengths.get(length, 0) for length in range(max(lengths, default=-1) + 1)]
     with_more = (drafts - np.cumsum(histogram[:-1])).tolist()
     return {metric: sums[metric] for metric in METRICS} | {
         "tokens_per_step": _ratio(tokens, steps),
         "tokens_per_step_interval": _interval(sums),
-        "estimated_speedup": _ratio(tokens, steps + verify_cost * drafted),
+        "estimated_speedup": _ratio(tokens, time),
+        "break_even_verify_cost": _ratio(tokens - steps, drafted),
         "draft_share": _ratio(drafts, steps),
         "wasted": drafted - accepted,
         "accepted_lengths": histogram,
@@ -62,6 +62,14 @@ def _interval(sums: Mapping[str, Any]) -> list[float] | None:
     error = math.sqrt(max(0, residuals) * replies / (replies - 1)) / sums["steps"]
     margin = student_quantile(replies - 1) * error
     return [max(1.0, ratio - margin), ratio + margin]
+
+
+def is_within_noise(differences: Sequence[float]) -> bool | None:
+    """Whether paired differences could have the mean 0, at 95%. None if there are too few."""
+    if len(differences) < 2:
+        return None
+    error = statistics.stdev(differences) / math.sqrt(len(differences))
+    return abs(statistics.fmean(differences)) <= student_quantile(len(differences) - 1) * error
 
 
 def student_quantile(degrees: int) -> float:

@@ -1,7 +1,7 @@
 """Running a sweep of settings over requests, and `replay_drafts`."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -111,6 +111,15 @@ class Replayer:
         plain_sizes = first + request, np.array(members)[member], 1, plain[request, member]
         sizes = listed(score.by_size, score.sizes), np.broadcast_arrays(*plain_sizes)
         return listed(score.by_accepted, None), np.hstack(sizes)
+
+
+def summed(entries: I64) -> Iterator[tuple[list[int], int]]:
+    """Of rows of keys and a last row of counts: each distinct key with its sum."""
+    *keys, counts = entries
+    shape = [key.max(initial=0) + 1 for key in keys]
+    distinct, places = np.unique(np.ravel_multi_index(keys, shape), return_inverse=True)
+    sums = np.bincount(places, counts).astype(np.int64)
+    return zip(np.transpose(np.unravel_index(distinct, shape)).tolist(), sums.tolist(), strict=True)
 
 
 def spec_column(settings: Sequence[Setting], numbers: I64) -> pa.Array:

@@ -32,6 +32,22 @@ class StepCost(NamedTuple):
         return math.fsum(steps * self.of(size) for size, steps in steps_by_size.items())
 
 
+class Costs(NamedTuple):
+    """All that turns a replay into a speed-up."""
+
+    step: StepCost
+    is_curve: bool  # measured at each of its points; else a straight line, which has no end
+    draft_model: float  # one of its steps, in plain steps of the main model
+
+    @property
+    def longest_known_draft(self) -> float:
+        return self.step.sizes[-1] - 1 if self.is_curve else math.inf
+
+    def time(self, steps_by_size: Mapping[int, int], *, has_draft_model: bool) -> float:
+        drafted = sum((size - 1) * steps for size, steps in steps_by_size.items())
+        return self.step.total(steps_by_size) + self.draft_model * drafted * has_draft_model
+
+
 def parse_step_cost(given: Any) -> StepCost:
     """From text, or from a mapping. The ValueError completes "--step-cost ..."."""
     if isinstance(given, Mapping):

@@ -58,6 +58,7 @@ class DraftModel(Drafter):
     keys: ClassVar = {"k": draft_length(5)}
     default_sweep = ("", "k=1|3|8|16")
     moves = Moves(_Guesser, _propose)
+    shares_work = True
 
     @classmethod
     def engine_settings(cls, values: Values, engine: str) -> str:

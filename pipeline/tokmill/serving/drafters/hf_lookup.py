@@ -48,6 +48,7 @@ class HfLookup(HistoryDrafter):
     }
     default_sweep = ("", "max=2|8,k=1|3|8|16|32")
     moves = Moves(_Lookup, _propose, drafts_first_token=True)
+    shares_work = True
 
     @classmethod
     def engine_settings(cls, values: Values, engine: str) -> str:

@@ -72,6 +72,7 @@ class InputLookup(Drafter):
     }
     default_sweep = ("", "min=1|3,max=8,k=1|3|8|16|32")
     moves = Moves(_Input, _propose, drafts_first_token=True)
+    shares_work = True
     caveat = "node-llama-cpp 3.22.3 accepts at most one draft token a step, and so gains less."
 
     @staticmethod

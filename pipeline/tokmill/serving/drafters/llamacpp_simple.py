@@ -46,6 +46,7 @@ class LlamacppSimple(HistoryDrafter):
     keys: ClassVar = {"n": match_length(12), "m": draft_length(48)}
     default_sweep = ("", "n=1,m=1|3", "n=2|4|8,m=4|8|16|32", "n=16,m=16|32")
     moves = Moves(_Simple, _propose)
+    shares_work = True
     longest_match_key = shortest_match_key = "n"
 
     @staticmethod

@@ -43,6 +43,7 @@ class VllmNgram(HistoryDrafter):
     keys: ClassVar = {"min": match_length(5), "max": match_length(5), "k": draft_length(5)}
     default_sweep: ClassVar[tuple[str, ...]] = ("", "min=1|3|8,max=12,k=1|3|8|16|32")
     moves = Moves(Ngram, _propose)
+    shares_work = True
     method = "ngram"
 
     @classmethod

@@ -1,31 +1,82 @@
 """The options of `drafts`, and its function. The work is in job.py."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
 
 from tokmill.base import options
+from tokmill.base.errors import UsageError
 from tokmill.runner.function import job_function
 from tokmill.runner.options import RunOptions
+from tokmill.serving.engines import NAMES, Engine, parse_engine
+from tokmill.serving.step_cost import ASSUMED_VERIFY_COST, StepCost, parse_step_cost
 from tokmill.tasks.common_options import column_option, tokenizer_option
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
 
 
+def _number_or_column(spelt: str) -> int | str:
+    try:
+        number = int(spelt)
+    except ValueError:
+        return spelt
+    if number < 1:
+        raise ValueError(f"must be 1 or more, or a column, not {number}")
+    return number
+
+
 class DraftsOptions(RunOptions):
     """Estimate from logs what speculative decoding would gain.
 
-    Reads conversations, or --prompt-column and --reply-column.
+    Reads conversations and logged calls, or --prompt-column and --reply-column.
     """
 
     job_name = "drafts"
+    examples: ClassVar[tuple[str, str]] = (
+        "tokmill drafts calls.jsonl --tokenizer Qwen/Qwen3-8B --engine vllm",
+        "tokmill drafts calls.jsonl --engine llama.cpp --step-cost 1=26,2=54,9=169,33=282",
+    )
 
     drafter: options.Several[str] = options.repeatable(
         options.text(
             "SPEC",
-            "A drafter and its keys, as in vllm-ngram:min=1..4,max=4,k=3|5. By default, a sweep "
-            "for each engine.",
+            "A drafter and its keys, as in vllm-suffix:k=1..4|8. A+B tries B where A has no "
+            "draft. By default, the best settings are searched for.",
             decides_results=False,  # the settings that it expands to do
         )
+    )
+    engine: options.Option[options.Spelt | None, Engine | None] = options.text(
+        "NAME[@VERSION]",
+        f"Rank only what this engine runs: {', '.join(NAMES)}. By default, its newest version.",
+        parse=parse_engine,
+        decides_results=False,
+    )
+    step_cost: options.Option[str | Mapping[int, float] | None, StepCost | None] = options.Option(
+        "Measured times of a step by the tokens in it, in any unit, as in 1=26,2=54,9=169.",
+        parse_step_cost,
+        metavar="TOKENS=TIME,...",
+        decides_results=False,  # costs only enter the summary
+    )
+    verify_cost: options.OptionalNumber = options.number(
+        "SHARE",
+        "In place of --step-cost: what each drafted token adds to a step, as a share of a plain "
+        f"step. With neither, {ASSUMED_VERIFY_COST} is assumed.",
+        least=0,
+        most=10**6,
+        decides_results=False,
+    )
+    max_tokens: options.Option[options.Spelt | int | None, int | str | None] = options.text(
+        "N|COL", "The limit on a reply, at which a server cuts its drafts.", parse=_number_or_column
+    )
+    draft_column: options.OptionalText = options.text(
+        "COL", "For draft-model: that model's most probable id at each place of the reply."
+    )
+    draft_cost: options.OptionalNumber = options.number(
+        "SHARE",
+        "The time of the draft model's step, as a share of the main model's.",
+        least=0,
+        most=10**6,
+        decides_results=False,
     )
     prompt_column: options.OptionalText = options.text(
         "COL", "Prompts, as text or as lists of token ids."
@@ -42,14 +93,11 @@ class DraftsOptions(RunOptions):
     tokenizer: options.Text = tokenizer_option(
         "The tokenizer, whose chat template frames conversations", default="o200k_base"
     )
-    verify_cost: options.Number = options.number(
-        "SHARE",
-        "What verifying one more token adds to a step, as a share of a plain step: less on an "
-        "idle GPU, more on a busy one or a CPU.",
-        least=0,
-        default=0.05,
-        decides_results=False,  # it only enters the summary
-    )
+
+    def check(self) -> None:
+        super().check()
+        if self.step_cost and self.verify_cost is not None:
+            raise UsageError("--step-cost and --verify-cost each give a step's cost. Give one.")
 
     def job(self) -> "Job":
         from tokmill.tasks.drafts.job import Drafts

@@ -1,4 +1,4 @@
-"""Requests from a column of conversations."""
+"""Requests from conversations and from logged calls."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,9 +10,10 @@ from tokmill.base import columns
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.call import Call
-from tokmill.calls.content.requests import text_of
 from tokmill.calls.json_values import Object, refusing_deep_nesting
 from tokmill.calls.reader import CallReader
+from tokmill.calls.requests import text_of
+from tokmill.calls.served import served_ids
 from tokmill.inputs.batch import Batch
 from tokmill.jit.arrays import I32
 from tokmill.prompts.counting import renderer_of
@@ -31,6 +32,7 @@ class _Request(NamedTuple):
     message: I32
     prompt: I32
     reply: I32
+    is_served: bool = False
 
 
 class Conversations(Source):
@@ -76,7 +78,23 @@ class Conversations(Source):
             yield _run_of(waiting)
 
     def _requests(self, row: int, call: Call) -> list[_Request]:
-        if call.body is None or call.body.get("messages") == [] or not (whole := call.request()):
+        if call.outcome != "ok":
+            return []
+        if not (served := served_ids(call)):
+            return self._rendered(row, call)
+        try:
+            prompt, reply = map(id_lists.checked_ids, served)
+        except ValueError as error:
+            raise ValueError(f"a list of served ids {error}") from None
+        asked = call.request() if self._with_messages else None
+        message = self._last_user(asked.messages if asked else [], None)
+        return [_Request(row, 0, message, prompt, reply, is_served=True)]
+
+    def _rendered(self, row: int, call: Call) -> list[_Request]:
+        if call.body is None or call.body.get("messages") == []:
+            return []
+        # Without its response, a request's last assistant turn is the reply of an earlier call.
+        if not (call.is_conversation or call.replies()) or not (whole := call.conversation()):
             return []
         messages = whole.messages
         turns = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
@@ -99,7 +117,7 @@ class Conversations(Source):
             requests.append(_Request(row, turn, self._last_user(messages, place), prompt, reply))
         return requests
 
-    def _last_user(self, messages: list[Object], place: int) -> I32:
+    def _last_user(self, messages: list[Object], place: int | None) -> I32:
         for message in reversed(messages[:place] if self._with_messages else ()):
             if message["role"] == "user":
                 return np.array(self._encoding.encode_ordinary(text_of(message, "\n")), np.int32)
@@ -107,8 +125,9 @@ class Conversations(Source):
 
 
 def _run_of(requests: list[_Request]) -> Run:
-    rows, turns, *parts = zip(*requests, strict=True)
-    return Run(Traffic(*map(id_lists.joined, parts)), np.array(rows), np.array(turns))
+    rows, turns, *parts, is_served = zip(*requests, strict=True)
+    messages, prompts, replies = map(id_lists.joined, parts)
+    return Run(Traffic(messages, prompts, replies), *map(np.array, (rows, turns, is_served)))
 
 
 def _holds_conversations(kind: pa.DataType) -> bool:

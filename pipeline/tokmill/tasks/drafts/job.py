@@ -1,5 +1,6 @@
 import copy
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,26 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.errors import DataError, UsageError
 from tokmill.inputs.batch import BATCH_ROWS, Batch
+from tokmill.inputs.files import InputFile
 from tokmill.jit.arrays import I64
 from tokmill.runner.job import Breakdown, Job, Measured
-from tokmill.serving import id_lists, metrics, replay
+from tokmill.serving import id_lists, metrics, replay, search
 from tokmill.serving.drafters.input_lookup import LAST_USER
-from tokmill.serving.specs import default_specs, parse_specs
+from tokmill.serving.drafters.shared.drafter import Setting
+from tokmill.serving.drafters.shared.requests import IdRows
+from tokmill.serving.specs import parse_specs
+from tokmill.serving.step_cost import ASSUMED_VERIFY_COST, Costs, StepCost
 from tokmill.tasks import tokenizing
 from tokmill.tasks.drafts import DraftsOptions
 from tokmill.tasks.drafts import summary as summaries
 from tokmill.tasks.drafts.conversations import Conversations
+from tokmill.tasks.drafts.reply_columns import WithReplyColumns
 from tokmill.tasks.drafts.sources import Pairs, Source
 
 _OUTPUT_ROWS = 1 << 18  # of a batch, if each row is one request
+# The search's sample: the starts of some files, which share this many tokens.
+SAMPLED_FILES, SAMPLED_REPLY_TOKENS, SAMPLED_TOKENS = 8, 50_000, 2_000_000
+_SWEEP_OF_FORMAT_1 = "9e41502d58305e4a"  # a digest of the fixed sweep that was the default there
 
 
 class Drafts(Job):
@@ -29,28 +38,50 @@ class Drafts(Job):
         + [(metric, pa.int64()) for metric in replay.METRICS]
     )
     # These count a request once, however many settings replay it.
-    summed = ("requests", "reply_tokens")
+    summed = ("requests", "reply_tokens", "served_requests")
     _replayer: replay.Replayer | None = None
+    _searched_for: Any = None  # the costs that the search had, as they are stored
 
     def __init__(self, options: DraftsOptions) -> None:
         super().__init__(options)
+        verify_cost = ASSUMED_VERIFY_COST if options.verify_cost is None else options.verify_cost
+        step_cost = options.step_cost or StepCost.linear(verify_cost)
+        self.costs = Costs(step_cost, bool(options.step_cost), options.draft_cost or 0.0)
+        self.previews = not options.drafter
+        self._use(self._first_settings())
+        self.encoding = tokenizing.open_tokenizer(options.tokenizer)
+        self.source = WithReplyColumns(self._source(), options.max_tokens, options.draft_column)
+        self.required_columns = self.source.required_columns
+        self.optional_columns = self.source.optional_columns
+
+    def _first_settings(self) -> list[Setting]:
+        engine, has_guesses = self.options.engine, bool(self.options.draft_column)
+        if not self.options.drafter:
+            grid = search.coarse_grid(engine, has_guesses=has_guesses)
+            if engine and not any(one.runs_on(engine) for one in grid):
+                raise UsageError(
+                    f"--engine: no drafter of {engine.title} is known. Name a later version."
+                )
+            return grid
         try:
-            self.settings = parse_specs(options.drafter or default_specs())
+            settings = parse_specs(self.options.drafter, engine)
         except ValueError as error:
             raise UsageError(f"--drafter: {error}.") from None
-        self.encoding = tokenizing.open_tokenizer(options.tokenizer)
-        self.source = self._source()
-        self.required_columns, self.optional_columns = (
-            self.source.required_columns,
-            self.source.optional_columns,
-        )
-        self.reads_files_whole = any(setting.remembers for setting in self.settings)
-        self.batch_rows = min(BATCH_ROWS, _OUTPUT_ROWS // len(self.settings))
+        if replay.needs_guesses(settings) and not has_guesses:
+            raise UsageError("draft-model needs --draft-column, with that model's ids.")
+        return settings
+
+    def _use(self, settings: list[Setting]) -> None:
+        self.settings = settings
+        self.reads_files_whole = any(setting.remembers for setting in settings)
+        self.batch_rows = min(BATCH_ROWS, _OUTPUT_ROWS // len(settings))
 
     def _source(self) -> Source:
         prompts, replies = self.options.prompt_column, self.options.reply_column
         column, turns = self.options.column, self.options.turns
         with_messages = replay.needs_conversations(self.settings)
+        if self.options.draft_column and turns == "all":
+            raise UsageError("--draft-column is for one reply a row, and not for --turns all.")
         if not (prompts or replies):
             return Conversations(column, turns, self.encoding, with_messages=with_messages)
         if not (prompts and replies):
@@ -66,9 +97,47 @@ class Drafts(Job):
                 )
         return Pairs(prompts, replies, self.encoding)
 
+    def prepare(self, earlier: Mapping[str, Any] | None, files: Sequence[Iterator[Batch]]) -> None:
+        """A folder keeps the settings that it was searched with, so a rerun replays nothing."""
+        if self.options.drafter:
+            return
+        if earlier and _was_searched(earlier):
+            kept, engine = parse_specs(earlier["drafters"]), self.options.engine
+            can_replay = bool(self.options.draft_column) or not replay.needs_guesses(kept)
+            if can_replay and (not engine or any(one.runs_on(engine) for one in kept)):
+                self._searched_for = earlier.get("searched_for")
+                self._use(kept)
+                return
+        some = files[:: max(1, -(-len(files) // SAMPLED_FILES))]
+        sample = [list(self._start_of(batches, len(some))) for batches in some]
+        try:
+            self._use(search.finalists(self.settings, sample, self.costs, self.options.workers))
+        except MemoryError as error:
+            raise DataError(f"the search is out of memory ({error}). Give --drafter.") from None
+        self._searched_for = self._stored_costs()
+
+    def _start_of(self, batches: Iterator[Batch], files: int) -> Iterator[replay.Traffic]:
+        reply_room, room = SAMPLED_REPLY_TOKENS // files, SAMPLED_TOKENS // files
+        for traffic in (run.traffic for batch in batches for run in self.source.runs(batch)):
+            replies, tokens = (a - a[0] for a in (traffic.replies.offsets, traffic.offsets))
+            count = np.count_nonzero((replies[:-1] < reply_room) & (tokens[:-1] < room))
+            yield traffic.between(0, int(count))
+            reply_room, room = reply_room - replies[count], room - tokens[count]
+            if min(reply_room, room) <= 0:
+                return
+
+    def _stored_costs(self) -> dict[str, Any]:
+        points = zip(map(str, self.costs.step.sizes), self.costs.step.times, strict=True)
+        return {"step_cost": dict(points), "draft_cost": self.costs.draft_model}
+
     def resolved_options(self) -> dict[str, Any]:
         specs = [setting.spec for setting in self.settings]
-        return {"drafters": specs, "tokenizer": self.encoding.fingerprint, **self.source.options()}
+        stored = {"drafters": specs, "tokenizer": self.encoding.fingerprint}
+        searched = {"searched_for": self._searched_for} if self._searched_for else {}
+        return stored | self.source.options() | searched
+
+    def revision(self, file: InputFile) -> str:
+        return "2"  # has the steps by size
 
     def warm_up(self) -> None:
         self.encoding.encode_arrow(columns.to_arrow_strings([""]))
@@ -80,7 +149,7 @@ class Drafts(Job):
         return copy.copy(self)
 
     def measure(self, batch: Batch) -> Measured:
-        rows, turns, counts, lengths = self._replayed(batch)
+        (rows, turns, is_served, folds), (counts, lengths, sizes) = self._replayed(batch)
         settings, specs = len(self.settings), np.arange(len(self.settings))
 
         # A row with no request still has one output row, of which the runner keeps only the place.
@@ -99,53 +168,78 @@ class Drafts(Job):
         shown = dict(zip(replay.METRICS, counts, strict=True)) | {
             "turn": turns[:, None],
             "requests": specs == 0,
+            "served_requests": is_served[:, None] * (specs == 0),
             "reply_tokens": counts[0] * (specs == 0),
         }
         by_row = {name: columns.to_arrow(by_output_row(values)) for name, values in shown.items()}
+        by_row["drafter"] = replay.spec_column(self.settings, numbers)
         terms = metrics.terms(counts.reshape(len(counts), -1))
-        request, setting, length, drafts = lengths
+        setting, length, fold = summaries.SETTING, summaries.LENGTH, summaries.FOLD
         breakdowns = {
             summaries.SUMS: _breakdown(
-                sources[is_replayed], {summaries.SETTING: numbers[is_replayed]}, terms
+                sources[is_replayed], {setting: numbers[is_replayed]}, terms
             ),
             summaries.LENGTHS: _breakdown(
-                rows[request],
-                {summaries.SETTING: setting, summaries.LENGTH: length},
-                {"drafts": drafts},
+                rows[lengths[0]], {setting: lengths[1], length: lengths[2]}, {"drafts": lengths[3]}
+            ),
+            summaries.SIZES: _breakdown(
+                rows[sizes[0]],
+                {setting: sizes[1], fold: folds[sizes[0]], length: sizes[2]},
+                {"steps": sizes[3]},
             ),
         }
-        by_row["drafter"] = replay.spec_column(self.settings, numbers)
         return Measured(by_row, requests_by_row == 0, sources, breakdowns)
 
-    def _replayed(self, batch: Batch) -> tuple[I64, I64, I64, I64]:
-        """Each request's row and turn, and the two parts of their `replay.Outcome`."""
+    def _replayed(self, batch: Batch) -> tuple[I64, replay.Outcome]:
+        """Each request's row, turn, whether it is served, and fold; and the outcome of all."""
         self._replayer = self._replayer or replay.Replayer(self.settings, with_lengths=True)
-        rows, turns, lengths = [np.empty(0, np.int64)], [np.empty(0, np.int64)], [replay.NO_LENGTHS]
-        counts, done = [np.empty((len(replay.METRICS), 0, len(self.settings)), np.int64)], 0
-        for run in self.source.runs(batch):
+        no_counts = np.empty((len(replay.METRICS), 0, len(self.settings)), np.int64)
+        places, done = [np.empty((4, 0), np.int64)], 0
+        outcomes = [replay.Outcome(no_counts, replay.NO_LENGTHS, replay.NO_LENGTHS)]
+        for traffic, *place in self.source.runs(batch):
             try:
-                outcome = self._replayer.replay(run.traffic)
+                outcomes.append(outcome := self._replayer.replay(traffic))
             except MemoryError as error:
                 raise DataError(
                     f"{batch.constants['_file']}: out of memory from row {batch.rows[0]} on "
                     f"({error}). Give suffix a lower history or depth, or use fewer --workers."
                 ) from None
             outcome.lengths[0] += done
-            done += len(run.rows)
-            rows.append(run.rows)
-            turns.append(run.turns)
-            counts.append(outcome.counts)
-            lengths.append(outcome.lengths)
-        return np.hstack(rows), np.hstack(turns), np.hstack(counts), np.hstack(lengths)
+            outcome.sizes[0] += done
+            places.append(np.stack([*place, _folds(traffic.replies)]))
+            done += places[-1].shape[1]
+        return np.hstack(places), replay.Outcome(*map(np.hstack, zip(*outcomes, strict=True)))
 
     def summarise(
         self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
     ) -> None:
-        summaries.add_figures(summary, breakdowns, groups, self.settings, self.options.verify_cost)
+        summaries.add_figures(summary, breakdowns, groups, self.settings, self.costs, self.options)
+        summary["searched"] = self.previews
+        if self.previews and self._searched_for != self._stored_costs():
+            summary["caveats"].append(
+                "These settings were chosen for another cost. Search again with --overwrite."
+            )
         summary["tokenizer"] = tokenizing.describe(self.encoding)
-        summary["framing"] = (
-            self.source.renderer.framing if isinstance(self.source, Conversations) else None
-        )
+        source = self.source.inner
+        summary["framing"] = source.renderer.framing if isinstance(source, Conversations) else None
+
+    def main_table(self, summary: Mapping[str, Any]) -> Iterable[Mapping[str, Any]]:
+        for part in summary["groups"] or [summary]:
+            for entry in part["drafters"]:
+                figures = {name: v for name, v in entry.items() if not isinstance(v, list | dict)}
+                yield figures | part.get("key", {})
+
+
+def _was_searched(options: Mapping[str, Any]) -> bool:
+    digest = hashlib.sha256(" ".join(options.get("drafters", ())).encode()).hexdigest()
+    return "searched_for" in options or digest.startswith(_SWEEP_OF_FORMAT_1)
+
+
+def _folds(replies: IdRows) -> I64:
+    """By a hash of each reply, so that neither its place nor its repeats make a difference."""
+    first, last = replies.offsets[[0, -1]]
+    sums = np.diff(columns.running_totals(replies.ids[first:last])[replies.offsets - first])
+    return (sums % 65_521 * 40_503 >> 8) % summaries.FOLDS
 
 
 def _breakdown(sources: I64, *parts: Mapping[str, np.ndarray]) -> Breakdown:

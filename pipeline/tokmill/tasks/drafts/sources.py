@@ -23,6 +23,7 @@ class Run(NamedTuple):
     traffic: Traffic
     rows: I64
     turns: I64
+    is_served: np.ndarray  # whether its ids are the log's own, and not from our tokenizer
 
 
 class Source(ABC):
@@ -42,7 +43,7 @@ class Pairs(Source):
     def __init__(self, prompt_column: str, reply_column: str, encoding: Encoding) -> None:
         self._columns, self._encoding = (prompt_column, reply_column), encoding
         self.required_columns = tuple(
-            RequiredColumn((name,), _holds_tokens, "text or lists of token ids", option)
+            RequiredColumn((name,), holds_tokens, "text or lists of token ids", option)
             for name, option in zip(
                 self._columns, ("--prompt-column", "--reply-column"), strict=True
             )
@@ -52,29 +53,29 @@ class Pairs(Source):
         return dict(zip(("prompt_column", "reply_column"), self._columns, strict=True))
 
     def runs(self, batch: Batch) -> Iterator[Run]:
-        prompts, replies = (self._ids(batch, name) for name in self._columns)
+        prompts, replies = (ids_of(batch, name, self._encoding) for name in self._columns)
         is_whole = columns.present(prompts) & columns.present(replies)
         is_whole[list(batch.rejections)] = False
         rows = np.flatnonzero(is_whole)
-        yield Run(whole_pairs(prompts, replies, is_whole), rows, np.zeros_like(rows))
-
-    def _ids(self, batch: Batch, name: str) -> pa.Array:
-        """Each row has text or ids, whatever the other rows have."""
-        is_text = batch.is_text(name)
-        lists = batch.where(~is_text).integer_lists(name, "token ids")
-        if is_text.any():
-            _, encoded = tokenizing.over_text(
-                batch.where(is_text), name, self._encoding.encode_arrow
-            )
-            if not is_text.all():
-                both = [one.cast(pa.large_list(pa.int64())) for one in (lists, encoded)]
-                places = np.argsort(np.argsort(is_text, kind="stable"))
-                encoded = pa.concat_arrays(both).take(columns.to_arrow(places))
-            lists = encoded
-        for row, fault in id_lists.bad_rows(lists):
-            batch.reject(row, f"{name} {fault}")
-        return lists
+        is_served = ~(batch.is_text(self._columns[0]) | batch.is_text(self._columns[1]))[rows]
+        yield Run(whole_pairs(prompts, replies, is_whole), rows, np.zeros_like(rows), is_served)
 
 
-def _holds_tokens(kind: pa.DataType) -> bool:
+def ids_of(batch: Batch, name: str, encoding: Encoding) -> pa.Array:
+    """Each row has text or ids, whatever the other rows have."""
+    is_text = batch.is_text(name)
+    lists = batch.where(~is_text).integer_lists(name, "token ids")
+    if is_text.any():
+        _, encoded = tokenizing.over_text(batch.where(is_text), name, encoding.encode_arrow)
+        if not is_text.all():
+            both = [one.cast(pa.large_list(pa.int64())) for one in (lists, encoded)]
+            places = np.argsort(np.argsort(is_text, kind="stable"))
+            encoded = pa.concat_arrays(both).take(columns.to_arrow(places))
+        lists = encoded
+    for row, fault in id_lists.bad_rows(lists):
+        batch.reject(row, f"{name} {fault}")
+    return lists
+
+
+def holds_tokens(kind: pa.DataType) -> bool:
     return columns.is_text(kind) or id_lists.holds_ids(kind)

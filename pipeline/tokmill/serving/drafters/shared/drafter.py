@@ -52,6 +52,7 @@ class Drafter(ABC):
     keys: ClassVar[Mapping[str, Number | Word]]
     default_sweep: ClassVar[tuple[str, ...]]  # where the search starts: what follows the colons
     moves: ClassVar[Moves]
+    shares_work: ClassVar[bool] = False  # so much that one more setting costs next to nothing
     caveat: ClassVar[str] = ""  # how the replay differs from the engine
 
     def __init__(self, settings: Sequence[Values]) -> None:

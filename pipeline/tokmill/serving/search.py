@@ -1,0 +1,154 @@
+"""Finding each drafter's best setting on a sample: a coarse grid, and then steps uphill.
+
+Each key that matters has a *ladder* of values. The *neighbours* of a setting are those one rung
+away. The *finalists* are what is then replayed on all of the input.
+"""
+
+import collections
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+
+from tokmill.serving import replay
+from tokmill.serving.drafters.draft_model import DraftModel
+from tokmill.serving.drafters.llamacpp_mod import LlamacppMod
+from tokmill.serving.drafters.llamacpp_simple import LlamacppSimple
+from tokmill.serving.drafters.shared.drafter import LONGEST_DRAFT, Drafter, Number, Setting
+from tokmill.serving.engines import Engine
+from tokmill.serving.specs import chain_of, known_drafters, parse_specs
+from tokmill.serving.step_cost import Costs
+
+_MOST_ROUNDS = 8
+LEAST_GAIN = 1.001  # a smaller one is no reason to go on
+
+Sample = Sequence[Sequence[replay.Traffic]]  # for each server
+
+
+def coarse_grid(engine: Engine | None, *, has_guesses: bool) -> list[Setting]:
+    """Of the drafters that the engine runs, and the bound. Each one's defaults come first."""
+    drafters = [
+        d for _, d in sorted(known_drafters().items()) if has_guesses or d is not DraftModel
+    ]
+    specs = [f"{d.name}:{keys}" for d in drafters for keys in d.default_sweep]
+    grid = parse_specs(specs, engine)
+    return [one for one in grid if not (engine and one.drafter.engine) or one.runs_on(engine)]
+
+
+def finalists(
+    grid: Sequence[Setting], sample: Sample, costs: Costs, threads: int | None
+) -> list[Setting]:
+    """For each drafter its defaults, its best setting, and that one's neighbours. One that is quick
+    to replay also has its best for each length of draft, which another cost may favour."""
+    search = _Search(sample, costs, threads)
+    served = [one for one in grid if one.drafter.engine]
+    drafters = list(dict.fromkeys(one.drafter for one in served))
+    tunable = [one for one in drafters if _ladders(one, costs)]
+    search.try_out([one for one in served if one.drafter in tunable])
+    bests: dict[type[Drafter], Setting] = {}
+    for _ in range(_MOST_ROUNDS):
+        moved = [best for one in tunable if (best := search.best(one)) != bests.get(one)]
+        bests |= {best.drafter: best for best in moved}
+        search.try_out([near for best in moved for near in _around(best, costs)])
+
+    chosen = [one for one in grid if not one.drafter.engine]
+    for drafter in drafters:
+        chosen.append(next(one for one in served if one.drafter is drafter))
+        if drafter in tunable:
+            best = search.best(drafter)
+            chosen += [best, *_neighbours(best, costs)]
+            chosen += [] if best.remembers else search.best_by_length(drafter)
+    if LlamacppSimple in drafters and LlamacppMod in drafters:
+        chosen.append(search.best_chain())
+    return list({one.spec: one for one in chosen}.values())
+
+
+class _Search:
+    def __init__(self, sample: Sample, costs: Costs, threads: int | None) -> None:
+        self._sample, self._costs, self._threads = sample, costs, threads
+        self._tried: dict[str, tuple[Setting, float]] = {}  # with its time
+
+    def try_out(self, settings: Sequence[Setting]) -> None:
+        new = list({one.spec: one for one in settings if one.spec not in self._tried}.values())
+        sizes = [collections.Counter[int]() for _ in new]
+        for server in self._sample if new else ():
+            replayer = replay.Replayer(new, with_lengths=True)
+            for traffic in server:
+                outcome = replayer.replay(traffic, self._threads)
+                for (number, size), steps in replay.summed(outcome.sizes[1:]):
+                    sizes[number][size] += steps
+        for one, steps_by_size in zip(new, sizes, strict=True):
+            time = self._costs.time(steps_by_size, has_draft_model=replay.needs_guesses([one]))
+            self._tried[one.spec] = one, time
+
+    def _best_of(self, settings: Sequence[Setting]) -> Setting:
+        """One whose steps the curve covers, if there is one."""
+        longest = self._costs.longest_known_draft
+        best, *others = [one for one in settings if one.longest_draft <= longest] or settings
+        for other in others:
+            if self._tried[other.spec][1] * LEAST_GAIN < self._tried[best.spec][1]:
+                best = other
+        return best
+
+    def _of(self, drafter: type[Drafter]) -> list[Setting]:
+        return [one for one, _ in self._tried.values() if one.drafter is drafter]
+
+    def best(self, drafter: type[Drafter]) -> Setting:
+        return self._best_of(self._of(drafter))
+
+    def best_by_length(self, drafter: type[Drafter]) -> list[Setting]:
+        by_length = collections.defaultdict(list)
+        for one in self._of(drafter):
+            by_length[one.longest_draft].append(one)
+        return [self._best_of(by_length[length]) for length in sorted(by_length)]
+
+    def best_chain(self) -> Setting:
+        """llama.cpp tries `simple` first, so that may need a longer match than it does alone."""
+        simple, mod = self.best(LlamacppSimple), self.best(LlamacppMod)
+        strict = [one for one in self._of(LlamacppSimple) if one.values["n"] >= 8]
+        chains = [chain_of(first, mod) for first in (simple, self._best_of(strict))]
+        self.try_out(chains)
+        return self._best_of(chains)
+
+
+def _ladders(drafter: type[Drafter], costs: Costs) -> dict[str, list[float]]:
+    """A curve's own points are rungs for a draft's length, and its last point is the top one."""
+    ladders = {}
+    for name, key in drafter.keys.items():
+        if isinstance(key, Number) and key.ladder:
+            rungs = set(key.ladder)
+            if key.most == LONGEST_DRAFT and costs.is_curve:
+                rungs |= {size - 1 for size in costs.step.sizes[1:]}
+                rungs = {one for one in rungs if one <= min(costs.longest_known_draft, key.most)}
+            ladders[name] = sorted(rungs)
+    return ladders
+
+
+def _rungs_beside(setting: Setting, costs: Costs) -> dict[str, list[float]]:
+    beside = {}
+    for name, ladder in _ladders(setting.drafter, costs).items():
+        value = setting.values[name]
+        beside[name] = [r for r in ladder if r < value][-1:] + [r for r in ladder if r > value][:1]
+    return beside
+
+
+def _changed(setting: Setting, changes: Sequence[dict[str, float]]) -> Iterator[Setting]:
+    for change in changes:
+        with contextlib.suppress(ValueError):  # the engine would refuse it
+            yield Setting(setting.drafter, setting.drafter.completed({**setting.values, **change}))
+
+
+def _neighbours(setting: Setting, costs: Costs) -> Iterator[Setting]:
+    beside = _rungs_beside(setting, costs)
+    return _changed(setting, [{name: rung} for name in beside for rung in beside[name]])
+
+
+def _around(setting: Setting, costs: Costs) -> Iterator[Setting]:
+    """Where settings share their work, also those that differ in several keys, or by many rungs."""
+    yield from _neighbours(setting, costs)
+    if setting.drafter.shares_work:
+        ladders, beside = _ladders(setting.drafter, costs), _rungs_beside(setting, costs)
+        corners = (
+            dict(zip(beside, rungs, strict=True)) for rungs in itertools.product(*beside.values())
+        )
+        lines = ({name: rung} for name in ladders for rung in ladders[name])
+        yield from _changed(setting, [*corners, *lines])
