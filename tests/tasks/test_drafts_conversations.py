@@ -8,6 +8,7 @@ import pytest
 import tokmill
 from tests.naive import drafters as naive
 from tests.tasks.test_drafts import sums, write
+from tokmill.calls import turns
 from tokmill.calls.content.requests import read_request
 from tokmill.prompts.counting import renderer_of
 from tokmill.serving import id_lists
@@ -38,12 +39,12 @@ def framed(messages):
     return [token for turn in turns for token in turn] + [START, *encode("assistant\n")]
 
 
-@pytest.mark.parametrize(("turns", "expected"), [("last", [1]), ("all", [0, 1])])
-def test_turns_and_scopes_equal_the_twin(tokmill_cli, tmp_path, monkeypatch, turns, expected):
+@pytest.mark.parametrize(("which", "expected"), [("last", [1]), ("all", [0, 1])])
+def test_turns_and_scopes_equal_the_twin(tokmill_cli, tmp_path, monkeypatch, which, expected):
     monkeypatch.setattr(conversations, "SLICE_TOKENS", 100)
     rows = [{"messages": TALK}, {"messages": TALK[:2]}, {"messages": [*TALK, TALK[1]]}] * 3
     path = write(tmp_path / "log.parquet", rows)
-    options = ("--drafter=input-lookup:scope=prompt|last-user", "--turns", turns, "--json")
+    options = ("--drafter=input-lookup:scope=prompt|last-user", "--turns", which, "--json")
     summary = tokmill_cli("drafts", path, *options, "-o", tmp_path / "out").summary
     assert (summary["null_rows"], summary["requests"]) == (3, 6 * len(expected))
     stored = [row for row in pq.read_table(tmp_path / "out/rows").to_pylist() if row["drafter"]]
@@ -95,7 +96,7 @@ def test_plain_framing_spells_out_tools_and_calls():
     ],
 )
 def test_a_bad_conversation_is_named(tokmill_cli, tmp_path, monkeypatch, row, words):
-    monkeypatch.setattr(conversations, "MOST_TURNS", 5)
+    monkeypatch.setattr(turns, "MOST_TURNS", 5)
     monkeypatch.setattr(id_lists, "MOST_IDS", 500)
     path = write(tmp_path / "log.jsonl", [{"messages": TALK}, row])
     arguments = ("drafts", path, "--drafter=ceiling", "--turns=all")
@@ -163,3 +164,93 @@ def test_the_engines_figures_follow_from_the_conversations(tokmill_cli, referenc
     sweep = (f"--drafter={row['drafter']}" for row in rows)
     summary = tokmill_cli("drafts", reference_data / "drafts/rag.parquet", *sweep, "--json").summary
     assert sums(summary["drafters"]) == [[int(row[metric]) for metric in METRICS] for row in rows]
+
+
+def test_an_oversized_row_is_refused_before_it_is_rendered(tmp_path, monkeypatch):
+    monkeypatch.setattr(type(renderer_of(tokmill.get_encoding("o200k_base"))), "exchanges", None)
+    long = [TALK[1] | {"content": "a " * 100_000}, *TALK[2:4] * 900]
+    path = write(tmp_path / "log.jsonl", [{"messages": long}])
+    with pytest.raises(tokmill.DataError, match="limit of 67,108,864 tokens"):
+        tokmill.drafts(path, drafter="ceiling", turns="all")
+
+
+def replayed(tmp_path, *rows, **options):
+    """The five counts of the rows, with a drafter that looks at every token."""
+    path = write(tmp_path / "log.jsonl", list(rows))
+    summary = tokmill.drafts(path, drafter="hf-lookup", **options).summary
+    return sums(summary["drafters"])[0], summary
+
+
+def test_a_logged_call_gives_what_its_conversation_gives(tmp_path):
+    body = {"model": "m", "messages": TALK[:4]}
+    answer = {"choices": [{"message": TALK[4]}]}
+    stream = "".join(
+        f"data: {json.dumps({'choices': [{'delta': {'content': piece}}]})}\n\n"
+        for piece in TALK[4]["content"].partition(" ")
+    )
+    of_anthropic = {"type": "message", "role": "assistant", "content": TALK[4]["content"]}
+    of_anthropic["content"] = [{"type": "text", "text": of_anthropic["content"]}]
+    expected, _ = replayed(tmp_path, {"messages": TALK})
+    for row in (
+        {"request": body, "response": answer},
+        {"request": body, "response": stream},
+        {
+            "request": {"system": TALK[0]["content"], "messages": TALK[1:4]},
+            "response": of_anthropic,
+        },
+        {"system": TALK[0]["content"], "messages": TALK[1:]},
+    ):
+        assert replayed(tmp_path, row)[0] == expected
+    failed = {"request": body, "response": {"error": {"message": "overloaded"}}}
+    counts, summary = replayed(
+        tmp_path, {"request": body, "response": answer}, {"request": body}, failed, turns="all"
+    )
+    assert (counts, summary["null_rows"]) == (expected, 2)
+
+
+def test_a_tool_call_is_the_same_reply_in_both_shapes(tmp_path):
+    used = {"type": "tool_use", "id": "a", "name": "say", "input": {"text": "red green blue"}}
+    call = {"id": "a", "function": {"name": "say", "arguments": '{"text":"red green blue"}'}}
+    (one, _), (other, _) = (
+        replayed(tmp_path, {"messages": [TALK[1], {"role": "assistant", **reply}]})
+        for reply in ({"content": [used]}, {"tool_calls": [call]})
+    )
+    assert one == other
+    assert one[0] > 8
+
+
+def test_served_ids_are_used_in_place_of_the_text(tmp_path):
+    choice = {"message": TALK[2], "token_ids": [2, 3, 4, 5]}
+    response = {"choices": [choice], "prompt_token_ids": [1, 2, 3, 4, 5]}
+    row = {"request": {"messages": TALK[:2]}, "response": response}
+    counts, summary = replayed(tmp_path, row)
+    assert (counts, summary["served_requests"]) == ([4, 2, 1, 4, 3], 1)
+    paths = {"prompt_column": "response.prompt_token_ids"}
+    assert (
+        replayed(tmp_path, row, reply_column="response.choices.0.token_ids", **paths)[0] == counts
+    )
+
+
+def test_a_completion_has_no_framing(tmp_path):
+    text = "one two three four one two"
+    row = {"request": {"prompt": text}, "response": {"choices": [{"text": " three four"}]}}
+    pair = {"p": text, "r": " three four"}
+    expected, _ = replayed(tmp_path, pair, prompt_column="p", reply_column="r")
+    assert replayed(tmp_path, row)[0] == expected
+
+
+def test_a_call_that_is_logged_twice_is_replayed_once(tmp_path):
+    row = {"litellm_call_id": "a", "call_type": "completion", "id": "a", "startTime": 1.0}
+    row |= {"messages": TALK[:2], "response": {"choices": [{"message": TALK[2]}]}, "model": "m"}
+    _, summary = replayed(tmp_path, row, row, row | {"litellm_call_id": "b", "id": "b"})
+    assert (summary["requests"], summary["null_rows"]) == (2, 1)
+
+
+def test_chat_counts_the_ids_that_are_replayed(open_tokenizers, tmp_path):
+    path, model = write(tmp_path / "log.jsonl", [{"messages": TALK}]), open_tokenizers / "qwen3"
+    totals = tokmill.chat(path, tokenizer=model, model="own").summary["totals"]
+    ((prompt, reply),) = renderer_of(tokmill.load_encoding(str(model))).exchanges(whole(TALK), [4])
+    assert tokmill.drafts(path, tokenizer=model, drafter="ceiling").summary["reply_tokens"] == len(
+        reply
+    )
+    assert totals["prompt_tokens"] == len(prompt)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokmill.base import columns
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
+from tokmill.calls import turns
 from tokmill.calls.call import Call
+from tokmill.calls.content.requests import Request, text_of
 from tokmill.calls.json_values import Object, refusing_deep_nesting
 from tokmill.calls.reader import CallReader
-from tokmill.calls.requests import text_of
 from tokmill.calls.served import served_ids
 from tokmill.inputs.batch import Batch
 from tokmill.jit.arrays import I32
@@ -21,9 +21,6 @@ from tokmill.runner.job import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.replay import SLICE_TOKENS, Traffic
 from tokmill.tasks.drafts.sources import Run, Source
-
-# Each turn's prompt holds all earlier turns, so a conversation's work grows as their square.
-MOST_TURNS = 1000
 
 
 class _Request(NamedTuple):
@@ -37,16 +34,17 @@ class _Request(NamedTuple):
 
 class Conversations(Source):
     def __init__(
-        self, column: str | None, turns: str, encoding: Encoding, *, with_messages: bool
+        self, column: str | None, which_turns: str, encoding: Encoding, *, with_messages: bool
     ) -> None:
         """`with_messages`: some drafter searches the last user message."""
         self._columns = (column,) if column else ("messages", "conversations")
-        self._turns, self._encoding, self._with_messages = turns, encoding, with_messages
-        option = "--column, or --prompt-column and --reply-column"
-        self.required_columns = (
-            RequiredColumn(self._columns, _holds_conversations, "conversations", option),
-        )
+        self._turns, self._encoding, self._with_messages = which_turns, encoding, with_messages
         self._reader = CallReader(column)
+        names = (column,) if column else (*self._columns, *self._reader.required)
+        what, option = "conversations", "--column, or --prompt-column and --reply-column"
+        self.required_columns = (
+            RequiredColumn(tuple(dict.fromkeys(names)), _may_hold_calls, what, option),
+        )
         self.optional_columns = self._reader.columns
         try:
             self.renderer = renderer_of(encoding)
@@ -60,15 +58,19 @@ class Conversations(Source):
         columns, framing = list(self._columns), self.renderer.fingerprint or "plain"
         return {"column": columns, "turns": self._turns, "framing": framing}
 
-    def runs(self, batch: Batch) -> Iterator[Run]:
+    def runs(self, batch: Batch, seen: set[str]) -> Iterator[Run]:
         waiting, size = list[_Request](), 0
         for row, call in self._reader.calls(batch):
+            if call.identity in seen:  # a drafter that remembers would guess all of it
+                continue
             try:
                 with refusing_deep_nesting():
                     requests = self._requests(row, call)
             except ValueError as error:
                 batch.reject(row, str(error))
                 continue
+            if requests and call.identity:
+                seen.add(call.identity)
             waiting += requests
             size += sum(len(request.prompt) + len(request.reply) for request in requests)
             if size >= SLICE_TOKENS:
@@ -96,26 +98,33 @@ class Conversations(Source):
         # Without its response, a request's last assistant turn is the reply of an earlier call.
         if not (call.is_conversation or call.replies()) or not (whole := call.conversation()):
             return []
-        messages = whole.messages
-        turns = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
-        chosen = list(enumerate(turns))[0 if self._turns == "all" else -1 :]
-        # An opening greeting answers no request.
-        chosen = [(turn, place) for turn, place in chosen if place]
-        if len(chosen) > MOST_TURNS:
-            raise ValueError(
-                f"the conversation is over the limit of {MOST_TURNS:,} turns for --turns all"
-            )
-        if not chosen:
+        if "server-side state" in whole.unknowns:  # the log lacks the start of the prompt
             return []
-        exchanges = self.renderer.exchanges(whole, [place for _, place in chosen])
-        requests, size = [], 0
-        for (turn, place), (prompt, reply) in zip(chosen, exchanges, strict=True):
+        if whole.api == "bare":
+            return self._completion(row, whole)
+        # A log has a call for each earlier turn too.
+        is_each_turn = self._turns == "all" and call.is_conversation
+        if not (places := turns.reply_places(whole)[0 if is_each_turn else -1 :]):
+            return []
+        turns.check_size(whole, places, self._encoding.count, id_lists.MOST_IDS)
+        messages, requests, size = whole.messages, list[_Request](), 0
+        first = sum(message["role"] == "assistant" for message in messages[: places[0]])
+        for place, (prompt, reply) in zip(places, self.renderer.exchanges(whole, places)):  # noqa: B905
             if (size := size + len(prompt) + len(reply)) > id_lists.MOST_IDS:
-                raise ValueError(
-                    f"the replayed turns are over the limit of {id_lists.MOST_IDS:,} tokens"
-                )
-            requests.append(_Request(row, turn, self._last_user(messages, place), prompt, reply))
+                raise ValueError(turns.over_the_limit(id_lists.MOST_IDS))
+            asked = self._last_user(messages, place)
+            requests.append(_Request(row, first + len(requests), asked, prompt, reply))
         return requests
+
+    def _completion(self, row: int, whole: Request) -> list[_Request]:
+        """Text that the model went on with, which has no framing."""
+        if len(whole.messages) != 2:
+            raise ValueError("it has several prompts, which are not one request to a drafter")
+        prompt, reply = (
+            id_lists.checked_ids(one.get("ids") or self._encoding.encode_ordinary(text_of(one)))
+            for one in whole.messages
+        )
+        return [_Request(row, 0, prompt[: len(prompt) * self._with_messages], prompt, reply)]
 
     def _last_user(self, messages: list[Object], place: int | None) -> I32:
         for message in reversed(messages[:place] if self._with_messages else ()):
@@ -125,14 +134,12 @@ class Conversations(Source):
 
 
 def _run_of(requests: list[_Request]) -> Run:
-    rows, turns, *parts, is_served = zip(*requests, strict=True)
+    rows, numbers, *parts, is_served = zip(*requests, strict=True)
     messages, prompts, replies = map(id_lists.joined, parts)
-    return Run(Traffic(messages, prompts, replies), *map(np.array, (rows, turns, is_served)))
+    return Run(Traffic(messages, prompts, replies), *map(np.array, (rows, numbers, is_served)))
 
 
-def _holds_conversations(kind: pa.DataType) -> bool:
-    """Lists of messages, or JSON text."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return _holds_conversations(kind.storage_type)
+def _may_hold_calls(kind: pa.DataType) -> bool:
+    """Anything but lists of ids, which are for --prompt-column."""
     is_list = isinstance(kind, id_lists.LIST_TYPES)
-    return columns.is_text(kind) or (is_list and not pa.types.is_integer(kind.value_type))
+    return not (is_list and pa.types.is_integer(kind.value_type))

@@ -38,6 +38,7 @@ class Drafts(Job):
         + [(metric, pa.int64()) for metric in replay.METRICS]
     )
     # These count a request once, however many settings replay it.
+    main_total = "reply_tokens"
     summed = ("requests", "reply_tokens", "served_requests")
     _replayer: replay.Replayer | None = None
     _searched_for: Any = None  # the costs that the search had, as they are stored
@@ -47,6 +48,7 @@ class Drafts(Job):
         verify_cost = ASSUMED_VERIFY_COST if options.verify_cost is None else options.verify_cost
         step_cost = options.step_cost or StepCost.linear(verify_cost)
         self.costs = Costs(step_cost, bool(options.step_cost), options.draft_cost or 0.0)
+        self._seen = set[str]()
         self.previews = not options.drafter
         self._use(self._first_settings())
         self.encoding = tokenizing.open_tokenizer(options.tokenizer)
@@ -118,7 +120,8 @@ class Drafts(Job):
 
     def _start_of(self, batches: Iterator[Batch], files: int) -> Iterator[replay.Traffic]:
         reply_room, room = SAMPLED_REPLY_TOKENS // files, SAMPLED_TOKENS // files
-        for traffic in (run.traffic for batch in batches for run in self.source.runs(batch)):
+        seen = set[str]()
+        for traffic, *_ in (run for batch in batches for run in self.source.runs(batch, seen)):
             replies, tokens = (a - a[0] for a in (traffic.replies.offsets, traffic.offsets))
             count = np.count_nonzero((replies[:-1] < reply_room) & (tokens[:-1] < room))
             yield traffic.between(0, int(count))
@@ -146,7 +149,9 @@ class Drafts(Job):
 
     def for_shard(self) -> "Drafts":
         """The replayer is made on first use, so that only shards under way hold its tables."""
-        return copy.copy(self)
+        job = copy.copy(self)
+        job._seen = set()
+        return job
 
     def measure(self, batch: Batch) -> Measured:
         (rows, turns, is_served, folds), (counts, lengths, sizes) = self._replayed(batch)
@@ -196,7 +201,7 @@ class Drafts(Job):
         no_counts = np.empty((len(replay.METRICS), 0, len(self.settings)), np.int64)
         places, done = [np.empty((4, 0), np.int64)], 0
         outcomes = [replay.Outcome(no_counts, replay.NO_LENGTHS, replay.NO_LENGTHS)]
-        for traffic, *place in self.source.runs(batch):
+        for traffic, *place in self.source.runs(batch, self._seen):
             try:
                 outcomes.append(outcome := self._replayer.replay(traffic))
             except MemoryError as error:

@@ -29,13 +29,13 @@ class WithReplyColumns(Source):
     def options(self) -> dict[str, Any]:
         return self.inner.options()
 
-    def runs(self, batch: Batch) -> Iterator[Run]:
+    def runs(self, batch: Batch, seen: set[str]) -> Iterator[Run]:
         limits, guesses = self._limits(batch), None
         if self._guesses:
             guesses = batch.integer_lists(self._guesses, "token ids")
             for row, fault in id_lists.bad_rows(guesses):
                 batch.reject(row, f"{self._guesses} {fault}")
-        for run in self.inner.runs(batch):
+        for run in self.inner.runs(batch, seen):
             if guesses is not None:
                 run = self._with_guesses(batch, run, guesses)
             yield run._replace(traffic=run.traffic._replace(max_tokens=limits[run.rows]))

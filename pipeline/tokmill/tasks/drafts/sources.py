@@ -35,8 +35,11 @@ class Source(ABC):
         """All that decides the requests, but for the tokenizer."""
 
     @abstractmethod
-    def runs(self, batch: Batch) -> Iterator[Run]:
-        """In order. A null or rejected row has no request, so no drafter remembers it."""
+    def runs(self, batch: Batch, seen: set[str]) -> Iterator[Run]:
+        """In order. A null or rejected row has no request, so no drafter remembers it.
+
+        `seen` gathers the identities of the shard's calls, of which only the first is replayed.
+        """
 
 
 class Pairs(Source):
@@ -52,7 +55,7 @@ class Pairs(Source):
     def options(self) -> dict[str, Any]:
         return dict(zip(("prompt_column", "reply_column"), self._columns, strict=True))
 
-    def runs(self, batch: Batch) -> Iterator[Run]:
+    def runs(self, batch: Batch, seen: set[str]) -> Iterator[Run]:
         prompts, replies = (ids_of(batch, name, self._encoding) for name in self._columns)
         is_whole = columns.present(prompts) & columns.present(replies)
         is_whole[list(batch.rejections)] = False
