@@ -20,7 +20,8 @@ def is_assumed(summary: Figures) -> bool:
 
 
 def entry_of(part: Figures, choice: Figures) -> Figures:
-    return next(entry for entry in part["drafters"] if entry["drafter"] == choice["drafter"])
+    entries: list[Figures] = part["drafters"]
+    return next(entry for entry in entries if entry["drafter"] == choice["drafter"])
 
 
 def break_even(entry: Figures) -> str:
@@ -43,7 +44,8 @@ def answer(summary: Figures) -> str:
         return "There is no reply to replay."
     if not (listed := choices(summary)):
         engine = summary.get("engine") or "any engine"
-        return f"{counted(summary['requests'], 'request')} replayed, but with nothing that {engine} runs."
+        requests = counted(summary["requests"], "request")
+        return f"{requests} replayed, but with nothing that {engine} runs."
     verdict = "Best" if listed[0]["pays"] else "Speculation would not pay"
     return f"{verdict}: {gain(summary, listed[0])}."
 

@@ -206,6 +206,7 @@ def _new_corpus(depth: int, k: int, corpus: int) -> _Corpus:
         np.zeros(2 * buckets * _BUCKET_SLOTS, np.int64),
         np.zeros(2, np.int64),
         depth,
-        *np.zeros((2, 2 * _BUCKET_SLOTS), np.int64),
-        np.empty(k, np.int32),
+        voters=np.zeros(2 * _BUCKET_SLOTS, np.int64),
+        lengths=np.zeros(2 * _BUCKET_SLOTS, np.int64),
+        path=np.empty(k, np.int32),
     )

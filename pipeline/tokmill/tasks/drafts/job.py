@@ -244,7 +244,8 @@ def _folds(replies: IdRows) -> I64:
     """By a hash of each reply, so that neither its place nor its repeats make a difference."""
     first, last = replies.offsets[[0, -1]]
     sums = np.diff(columns.running_totals(replies.ids[first:last])[replies.offsets - first])
-    return (sums % 65_521 * 40_503 >> 8) % summaries.FOLDS
+    folds: I64 = (sums % 65_521 * 40_503 >> 8) % summaries.FOLDS
+    return folds
 
 
 def _breakdown(sources: I64, *parts: Mapping[str, np.ndarray]) -> Breakdown:

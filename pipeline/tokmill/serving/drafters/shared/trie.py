@@ -135,9 +135,8 @@ class TrieDrafter(Drafter):
 
 @inlined
 def _bucket(trie: Trie, parent: int, token: int) -> int:
-    return shift_down(wrapping_multiply(parent << 31 | token, _ODD), 35) & (
-        trie.state[_BUCKETS] - 1
-    )
+    mask: int = trie.state[_BUCKETS] - 1
+    return shift_down(wrapping_multiply(parent << 31 | token, _ODD), 35) & mask
 
 
 @inlined
@@ -170,7 +169,7 @@ def _new_child(trie: Trie, parent: int, token: int) -> int:
         for node in range(ROOT + NODE_SIZE, state[_NODES_END], NODE_SIZE):
             if fields[node + COUNT]:
                 _hash_in(trie, node)
-    node = state[_FREE_NODE]
+    node: int = state[_FREE_NODE]
     if node:
         state[_FREE_NODE] = fields[node + SAME_BUCKET]
     else:
