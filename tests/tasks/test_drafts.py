@@ -83,7 +83,7 @@ def test_groups_have_the_figures_of_their_rows_alone(tokmill_cli, tmp_path):
     for group in groups:
         own = [row for row in rows if row["task"] == group["key"]["task"]]
         alone = tokmill_cli("drafts", write(tmp_path / "own.jsonl", own), *options).summary
-        assert all(alone[name] == value for name, value in group.items() if name != "key")
+        assert all(alone[name] == group[name] for name in group.keys() - {"key", "share"})
         twin = naive.HfLookup(max=2, k=2)
         steps = [step for row in own for step in naive.steps_of(twin, row["prompt"], row["reply"])]
         lengths = collections.Counter(accepted for drafted, accepted in steps if drafted)

@@ -240,9 +240,9 @@ def test_a_completion_has_no_framing(tmp_path):
 
 
 def test_a_call_that_is_logged_twice_is_replayed_once(tmp_path):
-    row = {"litellm_call_id": "a", "call_type": "completion", "id": "a", "startTime": 1.0}
+    row = {"response_cost": 0.0, "call_type": "completion", "id": "a", "startTime": 1.0}
     row |= {"messages": TALK[:2], "response": {"choices": [{"message": TALK[2]}]}, "model": "m"}
-    _, summary = replayed(tmp_path, row, row, row | {"litellm_call_id": "b", "id": "b"})
+    _, summary = replayed(tmp_path, row, row, row | {"id": "b"})
     assert (summary["requests"], summary["null_rows"]) == (2, 1)
 
 
