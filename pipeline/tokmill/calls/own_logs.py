@@ -18,13 +18,12 @@ from tokmill.calls.json_values import (
     parsed,
     parsed_or,
 )
-from tokmill.calls.shape import Api
+from tokmill.calls.shape import SOURCES, Api
 from tokmill.calls.usage.keys import key_of
 
 PLAIN = "plain"  # what --shape calls all of these
 CONVERSATION, USAGE_TABLE, OPENAI_BATCH = "conversation", "usage-table", "openai-batch"
 
-SOURCES = ("request", "messages", "conversations", "body")
 INPUT = "input"  # the source of a Responses body whose fields are the columns of the row
 PROMPT_COUNTS = ("prompt_tokens", "input_tokens", "promptTokens", "inputTokens")
 COUNTS = (
@@ -152,7 +151,7 @@ class OwnLog:
     def _flat_body(self, row: Object) -> Object:
         if self._beside + _ALPACA in row:
             raise ValueError(
-                "instruction and input are Alpaca-style data, not a request. Make messages of them"
+                "instruction and input are Alpaca-style data, not a request. Leave --column out"
             )
         if isinstance(value := _unpacked(row[self._beside + INPUT]), dict):
             return value

@@ -15,7 +15,7 @@ from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object
 from tokmill.calls.own_logs import OwnLog
-from tokmill.calls.shape import COLUMN, MEMORY, Shape, all_apis, all_shapes
+from tokmill.calls.shape import COLUMN, MEMORY, Dataset, Shape, all_apis, all_shapes
 from tokmill.inputs.batch import Batch
 
 _USAGE_COLUMNS = ("usage", *own_logs.PROMPT_COUNTS, "usageMetadata", "usage_metadata")
@@ -82,7 +82,10 @@ class CallReader:
         for shape in self._shapes if is_left.any() else ():
             if (is_offered := is_left & _has_signs(shape, Fields(batch))).any():
                 memory_before = _memory_in(shape, batch)
-                for index, row in Fields(batch).rows(_columns_of(shape), is_offered).items():
+                names = _columns_of(shape)
+                if isinstance(shape, Dataset):
+                    names += (*self.own_log.columns, *self.own_log.other_counts(fields))
+                for index, row in Fields(batch).rows(names, is_offered).items():
                     if self._column:
                         row[COLUMN] = self._column
                     if shape.recognises(row):
@@ -97,7 +100,10 @@ class CallReader:
 
     def _calls_of(self, row: Object, shape: Shape | None, batch: Batch, index: int) -> list[Call]:
         try:
-            calls = list(shape.calls(row)) if shape else self.own_log.calls(row)
+            if isinstance(shape, Dataset):
+                calls = self._of_dataset(row, shape)
+            else:
+                calls = list(shape.calls(row)) if shape else self.own_log.calls(row)
         except (ValueError, RecursionError) as error:
             batch.reject(
                 index, str(error) if isinstance(error, ValueError) else "is nested too deeply"
@@ -106,6 +112,12 @@ class CallReader:
         for call in calls if shape else ():
             call.shape = shape.name if shape else call.shape
         return calls
+
+    def _of_dataset(self, row: Object, shape: Dataset) -> list[Call]:
+        taken = (*self.own_log.sources, shape.reply_column(row))
+        rest = {name: value for name, value in row.items() if name not in taken}
+        rows = (rest | {self.own_log.sources[0]: one} for one in shape.conversations(row))
+        return [call for one in rows for call in self.own_log.calls(one)]
 
 
 def _check(option: str, name: str, known: Iterable[str]) -> str:

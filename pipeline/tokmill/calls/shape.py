@@ -1,4 +1,4 @@
-"""The two kinds of file in `shapes/`, which are found by looking there."""
+"""The kinds of file in `shapes/`, which are found by looking there."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -9,8 +9,9 @@ from tokmill.base.discovery import classes_in
 from tokmill.calls import shapes
 from tokmill.calls.call import Call
 from tokmill.calls.content.requests import Request, read_request
-from tokmill.calls.json_values import Object
+from tokmill.calls.json_values import Object, held_by
 
+SOURCES = ("request", "messages", "conversations", "body")  # of a row that no tool wrote
 COLUMN = "_column"  # the key under which a row has the name that --column gives
 MEMORY = "_memory"  # the key under which a row has what its shape remembers of earlier rows
 
@@ -36,6 +37,33 @@ class Shape(ABC):
         row, from what was known before it, which at first is None. It must not change `memory`.
         """
         return None
+
+
+class Dataset(Shape):
+    """A layout that spreads a conversation over columns. All else in its rows, such as a model or
+    tools, is read as it is beside `messages`.
+    """
+
+    named_by: ClassVar[tuple[str, ...]]  # the values of --column that ask for it
+
+    @abstractmethod
+    def conversations(self, row: Object) -> list[list[Object]]:
+        """ValueError makes it a bad row."""
+
+    def calls(self, row: Object) -> Iterable[Call]:
+        raise NotImplementedError("the reader makes calls of its conversations")
+
+    def is_meant(self, row: Object) -> bool:
+        """Unless it is asked for, it gives way to a whole conversation or request."""
+        if COLUMN in row:
+            return row[COLUMN] in self.named_by
+        return row.keys().isdisjoint(SOURCES)
+
+    def reply_column(self, row: Object) -> str:
+        """A `response` that is a provider's body is left to be read as one."""
+        is_body = isinstance(held_by(row.get("response")), dict | list)
+        names = ("completion", "output", *("response",) * (not is_body))
+        return next((name for name in names if name in row), "")
 
 
 class Api(ABC):
@@ -76,7 +104,9 @@ class Api(ABC):
 
 @functools.cache
 def all_shapes() -> tuple[Shape, ...]:
-    return tuple(kind() for kind in classes_in(shapes, Shape))
+    """A tool's log may have a dataset's columns among its own, so datasets come last."""
+    kinds = sorted(classes_in(shapes, Shape), key=lambda kind: issubclass(kind, Dataset))
+    return tuple(kind() for kind in kinds)
 
 
 @functools.cache

@@ -1,1 +1,1 @@
-"""What a trainer reads: token files."""
+"""What a trainer reads: labels, lengths, the validation split, the order and token files."""

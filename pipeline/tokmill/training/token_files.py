@@ -1,5 +1,6 @@
 """The token files that training code reads. All are little-endian."""
 
+import itertools
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ _MEGATRON_HEADER = struct.Struct("<9sQBQQ")  # magic, version, type, sequences, 
 _MEGATRON_TYPES = {"uint16": 8, "int32": 4}
 _MEGATRON_NARROW_BELOW = 65500
 _LENGTHS_AT_ONCE = 1 << 20
+_ROW_GROUP_TOKENS = 1 << 21
 
 
 def id_width(vocabulary_size: int, *, is_megatron: bool) -> np.dtype:
@@ -20,6 +22,42 @@ def id_width(vocabulary_size: int, *, is_megatron: bool) -> np.dtype:
     if is_megatron:
         return np.dtype("<u2" if vocabulary_size < _MEGATRON_NARROW_BELOW else "<i4")
     return np.dtype("<u2" if vocabulary_size <= 1 << 16 else "<u4")
+
+
+def in_shards(
+    batches: Iterable[pa.RecordBatch], most_tokens: int
+) -> Iterator[Iterator[pa.RecordBatch]]:
+    """Runs of whole documents, whose ids are the first column. Each must be read before the next.
+
+    A run has at most so many tokens, unless it is one longer document.
+    """
+
+    def numbered() -> Iterator[tuple[int, pa.RecordBatch]]:
+        shard, used, is_empty = 0, 0, True
+        for batch in batches:
+            offsets, start = columns.to_numpy(batch[0].offsets).astype(np.int64), 0
+            while start < len(batch):
+                end = (
+                    int(np.searchsorted(offsets, offsets[start] + most_tokens - used, "right")) - 1
+                )
+                if (end := max(end, start + is_empty)) > start:
+                    yield shard, batch[start:end]
+                    used, start, is_empty = used + int(offsets[end] - offsets[start]), end, False
+                if start < len(batch):
+                    shard, used, is_empty = shard + 1, 0, True
+
+    for _, run in itertools.groupby(numbered(), key=lambda pair: pair[0]):
+        yield (batch for _, batch in run)
+
+
+def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
+    """Its bytes do not depend on how the rows come in batches."""
+    import pyarrow.parquet as pq
+
+    settings = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
+    with pa.OSFile(str(path), "wb") as file, pq.ParquetWriter(file, schema, **settings) as writer:
+        for group in in_shards(batches, _ROW_GROUP_TOKENS):
+            writer.write_batch(pa.concat_batches(list(group)).cast(schema))
 
 
 def write_flat(documents: Iterable[pa.Array], path: Path) -> None:

@@ -6,15 +6,17 @@ from tokmill.base import options
 from tokmill.runner.function import job_function
 from tokmill.runner.options import RunOptions
 from tokmill.tasks.common_options import column_option, tokenizer_option
+from tokmill.tasks.special_token_options import SpecialTokenOptions
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
 
 
-class CountOptions(RunOptions):
+class CountOptions(SpecialTokenOptions, RunOptions):
     """Count the tokens of one or more text columns."""
 
     job_name = "count"
+    heading = ""
     examples = (
         "tokmill count corpus/ -t gpt-4o --group-by source",
         "tokmill count alpaca.json -c instruction -c output --where 'lang = en' --sample 1%",

@@ -1,3 +1,4 @@
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -6,7 +7,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.inputs.batch import Batch
 from tokmill.runner.job import Job, Measured, RequiredColumn
-from tokmill.tasks import tokenizing
+from tokmill.tasks import notes, tokenizing
 from tokmill.tasks.count import CountOptions
 
 
@@ -20,9 +21,11 @@ class Count(Job):
     def __init__(self, options: CountOptions) -> None:
         super().__init__(options)
         names = ["tokens", *(f"tokens_{n}" for n in range(2, len(options.tokenizer) + 1))]
-        self.encodings = dict(
-            zip(names, map(tokenizing.open_tokenizer, options.tokenizer), strict=True)
-        )
+        self._encoders = {
+            name: tokenizing.TextEncoder(tokenizing.open_tokenizer(spec), options)
+            for name, spec in zip(names, options.tokenizer, strict=True)
+        }
+        self.encodings = {name: one.encoding for name, one in self._encoders.items()}
         self.summed = ("tokens", "bytes", *names[1:])
         self.metrics = pa.schema([(name, pa.int64()) for name in self.summed])
         self.required_columns = tuple(
@@ -34,9 +37,17 @@ class Count(Job):
             "column": sorted(self.options.column),
             "tokenizer": [encoding.fingerprint for encoding in self.encodings.values()],
         }
-        return {name: values if values[1:] else values[0] for name, values in listed.items()}
+        resolved: dict[str, Any] = {
+            name: values if values[1:] else values[0] for name, values in listed.items()
+        }
+        if self._encoders["tokens"].added:  # which tokens they are changes no count
+            resolved["added_tokens"] = self._encoders["tokens"].added
+        return resolved
 
-    def summarise(self, summary: dict[str, Any], *_: Any) -> None:
+    def summarise(
+        self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
+    ) -> None:
+        notes.summarise(summary, breakdowns)
         sums, size = summary["totals"], summary["totals"]["bytes"]
         summary["totals"] = {"tokens": sums["tokens"], "bytes": size}
         summary["tokenizer"] = tokenizing.describe(self.encodings["tokens"])
@@ -50,16 +61,22 @@ class Count(Job):
         ]
 
     def warm_up(self) -> None:
-        for encoding in self.encodings.values():
-            encoding.count_arrow(columns.to_arrow_strings([""]))
+        for encoder in self._encoders.values():
+            encoder.warm_up()
 
     def measure(self, batch: Batch) -> Measured:
         sums = {name: np.zeros(len(batch), np.int64) for name in self.summed}
         is_null = np.ones(len(batch), bool)
+        flags: dict[str, np.ndarray] = {}
         for column in self.options.column:
-            for metric, encoding in self.encodings.items():
-                text, tokens = tokenizing.over_text(batch, column, encoding.count_arrow)
+            for metric, encoder in self._encoders.items():
+                text, tokens = tokenizing.over_text(batch, column, encoder.count_arrow)
                 sums[metric] += columns.to_numpy(tokens) * columns.present(tokens)
+                for kind, is_one in encoder.notes(text).items():
+                    flags[kind] = is_one | flags.get(kind, False)
             sums["bytes"] += np.diff(columns.text_rows(text).offsets)
             is_null &= ~columns.present(text)
-        return Measured({name: columns.to_arrow(some) for name, some in sums.items()}, is_null)
+        for metric, encoder in self._encoders.items():
+            sums[metric] += encoder.added  # once for a row, however many columns it has
+        metrics = {name: columns.to_arrow(some) for name, some in sums.items()}
+        return Measured(metrics, is_null, breakdowns=notes.breakdown(flags))

@@ -1,34 +1,87 @@
 """The options of `tokenize`, and its function. The work is in job.py."""
 
+import contextlib
 from typing import TYPE_CHECKING
 
 from tokmill.base import options
+from tokmill.base.errors import UsageError, quoted
 from tokmill.runner.function import job_function
 from tokmill.runner.options import RunOptions
 from tokmill.tasks.common_options import column_option, tokenizer_option
+from tokmill.tasks.special_token_options import SpecialTokenOptions
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
 
 
-class TokenizeOptions(RunOptions):
-    """Write the token ids of a text column."""
+def _share(spelt: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (share := float(spelt.removesuffix("%")) / (100 if "%" in spelt else 1)) < 1:
+            return share
+    raise ValueError(f"takes a share between 0 and 1, such as 0.01 or 1%, not {quoted(spelt)}")
+
+
+class TokenizeOptions(SpecialTokenOptions, RunOptions):
+    """Write the token ids of a text column, or the ids and labels of conversations."""
 
     job_name = "tokenize"
+    heading = ""
+    examples = (
+        "tokmill tokenize corpus/ -t gpt2 --format megatron --eos --shuffle --out tokens",
+        "tokmill tokenize chats.jsonl -t Qwen/Qwen3-8B --labels assistant --out sft",
+    )
 
-    column: options.Text = column_option("The column of text.", default="text")
+    column: options.Text = column_option(
+        "The column of text. With --labels, conversations are found without it.", default="text"
+    )
     tokenizer: options.Text = tokenizer_option(default="o200k_base")
     format: options.Text = options.choice(
         ("parquet", "megatron", "bin"),
         "A list column in rows/; tokens.bin with tokens.idx; or a flat tokens.bin.",
         default="parquet",
     )
-    eos: options.Switch = options.switch("Append the end token to each document.")
-    eos_token: options.OptionalText = options.text(
-        "TEXT",
-        "Append this token in place of the usual one.",
-        decides_results=False,  # its id does
+    labels: options.OptionalText = options.choice(
+        ("assistant", "last", "all"),
+        "Read conversations, put them through the tokenizer's chat template, and label the tokens "
+        "of each of the assistant's turns, of its last one, or all tokens.",
     )
+    max_tokens: options.OptionalInteger = options.integer(
+        "N", "The most tokens that a sequence may have, with its special tokens.", least=1
+    )
+    overflow: options.Text = options.choice(
+        ("drop", "truncate", "split"),
+        "What becomes of a longer one: it is left out, loses its end, or is cut into pieces.",
+        default="drop",
+    )
+    validation: options.Option[float | str | None, float | None] = options.text(
+        "SHARE",
+        "Hold out about this share of the documents, chosen by their contents.",
+        parse=_share,
+    )
+    shuffle: options.Switch = options.switch(
+        "Write the sequences in a random order, which --seed decides.", decides_results=False
+    )
+    shard_tokens: options.OptionalInteger = options.integer(
+        "N",
+        "Write numbered files of whole sequences, with at most N tokens each.",
+        least=1,
+        decides_results=False,
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.overflow != "drop" and not self.max_tokens:
+            raise UsageError(f"--overflow {self.overflow} needs --max-tokens.")
+        if self.labels and self.overflow == "split":
+            raise UsageError(
+                "--overflow split would part a reply from its prompt. With --labels, give drop or "
+                "truncate."
+            )
+        if self.labels and self.format != "parquet":
+            raise UsageError(f"--format {self.format} has no place for labels. Leave it out.")
+
+    def parses_special_tokens(self) -> bool:
+        return bool(self.labels) or super().parses_special_tokens()
 
     def job(self) -> "Job":
         from tokmill.tasks.tokenize.job import Tokenize

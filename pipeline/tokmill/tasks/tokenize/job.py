@@ -1,3 +1,5 @@
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -5,67 +7,129 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.errors import UsageError
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import Held, Job, Measured, Reduced, RequiredColumn
-from tokmill.tasks import tokenizing
+from tokmill.runner.job import Held, Job, Measured, Reduced
+from tokmill.tasks import notes, tokenizing
 from tokmill.tasks.tokenize import TokenizeOptions
-from tokmill.training import token_files
+from tokmill.tasks.tokenize.files import REJECTED_REPLY, SPLIT, Files
+from tokmill.tasks.tokenize.source import Encoded, Source
+from tokmill.tasks.tokenize.texts import Texts
+from tokmill.training import splits
+
+_log = logging.getLogger(__name__)
 
 
 class Tokenize(Job):
     options: TokenizeOptions
-    summed = ("tokens",)
     ranked = ("tokens",)
+    main_total = "tokens"
 
     def __init__(self, options: TokenizeOptions) -> None:
         super().__init__(options)
-        self.encoding, layout = tokenizing.open_tokenizer(options.tokenizer), options.format
-        self.required_columns = (RequiredColumn((options.column,), columns.is_text, "text"),)
-        is_ended = options.eos or options.eos_token
-        self._end_id = self._end_token(options.eos_token) if is_ended else None
-        self._width = token_files.id_width(self.encoding.n_vocab, is_megatron=layout == "megatron")
-        ids = pa.list_(pa.from_numpy_dtype(self._width))
-        self.metrics = pa.schema([("tokens", pa.int64()), ("ids", ids)])
-        if layout != "parquet":
-            self.held, self.metrics = ("ids",), self.metrics.remove(1)
+        self._encoder = tokenizing.TextEncoder(
+            tokenizing.open_tokenizer(options.tokenizer), options
+        )
+        self._source = source = self._source_of_rows()
+        self.required_columns, self.optional_columns = (source.required,), source.optional_columns
+        self._may_drop = bool(options.labels or options.max_tokens)
+        self._arranges = bool(options.shuffle or options.validation or options.shard_tokens)
 
-    def _end_token(self, text: str | None) -> int:
-        try:
-            return self.encoding.encode_single_token(text) if text else self.encoding.eot_token
-        except KeyError:
-            fault = f"has no token {text!r}" if text else "does not name its end token"
-            raise UsageError(f"{self.encoding.name} {fault}. Name one with --eos-token.") from None
+        in_rows = source.sequences if options.format == "parquet" else []
+        fields = [pa.field("tokens", pa.int64()), *in_rows, *source.others]
+        self.summed = ("tokens", *source.summed)
+        if self._may_drop:
+            fields += (pa.field(name, pa.bool_()) for name in ("dropped", "truncated"))
+            self.summed += ("dropped_rows", "truncated_rows", "dropped_tokens")
+        if options.validation:
+            fields.append(pa.field(SPLIT, pa.string()))
+            self.summed += ("validation_rows", "validation_tokens")
+        self.metrics = pa.schema(fields)
+        if options.format != "parquet" or self._arranges or (options.labels and options.out):
+            beside = (name for name in (SPLIT, REJECTED_REPLY) if name in self.metrics.names)
+            self.held = (*(field.name for field in source.sequences), *beside)
+
+    def _source_of_rows(self) -> Source:
+        if not self.options.labels:
+            return Texts(self.options, self._encoder)
+        from tokmill.tasks.tokenize.conversations import Conversations  # Jinja is slow to import
+
+        return Conversations(self.options, self._encoder)
 
     def needs_out(self, *, returns_rows: bool) -> bool:
-        return self.options.format != "parquet" or not returns_rows
+        options = self.options
+        is_for_files = options.format != "parquet" or options.shuffle or options.shard_tokens
+        return bool(is_for_files or not returns_rows)
 
     def resolved_options(self) -> dict[str, Any]:
-        return {"tokenizer": self.encoding.fingerprint, "eos": self._end_id}
-
-    def summarise(self, summary: dict[str, Any], *_: Any) -> None:
-        summary["tokenizer"] = tokenizing.describe(self.encoding)
-        summary["dtype"] = self._width.name
+        added: dict[str, Any] = self._encoder.resolved_options()
+        added["eos"] = added.pop("eos_id", None)
+        own = self._source.resolved_options()
+        return {"tokenizer": self._encoder.encoding.fingerprint, **added, **own}
 
     def warm_up(self) -> None:
-        self.encoding.encode_arrow(columns.to_arrow_strings([""]))
+        self._encoder.warm_up()
 
     def measure(self, batch: Batch) -> Measured:
-        text, encoded = tokenizing.over_text(batch, self.options.column, self.encoding.encode_arrow)
-        offsets, is_present = columns.to_numpy(encoded.offsets), columns.present(text)
-        ids, counts = columns.to_numpy(encoded.values).astype(self._width), np.diff(offsets)
-        if self._end_id is not None:
-            # Megatron's preprocessor gives an empty document no sequence, and so no end token.
-            is_ended = counts > 0 if self.options.format == "megatron" else is_present
-            ids, counts = np.insert(ids, offsets[1:][is_ended], self._end_id), counts + is_ended
-        lists = columns.to_arrow_lists(columns.running_totals(counts), columns.to_arrow(ids))
-        tokens = columns.to_arrow(counts.astype(np.int64))
-        return Measured({"tokens": tokens, "ids": lists}, is_null=~is_present)
+        encoded = self._source.encode(batch)
+        own = self._lengths(encoded) if self._may_drop else {}
+        metrics = {name: columns.to_arrow(values) for name, values in own.items()}
+        metrics |= encoded.metrics | {"tokens": columns.to_arrow(encoded.kept, ~encoded.is_dropped)}
+        if self.options.validation:
+            metrics |= self._sides(encoded, self.options.validation)
+        sources = None if len(encoded.sources) == len(batch) else encoded.sources
+        return Measured(metrics, encoded.is_null, sources, notes.breakdown(encoded.notes))
+
+    def _lengths(self, encoded: Encoded) -> dict[str, np.ndarray]:
+        is_truncated = (encoded.kept < encoded.tokens) & ~encoded.is_dropped
+        return {
+            "dropped": encoded.is_dropped,
+            "truncated": is_truncated,
+            "dropped_rows": encoded.is_dropped.astype(np.int64),
+            "truncated_rows": is_truncated.astype(np.int64),
+            "dropped_tokens": encoded.tokens - encoded.kept,
+        }
+
+    def _sides(self, encoded: Encoded, share: float) -> dict[str, pa.Array]:
+        is_held_out = splits.is_held_out(encoded.contents, share)[encoded.sources]
+        names = columns.to_arrow_strings([splits.TRAIN, splits.VALIDATION])
+        return {
+            SPLIT: names.take(columns.to_arrow(is_held_out.astype(np.int64))),
+            "validation_rows": columns.to_arrow(
+                (is_held_out & ~encoded.is_dropped).astype(np.int64)
+            ),
+            "validation_tokens": columns.to_arrow(encoded.kept * is_held_out),
+        }
+
+    def reduce_options(self) -> dict[str, Any]:
+        options = self.options
+        chosen = {"shuffle": str(options.seed) * options.shuffle, "shards": options.shard_tokens}
+        return {name: value for name, value in chosen.items() if value}
 
     def reduce(self, held: Held, folder: Path) -> Reduced:
-        documents = (rows["ids"].drop_null() for rows in held())
-        if self.options.format == "megatron":
-            token_files.write_megatron(documents, self._width, folder / "tokens")
-        else:
-            token_files.write_flat(documents, folder / "tokens.bin")
-        return Reduced()
+        if not self.options.out:
+            return Reduced()
+        files = Files(self.options, pa.schema(self._source.sequences))
+        return Reduced({"token_files": files.write(held, folder)})
+
+    def summarise(
+        self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
+    ) -> None:
+        summary["tokenizer"] = tokenizing.describe(self._encoder.encoding)
+        summary["dtype"] = str(self._source.sequences[0].type.value_type)
+        notes.summarise(summary, breakdowns)
+        totals = summary["totals"]
+        if unlabelled := totals.get("unlabelled_rows", 0):
+            _log.warning(
+                "Conversations that were dropped since no token had a label: %s. They have no "
+                "reply of the assistant's to learn from%s.",
+                f"{unlabelled:,}",
+                " within --max-tokens" * (self.options.overflow == "truncate"),
+            )
+        if too_long := totals.get("dropped_rows", 0) - unlabelled:
+            _log.warning(
+                "Sequences that were dropped for their length: %s. To keep them, raise "
+                "--max-tokens or choose another --overflow.",
+                f"{too_long:,}",
+            )
+        if totals.get("validation_rows") == 0:
+            _log.warning("No document fell to the validation side. Raise --validation.")

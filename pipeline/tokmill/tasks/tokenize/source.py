@@ -1,0 +1,41 @@
+"""What `tokenize` reads: text, or conversations."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.base.columns import I64
+from tokmill.inputs.batch import Batch
+from tokmill.runner.job import RequiredColumn
+
+
+@dataclass
+class Encoded:
+    """By output row, unless it says otherwise. The sequences keep within the limit."""
+
+    is_null: np.ndarray  # by input row
+    contents: Iterable[bytes]  # by input row: what decides its side
+    sources: I64  # the input row
+    metrics: dict[str, pa.Array]  # the source's own
+    tokens: I64  # before any were dropped or cut
+    kept: I64
+    is_dropped: np.ndarray
+    notes: dict[str, np.ndarray]
+
+
+class Source(ABC):
+    required: RequiredColumn
+    optional_columns: tuple[str, ...] = ()
+    sequences: list[pa.Field]  # the lists that a trainer reads, with the ids first
+    others: list[pa.Field]  # its other metrics
+    summed: tuple[str, ...] = ()
+
+    @abstractmethod
+    def encode(self, batch: Batch) -> Encoded: ...
+
+    def resolved_options(self) -> dict[str, Any]:
+        return {}

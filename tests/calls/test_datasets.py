@@ -1,0 +1,82 @@
+"""Training sets' columns, as `chat` counts them."""
+
+import pytest
+
+import tokmill
+from tests.files import write_jsonl
+from tests.prompts.samples import TIDES, said
+
+ASKED, GOOD, BAD = "Name a river.", "The Nile, which is long.", "Paris."
+U, CHOSEN, REJECTED = said("user", ASKED), said("assistant", GOOD), said("assistant", BAD)
+
+
+@pytest.fixture
+def counts(tmp_path):
+    def run(*rows, **options):
+        path = write_jsonl(tmp_path / "a.jsonl", rows)
+        made = tokmill.chat(path, model="gpt-4o", **options).rows.to_pylist()
+        return [(row["prompt_tokens"], row["completion_tokens"]) for row in made]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": [U], "chosen": [CHOSEN], "rejected": [REJECTED]},
+        {"prompt": ASKED, "chosen": GOOD, "rejected": BAD},
+        {"question": ASKED, "system": "", "chosen": GOOD, "rejected": BAD},
+        {"instruction": ASKED, "input": "", "chosen": GOOD, "rejected": BAD},
+        {"chosen": [U, CHOSEN], "rejected": [U, REJECTED]},
+        {"prompt": ASKED, "chosen": [U, CHOSEN], "rejected": [U, REJECTED]},
+        {
+            "conversations": [{"from": "human", "value": ASKED}],
+            "chosen": {"from": "gpt", "value": GOOD},
+            "rejected": {"from": "gpt", "value": BAD},
+        },
+        {
+            "chosen": f"\n\nHuman: {ASKED}\n\nAssistant: {GOOD}",
+            "rejected": f"\n\nHuman: {ASKED}\n\nAssistant: {BAD}",
+        },
+        {"prompt": f"\n\nHuman: {ASKED}\n\nAssistant:", "chosen": GOOD, "rejected": BAD},
+    ],
+)
+def test_the_prompt_counts_with_each_reply(counts, row):
+    assert counts(row) == [(11, 7), (11, 2)]
+    assert counts(row, column="chosen") == [(11, 7)]
+    assert counts(row, column="rejected") == [(11, 2)]
+
+
+def test_whole_messages_come_before_the_columns_beside_them(counts):
+    others = {"prompt": "other", "instruction": "other", "chosen": [U, REJECTED], "rejected": [U]}
+    assert counts({"messages": [U, CHOSEN]} | others) == [(11, 7)]
+    assert counts({"prompt": [U], "completion": [CHOSEN]}, column="prompt") == [(11, 0)]
+
+
+def test_what_stands_beside_a_pair_is_read(counts, tmp_path):
+    beside = {"system": "Be brief.", "tools": [TIDES]}
+    pair, whole = {"prompt": ASKED, "completion": GOOD}, {"messages": [U, CHOSEN]}
+    assert counts(pair | beside) == counts(whole | beside) != counts(whole)
+    logged = pair | {"model": "gpt-4o", "spent": {"prompt_tokens": 1000, "completion_tokens": 0}}
+    billed = tokmill.chat(write_jsonl(tmp_path / "b.jsonl", [logged]), usage_column="spent")
+    assert float(billed.summary["totals"]["cost_usd"]) == 0.0025
+
+
+def test_an_answer_that_looks_like_something_else_is_text(counts):
+    for answer in (42, "[1, 2]", '{"from": "Paris", "to": "Rome"}', '{"role": "Engineer"}'):
+        as_text = counts({"messages": [U, said("assistant", str(answer))]})
+        assert counts({"instruction": ASKED, "output": answer}) == as_text
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ({"chosen": GOOD, "rejected": BAD}, "chosen is a reply with no prompt"),
+        ({"instruction": ASKED, "output": {"a": 1}}, "output is neither text nor messages"),
+        ({"instruction": ASKED, "output": GOOD, "history": [ASKED]}, "history is not a list of"),
+        ({"prompt": [U, CHOSEN], "completion": " More."}, "ends with the assistant's turn"),
+    ],
+)
+def test_bad_rows(counts, row, words):
+    with pytest.raises(tokmill.DataError, match=words):
+        counts(row)

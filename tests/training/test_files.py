@@ -1,0 +1,190 @@
+"""Special tokens, lengths, splits, the shuffle and shards of plain text."""
+
+import hashlib
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tokmill
+from tests import texts
+from tests.files import write_jsonl, write_parquet
+from tests.oracles import tiktoken_encoding
+from tests.tasks.test_tokenize import read_megatron
+from tests.training.models import write_model
+from tokmill.training import shuffle
+
+DOCUMENTS = [f"Document {n}. " + "word " * (n % 17) for n in range(600)]
+
+
+def table(*documents):
+    return pa.table({"text": documents})
+
+
+def ids_of(*documents, **options):
+    return tokmill.tokenize(table(*documents), **options).rows["ids"].to_pylist()
+
+
+def written(out):
+    return {
+        p.name: p.read_bytes() for p in out.iterdir() if p.suffix in (".bin", ".idx", ".parquet")
+    }
+
+
+def documents_in(*paths):
+    rows = (ids for path in sorted(paths) for ids in pq.read_table(path)["ids"].to_pylist())
+    return list(map(tiktoken_encoding("o200k_base").decode, rows))
+
+
+def test_real_special_tokens(open_tokenizers):
+    rendered, qwen = "<|im_start|>user\nhi<|im_end|>\n", open_tokenizers / "qwen3"
+    parsed = ids_of(rendered, tokenizer=qwen, special_tokens="parse")
+    assert parsed == [[151644, 872, 198, 6023, 151645, 198]]
+    for name, ids in ("llama3_1", [128000, 1171, 39935]), ("gemma3", [2, 1192, 37423]):
+        assert ids_of("red fox", tokenizer=open_tokenizers / name, bos=True) == [ids]
+    with pytest.raises(tokmill.UsageError, match="does not name its start token"):
+        ids_of("red fox", tokenizer=qwen, bos=True)
+
+
+@pytest.mark.parametrize("job", ["count", "tokenize"])
+def test_warnings_come_again_on_a_rerun(job, tokmill_cli, tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", ["<s>Nile", "a</s>", "Nile", None, "<s"])
+    arguments = job, path, "-t", write_model(tmp_path / "model"), "-o", tmp_path / "out", "--json"
+    for _ in range(2):
+        ran = tokmill_cli(*arguments)
+        assert ran.summary["notes"] == {"special_tokens_as_text": 2}
+        assert "--special-tokens parse" in ran.stderr
+    tokmill_cli(*arguments, "--bos").refused(2, "--overwrite")
+    ran = tokmill_cli(*arguments, "--bos", "--special-tokens=parse", "--overwrite")
+    assert ran.summary["notes"] == {"doubled_bos": 1}
+    assert "Leave --bos out" in ran.stderr
+
+
+@pytest.mark.parametrize("parses", [False, True])
+@pytest.mark.parametrize(("bos", "eos"), [(False, False), (True, False), (True, True)])
+def test_count_gives_what_tokenize_writes(parses, bos, eos):
+    documents, oracle = ["a<|end|>b", "", None, "red fox"], tiktoken_encoding("o200k_harmony")
+    options = {"tokenizer": "o200k_harmony", "bos": bos, "eos": eos}
+    options["special_tokens"] = "parse" if parses else "text"
+    rules = {"allowed_special": "all"} if parses else {"disallowed_special": ()}
+    expected = [
+        None if text is None else [199998] * bos + oracle.encode(text, **rules) + [199999] * eos
+        for text in documents
+    ]
+    assert ids_of(*documents, **options) == expected
+    counted = tokmill.count(table(*documents), **options).rows["tokens"].to_pylist()
+    assert counted == [None if ids is None else len(ids) for ids in expected]
+
+
+def test_a_row_of_several_columns_gets_one_end_token():
+    both = pa.table({"a": ["red"], "b": ["fox"]})
+    assert tokmill.count(both, column=["a", "b"], eos=True).summary["totals"]["tokens"] == 3
+
+
+def test_the_end_token_is_read_or_refused(tmp_path):
+    folder = write_model(tmp_path / "model")
+    (folder / "tokenizer_config.json").unlink()
+    with pytest.raises(tokmill.UsageError, match="Name one with --eos-token"):
+        ids_of("", tokenizer=folder, eos=True)
+    (folder / "special_tokens_map.json").write_text(json.dumps({"eos_token": {"content": "<pad>"}}))
+    assert ids_of("", tokenizer=folder, eos=True) == [[4]]
+
+
+def test_megatron_gives_an_empty_document_its_start_token(tmp_path):
+    model, out = write_model(tmp_path / "model"), tmp_path / "out"
+    tokmill.tokenize(table(""), tokenizer=model, format="megatron", bos=True, eos=True, out=out)
+    assert read_megatron(out)[1:3] == ([0, 1], (2,))
+
+
+def test_dropping_and_truncating(tmp_path):
+    documents, end = ("red", "red fox", "red fox ran"), 199999
+    whole = ids_of(*documents)
+    options = {"max_tokens": 3, "eos": True}
+    cut = ids_of(*documents, overflow="truncate", **options)
+    assert cut == [[*ids[:2], end] for ids in whole]
+    done = tokmill.tokenize(table(*documents), format="megatron", out=tmp_path / "o", **options)
+    totals = {"tokens": 5, "dropped_rows": 1, "truncated_rows": 0, "dropped_tokens": 4}
+    assert done.summary["totals"] == totals
+    assert read_megatron(tmp_path / "o")[1] == [*cut[0], *cut[1]]
+    with pytest.raises(tokmill.UsageError, match="no room"):
+        ids_of("red", max_tokens=1, eos=True)
+
+
+@pytest.mark.parametrize("special_tokens", ["text", "parse"])
+def test_pieces_fit_and_make_up_their_document(special_tokens):
+    documents = [*texts.random_texts(3, 80), None, "", "ab<|endoftext|>" * 30]
+    options = {"max_tokens": 9, "overflow": "split", "eos": True, "special_tokens": special_tokens}
+    done, oracle = tokmill.tokenize(table(*documents), **options), tiktoken_encoding("o200k_base")
+    joined = dict.fromkeys(range(len(documents)), "")
+    for row in done.rows.to_pylist():
+        if row["ids"]:
+            assert (len(row["ids"]) <= 9, row["ids"][-1]) == (True, 199999)
+            assert row["start"] == len(joined[row["_row"]])
+            joined[row["_row"]] += oracle.decode(row["ids"][:-1], errors="strict")
+            if special_tokens == "parse" and row["_row"] == len(documents) - 1:
+                assert "|" not in oracle.decode([id_ for id_ in row["ids"] if id_ != 199999])
+    assert list(joined.values()) == [text or "" for text in documents]
+    assert done.summary["totals"]["split_rows"] > 10
+    assert done.summary["totals"]["dropped_tokens"] == 0
+
+
+def test_a_document_s_contents_alone_decide_its_side(tmp_path):
+    out = tmp_path / "out"
+    write_jsonl(tmp_path / "in/b.jsonl", DOCUMENTS[:400])
+    write_jsonl(tmp_path / "in/a.jsonl", DOCUMENTS[300:])
+    summary = tokmill.tokenize(tmp_path / "in", validation="10%", out=out).summary
+    every = DOCUMENTS[300:] + DOCUMENTS[:400]
+    held = [d for d in every if int(hashlib.sha256(d.encode()).hexdigest(), 16) < 2**256 // 10]
+    assert documents_in(out / "val.parquet") == held
+    assert documents_in(out / "train.parquet") == [d for d in every if d not in held]
+    assert 40 < len(held) == summary["totals"]["validation_rows"] < 100
+
+
+@pytest.mark.parametrize("layout", ["parquet", "megatron", "bin"])
+def test_the_same_bytes_however_the_run_goes(layout, tmp_path, monkeypatch, request):
+    options = {"format": layout, "shuffle": True, "validation": 0.2, "shard_tokens": 2000}
+    write_parquet(tmp_path / "in/b.parquet", {"text": DOCUMENTS[200:]}, row_group_size=100)
+    tokmill.tokenize(tmp_path / "in", out=tmp_path / "grown", workers=1, **options)
+    write_jsonl(tmp_path / "in/a.jsonl", DOCUMENTS[:200])
+    with monkeypatch.context() as patch:  # stopped when the first file has been written
+        patch.setattr("tokmill.tasks.tokenize.files.VALIDATION", None)
+        with pytest.raises(TypeError):
+            tokmill.tokenize(tmp_path / "in", out=tmp_path / "grown", **options)
+    again = tokmill.tokenize(tmp_path / "in", out=tmp_path / "grown", **options).summary
+    assert again["shards"]["computed"] == 0
+
+    request.getfixturevalue("small_shards")
+    monkeypatch.setattr(shuffle, "_SORTED_BYTES", 2000)
+    tokmill.tokenize(tmp_path / "in", out=tmp_path / "clean", workers=3, **options)
+    assert written(tmp_path / "grown") == written(tmp_path / "clean")
+    assert len(again["token_files"]) > 3
+    assert all(1900 < one["tokens"] <= 2000 for one in again["token_files"][:3])
+
+
+def test_another_order_or_size_needs_no_tokenizing(tmp_path):
+    path, out = write_jsonl(tmp_path / "a.jsonl", DOCUMENTS), tmp_path / "out"
+
+    def order(**options):
+        summary = tokmill.tokenize(path, out=out, **options).summary
+        return documents_in(*out.glob("*.parquet")), summary["shards"]["computed"]
+
+    assert order(shard_tokens=1) == (DOCUMENTS, 1)  # a longer document has a file to itself
+    first, second = order(shuffle=True), order(shuffle=True, seed=1)
+    assert (first[1], second[1], list(written(out))) == (0, 0, ["train.parquet"])
+    assert DOCUMENTS != first[0] != second[0]
+    assert sorted(first[0]) == sorted(second[0]) == sorted(DOCUMENTS)
+    assert order() == ([], 0)
+
+
+def test_the_shuffle_is_even_and_holds_little(tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "_SORTED_BYTES", 20_000)
+    numbers = pa.table({"n": np.arange(50_000)}).to_batches(500)
+    batches = list(shuffle.shuffled(numbers, 7, tmp_path))
+    order = np.concatenate([batch["n"] for batch in batches])
+    assert max(map(len, batches)) < 2000
+    assert sorted(order) == list(range(50_000))
+    assert abs(np.corrcoef(order, np.arange(50_000))[0, 1]) < 0.02
+    assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.02
+    assert not list(tmp_path.iterdir())
