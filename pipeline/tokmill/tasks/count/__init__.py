@@ -16,7 +16,6 @@ class CountOptions(SpecialTokenOptions, RunOptions):
     """Count the tokens of one or more text columns."""
 
     job_name = "count"
-    heading = ""
     examples = (
         "tokmill count corpus/ -t gpt-4o --group-by source",
         "tokmill count alpaca.json -c instruction -c output --where 'lang = en' --sample 1%",

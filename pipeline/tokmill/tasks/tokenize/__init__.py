@@ -25,7 +25,6 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
     """Write the token ids of a text column, or the ids and labels of conversations."""
 
     job_name = "tokenize"
-    heading = ""
     examples = (
         "tokmill tokenize corpus/ -t gpt2 --format megatron --eos --shuffle --out tokens",
         "tokmill tokenize chats.jsonl -t Qwen/Qwen3-8B --labels assistant --out sft",
