@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tokmill.runner.result import Result
     from tokmill.serving.predictor import InputLookupPredictor
     from tokmill.serving.replay import replay_drafts
+    from tokmill.tasks.cache import cache
     from tokmill.tasks.chat import chat
     from tokmill.tasks.count import count
     from tokmill.tasks.drafts import drafts
@@ -34,6 +35,7 @@ __all__ = [
     "InputLookupPredictor",
     "Result",
     "UsageError",
+    "cache",
     "chat",
     "count",
     "count_request",

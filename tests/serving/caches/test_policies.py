@@ -47,7 +47,7 @@ def lengths(requests):
 def paths(requests):
     tree = tree_of(requests)
     outline, prompts, ends = paths_of(tree, lengths(requests))
-    return Paths(outline.parents, outline.depths, prompts, ends, tree.partitions)
+    return Paths(outline.parents, outline.depths, prompts, ends, tree.partitions, lengths(requests))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -29,6 +29,7 @@ class Paths(Bundle):
     prompts: I64  # by request: the node of its prompt
     ends: I64  # by request: the node of its prompt and reply
     partitions: I64  # by request
+    prompt_tokens: I64  # by request
 
 
 class Shares(NamedTuple):
@@ -48,6 +49,8 @@ class Shares(NamedTuple):
 
 def outline_of(tree: Tree, requests: I64, depths: I64) -> tuple[Outline, I64]:
     """The outline of these requests' prefixes, and the node of each."""
+    if not len(requests):
+        return Outline(*np.zeros((3, 1), np.int64)), requests
     places, nodes = np.unique(np.append(0, tree.places(requests, depths)), return_inverse=True)
     senders, node_depths = tree.prefixes_at(places)
     # For each branch, the last node at or before its fork. If that is not on the branch that it

@@ -16,7 +16,7 @@ class SizedCache(ABC):
         self.block_size = block_size
         self._blocks = paths.tokens // block_size  # by node
         # The last token of a prompt is always computed, since the reply is sampled from it.
-        self._most_hit = np.maximum(paths.tokens[paths.prompts] - 1, 0) // block_size
+        self._most_hit = np.maximum(paths.prompt_tokens - 1, 0) // block_size
         self._order = np.argsort(paths.partitions, kind="stable")
         self._unlimited = int(self._blocks[paths.ends].sum()) + 1  # blocks
 

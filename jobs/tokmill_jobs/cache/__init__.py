@@ -1,0 +1,1 @@
+"""What `tokmill cache` shows."""

@@ -1,0 +1,126 @@
+"""The options of `cache`, and its function. The work is in job.py."""
+
+import re
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from tokmill.base import options
+from tokmill.base.errors import UsageError, quoted
+from tokmill.runner.function import job_function
+from tokmill.runner.options import RunOptions
+from tokmill.tasks.common_options import column_option, tokenizer_option
+
+if TYPE_CHECKING:
+    from tokmill.runner.job import Job
+
+BLOCK_SIZES = {"vllm": 16, "sglang": 1}  # of the policies that are self-hosted
+_POWERS = {"": 0, "k": 3, "m": 6, "b": 9}
+
+
+def _tokens(spelt: str) -> int:
+    pattern = r"(\d{1,15}(?:\.\d{1,9})?|\d{1,3}(?:[,_]\d{3}){1,4}) ?([kmb]?)"
+    if match := re.fullmatch(pattern, spelt.strip().lower()):
+        tokens = Decimal(match[1].replace(",", "")).scaleb(_POWERS[match[2]])
+        if tokens % 1 == 0 and tokens <= 10**15:
+            return int(tokens)
+    raise ValueError(f"takes a number of tokens, such as 250000 or 1.5M, not {quoted(spelt)}")
+
+
+class CacheOptions(RunOptions):
+    """Estimate from logs what prefix caching would save, and find what breaks it.
+
+    Reads logged calls, conversations, Mooncake traces, or --prompt-column.
+    """
+
+    job_name = "cache"
+    examples = (
+        "tokmill cache requests.jsonl --tokenizer Qwen/Qwen3-8B --capacity 500k",
+        "tokmill cache logs/ --policy anthropic --time-column timestamp --excerpts",
+    )
+
+    policy: options.Text = options.choice(
+        (*BLOCK_SIZES, "openai", "anthropic"),
+        "Whose cache to replay the requests through.",
+        default="vllm",
+        decides_results=False,  # the self-hosted ones read the same ids
+    )
+    capacity: options.Several[int] = options.repeatable(
+        options.text(
+            "TOKENS",
+            "The size of a self-hosted cache, as in 500k. Rows and totals are at the first. By "
+            "default, there is no limit.",
+            parse=_tokens,
+            decides_results=False,
+        )
+    )
+    block_size: options.OptionalInteger = options.integer(
+        "N",
+        "The tokens in a block of a self-hosted cache, and of a trace. By default, 16 for vllm, 1 "
+        "for sglang, and 512 in a trace.",
+        least=1,
+        most=1 << 20,
+    )
+    partition_by: options.Several[str] = options.repeatable(
+        options.text("COL", "Give each value of COL a cache of its own, as each model has.")
+    )
+    ttl: options.OptionalText = options.text(
+        "TIME", "How long a hosted cache keeps a prefix if the request does not say, as in 10m."
+    )
+    column: options.OptionalText = column_option(
+        "The column of requests or conversations, if it is not found."
+    )
+    prompt_column: options.OptionalText = options.text(
+        "COL", "Prompts, as text or as lists of token ids."
+    )
+    reply_column: options.OptionalText = options.text("COL", "Their replies, if they were kept.")
+    turns: options.Text = options.choice(
+        ("last", "all"), "Which assistant turns of a conversation were requests.", default="last"
+    )
+    model: options.OptionalText = options.text(
+        "NAME", "The model of every row, whatever the row says.", short="-m"
+    )
+    tokenizer: options.Text = tokenizer_option(
+        "A self-hosted model's tokenizer, whose chat template frames conversations",
+        default="o200k_base",
+    )
+    models: options.OptionalText = options.path(
+        "FILE", "A TOML file of your own aliases and prices.", decides_results=False
+    )
+    excerpts: options.Switch = options.switch(
+        "Quote the prompts where they break the cache, also in the stored summary and the report.",
+        decides_results=False,
+    )
+    trace: options.OptionalText = options.path(
+        "FILE",
+        "Write the requests as a Mooncake trace, which holds no text.",
+        decides_results=False,
+    )
+
+    @property
+    def is_hosted(self) -> bool:
+        return self.policy not in BLOCK_SIZES
+
+    def check(self) -> None:
+        super().check()
+        if self.is_hosted and self.capacity:
+            raise UsageError(f"--capacity is for vllm and sglang: {self.policy} states no size.")
+        if not self.is_hosted and self.ttl:
+            raise UsageError(f"--ttl is for openai and anthropic: {self.policy} has no expiry.")
+        if self.reply_column and not self.prompt_column:
+            raise UsageError("--reply-column needs a --prompt-column.")
+        if self.prompt_column and (self.column or self.turns == "all"):
+            given = "--column" if self.column else "--turns all"
+            raise UsageError(f"{given} is for conversations, and cannot go with --prompt-column.")
+        if self.sample:
+            raise UsageError(
+                "--sample would leave out the requests that fill the cache for the others. "
+                "Use --head, --where or --since."
+            )
+
+    def job(self) -> "Job":
+        from tokmill.tasks.cache.job import Cache
+
+        return Cache(self)
+
+
+cache = job_function(CacheOptions)

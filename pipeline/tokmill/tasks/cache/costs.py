@@ -1,0 +1,85 @@
+"""What prompts cost. Replies cost the same with and without a cache, and are left out.
+
+Money is in the price list's units. A request's rates are looked up with its shard, as what its
+whole prompt would cost at each of them, so the replay needs only arithmetic.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.base import columns
+from tokmill.base.columns import I64
+from tokmill.inputs.timestamps import SECOND
+from tokmill.prices import pricing
+from tokmill.prices.price_book import PriceBook
+from tokmill.prices.price_list import SCALE
+from tokmill.serving.caches.hosted import Served
+
+MONEY = pa.decimal128(38, SCALE)
+UNITS = ("prompt", "cache_read", "cache_write", "cache_write_1h")
+RATE_COLUMNS = tuple(f"{unit}_cost" for unit in UNITS)
+
+
+def edition(book: PriceBook) -> str:
+    """It changes with the rates, and not with the day."""
+    notes = book.open(None)
+    return hashlib.sha256(json.dumps([notes["entries"], notes["discounts"]]).encode()).hexdigest()[
+        :16
+    ]
+
+
+def whole_costs(
+    book: PriceBook, routes: list[tuple[str, str, str]], tokens: I64, times: I64
+) -> dict[str, pa.Array]:
+    """A route is a request's model, host and service. A time of 0 is the book's own day."""
+    costs, is_priced = np.zeros((len(UNITS), len(tokens)), np.int64), np.zeros(len(tokens), bool)
+    by_route: dict[tuple[str, str, str], list[int]] = {}
+    for request, route in enumerate(routes):
+        by_route.setdefault(route, []).append(request)
+    seconds = np.where(times > 0, times // SECOND, book.midnight())
+    for (model, host, service), requests in by_route.items():
+        if model and (price := book.price(model, host)):
+            is_priced[requests], sizes = True, tokens[requests]
+            for by_request, unit in zip(costs, UNITS, strict=True):
+                amounts = {"prompt": sizes, "completion": 0 * sizes, "requests": 0 * sizes}
+                usage = pricing.Usage(amounts | {unit: sizes}, sizes, seconds[requests])
+                found = pricing.costs(price, service, usage)
+                by_request[requests] = found.by_kind.sum(axis=0)
+                is_priced[requests] &= found.is_known
+    arrays = (columns.to_arrow(by_request * is_priced, is_priced) for by_request in costs)
+    return dict(zip(RATE_COLUMNS, arrays, strict=True))
+
+
+class Rates:
+    """By request. One that is not priced costs nothing."""
+
+    def __init__(self, column: Callable[[str], pa.Array], tokens: I64) -> None:
+        self.is_priced = columns.present(column(RATE_COLUMNS[0]))
+        wholes = [columns.to_numpy(column(name)) * self.is_priced for name in RATE_COLUMNS]
+        self.without_cache = wholes[0]
+        self._read, self._write, self._long_write = (
+            (whole - self.without_cache) / np.maximum(tokens, 1) for whole in wholes[1:]
+        )
+
+    def costs(self, served: Served) -> I64:
+        read, written, written_long = served
+        more = read * self._read + (written - written_long) * self._write
+        more += written_long * self._long_write
+        return np.asarray(self.without_cache + np.rint(more).astype(np.int64))
+
+    def saved_by_reading(self, tokens: I64) -> I64:
+        return np.asarray(np.rint(-tokens * self._read), np.int64)
+
+
+def money(amounts: pa.Array) -> pa.Array:
+    return amounts.cast(pa.decimal128(38, 0)).view(MONEY)
+
+
+def dollars(amounts: I64) -> float:
+    """Their sum, which 64 bits might not hold."""
+    return float(Decimal(sum(amounts.tolist())).scaleb(-SCALE))

@@ -1,0 +1,292 @@
+"""Shards turn rows into requests and hold them. The replay comes after, in `reduce`."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokmill.base import columns
+from tokmill.base.errors import UsageError
+from tokmill.calls.call import Call
+from tokmill.calls.claims import claims_of
+from tokmill.inputs import column_types, timestamps
+from tokmill.inputs.batch import Batch
+from tokmill.inputs.files import InputFile
+from tokmill.prices.models_file import ModelsFile, read_models
+from tokmill.prices.price_book import PriceBook
+from tokmill.runner.grouping import sortable_column
+from tokmill.runner.job import OWN_TIME, Claim, Held, Job, Measured, Reduced, RequiredColumn, Role
+from tokmill.serving.caches.providers import PROVIDERS, BlockEnd, duration
+from tokmill.tasks import tokenizing
+from tokmill.tasks.cache import CacheOptions, costs, figures
+from tokmill.tasks.cache.costs import MONEY
+from tokmill.tasks.cache.reading import columns as by_column
+from tokmill.tasks.cache.reading.framing import NO_COUNT, Hosted, Served
+from tokmill.tasks.cache.reading.logs import Logs
+from tokmill.tasks.cache.reading.requests import SCHEMA, numbers, terms_columns
+from tokmill.tasks.cache.stream import Stream
+from tokmill.tasks.cache.trace import write_trace
+from tokmill.tasks.drafts.sources import holds_tokens
+
+_REVISION = 1  # raise it with any correction to the reading of a request or to the replay
+_TIME = pa.timestamp("us", "UTC")
+_LATE_TOKENS = ("reusable_tokens", "cached_tokens", "uncached_tokens", "lost_tokens")
+_LOGGED = ("logged_prompt_tokens", "logged_cached_tokens")
+_LATE_IF_HOSTED = {"cache_write_tokens": pa.int64(), "prompt_cost_usd": MONEY, "saved_usd": MONEY}
+_ONLY_READ = ("source", "turn", "model", "salt", "host", "service", "logged_prompt_tokens")
+_HELD = pa.schema(
+    [field for field in SCHEMA if field.name not in _ONLY_READ]
+    + [("partition", pa.string()), ("file", pa.string()), ("row", pa.int64())]
+    + [("depth", pa.int64())]  # the number of its prompt's ids
+)
+
+
+def _share(name: str) -> Any:
+    return lambda sums: sums[name] / sums["prompt_tokens"] if sums["prompt_tokens"] else None
+
+
+class Cache(Job):
+    options: CacheOptions
+    ranked = ("prompt_tokens",)
+    groupable = ("model", OWN_TIME)
+    main_total = "prompt_tokens"
+    makes_claims = True
+
+    def __init__(self, options: CacheOptions) -> None:
+        super().__init__(options)
+        self.encoding = tokenizing.open_tokenizer(options.tokenizer)
+        own = read_models(Path(options.models).expanduser()) if options.models else ModelsFile()
+        aliases = {name: model.alias for name, model in own.models.items()}
+        self._provider = self._book = None
+        self._revision = str(_REVISION)
+        if options.is_hosted:
+            try:
+                ttl = duration(options.ttl) if options.ttl else None
+            except ValueError as error:
+                raise UsageError(f"--ttl {error}.") from None
+            self._provider = PROVIDERS[options.policy](ttl, aliases)
+            self._book = PriceBook(own, None, reprice=False)
+            self._revision += f"-{costs.edition(self._book)}"
+        self._framing = (
+            Hosted(self._provider, self.encoding) if self._provider else Served(self.encoding)
+        )
+        self._logs = Logs(options, self._framing, self.clock)
+        self._trace = trace = Path(options.trace).expanduser() if options.trace else None
+        if trace and (trace.is_dir() or not trace.parent.is_dir()):
+            raise UsageError(f"--trace {trace}: name a file in a folder that exists.")
+        self._declare_metrics()
+        self.required_columns = tuple(self._required())
+        of_logs = (*by_column.TRACE_COLUMNS, *self._logs.reader.columns)
+        self.optional_columns = ("model", *(() if options.prompt_column else of_logs))
+
+    def _declare_metrics(self) -> None:
+        hosted = _LATE_IF_HOSTED if self._provider else {}
+        priced = ("no_cache_cost_usd",) * bool(hosted)
+        tokens = ("prompt_tokens", *_LATE_TOKENS, *_LOGGED)
+        self.metrics = pa.schema(
+            {"turn": pa.int64(), OWN_TIME: _TIME, "model": pa.string()}
+            | dict.fromkeys(tokens, pa.int64())
+            | hosted
+            | dict.fromkeys(priced, MONEY)
+            | {"broken_by": pa.string(), "estimated": pa.bool_()}
+        )
+        self.late = (*_LATE_TOKENS, *hosted, "broken_by")
+        gaps = ("estimated", "promptless_rows", *["unpriced_rows"] * bool(hosted))
+        self.summed = ("requests", *tokens, *hosted, *priced, *gaps)
+        rates = [(name, pa.int64()) for name in costs.RATE_COLUMNS] * bool(hosted)
+        self._held_schema = pa.schema([*_HELD, *rates])
+        self.held = tuple(self._held_schema.names)
+        self.means = {"miss_rate": _share("uncached_tokens")}
+        unread = ("promptless_rows", "rejected_rows")
+        self.unknown_rows = dict.fromkeys(
+            ("prompt_tokens", "uncached_tokens", "lost_tokens", "miss_rate"), unread
+        ) | dict.fromkeys(("prompt_cost_usd", *priced), ("unpriced_rows", *unread))
+
+    def _required(self) -> Iterator[RequiredColumn]:
+        options = self.options
+        for name, flag in (options.prompt_column, "prompt"), (options.reply_column, "reply"):
+            if name:
+                holds = "text or lists of token ids"
+                yield RequiredColumn((name,), holds_tokens, holds, f"--{flag}-column")
+        if not options.prompt_column:
+            names = (*self._logs.reader.required, by_column.TRACE_SIGN)
+            names = (options.column,) if options.column else names
+            yield RequiredColumn(names, _is_any, "requests", "--column or --prompt-column")
+        if options.time_column not in (None, OWN_TIME):
+            names = (str(options.time_column),)
+            yield RequiredColumn(names, timestamps.holds_times, "times", "--time-column")
+        for name in options.partition_by:
+            if name not in self.groupable:
+                yield RequiredColumn((name,), _is_flat, "single values", "--partition-by")
+
+    def resolved_options(self) -> dict[str, Any]:
+        return {
+            "tokenizer": self.encoding.fingerprint,
+            "framing": self.options.policy if self._provider else self._framing.fingerprint or None,
+        }
+
+    def revision(self, file: InputFile) -> str:
+        """Costs are at today's list, so that stored rows and new ones can be compared."""
+        return self._revision
+
+    def reduce_options(self) -> dict[str, Any]:
+        options = self.options
+        # A trace is outside the output folder, so nothing tells whether it is still there.
+        trace = options.trace and uuid.uuid4().hex
+        names = ("policy", "capacity", "excerpts")
+        return {name: getattr(options, name) for name in names} | {"trace": trace}
+
+    def check_files(self, files: Sequence[InputFile]) -> None:
+        if self._trace and str(self._trace.resolve()) in {
+            os.path.realpath(f.location) for f in files
+        }:
+            raise UsageError(f"--trace {self._trace} is also an input. Write it somewhere else.")
+
+    def warm_up(self) -> None:
+        self.encoding.encode_arrow(columns.to_arrow_strings([""]))
+
+    def measure(self, batch: Batch) -> Measured:
+        table, calls = self._requests(batch)
+        named = {name: table[name].combine_chunks() for name in table.column_names}
+        rows = columns.to_numpy(named.pop("source"))
+        if self.options.model:
+            named["model"] = columns.repeated(self.options.model, len(rows))
+        named["time"] = self._times(batch, rows, named)
+        named["partition"] = self._partitions(batch, rows, named)
+        named["depth"] = pc.list_value_length(named["prompt"])
+        named["turn"] = columns.to_arrow(numbers(named["turn"]))
+        named["file"] = batch.column("_file").cast(pa.string()).take(columns.to_arrow(rows))
+        named["row"] = columns.to_arrow(batch.rows[rows])
+        has_prompt = columns.present(named["prompt"])
+        if self._provider:
+            named |= self._as_hosted(named, has_prompt)
+        named |= {
+            OWN_TIME: named["time"].view(_TIME),
+            "requests": columns.to_arrow(has_prompt),
+            "promptless_rows": columns.to_arrow(~has_prompt),
+            "estimated": columns.to_arrow(columns.present(named["reason"])),
+        }
+
+        # A row with no request still has an output row, and a rejected one has only that.
+        kept = np.flatnonzero(~np.isin(rows, list(batch.rejections)))
+        counts = np.bincount(rows[kept], minlength=len(batch))
+        sources = np.repeat(np.arange(len(batch)), np.maximum(counts, 1))
+        places = np.flatnonzero(counts[sources])
+        if not len(places) == len(rows) == len(sources):
+            taken = np.zeros(len(sources), np.int64)
+            taken[places] = kept
+            indices = columns.to_arrow(taken, counts[sources] > 0)
+            named = {name: column.take(indices) for name, column in named.items()}
+        pairs = zip(places.tolist(), kept.tolist(), strict=True) if calls else ()
+        made = {place: call for place, index in pairs if (call := calls[index])}
+        listed = claims_of(list(made.values()), list(made), len(sources))
+        claims = [Claim(Role[role], keys, ranks) for role, keys, ranks in listed]
+        return Measured(named, counts == 0, sources, claims=claims)
+
+    def _requests(self, batch: Batch) -> tuple[pa.Table, Sequence[Call | None]]:
+        """In the order of their rows; and, if any came from a call, the call of each."""
+        options = self.options
+        if prompts := options.prompt_column:
+            return by_column.pairs(batch, prompts, options.reply_column, self.encoding), ()
+        is_traced = batch.present(by_column.TRACE_SIGN) & (not options.column)
+        if not is_traced.any():
+            return self._logs.requests(batch, ~is_traced)
+        traces = by_column.traces(batch, options.block_size)
+        if is_traced.all():
+            return traces, ()
+        logs, calls = self._logs.requests(batch, ~is_traced)
+        both, of_both = pa.concat_tables([logs, traces]), [*calls, *[None] * len(traces)]
+        order = np.argsort(columns.to_numpy(both["source"].combine_chunks()), kind="stable")
+        return both.take(columns.to_arrow(order)), [of_both[index] for index in order]
+
+    def _times(self, batch: Batch, rows: np.ndarray, named: Mapping[str, pa.Array]) -> pa.Array:
+        if not (name := self.options.time_column):
+            return named["time"]
+        times, is_known = numbers(named["time"]), columns.present(named["time"])
+        is_given = np.full(len(batch), name != OWN_TIME or batch.has(name))
+        if name == by_column.TRACE_TIME:  # which counts from the trace's start
+            is_given[rows[columns.present(named["trace_block"])]] = False
+        given = self.clock.times(batch.where(is_given), name)
+        at, has = (np.cumsum(is_given) - 1)[rows[is_given[rows]]], is_given[rows]
+        times[has], is_known[has] = given.values[at], given.is_known[at]
+        for row in rows[~is_known & columns.present(named["prompt"])].tolist():
+            batch.reject(row, f"{name} is missing, so the request has no place in the order")
+        return columns.to_arrow(times, is_known)
+
+    def _partitions(
+        self, batch: Batch, rows: np.ndarray, named: Mapping[str, pa.Array]
+    ) -> pa.Array:
+        """Each part follows its length, so that no two keys can be confused."""
+        parts = [pc.utf8_lower(named["model"]), named["salt"], named["trace_block"]]
+        for name in sorted(set(self.options.partition_by) - set(self.groupable)):
+            parts.append(
+                column_types.as_texts(sortable_column(batch, name)).take(columns.to_arrow(rows))
+            )
+        texts = [part.cast(pa.string()) for part in parts]
+        sizes = [pc.binary_length(text).cast(pa.string()) for text in texts]
+        separator = columns.to_arrow_strings([","])[0]
+        return pc.binary_join_element_wise(*sizes, *texts, separator, null_handling="replace")
+
+    def _as_hosted(
+        self, named: Mapping[str, pa.Array], has_prompt: np.ndarray
+    ) -> dict[str, pa.Array]:
+        assert self._provider
+        assert self._book
+        texts = ([one or "" for one in named[n].to_pylist()] for n in ("model", "host", "service"))
+        routes = list(zip(*texts, strict=True))
+        times = numbers(named["time"]) * ~columns.present(named["trace_block"])
+        added = costs.whole_costs(self._book, routes, numbers(named["prompt_tokens"]), times)
+        plain = added[costs.RATE_COLUMNS[0]]
+        is_priced = columns.present(plain) & has_prompt
+        added["no_cache_cost_usd"] = costs.money(columns.to_arrow(numbers(plain), is_priced))
+        added["unpriced_rows"] = columns.to_arrow(~is_priced & has_prompt)
+
+        reasons = named["reason"]
+        if (is_bare := has_prompt & ~columns.present(named["shortest"])).any():
+            depths = numbers(named["depth"]).tolist()
+            terms = [
+                self._provider.terms(model, {}, [BlockEnd(depth, 1)])
+                for (model, _, _), depth in zip(routes, depths, strict=True)
+            ]
+            for name, column in terms_columns(terms).items():
+                added[name] = pc.if_else(columns.to_arrow(is_bare), column, named[name])
+            reasons = _with(reasons, is_bare & (self.options.policy == "anthropic"), NO_COUNT)
+        others = {m for m in {route[0] for route in routes} if m and not self._provider.serves(m)}
+        is_other = np.array([route[0] in others for route in routes], bool)
+        return added | {"reason": _with(reasons, is_other & has_prompt, figures.OTHER_PROVIDER)}
+
+    def reduce(self, held: Held, folder: Path) -> Reduced:
+        stream = Stream(held, self._held_schema, by_time=bool(self.options.time_column))
+        if self._trace:
+            write_trace(stream, self.options.block_size, self._trace)
+        return figures.replayed(stream, self.options, self.encoding)
+
+    def summarise(self, summary: dict[str, Any], *_: Any) -> None:
+        def add_rates(part: dict[str, Any]) -> None:
+            part["hit_rate"] = _share("cached_tokens")(part["totals"])
+            part["reusable_share"] = _share("reusable_tokens")(part["totals"])
+
+        add_rates(summary)
+        summary["groups"].add_figures(add_rates)
+        summary["tokenizer"] = tokenizing.describe(self.encoding)
+        summary["framing"] = None if self.options.prompt_column else self._framing.name
+
+    def main_table(self, summary: Mapping[str, Any]) -> Iterable[Mapping[str, Any]] | None:
+        return None if self.options.group_by else summary["capacities"] or None
+
+
+def _with(texts: pa.Array, is_replaced: np.ndarray, text: str) -> pa.Array:
+    return pc.if_else(columns.to_arrow(is_replaced), columns.repeated(text, len(texts)), texts)
+
+
+def _is_any(kind: pa.DataType) -> bool:
+    return True
+
+
+def _is_flat(kind: pa.DataType) -> bool:
+    return not pa.types.is_nested(getattr(kind, "storage_type", kind))

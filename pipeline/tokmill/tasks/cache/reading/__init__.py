@@ -1,0 +1,1 @@
+"""From a batch to its requests: one table, whichever kind of row they came from."""

@@ -1,0 +1,92 @@
+"""The table of a batch's requests, which every source gives. What a source lacks is null."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.base import columns
+from tokmill.calls.claims import encodable
+from tokmill.serving.caches.providers import Terms
+from tokmill.serving.drafters.shared.requests import IdRows
+
+# A span is three numbers: where it ends, its part's place here, and its message's in the request.
+PARTS = (
+    *("prompt", "system", "tools", "settings", "history"),
+    *("tool_results", "images", "last_message", "framing"),
+)
+IDS, NUMBERS = pa.large_list(pa.int32()), pa.large_list(pa.int64())
+SCHEMA = pa.schema(
+    {
+        "source": pa.int64(),  # its row in the batch
+        "turn": pa.int64(),
+        "model": pa.string(),
+        "salt": pa.string(),  # what else keeps its cache apart
+        "host": pa.string(),
+        "service": pa.string(),
+        "time": pa.int64(),  # its own, in microseconds
+        "prompt": IDS,  # null if the log does not have it
+        "reply": IDS,
+        "prompt_tokens": pa.int64(),  # which need not be the number of ids
+        "reason": pa.string(),  # why its figures are estimates
+        "spans": NUMBERS,
+        "tool_set": pa.int64(),  # equal for the same tools in any order
+        "encoding": pa.string(),  # that of a hosted model's ids
+        "trace_block": pa.int64(),  # if it is from a trace, where a block is two ids
+        "unseen_tokens": pa.int64(),  # of a reply whose ids are not known
+        "shortest": pa.int64(),  # these three are its provider's Terms
+        "life": pa.int64(),
+        "breakpoints": NUMBERS,
+        "logged_prompt_tokens": pa.int64(),
+        "logged_cached_tokens": pa.int64(),
+        "logged_writes": pa.int64(),
+        "logged_long_writes": pa.int64(),
+    }
+)
+
+
+def table_of(sources: np.ndarray, **given: Any) -> pa.Table:
+    """A column is Arrow's, NumPy's or a list."""
+    given["source"], arrays = sources.astype(np.int64), []
+    for field in SCHEMA:
+        values = given.pop(field.name, None)
+        if values is None:
+            values = pa.nulls(len(sources), field.type)
+        elif isinstance(values, np.ndarray):
+            values = columns.to_arrow(values)
+        elif isinstance(values, list):
+            values = _array_of(values, field.type)
+        arrays.append(values.cast(field.type))
+    assert not given
+    return pa.Table.from_arrays(arrays, schema=SCHEMA)
+
+
+def id_lists_of(rows: IdRows) -> pa.Array:
+    return columns.to_arrow_lists(rows.offsets, columns.to_arrow(rows.ids))
+
+
+def terms_columns(terms: Sequence[Terms | None]) -> dict[str, pa.Array]:
+    return {
+        name: _array_of([one and getattr(one, name) for one in terms], SCHEMA.field(name).type)
+        for name in Terms._fields
+    }
+
+
+def numbers(column: pa.Array) -> columns.I64:
+    """0 where there is none."""
+    return np.where(columns.present(column), columns.to_numpy(column), 0)
+
+
+def _array_of(values: list[Any], kind: pa.DataType) -> pa.Array:
+    is_present = np.array([value is not None for value in values], bool)
+    if kind == pa.int64():
+        return columns.to_arrow(np.array([value or 0 for value in values], np.int64), is_present)
+    if kind == pa.string():
+        texts = [encodable(value or "") for value in values]
+        return columns.null_unless(columns.to_arrow_strings(texts), is_present)
+    item = np.int32 if kind == IDS else np.int64
+    rows = [np.asarray(() if value is None else value, item).ravel() for value in values]
+    offsets = columns.running_totals(np.array([len(row) for row in rows], np.int64))
+    items = np.concatenate([np.empty(0, item), *rows])
+    return columns.to_arrow_lists(offsets, columns.to_arrow(items), is_present)

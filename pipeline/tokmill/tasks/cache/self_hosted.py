@@ -1,0 +1,59 @@
+"""What vLLM or SGLang would serve of a stream, by capacity."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tokmill.base.columns import I64
+from tokmill.serving.caches.outline import Paths
+from tokmill.serving.caches.sglang import SglangCache
+from tokmill.serving.caches.sized import SizedCache
+from tokmill.serving.caches.vllm import VllmCache
+from tokmill.tasks.cache import BLOCK_SIZES, CacheOptions
+from tokmill.tasks.cache.stream import Stream
+
+_CACHES: dict[str, type[SizedCache]] = {"vllm": VllmCache, "sglang": SglangCache}
+_PERCENTS = (90, 99, 100)
+_SMALLEST = 1024  # on the curve
+_LISTED = 8  # capacities, if none is given
+
+
+def replay(stream: Stream, options: CacheOptions) -> tuple[I64, dict[str, Any]]:
+    """Each request's cached tokens, and the summary's figures."""
+    block_size = options.block_size or BLOCK_SIZES[options.policy]
+    cache = _CACHES[options.policy](_with_unseen_replies(stream), block_size)
+    whole, ceiling = int(stream.tokens.sum()), cache.total(None)
+
+    def at(capacity: int) -> dict[str, Any]:
+        cached = cache.total(capacity)
+        rate = cached / whole if whole else None
+        return {"capacity": capacity, "cached_tokens": cached, "hit_rate": rate}
+
+    enough = {f"{n}%": cache.capacity_for(-(-ceiling * n // 100)) for n in _PERCENTS}
+    doublings = max(0, enough["100%"] - 1) // _SMALLEST
+    powers = [_SMALLEST << step for step in range(doublings.bit_length() + 1)]
+    curve = sorted({*powers, *(power * 3 // 2 for power in powers[:-1])})
+    return cache.cached_tokens(next(iter(options.capacity), None)), {
+        "block_size": block_size,
+        "capacity": next(iter(options.capacity), None),
+        "capacities": list(map(at, options.capacity or powers[-_LISTED:])),
+        "unlimited_cached_tokens": ceiling,
+        "capacity_for": enough,
+        "curve": list(map(at, curve)),
+        "longest_request": int(stream.paths.tokens[stream.paths.ends].max(initial=0)),
+    }
+
+
+def _with_unseen_replies(stream: Stream) -> Paths:
+    """A trace has only the length of a reply. It takes up room, and is never hit."""
+    paths, unseen = stream.paths, stream.numbers("unseen_tokens")
+    requests, ends = np.flatnonzero(unseen), paths.ends.copy()
+    ends[requests] = len(paths.parents) + np.arange(len(requests))
+    above = paths.ends[requests]
+    return replace(
+        paths,
+        parents=np.append(paths.parents, above),
+        tokens=np.append(paths.tokens, paths.tokens[above] + unseen[requests]),
+        ends=ends,
+    )

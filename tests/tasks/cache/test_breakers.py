@@ -1,0 +1,66 @@
+import json
+
+import pyarrow as pa
+import pytest
+
+import tokmill
+from tests.tasks.cache.traffic import column, logged, said, words, written
+
+SYSTEM = words(0, 1500)
+TOOLS = [
+    {"type": "function", "function": {"name": f"tool_{n}", "description": words(f"tool {n}", 80)}}
+    for n in range(4)
+]
+
+
+def conversation(seed, turns, system=lambda turn: SYSTEM):
+    history = []
+    for turn in range(turns):
+        history.append(said("user", words(f"{seed} {turn}", 60)))
+        yield logged(seed + turn, "gpt-4o", said("system", system(turn)), *history)
+        history.append(said("assistant", words(f"{seed} {turn} reply", 120)))
+
+
+@pytest.mark.parametrize("policy", ["vllm", "openai"])
+def test_causes_are_named_and_ranked(tmp_path, policy):
+    def stamped(turn):
+        return f"Support. The time is 2026-03-01T09:{10 + turn}:07. {SYSTEM}"
+
+    *edited, last = conversation(100, 6)
+    turns = last["request"]["messages"]
+    edited.append(logged(110, "gpt-4o", turns[0], said("user", "Shorter."), *turns[2:]))
+    asked = said("system", words(9, 1100)), said("user", "Hi")
+    reordered = [logged(200, "gpt-4o", *asked, tools=tools) for tools in (TOOLS, TOOLS[::-1])]
+    rows = [*conversation(0, 5, stamped), *edited, *reordered]
+    rows = [row | {"model": "gpt-4.1"} for row in rows[:5]] + rows[5:]
+    path = written(tmp_path / "a.jsonl", rows)
+    summary = tokmill.cache(path, policy=policy).summary
+    found = [(one["cause"], one["message"], one["requests"]) for one in summary["breakers"]]
+    assert found == [("system text", 0, 4), ("tool order", None, 1), ("edited turn", 1, 1)]
+    top = summary["breakers"][0]
+    assert top["looks_like"] == "a date or a time"
+    assert (top["lost_usd"] is None) == (policy == "vllm")
+    assert "2026-03-01T09" not in json.dumps(summary, default=str)
+
+    mended = written(tmp_path / "b.jsonl", conversation(0, 5, lambda _: stamped(0)))
+    totals = [tokmill.cache(one, policy=policy, head=5).summary["totals"] for one in (path, mended)]
+    gain = totals[1]["reusable_tokens"] - totals[0]["reusable_tokens"]
+    assert top["lost_tokens"] == pytest.approx(gain, rel=0.01)
+
+    excerpt = tokmill.cache(path, policy=policy, excerpts=True).summary["breakers"][0]["excerpt"]
+    assert excerpt["shared"].endswith("T09:")
+    assert excerpt["then"][2:].startswith(":07.")
+
+
+def test_sound_traffic_has_no_break(tmp_path):
+    rows = [row for seed in range(4) for row in conversation(100 * seed, 4)]
+    assert tokmill.cache(written(tmp_path / "a.jsonl", rows)).summary["breakers"] == []
+
+
+@pytest.mark.parametrize("body", [SYSTEM, "Be brief. " * 500])
+def test_plain_prompts_can_break_at_their_first_token(body):
+    prompts = [f"{n}00 asks: {body}" for n in range(1, 4)]
+    result = tokmill.cache(pa.table({"text": prompts}), prompt_column="text")
+    (found,) = result.summary["breakers"]
+    assert (found["cause"], found["token"], found["requests"]) == ("prompt text", 0, 2)
+    assert column(result, "lost_tokens")[1:] == pytest.approx([1500, 1500], rel=0.03)
