@@ -47,5 +47,8 @@ def largest(
     """All of them as they come; or, of too many, the largest and a sentence that says so."""
     if len(items) <= most:
         return items, ""
-    notice = f"The {most} largest of {counted(len(items), noun)}; --csv and --json have them all."
-    return heapq.nlargest(most, items, size), notice
+    return heapq.nlargest(most, items, size), only_the_largest(most, len(items), noun)
+
+
+def only_the_largest(shown: int, of: int, noun: str = "group") -> str:
+    return f"The {shown} largest of {counted(of, noun)}; --csv and --json have them all."

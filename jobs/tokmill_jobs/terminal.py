@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tokmill_jobs.messages import printable
-from tokmill_jobs.spelling import figure, labels_of, largest, share
+from tokmill_jobs.spelling import figure, labels_of, only_the_largest, share
 
 Summary = dict[str, Any]
 
@@ -107,9 +107,9 @@ def groups(
     summary: Summary, metrics: Sequence[str], most: int = GROUPS_ON_A_SCREEN
 ) -> Iterator[RenderableType]:
     """In key order. Of too many, those with the most of the first metric."""
-    listed, notice = largest(summary["groups"], lambda g: g["totals"][metrics[0]], most=most)
-    if notice:
-        yield Text(notice)
+    if len(listed := summary["groups"]) > most:
+        yield Text(only_the_largest(most, len(listed)))
+        listed = listed.largest(metrics[0], most)
     if listed:
         shares = ["share"] * ("share" in listed[0])
         rows = (

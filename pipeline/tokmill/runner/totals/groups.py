@@ -1,14 +1,19 @@
 """The groups of a summary. They stay in Arrow, since there can be millions."""
 
+import heapq
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
+import numpy as np
 import pyarrow as pa
 
 from tokmill.runner.totals import tally
 from tokmill.runner.totals.tally import ROW_COUNTS
 
 Group = dict[str, Any]
+
+_FIELDS = ("key", *ROW_COUNTS, "totals")
 
 
 def counts_and_totals(sums: dict[str, Any]) -> dict[str, Any]:
@@ -28,6 +33,13 @@ class Groups(Sequence[Group]):
         self._additions.append(change)
         for group in self.made or ():
             change(group)
+
+    def largest(self, metric: str, most: int) -> list[Group]:
+        """Those with the most of one of the totals. Of equals, the first."""
+        if metric not in self._table.column_names:  # it is an added figure
+            return heapq.nlargest(most, self, lambda group: group["totals"][metric])
+        order = np.argsort(-tally.numbers_of(self._table, metric), kind="stable")
+        return [self[index] for index in order[:most].tolist()]
 
     def __len__(self) -> int:
         return len(self._table)
@@ -49,11 +61,18 @@ class Groups(Sequence[Group]):
         return next(self._of(self._table.slice(range(len(self))[index], 1)))
 
     def _of(self, table: pa.Table) -> Iterator[Group]:
-        for key, sums in tally.each_row(table):
-            group = {"key": key, **counts_and_totals(sums)}
-            for change in self._additions:
+        keys, sums = tally.key_names(table), tally.sum_names(table)
+        totals = [name for name in sums if name not in ROW_COUNTS]
+        for first in range(0, len(table), tally.ROWS_AT_ONCE):
+            some = table.slice(first, tally.ROWS_AT_ONCE)
+            counts = (some[name].to_pylist() for name in ROW_COUNTS)
+            cells = zip(
+                tally.dicts_of(some, keys), *counts, tally.dicts_of(some, totals), strict=True
+            )
+            groups = list(map(dict, map(zip, itertools.repeat(_FIELDS), cells)))
+            for change, group in itertools.product(self._additions, groups):
                 change(group)
-            yield group
+            yield from groups
 
 
 def flat(group: Mapping[str, Any]) -> dict[str, Any]:

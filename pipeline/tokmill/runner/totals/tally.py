@@ -1,5 +1,6 @@
 """Sums by key that merge exactly: the one structure behind totals, groups and percentiles."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +13,10 @@ from tokmill.inputs import column_types
 
 GROUPS, FILTERED = "groups", "#filtered"
 ROW_COUNTS = ("rows", "null_rows", "rejected_rows", "duplicate_rows")
+ROWS_AT_ONCE = 1 << 12  # that become Python objects
 
 _KEY = "key:"
 _ROWS_BEFORE_MERGING = 1 << 16
-_ROWS_AT_ONCE = 1 << 12
 
 Sums = Mapping[str, pa.Array | np.ndarray]
 
@@ -56,6 +57,10 @@ def of_numbers(**sums: float) -> pa.Table:
     return ungrouped({}, {name: np.array([value]) for name, value in sums.items()})
 
 
+def key_names(table: pa.Table) -> list[str]:
+    return [name for name in table.column_names if name.startswith(_KEY)]
+
+
 def sum_names(table: pa.Table) -> list[str]:
     return [name for name in table.column_names if not name.startswith(_KEY)]
 
@@ -84,30 +89,33 @@ def key_of(table: pa.Table, name: str) -> pa.Array:
 def regrouped(table: pa.Table, keys: Sequence[str], sums: Sequence[str] = ()) -> pa.Table:
     """The tally by only these of its keys, sorted by them with nulls last. No `sums` means all."""
     kept = [_KEY + name for name in keys]
-    table = _merged(table.select(kept + list(sums or sum_names(table))))
+    has_other_keys = set(key_names(table)) != set(kept)
+    table = table.select(kept + list(sums or sum_names(table)))
+    table = _merged(table) if has_other_keys or not kept else table
     order = [(name, "ascending") for name in kept if table[name].type != pa.null()]
     return table.sort_by(order) if order else table
 
 
 def rows_of(table: pa.Table) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     """Each row's keys and its sums."""
-    keys = [name for name in table.column_names if name.startswith(_KEY)]
-    for index, field in enumerate(table.schema):
-        if pa.types.is_temporal(field.type):  # Python's own types cannot hold all of these
-            table = table.set_column(index, field.name, table[index].cast(pa.string()))
-
-    def dicts(names: list[str]) -> list[dict[str, Any]]:
-        bare, cells = [n.removeprefix(_KEY) for n in names], (table[n].to_pylist() for n in names)
-        rows = zip(*cells, strict=True) if names else [()] * len(table)
-        return [dict(zip(bare, row)) for row in rows]  # noqa: B905 - which would slow it
-
-    return list(zip(dicts(keys), dicts(sum_names(table)), strict=True))
+    keys, sums = dicts_of(table, key_names(table)), dicts_of(table, sum_names(table))
+    return list(zip(keys, sums, strict=True))
 
 
 def each_row(table: pa.Table) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """As `rows_of`, in little memory."""
-    for first in range(0, len(table), _ROWS_AT_ONCE):
-        yield from rows_of(table.slice(first, _ROWS_AT_ONCE))
+    for first in range(0, len(table), ROWS_AT_ONCE):
+        yield from rows_of(table.slice(first, ROWS_AT_ONCE))
+
+
+def dicts_of(table: pa.Table, names: Sequence[str]) -> list[dict[str, Any]]:
+    """These columns of each row. Times are text, since Python's types cannot hold them all."""
+    cells = (
+        (column.cast(pa.string()) if pa.types.is_temporal(column.type) else column).to_pylist()
+        for column in table.select(names).columns
+    )
+    rows = zip(*cells, strict=True) if names else [()] * len(table)
+    return list(map(dict, map(zip, itertools.repeat([n.removeprefix(_KEY) for n in names]), rows)))
 
 
 class Tallies:
@@ -149,24 +157,27 @@ def unpack(packed: bytes | pa.Buffer) -> dict[str, pa.Table]:
 def _concatenated(tables: Sequence[pa.Table]) -> pa.Table:
     if len(tables) == 1:
         return tables[0]
-    return _merged(column_types.concatenated(tables))
+    merged = _merged(column_types.concatenated(tables))
+    if len(merged) > _ROWS_BEFORE_MERGING:
+        pa.default_memory_pool().release_unused()  # NumPy cannot use what Arrow keeps
+    return merged
 
 
 def _merged(table: pa.Table) -> pa.Table:
     # Arrow's own `group_by` imports pandas where it is installed, and adds floats in any order.
-    arrays = {name: _one_array(table[name]) for name in table.column_names}
-    keys = [array for name, array in arrays.items() if name.startswith(_KEY)]
-    groups = _group_numbers(keys, len(table))
+    keys = key_names(table)
+    # A column at a time, so that a large table is never copied whole.
+    groups = _group_numbers((_one_array(table[name]) for name in keys), len(table))
     count = int(groups.max(initial=-1)) + 1 if keys else 1
     examples = np.zeros(count, np.int64)
     examples[groups] = np.arange(len(table))
     merged = [
-        array.take(columns.to_arrow(examples))
-        if name.startswith(_KEY)
-        else _sum(array, groups, count)
-        for name, array in arrays.items()
+        _one_array(column).take(columns.to_arrow(examples))
+        if name in keys
+        else _sum(_one_array(column), groups, count)
+        for name, column in zip(table.column_names, table.columns, strict=True)
     ]
-    return pa.Table.from_arrays(merged, list(arrays))
+    return pa.Table.from_arrays(merged, table.column_names)
 
 
 def _one_array(column: pa.ChunkedArray) -> pa.Array:
@@ -176,17 +187,14 @@ def _one_array(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _group_numbers(keys: Iterable[pa.Array], rows: int) -> np.ndarray:
-    """Equal for rows with equal keys, and counted from 0 in order of first appearance."""
-
-    def codes(array: pa.Array) -> np.ndarray:
-        encoded = array.dictionary_encode(null_encoding="encode")
-        return columns.to_numpy(encoded.indices).astype(np.int64)
-
+    """Equal for rows with equal keys, and counted from 0 with no gaps."""
     numbers = None
     for key in keys:
         if key.type != pa.null():
-            own = codes(key)
-            numbers = own if numbers is None else codes(columns.to_arrow(numbers * rows + own))
+            encoded = key.dictionary_encode(null_encoding="encode")
+            own = columns.to_numpy(encoded.indices).astype(np.int64)
+            # Sorting takes far less memory than a hash table of as many pairs.
+            numbers = own if numbers is None else np.unique_inverse(numbers * rows + own)[1]
     return np.zeros(rows, np.int64) if numbers is None else numbers
 
 
