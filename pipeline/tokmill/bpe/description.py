@@ -75,7 +75,7 @@ def load_described(source_hash: str, read: Callable[[], tuple[Description, Facts
     def dropping() -> Engine:
         from tokmill.bpe.matching.engine import RegexEngine
 
-        return RegexEngine(vocabulary, splits, bytes(steps.dropped_bytes))
+        return RegexEngine(vocabulary, splits, steps.dropped_bytes, steps.dropped_bytes_divide)
 
     engine = PreparedEngine(
         inner, steps, others["classes"], dropping if steps.dropped_bytes else None

@@ -86,6 +86,7 @@ class Encoding:
         self.engine = engine
         self.fingerprint = fingerprint
         self.folder: Path | None = None  # where an open model's other files are
+        self.embedded_config: dict[str, Any] | None = None  # in their place, a GGUF file's
         self._start_token = "<|startoftext|>" if "<|startoftext|>" in specials else None
         self._end_token: str | None = "<|endoftext|>"
         self.max_token_value = max(engine.max_id, *specials.values(), 0)

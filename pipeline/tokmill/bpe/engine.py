@@ -181,6 +181,6 @@ class KernelEngine(Engine):
         return token_bytes(self._vocabulary)
 
     def ids_by_bytes(self) -> dict[bytes, int]:
-        """A character of one byte has its own token, and also the one that it would fall back on."""
+        """A character of one byte has its own token, and also one to fall back on."""
         own = {bytes([byte]): id_of(self._vocabulary, byte) for byte in range(256)}
         return super().ids_by_bytes() | {byte: id_ for byte, id_ in own.items() if id_ != NO_ID}

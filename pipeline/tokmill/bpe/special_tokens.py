@@ -22,7 +22,7 @@ def _branches(tokens: list[str], depth: int) -> str:
     """A trie, since `re` tries alternatives one by one and a tokenizer can have thousands."""
     if len(tokens) < 2 or not depth:
         return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True)))
-    shared = os.path.commonprefix(tokens)
+    shared = os.path.commonprefix(tokens)  # noqa: RUF071 (they are not paths)
     rests = itertools.groupby((token[len(shared) :] for token in tokens), lambda rest: rest[:1])
     branches = [_branches(list(group), depth - 1) for _, group in rests]
     return f"{re.escape(shared)}(?:{'|'.join(reversed(branches))})"  # the empty one comes last

@@ -30,7 +30,7 @@ class Dialect:
     def of(cls, encoding: Encoding, folder: Path) -> "Dialect":
         """ValueError if the encoding's folder has no valid template."""
         if encoding not in _dialects:
-            _dialects[encoding] = cls(ChatTemplate(folder))
+            _dialects[encoding] = cls(ChatTemplate(folder, encoding.embedded_config))
         return _dialects[encoding]
 
     def served(self, message: Object, *, keeps_arguments: bool = False) -> Object:

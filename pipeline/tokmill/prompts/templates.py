@@ -17,21 +17,21 @@ _LONGEST_REAL_LENGTH = 10**9
 class ChatTemplate:
     """The template in a tokenizer's folder. ValueError if it has none, or one that is not valid."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, embedded_config: Object | None = None) -> None:
+        """A GGUF file has its own config, and then nothing in the folder counts."""
         try:
-            config = _settings(folder / "tokenizer_config.json")
-            self._sources = (
-                _template_files(folder)
-                or _listed_templates(config)
-                or _listed_templates(_settings(folder / "chat_template.json"))
-            )
-            if "added_tokens_decoder" not in config:  # older folders name their tokens apart
-                config |= _settings(folder / "special_tokens_map.json")
+            config = embedded_config or _settings(folder / "tokenizer_config.json")
+            self._sources = _listed_templates(config) if embedded_config else _found(folder, config)
+            if not embedded_config and "added_tokens_decoder" not in config:
+                config |= _settings(folder / "special_tokens_map.json")  # as older folders have
         except (OSError, UnicodeDecodeError) as error:
             raise ValueError(f"the chat template in {folder} cannot be read: {error}") from None
         if "default" not in self._sources:
             raise ValueError(
-                f"{folder} has no chat template, in chat_template.jinja or tokenizer_config.json"
+                f"the GGUF file in {folder} has no chat template"
+                if embedded_config
+                else f"{folder} has no chat template, in chat_template.jinja or "
+                "tokenizer_config.json"
             )
         self._tokens = _named_tokens(config)
         length = config.get("model_max_length")
@@ -75,6 +75,14 @@ class ChatTemplate:
 
 def _settings(path: Path) -> Object:
     return expect(parsed(path.read_bytes(), str(path)), dict, str(path)) if path.exists() else {}
+
+
+def _found(folder: Path, config: Object) -> dict[str, str]:
+    return (
+        _template_files(folder)
+        or _listed_templates(config)
+        or _listed_templates(_settings(folder / "chat_template.json"))
+    )
 
 
 def _template_files(folder: Path) -> dict[str, str]:

@@ -81,6 +81,12 @@ def compile_pattern(pattern: str) -> Any:
         raise ValueError(f"cannot compile the pattern {pattern!r}: {error.msg}") from None
 
 
+def edges_of(atom: str) -> np.ndarray:
+    """The code points where a pattern of one character starts to match, and stops, by turns."""
+    runs = compile_pattern(f"{atom}+").finditer(_every_code_point())
+    return np.array([edge for run in runs for edge in run.span()], np.int64)
+
+
 @functools.cache
 def _held_class(token: str) -> str:
     if token == r"\s":

@@ -14,6 +14,7 @@ class Beside(NamedTuple):
     end_token: str | None = None
     added_tokens: tuple[AddedToken, ...] = ()
     prefixes_every_stretch: bool = True  # `legacy`, which matters for a tokenizer.model
+    embedded_config: dict[str, Any] | None = None  # a GGUF file's own, which stands for all of them
 
 
 class _Token(msgspec.Struct):
@@ -63,7 +64,7 @@ def read_beside(folder: Path) -> Beside:
 
 
 def with_listed_tokens(own: list[AddedToken], listed: Sequence[AddedToken]) -> list[AddedToken]:
-    """A tokenizer's own added tokens stand. Those that it lacks get the ids they are listed with."""
+    """A tokenizer's own added tokens stand. Those that it lacks get their listed ids."""
     contents, ids = {token.content for token in own}, {token.id for token in own}
     return own + [t for t in listed if t.content not in contents and t.id not in ids]
 

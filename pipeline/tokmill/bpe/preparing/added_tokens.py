@@ -6,11 +6,11 @@ from typing import Any
 
 from tokmill.bpe.preparing.steps import AddedToken
 from tokmill.bpe.special_tokens import any_of
-from tokmill.bpe.unicode import WHITESPACE
 
 
 class AddedTokens:
-    def __init__(self, by_content: Mapping[str, AddedToken]) -> None:
+    def __init__(self, by_content: Mapping[str, AddedToken], stripped: str) -> None:
+        self._stripped = stripped
         self._by_content, self._contents = by_content, frozenset(by_content)
 
     def split(self, text: str, allowed: frozenset[str]) -> Iterator[str | int]:
@@ -25,11 +25,11 @@ class AddedTokens:
                 continue
             if token.single_word and _word().search(text[start - 1 : start] + text[end : end + 1]):
                 continue
-            if before := text[at:start].rstrip(WHITESPACE * token.lstrip):
+            if before := text[at:start].rstrip(self._stripped * token.lstrip):
                 yield before
             yield token.id
             at = end
-            while token.rstrip and at < len(text) and text[at] in WHITESPACE:
+            while token.rstrip and at < len(text) and text[at] in self._stripped:
                 at += 1
         if at < len(text):
             yield text[at:]

@@ -35,7 +35,10 @@ class PreparedEngine(Engine):
         self.max_id = max([inner.max_id, *(token.id for token in added)])
         raw = {token.content: token for token in added if not token.normalized}
         normal = {self._as_sought(token): token for token in added if token.normalized}
-        self._raw, self._normal = AddedTokens(raw), AddedTokens(normal)
+        self._raw, self._normal = (
+            AddedTokens(raw, steps.stripped),
+            AddedTokens(normal, steps.stripped),
+        )
         self._longest_added = max(map(len, [*raw, *normal]), default=0)
         self._screen = screen.new_screen(
             self._screened(raw, normal), self._dropped_bytes, combining_classes

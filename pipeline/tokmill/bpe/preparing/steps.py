@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from tokmill.bpe.unicode import WHITESPACE
+
 BLANK_MARK = "▁"
 
 # Which stretches of text, between added tokens, get a blank before them.
@@ -28,3 +30,5 @@ class Steps(NamedTuple):
     prefix_is_normal_form: bool = False
     decoding_drops_prefix: bool = False
     dropped_bytes: tuple[int, ...] = ()  # they have no token, and are left out before merging
+    dropped_bytes_divide: bool = False  # they are left out after it, so no token spans them
+    stripped: str = WHITESPACE  # what `lstrip` and `rstrip` take

@@ -6,7 +6,7 @@ at something with no id, its bytes get theirs, which is SentencePiece's byte fal
 
 import collections
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from tokmill.bpe.preparing.steps import BLANK_MARK, NOWHERE, AddedToken, Steps
 from tokmill.bpe.tables import build_vocabulary
 
 Rule = tuple[str, int]  # a token, and the characters of its left part or ANY_SPLIT
+
+# The types of token, as SentencePiece and GGUF number them.
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _PAIR_WORDS = 1 << 15
@@ -55,7 +58,16 @@ def describe(ids: Mapping[str, int], rules: Sequence[Rule], steps: Steps) -> Des
     return Description(vocabulary, steps, joins=_joins_of(merged))
 
 
-def rules_by_score(scores: Mapping[str, float]) -> list[Rule]:
+def describe_scored(
+    texts: Sequence[str], scores: Sequence[float], types: Sequence[int], steps: Steps
+) -> Description:
+    """For tokens in order of id, that have scores in place of merges."""
+    tokens = zip(texts, scores, types, strict=True)
+    rules = _rules_by_score({text: score for text, score, kind in tokens if kind == NORMAL})
+    return describe({text: id_ for id_, text in enumerate(texts)}, rules, steps)
+
+
+def _rules_by_score(scores: Mapping[str, float]) -> list[Rule]:
     """SentencePiece merges the two parts that spell the best token, and of equals the leftmost.
 
     Rules are never equal. But among runs of one character, as Llama's runs of blanks, the leftmost
@@ -66,6 +78,8 @@ def rules_by_score(scores: Mapping[str, float]) -> list[Rule]:
         if len(text) > 1:
             tied[score].append(text)
     for texts in tied.values():
+        if len(texts) > 1:  # a token that no two parts spell competes with none
+            texts[:] = [text for text in texts if _has_parts(text, scores)]
         seen: dict[str, str] = {}
         for text in texts if len(texts) > 1 else ():
             for other in {seen.setdefault(character, text) for character in text} - {text}:
@@ -73,6 +87,11 @@ def rules_by_score(scores: Mapping[str, float]) -> list[Rule]:
                     raise UnsupportedError(f"the tokens {other!r} and {text!r}, with one score")
     by_score = (tied[score] for score in sorted(tied, reverse=True))
     return [(text, ANY_SPLIT) for texts in by_score for text in sorted(texts, key=len)[::-1]]
+
+
+def _has_parts(text: str, tokens: Container[str]) -> bool:
+    halves = ((text[:at], text[at:]) for at in range(1, len(text)))
+    return any(all(len(part) == 1 or part in tokens for part in parts) for parts in halves)
 
 
 def _spelt(text: str) -> bytes:
