@@ -274,3 +274,63 @@ def test_what_the_usage_cannot_show_is_marked(bill, response, words):
     model = response.get("model") or response.get("modelVersion") or "gpt-4o"
     got = bill([{"request": {"model": model, "messages": ASKED}, "response": response}])
     assert (got.totals["estimated_cost_rows"], words in got.reasons[0]) == (1, True)
+
+
+INTERACTION = {
+    "object": "interaction",
+    "model": "gemini-2.5-flash",
+    "usage": {
+        "total_input_tokens": 1000,
+        "input_tokens_by_modality": [{"modality": "audio", "tokens": 500}],
+        "total_output_tokens": 100,
+        "total_thought_tokens": 300,
+    },
+}
+NUMBERED = THOUGHT | {"trafficType": 1, "promptTokensDetails": [{"modality": 4, "tokenCount": 500}]}
+VECTORS = {"predictions": [{"embeddings": {"statistics": {"token_count": 500}}}] * 2}
+ROUTED = {
+    "stopReason": "end_turn",
+    "usage": {"inputTokens": 1000, "outputTokens": 100},
+    "trace": {"promptRouter": {"invokedModelId": "anthropic.claude-sonnet-4-5-20250929-v1:0"}},
+}
+ROUTER = "arn%3Aaws%3Abedrock%3Aus-east-1%3A0%3Adefault-prompt-router%2Fanthropic.claude%3A1"
+
+
+@pytest.mark.parametrize(
+    ("record", "cost"),
+    [
+        ({"response": INTERACTION}, 0.00165),
+        ({"response": server_sent({"interaction": INTERACTION})}, 0.00165),
+        ({"url": GEMINI, "response": {"usageMetadata": NUMBERED}}, 0.00165),
+        ({"model": "gemini-embedding-001", "request": {}, "response": VECTORS}, 0.00015),
+        ({"url": BEDROCK.format(ROUTER, "converse"), "response": ROUTED}, 0.00495),
+    ],
+)
+def test_less_common_responses(bill, record, cost):
+    got = bill([record])
+    assert (got.costs, got.reasons) == ([cost], [])
+
+
+def test_a_rerank_is_unpriced_and_no_bad_row(bill):
+    response = {"meta": {"billed_units": {"search_units": 1}}}
+    row = {"provider": "cohere", "request": {"model": "rerank-v3.5"}, "response": response}
+    assert bill([row]).rows["cost_basis"] == ["unpriced"]
+
+
+def test_a_deployment_is_counted_as_the_model_that_answered(bill):
+    response = chat_response() | {"usage": None}
+    got = bill([{"request": {"model": "ours", "messages": ASKED}, "response": response}])
+    assert (got.rows["model"], got.rows["cost_basis"]) == (["gpt-4o"], ["counted"])
+
+
+@pytest.mark.parametrize(
+    ("response", "words"),
+    [
+        (responses_body() | {"status": "queued", "usage": None}, "not finished"),
+        (responses_body(SEARCH, tools=[{"type": "web_search_preview"}]), "web_search_preview"),
+        (claude_response(stop_reason="refusal") | {"content": []}, "refusal"),
+    ],
+)
+def test_doubtful_charges_are_marked(bill, response, words):
+    got = bill([{"request": {"messages": ASKED}, "response": response}])
+    assert (words in got.reasons[0], got.totals["estimated_cost_rows"]) == (True, 1)

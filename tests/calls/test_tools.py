@@ -11,6 +11,7 @@ from tests.calls.logs import (
     chat_response,
     claude_response,
     claude_usage,
+    exact,
     openai_usage,
     write,
 )
@@ -384,3 +385,91 @@ def test_a_damaged_record_costs_only_its_own_row(bill):
     damaged = [one for record in records for one in mutations(record) if isinstance(one, dict)]
     got = bill(damaged, on_bad_row="skip")
     assert got.summary["rows"] == len(damaged) > 10 * got.summary["rejected_rows"] / 5 > 0
+
+
+def flat_span(own, parent=None, **attributes):
+    return {
+        "name": "s",
+        "trace_id": "t",
+        "span_id": own,
+        "parent_id": parent,
+        "attributes": attributes,
+    }
+
+
+def test_two_spans_of_one_response_count_once(bill):
+    named = {"response.id": "msg_" + "a" * 24}
+    counts = {"llm.token_count.prompt": 1000, "llm.token_count.completion": 100}
+    output = {"llm.model_name": SONNET, "output.value": json.dumps({"id": named["response.id"]})}
+    assert bill(
+        [otlp(span("a", None, **named))], [flat_span("b", **counts | output)]
+    ).cost == exact(COST)
+    numbered = [span(own, None, **{"response.id": "chatcmpl-1"}) for own in "ab"]
+    assert bill([otlp(*numbered)]).totals["calls"] == 2
+
+
+def test_the_spans_of_vercels_sdk(bill):
+    usage = {"ai.usage.inputTokens": 1000, "ai.usage.cachedInputTokens": 800}
+    usage |= {"ai.usage.outputTokens": 100, "ai.model.id": SONNET}
+    usage |= {"ai.model.provider": "anthropic.messages"}
+    whole = flat_span("a", **usage, **{"ai.operationId": "ai.generateText"})
+    got = bill([whole, flat_span("b", "a", **usage, **{"gen_ai.usage.input_tokens": 1000})])
+    assert (got.costs, got.reasons) == ([None, COST], [])
+
+
+def test_the_exports_of_jaeger_and_tempo(bill):
+    one = span("a", None)
+    tags = [{"key": p["key"], "value": next(iter(p["value"].values()))} for p in one["attributes"]]
+    jaeger = {"traceID": "t", "spanID": "b", "startTime": 1794312000000000, "tags": tags}
+    tempo = {"batches": [{"resource": {"attributes": []}, "scopeSpans": [{"spans": [one]}]}]}
+    got = bill([{"data": [{"traceID": "t", "spans": [jaeger]}]}], [tempo])
+    assert (got.costs, [day["day"] for day in got.summary["days"]]) == ([COST] * 2, [WHEN[:10]])
+
+
+def test_langfuses_wrappers_are_no_calls(bill):
+    usage = {"usageDetails": {"input": 200, "input_cached_tokens": 800, "output": 100}}
+    chain = [
+        LANGFUSE | {"id": "a", "usageDetails": {}},
+        LANGFUSE | {"id": "b", "parentObservationId": "a", "usageDetails": {}},
+        LANGFUSE | {"id": "c", "parentObservationId": "b"} | usage,
+        LANGFUSE | {"id": "d", "parentObservationId": "c"} | usage,
+    ]
+    assert bill(chain).costs == [None, None, None, COST]
+
+
+def test_codex_has_cache_writes_inside_its_input(bill):
+    usage = {"input_tokens": 1000, "cached_input_tokens": 800, "cache_write_input_tokens": 100}
+    events = [
+        codex("event_msg", 1, type="token_count", info={"last_token_usage": usage}),
+        codex("event_msg", 2, type="token_count", **usage),
+    ]
+    assert bill(events, model="gpt-5").rows["logged_prompt_tokens"] == [1000, 1000]
+    with pytest.raises(tokmill.DataError, match="no token usage"):
+        bill([codex("event_msg", 1, type="token_count", info={"prompt": 5})])
+
+
+def test_codex_exec_prints_the_sums_of_its_thread(bill):
+    def turn(calls):
+        usage = {"input_tokens": 1000 * calls, "cached_input_tokens": 0, "output_tokens": 0}
+        return [
+            {"type": "thread.started", "thread_id": "s"},
+            {"type": "turn.completed", "usage": usage},
+        ]
+
+    got = bill(turn(3), turn(1), model="gpt-5")
+    assert (got.totals["logged_prompt_tokens"], got.shapes) == (3000, ["codex-exec"])
+    session = [codex("session_meta", 0, id="s"), counter(1, 1)]
+    assert bill(turn(1), session, model="gpt-5").shapes == ["codex"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"request_created_at": WHEN},
+        {"sessionId": "s", "type": "chat", "uuid": "u"},
+        {"spend": 0, "request_id": "r"},
+        {"name": "n", "attributes": {"team": "red"}, "span_id": "a"},
+    ],
+)
+def test_a_plain_log_with_a_tools_column_names_is_still_read(bill, columns):
+    assert bill([{"model": SONNET, **BESIDE, **columns}]).costs == [COST]

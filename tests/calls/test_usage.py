@@ -61,7 +61,7 @@ def test_reasoning_is_in_the_completion_once(more, completion):
         ({"prompt_tokens": "1,500"}, "not a whole number"),
         ({"prompt_tokens": [5]}, "not a whole number"),
         ({"prompt_tokens": 10**400}, "is over"),
-        ({"prompt_tokens": 5, "prompt_tokens_details": {"cached_tokens": 6}}, "more cached"),
+        ({"prompt_tokens_details": {"cached_tokens": 6}}, "more cached"),
         ({"words": 5}, "no prompt_tokens or input_tokens"),
         ("[5]", "not an object"),
     ],
@@ -197,3 +197,28 @@ def test_reading_by_the_column_equals_reading_row_by_row(tmp_path, monkeypatch, 
     assert by_column.rows.to_pylist() == by_row.rows.to_pylist()
     for name in ("totals", "shapes", "days", "cost_by_kind", "first_rejections"):
         assert by_column.summary[name] == by_row.summary[name]
+
+
+def test_more_cache_than_prompt_is_a_slip_unless_a_provider_said_so(bill):
+    row = {
+        "model": "gpt-4o",
+        "usage": openai_usage(200, prompt_tokens_details={"cached_tokens": 800}),
+    }
+    got = bill([row, row | {"provider": "azure"}], on_bad_row="skip")
+    assert (got.costs, got.reasons) == ([None, 0.0025], ["more cached tokens than prompt"])
+
+
+def test_audio_that_is_logged_beside_the_prompt():
+    usage = openai_usage(9, total_tokens=484, prompt_tokens_details={"audio_tokens": 375})
+    got = read_usages([usage])
+    assert (got.prompt[0], got.completion[0], got.parts["input_audio"][0]) == (384, 100, 375)
+
+
+@pytest.mark.parametrize(("written", "cost"), [(0, 0.0045), (100, 0.012)])
+def test_a_declined_attempt_is_billed_if_it_wrote(bill, written, cost):
+    steps = [
+        step("message", 1000, written, model="claude-opus-4-5"),
+        step("fallback_message", 1000, 100, model="claude-sonnet-4-5"),
+    ]
+    got = bill([{"model": "claude-sonnet-4-5", "usage": claude_usage(iterations=steps)}])
+    assert (got.costs, got.reasons) == ([cost], [])

@@ -4,9 +4,11 @@ import pytest
 
 import tokmill
 from tests.calls.conftest import bill  # noqa: F401
-from tests.calls.logs import ASKED, chat_response, claude_usage, openai_usage
+from tests.calls.logs import ASKED, chat_response, claude_usage, openai_usage, write
 from tests.prompts.samples import TIDES, TOOL_TURNS
 from tokmill import count_request
+from tokmill.prices.published import published_prices
+from tokmill.prompts.counting import renderer_for
 
 # ruff: noqa: F811
 SONNET = "claude-sonnet-4-5-20250929"
@@ -161,3 +163,46 @@ def test_limits_from_logged_tokens(bill):
     names = ("claude-haiku-4-5", "gemini-2.5-pro")
     got = bill([{"model": name, "usage": openai_usage(200_001)} for name in names])
     assert got.rows["remaining_tokens"] == [-1, 1_048_576 - 200_001]
+
+
+def spent(time, dollars, team="red", model="gpt-4o"):
+    usage = openai_usage(0, round(dollars * 100_000))
+    return {"timestamp": time, "team": team, "model": model, "usage": usage}
+
+
+DAILY = {"group_by": ["_time:day", "team"], "budget": {"cost_usd": 1}, "budget_per": "_time"}
+
+
+def test_a_run_after_midnight_sees_yesterdays_overrun(bill):
+    rows = [
+        spent("2026-03-01T09:00", 7),
+        spent("2026-03-02T15:00", 5),
+        spent("2026-03-03T00:30", 0.01),
+    ]
+    (over,) = bill(rows, **DAILY).summary["over_budget"]
+    assert (over["key"], over["value"]) == ({"_time:day": "2026-03-02"}, 5)
+
+
+@pytest.mark.parametrize(
+    "unknown",
+    [{"usage": {"prompt_tokens": -1}}, {"model": "house", "provider": "ours"}, {"usage": "{"}],
+)
+def test_spend_that_is_unknown_fails_a_budget(bill, unknown):
+    row = spent("2026-03-02T15:00", 0.01)
+    assert not bill([row], **DAILY).summary["over_budget"]
+    (over,) = bill([row, row | unknown], on_bad_row="skip", **DAILY).summary["over_budget"]
+    assert over["unknown_rows"] == 1
+
+
+def test_a_team_may_have_its_own_budget(tokmill_cli, tmp_path):
+    rows = [spent("2026-03-02T15:00", 5, team) for team in ("red", "blue")]
+    flags = "-g _time:day -g team --budget cost_usd=1 --budget-per _time --budget-per team --json"
+    own = ("--budget-for", "team=red", "cost_usd=6")
+    ran = tokmill_cli("chat", write(tmp_path / "a.jsonl", rows), *flags.split(), *own)
+    assert (ran.status, [o["key"]["team"] for o in ran.summary["over_budget"]]) == (3, ["blue"])
+
+
+def test_every_openai_model_with_a_price_has_a_counter():
+    names = [key.removeprefix("openai/") for key in published_prices() if key.startswith("openai/")]
+    assert len(names) > 50
+    assert [name for name in names if not renderer_for(name, None, "billed")] == []

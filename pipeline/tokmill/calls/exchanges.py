@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object, held_by, number_in, object_in, parsed, shown
 from tokmill.calls.shape import Api, all_apis
+from tokmill.calls.shapes.apis.bedrock_converse import routed_model
 from tokmill.calls.shapes.apis.openai_chat import OpenAiChat
 from tokmill.calls.streams import BEDROCK_METRICS, events_of, latest
 
@@ -15,7 +16,9 @@ FAILED_WITH_USAGE = "failed call with usage"
 _USUAL = OpenAiChat()
 _BEDROCK_MODEL = re.compile(r"/model/(.+)/(?:converse|invoke)[a-z-]*(?:\?|$)")
 _OTHER_MODEL = re.compile(r"/models/([^/:?]+):|/deployments/([^/?]+)/|/ai/run/([^?]+)")
-_UNBILLED = re.compile(r"(?:count[_-]tokens|countTokens|/input_tokens|/moderations)(?:\?|$)")
+_UNBILLED = re.compile(
+    r"(?:count[_-]tokens|countTokens|/input_tokens|/moderations|/threads/[^/]+/messages)(?:\?|$)"
+)
 _FAILURES = ("error", "errored", "failed", "failure")
 
 
@@ -101,7 +104,7 @@ def _api_taking(body: Object | None, url: str) -> Api:
 
 def _read_url(call: Call, url: str) -> None:
     if found := _BEDROCK_MODEL.search(url):  # the id decides the price, and the reply lacks it
-        call.model, call.answered_by = unquote(found[1]), None
+        call.model, call.answered_by = unquote(found[1]), routed_model(call.response)
     elif not call.model and (found := _OTHER_MODEL.search(url)):
         call.model = unquote(found[found.lastindex or 0])
     if _UNBILLED.search(url):

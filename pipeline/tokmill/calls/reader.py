@@ -54,7 +54,7 @@ class CallReader:
         self._shapes = [s for s in all_shapes() if (s.name == shape if shape else not paths)]
         self._reads_own_logs = not (shape and self._shapes)
         signs = [signs for s in self._shapes for signs in (s.signs, *s.also_signs)]
-        of_shapes = (name for s in self._shapes for name in _columns_of(s))
+        of_shapes = (name for s in self._shapes for name in (*_columns_of(s), *s.unless))
         own_columns = (self._paths.get(name, name) for name in self.own_log.columns)
         # What a job must ask the runner for.
         self.columns = tuple(dict.fromkeys((*own_columns, *of_shapes)))
@@ -132,7 +132,8 @@ def _columns_of(shape: Shape) -> tuple[str, ...]:
 
 
 def _has_signs(shape: Shape, fields: Fields) -> np.ndarray:
-    return np.asarray(np.any([fields.has_all(one) for one in (shape.signs, *shape.also_signs)], 0))
+    found = np.asarray(np.any([fields.has_all(one) for one in (shape.signs, *shape.also_signs)], 0))
+    return found & ~fields.has_any(shape.unless) if found.any() else found
 
 
 def _memory_in(shape: Shape, batch: Batch) -> Callable[[int], Any]:

@@ -22,6 +22,7 @@ class Shape(ABC):
     name: ClassVar[str]
     signs: ClassVar[tuple[str, ...]]  # a row with all of these columns is offered to the shape
     also_signs: ClassVar[tuple[tuple[str, ...], ...]] = ()  # as is one with all of any of these
+    unless: ClassVar[tuple[str, ...]] = ()  # but none with one of these, as users' own logs have
     columns: ClassVar[tuple[str, ...]] = ()  # the others that it reads
     remembers: ClassVar[bool] = False  # see `remember`
 

@@ -11,7 +11,7 @@ FREE = "free"  # the key of what costs nothing, and has no entry
 # Names that logs give providers, where the table's own matching would go wrong.
 _PROVIDERS = {
     r"azure.*|az\.ai\..*": "azure",
-    r"(aws[._])?bedrock.*|amazon_bedrock": "aws",
+    r"(aws[._])?bedrock.*|amazon.bedrock": "aws",
     r"gcp\..*|vertex.*|google.*|gemini": "google",
     r"x_?ai": "x-ai",
     r"fireworks.?ai": "fireworks",

@@ -28,6 +28,7 @@ _UNITS = {
     "input_video": _Unit("input", ("prompt",)),
     "pages": _Unit("input", guess="pages"),
     "characters": _Unit("input", guess="characters"),
+    "reranks": _Unit("input", guess="reranking"),
     "audio_ms": _Unit("input", guess="seconds of audio"),
     "cache_read": _Unit("cache_reads", ("prompt",)),
     "cache_read_audio": _Unit("cache_reads", ("cache_read", "input_audio", "prompt"), "audio"),

@@ -8,10 +8,10 @@ it is among the `reasons`.
 from collections.abc import Sequence
 from typing import Any
 
-from tokmill.calls.usage.amounts import UNKNOWN, Usages
+from tokmill.calls.usage.amounts import EXCESS_CACHE, UNKNOWN, Usages
 from tokmill.calls.usage.figures import Figures
 
-__all__ = ["UNKNOWN", "Figures", "Usages", "read_usages"]
+__all__ = ["EXCESS_CACHE", "UNKNOWN", "Figures", "Usages", "read_usages"]
 
 
 def read_usages(usages: Sequence[Any]) -> Usages:

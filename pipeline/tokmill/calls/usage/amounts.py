@@ -9,6 +9,7 @@ from tokmill.calls.usage.keys import key_of
 
 UNKNOWN = -1
 MOST = 10**13  # of anything in one block, which may be a month's sum
+EXCESS_CACHE = "usage has more cached tokens than the total that includes them"
 
 _TICKS_IN_A_DOLLAR = 10**10
 _TOTALS = ("prompt", "input", "completion", "total", "billed_input", "unbilled_input")
@@ -37,14 +38,17 @@ class Usages:
         self.cache_write = np.maximum(self._count("cache_write"), by_lifetime)
         self.prompt, self.completion = self._prompt_and_completion()
         self.reasoning, self.unexplained = self._complete_from_total()
+        # Some providers say that the cache is inside a prompt that is too short to hold it.
+        cached = self.cache_read + self.cache_write
+        self.has_excess_cache = np.maximum(self.prompt, 0) < cached
+        self._fail(self.has_excess_cache & (self.prompt == UNKNOWN), EXCESS_CACHE)
+        self.prompt = self.prompt + cached * self.has_excess_cache
         # Only the total was logged, so its split is up to whoever can count the prompt.
         is_unsplit = (self.prompt == UNKNOWN) & (self.completion == UNKNOWN)
         self.lone_totals = np.where(is_unsplit, self._first("total"), UNKNOWN)
         self.requests = self._count("requests")  # of a sum; 0 if it does not say
         self.stated_cost = self._stated_cost()  # the provider's, in dollars; NaN if there is none
         self.parts = self._token_parts(long_writes) | self._other_parts()
-        too_many = np.maximum(self.prompt, 0) < self.cache_read + self.cache_write
-        self._fail(too_many, "usage has more cached tokens than the total that includes them")
 
     def _gather(self) -> None:
         is_understood = np.zeros(self.figures.size, bool)
@@ -105,6 +109,8 @@ class Usages:
         is_beside |= (rest == cached) | (rest == cached + self._count("loose_reasoning"))
         is_beside &= self._count("inside") == 0
         more = cached * is_beside + self._count("tool_prompt")
+        audio = self._count("input_audio")  # which Mistral has beside the prompt
+        more += audio * ((audio > prompt) & (rest == audio))
         return np.where(prompt == UNKNOWN, UNKNOWN, prompt + more), completion
 
     def _complete_from_total(self) -> tuple[I64, np.ndarray]:
@@ -150,7 +156,7 @@ class Usages:
         }
 
     def _other_parts(self) -> dict[str, I64]:
-        counts = ("web_searches", "file_searches", "pages", "characters")
+        counts = ("web_searches", "file_searches", "pages", "characters", "reranks")
         milliseconds = np.rint(self._numbers.get("seconds", self._none) * 1000).astype(np.int64)
         return {name: self._count(name) for name in counts} | {"audio_ms": milliseconds}
 

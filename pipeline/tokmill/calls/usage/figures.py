@@ -108,7 +108,14 @@ def _named(item: Any) -> Any:
 
 
 def billed_iterations(usage: Object) -> Iterator[tuple[str, Any, Object]]:
-    """The type, model and usage of each step that the block's own totals leave out."""
-    for step in objects_in(usage.get(ITERATIONS)):
-        if (kind := str(step.get("type", "message"))) != "message":
+    """The type, model and usage of each step that the block's own totals leave out.
+
+    They have the `message` steps, unless another model took over. Then they have only its
+    `fallback_message`, and a declined step is billed if it had begun to write.
+    """
+    steps = [(str(step.get("type", "message")), step) for step in objects_in(usage, ITERATIONS)]
+    fell_back = any(kind == "fallback_message" for kind, _ in steps)
+    for kind, step in steps:
+        is_declined = fell_back and kind == "message" and step.get("output_tokens")
+        if is_declined or kind not in ("message", "fallback_message"):
             yield kind, step.get("model"), step

@@ -15,8 +15,10 @@ _MEANINGS = {
 }
 _HARMLESS = re.compile("|".join(f"(?:{pattern})" for pattern in _TABLE["harmless"]))
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])| ")
-_INPUT_DETAILS = re.compile(r"^(prompt|input)_tokens?_details\.")
-_OUTPUT_DETAILS = re.compile(r"^(completion|output|candidates|response)_tokens?_details\.")
+_INPUT_DETAILS = re.compile(r"^((prompt|input)_tokens?_details|input_tokens_by_modality)\.")
+_OUTPUT_DETAILS = re.compile(
+    r"^((completion|output|candidates|response)_tokens?_details|output_tokens_by_modality)\."
+)
 
 
 class Key(NamedTuple):

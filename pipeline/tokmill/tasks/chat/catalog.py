@@ -58,9 +58,7 @@ class Catalog:
         if self.chosen and (fault := self.model(self.chosen).fault):
             raise UsageError(f"--model: {fault}.")
         for name in options.compare:
-            if len(name) > _LONGEST_NAME or not (
-                self.other(name).renderer or self._is_priced(name)
-            ):
+            if len(name) > _LONGEST_NAME or not (self.other(name).renderer or self.is_priced(name)):
                 raise UsageError(f"--compare: {unknown_model(name)}")
 
     def resolved_options(self) -> dict[str, Any]:
@@ -83,7 +81,7 @@ class Catalog:
             model = model._replace(
                 renderer=self._renderer(self._fallback), reasons=("fallback model",)
             )
-        elif not (model.renderer or may_be_unknown or (name and self._is_priced(name, host))):
+        elif not (model.renderer or may_be_unknown or (name and self.is_priced(name, host))):
             return Model("", fault=_unknown(name))
         limit = self._window or model.prompt_limit
         return model._replace(
@@ -129,7 +127,7 @@ class Catalog:
         keys = [key.partition("/")[2] for m in (was, chosen) if (key := published_key(m.alias))]
         return bool(published_key(was.alias)) and (len(keys) < 2 or keys[0] != keys[1])
 
-    def _is_priced(self, name: str, host: str = "") -> bool:
+    def is_priced(self, name: str, host: str = "") -> bool:
         return name.lower() in self.own or bool(listing(name, host))
 
     def _described(self, name: str, host: str, renderer: Renderer | None) -> Model:

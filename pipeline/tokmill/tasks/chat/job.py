@@ -19,7 +19,7 @@ from tokmill.tasks.chat.catalog import Catalog
 from tokmill.tasks.chat.measures import MONEY, TIME, Measures
 from tokmill.tasks.chat.rows import Rows
 
-_RULES_REVISION = 5  # raise it with any correction to a count or a cost
+_RULES_REVISION = 6  # raise it with any correction to a count or a cost
 _COUNTED = ("prompt_tokens", "completion_tokens", "total_tokens")
 _LOGGED = (
     *("logged_prompt_tokens", "logged_completion_tokens"),

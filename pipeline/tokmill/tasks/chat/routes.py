@@ -52,7 +52,8 @@ class Routes:
         may_be_unknown = is_real or is_free or call.is_exported
         key = (asked, answered, host, service, call.shape, is_free, has_usage, may_be_unknown)
         if (code := self._codes.get(key)) is None:
-            name = self._catalog.billed(asked, answered, host) if has_usage else asked or answered
+            is_as_asked = asked and not has_usage and self._catalog.is_priced(asked, host)
+            name = asked if is_as_asked else self._catalog.billed(asked, answered, host)
             is_replaced = self._catalog.replaces(name)
             host = "" if is_replaced else host
             model = self._model(name, host, may_be_unknown)

@@ -15,7 +15,7 @@ from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object, first_of, number_in
 from tokmill.calls.reader import CallReader
 from tokmill.calls.times import times_in, times_of
-from tokmill.calls.usage import UNKNOWN, Figures, Usages
+from tokmill.calls.usage import EXCESS_CACHE, UNKNOWN, Figures, Usages
 from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.timestamps import Clock, Times
@@ -26,7 +26,7 @@ from tokmill.tasks.chat.counts import Counts
 from tokmill.tasks.chat.reasons import Reasons
 from tokmill.tasks.chat.routes import Routes
 
-_ADDED_ITERATIONS = ("compaction", "advisor_message")
+_ADDED_ITERATIONS = ("compaction", "advisor_message", "message")
 
 
 class Rows:
@@ -70,6 +70,7 @@ class Rows:
         self.usages = Usages(figures)
         for entry, fault in self.usages.faults.items():
             self._reject(int(self.owners[entry]), fault)
+        self._judge_excess_cache()
         self.is_free = self.routes.column(self.codes[:size], lambda route: route.is_free)
         self.times = self._times(is_by_column, options.time_column, clock)
         self._count_calls()
@@ -88,6 +89,14 @@ class Rows:
 
     def _reject(self, place: int, reason: str) -> None:
         self._batch.reject(int(self.sources[place]), reason)
+
+    def _judge_excess_cache(self) -> None:
+        """A provider's own usage has to be taken as it comes. In any other it is a slip."""
+        for entry in np.flatnonzero(self.usages.has_excess_cache).tolist():
+            if self.routes.listed[self.codes[entry]].host:
+                self.reasons.add_to_one(self.owners[entry], ["more cached tokens than prompt"])
+            else:
+                self._reject(int(self.owners[entry]), EXCESS_CACHE)
 
     def _take(self, call: Call, rows: I64) -> None:
         self.codes[rows] = self.routes.code(call)

@@ -2,7 +2,7 @@
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
-from tokmill.calls.json_values import Object, object_in
+from tokmill.calls.json_values import Object, object_in, value_in
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import by_index, latest, text_of_pieces
 
@@ -30,6 +30,7 @@ class Anthropic(Api):
         return latest(starts) | {
             "content": [_block(pieces) for pieces in by_index(blocks)],
             "usage": _usage([object_in(event, "usage") for event in starts + ends]),
+            "stop_reason": value_in(latest(ends), "delta", "stop_reason"),
             "error": latest(events).get("error"),
             _CUT_SHORT: not ends,
         }
@@ -38,6 +39,8 @@ class Anthropic(Api):
         super().describe(call, response)
         if response.get(_CUT_SHORT):
             call.reasons += ("stream that is cut short",)
+        if response.get("stop_reason") == "refusal" and not response.get("content"):
+            call.reasons += ("refusal before any output, which may be free",)
         if not call.host and (reseller := _RESELLERS.get(str(response.get("id"))[:8])):
             call.host = reseller
             call.reasons += ("endpoint that may be global or regional",)

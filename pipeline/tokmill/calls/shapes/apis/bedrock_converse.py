@@ -1,5 +1,7 @@
 """Bedrock's Converse API, whose bodies Amazon's Nova also has under InvokeModel."""
 
+from typing import Any
+
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.json_values import Object, object_in, objects_in, value_in
@@ -32,7 +34,8 @@ class BedrockConverse(Api):
     def describe(self, call: Call, response: Object) -> None:
         body = call.body or {}
         call.model, call.usage = body.get("modelId") or call.model, response.get("usage")
-        call.service = value_in(response, "serviceTier", "type")
+        call.answered_by = routed_model(response)
+        call.service = value_in(response or body, "serviceTier", "type")
         if value_in(response, "performanceConfig", "latency") == "optimized":
             call.service = "optimized"
         if "guardrailConfig" in body or object_in(response, "trace", "guardrail"):
@@ -41,6 +44,11 @@ class BedrockConverse(Api):
     def replies(self, response: Object) -> list[Object]:
         content = objects_in(response, "output", "message", "content")
         return [read_reply({"content": content})] if content else []
+
+
+def routed_model(response: Object | None) -> Any:
+    """The model that a prompt router chose."""
+    return value_in(response, "trace", "promptRouter", "invokedModelId")
 
 
 def _block(pieces: list[Object]) -> Object:

@@ -1,6 +1,7 @@
 """Google's `generateContent`, at the Gemini API and at Vertex. Its SDKs use snake case."""
 
 import itertools
+from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
@@ -9,6 +10,10 @@ from tokmill.calls.shape import Api
 from tokmill.calls.streams import by_index, latest, text_of_pieces
 
 _USAGE = ("usageMetadata", "usage_metadata")
+_ENUMS = {
+    "modality": {1: "TEXT", 2: "IMAGE", 3: "VIDEO", 4: "AUDIO", 5: "DOCUMENT"},
+    "trafficType": {1: "ON_DEMAND", 2: "PROVISIONED_THROUGHPUT"},
+}
 
 
 class Gemini(Api):
@@ -33,7 +38,7 @@ class Gemini(Api):
 
     def describe(self, call: Call, response: Object) -> None:
         call.answered_by = first_of(response, "modelVersion", "model_version", "model")
-        call.usage = first_of(response, *_USAGE)
+        call.usage = _with_enums_named(first_of(response, *_USAGE))
         call.time = first_of(response, "createTime", "create_time")
         for candidate in objects_in(response, "candidates"):
             grounding = object_in(first_of(candidate, "groundingMetadata", "grounding_metadata"))
@@ -48,6 +53,15 @@ class Gemini(Api):
     def replies(self, response: Object) -> list[Object]:
         parts = (objects_in(one, "content", "parts") for one in objects_in(response, "candidates"))
         return [read_reply({"parts": some}) for some in parts if some]
+
+
+def _with_enums_named(value: Any, name: str = "") -> Any:
+    """Google's older clients ask for enums as numbers."""
+    if isinstance(value, dict):
+        return {key: _with_enums_named(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_enums_named(item) for item in value]
+    return _ENUMS[name].get(value, str(value)) if name in _ENUMS and type(value) is int else value
 
 
 def _candidate(pieces: list[Object]) -> Object:

@@ -1,7 +1,8 @@
 """OpenAI's embeddings API, which other providers speak too."""
 
 from tokmill.calls.content.requests import Request, bare_request
-from tokmill.calls.json_values import Object, objects_in
+from tokmill.calls.call import Call
+from tokmill.calls.json_values import Object, object_in, objects_in
 from tokmill.calls.shape import Api
 
 
@@ -14,6 +15,11 @@ class OpenAiEmbeddings(Api):
 
     def takes(self, body: Object) -> bool:
         return "input" in body and "embed" in str(body.get("model"))
+
+    def describe(self, call: Call, response: Object) -> None:
+        super().describe(call, response)
+        if (usage := object_in(call.usage)).keys() == {"total_tokens"}:  # as Voyage has it
+            call.usage = {"prompt_tokens": usage["total_tokens"]}
 
     def request(self, body: Object) -> Request | None:
         return bare_request(body["input"]) if "input" in body else None

@@ -1,5 +1,7 @@
 """OpenAI's Responses API."""
 
+from typing import Any
+
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.content.requests import parts_of, read_request
@@ -50,6 +52,10 @@ class OpenAiResponses(Api):
             call.more_usage += (
                 (None, {"web_search_requests": searches, "file_search_requests": files}),
             )
+        if searches and _has_dearer_searches(call.answered_by, response):
+            call.reasons += ("web_search_preview, whose fee is above the table's",)
+        if response.get("status") in ("queued", "in_progress") and not call.usage:
+            call.reasons += ("response that is not finished",)
         images = object_in(response, "tool_usage", "image_gen")
         if images.get("total_tokens"):
             tools = [
@@ -75,3 +81,9 @@ class OpenAiResponses(Api):
         calls = [call for item in items for call in item.get("tool_calls", ())]
         reply = {"role": "assistant", "content": [part for i in items for part in parts_of(i)]}
         return reply | {"tool_calls": calls} if calls else reply
+
+
+def _has_dearer_searches(model: Any, response: Object) -> bool:
+    """The older search tool has a higher fee, and free tokens, on models that do not reason."""
+    kinds = (str(tool.get("type")) for tool in objects_in(response, "tools"))
+    return str(model).startswith("gpt-4") and any(k.startswith("web_search_preview") for k in kinds)

@@ -6,6 +6,7 @@ from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
 from tokmill.calls.json_values import Object, first_of, object_in, objects_in
 from tokmill.calls.shape import Shape
+from tokmill.calls.shapes.apis.bedrock_converse import routed_model
 
 _SCHEMA = "ModelInvocationLog"
 
@@ -13,7 +14,7 @@ _SCHEMA = "ModelInvocationLog"
 class BedrockLogs(Shape):
     name = "bedrock-logs"
     signs = ("schemaType", "modelId")
-    also_signs = (("logStreamName", "message"), ("events.0.ingestionTime",))
+    also_signs = (("logStreamName", "message"), ("events.0.ingestionTime",), ("logEvents",))
     columns = ("timestamp", "requestId", "operation", "input", "output", "errorCode", "events")
 
     def recognises(self, row: Object) -> bool:
@@ -24,17 +25,21 @@ class BedrockLogs(Shape):
 
 
 def _records(row: Object) -> list[Object]:
-    return [object_in(event, "message") or event for event in objects_in(row, "events") or [row]]
+    events = objects_in(first_of(row, "events", "logEvents")) or [row]
+    return [object_in(event, "message") or event for event in events]
 
 
 def _call(record: Object) -> Call:
     sent, written = object_in(record, "input"), object_in(record, "output")
     call = read_exported(sent.get("inputBodyJson"), written.get("outputBodyJson"), "bedrock")
-    call.model, call.answered_by, call.time = record.get("modelId"), None, record.get("timestamp")
+    call.model, call.time = record.get("modelId"), record.get("timestamp")
+    call.answered_by = routed_model(call.response)
     call.identity = f"bedrock {record['requestId']}" if record.get("requestId") else None
     # The body's usage says more, such as how long the cache was written for.
     counts = {name: count for name, count in (sent | written).items() if name.endswith("Count")}
     call.usage = call.usage or counts or None
     if first_of(record, "errorCode"):
         call.outcome = "failed"
+    elif record.get("operation") == "CountTokens":
+        call.outcome = "unbilled"
     return call

@@ -20,6 +20,7 @@ class ClaudeCode(Shape):
         ("leafUuid", "type"),  # a file may have nothing but these two kinds of line
         ("isSnapshotUpdate", "type"),
     )
+    unless = ("prompt_tokens", "input_tokens", "messages", "request", "response")
     columns = ("message", "data", "timestamp", "costUSD", "usage", "uuid")
 
     def recognises(self, row: Object) -> bool:

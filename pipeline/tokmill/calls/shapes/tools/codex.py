@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, number_in, object_in, value_in
+from tokmill.calls.json_values import Object, number_in, object_in, shown, value_in
 from tokmill.calls.shape import MEMORY, Shape
 
 _COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
@@ -46,7 +46,13 @@ class Codex(Shape):
     def calls(self, row: Object) -> Iterator[Call]:
         session: _Session = row[MEMORY] or _Session()
         payload = object_in(row, "payload")
-        info = object_in(payload, "info") if payload.get("type") == "token_count" else {}
+        if payload.get("type") != "token_count":
+            return
+        info = object_in(payload, "info")
+        if info and info.keys().isdisjoint(("total_token_usage", "last_token_usage")):
+            raise ValueError(f"a token_count event has no token usage, but {shown(list(info))}")
+        if "input_tokens" in payload:  # as the first versions wrote it
+            info = {"last_token_usage": payload}
         totals = object_in(info, "total_token_usage")
         if totals and _counts(totals) == _counts(session.totals or {}):
             return
@@ -60,14 +66,51 @@ class Codex(Shape):
             host=session.provider,
             service=session.service,
             time=row["timestamp"],
-            usage={name: count for name, count in usage.items() if name != "total_tokens"},
+            usage=_usage(usage),
             identity=f"codex {row['timestamp']} {place}",
             second_identity=f"codex {session.origin} {place}"
             if session.origin and totals
             else None,
             rank=int(not session.is_fork),
+            covers=(f"codex thread {session.origin}",) if session.origin else (),
             is_exported=True,
         )
+
+
+class CodexExec(Shape):
+    """What `codex exec --json` prints. Each turn ends with the sums of its whole thread so far."""
+
+    name = "codex-exec"
+    signs = ("usage.cached_input_tokens", "type")
+    also_signs = (("thread_id", "type"),)
+    columns = ("usage", "model", "timestamp")
+    remembers = True
+
+    def recognises(self, row: Object) -> bool:
+        return row["type"] in ("thread.started", "turn.completed")
+
+    def remember(self, row: Object, memory: Any) -> Any:
+        return row.get("thread_id", memory)
+
+    def calls(self, row: Object) -> Iterator[Call]:
+        if usage := object_in(row, "usage"):
+            thread = row[MEMORY] and f"codex thread {row[MEMORY]}"
+            yield Call(
+                model=row.get("model"),
+                time=row.get("timestamp"),
+                usage=_usage(usage),
+                identity=thread,
+                rank=int(min(sum(_counts(usage)), 2**53)),
+                covered_by=(thread,) if thread else (),
+                is_sum=True,
+                is_exported=True,
+            )
+
+
+def _usage(usage: Object) -> Object:
+    """Its input includes cache writes too, though Bedrock has their key for those beside it."""
+    others = {name: n for name, n in usage.items() if name not in ("input_tokens", "total_tokens")}
+    return others | {"prompt_tokens": usage.get("input_tokens")}
 
 
 def _counts(usage: Object) -> list[float]:

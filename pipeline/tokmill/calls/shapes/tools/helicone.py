@@ -17,6 +17,7 @@ class Helicone(Shape):
     name = "helicone"
     signs = ("request_created_at",)
     also_signs = (("data.0.request_created_at",),)
+    unless = ("usage", "input_tokens", "messages", "request", "response")
     columns = (
         *("request_id", "response_model", "response_status", "target_url", "provider", "data"),
         *("request_body", "response_body", "cache_reference_id", "cost", "costUSD"),

@@ -1,5 +1,6 @@
 """Langfuse's observations, from its exports or its API. No figure of usage includes another."""
 
+import re
 from collections.abc import Iterator
 
 from tokmill.calls.call import Call
@@ -22,6 +23,7 @@ _USAGE = ("usage_details", "usageDetails")
 _MODEL = ("provided_model_name", "providedModelName", "model")
 _TIME = ("start_time", "startTime")
 _COST = ("total_cost", "totalCost", "calculatedTotalCost")
+_PARENT = ("parent_observation_id", "parentObservationId")
 _WRITES = ("cache_creation_input_tokens", "input_cache_creation")
 _PARAMETERS = ("model_parameters", "modelParameters")
 
@@ -37,7 +39,7 @@ class Langfuse(Shape):
     )
     columns = (
         *("id", "level", "input", "output", "usage", "cost_details", "costDetails"),
-        *("data", "observations", *_MODEL, *_TIME, *_COST, *_PARAMETERS),
+        *("data", "observations", *_MODEL, *_TIME, *_COST, *_PARAMETERS, *_PARENT),
     )
 
     def calls(self, row: Object) -> Iterator[Call]:
@@ -62,9 +64,20 @@ def _call(observation: Object) -> Call:
         details = {name: old[name] for name in ("input", "output", "total") if name in old}
     if any(map(number_in, details.values())):
         call.usage = _usage(with_service(call, details, ("input_", "output_")))
+    _claim_parent(call, observation)
     if observation.get("level") == "ERROR":
         fail(call)
     return call
+
+
+def _claim_parent(call: Call, observation: Object) -> None:
+    """A generation is a mere wrapper of those below it if it has no usage, or the same as one."""
+    usage = object_in(call.usage)
+    counts = usage and [usage.get("prompt_tokens"), usage.get("completion_tokens")]
+    if "id" in observation:
+        call.covered_by = (f"langfuse {observation['id']} {counts}",)
+    if parent := first_of(observation, *_PARENT):
+        call.covers = (f"langfuse {parent} {counts}", f"langfuse {parent} {{}}")
 
 
 def _usage(details: Object) -> Object:
@@ -77,20 +90,25 @@ def _usage(details: Object) -> Object:
         if name not in ("total", *sums) and is_given(value):
             key = _key(name)
             usage[key] = value
-            side = "output" if "output" in name or "reasoning" in name else "input"
-            is_tokens = any(word in name for word in (side, "cache", "token"))
+            side = "output" if re.search("output|reasoning|completion", name) else "input"
+            is_tokens = any(word in name for word in (side, "cache", "token", "_details."))
             is_repeat = "ephemeral" in name and any(map(details.get, _WRITES))
             sums[side] += number_in(value) if is_tokens and not is_repeat else 0
     sent, written = (number_in(details.get(side)) for side in sums)
     if number_in(details.get("total")) == sent + written:  # an older client left them inside
         sums = dict.fromkeys(sums, 0)
     totals = {"prompt_tokens": sent + sums["input"], "completion_tokens": written + sums["output"]}
+    if "output" not in details and not sums["output"]:  # then the reply is counted
+        del totals["completion_tokens"]
+        return usage | totals
     return usage | totals | {"total_tokens": details.get("total")}
 
 
 def _key(name: str) -> str:
     """Langfuse joins a path with underscores. One that means nothing keeps its own spelling."""
     spellings = (
+        name.replace("_details.", "_tokens_details.", 1),
+        name.replace("_details.", "_tokens_details.", 1) + "_tokens",
         name.replace("input_", "input_tokens_details.", 1),
         name.replace("output_", "output_tokens_details.", 1),
         name.replace("cache_creation_", "cache_creation.", 1),

@@ -20,6 +20,7 @@ _COUNTS = {
 class LangSmith(Shape):
     name = "langsmith"
     signs = ("run_type",)
+    unless = ("usage", "messages", "request", "response")
     columns = (
         *("id", "trace_id", "parent_run_id", "dotted_order", "start_time", "status", "error"),
         *("inputs", "outputs", "extra", "total_cost", "child_runs", *_COUNTS),

@@ -32,6 +32,7 @@ class LiteLlm(Shape):
 class LiteLlmSpendLogs(Shape):
     name = "litellm-spendlogs"
     signs = ("spend", "request_id")
+    unless = ("usage", "input_tokens")
     columns = (*_COLUMNS, "proxy_server_request")
 
     def calls(self, row: Object) -> Iterator[Call]:

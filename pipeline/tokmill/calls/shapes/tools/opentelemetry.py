@@ -1,5 +1,8 @@
-"""OpenTelemetry spans with GenAI's or OpenInference's attributes: OTLP's JSON, or a span a row."""
+"""OpenTelemetry spans with the attributes of GenAI, OpenInference or Vercel's AI SDK. They may be
+in OTLP's JSON, in Tempo's or Jaeger's, or one to a row.
+"""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,40 +12,57 @@ from tokmill.calls.json_values import Object, first_of, held_by, object_in, obje
 from tokmill.calls.shape import Shape
 
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
-_USAGE_PREFIXES = ("gen_ai.usage.", "llm.token_count.", "llm.usage.")
+_USAGE_PREFIXES = (
+    "gen_ai.usage.",
+    "llm.token_count.",
+    "llm.usage.",
+    "ai.usage.",
+    "anthropic.usage.",
+)
 # The conventions have the cache inside the input, and reasoning inside the output.
-_KEYS = {
-    **dict.fromkeys(("input_tokens", "prompt", "details.input_tokens"), "prompt_tokens"),
-    **dict.fromkeys(("completion", "details.output_tokens"), "output_tokens"),
-    **dict.fromkeys(
-        ("cache_read.input_tokens", "input_tokens.cached", "prompt_details.cache_read"),
-        "cache_read_tokens",
+_SPELLINGS = {
+    "prompt_tokens": "input_tokens prompt inputTokens promptTokens tokens details.input_tokens",
+    "output_tokens": "completion outputTokens completionTokens details.output_tokens",
+    "cache_read_tokens": (
+        "cache_read.input_tokens input_tokens.cached prompt_details.cache_read prompt.cache_read "
+        "cachedInputTokens inputTokenDetails.cacheReadTokens details.cached_content_tokens"
     ),
-    **dict.fromkeys(
-        ("cache_creation.input_tokens", "cache_write.input_tokens", "prompt_details.cache_write"),
-        "cache_write_tokens",
+    "cache_write_tokens": (
+        "cache_creation.input_tokens cache_write.input_tokens input_tokens.cache_write "
+        "prompt_details.cache_write prompt.cache_write inputTokenDetails.cacheWriteTokens"
     ),
-    **dict.fromkeys(
-        (
-            *("reasoning.output_tokens", "output_tokens.reasoning"),
-            *("completion_details.reasoning", "details.thoughts_tokens"),
-        ),
-        "reasoning_tokens",
+    "reasoning_tokens": (
+        "reasoning.output_tokens output_tokens.reasoning completion_details.reasoning "
+        "experimental.reasoning_tokens details.thoughts_tokens"
     ),
-    "details.cached_content_tokens": "cached_tokens",
-    "prompt_details.audio": "input_audio_tokens",
-    "completion_details.audio": "output_audio_tokens",
+    "input_audio_tokens": "prompt_details.audio details.audio_prompt_tokens",
+    "input_image_tokens": "details.image_prompt_tokens",
+    "output_audio_tokens": "completion_details.audio",
 }
-_HARMLESS = ("details.text_", "details.tool_use_prompt_tokens")
+_KEYS = {spelt: key for key, spellings in _SPELLINGS.items() for spelt in spellings.split()}
+_HARMLESS = (
+    *("details.text_", "details.tool_use_prompt_tokens", "prompt_details.cache_input"),
+    *("partial.", "raw"),
+)
+_ERRORS = (2, "2", "STATUS_CODE_ERROR", "ERROR")
+_VERCEL_SUMS = ("ai.generateText", "ai.streamText", "ai.embedMany")
+_TIERED = ("openai", "gen_ai.openai", "anthropic")
+_SHORTEST_ID = 20
+_ID_IN_OUTPUT = re.compile(r'"id": ?"((?:msg_|resp_|chatcmpl-)\w{20,})"')
+_ENVELOPES = ("resourceSpans", "resource_spans", "batches")
 
 
 class OpenTelemetry(Shape):
     name = "opentelemetry"
     signs = ("resourceSpans",)
-    also_signs = (("resource_spans",), ("attributes", "name"))
+    also_signs = (
+        *(("resource_spans",), ("batches.0.resource",), ("attributes", "name")),
+        *(("data.0.traceID",), ("traceID", "spans")),
+    )
+    unless = ("usage", "prompt_tokens", "input_tokens")
     columns = (
         *("context", "traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"),
-        *("parent_id", "status", "startTimeUnixNano", "start_time"),
+        *("parent_id", "status", "startTimeUnixNano", "start_time", "batches", "data"),
     )
 
     def recognises(self, row: Object) -> bool:
@@ -55,10 +75,24 @@ class OpenTelemetry(Shape):
 
 
 def _spans(row: Object) -> Iterator[Object]:
-    for resource in objects_in(first_of(row, "resourceSpans", "resource_spans")):
+    for resource in objects_in(first_of(row, *_ENVELOPES)):
         scopes = first_of(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
         for scope in objects_in(scopes):
             yield from objects_in(scope, "spans")
+    for trace in objects_in(row, "data") or [row]:
+        yield from map(_from_jaeger, objects_in(trace, "spans"))
+
+
+def _from_jaeger(span: Object) -> Object:
+    tags = {str(tag.get("key")): tag.get("value") for tag in objects_in(span, "tags")}
+    return {
+        "attributes": tags,
+        "traceId": span.get("traceID"),
+        "spanId": span.get("spanID"),
+        "parentSpanId": next((one.get("spanID") for one in objects_in(span, "references")), None),
+        "start_time": span.get("startTime"),
+        "status": {"code": tags.get("otel.status_code")},
+    }
 
 
 def _attributes(span: Object) -> Object:
@@ -84,14 +118,14 @@ def _call(span: Object, attributes: Object) -> Call | None:
     if not usage and operation not in _MODEL_OPERATIONS and kind != "LLM":
         return None
     call = read_exported(_request(attributes), _response(attributes))
-    call.model = first_of(attributes, "gen_ai.request.model", "llm.model_name")
+    call.model = first_of(attributes, "gen_ai.request.model", "llm.model_name", "ai.model.id")
     call.answered_by, call.host = attributes.get("gen_ai.response.model"), _host(attributes)
     call.time = first_of(span, "startTimeUnixNano", "start_time_unix_nano", "start_time")
-    call.service = first_of(
-        attributes, "openai.response.service_tier", "gen_ai.openai.response.service_tier"
+    call.service = first_of(attributes, *(f"{api}.response.service_tier" for api in _TIERED))
+    call.tool_cost = usage.pop("cost", None) or first_of(
+        attributes, "operation.cost", "llm.cost.total"
     )
-    call.tool_cost = usage.pop("cost", None) or attributes.get("operation.cost")
-    call.usage = usage or None
+    call.usage = object_in(attributes, "gen_ai.usage.raw") or usage or None  # the provider's own
     status = object_in(span, "status")
     if "error.type" in attributes or first_of(status, "code", "status_code") in _ERRORS:
         fail(call)
@@ -103,14 +137,23 @@ def _call(span: Object, attributes: Object) -> Call | None:
         # A span may repeat the usage of its child, and an agent's that of any call below it.
         call.identity, whole = f"span {trace} {own}", f"trace {trace}"
         is_agent = operation not in (None, *_MODEL_OPERATIONS) or kind in ("AGENT", "CHAIN")
+        is_agent |= attributes.get("ai.operationId") in _VERCEL_SUMS
         call.is_sum = is_agent or (operation is None and not (call.model or call.answered_by))
         call.covered_by = (call.identity, whole) if call.is_sum else (call.identity,)
         if usage:
             call.covers = (f"span {trace} {parent}",) + (whole,) * (not call.is_sum)
+        # Where a client library and an instrumentation each write a span, neither is the child.
+        if usage and not call.is_sum and (reply := _response_id(attributes)):
+            call.second_identity, call.rank = f"span of {reply}", len(usage)
     return call
 
 
-_ERRORS = (2, "2", "STATUS_CODE_ERROR", "ERROR")
+def _response_id(attributes: Object) -> str | None:
+    """Only one that is long enough to be unique: some servers number their replies anew."""
+    if given := first_of(attributes, "gen_ai.response.id", "ai.response.id"):
+        return str(given) if len(str(given)) >= _SHORTEST_ID else None
+    found = _ID_IN_OUTPUT.search(str(attributes.get("output.value")))
+    return found[1] if found else None
 
 
 def _usage(attributes: Object) -> Object:
@@ -125,6 +168,8 @@ def _usage(attributes: Object) -> Object:
 
 def _host(attributes: Object) -> str:
     provider = first_of(attributes, "gen_ai.provider.name", "gen_ai.system", "llm.provider")
+    if "ai.model.provider" in attributes:  # such as openai.chat, or amazon-bedrock
+        provider = str(attributes["ai.model.provider"]).partition(".")[0]
     address = first_of(attributes, "server.address", "gen_ai.openai.api_base")
     # OpenAI's client is used for many providers, and names itself.
     if address and (not provider or str(provider).lower().startswith("openai")):
