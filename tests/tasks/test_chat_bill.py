@@ -196,7 +196,7 @@ def test_spend_that_is_unknown_fails_a_budget(bill, unknown):
 
 def test_a_team_may_have_its_own_budget(tokmill_cli, tmp_path):
     rows = [spent("2026-03-02T15:00", 5, team) for team in ("red", "blue")]
-    flags = "-g _time:day -g team --budget cost_usd=1 --budget-per _time --budget-per team --json"
+    flags = "--group-by _time:day --group-by team --budget cost_usd=1 --budget-per team --json"
     own = ("--budget-for", "team=red", "cost_usd=6")
     ran = tokmill_cli("chat", write(tmp_path / "a.jsonl", rows), *flags.split(), *own)
     assert (ran.status, [o["key"]["team"] for o in ran.summary["over_budget"]]) == (3, ["blue"])

@@ -13,6 +13,7 @@ from tokmill.base.errors import UsageError
 from tokmill.calls import own_logs
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
+from tokmill.calls.exchanges import response_body
 from tokmill.calls.json_values import Object
 from tokmill.calls.own_logs import OwnLog
 from tokmill.calls.shape import COLUMN, MEMORY, Dataset, Shape, all_apis, all_shapes
@@ -64,6 +65,20 @@ class CallReader:
         self.required = tuple(
             dict.fromkeys((*(self._paths.get(n, n) for n in own), *(one[0] for one in signs)))
         )
+        # A bill needs only the responses, and those that are text or streams have no columns.
+        responses = (self._paths.get("response", "response"),) * self._reads_own_logs
+        self.required_for_bills = (*self.required, *responses)
+
+    def check_lone_responses(self, batch: Batch) -> None:
+        """Refuse a batch with no call that was let in only for its `response`."""
+        if not any(map(Fields(batch).has, self.required)):
+            texts = self.fields(batch).rows(["response"], np.ones(len(batch), bool)).values()
+            if any("object" not in response_body(row["response"]) for row in texts):
+                raise UsageError(
+                    "the column response has no API's responses, and there is no column of "
+                    f"requests or usage. The columns are: {', '.join(batch.names()[:20])}. "
+                    "Name one with --column or --map."
+                )
 
     def fields(self, batch: Batch) -> Fields:
         return Fields(batch, self._paths, self._given)

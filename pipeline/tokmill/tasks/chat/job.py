@@ -77,7 +77,7 @@ class Chat(Job):
             yield RequiredColumn((options.column,), _may_be_json, "messages or requests")
         else:
             described, option = "requests or usage", "--column or --map"
-            yield RequiredColumn(self._reader.required, _is_any, described, option)
+            yield RequiredColumn(self._reader.required_for_bills, _is_any, described, option)
         if options.usage_column:
             yield RequiredColumn((options.usage_column,), _may_be_json, "usage", "--usage-column")
         if options.time_column:
@@ -106,6 +106,8 @@ class Chat(Job):
 
     def measure(self, batch: Batch) -> Measured:
         rows = Rows(batch, self._reader, self._catalog, self.options, self.clock)
+        if rows.is_null.all() and not batch.rejections:
+            self._reader.check_lone_responses(batch)
         bill = Bill(rows, self._book, is_batch=self.options.batch)
         measures = Measures(rows, bill)
         breakdowns = measures.breakdowns(self.summed, self.clock)

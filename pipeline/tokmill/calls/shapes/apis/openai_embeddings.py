@@ -1,7 +1,7 @@
 """OpenAI's embeddings API, which other providers speak too."""
 
-from tokmill.calls.content.requests import Request, bare_request
 from tokmill.calls.call import Call
+from tokmill.calls.content.requests import Request, bare_request
 from tokmill.calls.json_values import Object, object_in, objects_in
 from tokmill.calls.shape import Api
 
