@@ -128,7 +128,7 @@ def test_tool_choice():
 def test_declarations(member, text):
     port = having(b={"type": "boolean"}) | {"title": "Port"}
     function = {"name": "f", "parameters": having(a=member) | {"$defs": {"Port": port}}}
-    assert declarations([function], set(), as_in_2023=False) == f"type f = (_: {text}) => any;\n\n"
+    assert declarations([function], set(), "chat") == f"type f = (_: {text}) => any;\n\n"
 
 
 def test_a_call_and_its_result():
@@ -364,3 +364,54 @@ def test_a_call_item_without_an_id_costs_less_before_gpt_5_4(model, saved):
         return count_request({"input": [call | fields, output]}, model=name).tokens
 
     assert tokens(model, id="fc_1") == tokens("gpt-5.5") == tokens(model) + saved
+
+
+def responses(model, *items, **body):
+    return count_request({"model": model, "input": [QUESTION, *items], **body})
+
+
+def called(*ports, **fields):
+    """Items: one turn's calls, and then their results."""
+    call = {"type": "function_call", "name": "tides", **fields}
+    calls = [call | {"call_id": port, "arguments": f'{{"port":"{port}"}}'} for port in ports]
+    return calls + [{"type": "function_call_output", "call_id": p, "output": "Six"} for p in ports]
+
+
+def test_parallel_calls_in_responses():
+    def more(model, *items):
+        return responses(model, *items).tokens - responses(model).tokens
+
+    assert more("gpt-5", *called("a", "b")) == 2 * more("gpt-5", *called("a"))
+    uses = [{"recipient_name": "functions.tides", "parameters": {"port": port}} for port in "abc"]
+    as_one = t(json.dumps({"tool_uses": uses}, separators=(",", ":")))
+    each = 6 + t("functions.tides") + t("Six")
+    assert more("gpt-5.4", *called(*"abc")) == 16 + as_one + 3 * each
+    assert not responses("gpt-4o", *called("a")).estimated
+    stored = responses("gpt-4o", *called("a", id="fc_1"))
+    assert stored.reasons == ("guessed rule: call item with an id",)
+
+
+def test_o4_mini_is_billed_for_tools_much_as_gpt_5_is():
+    assert added("o4-mini", TOOL_TURNS[:3]) == added("gpt-5", TOOL_TURNS[:3])
+    assert added("o4-mini", tools=[TIDES]) == 14 + t("definitions\n" + DECLARED.rstrip())
+    assert count("o3", tools=[TIDES]).reasons == ("guessed rule: tools for this model",)
+
+
+def test_only_chat_repeats_a_description_for_each_type():
+    function = tool(having(a={"type": ["string", "null"], "description": "Port"}))["function"]
+    assert [
+        declarations([function], set(), api).count("Port") for api in ("chat", "responses")
+    ] == [3, 1]
+
+
+def test_what_a_format_allows_beside_its_properties_is_free():
+    def tokens(schema):
+        return count(
+            "gpt-4o", response_format={"type": "json_schema", "name": "x", "schema": schema}
+        )
+
+    assert tokens(having() | {"additionalProperties": {"type": "string"}}) == tokens(having())
+
+
+def test_a_predicted_output_is_marked():
+    assert count("gpt-4o", prediction={"content": "Six"}).reasons == ("predicted output",)

@@ -96,6 +96,8 @@ def read_request(body: Object) -> Request:
     unknowns = {"server-side state" for name in _SERVER_STATE if body.get(name)}
     if reasoning.get("mode") == "pro":
         unknowns.add("reasoning mode pro")
+    if body.get("prediction"):
+        unknowns.add("predicted output")
     if "web_search_options" in body:
         unknowns.add("built-in tool")
 

@@ -8,13 +8,13 @@ from tokmill.calls.json_values import Object
 MAX_DEPTH = 64
 
 _SCHEMA_MAPS = ("properties", "$defs", "definitions", "patternProperties")
-_SCHEMA_HOLDERS = ("items", "prefixItems", "anyOf", "oneOf", "allOf", "additionalProperties")
+_SCHEMA_HOLDERS = ("items", "prefixItems", "anyOf", "oneOf", "allOf")
 BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minItems", "maxItems"),
 )
 STRING_CONSTRAINTS = ("format", "pattern", "minLength", "maxLength")
-_UNBILLED = {"required", "default", *BOUNDS, *STRING_CONSTRAINTS}
+_UNBILLED = {"required", "default", "additionalProperties", *BOUNDS, *STRING_CONSTRAINTS}
 
 
 def check_depth(depth: int) -> None:
@@ -71,7 +71,7 @@ def _billed_part(schema: Any, reasons: set[str], depth: int) -> Any:
     for key, value in schema.items():
         if key in STRING_CONSTRAINTS:
             reasons.add("guessed rule: schema constraint")
-        if key in _UNBILLED or (key == "additionalProperties" and value is False):
+        if key in _UNBILLED:
             continue
         if key in _SCHEMA_MAPS and isinstance(value, dict):
             members = members_of(value).items()

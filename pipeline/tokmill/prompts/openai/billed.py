@@ -5,6 +5,8 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import structs
+
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.media import IMAGE_PARTS
 from tokmill.calls.content.repeats import derived
@@ -20,7 +22,7 @@ from tokmill.calls.content.requests import (
 )
 from tokmill.calls.content.schemas import as_schema, namespace, response_format_text
 from tokmill.calls.json_values import Object, compact, expect
-from tokmill.prompts.openai.declarations import declarations
+from tokmill.prompts.openai.declarations import Layout, declarations
 from tokmill.prompts.openai.families import CallCosts, OpenAiModel
 from tokmill.prompts.openai.hosted import HostedRenderer
 from tokmill.prompts.openai.images import image_tokens
@@ -122,12 +124,15 @@ class BilledRenderer(HostedRenderer):
         tokens, sections = self._other_tools(request, reasons), []
         if functions := request.functions():
             as_in_2023 = family.has_2023_functions and request.has_legacy_functions
+            layout: Layout = "2023" if as_in_2023 else "chat" if is_chat else "responses"
+            if "tools" in family.guesses:
+                reasons.add("guessed rule: tools for this model")
 
             def written(_: object) -> tuple[str, set[str]]:
                 own: set[str] = set()
-                return declarations(functions, own, as_in_2023=as_in_2023), own
+                return declarations(functions, own, layout), own
 
-            declared, unsettled = derived(request.tools, ("declarations", as_in_2023), written)
+            declared, unsettled = derived(request.tools, ("declarations", layout), written)
             reasons |= unsettled
             tokens += self._choice(request, reasons)
             if family.lists_definitions:
@@ -204,7 +209,13 @@ class BilledRenderer(HostedRenderer):
         costs = family.chat_calls if api == "chat" else family.responses_calls
         if len(calls) != len(results):
             reasons.add("guessed rule: tool call or result on its own")
-        if len(calls) > 1 and (stored or not costs.as_sent):
+        if stored and (costs.stored or len(calls) > 1):  # equal requests are billed both ways
+            reasons.add("guessed rule: call item with an id")
+        if len(calls) > 1 and costs.parallel_result is not None:
+            apart = structs.replace(costs, result=costs.parallel_result)
+            more, called = costs.parallel, self._as_one_call(calls, [], reasons)[0]
+            answered = self._one_by_one(calls, results, apart)[1]
+        elif len(calls) > 1 and (stored or api == "chat"):
             more, (called, answered) = costs.parallel, self._as_one_call(calls, results, reasons)
         elif any(c.is_legacy for c in calls) or any(r["role"] == "function" for r in results):
             more, (called, answered) = 0, self._one_by_one(calls, results, family.legacy_calls)

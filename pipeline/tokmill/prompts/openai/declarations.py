@@ -1,6 +1,6 @@
 """Tools as the TypeScript-like declarations that OpenAI's hosted models are billed for."""
 
-from typing import Any
+from typing import Any, Literal
 
 from tokmill.calls.content.schemas import (
     BOUNDS,
@@ -20,20 +20,24 @@ MAX_REPEATED_SCHEMAS = 100_000
 
 _SIMPLE_TYPES = {"integer": "number"} | {n: n for n in ("string", "number", "boolean", "null")}
 _TYPES = (*_SIMPLE_TYPES, "array", "object")
-_SHARED_BY_TYPES = ("description", "items", "properties", "required")
+_SHARED_BY_TYPES = ("items", "properties", "required")
 _CONSTRAINTS = (*STRING_CONSTRAINTS, *BOUNDS)
 
 
-def declarations(functions: list[Object], reasons: set[str], *, as_in_2023: bool) -> str:
-    writer = _Writer2023(reasons) if as_in_2023 else _Writer(reasons)
+Layout = Literal["chat", "responses", "2023"]
+
+
+def declarations(functions: list[Object], reasons: set[str], layout: Layout) -> str:
+    writer = (_Writer2023 if layout == "2023" else _Writer)(reasons, layout)
     return "".join(map(writer.declaration, functions))
 
 
 class _Writer:
     _shows_constants = True
 
-    def __init__(self, reasons: set[str]) -> None:
+    def __init__(self, reasons: set[str], layout: Layout) -> None:
         self._reasons = reasons
+        self._shared = (*_SHARED_BY_TYPES, *("description",) * (layout != "responses"))
         self._root: Object = {}
         self._open_references: list[str] = []
         self._repeated_schemas = self._repeated_characters = 0
@@ -111,7 +115,7 @@ class _Writer:
             return [as_schema(branch) for branch in branches]
         # Each type comes once and reads its own keywords, so no part is written twice.
         kinds = dict.fromkeys(kind for kind in listed(schema, "type") if kind in _TYPES)
-        shared = {key: schema[key] for key in _SHARED_BY_TYPES if key in schema}
+        shared = {key: schema[key] for key in self._shared if key in schema}
         return [shared | {"type": kind} for kind in kinds]
 
     def _union(self, branches: list[Object], depth: int) -> str:

@@ -15,6 +15,7 @@ class CallCosts(msgspec.Struct, frozen=True):
     call: int
     result: int
     parallel: int = 0  # for all the calls of one turn, with their results
+    parallel_result: int | None = None  # for each result of such a turn, if they are not one list
     stored: int = 0  # more for a call whose item has an `id`
     as_sent: bool = False  # the name has no namespace, and the arguments keep their spacing
     names_namespace: bool = False  # a result's name has the namespace too
