@@ -4,6 +4,7 @@
 takes longer than a small job.
 """
 
+import functools
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -50,6 +51,8 @@ class TextRows(NamedTuple):
 
 
 def slice_bounds(offsets: I64, size: int) -> Iterator[tuple[int, int]]:
+    if offsets[-1] - offsets[0] <= size and len(offsets) > 1:
+        return iter([(0, len(offsets) - 1)])
     marks = np.searchsorted(offsets, np.arange(offsets[0] + size, offsets[-1], size))
     return itertools.pairwise(sorted({0, *marks.tolist(), len(offsets) - 1}))
 
@@ -124,7 +127,7 @@ def text_rows(array: pa.Array) -> TextRows:
     width = np.int32 if array.type in _NARROW_TEXT else np.int64
     offsets = np.frombuffer(offset_buffer, width, array.offset + len(array) + 1)[array.offset :]
     offsets = offsets.astype(np.int64)
-    sizes = np.diff(offsets)
+    sizes = offsets[1:] - offsets[:-1]
     if offsets[0] < 0 or sizes.min() < 0 or offsets[-1] > len(text or b""):
         raise ValueError("the array is corrupt: its offsets do not lie in order within its data")
     if array.null_count and sizes[~present(array)].any():  # Arrow lets a null cover stale bytes
@@ -160,12 +163,15 @@ def present(array: pa.Array) -> np.ndarray:
 def to_numpy(array: pa.Array) -> np.ndarray:
     """The values of an array of numbers or booleans. Those of null rows are arbitrary."""
     values = array.buffers()[1] or b""
-    if pa.types.is_boolean(array.type):
+    if pa.types.is_boolean(kind := array.type):
         return _unpack_bits(values, array)
-    letter = "f" if pa.types.is_floating(array.type) else "i"
-    letter = "u" if pa.types.is_unsigned_integer(array.type) else letter
-    dtype = f"{letter}{array.type.byte_width}"
-    return np.frombuffer(values, dtype, array.offset + len(array))[array.offset :]
+    return np.frombuffer(values, _dtype(kind), array.offset + len(array))[array.offset :]
+
+
+@functools.cache
+def _dtype(kind: pa.DataType) -> np.dtype[Any]:
+    letter = "f" if pa.types.is_floating(kind) else "i"
+    return np.dtype(f"{'u' if pa.types.is_unsigned_integer(kind) else letter}{kind.byte_width}")
 
 
 def to_arrow(values: np.ndarray, is_present: np.ndarray | None = None) -> pa.Array:

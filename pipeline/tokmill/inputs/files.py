@@ -26,6 +26,7 @@ COMPRESSIONS = {
     "bz2": "bz2",
 }
 ROTATION_SUFFIX = r"[.-]\d[\d_-]*"  # a number or a date after a log's extension
+_TINY_BYTES = 8192
 
 
 class Stream(Protocol):
@@ -55,6 +56,11 @@ class InputFile:
     @property
     def is_stream(self) -> bool:
         return self.stream is not None
+
+    @property
+    def is_tiny(self) -> bool:
+        """Python's own work on it outweighs the kernels', so threads would only wait for turns."""
+        return self.is_local and self.size < _TINY_BYTES
 
     def changed(self) -> "InputChanged":
         return InputChanged(f"{self.location}: changed while it was being read. Run again.")

@@ -25,7 +25,9 @@ Results = Generator[list[tuple[ShardTask, ShardResult]], None, None]
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_STOP = 1.0
+_SECONDS_TO_GATHER = 0.02  # results, while many are to come, so that they share one commit
 _SECONDS_TO_CONNECT = 10
+_MANY_SHARDS = 32
 
 
 class Executor(Protocol):
@@ -40,30 +42,36 @@ def executor_for(options: RunOptions) -> contextlib.AbstractContextManager[Execu
 
 
 class Threads:
-    """Each thread takes a shard of its own. When none is left, it joins one that is under way."""
+    """Each thread takes a shard of its own. When none is left, it joins one that is under way.
+
+    Tiny files are left to the first thread.
+    """
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
 
     def run(self, tasks: Sequence[ShardTask], on_progress: Progress) -> Results:
         waiting, running = collections.deque(tasks), dict[int, ShardRun]()
+        tiny = collections.deque[ShardTask]()  # that the other threads have passed over
         choosing, finished = threading.Lock(), queue.Queue[Any]()
 
-        def next_run() -> ShardRun | None:
+        def next_run(thread: int) -> ShardRun | None:
             with choosing:
-                if waiting:
-                    run = ShardRun(waiting.popleft(), on_progress)
+                while thread and waiting and waiting[0].file.is_tiny:
+                    tiny.append(waiting.popleft())
+                if own := (not thread and tiny) or waiting:
+                    run = ShardRun(own.popleft(), on_progress)
                 else:  # the one that has the fewest threads
                     joinable = [run for run in running.values() if run.can_be_joined]
                     if not joinable:
                         return None
                     run = min(joinable, key=joinable.count)
-                running[threading.get_ident()] = run
+                running[thread] = run
                 return run
 
-        def work() -> None:
+        def work(thread: int) -> None:
             try:
-                while run := next_run():
+                while run := next_run(thread):
                     if result := run.work():
                         finished.put((run.task, result))
             except BaseException as error:
@@ -71,13 +79,18 @@ class Threads:
 
         if tasks:
             tasks[0].job.warm_up()
-        threads = [threading.Thread(target=work, daemon=True) for _ in range(self._workers)]
+        threads = [
+            threading.Thread(target=work, args=[n], daemon=True) for n in range(self._workers)
+        ]
         for thread in threads:
             thread.start()
         try:
             left = len(tasks)
             while left:
-                outcomes = [finished.get(), *(finished.get() for _ in range(finished.qsize()))]
+                outcomes = [finished.get()]
+                if len(tiny) + len(waiting) > _MANY_SHARDS:
+                    time.sleep(_SECONDS_TO_GATHER)
+                outcomes += [finished.get() for _ in range(finished.qsize())]
                 errors = [one for one in outcomes if isinstance(one, BaseException)]
                 if results := [one for one in outcomes if not isinstance(one, BaseException)]:
                     yield results
@@ -87,6 +100,7 @@ class Threads:
         finally:
             with choosing:
                 waiting.clear()
+                tiny.clear()
                 for run in running.values():
                     run.stop()
             deadline = time.monotonic() + _SECONDS_TO_STOP

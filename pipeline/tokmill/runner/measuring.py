@@ -96,7 +96,8 @@ class _Output:
         self._chosen = np.flatnonzero(self._passes)
         self.sources, self._status = sources[self._chosen], status[self._chosen]
         self.metrics = _take(metrics, self._chosen)
-        self.is_first = np.diff(self.sources, prepend=-1) > 0  # of its input row
+        self.is_first = np.ones(len(self.sources), bool)  # of its input row
+        self.is_first[1:] = self.sources[1:] > self.sources[:-1]
         self.file_rows = batch.rows[self.sources]
 
     def group_keys(

@@ -269,7 +269,8 @@ def _settle_the_missing(
 def _file_work(job: Job, files: Sequence[InputFile], *, is_proven: bool) -> list[FileWork]:
     options = job.options
     if options.head is None:
-        layouts = map_in_threads(lambda file: layout_of(job, file), files, options.workers)
+        threads = 1 if all(file.is_tiny for file in files) else options.workers
+        layouts = map_in_threads(lambda file: layout_of(job, file), files, threads)
     else:
         layouts = _first_rows(job, files, options.head)
     pairs = list(zip(files, layouts, strict=False))

@@ -83,7 +83,7 @@ class ShardRun:
         self._is_stopped = self._is_finished = self._has_columns = False
         self._unseen = list(task.job.required_columns)  # the columns that no row has had so far
         self._job = task.job.for_shard()
-        self.can_be_joined = not task.job.reads_files_whole
+        self.can_be_joined = not (task.job.reads_files_whole or task.file.is_tiny)
         self._tallies, self._facts = tally.Tallies(), Facts(name=task.file.name)
         self._filtered_rows = 0 if options.sample else task.narrowed.filtered_rows
         self._rejections: list[Rejection] = []

@@ -33,8 +33,10 @@ _log = logging.getLogger(__name__)
 
 def breakdown(flags: Mapping[str, np.ndarray]) -> dict[str, Breakdown]:
     """For `Measured.breakdowns`, from whether each output row is of each kind."""
-    rows = [np.zeros(0, np.int64), *map(np.flatnonzero, flags.values())]
-    kinds = np.repeat(np.arange(len(flags)), [len(some) for some in rows[1:]])
+    if not any(some.any() for some in flags.values()):
+        return {}
+    rows = list(map(np.flatnonzero, flags.values()))
+    kinds = np.repeat(np.arange(len(flags)), list(map(len, rows)))
     names = columns.to_arrow_strings(list(flags)).take(columns.to_arrow(kinds))
     ones = columns.to_arrow(np.ones(len(kinds), np.int64))
     return {NOTES: Breakdown(np.concatenate(rows), {"#note": names}, {"rows": ones}, True)}

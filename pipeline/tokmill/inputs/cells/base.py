@@ -97,7 +97,8 @@ class Cells(ABC):
         return columns.to_arrow_lists(offsets, flat, is_present)
 
     def _reject_all_but_text(self, reject: Reject) -> None:
-        others = np.flatnonzero(self.present() & ~self.is_text())
+        if not len(others := np.flatnonzero(self.present() & ~self.is_text())):
+            return
         values = self.take(others).values(lambda index, fault: reject(int(others[index]), fault))
         for index, value in zip(others.tolist(), values, strict=True):
             reject(index, f"is not text but {quoted(value)}")
