@@ -386,6 +386,7 @@ def test_parallel_calls_in_responses():
     as_one = t(json.dumps({"tool_uses": uses}, separators=(",", ":")))
     each = 6 + t("functions.tides") + t("Six")
     assert more("gpt-5.4", *called(*"abc")) == 16 + as_one + 3 * each
+    assert more("gpt-4o", *called("a", "b", id="fc_1")) == 2 * more("gpt-4o", *called("a"))
     assert not responses("gpt-4o", *called("a")).estimated
     stored = responses("gpt-4o", *called("a", id="fc_1"))
     assert stored.reasons == ("guessed rule: call item with an id",)
@@ -411,6 +412,13 @@ def test_what_a_format_allows_beside_its_properties_is_free():
         )
 
     assert tokens(having() | {"additionalProperties": {"type": "string"}}) == tokens(having())
+    assert tokens(having() | {"$schema": "draft-07"}) == tokens(having())
+
+
+def test_responses_drops_formats_that_a_strict_function_cannot_have():
+    function = tool(having(a={"format": "double"}, b={"format": "date"}))["function"]
+    assert declarations([function], set(), "responses").count("format") == 1
+    assert declarations([function | {"strict": False}], set(), "responses").count("format") == 2
 
 
 def test_a_predicted_output_is_marked():

@@ -14,7 +14,7 @@ BOUNDS = (
     *("minItems", "maxItems"),
 )
 STRING_CONSTRAINTS = ("format", "pattern", "minLength", "maxLength")
-_UNBILLED = {"required", "default", "additionalProperties", *BOUNDS, *STRING_CONSTRAINTS}
+_UNBILLED = {"required", "default", "additionalProperties", "$schema", *BOUNDS, *STRING_CONSTRAINTS}
 
 
 def check_depth(depth: int) -> None:

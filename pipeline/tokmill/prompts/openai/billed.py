@@ -209,34 +209,32 @@ class BilledRenderer(HostedRenderer):
         costs = family.chat_calls if api == "chat" else family.responses_calls
         if len(calls) != len(results):
             reasons.add("guessed rule: tool call or result on its own")
-        if stored and (costs.stored or len(calls) > 1):  # equal requests are billed both ways
-            reasons.add("guessed rule: call item with an id")
-        if len(calls) > 1 and costs.parallel_result is not None:
+        if any(c.is_legacy for c in calls) or any(r["role"] == "function" for r in results):
+            costs = family.legacy_calls if len(calls) < 2 else costs
+        if len(calls) > 1 and costs.parallel is not None:
+            called = costs.parallel + self._as_one_call(calls)
+            if costs.parallel_result is None:
+                return called, self._as_one_result(results, reasons)
             apart = structs.replace(costs, result=costs.parallel_result)
-            more, called = costs.parallel, self._as_one_call(calls, [], reasons)[0]
-            answered = self._one_by_one(calls, results, apart)[1]
-        elif len(calls) > 1 and (stored or api == "chat"):
-            more, (called, answered) = costs.parallel, self._as_one_call(calls, results, reasons)
-        elif any(c.is_legacy for c in calls) or any(r["role"] == "function" for r in results):
-            more, (called, answered) = 0, self._one_by_one(calls, results, family.legacy_calls)
-        else:
-            more, (called, answered) = (
-                costs.stored * stored,
-                self._one_by_one(calls, results, costs),
-            )
-        return called + more, answered
+            return called, self._one_by_one(calls, results, apart)[1]
+        called, answered = self._one_by_one(calls, results, costs)
+        if stored and costs.stored and len(calls) == 1:
+            reasons.add("guessed rule: call item with an id")  # some bills lack these tokens
+            called += costs.stored
+        return called, answered
 
-    def _as_one_call(
-        self, calls: list[ToolCall], results: list[Object], reasons: set[str]
-    ) -> tuple[int, int]:
+    def _as_one_call(self, calls: list[ToolCall]) -> int:
         uses = [
             {"recipient_name": f"functions.{call.name}", "parameters": _loaded(call.arguments)}
             for call in calls
         ]
+        return self.encoding.count(compact({"tool_uses": uses}))
+
+    def _as_one_result(self, results: list[Object], reasons: set[str]) -> int:
         outputs = json.dumps([_loaded(text_of(result)) for result in results], ensure_ascii=False)
         if not outputs.isascii():  # bills from 2025 have it escaped, and later ones do not
             reasons.add("guessed rule: escaping in parallel results")
-        return self.encoding.count(compact({"tool_uses": uses})), self.encoding.count(outputs)
+        return self.encoding.count(outputs)
 
     def _one_by_one(
         self, calls: list[ToolCall], results: list[Object], costs: CallCosts

@@ -21,6 +21,17 @@ MAX_REPEATED_SCHEMAS = 100_000
 _SIMPLE_TYPES = {"integer": "number"} | {n: n for n in ("string", "number", "boolean", "null")}
 _TYPES = (*_SIMPLE_TYPES, "array", "object")
 _SHARED_BY_TYPES = ("items", "properties", "required")
+_STRICT_FORMATS = (
+    "date-time",
+    "time",
+    "date",
+    "duration",
+    "email",
+    "hostname",
+    "ipv4",
+    "ipv6",
+    "uuid",
+)
 _CONSTRAINTS = (*STRING_CONSTRAINTS, *BOUNDS)
 
 
@@ -36,7 +47,7 @@ class _Writer:
     _shows_constants = True
 
     def __init__(self, reasons: set[str], layout: Layout) -> None:
-        self._reasons = reasons
+        self._reasons, self._layout, self._is_made_strict = reasons, layout, False
         self._shared = (*_SHARED_BY_TYPES, *("description",) * (layout != "responses"))
         self._root: Object = {}
         self._open_references: list[str] = []
@@ -44,6 +55,8 @@ class _Writer:
 
     def declaration(self, function: Object) -> str:
         self._root = function.get("parameters", {})
+        # Responses makes a function strict unless it says otherwise, and rewrites its schema so.
+        self._is_made_strict = self._layout == "responses" and function.get("strict") is None
         argument = ""
         if members_of(self._root.get("properties")) or "$ref" in self._root:
             argument = f"_: {self._commented(self._root, 0)}"
@@ -155,6 +168,8 @@ class _Writer:
     def _notes(self, schema: Object) -> str:
         keys = ["default"] * ("default" in schema)
         keys += [key for key in _CONSTRAINTS if schema.get(key) is not None]
+        if self._is_made_strict and schema.get("format") not in _STRICT_FORMATS:
+            keys = [key for key in keys if key != "format"]
         if set(keys) - {"default", "format"}:
             self._reasons.add("guessed rule: schema constraint")
         notes = ", ".join(f"{key}: {compact(schema[key])}" for key in keys)

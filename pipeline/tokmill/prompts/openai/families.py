@@ -14,9 +14,9 @@ from tokmill.bpe.model_names import base_model_name
 class CallCosts(msgspec.Struct, frozen=True):
     call: int
     result: int
-    parallel: int = 0  # for all the calls of one turn, with their results
+    parallel: int | None = None  # for the calls of one turn, if they are billed as one
     parallel_result: int | None = None  # for each result of such a turn, if they are not one list
-    stored: int = 0  # more for a call whose item has an `id`
+    stored: int = 0  # more for a turn's only call, if its item has an `id`
     as_sent: bool = False  # the name has no namespace, and the arguments keep their spacing
     names_namespace: bool = False  # a result's name has the namespace too
 
