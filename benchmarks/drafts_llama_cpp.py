@@ -9,7 +9,6 @@ import json
 import re
 import shlex
 import socket
-import statistics
 import subprocess
 import time
 import urllib.request
@@ -19,8 +18,7 @@ from typing import Any
 import pyarrow as pa
 
 import tokmill
-from benchmarks.harness import print_table
-from benchmarks.llama_cpp import MODEL, model_file, program
+from benchmarks.llama_cpp import model_file, program
 
 MAX_TOKENS = 80
 STEP_SIZES = "1,2,3,4,5,7,9,13,17,25,33,49"

@@ -23,6 +23,8 @@ def best_end(text, ends, history, shortest, longest):
 
 
 class Drafter:
+    """A twin has its drafter's `name`, and the `sweep` of keys on which the two are compared."""
+
     drafts_first_token = False
 
     def __init__(self, **options):
@@ -45,6 +47,8 @@ class Drafter:
 
 
 class InputLookup(Drafter):
+    name = "input-lookup"
+    sweep = "min=1|3,max=0|4,min_draft=1|3,k=2|5,scope=prompt|last-user"
     drafts_first_token = True
 
     def start(self, prompt, last_user_message):
@@ -69,6 +73,9 @@ class InputLookup(Drafter):
 
 
 class VllmNgram(Drafter):
+    name = "vllm-ngram"
+    sweep = "min=1|2|4,max=2|6,k=1|4"
+
     def copied(self, history, ends):
         end = best_end(history, ends, history, self.options.get("min", 1), self.options["max"])
         return history[end : end + self.options["k"]] if end else []
@@ -78,12 +85,17 @@ class VllmNgram(Drafter):
 
 
 class VllmNgramGpu(VllmNgram):
+    name = "vllm-ngram-gpu"
+    sweep = "min=1|3,max=1|3|7,k=1|4"
+
     def draft(self, history):
         copied = self.copied(history, range(len(history) - 1, 0, -1))
         return copied + history[-1:] * (self.options["k"] - len(copied))
 
 
 class HfLookup(VllmNgram):
+    name = "hf-lookup"
+    sweep = "max=1|3,k=2|9,eos=0|99"
     drafts_first_token = True
 
     def draft(self, history):
@@ -92,6 +104,9 @@ class HfLookup(VllmNgram):
 
 
 class LlamacppSimple(Drafter):
+    name = "llamacpp-simple"
+    sweep = "n=1|2|4,m=1|3|6"
+
     def draft(self, history):
         n, m, before_last = self.options["n"], self.options["m"], history[:-1]
         if len(before_last) > n + m + 1:
@@ -103,6 +118,8 @@ class LlamacppSimple(Drafter):
 
 
 class LlamacppMod(Drafter):
+    name = "llamacpp-mod"
+    sweep = "n=1|3,min=0|3,max=3|9,reset_after=2|5,reset_below=0.5"
     slots = 4 * 2**20
 
     def __init__(self, **options):
@@ -200,6 +217,9 @@ class Substrings:
 
 
 class Suffix(Drafter):
+    name = "suffix"
+    sweep = "depth=1|3|7,k=2|9,factor=0.7|3,min_prob=0|0.3,history=0|1|2|50"
+
     def __init__(self, **options):
         super().__init__(**options)
         self.replies = Substrings(options["depth"])
@@ -226,6 +246,9 @@ class Suffix(Drafter):
 
 
 class VllmSuffix(Drafter):
+    name = "vllm-suffix"
+    sweep = "depth=3|9,k=1|5,corpus=0|30|999"
+
     def __init__(self, depth, k, corpus):
         self.depth, self.k, self.ring = depth, k, [None] * corpus
         self.buckets = 2 ** math.ceil(math.log2(max(16, corpus // 4)))
@@ -282,6 +305,8 @@ class VllmSuffix(Drafter):
 
 
 class LlamacppMapK(Drafter):
+    name = "llamacpp-map-k"
+    sweep = "n=1|3,m=1|4,shrinks=0|1"
     slots = 2**18
 
     def start(self, prompt, last_user_message):
@@ -321,6 +346,9 @@ class LlamacppMapK(Drafter):
 
 
 class LlamacppMapK4v(LlamacppMapK):
+    name = "llamacpp-map-k4v"
+    sweep = "n=1|2,m=1|3,min_hits=1|2"
+
     def chosen(self, key, history, match):
         n, m, values = self.options["n"], self.options["m"], key["values"]
         key["hits"] += 1
@@ -337,6 +365,9 @@ class LlamacppMapK4v(LlamacppMapK):
 
 
 class LlamacppCache(Drafter):
+    name = "llamacpp-cache"
+    sweep = "k=2|8"
+
     def __init__(self, k):
         self.k, self.counts = k, collections.defaultdict(collections.Counter)
 
@@ -365,6 +396,9 @@ class LlamacppCache(Drafter):
 
 class SglangNgram(Drafter):
     """Its draft is a tree, given as the path to each slot. It never forgets."""
+
+    name = "sglang-ngram"
+    sweep = "k=2|9,depth=3|6,max_breadth=1|4,match=bfs|prob"
 
     def __init__(self, **options):
         super().__init__(**options)
@@ -422,6 +456,9 @@ class SglangNgram(Drafter):
 class DraftModel(Drafter):
     """The model guesses what `guess` says at each place of the reply."""
 
+    name = "draft-model"
+    sweep = "k=1|6"
+
     @staticmethod
     def guess(reply):
         return [token ^ (place % 5 == 3 or token % 7 == 2) for place, token in enumerate(reply)]
@@ -430,25 +467,11 @@ class DraftModel(Drafter):
         self.prompt_size = len(prompt)
 
     def draft(self, history):
-        guesses = self.guess(self.reply)[len(history) - self.prompt_size :]
-        return (guesses + [None] * self.options["k"])[: self.options["k"]]
+        draft_ids = self.guess(self.reply)[len(history) - self.prompt_size :]
+        return (draft_ids + [None] * self.options["k"])[: self.options["k"]]
 
 
-DRAFTERS = {
-    "input-lookup": InputLookup,
-    "vllm-ngram": VllmNgram,
-    "vllm-ngram-gpu": VllmNgramGpu,
-    "vllm-suffix": VllmSuffix,
-    "hf-lookup": HfLookup,
-    "llamacpp-simple": LlamacppSimple,
-    "llamacpp-map-k": LlamacppMapK,
-    "llamacpp-map-k4v": LlamacppMapK4v,
-    "llamacpp-mod": LlamacppMod,
-    "llamacpp-cache": LlamacppCache,
-    "sglang-ngram": SglangNgram,
-    "suffix": Suffix,
-    "draft-model": DraftModel,
-}
+DRAFTERS = {twin.name: twin for twin in list(globals().values()) if hasattr(twin, "sweep")}
 
 
 def steps_of(drafters, prompt, reply, last_user_message=(), max_tokens=10**9):
@@ -459,13 +482,13 @@ def steps_of(drafters, prompt, reply, last_user_message=(), max_tokens=10**9):
         drafter.reply = reply
     done, steps = 0, []
     while done < len(reply):
-        room = 10**9 if isinstance(chain[0], SglangNgram) else max_tokens - done - 1
-        due = (one for one in chain if room and (done or one.drafts_first_token))
+        longest = 10**9 if isinstance(chain[0], SglangNgram) else max_tokens - done - 1
+        due = (one for one in chain if longest and (done or one.drafts_first_token))
         drafts = ((one, one.draft(prompt + reply[:done])) for one in due)
         drafter, draft = next((pair for pair in drafts if pair[1]), (None, []))
         paths = draft
         if not isinstance(drafter, SglangNgram):
-            paths = [tuple(draft[: size + 1]) for size in range(len(draft))][:room]
+            paths = [tuple(draft[: size + 1]) for size in range(len(draft))][:longest]
         accepted = max((len(p) for p in paths if p == tuple(reply[done:][: len(p)])), default=0)
         if draft:
             drafter.verified(len(draft), accepted)

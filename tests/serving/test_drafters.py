@@ -12,29 +12,19 @@ from hypothesis import strategies as st
 
 from tests.naive import drafters as naive
 from tokmill.serving import id_lists, replay
-from tokmill.serving.drafters.llamacpp_cache import LlamacppCache
-from tokmill.serving.drafters.llamacpp_map import LlamacppMapK
-from tokmill.serving.drafters.llamacpp_mod import LlamacppMod
+from tokmill.serving.drafters.llamacpp.cache import LlamacppCache
+from tokmill.serving.drafters.llamacpp.map import LlamacppMapK
+from tokmill.serving.drafters.llamacpp.mod import LlamacppMod
 from tokmill.serving.drafters.shared.requests import packed
 from tokmill.serving.drafters.shared.score import new_score
-from tokmill.serving.drafters.suffix import Suffix
+from tokmill.serving.drafters.vllm.arctic_suffix import Suffix
 from tokmill.serving.specs import known_drafters, parse_specs
 
-SWEEPS = {
-    "input-lookup": "min=1|3,max=0|4,min_draft=1|3,k=2|5,scope=prompt|last-user",
-    "vllm-ngram": "min=1|2|4,max=2|6,k=1|4",
-    "vllm-ngram-gpu": "min=1|3,max=1|3|7,k=1|4",
-    "hf-lookup": "max=1|3,k=2|9,eos=0|99",
-    "llamacpp-simple": "n=1|2|4,m=1|3|6",
-    "llamacpp-mod": "n=1|3,min=0|3,max=3|9,reset_after=2|5,reset_below=0.5",
-    "llamacpp-map-k": "n=1|3,m=1|4,shrinks=0|1",
-    "llamacpp-map-k4v": "n=1|2,m=1|3,min_hits=1|2",
-    "llamacpp-cache": "k=2|8",
-    "vllm-suffix": "depth=3|9,k=1|5,corpus=0|30|999",
-    "sglang-ngram": "k=2|9,depth=3|6,max_breadth=1|4,match=bfs|prob",
-    "draft-model": "k=1|6",
-    "suffix": "depth=1|3|7,k=2|9,factor=0.7|3,min_prob=0|0.3,history=0|1|2|50",
-}
+SWEEPS = {name: twin.sweep for name, twin in naive.DRAFTERS.items()}
+CHAINS = (
+    "llamacpp-simple:n=3,m=4+llamacpp-map-k:n=2,m=3|5+llamacpp-mod:n=1,min=1,max=4",
+    "hf-lookup:max=1,k=2,eos=1+llamacpp-cache",
+)
 
 
 def ids(text):
@@ -58,11 +48,11 @@ def made_up_requests(seed, count, longest, alphabet):
 
 def traffic_of(requests, max_tokens=10**9):
     whole = [(*request, naive.DraftModel.guess(request[2])) for request in requests]
-    *parts, guesses = (
+    *parts, draft_ids = (
         id_lists.joined([np.array(ids, np.int32) for ids in part])
         for part in zip(*whole, strict=True)
     )
-    return replay.Traffic(*parts, np.full(len(requests), max_tokens), guesses)
+    return replay.Traffic(*parts, np.full(len(requests), max_tokens), draft_ids)
 
 
 def check_against_twin(spec, requests, max_tokens=10**9):
@@ -84,7 +74,7 @@ def check_against_twin(spec, requests, max_tokens=10**9):
 
 
 def test_every_drafter_has_a_twin():
-    assert {*naive.DRAFTERS, "ceiling"} == {*SWEEPS, "ceiling"} == set(known_drafters())
+    assert {*naive.DRAFTERS, "ceiling"} == set(known_drafters())
 
 
 @pytest.mark.parametrize("name", SWEEPS)
@@ -190,13 +180,7 @@ def test_max_tokens_cuts_replies_and_drafts(name):
     check_against_twin(f"{name}:{SWEEPS[name]}", made_up_requests(3, 12, 30, range(3)), 11)
 
 
-@pytest.mark.parametrize(
-    "spec",
-    [
-        "llamacpp-simple:n=3,m=4+llamacpp-map-k:n=2,m=3|5+llamacpp-mod:n=1,min=1,max=4",
-        "hf-lookup:max=1,k=2,eos=1+llamacpp-cache",
-    ],
-)
+@pytest.mark.parametrize("spec", CHAINS)
 def test_a_chain_equals_the_twin(spec):
     for alphabet in (range(3), range(30)):
         check_against_twin(spec, made_up_requests(0, 30, 60, alphabet), 50)

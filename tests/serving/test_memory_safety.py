@@ -1,4 +1,4 @@
-"""Run as a script, this replays every drafter. The test runs it with bounds checks on."""
+"""PlacedTraffic as a script, this replays every drafter. The test runs it with bounds checks on."""
 
 import os
 import subprocess
@@ -15,16 +15,18 @@ def test_no_request_takes_a_drafter_out_of_bounds():
 
 
 def main():
-    from tests.serving.test_drafters import SWEEPS, made_up_requests, traffic_of
+    from tests.serving.test_drafters import CHAINS, SWEEPS, made_up_requests, traffic_of
     from tokmill.serving.replay import Replayer
     from tokmill.serving.specs import parse_specs
 
     swept = [f"{name}:{sweep}" for name, sweep in SWEEPS.items()]
-    for spec in (*swept, *SWEEPS, "ceiling"):
+    for spec in (*swept, *SWEEPS, *CHAINS, "ceiling"):
         for alphabet in ([0], [0, 1], [0, 1, 2, 2**31 - 1], range(30), range(5000)):
             replayer = Replayer(parse_specs([spec]), with_lengths=True)
             for seed, longest in enumerate([0, 1, 3, 12, 50, 1500]):
-                replayer.replay(traffic_of(made_up_requests(seed, 8, longest, alphabet)))
+                requests = made_up_requests(seed, 8, longest, alphabet)
+                replayer.replay(traffic_of(requests))
+                replayer.replay(traffic_of(requests[:3], max_tokens=1 + longest // 3))
     print("survived")
 
 

@@ -118,15 +118,15 @@ def test_a_bad_spec_is_refused_with_its_cause(spec, words):
 
 
 def test_the_search_starts_with_every_drafter_and_each_engine_as_it_ships():
-    swept = {setting.spec for setting in coarse_grid(None, has_guesses=True)}
+    swept = {setting.spec for setting in coarse_grid(None, has_draft_ids=True)}
     assert {spec.partition(":")[0] for spec in swept} == set(known_drafters())
     assert {s.spec for s in parse_specs(known_drafters()) if s.drafter.engine} <= swept
 
 
 def test_a_draft_model_and_a_limit():
     prompts, replies = pa.array([[9], None]), pa.array([[1, 2, 3, 4, 5, 6, 7], [1]])
-    guesses = pa.array([[0, 2, 3, 0, 5, 6, 7], None])
-    table = replay_drafts(prompts, replies, "draft-model:k=3", draft_ids=guesses, max_tokens=6)
+    draft_ids = pa.array([[0, 2, 3, 0, 5, 6, 7], None])
+    table = replay_drafts(prompts, replies, "draft-model:k=3", draft_ids=draft_ids, max_tokens=6)
     assert list(table.to_pylist()[0].values())[2:] == [6, 3, 2, 4, 3]
     with pytest.raises(ValueError, match=r"draft_ids\[0\] is not as long"):
         replay_drafts(prompts, replies, "draft-model", draft_ids=prompts)

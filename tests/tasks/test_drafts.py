@@ -13,6 +13,7 @@ import tokmill
 from demo import drafts_data
 from tests.naive import drafters as naive
 from tokmill.serving.advice import engines_for
+from tokmill.serving.engines import Engine
 from tokmill.serving.replay import METRICS, replay_drafts
 from tokmill.serving.specs import parse_specs
 from tokmill.tasks.drafts import DraftsOptions
@@ -166,8 +167,8 @@ def test_the_search_on_the_demo_data(tmp_path):
     edit, explain, written = (group["best"][0]["estimated_speedup"] for group in summary["groups"])
     assert edit > written > explain
     advised = {choice["engine"]: choice["drafter"] for choice in summary["recommended"]}
-    assert set(advised) == {"vLLM 0.35", "llama.cpp", "SGLang", "transformers", "node-llama-cpp"}
-    assert advised["vLLM 0.35"].startswith(("vllm-suffix", "vllm-ngram-gpu"))
+    assert set(advised) == {"vLLM 0.36", "llama.cpp", "SGLang", "transformers", "node-llama-cpp"}
+    assert advised["vLLM 0.36"].startswith(("vllm-suffix", "vllm-ngram-gpu"))
     old = {best["drafter"].partition(":")[0] for best in summary["best"] if best["old"]}
     assert old == {"suffix", "vllm-ngram"}
 
@@ -242,11 +243,38 @@ def test_only_a_chain_in_llama_cpps_order_has_flags():
     chain = "llamacpp-simple:n=3,m=4+llamacpp-mod:n=2,min=1,max=4"
     good, turned = parse_specs([chain, "+".join(reversed(chain.split("+")))])
     assert (bool(engines_for(good, None)), engines_for(turned, None)) == (True, [])
-    assert good.drafter.engine_settings(good.values, "llama.cpp") == (
+    assert good.drafter.engine_settings(good.values, Engine("llama.cpp")) == (
         "--spec-type ngram-simple,ngram-mod --spec-ngram-simple-size-n 3 "
         "--spec-ngram-simple-size-m 4 --spec-ngram-mod-n-match 2 --spec-ngram-mod-n-min 1 "
         "--spec-ngram-mod-n-max 4"
     )
+
+
+def test_build_9222_reads_the_keys_of_k4v_from_the_flags_of_map_k():
+    old = Engine("llama.cpp", (9222,))
+    alone, both = parse_specs(["llamacpp-map-k4v:n=3", "llamacpp-map-k+llamacpp-map-k4v"], old)
+    flags = [alone.drafter.engine_settings(alone.values, one) for one in (old, Engine(old.name))]
+    assert flags[0].startswith("--spec-type ngram-map-k4v --spec-ngram-map-k-size-n 3 ")
+    assert flags[1].startswith("--spec-type ngram-map-k4v --spec-ngram-map-k4v-size-n 3 ")
+    assert not both.runs_on(old)
+
+
+def test_an_optimistic_replay_is_advised_only_when_it_is_alone(tmp_path):
+    copies = [{"prompt": [*range(n, n + 60)], "reply": [*range(n, n + 40)]} for n in range(3)]
+    path, hopeful = write(tmp_path / "a.jsonl", copies), "llamacpp-map-k:n=2,m=8"
+    run = functools.partial(tokmill.drafts, path, prompt_column="prompt", reply_column="reply")
+    for specs in ([hopeful], [hopeful, "llamacpp-simple:n=2,m=2"]):
+        summary = run(drafter=specs).summary
+        assert summary["drafters"][0]["rank"] == 1
+        assert summary["recommended"][0]["drafter"].startswith(specs[-1])
+        assert "A used slot misses matches" in summary["caveats"][0]
+
+
+def test_a_folder_says_that_it_was_searched_for_another_engine(tmp_path):
+    options = {"prompt_column": "prompt", "reply_column": "reply", "out": tmp_path / "out"}
+    run = functools.partial(tokmill.drafts, write(tmp_path / "a.jsonl", id_rows(9)), **options)
+    assert run(engine="transformers").summary["caveats"] == []
+    assert "chosen for another engine" in run().summary["caveats"][-1]
 
 
 def test_it_says_when_the_best_is_at_the_edge_or_within_noise(tokmill_cli, tmp_path):
@@ -316,7 +344,7 @@ def test_a_bound_alone_and_a_budget(tokmill_cli, tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ((), ("no column messages", "--prompt-column")),
+        ((), ("not conversations", "--prompt-column")),
         (PAIRS[:2], ("go together",)),
         ((*PAIRS[:3], "answer"), ("no column answer", "--reply-column")),
         ((*PAIRS[:3], "score"), ("double", "token ids")),

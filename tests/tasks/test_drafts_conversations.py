@@ -208,6 +208,12 @@ def test_a_logged_call_gives_what_its_conversation_gives(tmp_path):
     assert (counts, summary["null_rows"]) == (expected, 2)
 
 
+def test_a_log_of_ones_own_is_read_by_a_map(tmp_path):
+    row = {"io": {"sent": {"messages": TALK[:4]}, "got": {"choices": [{"message": TALK[4]}]}}}
+    counts, _ = replayed(tmp_path, row, map={"request": "io.sent", "response": "io.got"})
+    assert counts == replayed(tmp_path, {"messages": TALK})[0]
+
+
 def test_a_tool_call_is_the_same_reply_in_both_shapes(tmp_path):
     used = {"type": "tool_use", "id": "a", "name": "say", "input": {"text": "red green blue"}}
     call = {"id": "a", "function": {"name": "say", "arguments": '{"text":"red green blue"}'}}
@@ -244,6 +250,20 @@ def test_a_call_that_is_logged_twice_is_replayed_once(tmp_path):
     row |= {"messages": TALK[:2], "response": {"choices": [{"message": TALK[2]}]}, "model": "m"}
     _, summary = replayed(tmp_path, row, row, row | {"id": "b"})
     assert (summary["requests"], summary["null_rows"]) == (2, 1)
+
+
+def test_one_bad_call_rejects_all_of_its_row(tmp_path):
+    def run(name, messages, *children):
+        answer = {"choices": [{"message": TALK[2]}]}
+        own = {"id": name, "run_type": "llm", "inputs": messages, "outputs": answer}
+        return own | {"child_runs": list(children)}
+
+    good, bad = {"messages": TALK[:2]}, {"messages": TALK[:2], "tools": 5}
+    rows = run("a", bad, run("b", good)), run("c", good, run("b", good))
+    _, summary = replayed(tmp_path, *rows, on_bad_row="skip", out=tmp_path / "out")
+    assert (summary["requests"], summary["rejected_rows"]) == (2, 1)
+    stored = pq.read_table(tmp_path / "out/rows")["_status"].to_pylist()
+    assert stored == ["rejected", "ok", "ok"]
 
 
 def test_chat_counts_the_ids_that_are_replayed(open_tokenizers, tmp_path):

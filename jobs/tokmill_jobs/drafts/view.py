@@ -72,7 +72,12 @@ def _notes(summary: terminal.Summary) -> Iterator[str]:
     if old := [best["drafter"].partition(":")[0] for best in summary["best"] if best["old"]]:
         yield f"Old, and only for earlier versions: {', '.join(old)}. Name yours with --engine."
     framing = f", {summary['framing']} framing" if summary["framing"] else ""
-    source = "served ids" if summary["served_requests"] == summary["requests"] else f"text{framing}"
+    served, source = summary["served_requests"], f"text{framing}"
+    if served:
+        source = "served ids" if served == summary["requests"] else f"{served:,} by served ids"
+    if left_out := summary["null_rows"]:
+        rows = counted(left_out, "row")
+        yield f"Left out: {rows} with no whole prompt or no reply, or whose call failed or repeats."
     more = "the groups and more" if summary["groups"] else "more"
     yield (
         f"{counted(summary['requests'], 'request')} ({source}), "

@@ -41,7 +41,7 @@ def gain(summary: Figures, choice: Figures) -> str:
 
 def answer(summary: Figures) -> str:
     if not summary["reply_tokens"]:
-        return "There is no reply to replay."
+        return "There is no reply to replay: no row has both a prompt and its reply."
     if not (listed := choices(summary)):
         engine = summary.get("engine") or "any engine"
         requests = counted(summary["requests"], "request")

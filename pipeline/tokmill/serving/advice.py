@@ -65,7 +65,7 @@ def _choice(one: Replayed, engine: Engine) -> Figures:
     return {
         "drafter": one.figures["drafter"],
         "engine": engine.title,
-        "settings": one.setting.drafter.engine_settings(one.setting.values, engine.name),
+        "settings": one.setting.drafter.engine_settings(one.setting.values, engine),
         "estimated_speedup": one.speedup,
         "tokens_per_step": one.figures["tokens_per_step"],
         "break_even_verify_cost": one.figures["break_even_verify_cost"],
@@ -74,8 +74,10 @@ def _choice(one: Replayed, engine: Engine) -> Figures:
 
 
 def _recommended(ranked: Sequence[Replayed], engine: Engine) -> Figures:
-    """A speed-up that rests on steps past the end of the curve is advised only if all do."""
-    best, *others = [one for one in ranked if not one.figures["extrapolated"]] or ranked
+    """A speed-up that may be too high is advised only if all may be."""
+    doubts = [(one.figures["extrapolated"], one.setting.replay_is_optimistic) for one in ranked]
+    fewest = min(doubts)
+    best, *others = [one for one, doubt in zip(ranked, doubts, strict=True) if doubt == fewest]
     # One that takes the very same steps is no rival.
     second = next((one for one in others if one.time_by_fold != best.time_by_fold), None)
     runner_up = None

@@ -13,7 +13,7 @@ NEWEST: Version = (math.inf,)
 
 # Each one's own spelling, and the newest version whose source was read.
 _TITLES = {
-    VLLM: ("vLLM", "0.35"),
+    VLLM: ("vLLM", "0.36"),
     LLAMA_CPP: ("llama.cpp", ""),
     SGLANG: ("SGLang", ""),
     TRANSFORMERS: ("transformers", ""),
@@ -40,7 +40,7 @@ class Support(NamedTuple):
     engine: str
     since: Version = ()
     through: Version = NEWEST  # with its patch releases
-    fixed: Mapping[str, Any] = {}
+    fixed_keys: Mapping[str, Any] = {}
 
     def covers(self, engine: Engine) -> bool:
         is_between = self.since <= engine.version and (

@@ -11,7 +11,6 @@ from tokmill.base import columns
 from tokmill.base.threads import map_in_threads
 from tokmill.jit.arrays import I32, I64
 from tokmill.serving import id_lists
-from tokmill.serving.drafters.draft_model import DraftModel
 from tokmill.serving.drafters.input_lookup import LAST_USER
 from tokmill.serving.drafters.shared import score as scores
 from tokmill.serving.drafters.shared.drafter import Drafter, Setting
@@ -35,10 +34,6 @@ NO_LENGTHS = np.empty((4, 0), np.int64)
 
 def needs_conversations(settings: Iterable[Setting]) -> bool:
     return any(m.values.get("scope") == LAST_USER for one in settings for m in one.members)
-
-
-def needs_guesses(settings: Iterable[Setting]) -> bool:
-    return any(member.drafter is DraftModel for one in settings for member in one.members)
 
 
 class Replayer:
@@ -159,8 +154,8 @@ def replay_drafts(
         if operator.index(max_tokens) < 1:
             raise ValueError(f"max_tokens must be 1 or more, not {max_tokens}")
         traffic = traffic._replace(max_tokens=np.full(is_whole.sum(), min(max_tokens, NO_LIMIT)))
-    if needs_guesses(settings):
-        traffic = traffic._replace(guesses=_checked_guesses(draft_ids, traffic, is_whole))
+    if any(setting.needs_draft_ids for setting in settings):
+        traffic = traffic._replace(draft_ids=_checked_draft_ids(draft_ids, traffic, is_whole))
     counts = Replayer(settings).replay(traffic, threads).counts
     if not is_whole.all():
         replayed, counts = counts, np.zeros((len(METRICS), requests, len(settings)), np.int64)
@@ -200,12 +195,12 @@ def _checked(name: str, given: columns.Column) -> pa.Array:
     return lists
 
 
-def _checked_guesses(
+def _checked_draft_ids(
     given: columns.Column | None, traffic: Traffic, is_whole: np.ndarray
 ) -> IdRows:
     if given is None or len(lists := _checked("draft_ids", given)) != len(is_whole):
         raise ValueError("draft-model needs draft_ids, with a list for each reply")
-    guesses = id_lists.id_rows(lists.filter(columns.to_arrow(is_whole)))
-    for row in np.flatnonzero(is_whole)[np.diff(guesses.offsets - traffic.replies.offsets) != 0]:
+    draft_ids = id_lists.id_rows(lists.filter(columns.to_arrow(is_whole)))
+    for row in np.flatnonzero(is_whole)[np.diff(draft_ids.offsets - traffic.replies.offsets) != 0]:
         raise ValueError(f"draft_ids[{row}] is not as long as its reply")
-    return guesses
+    return draft_ids

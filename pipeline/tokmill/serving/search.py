@@ -1,7 +1,7 @@
 """Finding each drafter's best setting on a sample: a coarse grid, and then steps uphill.
 
-Each key that matters has a *ladder* of values. The *neighbours* of a setting are those one rung
-away. The *finalists* are what is then replayed on all of the input.
+Each key that matters lists its `searched_values`. A setting's neighbours have the next value up or
+down for one key. The finalists are then replayed on all of the input.
 """
 
 import collections
@@ -10,9 +10,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tokmill.serving import replay
-from tokmill.serving.drafters.draft_model import DraftModel
-from tokmill.serving.drafters.llamacpp_mod import LlamacppMod
-from tokmill.serving.drafters.llamacpp_simple import LlamacppSimple
+from tokmill.serving.drafters.llamacpp.mod import LlamacppMod
+from tokmill.serving.drafters.llamacpp.simple import LlamacppSimple
 from tokmill.serving.drafters.shared.drafter import LONGEST_DRAFT, Drafter, Number, Setting
 from tokmill.serving.engines import Engine
 from tokmill.serving.specs import chain_of, known_drafters, parse_specs
@@ -24,10 +23,10 @@ LEAST_GAIN = 1.001  # a smaller one is no reason to go on
 Sample = Sequence[Sequence[replay.Traffic]]  # for each server
 
 
-def coarse_grid(engine: Engine | None, *, has_guesses: bool) -> list[Setting]:
+def coarse_grid(engine: Engine | None, *, has_draft_ids: bool) -> list[Setting]:
     """Of the drafters that the engine runs, and the bound. Each one's defaults come first."""
     drafters = [
-        d for _, d in sorted(known_drafters().items()) if has_guesses or d is not DraftModel
+        d for _, d in sorted(known_drafters().items()) if has_draft_ids or not d.needs_draft_ids
     ]
     specs = [f"{d.name}:{keys}" for d in drafters for keys in d.default_sweep]
     grid = parse_specs(specs, engine)
@@ -42,7 +41,7 @@ def finalists(
     search = _Search(sample, costs, threads)
     served = [one for one in grid if one.drafter.engine]
     drafters = list(dict.fromkeys(one.drafter for one in served))
-    tunable = [one for one in drafters if _ladders(one, costs)]
+    tunable = [one for one in drafters if _searched_values(one, costs)]
     search.try_out([one for one in served if one.drafter in tunable])
     bests: dict[type[Drafter], Setting] = {}
     for _ in range(_MOST_ROUNDS):
@@ -77,7 +76,7 @@ class _Search:
                 for (number, size), steps in replay.summed(outcome.sizes[1:]):
                     sizes[number][size] += steps
         for one, steps_by_size in zip(new, sizes, strict=True):
-            time = self._costs.time(steps_by_size, has_draft_model=replay.needs_guesses([one]))
+            time = self._costs.time(steps_by_size, has_draft_model=one.needs_draft_ids)
             self._tried[one.spec] = one, time
 
     def _best_of(self, settings: Sequence[Setting]) -> Setting:
@@ -110,24 +109,24 @@ class _Search:
         return self._best_of(chains)
 
 
-def _ladders(drafter: type[Drafter], costs: Costs) -> dict[str, list[float]]:
-    """A curve's own points are rungs for a draft's length, and its last point is the top one."""
-    ladders = {}
+def _searched_values(drafter: type[Drafter], costs: Costs) -> dict[str, list[float]]:
+    """A draft's length also takes the curve's own points, and goes no further than the last."""
+    searched = {}
     for name, key in drafter.keys.items():
-        if isinstance(key, Number) and key.ladder:
-            rungs = set(key.ladder)
+        if isinstance(key, Number) and key.searched_values:
+            values = set(key.searched_values)
             if key.most == LONGEST_DRAFT and costs.is_curve:
-                rungs |= {size - 1 for size in costs.step.sizes[1:]}
-                rungs = {one for one in rungs if one <= min(costs.longest_known_draft, key.most)}
-            ladders[name] = sorted(rungs)
-    return ladders
+                values |= {size - 1 for size in costs.step.sizes[1:]}
+                values = {one for one in values if one <= min(costs.longest_known_draft, key.most)}
+            searched[name] = sorted(values)
+    return searched
 
 
-def _rungs_beside(setting: Setting, costs: Costs) -> dict[str, list[float]]:
+def _values_beside(setting: Setting, costs: Costs) -> dict[str, list[float]]:
     beside = {}
-    for name, ladder in _ladders(setting.drafter, costs).items():
+    for name, values in _searched_values(setting.drafter, costs).items():
         value = setting.values[name]
-        beside[name] = [r for r in ladder if r < value][-1:] + [r for r in ladder if r > value][:1]
+        beside[name] = [v for v in values if v < value][-1:] + [v for v in values if v > value][:1]
     return beside
 
 
@@ -138,17 +137,17 @@ def _changed(setting: Setting, changes: Sequence[dict[str, float]]) -> Iterator[
 
 
 def _neighbours(setting: Setting, costs: Costs) -> Iterator[Setting]:
-    beside = _rungs_beside(setting, costs)
-    return _changed(setting, [{name: rung} for name in beside for rung in beside[name]])
+    beside = _values_beside(setting, costs)
+    return _changed(setting, [{name: value} for name in beside for value in beside[name]])
 
 
 def _around(setting: Setting, costs: Costs) -> Iterator[Setting]:
-    """Where settings share their work, also those that differ in several keys, or by many rungs."""
+    """Where settings share their work, also those that differ in several keys, or far in one."""
     yield from _neighbours(setting, costs)
     if setting.drafter.shares_work:
-        ladders, beside = _ladders(setting.drafter, costs), _rungs_beside(setting, costs)
+        searched, beside = _searched_values(setting.drafter, costs), _values_beside(setting, costs)
         corners = (
-            dict(zip(beside, rungs, strict=True)) for rungs in itertools.product(*beside.values())
+            dict(zip(beside, values, strict=True)) for values in itertools.product(*beside.values())
         )
-        lines = ({name: rung} for name in ladders for rung in ladders[name])
+        lines = ({name: value} for name in searched for value in searched[name])
         yield from _changed(setting, [*corners, *lines])

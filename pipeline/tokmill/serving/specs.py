@@ -28,7 +28,7 @@ def known_drafters() -> dict[str, type[Drafter]]:
 
 
 def chain_of(*members: Setting) -> Setting:
-    if any(member.drafter.moves.is_tree for member in members):
+    if any(member.drafter.hooks.is_tree for member in members):
         raise ValueError("a drafter of trees cannot be in a chain")
     return Setting(Chain, {"members": members})
 
@@ -88,7 +88,7 @@ def _expanded(spec: str, engine: Engine | None) -> list[Setting]:
         choices[key] = list(itertools.chain.from_iterable(parts))
     _check_count(math.prod(map(len, choices.values())))
 
-    fixed = next((s.fixed for s in drafter.support if engine and s.covers(engine)), {})
+    fixed = next((s.fixed_keys for s in drafter.support if engine and s.covers(engine)), {})
     settings, refusals = [], []
     for values in itertools.product(*choices.values()):
         try:

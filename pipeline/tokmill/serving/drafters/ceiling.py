@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from tokmill.jit.arrays import I32
 from tokmill.jit.kernel import inlined
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     Values,
     match_length,
@@ -15,7 +16,6 @@ from tokmill.serving.drafters.shared.drafter import (
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.walk import Moves
 
 
 @inlined
@@ -26,9 +26,9 @@ def _propose(matches: Matches, requests: Requests, request: int, at: int) -> I32
 class Ceiling(HistoryDrafter):
     name = "ceiling"
     engine = None
-    keys: ClassVar = {"k": match_length(10, ladder=())}
+    keys: ClassVar = {"k": match_length(10, searched_values=())}
     default_sweep = ("k=1|2|3|5|8|12|24",)
-    moves = Moves(Matches, _propose, drafts_first_token=True)
+    hooks = Hooks(Matches, _propose, drafts_first_token=True)
     longest_match_key = "k"
 
     def state(self, matches: Matches, setting: int, values: Values) -> Matches:

@@ -14,6 +14,7 @@ from tokmill.jit.arrays import I32, Bundle
 from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     Drafter,
     Values,
@@ -21,8 +22,7 @@ from tokmill.serving.drafters.shared.drafter import (
     vllm_flag,
 )
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.engines import Support
+from tokmill.serving.engines import Engine, Support
 
 _FLAGS = {
     engines.LLAMA_CPP: "--spec-type draft-simple --spec-draft-model DRAFT_MODEL "
@@ -33,15 +33,15 @@ _FLAGS = {
 
 
 @dataclass(frozen=True, eq=False)
-class _Guesser(Bundle):
+class _Draft(Bundle):
     draft: I32
 
 
 @inlined
-def _propose(state: _Guesser, requests: Requests, request: int, at: int) -> I32:
-    first = requests.guess_starts[request] + at - requests.reply_starts[request]
+def _propose(state: _Draft, requests: Requests, request: int, at: int) -> I32:
+    first = requests.draft_id_starts[request] + at - requests.reply_starts[request]
     copy(
-        requests.guesses[first : first + min(len(state.draft), requests.ends[request] - at)],
+        requests.draft_ids[first : first + min(len(state.draft), requests.ends[request] - at)],
         state.draft,
     )
     return state.draft  # what lies past the reply's end is never compared
@@ -57,14 +57,14 @@ class DraftModel(Drafter):
     )
     keys: ClassVar = {"k": draft_length(5)}
     default_sweep = ("", "k=1|3|8|16")
-    moves = Moves(_Guesser, _propose)
-    shares_work = True
+    hooks = Hooks(_Draft, _propose)
+    shares_work = needs_draft_ids = True
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
-        if engine == engines.VLLM:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
+        if engine.name == engines.VLLM:
             return vllm_flag("draft_model", {**values, "model": "DRAFT_MODEL"}, model="model")
-        return _FLAGS[engine].format(k=values["k"], step=values["k"] + 1)
+        return _FLAGS[engine.name].format(k=values["k"], step=values["k"] + 1)
 
-    def states(self, requests: Requests) -> Iterator[tuple[int, _Guesser]]:
-        return enumerate(_Guesser(np.zeros(values["k"], np.int32)) for values in self.settings)
+    def states(self, requests: Requests) -> Iterator[tuple[int, _Draft]]:
+        return enumerate(_Draft(np.zeros(values["k"], np.int32)) for values in self.settings)

@@ -6,6 +6,7 @@ from typing import ClassVar
 from tokmill.jit.arrays import I32, Bundle
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     Number,
     Values,
@@ -15,8 +16,7 @@ from tokmill.serving.drafters.shared.drafter import (
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.engines import Support
+from tokmill.serving.engines import Engine, Support
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +47,11 @@ class HfLookup(HistoryDrafter):
         "eos": Number(None, 0, 2**31 - 1),
     }
     default_sweep = ("", "max=2|8,k=1|3|8|16|32")
-    moves = Moves(_Lookup, _propose, drafts_first_token=True)
+    hooks = Hooks(_Lookup, _propose, drafts_first_token=True)
     shares_work = True
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         return "prompt_lookup_num_tokens={k}, max_matching_ngram_size={max}".format(**values)
 
     def state(self, matches: Matches, setting: int, values: Values) -> _Lookup:

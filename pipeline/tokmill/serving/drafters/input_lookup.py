@@ -9,9 +9,10 @@ import numpy as np
 from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     LONGEST_MATCH,
-    MATCH_LADDER,
+    SEARCHED_MATCH_LENGTHS,
     Drafter,
     Number,
     Values,
@@ -21,8 +22,7 @@ from tokmill.serving.drafters.shared.drafter import (
 )
 from tokmill.serving.drafters.shared.matches import Matches, by_rising_cap, in_input
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.engines import Support
+from tokmill.serving.engines import Engine, Support
 
 LAST_USER = "last-user"
 _CURSOR, _SEEN = range(2)  # the cursor is for the history that ends at the second
@@ -65,13 +65,13 @@ class InputLookup(Drafter):
     support = (Support(engines.NODE_LLAMA_CPP),)
     keys: ClassVar = {
         "min": match_length(1),
-        "max": Number(0, 0, LONGEST_MATCH, MATCH_LADDER),
-        "min_draft": draft_length(1, ladder=()),
+        "max": Number(0, 0, LONGEST_MATCH, SEARCHED_MATCH_LENGTHS),
+        "min_draft": draft_length(1, searched_values=()),
         "k": draft_length(3),
         "scope": Word("prompt", ("prompt", LAST_USER)),
     }
     default_sweep = ("", "min=1|3,max=8,k=1|3|8|16|32")
-    moves = Moves(_Input, _propose, drafts_first_token=True)
+    hooks = Hooks(_Input, _propose, drafts_first_token=True)
     shares_work = True
     caveat = "node-llama-cpp 3.22.3 accepts at most one draft token a step, and so gains less."
 
@@ -80,7 +80,7 @@ class InputLookup(Drafter):
         return int(max(values["k"], values["min"]))  # upstream does not look at `min_draft` here
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         return (
             "new InputLookupTokenPredictor({{patternLength: {{min: {min}, max: {max}}}, "
             "predictionLength: {{min: {min_draft}, max: {k}}}}})"

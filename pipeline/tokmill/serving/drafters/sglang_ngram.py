@@ -17,6 +17,7 @@ from tokmill.jit.arrays import F64, I32, I64, Bundle
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared import trie as tries
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     LONGEST_DRAFT,
     LONGEST_MATCH,
@@ -37,8 +38,7 @@ from tokmill.serving.drafters.shared.trie import (
     TrieDrafter,
     first_child,
 )
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.engines import Support
+from tokmill.serving.engines import Engine, Support
 
 _PROMPT_TOKENS = 1024
 _PADDING = 0  # the token of unused slots, which hang from the root
@@ -62,9 +62,9 @@ class _Tree(Bundle):
 
 
 @inlined
-def _has_room(tree: _Tree, requests: Requests, request: int, at: int) -> bool:
+def _has_capacity(tree: _Tree, requests: Requests, request: int, at: int) -> bool:
     added = _PROMPT_TOKENS + LONGEST_DRAFT
-    return tries.has_room(tree.trie, added, added)
+    return tries.has_capacity(tree.trie, added, added)
 
 
 @inlined
@@ -175,10 +175,10 @@ class SglangNgram(TrieDrafter):
         "min_breadth": Number(1, 1, 64),
         "max_breadth": Number(10, 1, 64, (1, 2, 3, 6, 10, 16)),
         "match": Word("bfs", ("bfs", "prob")),
-        "capacity": Number(10**7, 1, 10**8, is_quiet=True),
+        "capacity": Number(10**7, 1, 10**8, is_hidden_at_default=True),
     }
     default_sweep = ("", "k=3|7,max_breadth=2")
-    moves = Moves(_Tree, _propose, observe=_observe, has_room=_has_room, is_tree=True)
+    hooks = Hooks(_Tree, _propose, observe=_observe, has_capacity=_has_capacity, is_tree=True)
     caveat = "SGLang fills its trie on a background thread, so the replay is close and not exact."
 
     def __init__(self, settings: Sequence[Values]) -> None:
@@ -194,7 +194,7 @@ class SglangNgram(TrieDrafter):
         return True
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         return (
             "--speculative-algorithm NGRAM --speculative-num-draft-tokens {0} "
             "--speculative-ngram-max-trie-depth {depth} --speculative-ngram-match-type {1} "

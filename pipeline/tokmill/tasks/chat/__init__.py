@@ -4,24 +4,21 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tokmill.base import options
-from tokmill.base.errors import UsageError, quoted
+from tokmill.base.errors import UsageError
 from tokmill.runner.function import job_function
 from tokmill.runner.options import RunOptions
-from tokmill.tasks.common_options import column_option, tokenizer_option
+from tokmill.tasks.common_options import (
+    column_option,
+    map_option,
+    mapped_paths,
+    shape_option,
+    tokenizer_option,
+)
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
 
 _MOST_TOKENS = 10**12
-
-
-def _mapping(spelt: str) -> str:
-    field, _, path = (part.strip() for part in spelt.partition("="))
-    if not (field and path):
-        raise ValueError(
-            f"takes FIELD=PATH, as in prompt_tokens=stats.tokens_in, not {quoted(spelt)}"
-        )
-    return f"{field.lower().replace('-', '_')}={path}"
 
 
 class ChatOptions(RunOptions):
@@ -36,18 +33,9 @@ class ChatOptions(RunOptions):
     column: options.OptionalText = column_option(
         "The column of requests. By default, request, messages, conversations or body."
     )
-    shape: options.OptionalText = options.text(
-        "NAME",
-        "Read the rows only as this, such as langfuse, or as plain columns with plain. By default, "
-        "each row's shape is recognised.",
-        parse=str.lower,
-    )
-    map: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = options.repeatable(
-        options.text(
-            "FIELD=PATH",
-            "Read a field, such as model, time or prompt_tokens, from the column PATH.",
-            parse=_mapping,
-        )
+    shape: options.OptionalText = shape_option()
+    map: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = map_option(
+        "model, time or prompt_tokens"
     )
     breakdown: options.Switch = options.switch(
         "Split the prompts' tokens into system text, tools, history, tool results and images."
@@ -101,12 +89,11 @@ class ChatOptions(RunOptions):
     )
 
     def paths(self) -> dict[str, str]:
-        return dict(one.split("=", 1) for one in self.map)
+        return mapped_paths(self.map)
 
     def check(self) -> None:
         super().check()
-        if len(self.paths()) < len(self.map):
-            raise UsageError("--map gives two paths for one field.")
+        self.paths()
         if self.context_window and self.reserve >= self.context_window:
             raise UsageError("--reserve leaves no room in --context-window for a prompt.")
 

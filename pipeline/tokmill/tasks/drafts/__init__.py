@@ -1,7 +1,7 @@
 """The options of `drafts`, and its function. The work is in job.py."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tokmill.base import options
 from tokmill.base.errors import UsageError
@@ -9,7 +9,7 @@ from tokmill.runner.function import job_function
 from tokmill.runner.options import RunOptions
 from tokmill.serving.engines import NAMES, Engine, parse_engine
 from tokmill.serving.step_cost import ASSUMED_VERIFY_COST, StepCost, parse_step_cost
-from tokmill.tasks.common_options import column_option, tokenizer_option
+from tokmill.tasks.common_options import column_option, map_option, shape_option, tokenizer_option
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
@@ -85,7 +85,11 @@ class DraftsOptions(RunOptions):
         "COL", "Their replies, as text or as lists of ids."
     )
     column: options.OptionalText = column_option(
-        "The column of conversations. By default, messages or conversations."
+        "The column of conversations or requests. By default, each row's shape is recognised."
+    )
+    shape: options.OptionalText = shape_option()
+    map: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = map_option(
+        "request or response"
     )
     turns: options.Text = options.choice(
         ("last", "all"), "Which assistant turns of a conversation to replay.", default="last"

@@ -1,5 +1,7 @@
 """Requests from conversations and from logged calls."""
 
+import itertools
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -20,7 +22,9 @@ from tokmill.prompts.counting import renderer_of
 from tokmill.runner.job import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.replay import SLICE_TOKENS, Traffic
-from tokmill.tasks.drafts.sources import Run, Source
+from tokmill.tasks.common_options import mapped_paths
+from tokmill.tasks.drafts import DraftsOptions
+from tokmill.tasks.drafts.sources import PlacedTraffic, Source
 
 
 class _Request(NamedTuple):
@@ -33,13 +37,12 @@ class _Request(NamedTuple):
 
 
 class Conversations(Source):
-    def __init__(
-        self, column: str | None, which_turns: str, encoding: Encoding, *, with_messages: bool
-    ) -> None:
+    def __init__(self, options: DraftsOptions, encoding: Encoding, *, with_messages: bool) -> None:
         """`with_messages`: some drafter searches the last user message."""
+        column = options.column
         self._columns = (column,) if column else ("messages", "conversations")
-        self._turns, self._encoding, self._with_messages = which_turns, encoding, with_messages
-        self._reader = CallReader(column)
+        self._turns, self._encoding, self._with_messages = options.turns, encoding, with_messages
+        self._reader = CallReader(column, shape=options.shape, paths=mapped_paths(options.map))
         names = (column,) if column else (*self._columns, *self._reader.required)
         what, option = "conversations", "--column, or --prompt-column and --reply-column"
         self.required_columns = (
@@ -58,19 +61,15 @@ class Conversations(Source):
         columns, framing = list(self._columns), self.renderer.fingerprint or "plain"
         return {"column": columns, "turns": self._turns, "framing": framing}
 
-    def runs(self, batch: Batch, seen: set[str]) -> Iterator[Run]:
+    def runs(self, batch: Batch, seen: set[str]) -> Iterator[PlacedTraffic]:
         waiting, size = list[_Request](), 0
-        for row, call in self._reader.calls(batch):
-            if call.identity in seen:  # a drafter that remembers would guess all of it
-                continue
+        for row, calls in itertools.groupby(self._reader.calls(batch), operator.itemgetter(0)):
             try:
                 with refusing_deep_nesting():
-                    requests = self._requests(row, call)
+                    requests = self._of_row(row, [call for _, call in calls], seen)
             except ValueError as error:
                 batch.reject(row, str(error))
                 continue
-            if requests and call.identity:
-                seen.add(call.identity)
             waiting += requests
             size += sum(len(request.prompt) + len(request.reply) for request in requests)
             if size >= SLICE_TOKENS:
@@ -78,6 +77,18 @@ class Conversations(Source):
                 waiting, size = [], 0
         if waiting:
             yield _run_of(waiting)
+
+    def _of_row(self, row: int, calls: list[Call], seen: set[str]) -> list[_Request]:
+        """A repeat is left out, since a drafter that remembers would guess all of it."""
+        requests, own = list[_Request](), set[str]()
+        for call in calls:
+            identities = set(filter(None, (call.identity, call.second_identity)))
+            is_new = seen.isdisjoint(identities) and own.isdisjoint(identities)
+            if is_new and (more := self._requests(row, call)):
+                requests += more
+                own |= identities
+        seen |= own  # only now, since a bad call rejects all of its row
+        return requests
 
     def _requests(self, row: int, call: Call) -> list[_Request]:
         if call.outcome != "ok":
@@ -133,10 +144,12 @@ class Conversations(Source):
         return id_lists.NO_IDS
 
 
-def _run_of(requests: list[_Request]) -> Run:
+def _run_of(requests: list[_Request]) -> PlacedTraffic:
     rows, numbers, *parts, is_served = zip(*requests, strict=True)
     messages, prompts, replies = map(id_lists.joined, parts)
-    return Run(Traffic(messages, prompts, replies), *map(np.array, (rows, numbers, is_served)))
+    return PlacedTraffic(
+        Traffic(messages, prompts, replies), *map(np.array, (rows, numbers, is_served))
+    )
 
 
 def _may_hold_calls(kind: pa.DataType) -> bool:

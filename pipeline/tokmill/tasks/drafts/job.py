@@ -57,9 +57,9 @@ class Drafts(Job):
         self.optional_columns = self.source.optional_columns
 
     def _first_settings(self) -> list[Setting]:
-        engine, has_guesses = self.options.engine, bool(self.options.draft_column)
+        engine, has_draft_ids = self.options.engine, bool(self.options.draft_column)
         if not self.options.drafter:
-            grid = search.coarse_grid(engine, has_guesses=has_guesses)
+            grid = search.coarse_grid(engine, has_draft_ids=has_draft_ids)
             if engine and not any(one.runs_on(engine) for one in grid):
                 raise UsageError(
                     f"--engine: no drafter of {engine.title} is known. Name a later version."
@@ -69,7 +69,7 @@ class Drafts(Job):
             settings = parse_specs(self.options.drafter, engine)
         except ValueError as error:
             raise UsageError(f"--drafter: {error}.") from None
-        if replay.needs_guesses(settings) and not has_guesses:
+        if any(one.needs_draft_ids for one in settings) and not has_draft_ids:
             raise UsageError("draft-model needs --draft-column, with that model's ids.")
         return settings
 
@@ -85,11 +85,13 @@ class Drafts(Job):
         if self.options.draft_column and turns == "all":
             raise UsageError("--draft-column is for one reply a row, and not for --turns all.")
         if not (prompts or replies):
-            return Conversations(column, turns, self.encoding, with_messages=with_messages)
+            return Conversations(self.options, self.encoding, with_messages=with_messages)
         if not (prompts and replies):
             raise UsageError("--prompt-column and --reply-column go together. Give both.")
         for name, is_given in (
             ("--column", column),
+            ("--shape", self.options.shape),
+            ("--map", self.options.map),
             ("--turns all", turns == "all"),
             (f"scope={LAST_USER}", with_messages),
         ):
@@ -105,7 +107,7 @@ class Drafts(Job):
             return
         if earlier and _was_searched(earlier):
             kept, engine = parse_specs(earlier["drafters"]), self.options.engine
-            can_replay = bool(self.options.draft_column) or not replay.needs_guesses(kept)
+            can_replay = self.options.draft_column or not any(one.needs_draft_ids for one in kept)
             if can_replay and (not engine or any(one.runs_on(engine) for one in kept)):
                 self._searched_for = earlier.get("searched_for")
                 self._use(kept)
@@ -119,14 +121,19 @@ class Drafts(Job):
         self._searched_for = self._stored_costs()
 
     def _start_of(self, batches: Iterator[Batch], files: int) -> Iterator[replay.Traffic]:
-        reply_room, room = SAMPLED_REPLY_TOKENS // files, SAMPLED_TOKENS // files
+        reply_tokens_left, tokens_left = SAMPLED_REPLY_TOKENS // files, SAMPLED_TOKENS // files
         seen = set[str]()
         for traffic, *_ in (run for batch in batches for run in self.source.runs(batch, seen)):
             replies, tokens = (a - a[0] for a in (traffic.replies.offsets, traffic.offsets))
-            count = np.count_nonzero((replies[:-1] < reply_room) & (tokens[:-1] < room))
+            count = np.count_nonzero(
+                (replies[:-1] < reply_tokens_left) & (tokens[:-1] < tokens_left)
+            )
             yield traffic.between(0, int(count))
-            reply_room, room = reply_room - replies[count], room - tokens[count]
-            if min(reply_room, room) <= 0:
+            reply_tokens_left, tokens_left = (
+                reply_tokens_left - replies[count],
+                tokens_left - tokens[count],
+            )
+            if min(reply_tokens_left, tokens_left) <= 0:
                 return
 
     def _stored_costs(self) -> dict[str, Any]:
@@ -220,13 +227,22 @@ class Drafts(Job):
     ) -> None:
         summaries.add_figures(summary, breakdowns, groups, self.settings, self.costs, self.options)
         summary["searched"] = self.previews
-        if self.previews and self._searched_for != self._stored_costs():
-            summary["caveats"].append(
-                "These settings were chosen for another cost. Search again with --overwrite."
-            )
+        if self.previews:
+            summary["caveats"] += [
+                f"These settings were chosen for another {what}. Search again with --overwrite."
+                for what in self._changed_since_search()
+            ]
         summary["tokenizer"] = tokenizing.describe(self.encoding)
         source = self.source.inner
         summary["framing"] = source.renderer.framing if isinstance(source, Conversations) else None
+
+    def _changed_since_search(self) -> Iterator[str]:
+        if self._searched_for != self._stored_costs():
+            yield "cost"
+        else:
+            defaults = {one.drafter: one.spec for one in reversed(self._first_settings())}
+            if not set(defaults.values()) <= {one.spec for one in self.settings}:
+                yield "engine"
 
     def main_table(self, summary: Mapping[str, Any]) -> Iterable[Mapping[str, Any]]:
         for part in summary["groups"] or [summary]:

@@ -12,32 +12,32 @@ from tokmill.jit.arrays import I64
 from tokmill.runner.job import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.drafters.shared.requests import NO_LIMIT, Traffic
-from tokmill.tasks.drafts.sources import Run, Source
+from tokmill.tasks.drafts.sources import PlacedTraffic, Source
 
 
 class WithReplyColumns(Source):
-    def __init__(self, inner: Source, max_tokens: int | str | None, guesses: str | None) -> None:
-        self.inner, self._max_tokens, self._guesses = inner, max_tokens, guesses
+    def __init__(self, inner: Source, max_tokens: int | str | None, draft_ids: str | None) -> None:
+        self.inner, self._max_tokens, self._draft_ids = inner, max_tokens, draft_ids
         needs = [*inner.required_columns]
         if isinstance(max_tokens, str):
             needs.append(RequiredColumn((max_tokens,), _may_be_whole, "a number", "--max-tokens"))
-        if guesses:
+        if draft_ids:
             what = "lists of token ids"
-            needs.append(RequiredColumn((guesses,), id_lists.holds_ids, what, "--draft-column"))
+            needs.append(RequiredColumn((draft_ids,), id_lists.holds_ids, what, "--draft-column"))
         self.required_columns, self.optional_columns = tuple(needs), inner.optional_columns
 
     def options(self) -> dict[str, Any]:
         return self.inner.options()
 
-    def runs(self, batch: Batch, seen: set[str]) -> Iterator[Run]:
-        limits, guesses = self._limits(batch), None
-        if self._guesses:
-            guesses = batch.integer_lists(self._guesses, "token ids")
-            for row, fault in id_lists.bad_rows(guesses):
-                batch.reject(row, f"{self._guesses} {fault}")
+    def runs(self, batch: Batch, seen: set[str]) -> Iterator[PlacedTraffic]:
+        limits, draft_ids = self._limits(batch), None
+        if self._draft_ids:
+            draft_ids = batch.integer_lists(self._draft_ids, "token ids")
+            for row, fault in id_lists.bad_rows(draft_ids):
+                batch.reject(row, f"{self._draft_ids} {fault}")
         for run in self.inner.runs(batch, seen):
-            if guesses is not None:
-                run = self._with_guesses(batch, run, guesses)
+            if draft_ids is not None:
+                run = self._with_draft_ids(batch, run, draft_ids)
             yield run._replace(traffic=run.traffic._replace(max_tokens=limits[run.rows]))
 
     def _limits(self, batch: Batch) -> I64:
@@ -51,18 +51,18 @@ class WithReplyColumns(Source):
             batch.reject(row, f"{self._max_tokens} is {limits[row]}, and must be 1 or more")
         return np.minimum(limits, NO_LIMIT)
 
-    def _with_guesses(self, batch: Batch, run: Run, lists: pa.Array) -> Run:
-        guesses = id_lists.id_rows(lists.take(columns.to_arrow(run.rows)))
-        sizes, wanted = np.diff(guesses.offsets), np.diff(run.traffic.replies.offsets)
+    def _with_draft_ids(self, batch: Batch, run: PlacedTraffic, lists: pa.Array) -> PlacedTraffic:
+        draft_ids = id_lists.id_rows(lists.take(columns.to_arrow(run.rows)))
+        sizes, wanted = np.diff(draft_ids.offsets), np.diff(run.traffic.replies.offsets)
         for place in np.flatnonzero(sizes != wanted).tolist():
             fault = f"has {sizes[place]:,} ids, and the reply has {wanted[place]:,} tokens"
-            batch.reject(int(run.rows[place]), f"{self._guesses} {fault}")
+            batch.reject(int(run.rows[place]), f"{self._draft_ids} {fault}")
         is_kept = ~np.isin(run.rows, run.rows[sizes != wanted])
-        messages, prompts, replies, guesses = (
-            id_lists.chosen(part, is_kept) for part in (*run.traffic[:3], guesses)
+        messages, prompts, replies, draft_ids = (
+            id_lists.chosen(part, is_kept) for part in (*run.traffic[:3], draft_ids)
         )
-        traffic = Traffic(messages, prompts, replies, guesses=guesses)
-        return Run(traffic, run.rows[is_kept], run.turns[is_kept], run.is_served[is_kept])
+        traffic = Traffic(messages, prompts, replies, draft_ids=draft_ids)
+        return PlacedTraffic(traffic, run.rows[is_kept], run.turns[is_kept], run.is_served[is_kept])
 
 
 def _may_be_whole(kind: pa.DataType) -> bool:

@@ -17,7 +17,7 @@ from tokmill.serving.replay import Traffic, whole_pairs
 from tokmill.tasks import tokenizing
 
 
-class Run(NamedTuple):
+class PlacedTraffic(NamedTuple):
     """Some requests, and for each its row in the batch and its turn in that row."""
 
     traffic: Traffic
@@ -35,7 +35,7 @@ class Source(ABC):
         """All that decides the requests, but for the tokenizer."""
 
     @abstractmethod
-    def runs(self, batch: Batch, seen: set[str]) -> Iterator[Run]:
+    def runs(self, batch: Batch, seen: set[str]) -> Iterator[PlacedTraffic]:
         """In order. A null or rejected row has no request, so no drafter remembers it.
 
         `seen` gathers the identities of the shard's calls, of which only the first is replayed.
@@ -55,13 +55,15 @@ class Pairs(Source):
     def options(self) -> dict[str, Any]:
         return dict(zip(("prompt_column", "reply_column"), self._columns, strict=True))
 
-    def runs(self, batch: Batch, seen: set[str]) -> Iterator[Run]:
+    def runs(self, batch: Batch, seen: set[str]) -> Iterator[PlacedTraffic]:
         prompts, replies = (ids_of(batch, name, self._encoding) for name in self._columns)
         is_whole = columns.present(prompts) & columns.present(replies)
         is_whole[list(batch.rejections)] = False
         rows = np.flatnonzero(is_whole)
         is_served = ~(batch.is_text(self._columns[0]) | batch.is_text(self._columns[1]))[rows]
-        yield Run(whole_pairs(prompts, replies, is_whole), rows, np.zeros_like(rows), is_served)
+        yield PlacedTraffic(
+            whole_pairs(prompts, replies, is_whole), rows, np.zeros_like(rows), is_served
+        )
 
 
 def ids_of(batch: Batch, name: str, encoding: Encoding) -> pa.Array:

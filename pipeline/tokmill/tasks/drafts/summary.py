@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tokmill.base.errors import DataError
 from tokmill.runner.totals import tally
-from tokmill.serving import metrics, replay
+from tokmill.serving import metrics
 from tokmill.serving.advice import LEAST_PAYING_SPEEDUP, Adviser, Figures, Replayed, engines_for
 from tokmill.serving.drafters.shared.chain import LLAMA_CPP_ORDER
 from tokmill.serving.drafters.shared.drafter import Setting
@@ -34,9 +34,11 @@ def add_figures(
     options: DraftsOptions,
 ) -> None:
     adviser = Adviser(settings, options.engine)
-    _Tallied(breakdowns, [], settings, costs, adviser).add_to(summary)
+    _GroupFigures(breakdowns, [], settings, costs, adviser).add_to(summary)
     if groups:
-        summary["groups"].add_figures(_Tallied(breakdowns, groups, settings, costs, adviser).add_to)
+        summary["groups"].add_figures(
+            _GroupFigures(breakdowns, groups, settings, costs, adviser).add_to
+        )
     summary["engine"] = options.engine.title if options.engine else None
     summary["cost_model"] = _cost_model(options)
     members = (member for setting in settings for member in setting.members)
@@ -67,15 +69,20 @@ def _caveats(
         setting = by_spec[choice["drafter"]]
         if choice["pays"]:
             yield from filter(None, (member.drafter.caveat for member in setting.members))
-        if replay.needs_guesses([setting]) and options.draft_cost is None:
+        if setting.needs_draft_ids and options.draft_cost is None:
             yield "The draft model's own time is left out. Give it with --draft-cost."
+    for entry in summary["drafters"]:
+        if entry["rank"] and (setting := by_spec[entry["drafter"]]).replay_is_optimistic:
+            advised = [choice["estimated_speedup"] for choice in summary["recommended"]]
+            if entry["estimated_speedup"] > max(advised, default=0):
+                yield from (m.drafter.caveat for m in setting.members if m.replay_is_optimistic)
     for setting in settings:
         if len(setting.members) > 1 and not engines_for(setting, None):
             order = ", ".join(name.removeprefix("llamacpp-") for name in LLAMA_CPP_ORDER)
             yield f"Only llama.cpp runs chains, in the order {order}. Others are not ranked."
 
 
-class _Tallied:
+class _GroupFigures:
     """The breakdowns by some of the groups. A group that has no request has zeros."""
 
     def __init__(
@@ -115,7 +122,7 @@ class _Tallied:
         sums, by_fold, sizes = self._sums[place], self._sizes[place], collections.Counter[int]()
         for steps_by_size in by_fold.values():
             sizes.update(steps_by_size)
-        has_model = replay.needs_guesses([setting])
+        has_model = setting.needs_draft_ids
         times = {fold: costs.time(own, has_draft_model=has_model) for fold, own in by_fold.items()}
         if not costs.is_curve:
             per_token = costs.step.of(2) - 1 + costs.draft_model * has_model

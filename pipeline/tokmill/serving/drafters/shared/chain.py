@@ -9,10 +9,10 @@ import numpy as np
 
 from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.kernel import kernel
+from tokmill.serving.drafters.shared.decoding import Hooks, decoding_loop, propose_when_due
 from tokmill.serving.drafters.shared.drafter import Drafter, Values
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.shared.score import Score
-from tokmill.serving.drafters.shared.walk import Moves, proposer, walker
 from tokmill.serving.engines import LLAMA_CPP, Engine
 
 # llama.cpp tries its types in this order, whatever the order of `--spec-type`.
@@ -50,10 +50,13 @@ class Chain(Drafter):
         names = [member.name for member in values["members"]]
         is_in_order = names == [name for name in LLAMA_CPP_ORDER if name in names]
         runs_each = all(member.runs_on(engine) for member in values["members"])
-        return engine.name == LLAMA_CPP and is_in_order and runs_each
+        if not (engine.name == LLAMA_CPP and is_in_order and runs_each):
+            return False
+        flags = cls.engine_settings(values, engine).split()[::2]
+        return len(set(flags)) == len(flags)  # no flag can have a value for each of two members
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         each = [drafter.engine_settings(own, engine).split() for drafter, own in values["members"]]
         types = ",".join(words[1] for words in each)  # each starts with `--spec-type TYPE`
         return " ".join(["--spec-type", types, *(word for words in each for word in words[2:])])
@@ -71,24 +74,24 @@ class Chain(Drafter):
 
     def replay(self, requests: Requests, score: Score) -> None:
         for setting, state in self.states(requests):
-            self.walk(walker(_moves_of(self._members[setting])), setting, state, score)
+            self.decode(decoding_loop(_hooks_of(self._members[setting])), setting, state, score)
 
 
-def _moves_of(members: Sequence[Drafter]) -> Moves:
+def _hooks_of(members: Sequence[Drafter]) -> Hooks:
     first, *rest = members
-    return _chained(first.moves, _moves_of(rest)) if rest else first.moves
+    return _chained(first.hooks, _hooks_of(rest)) if rest else first.hooks
 
 
 def _paired(members: Sequence[Drafter], states: Sequence[Any]) -> Any:
     if len(members) == 1:
         return states[0]
     rest = _paired(members[1:], states[1:])
-    return _moves_of(members).state(states[0], rest, np.zeros(1, np.int64))
+    return _hooks_of(members).state(states[0], rest, np.zeros(1, np.int64))
 
 
 @functools.cache
-def _chained(first: Moves, rest: Moves) -> Moves:
-    """Numba drops each branch that tests a move for None, so those tests stand alone."""
+def _chained(first: Hooks, rest: Hooks) -> Hooks:
+    """Numba drops each branch that tests a hook for None, so those tests stand alone."""
     pair: Any = dataclasses.make_dataclass(
         f"{first.state.__name__}_then_{rest.state.__name__}",
         [("first", first.state), ("rest", rest.state), ("is_first_drafting", I64)],
@@ -96,9 +99,17 @@ def _chained(first: Moves, rest: Moves) -> Moves:
         frozen=True,
         eq=False,
     )
-    propose_first, propose_rest = proposer(first), proposer(rest)
-    observe_first, settle_first, first_has_room = first.observe, first.settle, first.has_room
-    observe_rest, settle_rest, rest_has_room = rest.observe, rest.settle, rest.has_room
+    propose_first, propose_rest = propose_when_due(first), propose_when_due(rest)
+    observe_first, after_verify_first, first_has_capacity = (
+        first.observe,
+        first.after_verify,
+        first.has_capacity,
+    )
+    observe_rest, after_verify_rest, rest_has_capacity = (
+        rest.observe,
+        rest.after_verify,
+        rest.has_capacity,
+    )
 
     @kernel
     def propose(state: pair, requests: Requests, request: int, at: int) -> I32:
@@ -114,20 +125,20 @@ def _chained(first: Moves, rest: Moves) -> Moves:
             observe_rest(state.rest, requests, request, at)
 
     @kernel
-    def settle(state: pair, proposed: int, accepted: int) -> None:
+    def after_verify(state: pair, proposed: int, accepted: int) -> None:
         if state.is_first_drafting[0]:
-            if settle_first is not None:
-                settle_first(state.first, proposed, accepted)
-        elif settle_rest is not None:
-            settle_rest(state.rest, proposed, accepted)
+            if after_verify_first is not None:
+                after_verify_first(state.first, proposed, accepted)
+        elif after_verify_rest is not None:
+            after_verify_rest(state.rest, proposed, accepted)
 
     @kernel
-    def has_room(state: pair, requests: Requests, request: int, at: int) -> bool:
+    def has_capacity(state: pair, requests: Requests, request: int, at: int) -> bool:
         fits = True
-        if first_has_room is not None:
-            fits &= first_has_room(state.first, requests, request, at)
-        if rest_has_room is not None:
-            fits &= rest_has_room(state.rest, requests, request, at)
+        if first_has_capacity is not None:
+            fits &= first_has_capacity(state.first, requests, request, at)
+        if rest_has_capacity is not None:
+            fits &= rest_has_capacity(state.rest, requests, request, at)
         return fits
 
-    return Moves(pair, propose, True, observe, settle, has_room)
+    return Hooks(pair, propose, True, observe, after_verify, has_capacity)

@@ -6,18 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from tokmill.serving.drafters.shared.decoding import START, Hooks, decoding_loop
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.shared.score import Score
-from tokmill.serving.drafters.shared.walk import START, Moves, walker
 from tokmill.serving.engines import Engine, Support
 
 Values: TypeAlias = Mapping[str, Any]  # of one setting, by key
 
 LONGEST_MATCH = 256
 LONGEST_DRAFT = 1024
-# The values that the search tries.
-MATCH_LADDER = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
-DRAFT_LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64)
+SEARCHED_MATCH_LENGTHS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
+SEARCHED_DRAFT_LENGTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64)
 
 
 class Number(NamedTuple):
@@ -26,8 +25,8 @@ class Number(NamedTuple):
     default: float | None  # None for a key that may be left out
     least: float
     most: float
-    ladder: tuple[float, ...] = ()  # empty if the search leaves it alone
-    is_quiet: bool = False  # a spec shows it only where it is not the default
+    searched_values: tuple[float, ...] = ()  # empty if the search leaves it alone
+    is_hidden_at_default: bool = False  # in a spec
 
 
 class Word(NamedTuple):
@@ -35,12 +34,12 @@ class Word(NamedTuple):
     choices: tuple[str, ...]
 
 
-def match_length(default: int, ladder: tuple[int, ...] = MATCH_LADDER) -> Number:
-    return Number(default, 1, LONGEST_MATCH, ladder)
+def match_length(default: int, searched_values: tuple[int, ...] = SEARCHED_MATCH_LENGTHS) -> Number:
+    return Number(default, 1, LONGEST_MATCH, searched_values)
 
 
-def draft_length(default: int, ladder: tuple[int, ...] = DRAFT_LADDER) -> Number:
-    return Number(default, 1, LONGEST_DRAFT, ladder)
+def draft_length(default: int, searched_values: tuple[int, ...] = SEARCHED_DRAFT_LENGTHS) -> Number:
+    return Number(default, 1, LONGEST_DRAFT, searched_values)
 
 
 class Drafter(ABC):
@@ -51,9 +50,12 @@ class Drafter(ABC):
     support: ClassVar[tuple[Support, ...]] = ()
     keys: ClassVar[Mapping[str, Number | Word]]
     default_sweep: ClassVar[tuple[str, ...]]  # where the search starts: what follows the colons
-    moves: ClassVar[Moves]
+    hooks: ClassVar[Hooks]
     shares_work: ClassVar[bool] = False  # so much that one more setting costs next to nothing
+    needs_draft_ids: ClassVar[bool] = False
     caveat: ClassVar[str] = ""  # how the replay differs from the engine
+    # Then the search leaves it at its defaults, and it is advised only if nothing else can be.
+    replay_is_optimistic: ClassVar[bool] = False
 
     def __init__(self, settings: Sequence[Values]) -> None:
         self.settings = settings
@@ -66,7 +68,11 @@ class Drafter(ABC):
 
     @classmethod
     def spec(cls, values: Values) -> str:
-        quiet = {n: k.default for n, k in cls.keys.items() if isinstance(k, Number) and k.is_quiet}
+        quiet = {
+            n: k.default
+            for n, k in cls.keys.items()
+            if isinstance(k, Number) and k.is_hidden_at_default
+        }
         pairs = (f"{name}={value}" for name, value in values.items() if quiet.get(name) != value)
         return f"{cls.name}:{','.join(pairs)}"
 
@@ -82,10 +88,10 @@ class Drafter(ABC):
 
     @classmethod
     def runs_on(cls, engine: Engine, values: Values) -> bool:
-        return any(s.covers(engine) and s.fixed.items() <= values.items() for s in cls.support)
+        return any(s.covers(engine) and s.fixed_keys.items() <= values.items() for s in cls.support)
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         """What to paste into that engine."""
         raise NotImplementedError
 
@@ -94,15 +100,15 @@ class Drafter(ABC):
         """The number of each setting, and its state for these requests, good until the next."""
 
     def grown(self, setting: int, state: Any) -> Any:
-        """The same state, with the room that `moves.has_room` missed."""
+        """The same state, with the room that `hooks.has_capacity` missed."""
         return state
 
     def replay(self, requests: Requests, score: Score) -> None:
         """Put every draft of every setting on the score."""
         for setting, state in self.states(requests):
-            self.walk(walker(self.moves), setting, state, score)
+            self.decode(decoding_loop(self.hooks), setting, state, score)
 
-    def walk(self, kernel: Any, setting: int, state: Any, score: Score) -> None:
+    def decode(self, kernel: Any, setting: int, state: Any, score: Score) -> None:
         request, at = kernel(state, score, setting, 0, START)
         while request < len(score.requests.ends):
             state = self.grown(setting, state)
@@ -133,6 +139,14 @@ class Setting(NamedTuple):
     @property
     def longest_draft(self) -> int:
         return self.drafter.longest_draft(self.values)
+
+    @property
+    def needs_draft_ids(self) -> bool:
+        return any(member.drafter.needs_draft_ids for member in self.members)
+
+    @property
+    def replay_is_optimistic(self) -> bool:
+        return any(member.drafter.replay_is_optimistic for member in self.members)
 
     def runs_on(self, engine: Engine) -> bool:
         return self.drafter.runs_on(engine, self.values)

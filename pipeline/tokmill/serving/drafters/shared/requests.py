@@ -29,7 +29,7 @@ class Traffic(NamedTuple):
     prompts: IdRows
     replies: IdRows
     max_tokens: I64 | None = None  # of each reply; a longer one is cut
-    guesses: IdRows | None = None  # a draft model's choice for each token of each reply
+    draft_ids: IdRows | None = None  # a draft model's choice for each token of each reply
 
     @classmethod
     def of_pairs(cls, prompts: IdRows, replies: IdRows) -> "Traffic":
@@ -47,7 +47,7 @@ class Traffic(NamedTuple):
             self.prompts.between(first, last),
             self.replies.between(first, last),
             None if self.max_tokens is None else self.max_tokens[first:last],
-            self.guesses and self.guesses.between(first, last),
+            self.draft_ids and self.draft_ids.between(first, last),
         )
 
 
@@ -61,8 +61,8 @@ class Requests(Bundle):
     reply_starts: I64
     ends: I64
     limits: I64  # where `max_tokens` would end the reply
-    guesses: I32
-    guess_starts: I64
+    draft_ids: I32
+    draft_id_starts: I64
 
 
 def packed(traffic: Traffic) -> Requests:
@@ -76,9 +76,9 @@ def packed(traffic: Traffic) -> Requests:
     for part, targets in zip(parts, (message_starts, starts, reply_starts), strict=True):
         _spread(part.ids, part.offsets, tokens, targets)
     limits = reply_starts + (NO_LIMIT if traffic.max_tokens is None else traffic.max_tokens)
-    guesses = traffic.guesses or IdRows(tokens[:0], ends[:0])
+    draft_ids = traffic.draft_ids or IdRows(tokens[:0], ends[:0])
     return Requests(
-        tokens, message_starts, starts, reply_starts, np.minimum(ends, limits), limits, *guesses
+        tokens, message_starts, starts, reply_starts, np.minimum(ends, limits), limits, *draft_ids
     )
 
 

@@ -62,7 +62,7 @@ class Trie(Bundle):
     buckets: I32  # of nodes, by parent and token; only as many are used as the nodes need
     # Three rings, by position.
     text: I32
-    reach: U16  # how many tokens from here on are counted
+    counted_length: U16  # how many tokens from here on are counted
     next_waiting: I32
     suffixes: I32  # by length: the node of each suffix of the context that may have children
     state: I64
@@ -77,12 +77,14 @@ def new_trie(depth: int, *, is_by_count: bool = True) -> Trie:
         np.array([RUN_SIZE, 0], np.int64),
     )
     buckets, text, next_waiting = np.zeros((3, _FIRST_SIZE), np.int32)
-    reach, suffixes = np.zeros(_FIRST_SIZE, np.uint16), np.full(depth + 1, ROOT, np.int32)
-    return Trie(depth, is_by_count, nodes, buckets, text, reach, next_waiting, suffixes, state)
+    counted_length, suffixes = np.zeros(_FIRST_SIZE, np.uint16), np.full(depth + 1, ROOT, np.int32)
+    return Trie(
+        depth, is_by_count, nodes, buckets, text, counted_length, next_waiting, suffixes, state
+    )
 
 
 @inlined
-def has_room(trie: Trie, added: int, forgotten: int) -> bool:
+def has_capacity(trie: Trie, added: int, forgotten: int) -> bool:
     """For one step in which that many tokens come and go. Room that is never used costs no memory.
 
     Each occurrence adds at most one node that stays closed, and a step opens only so many nodes.
@@ -95,13 +97,15 @@ def has_room(trie: Trie, added: int, forgotten: int) -> bool:
 
 
 def grown(trie: Trie) -> Trie:
-    """The same contents, with the room that `has_room` last asked for."""
+    """The same contents, with the room that `has_capacity` last asked for."""
     state, changes = trie.state, dict[str, Any]()
     if state[_NODES_WANTED] > _MOST_NODES:
         raise MemoryError(f"a trie is over its limit of {_MOST_NODES:,} nodes")
     if state[_TEXT_WANTED] > len(trie.text):  # every position finds its own under the wider mask
         times = (1 << int(state[_TEXT_WANTED]).bit_length()) // len(trie.text)
-        changes = {n: np.tile(getattr(trie, n), times) for n in ("text", "reach", "next_waiting")}
+        changes = {
+            n: np.tile(getattr(trie, n), times) for n in ("text", "counted_length", "next_waiting")
+        }
     if state[_NODES_WANTED] > len(trie.buckets):
         size, nodes = min(4 << int(state[_NODES_WANTED]).bit_length(), _MOST_NODES), trie.nodes
         changes["buckets"] = _padded(trie.buckets[: state[_BUCKETS]], size)
@@ -166,9 +170,9 @@ def _new_child(trie: Trie, parent: int, token: int) -> int:
         state[_BUCKETS] = min(4 * state[_BUCKETS], len(trie.buckets))
         for bucket in range(state[_BUCKETS]):
             trie.buckets[bucket] = 0
-        for node in range(ROOT + NODE_SIZE, state[_NODES_END], NODE_SIZE):
-            if fields[node + COUNT]:
-                _hash_in(trie, node)
+        for old in range(ROOT + NODE_SIZE, state[_NODES_END], NODE_SIZE):
+            if fields[old + COUNT]:
+                _hash_in(trie, old)
     node: int = state[_FREE_NODE]
     if node:
         state[_FREE_NODE] = fields[node + SAME_BUCKET]
@@ -199,7 +203,7 @@ def _pass_on(trie: Trie, node: int, length: int) -> None:
     listed = fields[node + FIRST_WAITING]
     while listed:
         token, following = trie.text[(listed + length) & mask], trie.next_waiting[listed & mask]
-        if length < trie.reach[listed & mask]:
+        if length < trie.counted_length[listed & mask]:
             if token == _NOT_YET:
                 break
             child = child_of(trie, node, token)
@@ -237,9 +241,12 @@ def extend(trie: Trie, tokens: I32, uncounted: int) -> None:
     fields, mask, end = trie.nodes.fields, len(trie.text) - 1, trie.state[END]
     for place in range(len(tokens)):
         listed = (end + place) & (_LISTED - 1) | _LISTED
-        trie.text[listed & mask], trie.reach[listed & mask] = tokens[place], 0
+        trie.text[listed & mask], trie.counted_length[listed & mask] = tokens[place], 0
         if place >= uncounted:
-            trie.reach[listed & mask], node = trie.depth, child_of(trie, ROOT, tokens[place])
+            trie.counted_length[listed & mask], node = (
+                trie.depth,
+                child_of(trie, ROOT, tokens[place]),
+            )
             if node:
                 fields[node + COUNT] += 1
             else:
@@ -254,7 +261,7 @@ def close_before(trie: Trie, position: int) -> None:
     """The substrings that start before that position grow no longer."""
     end, mask = trie.state[END], len(trie.text) - 1
     for start in range(max(trie.state[TEXT_START], end - trie.depth), min(position, end)):
-        trie.reach[start & mask] = min(trie.reach[start & mask], end - start)
+        trie.counted_length[start & mask] = min(trie.counted_length[start & mask], end - start)
 
 
 @inlined
@@ -323,7 +330,7 @@ def forget_before(trie: Trie, position: int) -> None:
     fields, mask = trie.nodes.fields, len(trie.text) - 1
     for start in range(trie.state[OLDEST], position):
         node = ROOT
-        for length in range(trie.reach[start & mask]):
+        for length in range(trie.counted_length[start & mask]):
             fields[node + CHILDREN_COUNT] -= length > 0
             node = child_of(trie, node, trie.text[(start + length) & mask])
             if length and trie.is_by_count:

@@ -15,6 +15,7 @@ from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined, kernel
 from tokmill.serving import engines
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     LONGEST_DRAFT,
     Drafter,
@@ -25,8 +26,7 @@ from tokmill.serving.drafters.shared.drafter import (
     match_length,
 )
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.engines import Support
+from tokmill.serving.engines import Engine, Support
 
 _MULTIPLIER = 6364136223846793005
 _ADDING_LAG = 32
@@ -118,7 +118,7 @@ def _propose(table: _Table, requests: Requests, request: int, at: int) -> I32:
 
 
 @inlined
-def _settle(table: _Table, proposed: int, accepted: int) -> None:
+def _after_verify(table: _Table, proposed: int, accepted: int) -> None:
     state, is_poor = table.state, _MILLION * accepted < table.reset_below * proposed
     state[_POOR_RUN] = state[_POOR_RUN] + 1 if is_poor else 0
     if state[_POOR_RUN] == table.reset_after:
@@ -130,18 +130,18 @@ class LlamacppMod(Drafter):
     name = "llamacpp-mod"
     engine = "llama.cpp"
     support = (
-        Support(engines.LLAMA_CPP, (9223,), fixed={"reset_after": 5, "reset_below": 0.25}),
+        Support(engines.LLAMA_CPP, (9223,), fixed_keys={"reset_after": 5, "reset_below": 0.25}),
         Support(engines.LLAMA_CPP, (9222,), (9222,), {"reset_after": 3, "reset_below": 0.5}),
     )
     keys: ClassVar = {
         "n": match_length(24, (2, 3, 4, 6, 8, 12, 16, 24, 32)),
         "min": Number(48, 0, LONGEST_DRAFT),
         "max": draft_length(64, (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)),
-        "reset_after": Number(5, 1, 10**9, is_quiet=True),
-        "reset_below": Number(0.25, 0.0, 1.0, is_quiet=True),
+        "reset_after": Number(5, 1, 10**9, is_hidden_at_default=True),
+        "reset_below": Number(0.25, 0.0, 1.0, is_hidden_at_default=True),
     }
     default_sweep = ("", "n=3,min=1,max=3|8", "n=12,min=1,max=8|32")
-    moves = Moves(_Table, _propose, observe=_observe, settle=_settle)
+    hooks = Hooks(_Table, _propose, observe=_observe, after_verify=_after_verify)
     slots = 4 << 20
 
     def __init__(self, settings: Sequence[Values]) -> None:
@@ -174,7 +174,7 @@ class LlamacppMod(Drafter):
         return int(values["max"])
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         return (
             "--spec-type ngram-mod --spec-ngram-mod-n-match {n} --spec-ngram-mod-n-min {min} "
             "--spec-ngram-mod-n-max {max}"

@@ -8,6 +8,7 @@ import numpy as np
 from tokmill.jit.arrays import I32, Bundle
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     Values,
     check_order,
@@ -18,8 +19,7 @@ from tokmill.serving.drafters.shared.drafter import (
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.engines import Support
+from tokmill.serving.engines import Engine, Support
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class VllmNgram(HistoryDrafter):
     support = (Support(engines.VLLM, through=(0, 33)),)
     keys: ClassVar = {"min": match_length(5), "max": match_length(5), "k": draft_length(5)}
     default_sweep: ClassVar[tuple[str, ...]] = ("", "min=1|3|8,max=12,k=1|3|8|16|32")
-    moves = Moves(Ngram, _propose)
+    hooks = Hooks(Ngram, _propose)
     shares_work = True
     method = "ngram"
 
@@ -54,7 +54,7 @@ class VllmNgram(HistoryDrafter):
         )
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         return vllm_flag(cls.method, values, prompt_lookup_min="min", prompt_lookup_max="max")
 
     def state(self, matches: Matches, setting: int, values: Values) -> Ngram:

@@ -1,6 +1,6 @@
-"""The decoding loop that every drafter is replayed in, and the moves that a drafter gives it.
+"""The decoding loop that every drafter is replayed in, and the hooks that a drafter gives it.
 
-A drafter keeps what it needs in a *state*, a bundle of its own. Each move is a kernel that takes
+A drafter keeps what it needs in a *state*, a bundle of its own. Each hook is a kernel that takes
 the state first. `at` is the position of the next token, so the history is all that is before it.
 """
 
@@ -16,7 +16,7 @@ from tokmill.serving.drafters.shared.score import Score, verify
 START = -1  # stands for `at` before a request has begun
 
 
-class Moves(NamedTuple):
+class Hooks(NamedTuple):
     state: Any  # its class
     # The draft, which may be empty: (state, requests, request, at).
     propose: Callable[[Any, Requests, int, int], I32]
@@ -24,19 +24,19 @@ class Moves(NamedTuple):
     # Takes the same. It is called before each step, whoever drafts, and at the reply's end.
     observe: Callable[[Any, Requests, int, int], None] | None = None
     # After a draft of its own: (state, tokens proposed, tokens accepted).
-    settle: Callable[[Any, int, int], None] | None = None
+    after_verify: Callable[[Any, int, int], None] | None = None
     # Whether the state can take the next step. If not, the loop stops for it to be grown.
-    has_room: Callable[[Any, Requests, int, int], bool] | None = None
+    has_capacity: Callable[[Any, Requests, int, int], bool] | None = None
     is_tree: bool = False  # then its size is fixed, and `max_tokens` does not cut it
 
 
 @functools.cache
-def proposer(moves: Moves) -> Callable[[Any, Requests, int, int], I32]:
+def propose_when_due(hooks: Hooks) -> Callable[[Any, Requests, int, int], I32]:
     """`propose`, for the steps at which a server would call it."""
-    propose, skipped = moves.propose, 0 if moves.drafts_first_token else 1
+    propose, skipped = hooks.propose, 0 if hooks.drafts_first_token else 1
 
     @inlined
-    def propose_if_due(state: moves.state, requests: Requests, request: int, at: int) -> I32:  # type: ignore[name-defined]
+    def propose_if_due(state: hooks.state, requests: Requests, request: int, at: int) -> I32:  # type: ignore[name-defined]
         if at < requests.reply_starts[request] + skipped:
             return requests.tokens[:0]
         return propose(state, requests, request, at)
@@ -45,14 +45,14 @@ def proposer(moves: Moves) -> Callable[[Any, Requests, int, int], I32]:
 
 
 @functools.cache
-def walker(moves: Moves) -> Callable[[Any, Score, int, int, int], tuple[int, int]]:
+def decoding_loop(hooks: Hooks) -> Callable[[Any, Score, int, int, int], tuple[int, int]]:
     """A kernel that goes on from a request and a position, and gives the two where it stopped."""
-    propose, is_tree = proposer(moves), moves.is_tree
-    observe, settle, has_room = moves.observe, moves.settle, moves.has_room
+    propose, is_tree = propose_when_due(hooks), hooks.is_tree
+    observe, after_verify, has_capacity = hooks.observe, hooks.after_verify, hooks.has_capacity
 
     @kernel
-    def walk(
-        state: moves.state,  # type: ignore[name-defined]
+    def decode(
+        state: hooks.state,  # type: ignore[name-defined]
         score: Score,
         setting: int,
         request: int,
@@ -63,8 +63,8 @@ def walker(moves: Moves) -> Callable[[Any, Score, int, int, int], tuple[int, int
             at, end = max(at, requests.reply_starts[request]), requests.ends[request]
             limit = requests.limits[request] - 1  # the model adds a token of its own
             while True:
-                if has_room is not None:  # noqa: SIM102  (so that Numba drops the branch)
-                    if not has_room(state, requests, request, at):
+                if has_capacity is not None:  # noqa: SIM102  (so that Numba drops the branch)
+                    if not has_capacity(state, requests, request, at):
                         return request, at
                 if observe is not None:
                     observe(state, requests, request, at)
@@ -75,11 +75,11 @@ def walker(moves: Moves) -> Callable[[Any, Score, int, int, int], tuple[int, int
                     if len(draft):
                         size = len(draft) if is_tree else limit - at
                         accepted = verify(score, setting, request, at, draft[:size])
-                        if settle is not None:
-                            settle(state, len(draft), accepted)
+                        if after_verify is not None:
+                            after_verify(state, len(draft), accepted)
                         at += accepted
                 at = min(at + 1, end)
             request, at = request + 1, START
         return request, at
 
-    return walk
+    return decode

@@ -15,6 +15,7 @@ from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined, kernel
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared import trie as tries
+from tokmill.serving.drafters.shared.decoding import START, Hooks
 from tokmill.serving.drafters.shared.drafter import (
     Number,
     Values,
@@ -32,8 +33,7 @@ from tokmill.serving.drafters.shared.trie import (
     TrieDrafter,
     first_child,
 )
-from tokmill.serving.drafters.shared.walk import START, Moves
-from tokmill.serving.engines import Support
+from tokmill.serving.engines import Engine, Support
 
 _SEEN, _REPLIES, _LONGEST_REPLY = range(3)  # the places of `_Server.state`
 
@@ -56,12 +56,12 @@ class _Server(Bundle):
 
 
 @inlined
-def _has_room(server: _Server, requests: Requests, request: int, at: int) -> bool:
+def _has_capacity(server: _Server, requests: Requests, request: int, at: int) -> bool:
     is_new = at == requests.reply_starts[request]
     added = at - (requests.starts[request] if is_new else server.state[_SEEN])
     paths = len(server.settings) * server.own.depth  # each opens as many nodes as a forgotten token
-    fits = tries.has_room(server.own, added, paths)
-    fits &= tries.has_room(
+    fits = tries.has_capacity(server.own, added, paths)
+    fits &= tries.has_capacity(
         server.replies, 0 if is_new else added, paths + server.state[_LONGEST_REPLY]
     )
     return fits and min(server.state[_REPLIES] + 1, server.history) <= len(server.reply_starts)
@@ -139,20 +139,22 @@ def _propose(server: _Server, requests: Requests, request: int, at: int) -> I32:
 
 
 @kernel
-def _walk_together(server: _Server, score: Score, _: int, request: int, at: int) -> tuple[int, int]:
-    """As `walk.walker`, for all members at once."""
+def _decode_together(
+    server: _Server, score: Score, _: int, request: int, at: int
+) -> tuple[int, int]:
+    """As `decoding.decoding_loop`, for all members at once."""
     requests = score.requests
     while request < len(requests.ends):
         at, end = max(at, requests.reply_starts[request]), requests.ends[request]
-        if not _has_room(server, requests, request, at):
+        if not _has_capacity(server, requests, request, at):
             break
         _observe(server, requests, request, at)
-        following, room = end, requests.limits[request] - 1 - at
+        following, longest_draft = end, requests.limits[request] - 1 - at
         for member in range(len(server.settings)):
             if at == requests.reply_starts[request]:
                 server.next_step[member] = at + 1
             elif server.next_step[member] == at < end:
-                draft = _draft(server, member, at - requests.starts[request])[:room]
+                draft = _draft(server, member, at - requests.starts[request])[:longest_draft]
                 setting = server.settings[member]
                 server.next_step[member] += 1 + (
                     verify(score, setting, request, at, draft) if len(draft) else 0
@@ -167,14 +169,14 @@ class Suffix(TrieDrafter):
     engine = "vLLM with Arctic Inference"
     support = (Support(engines.VLLM, (0, 11, 1), (0, 33)),)
     keys: ClassVar = {
-        "depth": match_length(24, ladder=()),
+        "depth": match_length(24, searched_values=()),
         "k": draft_length(24, (1, 2, 3, 4, 6, 8, 12, 16, 24)),
         "factor": Number(1, 0.0, 1024.0, (0.1, 0.25, 0.5, 1, 1.5, 2, 3, 4, 8, 16)),
         "min_prob": Number(0.1, 0.0, 1.0, (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)),
         "history": Number(10_000, 0, 10**9),
     }
     default_sweep = ("factor=0.25|1|4,min_prob=0.1|0.5", "k=3|8,factor=2")
-    moves = Moves(_Server, _propose, observe=_observe, has_room=_has_room)
+    hooks = Hooks(_Server, _propose, observe=_observe, has_capacity=_has_capacity)
 
     def __init__(self, settings: Sequence[Values]) -> None:
         super().__init__(settings)
@@ -204,7 +206,7 @@ class Suffix(TrieDrafter):
         return bool(values["history"] > 1)
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         return vllm_flag(
             "suffix",
             values,
@@ -221,4 +223,4 @@ class Suffix(TrieDrafter):
 
     def replay(self, requests: Requests, score: Score) -> None:
         for number, server in self.states(requests):
-            self.walk(_walk_together, number, server, score)
+            self.decode(_decode_together, number, server, score)

@@ -21,6 +21,7 @@ from tokmill.jit.intrinsics import (
 )
 from tokmill.jit.kernel import inlined, kernel
 from tokmill.serving import engines
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     Number,
     Values,
@@ -31,10 +32,9 @@ from tokmill.serving.drafters.shared.drafter import (
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.drafters.vllm_ngram import Ngram
-from tokmill.serving.drafters.vllm_ngram_gpu import propose_filled
-from tokmill.serving.engines import Support
+from tokmill.serving.drafters.vllm.ngram import Ngram
+from tokmill.serving.drafters.vllm.ngram_gpu import propose_filled
+from tokmill.serving.engines import Engine, Support
 
 _MULTIPLIER = 0x9E3779B97F4A7C15 - 2**64
 _SEPARATOR = -1
@@ -167,12 +167,12 @@ class VllmSuffix(HistoryDrafter):
     engine = "vLLM 0.35"
     support = (Support(engines.VLLM, since=(0, 35)),)
     keys: ClassVar = {
-        "depth": match_length(24, ladder=()),
+        "depth": match_length(24, searched_values=()),
         "k": draft_length(8),
         "corpus": Number(1 << 20, 0, 1 << 26),
     }
     default_sweep = ("", "k=1|3|16")
-    moves = Moves(_Suffixes, _propose, observe=_observe)
+    hooks = Hooks(_Suffixes, _propose, observe=_observe)
     longest_match_key = "depth"
 
     def __init__(self, settings: Sequence[Values]) -> None:
@@ -188,7 +188,7 @@ class VllmSuffix(HistoryDrafter):
         return bool(values["corpus"])
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         keys = {
             "suffix_decoding_max_tree_depth": "depth",
             "suffix_decoding_corpus_tokens": "corpus",

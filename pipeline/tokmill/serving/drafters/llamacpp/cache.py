@@ -11,6 +11,7 @@ from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared import trie as tries
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     Values,
     draft_length,
@@ -25,8 +26,7 @@ from tokmill.serving.drafters.shared.trie import (
     TrieDrafter,
     first_child,
 )
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.engines import Support
+from tokmill.serving.engines import Engine, Support
 
 _LONGEST_NGRAM = 4
 
@@ -41,10 +41,10 @@ class _Counts(Bundle):
 
 
 @inlined
-def _has_room(counts: _Counts, requests: Requests, request: int, at: int) -> bool:
+def _has_capacity(counts: _Counts, requests: Requests, request: int, at: int) -> bool:
     is_new = at == requests.reply_starts[request]
     added = at - (requests.starts[request] if is_new else counts.seen[0])
-    return tries.has_room(counts.trie, added, added)
+    return tries.has_capacity(counts.trie, added, added)
 
 
 @inlined
@@ -96,10 +96,10 @@ class LlamacppCache(TrieDrafter):
     name = "llamacpp-cache"
     engine = "llama.cpp"
     # Build 9222 counts only n-grams that lie within the tokens of one step.
-    support = (Support(engines.LLAMA_CPP, (9223,), fixed={"k": 8}),)
-    keys: ClassVar = {"k": draft_length(8, ladder=())}
+    support = (Support(engines.LLAMA_CPP, (9223,), fixed_keys={"k": 8}),)
+    keys: ClassVar = {"k": draft_length(8, searched_values=())}
     default_sweep = ("",)
-    moves = Moves(_Counts, _propose, observe=_observe, has_room=_has_room)
+    hooks = Hooks(_Counts, _propose, observe=_observe, has_capacity=_has_capacity)
     caveat = "llama.cpp breaks ngram-cache's ties in no set order; the replay takes the lowest id."
     kept_tokens = 1 << 24  # upstream has no limit
 
@@ -121,5 +121,5 @@ class LlamacppCache(TrieDrafter):
         return True
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         return "--spec-type ngram-cache"

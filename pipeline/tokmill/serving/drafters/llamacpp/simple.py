@@ -6,6 +6,7 @@ from typing import ClassVar
 from tokmill.jit.arrays import I32, Bundle
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     Values,
     draft_length,
@@ -14,8 +15,7 @@ from tokmill.serving.drafters.shared.drafter import (
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.engines import Support
+from tokmill.serving.engines import Engine, Support
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class LlamacppSimple(HistoryDrafter):
     support = (Support(engines.LLAMA_CPP, since=engines.FIRST_BUILD),)
     keys: ClassVar = {"n": match_length(12), "m": draft_length(48)}
     default_sweep = ("", "n=1,m=1|3", "n=2|4|8,m=4|8|16|32", "n=16,m=16|32")
-    moves = Moves(_Simple, _propose)
+    hooks = Hooks(_Simple, _propose)
     shares_work = True
     longest_match_key = shortest_match_key = "n"
 
@@ -54,7 +54,7 @@ class LlamacppSimple(HistoryDrafter):
         return int(values["m"])
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         return (
             "--spec-type ngram-simple --spec-ngram-simple-size-n {n} --spec-ngram-simple-size-m {m}"
         ).format(**values)

@@ -3,9 +3,9 @@
 from tokmill.jit.arrays import I32
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.drafters.vllm_ngram import Ngram, VllmNgram
+from tokmill.serving.drafters.vllm.ngram import Ngram, VllmNgram
 from tokmill.serving.engines import Support
 
 
@@ -23,5 +23,5 @@ class VllmNgramGpu(VllmNgram):
     engine = "vLLM 0.35"
     support = (Support(engines.VLLM, since=(0, 34)),)
     default_sweep = ("", "min=1,max=3|12,k=1|3|8|16|32")
-    moves = Moves(Ngram, propose_filled)
+    hooks = Hooks(Ngram, propose_filled)
     method = "ngram_gpu"

@@ -3,6 +3,9 @@
 Both copy what follows the key, but no more than was accepted the last time. The second also counts
 up to four different continuations, or *values*, and drafts only if one of them stands out.
 
+Each request is replayed as the first of its slot. Upstream keeps its mark of what is indexed from
+one request to the next, and so skips about as much of a prompt as the last prompt was long.
+
 Positions rise from one request to the next, so an entry that lies before this request is free.
 """
 
@@ -16,6 +19,7 @@ from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.intrinsics import shift_down, wrapping_multiply
 from tokmill.jit.kernel import inlined, kernel
 from tokmill.serving import engines
+from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (
     Drafter,
     Number,
@@ -24,8 +28,7 @@ from tokmill.serving.drafters.shared.drafter import (
     match_length,
 )
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.walk import Moves
-from tokmill.serving.engines import Support
+from tokmill.serving.engines import Engine, Support
 
 _MULTIPLIER = 2654435761
 _HIGHEST_COUNT = 16380
@@ -164,7 +167,7 @@ def _propose(map_: _Map, requests: Requests, request: int, at: int) -> I32:
 
 
 @inlined
-def _settle(map_: _Map, proposed: int, accepted: int) -> None:
+def _after_verify(map_: _Map, proposed: int, accepted: int) -> None:
     if map_.shrinks:
         map_.records[map_.state[_DRAFTING] + _ACCEPTED] = accepted
 
@@ -173,18 +176,19 @@ class LlamacppMapK(Drafter):
     name = "llamacpp-map-k"
     engine = "llama.cpp"
     support: ClassVar[tuple[Support, ...]] = (
-        Support(engines.LLAMA_CPP, (9223,), fixed={"shrinks": 1}),
+        Support(engines.LLAMA_CPP, (9223,), fixed_keys={"shrinks": 1}),
         Support(engines.LLAMA_CPP, (9222,), (9222,), {"shrinks": 0}),
     )
     keys: ClassVar = {
-        "n": match_length(12),
-        "m": draft_length(48),
+        "n": match_length(12, searched_values=()),
+        "m": draft_length(48, searched_values=()),
         "min_hits": Number(1, 1, _HIGHEST_COUNT),
-        "shrinks": Number(1, 0, 1, is_quiet=True),
+        "shrinks": Number(1, 0, 1, is_hidden_at_default=True),
     }
-    default_sweep = ("", "n=2|4|8,m=3|8|32")
-    moves = Moves(_Map, _propose, observe=_observe, settle=_settle)
-    caveat = "A llama.cpp slot keeps parts of its n-gram map between requests; the replay does not."
+    default_sweep = ("",)
+    hooks = Hooks(_Map, _propose, observe=_observe, after_verify=_after_verify)
+    caveat = "ngram-map is replayed on a new slot. A used slot misses matches, and gains less."
+    replay_is_optimistic = True
     slots = 1 << 18
     counts_values = False
 
@@ -193,11 +197,13 @@ class LlamacppMapK(Drafter):
         return int(values["m"])
 
     @classmethod
-    def engine_settings(cls, values: Values, engine: str) -> str:
+    def engine_settings(cls, values: Values, engine: Engine) -> str:
         kind = cls.name.replace("llamacpp", "ngram")
-        flags = "--spec-type {0} --spec-{0}-size-n {n} --spec-{0}-size-m {m}"
-        flags += " --spec-{0}-min-hits {min_hits}" * cls.counts_values
-        return flags.format(kind, **values)
+        # That build accepts k4v's own flags and ignores them.
+        prefix = "--spec-ngram-map-k" if engine.version == engines.FIRST_BUILD else f"--spec-{kind}"
+        flags = "--spec-type {0} {1}-size-n {n} {1}-size-m {m}"
+        flags += " {1}-min-hits {min_hits}" * cls.counts_values
+        return flags.format(kind, prefix, **values)
 
     def states(self, requests: Requests) -> Iterator[tuple[int, _Map]]:
         longest = (requests.ends - requests.starts).max()
@@ -222,5 +228,5 @@ class LlamacppMapK(Drafter):
 
 class LlamacppMapK4v(LlamacppMapK):
     name = "llamacpp-map-k4v"
-    support = (Support(engines.LLAMA_CPP, since=engines.FIRST_BUILD, fixed={"shrinks": 1}),)
+    support = (Support(engines.LLAMA_CPP, since=engines.FIRST_BUILD, fixed_keys={"shrinks": 1}),)
     counts_values = True
