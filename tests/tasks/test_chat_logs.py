@@ -44,7 +44,7 @@ def test_files_of_usage_alone(chat, suffix, record, options, cost):
     ("record", "options", "status", "words"),
     [
         (ASKED | {"usage": USAGE}, ["-c", "mesages"], 2, "The columns are: model, messages"),
-        ({"said": "Hi", "response": "Hello"}, [], 2, "The columns are: said, response"),
+        ({"said": "Hi", "response": "Hello"}, [], 2, "Name one with --column"),
         ({"input": "1 2", "output": "3"}, [], 2, "no column request"),
         ({"instruction": "Add", "input": "1 2"}, ["-c", "input"], 1, "Alpaca"),
         ({"instructions": "Add", "input": "1 2", "output": "3"}, [], 1, "--column input"),

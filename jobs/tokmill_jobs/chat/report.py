@@ -126,7 +126,7 @@ def _uncertain(summary: dict[str, Any]) -> Section:
     totals = summary["totals"]
     rows = [
         [f"Rows {what}", figure(totals[name])]
-        for name, what in wording.GAPS.items()
+        for name, what in wording.CAVEATS.items()
         if totals.get(name)
     ]
     rows += [

@@ -6,10 +6,11 @@ from rich.text import Text
 
 from tokmill_jobs import terminal
 from tokmill_jobs.chat import wording
-from tokmill_jobs.spelling import counted, figure, label_of
+from tokmill_jobs.spelling import counted, figure, label_of, labels_of, largest, share
 
 _MODELS_ON_A_SCREEN = 6
 _LISTED = 40
+_IF_ANY = {"unpriced": "unpriced_rows", "too long": "over_context"}
 
 
 def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
@@ -19,23 +20,46 @@ def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
         yield from _models(summary, _MODELS_ON_A_SCREEN)
     if rows := wording.compared_rows(summary):
         yield terminal.table(wording.COMPARED_HEADERS, rows)
-    totals = summary["totals"]
-    tokens = "logged_prompt_tokens" if totals["logged_prompt_tokens"] else "prompt_tokens"
-    gaps = [name for name in ("unpriced_rows", "over_context") if totals[name]]
-    yield from terminal.groups(summary, ["cost_usd", "calls", tokens, *gaps])
+    yield from _groups(summary)
+
+
+def _groups(summary: terminal.Summary) -> Iterator[RenderableType]:
+    totals, most = summary["totals"], terminal.GROUPS_ON_A_SCREEN
+    listed, notice = largest(summary["groups"], lambda g: g["totals"]["cost_usd"], most=most)
+    if notice:
+        yield Text(notice)
+    start = "logged_" * bool(totals["logged_prompt_tokens"])
+    shown = {"prompt": f"{start}prompt_tokens", "completion": f"{start}completion_tokens"}
+    shown |= {head: name for head, name in _IF_ANY.items() if totals[name]}
+    rows = [
+        [
+            *labels_of(group),
+            figure(calls := wording.calls_in(group)),
+            wording.cost_of(group["totals"], calls),
+            share(group["share"]) if "share" in group else "-",
+            *(figure(group["totals"][name]) for name in shown.values()),
+        ]
+        for group in listed
+    ]
+    if rows:
+        keys = listed[0]["key"]
+        yield terminal.table([*keys, "calls", "cost", "share", *shown], rows, labels=len(keys))
 
 
 def details(summary: terminal.Summary) -> Iterator[RenderableType]:
     totals = summary["totals"]
     if summary["groups"] or len(summary["models"]) > _MODELS_ON_A_SCREEN:
         yield from _models(summary, _LISTED)
-    if gaps := [
-        [what, figure(totals[name])] for name, what in wording.GAPS.items() if totals[name]
+    if caveats := [
+        [what, figure(totals[name])] for name, what in wording.CAVEATS.items() if totals[name]
     ]:
-        yield terminal.table(["calls", ""], gaps)
+        yield terminal.table(["calls", ""], caveats)
     if estimates := summary["estimates"][:_LISTED]:
-        rows = [[label_of(entry["reason"]), figure(entry["rows"])] for entry in estimates]
-        yield terminal.table(["estimated because of", "calls"], rows)
+        rows = [
+            [label_of(entry["reason"]), *map(figure, (entry["rows"], entry.get("cost_rows")))]
+            for entry in estimates
+        ]
+        yield terminal.table(["estimated because of", "calls", "in their cost"], rows)
     if rows := wording.difference_rows(summary, _LISTED):
         yield terminal.table(wording.DIFFERENCE_HEADERS, rows)
     headers, rows, _ = wording.agreement_table(summary)
@@ -54,14 +78,13 @@ def _facts(summary: terminal.Summary) -> Iterator[str]:
         yield from _wrapped("Read as", [f"{one['shape']} {one['rows']:,}" for one in shapes])
     if totals["free_rows"]:
         yield f"Free (failed, or cached by a gateway): {counted(totals['free_rows'], 'call')}."
-    if estimates := summary["estimates"]:
-        reason = label_of(estimates[0]["reason"], 50)
-        yield f"Estimated: {counted(totals['estimated'], 'call')}, mostly for: {reason}."
+    if rough := totals["estimated"] - totals["estimated_cost_rows"]:
+        yield f"Our own count of {counted(rough, 'other call')} is an estimate; --verbose says why."
     if differences := summary["cost_differences"]:
         models = counted(len(differences), "model")
         yield f"The logged cost differs from the table's for {models}; --verbose lists them."
     if totals["control_token_rows"]:
-        yield f"Calls {wording.GAPS['control_token_rows']}: {totals['control_token_rows']:,}."
+        yield f"Calls {wording.CAVEATS['control_token_rows']}: {totals['control_token_rows']:,}."
     when = "each call's time, or else " * bool(summary["days"])
     yield f"Prices from {prices['source']}, as of {when}{prices['date']}."
 

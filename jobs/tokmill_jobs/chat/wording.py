@@ -8,7 +8,7 @@ from tokmill_jobs.spelling import counted, figure, label_of, largest, share
 Summary = Mapping[str, Any]
 Rows = list[list[str]]
 
-GAPS = {
+CAVEATS = {
     "unpriced_rows": "with no known price, left out of the cost",
     "uncounted_rows": "with no public tokenizer or no request, left out of the counted tokens",
     "unchecked_rows": "not checked against a context window",
@@ -16,6 +16,12 @@ GAPS = {
     "estimated": "with an estimated count or cost",
     "estimated_cost_rows": "with an estimated cost",
     "free_rows": "that failed or came from a gateway's cache, which are free",
+}
+_REMEDIES = {
+    "tokens logged for another model": "To count them again for that model, use --compare.",
+    "reply without usage": "Log each response's usage. In OpenAI's streams, set include_usage.",
+    "maker's price, at a host with no known prices": "Give that host's prices in a --models file.",
+    "rate by time of day, and no time": "Name the column of times with --time-column.",
 }
 COMPARED_HEADERS = [
     "on this model",
@@ -39,7 +45,7 @@ def calls_in(part: Summary) -> int:
     if "models" in part:
         return sum(model["rows"] for model in part["models"])
     rows = part["rows"] - sum(
-        part.get(f"{gap}_rows", 0) for gap in ("null", "rejected", "duplicate")
+        part.get(f"{kind}_rows", 0) for kind in ("null", "rejected", "duplicate")
     )
     return int(max(rows, part["totals"].get("calls", 0) + part["totals"].get("free_rows", 0)))
 
@@ -64,9 +70,10 @@ def answer(summary: Summary) -> str:
     logged = "logged_" if totals["logged_prompt_tokens"] else ""
     if sent := totals[f"{logged}prompt_tokens"]:
         written = totals[f"{logged}completion_tokens"]
-        said += f", for {sent:,} prompt and {written:,} completion tokens"
-    over = totals["over_context"]
-    return f"{said}; {over:,} did not fit the context window." if over else f"{said}."
+        said += f", for {sent:,} prompt and {written:,} completion tokens" + " logged" * bool(
+            logged
+        )
+    return f"{said}."
 
 
 def advice(summary: Summary) -> Iterator[str]:
@@ -77,12 +84,19 @@ def advice(summary: Summary) -> Iterator[str]:
         names = ", ".join(label_of(model["model"], 30) for model in unpriced[:2])
         more = f" and {len(unpriced) - 2:,} more" * (len(unpriced) > 2)
         yield f"The cost leaves out {counted(totals['unpriced_rows'], 'call')} to {names}{more}."
-        yield "Add their prices in a --models file. A call with no usage and no request has none."
-    if totals["over_context"]:
-        yield "With --out, drop_turns says how many old messages each long prompt must lose."
+        yield "Give their prices in a --models file, or log their usage if it is missing."
+    if rough := totals.get("estimated_cost_rows"):
+        reason = max(summary["estimates"], key=lambda entry: entry.get("cost_rows", 0))["reason"]
+        yield f"The cost of {counted(rough, 'call')} is an estimate, mostly for: {label_of(reason, 55)}."
+        if reason in _REMEDIES:
+            yield _REMEDIES[reason]
+    if over := totals["over_context"]:
+        yield f"{counted(over, 'prompt')} did not fit the context window: see drop_turns in --out."
     if totals.get("whole_over_context", 0) > totals["over_context"]:
-        over = counted(totals["whole_over_context"], "conversation")
-        yield f"With the reply, the window is too small for {over}: see whole_over_context."
+        whole = counted(totals["whole_over_context"], "conversation")
+        yield f"With the reply, the window is too small for {whole}: see whole_over_context."
+    if summary["groups"] and not summary["days"] and "_time" in str(summary["options"]["group_by"]):
+        yield "No call has a time. Name the column of times with --time-column."
 
 
 def shares(amounts: Mapping[str, Any]) -> list[tuple[str, Any, str]]:

@@ -76,8 +76,7 @@ class CallReader:
             if any("object" not in response_body(row["response"]) for row in texts):
                 raise UsageError(
                     "the column response has no API's responses, and there is no column of "
-                    f"requests or usage. The columns are: {', '.join(batch.names()[:20])}. "
-                    "Name one with --column or --map."
+                    "requests or usage. Name one with --column or --map."
                 )
 
     def fields(self, batch: Batch) -> Fields:

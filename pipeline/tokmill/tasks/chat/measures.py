@@ -152,15 +152,20 @@ class Measures:
         return {figures.AGAINST_LOGGED + name: self._array(values) for name, values in sums.items()}
 
     def _by_reason(self) -> tuple[I64, dict[str, pa.Array], dict[str, pa.Array]]:
-        listed = [*self._rows.counts.reasons, *self._bill.reasons]
-        outputs = self._outputs[np.concatenate([np.zeros(0, np.int64), *(at for _, at in listed)])]
-        codes = np.repeat(np.arange(len(listed)), [len(at) for _, at in listed])[outputs >= 0]
+        """A reason of the count bears on the cost only where that is from counted tokens."""
+        of_counts, bases = list(self._rows.counts.reasons), self._bill.bases
+        listed = [*of_counts, *self._bill.reasons]
+        places = np.concatenate([np.zeros(0, np.int64), *(at for _, at in listed)])
+        codes = np.repeat(np.arange(len(listed)), [len(at) for _, at in listed])
+        places, codes = (one[self._outputs[places] >= 0] for one in (places, codes))
+        is_of_cost = (codes >= len(of_counts)) & (bases[places] == BASES.index("logged"))
+        is_of_cost |= bases[places] == BASES.index("counted")
         names = columns.to_arrow_strings([encodable(reason) for reason, _ in listed])
-        ones = columns.to_arrow(np.ones(len(codes), bool))
+        sums = {"rows": np.ones(len(codes), bool), "cost_rows": is_of_cost}
         return (
-            outputs[outputs >= 0],
+            self._outputs[places],
             {"#reason": names.take(columns.to_arrow(codes))},
-            {"rows": ones},
+            {name: columns.to_arrow(values) for name, values in sums.items()},
         )
 
     def _differences(self) -> tuple[I64, dict[str, pa.Array], dict[str, pa.Array]]:
