@@ -473,3 +473,14 @@ def test_codex_exec_prints_the_sums_of_its_thread(bill):
 )
 def test_a_plain_log_with_a_tools_column_names_is_still_read(bill, columns):
     assert bill([{"model": SONNET, **BESIDE, **columns}]).costs == [COST]
+
+
+def test_a_span_of_an_unknown_operation_is_a_call(bill):
+    assert bill([otlp(span("a", None), span("b", None, "text_generation"))]).costs == [COST] * 2
+
+
+def test_a_report_with_its_numbers_as_text(bill):
+    result = RESULT | {"uncached_input_tokens": "200", "cache_read_input_tokens": "800"}
+    assert bill([{"starting_at": WHEN, "results": [result | {"output_tokens": "100"}]}]).costs == [
+        COST
+    ]

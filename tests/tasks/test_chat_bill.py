@@ -206,3 +206,46 @@ def test_every_openai_model_with_a_price_has_a_counter():
     names = [key.removeprefix("openai/") for key in published_prices() if key.startswith("openai/")]
     assert len(names) > 50
     assert [name for name in names if not renderer_for(name, None, "billed")] == []
+
+
+def table(tmp_path, *lines, **options):
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    return tokmill.chat(tmp_path / "a.csv", **options)
+
+
+@pytest.mark.parametrize(
+    ("cost", "logged"), [("$0.25", 0.25), ("0,25", 0.25), ("1,5 USD", 1.5), ("1,250", 0), ("?", 0)]
+)
+def test_a_logged_cost_as_a_spreadsheet_spells_it(tmp_path, cost, logged):
+    totals = table(tmp_path, "model;prompt_tokens;cost", f"gpt-4o;10;{cost}").summary["totals"]
+    assert (totals["logged_cost_usd"], totals["estimated"]) == (logged, not logged)
+
+
+@pytest.mark.parametrize("counts", [",100", "n/a,100", "1000,#REF!"])
+def test_a_count_that_is_lost_is_a_bad_row(tmp_path, counts):
+    with pytest.raises(tokmill.DataError, match=r"line 2: .*tokens"):
+        table(tmp_path, "model,input_tokens,output_tokens", f"gpt-4o,{counts}")
+
+
+@pytest.mark.parametrize("column", ["timestamp", "request_created_at"])
+def test_a_time_that_is_lost_cannot_escape_a_period(tmp_path, column):
+    lines, daily = (
+        (f"model,prompt_tokens,{column}", "gpt-4o,10,01/02/2026"),
+        {"group_by": "_time:day"},
+    )
+    with pytest.raises(tokmill.DataError, match="--date-order"):
+        table(tmp_path, *lines, **daily)
+    (day,) = table(tmp_path, *lines, date_order="dmy", **daily).summary["days"]
+    assert day["day"] == "2026-02-01"
+    assert table(tmp_path, *lines).summary["totals"]["estimated"] == (column != "timestamp")
+
+
+def test_the_summary_tells_what_bears_on_the_cost(bill, tokmill_cli, tmp_path):
+    photo = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "a.jpg"}}]}]
+    row = {"model": "gpt-4o", "messages": photo}
+    got = bill([row, row | {"usage": openai_usage()}])
+    assert got.summary["estimates"] == [{"reason": "image URL", "rows": 2}]
+    assert got.summary["cost_estimates"] == [{"reason": "image URL", "rows": 1}]
+    said = tokmill_cli("chat", tmp_path / "0.jsonl").stdout
+    assert "Only the prompt is charged for 1 call" in said
+    assert "The cost of 1 call is an estimate, mostly for: image URL." in said

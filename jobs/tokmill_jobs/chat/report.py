@@ -21,11 +21,13 @@ def _size(part: dict[str, Any]) -> float:
 
 
 def answer(stored: Stored) -> str:
-    return " ".join([wording.answer(stored.summary), *wording.advice(stored.summary)])
+    return " ".join([wording.answer(stored.summary), *wording.main_costs(stored.summary)])
 
 
 def sections(stored: Stored) -> Iterator[Section]:
     summary = stored.summary
+    if advice := " ".join(wording.advice(summary)):
+        yield Section("Before you rely on it", advice)
     if summary["totals"]["unpriced_rows"] < wording.calls_in(summary):
         if days := summary.get("days"):
             entries = ((day["day"], label_of(day["model"]), float(day["cost_usd"])) for day in days)
@@ -43,9 +45,10 @@ def sections(stored: Stored) -> Iterator[Section]:
     yield from _split(
         "What the prompts are made of", summary.get("breakdown", {}), figure, "tokens"
     )
+    prompts = "logged_" * bool(summary["totals"]["logged_prompt_tokens"]) + "prompt_tokens"
     cells = {
-        "rows": lambda group: figure(group["rows"]),
-        "counted prompt tokens": lambda group: figure(group["totals"]["prompt_tokens"]),
+        "calls": lambda group: figure(wording.calls_in(group)),
+        prompts.replace("_", " "): lambda group: figure(group["totals"][prompts]),
         "cost": _cost,
     }
     yield from common.group_table(stored, _size, cells)

@@ -54,12 +54,9 @@ def details(summary: terminal.Summary) -> Iterator[RenderableType]:
         [what, figure(totals[name])] for name, what in wording.CAVEATS.items() if totals[name]
     ]:
         yield terminal.table(["calls", ""], caveats)
-    if estimates := summary["estimates"][:_LISTED]:
-        rows = [
-            [label_of(entry["reason"]), *map(figure, (entry["rows"], entry.get("cost_rows")))]
-            for entry in estimates
-        ]
-        yield terminal.table(["estimated because of", "calls", "in their cost"], rows)
+    for name, what in (("cost_estimates", "cost"), ("estimates", "count or cost")):
+        if rows := [[label_of(e["reason"]), figure(e["rows"])] for e in summary[name][:_LISTED]]:
+            yield terminal.table([f"{what} estimated because of", "calls"], rows)
     if rows := wording.difference_rows(summary, _LISTED):
         yield terminal.table(wording.DIFFERENCE_HEADERS, rows)
     headers, rows, _ = wording.agreement_table(summary)

@@ -15,12 +15,14 @@ CAVEATS = {
     "control_token_rows": "with a control token's text in a message, counted as that token",
     "estimated": "with an estimated count or cost",
     "estimated_cost_rows": "with an estimated cost",
+    "prompt_only_rows": "with neither usage nor a reply, charged for the prompt alone",
     "free_rows": "that failed or came from a gateway's cache, which are free",
 }
 _REMEDIES = {
     "tokens logged for another model": "To count them again for that model, use --compare.",
     "reply without usage": "Log each response's usage. In OpenAI's streams, set include_usage.",
     "maker's price, at a host with no known prices": "Give that host's prices in a --models file.",
+    "time that cannot be read": "If the dates are such as 01/02/2026, give --date-order.",
     "rate by time of day, and no time": "Name the column of times with --time-column.",
 }
 COMPARED_HEADERS = [
@@ -67,6 +69,8 @@ def answer(summary: Summary) -> str:
     said = counted(calls, "request") + (
         " of no known price" if cost == "unknown" else f" cost {cost}"
     )
+    if over := totals["over_context"]:
+        return f"{said}; {over:,} did not fit the context window."
     logged = "logged_" if totals["logged_prompt_tokens"] else ""
     if sent := totals[f"{logged}prompt_tokens"]:
         written = totals[f"{logged}completion_tokens"]
@@ -74,6 +78,25 @@ def answer(summary: Summary) -> str:
             logged
         )
     return f"{said}."
+
+
+def main_costs(summary: Summary) -> Iterator[str]:
+    """Where a saving would count most."""
+    whole = summary["totals"]["cost_usd"]
+    if not whole:
+        return
+    dearest = max(summary["models"], key=lambda model: model["totals"]["cost_usd"])
+    if len(summary["models"]) > 1:
+        part = share(dearest["totals"]["cost_usd"] / whole)
+        yield f"The largest part, {part}, goes to {label_of(dearest['model'])}."
+    whole_bills = [one for one in summary.get("compared", ()) if not one["totals"]["unpriced_rows"]]
+    if best := min(whole_bills, key=lambda one: one["totals"]["cost_usd"], default=None):
+        cost = _compared_cost(best["totals"])
+        yield f"On {label_of(best['model'])}, the same calls would cost {cost}."
+
+
+def _compared_cost(totals: Summary) -> str:
+    return cost_of({**totals, "estimated_cost_rows": totals["estimated"]}, totals["calls"])
 
 
 def advice(summary: Summary) -> Iterator[str]:
@@ -85,17 +108,25 @@ def advice(summary: Summary) -> Iterator[str]:
         more = f" and {len(unpriced) - 2:,} more" * (len(unpriced) > 2)
         yield f"The cost leaves out {counted(totals['unpriced_rows'], 'call')} to {names}{more}."
         yield "Give their prices in a --models file, or log their usage if it is missing."
-    if rough := totals.get("estimated_cost_rows"):
-        reason = max(summary["estimates"], key=lambda entry: entry.get("cost_rows", 0))["reason"]
-        yield f"The cost of {counted(rough, 'call')} is an estimate, mostly for: {label_of(reason, 55)}."
+    if unanswered := totals.get("prompt_only_rows"):
+        calls = counted(unanswered, "call")
+        yield f"Only the prompt is charged for {calls} with neither usage nor a reply."
+    if (rough := totals.get("estimated_cost_rows")) and summary.get("cost_estimates"):
+        reason = summary["cost_estimates"][0]["reason"]
+        why = label_of(reason, 55)
+        yield f"The cost of {counted(rough, 'call')} is an estimate, mostly for: {why}."
         if reason in _REMEDIES:
             yield _REMEDIES[reason]
-    if over := totals["over_context"]:
-        yield f"{counted(over, 'prompt')} did not fit the context window: see drop_turns in --out."
+    if totals["over_context"]:
+        yield "With --out, drop_turns says how many old messages each long prompt must lose."
     if totals.get("whole_over_context", 0) > totals["over_context"]:
         whole = counted(totals["whole_over_context"], "conversation")
         yield f"With the reply, the window is too small for {whole}: see whole_over_context."
-    if summary["groups"] and not summary["days"] and "_time" in str(summary["options"]["group_by"]):
+    if (
+        summary["groups"]
+        and not summary.get("days")
+        and "_time" in str(summary["options"]["group_by"])
+    ):
         yield "No call has a time. Name the column of times with --time-column."
 
 
@@ -115,7 +146,7 @@ def compared_rows(summary: Summary) -> Rows:
         totals = other["totals"]
         is_comparable = now["cost_usd"] and not (now["unpriced_rows"] or totals["unpriced_rows"])
         change = f"{totals['cost_usd'] / now['cost_usd'] - 1:+.0%}" if is_comparable else "-"
-        cost = cost_of({**totals, "estimated_cost_rows": totals["estimated"]}, totals["calls"])
+        cost = _compared_cost(totals)
         counts = (totals[name] for name in ("prompt_tokens", "over_context", "estimated"))
         rows.append([label_of(other["model"], 30), cost, change, *map(figure, counts)])
     return rows

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ Object = dict[str, Any]
 T = TypeVar("T")
 
 _KIND_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
+_DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(?!\d{3}$)\d+")  # 1,250 may be thousands
 _decode = msgspec.json.Decoder().decode
 
 
@@ -103,6 +105,28 @@ def number_in(value: Any) -> float:
         return number if math.isfinite(number := float(value)) else 0
     except (TypeError, ValueError, OverflowError):
         return 0
+
+
+def count_in(fields: Object, name: str) -> float:
+    """0 if it is not given. For a shape that must do sums with its counts."""
+    value = fields.get(name)
+    if is_given(value) and not number_in(value) and str(value).strip(" 0."):
+        raise ValueError(f"{name} is {shown(value)}, not a number")
+    return number_in(value)
+
+
+def dollars_in(value: Any) -> float:
+    """0 if it is not given, and NaN if it is no amount. A spreadsheet may have spelt it."""
+    if not is_given(value):
+        return 0
+    if isinstance(value, str):
+        value = re.sub(r"(?i)^\s*(?:us\$|\$|usd)|(?:\$|usd)\s*$", "", value).strip()
+        if _DECIMAL_COMMA.fullmatch(value):
+            value = value.replace(",", ".")
+    try:
+        return number if math.isfinite(number := float(value)) else math.nan
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def present_fields(value: Any, what: str) -> Object:

@@ -14,9 +14,11 @@ from tokmill.calls.json_values import (
     first_of,
     is_given,
     is_true,
+    number_in,
     object_in,
     parsed,
     parsed_or,
+    shown,
 )
 from tokmill.calls.shape import SOURCES, Api
 from tokmill.calls.usage.keys import key_of
@@ -56,6 +58,8 @@ _BESIDE_INPUT = (
 _OBJECTS_BESIDE_INPUT = ("text.format", "reasoning.effort", "reasoning.mode", "prompt.id")
 _ALPACA = "instruction"
 _NO_ERROR = ("", "0", "0.0", "false", "none", "null", "nan", "{}", "[]")
+_MISSING = ("", "na", "nan", "none", "null")
+_TOKEN_COUNTS = tuple(name for name in COUNTS if name.lower().endswith("tokens"))
 _COUNT_NAME = re.compile(
     r"(?!.*(max|limit|budget|per|first|last|cost|price)).*token", re.IGNORECASE
 )
@@ -132,6 +136,11 @@ class OwnLog:
             return True
         if call.outcome != "ok" and (call.model or call.host or response or "custom_id" in row):
             return True
+        counts = (row.get(name) for name in _TOKEN_COUNTS if key_of(name).meaning == "completion")
+        if call.model and not self._column and any(map(number_in, counts)):
+            raise ValueError(
+                f"the prompt's tokens are {shown(first_of(row, *PROMPT_COUNTS) or '')}, not a count"
+            )
         looks_like_usage = any(is_given(row.get(name)) for name in PROMPT_COUNTS)
         if not self._column and (looks_like_usage or "instructions" in row):
             raise ValueError(
@@ -202,7 +211,11 @@ def _flat_usage(row: Object) -> Object | None:
     usage = {
         name: value for name, value in row.items() if _is_count(value) and _is_count_name(name)
     }
-    return usage if any(key_of(name).meaning in ("prompt", "input") for name in usage) else None
+    if not any(key_of(name).meaning in ("prompt", "input") for name in usage):
+        return None
+    # In a row of usage, a word in place of a count is a fault, which its reader will name.
+    words = {n: row[n] for n in _TOKEN_COUNTS if isinstance(row.get(n), str) and n not in usage}
+    return usage | {n: word for n, word in words.items() if word.strip().lower() not in _MISSING}
 
 
 def _is_count(value: Any) -> bool:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
+from tokmill.calls.json_values import shown
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.cells.base import NO_COUNT
@@ -17,17 +18,24 @@ from tokmill.inputs.timestamps import SECOND, Clock, Times, holds_times
 # No call is older, so an earlier "time" is something else, such as a latency.
 EARLIEST = 1_577_836_800 * SECOND  # 2020
 
-_UTC = Clock()
-
 
 def times_of(calls: Sequence[Call], clock: Clock) -> Times:
     """One that cannot be read is not known. Tools write UTC, even where they name no zone."""
-    values = np.zeros(len(calls), np.int64)
+    values, in_utc = np.zeros(len(calls), np.int64), Clock("UTC", clock.date_order)
     for index, call in enumerate(calls):
         if call.time is not None and not isinstance(call.time, dict | list | bool):
             with contextlib.suppress(ValueError):
-                values[index] = (_UTC if call.is_exported else clock).parse(call.time)
+                values[index] = (in_utc if call.is_exported else clock).parse(call.time)
     return Times(values * (values >= EARLIEST), values >= EARLIEST)
+
+
+def why_unreadable(time: object, clock: Clock) -> str:
+    """Of a logged time that is not known."""
+    try:
+        clock.parse(time if isinstance(time, str | int | float) else str(time))
+    except ValueError as error:
+        return f"the call's time is {shown(time)}, which {error}"
+    return f"the call's time is {shown(time)}, which is before 2020"
 
 
 def times_in(fields: Fields, names: Sequence[str], clock: Clock) -> Times:

@@ -43,11 +43,11 @@ class Clock:
 
     def __init__(self, zone: str = "UTC", date_order: str | None = None) -> None:
         self._zone = None if zone == "UTC" else zoneinfo.ZoneInfo(zone)
-        self._date_order = date_order
+        self.date_order = date_order
 
     def parse(self, value: object) -> int:
         """Of text, a number or a datetime. A ValueError completes "..., which"."""
-        time = spellings.parse(value, self._date_order)
+        time = spellings.parse(value, self.date_order)
         if isinstance(time, int):
             return time
         offset = time.utcoffset() if time.tzinfo else self._zone and self._zone.utcoffset(time)

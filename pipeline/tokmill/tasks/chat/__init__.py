@@ -91,6 +91,11 @@ class ChatOptions(RunOptions):
     def paths(self) -> dict[str, str]:
         return mapped_paths(self.map)
 
+    def uses_own_times(self) -> bool:
+        """Whether rows are grouped or chosen by the times that their shapes know."""
+        by_period = any(group.column == "_time" for group in self.group_by)
+        return not self.time_column and bool(by_period or self.since or self.until)
+
     def check(self) -> None:
         super().check()
         self.paths()

@@ -58,6 +58,8 @@ class Bill:
         self.reasons = Reasons()  # why a cost is an estimate
         for reason, places in (*reasons, *rows.reasons):
             self.reasons.add(reason, places[~is_given[places]])
+        is_garbled = np.isnan(rows.tool_costs) & self.is_logged
+        self.reasons.add("logged cost that is not a number", np.flatnonzero(is_garbled))
         self.reasons.add("cost as the log works it out", np.flatnonzero(is_tools))
         self.reasons.add(
             "tokens logged for another model", np.flatnonzero(~is_as_logged & self.is_logged)

@@ -47,7 +47,8 @@ def add_to(
         "cost_by_kind": {kind: _trimmed(cost) for kind, cost in by_kind.items()},
         "models": models,
         "days": days if options.time_column or any(day["day"] for day in days) else [],
-        "estimates": _most_rows_first(entries(REASONS, "reason")),
+        "estimates": _reasons(entries(REASONS, "reason"), "rows"),
+        "cost_estimates": _reasons(entries(REASONS, "reason"), "cost_rows"),
         "cost_differences": entries(DIFFERENCES, "model"),
         "breakdown": {part: whole.get(part, 0) for part in PROMPT_PARTS * options.breakdown},
         "compared": [{"model": m, "totals": entries(COMPARED + m)[0]} for m in options.compare],
@@ -92,6 +93,12 @@ def _entries(table: pa.Table, keys: Sequence[str]) -> list[dict[str, Any]]:
 
 def _most_rows_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(entries, key=lambda entry: -entry["rows"])
+
+
+def _reasons(entries: list[dict[str, Any]], rows: str) -> list[dict[str, Any]]:
+    return _most_rows_first(
+        [{"reason": e["reason"], "rows": e[rows]} for e in entries if e.get(rows)]
+    )
 
 
 def _model(sums: dict[str, Any]) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class Chat(Job):
         *("calls", *_COUNTED, *_LOGGED, "cost_usd", "logged_cost_usd"),
         *("over_context", "whole_over_context", "estimated", "estimated_cost_rows", "free_rows"),
         *("unpriced_rows", "uncounted_rows", "unchecked_rows", "control_token_rows"),
+        "prompt_only_rows",
     )
     ranked = _COUNTED
     groupable = ("model", OWN_TIME)

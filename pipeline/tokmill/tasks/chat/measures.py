@@ -109,6 +109,10 @@ class Measures:
             "estimated": self._array(has_rough_count | has_rough_cost),
             "estimated_cost_rows": self._array((has_rough_cost | rests_on_count) & is_priced),
             "unpriced_rows": self._array(~is_priced),
+            "prompt_only_rows": self._array(
+                (bill.bases == BASES.index("counted"))
+                & (bill.usage.amounts["completion"][: rows.size] == 0)
+            ),
             "free_rows": self._array(rows.is_free),
         }
 

@@ -12,9 +12,9 @@ from tokmill.base.columns import I64
 from tokmill.calls import own_logs
 from tokmill.calls.by_column.usage_rows import TIMES, read_usage_rows
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, first_of, number_in
+from tokmill.calls.json_values import Object, dollars_in, first_of
 from tokmill.calls.reader import CallReader
-from tokmill.calls.times import times_in, times_of
+from tokmill.calls.times import times_in, times_of, why_unreadable
 from tokmill.calls.usage import EXCESS_CACHE, UNKNOWN, Figures, Usages
 from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
 from tokmill.inputs.batch import Batch
@@ -56,7 +56,7 @@ class Rows:
         self.is_sum, self.long_context = np.zeros((2, size), bool)
         self.tool_costs = np.zeros(size)
         for row, cells in self._fields.rows(own_logs.COSTS, is_by_column).items():
-            self.tool_costs[row] = number_in(first_of(cells, *own_logs.COSTS))
+            self.tool_costs[row] = dollars_in(first_of(cells, *own_logs.COSTS))
         figures.size, beside = size, list[tuple[int, int]]()
         for place, call in zip(self.places, self.calls, strict=True):
             try:
@@ -73,6 +73,7 @@ class Rows:
         self._judge_excess_cache()
         self.is_free = self.routes.column(self.codes[:size], lambda route: route.is_free)
         self.times = self._times(is_by_column, options.time_column, clock)
+        self._check_times(is_by_column, clock, are_needed=options.uses_own_times())
         self._count_calls()
 
     def order(self) -> I64:
@@ -122,7 +123,7 @@ class Rows:
         if call.is_sum:
             self.is_sum[place], self.long_context[place] = True, call.long_context
         if call.tool_cost is not None:
-            self.tool_costs[place] = number_in(call.tool_cost)
+            self.tool_costs[place] = dollars_in(call.tool_cost)
         self.reasons.add_to_one(place, call.reasons)
         for model, usage in (*call.more_usage, *self._iterations(place, call.usage)):
             beside.append((place, self.routes.code_beside(code, model)))
@@ -146,6 +147,20 @@ class Rows:
             return Times(values, values != 0)
         given, is_given = (one[self.sources] for one in clock.times(self._batch, time_column))
         return Times(np.where(is_given, given, values), is_given | (values != 0))
+
+    def _check_times(self, is_by_column: np.ndarray, clock: Clock, *, are_needed: bool) -> None:
+        """A call whose time is lost would be in no period, and so under no period's budget."""
+        is_undated = ~self.times.is_known
+        rows = self._fields.rows(TIMES, is_by_column & is_undated[: len(self._batch)] & are_needed)
+        lost = {row: time for row, cells in rows.items() if (time := first_of(cells, *TIMES))}
+        for place, call in zip(self.places, self.calls, strict=True):
+            if is_undated[place] and call.time and (are_needed or call.is_exported):
+                lost[place] = call.time
+        for place, time in lost.items():
+            if are_needed:
+                self._reject(place, why_unreadable(time, clock))
+            elif not self.is_free[place]:
+                self.reasons.add_to_one(place, ["time that cannot be read"])
 
     def _count_calls(self) -> None:
         is_logged, has_reply = (u != UNKNOWN for u in (self.usages.prompt, self.usages.completion))

@@ -1,10 +1,13 @@
 """Providers' usage reports: pages of time buckets, whose results are each a sum of calls."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object, compact, number_in, objects_in
+
+_COUNT = re.compile(r"(tokens|requests|seconds|characters|images)$")
 
 
 def results_of(row: Object) -> Iterator[tuple[Object, Object]]:
@@ -15,7 +18,8 @@ def results_of(row: Object) -> Iterator[tuple[Object, Object]]:
 
 def summed_call(result: Object, provider: str, start: Any, end: Any) -> Call:
     """A later download repeats a bucket, and has more in it if it was not over."""
-    labels = {name: value for name, value in result.items() if isinstance(value, str | bool)}
+    texts = {name: value for name, value in result.items() if isinstance(value, str | bool)}
+    labels = {name: text for name, text in texts.items() if not _COUNT.search(name)}
     counts = {name: value for name, value in result.items() if name not in labels}
     return Call(
         model=result.get("model"),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
-from tokmill.calls.json_values import Object, first_of, number_in, objects_in
+from tokmill.calls.json_values import Object, count_in, first_of, number_in, objects_in
 from tokmill.calls.shape import Shape
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "reasoning_tokens")
@@ -49,7 +49,7 @@ def _call(row: Object) -> Call:
 def _usage(row: Object, call: Call) -> Object | None:
     """Its columns do not overlap. In its older rows of OpenAI's shape they did."""
     sent, written, reasoning, read, stored, heard, spoken = (
-        number_in(row.get(name)) for name in (*_COUNTS, *_CACHE, *_AUDIO)
+        count_in(row, name) for name in (*_COUNTS, *_CACHE, *_AUDIO)
     )
     if not (sent or written or read or stored):
         return None

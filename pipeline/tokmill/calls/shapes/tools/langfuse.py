@@ -7,6 +7,7 @@ from tokmill.calls.call import Call
 from tokmill.calls.exchanges import fail, read_exported
 from tokmill.calls.json_values import (
     Object,
+    count_in,
     first_of,
     held_by,
     is_given,
@@ -94,7 +95,7 @@ def _usage(details: Object) -> Object:
             is_tokens = any(word in name for word in (side, "cache", "token", "_details."))
             is_repeat = "ephemeral" in name and any(map(details.get, _WRITES))
             sums[side] += number_in(value) if is_tokens and not is_repeat else 0
-    sent, written = (number_in(details.get(side)) for side in sums)
+    sent, written = (count_in(details, side) for side in sums)
     if number_in(details.get("total")) == sent + written:  # an older client left them inside
         sums = dict.fromkeys(sums, 0)
     totals = {"prompt_tokens": sent + sums["input"], "completion_tokens": written + sums["output"]}

@@ -5,7 +5,15 @@ from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
-from tokmill.calls.json_values import Object, first_of, held_by, is_true, number_in, object_in
+from tokmill.calls.json_values import (
+    Object,
+    first_of,
+    held_by,
+    is_true,
+    number_in,
+    object_in,
+    parsed_or,
+)
 from tokmill.calls.shape import Shape
 from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
 
@@ -32,16 +40,20 @@ class LiteLlm(Shape):
 class LiteLlmSpendLogs(Shape):
     name = "litellm-spendlogs"
     signs = ("spend", "request_id")
+    also_signs = (("call_type", "request_id", "startTime"),)
     unless = ("usage", "input_tokens")
     columns = (*_COLUMNS, "proxy_server_request")
 
     def calls(self, row: Object) -> Iterator[Call]:
         request = object_in(row, "proxy_server_request") or row.get("messages")
-        return _calls(row, request, row["request_id"], row["spend"])
+        return _calls(row, request, row["request_id"], row.get("spend"))
 
 
 def _calls(row: Object, request: Any, call_id: Any, cost: Any) -> Iterator[Call]:
-    kind, metadata = str(row.get("call_type")), object_in(row, "metadata")
+    if not first_of(row, "model", "call_type", "startTime", "status"):
+        raise ValueError("there is no model. A row of totals must be taken out")
+    kind = str(row.get("call_type"))
+    metadata = object_in(parsed_or(row.get("metadata"), "metadata", None))
     is_embedding = "embedding" in kind
     call = read_exported(None if is_embedding else request, row.get("response"))
     url, provider = str(row.get("api_base") or ""), str(row.get("custom_llm_provider") or "")
@@ -72,6 +84,8 @@ def _usage(row: Object, metadata: Object, call: Call) -> Object | None:
     usage = next((one for one in given if any(map(one.get, (*_COUNTS, "input_tokens")))), None)
     if not usage and not any(map(number_in, counts.values())):
         return None
+    if not (usage or "metadata" in row):
+        call.reasons += ("export without metadata, which has the cached tokens",)
     usage = dict(usage or object_in(metadata, "additional_usage_values") | counts)
     if "prompt_tokens" in usage:  # it has added the iterations in, whatever their models
         if any(model for _, model, _ in billed_iterations(usage)):

@@ -47,6 +47,7 @@ _HARMLESS = (
 _ERRORS = (2, "2", "STATUS_CODE_ERROR", "ERROR")
 _VERCEL_SUMS = ("ai.generateText", "ai.streamText", "ai.embedMany")
 _TIERED = ("openai", "gen_ai.openai", "anthropic")
+_WRAPPING_OPERATION = re.compile("agent|workflow|tool|chain|task|team|crew", re.IGNORECASE)
 _SHORTEST_ID = 20
 _ID_IN_OUTPUT = re.compile(r'"id": ?"((?:msg_|resp_|chatcmpl-)\w{20,})"')
 _ENVELOPES = ("resourceSpans", "resource_spans", "batches")
@@ -136,7 +137,7 @@ def _call(span: Object, attributes: Object) -> Call | None:
     if own:
         # A span may repeat the usage of its child, and an agent's that of any call below it.
         call.identity, whole = f"span {trace} {own}", f"trace {trace}"
-        is_agent = operation not in (None, *_MODEL_OPERATIONS) or kind in ("AGENT", "CHAIN")
+        is_agent = bool(_WRAPPING_OPERATION.search(str(operation))) or kind in ("AGENT", "CHAIN")
         is_agent |= attributes.get("ai.operationId") in _VERCEL_SUMS
         call.is_sum = is_agent or (operation is None and not (call.model or call.answered_by))
         call.covered_by = (call.identity, whole) if call.is_sum else (call.identity,)
