@@ -41,6 +41,9 @@ def reporting_errors() -> Iterator[None]:
     except TokmillError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_status)
+    except OSError as error:
+        say(f"Error: {error}")
+        sys.exit(_FAILED)
 
 
 def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) -> int:

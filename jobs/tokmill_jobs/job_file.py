@@ -60,12 +60,16 @@ def _from_folder(value: Any, option: Option[Any, Any], folder: Path) -> Any:
     if not option.is_path:
         return value
     if isinstance(value, list):
-        return [_from_folder(one, option, folder) for one in value]
+        return [_one_from_folder(one, option, folder) for one in value]
+    return _one_from_folder(value, option, folder)
+
+
+def _one_from_folder(value: Any, option: Option[Any, Any], folder: Path) -> str:
     try:
         spelt = as_text(value)
     except ValueError as error:
         raise UsageError(f"{option.name} {error}.") from None
-    if "://" in spelt or spelt == "-" or not option.is_path(spelt, folder):
+    if "://" in spelt or spelt == "-" or not (option.is_path and option.is_path(spelt, folder)):
         return spelt
     return os.path.join(folder, os.path.expanduser(spelt))  # noqa: PTH118 - it keeps a last slash
 

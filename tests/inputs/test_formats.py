@@ -79,6 +79,15 @@ def test_any_text_survives_csv_and_json(tmp_path_factory, texts, separator):
         assert found["text"].to_pylist() == texts
 
 
+def test_a_space_after_each_separator_is_in_no_cell(tmp_path):
+    typed = b'n, text\n1, one\n"2, b", " two, \n""2"", x"\n3,three\n4,  four\n5, 5" disk\n'
+    found = tokmill.count(write_bytes(tmp_path / "a.csv", typed), keep=["n", "text"]).rows
+    assert found["text"].to_pylist() == ["one", ' two, \n"2", x', "three", " four", '5" disk']
+    assert found["n"].to_pylist() == ["1", "2, b", "3", "4", "5"]
+    plain = tokmill.count(write_bytes(tmp_path / "b.csv", b"n,text\n1, one\n"), keep="text").rows
+    assert plain["text"].to_pylist() == [" one"]
+
+
 def test_one_pretty_printed_object_is_one_row(count, tmp_path):
     write_bytes(tmp_path / "a.json", json.dumps(ROWS[0] | {"more": [{}]}, indent=4).encode())
     assert count("a.json").summary["totals"]["tokens"] == tokens(ROWS[0]["text"])

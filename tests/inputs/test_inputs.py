@@ -274,6 +274,7 @@ def test_times_in_every_spelling(count, tmp_path, column):
         ("yesterday", "is not a time"),
         ("2026-02-30", "not a day and a time that exist"),
         (20260131, "a date or Unix seconds"),
+        ("46098.5", "a spreadsheet's number of a day"),
         (202603, "a date or Unix seconds"),
         (True, "is not a time"),
     ],

@@ -165,3 +165,16 @@ def test_closed_streams_change_neither_the_jobs_nor_the_status(run, tmp_path, re
     script = f'set -o pipefail; "$0" -m tokmill_jobs run jobs.toml {redirection}'
     ran = subprocess.run(["bash", "-c", script, sys.executable], cwd=tmp_path / "[site]")
     assert (ran.returncode, (tmp_path / "[site]/second/summary.json").exists()) == (3, True)
+
+
+def test_odd_paths_end_in_a_message_or_a_result(tokmill_cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.jsonl").write_text('{"text": "one"}\n')
+    (tmp_path / "nested.toml").write_text('command = "count"\ninputs = [[1]]\n')
+    for *arguments, cause in (
+        ("run", "nested.toml", "job 1: inputs"),
+        ("report", "x" * 5000, "name too long"),
+        ("count", "a.jsonl", "--csv", "x" * 5000, "name too long"),
+    ):
+        assert cause in tokmill_cli(*arguments).stderr
+    assert tokmill_cli("count", "a.jsonl", "--json", "-o", "caf\udce9").summary["rows"] == 1

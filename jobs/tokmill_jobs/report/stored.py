@@ -48,7 +48,7 @@ class Stored:
         seen = 0
         for path in sorted((self.folder / kind).glob("*.parquet")):
             try:
-                with pa.OSFile(str(path)) as stream:
+                with pa.OSFile(bytes(path)) as stream:
                     parquet = pq.ParquetFile(stream)
                     has = parquet.schema_arrow.names  # a metric gives way to a kept column
                     stored = [f"_{name}" if f"_{name}" in has else name for name in names]

@@ -14,6 +14,7 @@ EARLIEST, LATEST = -62135596800, 253402300799  # the years 1 to 9999, in seconds
 _LAST_COUNTED_SECOND = 32503680000  # the year 3000
 # A count of a finer unit is a time if it falls from 1980 to 2200. No count does in two units.
 _FIRST_PLAUSIBLE, _LAST_PLAUSIBLE = 315532800, 7258118400
+_FIRST_SERIAL_DAY, _LAST_SERIAL_DAY = 29221, 73051  # 1980 and 2100, as spreadsheets count days
 _FINER_UNITS = (10**3, 10**6, 10**9)
 _NUMBER = re.compile(r"-?\d{1,30}(\.\d*)?(E[+-]?\d{1,3})?", re.IGNORECASE)
 _CLOCK = re.compile(
@@ -37,6 +38,10 @@ def parse(value: object, date_order: str | None) -> dt.datetime | int:
         raise ValueError(_NOT_A_TIME)
     text = value.strip().upper()
     if _NUMBER.fullmatch(text) and not (len(text) == 8 and text.isdigit()):
+        if _FIRST_SERIAL_DAY <= Decimal(text) <= _LAST_SERIAL_DAY:
+            raise ValueError(
+                "could be a spreadsheet's number of a day or Unix seconds; format it as a date"
+            )
         return _of_count(Decimal(text))
     with contextlib.suppress(ValueError):
         return dt.datetime.fromisoformat(text)

@@ -5,6 +5,7 @@ import difflib
 import functools
 import itertools
 import logging
+import os.path
 import time
 from collections.abc import Callable, Iterable, Iterator
 
@@ -46,8 +47,9 @@ def check_options(job: Job, *, returns_rows: bool = False) -> None:
             raise UsageError(f"--budget {budget.metric}: the totals are {', '.join(totals)}.")
     if options.sample and job.late:
         raise UsageError(f"{job.name} needs every row, and cannot take --sample. Try --head.")
+    is_folder = os.path.isdir  # which, unlike Path's own, raises for no name
     if (csv := options.csv) and (
-        csv.is_dir() or not (csv.parent.is_dir() or csv.parent == options.out)
+        is_folder(csv) or not (is_folder(csv.parent) or csv.parent == options.out)
     ):
         raise UsageError(f"--csv {csv}: name a file in a folder that exists.")
     Selection(job)

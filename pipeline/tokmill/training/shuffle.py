@@ -54,7 +54,7 @@ def _sorted(
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         paths = [Path(folder, str(pile)) for pile in range(1 << _DEALT_BITS)]
         with contextlib.ExitStack() as stack:
-            files = (stack.enter_context(pa.OSFile(str(path), "wb")) for path in paths)
+            files = (stack.enter_context(pa.OSFile(bytes(path), "wb")) for path in paths)
             writers = [stack.enter_context(pa.ipc.new_stream(f, first[0].schema)) for f in files]
             for run in itertools.chain((first.pop() for _ in range(2)), runs):
                 piles = columns.to_numpy(run[_KEY]) >> bits & (len(paths) - 1)
@@ -63,7 +63,7 @@ def _sorted(
                     if start < end:
                         writer.write_batch(run[start:end])
         for path in paths:
-            with pa.OSFile(str(path)) as file:
+            with pa.OSFile(bytes(path)) as file:
                 yield from _sorted(pa.ipc.open_stream(file), bits, scratch)
             path.unlink()
 

@@ -55,7 +55,7 @@ def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Pa
     import pyarrow.parquet as pq
 
     settings = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
-    with pa.OSFile(str(path), "wb") as file, pq.ParquetWriter(file, schema, **settings) as writer:
+    with pa.OSFile(bytes(path), "wb") as file, pq.ParquetWriter(file, schema, **settings) as writer:
         for group in in_shards(batches, _ROW_GROUP_TOKENS):
             writer.write_batch(pa.concat_batches(list(group)).cast(schema))
 

@@ -21,6 +21,7 @@ _NO_SEPARATOR = "\x1f"  # for a single column, in which no comma or semicolon ne
 class Header(NamedTuple):
     separator: int
     names: list[str]
+    is_padded: bool  # it has a space after each separator, so such a space is in no cell
 
     def places_of(self, wanted: Sequence[str]) -> list[int]:
         return wanted_places(_folded(self.names), _folded(wanted))
@@ -52,7 +53,7 @@ def find_header(
     best = max(candidates)
     header = best.header
     if len(header.names) == 1:
-        header = header._replace(separator=ord(_NO_SEPARATOR))
+        header = header._replace(separator=ord(_NO_SEPARATOR), is_padded=False)
     if any("\ufffd" in name for name in header.names):
         raise DataError(f"{file.location}: is not UTF-8 text. Save it as CSV UTF-8.")
     names = [header.names[place] for place in header.places_of(wanted)] if wanted else []
@@ -76,8 +77,10 @@ def _candidates(
         if width == MISQUOTED or end - start > _LONGEST_HEADER:
             continue
         spelt = data[start:end].decode(errors="replace")
-        names = [name.strip() for name in next(csv.reader([spelt], delimiter=separator))]
-        header, filled = Header(ord(separator), names), sum(map(bool, names))
+        is_padded = 0 < spelt.count(separator) == spelt.count(f"{separator} ")
+        cells = next(csv.reader([spelt], delimiter=separator, skipinitialspace=is_padded))
+        names = [name.strip() for name in cells]
+        header, filled = Header(ord(separator), names, is_padded), sum(map(bool, names))
         known = len(header.places_of(wanted)) if wanted else 0
         is_lone_name = known and width == 1 and fullest <= 1
         if not found or is_lone_name or (filled > fullest and not names[0].isdecimal()):

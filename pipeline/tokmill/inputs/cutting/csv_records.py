@@ -10,7 +10,7 @@ from tokmill.jit.kernel import inlined, kernel
 
 MISQUOTED = -1  # in place of a width
 
-_QUOTE, _LF, _CR = b'"\n\r'
+_QUOTE, _LF, _CR, _SPACE, _TAB = b'"\n\r \t'
 
 
 class Records(NamedTuple):
@@ -21,11 +21,11 @@ class Records(NamedTuple):
 
 
 def find_records(
-    text: U8, at: int, line: int, separator: int, most: int, is_last: bool
+    text: U8, at: int, line: int, separator: int, most: int, is_last: bool, is_padded: bool = False
 ) -> tuple[Records, int, int]:
     """The next whole records that have a cell with something in it, and `at` and `line` after."""
     found = np.empty((4, min(most, len(text) - at)), np.int64)
-    count, at, line = scan_records(text, at, line, separator, is_last, *found)
+    count, at, line = scan_records(text, at, line, separator, is_last, is_padded, *found)
     return Records(*found[:, :count]), at, line
 
 
@@ -59,7 +59,9 @@ def _after_quotes(text: Text, at: int) -> tuple[int, int]:
 
 
 @inlined
-def _record(text: Text, at: int, separator: int, is_last: bool) -> tuple[int, int, int]:
+def _record(
+    text: Text, at: int, separator: int, is_last: bool, is_padded: bool
+) -> tuple[int, int, int]:
     """Its end, its width, and the line ends inside it. A misquoted one ends with its line, so
     that a stray quote does not swallow the rows after it.
     """
@@ -78,6 +80,7 @@ def _record(text: Text, at: int, separator: int, is_last: bool) -> tuple[int, in
         if at == len(text) or text[at] != separator:
             return at, width, lines
         at, width = at + 1, width + 1
+        at += is_padded and at < len(text) and text[at] == _SPACE
 
 
 @inlined
@@ -89,7 +92,7 @@ def _is_blank(text: Text, at: int, end: int, separator: int) -> bool:
             if at + 2 < end and text[at + 2] != separator:
                 return False
             at += 1
-        elif text[at] not in (separator, 32, 9):
+        elif text[at] not in (separator, _SPACE, _TAB):
             return False
         at += 1
     return not is_lone
@@ -102,6 +105,7 @@ def scan_records(
     line: int,
     separator: int,
     is_last: bool,
+    is_padded: bool,
     starts: I64,
     ends: I64,
     lines: I64,
@@ -109,7 +113,7 @@ def scan_records(
 ) -> tuple[int, int, int]:
     count = 0
     while at < len(text) and count < len(starts):
-        end, width, inside = _record(text, at, separator, is_last)
+        end, width, inside = _record(text, at, separator, is_last, is_padded)
         is_cr = end < len(text) and text[end] == _CR
         if end + is_cr >= len(text) and not is_last:  # it may go on, if only with the LF of a CRLF
             break

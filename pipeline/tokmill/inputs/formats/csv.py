@@ -5,6 +5,7 @@ side by side, and a bad record costs only itself.
 """
 
 import functools
+import re
 from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
@@ -19,6 +20,8 @@ from tokmill.inputs.cutting.csv_records import MISQUOTED, Records, find_records
 from tokmill.inputs.cutting.records import RecordCutter
 from tokmill.inputs.format import Block, Format, Shard, Spans
 from tokmill.inputs.open_file import OpenFile
+
+_PADDED_CELL = rb'(?:(%s) ?|(?<![^\r\n])(?="))("(?:[^"]|"")*+")?'
 
 
 class Csv(Format):
@@ -51,7 +54,7 @@ class _Cutter(RecordCutter):
         while at < len(data):
             size, before = self.shard.batch_rows, at
             records, at, self.line = find_records(
-                text, at, self.line, header.separator, size, is_at_end
+                text, at, self.line, header.separator, size, is_at_end, header.is_padded
             )
             if is_at_end and self.shard.whole_lines and _is_half_written(data, records, header):
                 self.opened.unread_bytes = len(data) - int(records.starts[0])
@@ -106,9 +109,13 @@ def _parsed(records: pa.Array, header: Header, places: list[int]) -> list[pa.Arr
     from pyarrow import csv
 
     data, offsets = columns.text_rows(records)
+    data = data[: offsets[-1]]
+    if header.is_padded:  # a quoted cell is passed over whole
+        cell_start = _PADDED_CELL % re.escape(bytes([header.separator]))
+        data = re.sub(cell_start, rb"\1\2", bytes(data))
     names = [str(place) for place in range(len(header.names))]
     table = csv.read_csv(
-        pa.py_buffer(data[: offsets[-1]]),
+        pa.py_buffer(data),
         csv.ReadOptions(column_names=names, use_threads=False, block_size=int(offsets[-1]) + 1),
         csv.ParseOptions(delimiter=chr(header.separator), newlines_in_values=True),
         csv.ConvertOptions(

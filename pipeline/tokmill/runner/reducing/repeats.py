@@ -64,7 +64,7 @@ def _by_key(tables: Iterator[pa.Table], splits: int, scratch: Path) -> Iterator[
                 bounds = columns.running_totals(np.bincount(split, minlength=splits))
                 for number in np.flatnonzero(np.diff(bounds)).tolist():
                     if number not in writers:
-                        sink = stack.enter_context(pa.OSFile(str(paths[number]), "wb"))
+                        sink = stack.enter_context(pa.OSFile(bytes(paths[number]), "wb"))
                         writers[number] = stack.enter_context(pa.ipc.new_stream(sink, table.schema))
                     writers[number].write_table(table[bounds[number] : bounds[number + 1]])
         for number in writers:

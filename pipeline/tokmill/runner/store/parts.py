@@ -74,7 +74,7 @@ class PartWriter:
         narrower, narrower_sink, narrower_path = self._writer, self._sink, self._path
         suffix = "parquet" if self._is_parquet else "arrow"
         self.schema, self._path = schema, self._staging / f"part-{uuid.uuid4().hex}.{suffix}"
-        self._sink = pa.OSFile(str(self._path), "wb")
+        self._sink = pa.OSFile(bytes(self._path), "wb")
         if self._is_parquet:
             import pyarrow.parquet as pq
 
@@ -98,7 +98,7 @@ def written(tables: Iterable[pa.Table], staging: Path, kind: str) -> Part:
 
 def tables_of(path: Path, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """A part, or those of its columns, a piece at a time."""
-    with pa.OSFile(str(path)) as stream:
+    with pa.OSFile(bytes(path)) as stream:
         if path.suffix == ".arrow":
             reader = pa.ipc.open_stream(stream)
             nothing = pa.Table.from_batches([], reader.schema)
