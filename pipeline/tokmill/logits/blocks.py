@@ -87,6 +87,23 @@ def peak_of(row: Row, start: int, stop: int) -> float:
     """The highest logit that is not NaN."""
 
 
+def _emit_lowest(context: Any, builder: Any, row: Any, start: Any, stop: Any) -> Any:
+    def lowest(stored: StoredRow) -> Any:
+        negated = Running(filled(builder, stored.element, -math.inf))
+        with each_vector(builder, start, stop) as index:
+            lanes = stored.lanes(index) * -1.0
+            finite = lanes.replaced(lanes.test("==", math.inf), -math.inf)
+            negated.lanes = negated.lanes.at_least(finite)
+        return builder.fneg(negated.lanes.folded(Lanes.at_least))
+
+    return for_its_storage(context, builder, row, lowest)
+
+
+@emitted_by(_emit_lowest)
+def lowest_of(row: Row, start: int, stop: int) -> float:
+    """The lowest logit that is neither masked nor NaN."""
+
+
 def _prefetch_ahead(builder: Any, stored: StoredRow, index: Any) -> None:
     """Memory fetches the next blocks during this one's arithmetic. Any address is harmless."""
     read, second_cache, data = map(ir.IntType(32), (0, 2, 1))
@@ -151,3 +168,30 @@ def divergence_and_overlap(
     main: tuple[Row, float, float], other: tuple[Row, float, float], width: int, scale: float
 ) -> tuple[float, float]:
     """KL(p, q) and the sum of min(p, q), of two rows that come with their peak and log mass."""
+
+
+def _emit_cut_divergence(
+    context: Any, builder: Any, main: Any, other: Any, width: Any, cutoff: Any, floor: Any
+) -> Any:
+    def logprobs(shifted: Any, index: Any) -> Lanes:
+        row, shift = cgutils.unpack_tuple(builder, shifted, 2)
+        logits = for_its_storage(context, builder, row, lambda s: s.lanes(index).to(DOUBLE).value)
+        return Lanes(builder, logits) + shift
+
+    divergence, excess, hidden = (Running(filled(builder, DOUBLE, 0.0)) for _ in range(3))
+    with each_vector(builder, WORD(0), width) as index:
+        log_p, log_q = logprobs(main, index), logprobs(other, index)
+        is_cut = log_p.test("<=", cutoff)
+        p, q = (log_p * _LOG2_E).exp2().replaced(is_cut, 0.0), (log_q * _LOG2_E).exp2()
+        divergence.lanes += (p * (log_p - log_q)).replaced(is_cut, 0.0)
+        excess.lanes += (p - q).at_least(0.0)
+        hidden.lanes += p.replaced(log_q.test(">", floor), 0.0)
+    return cgutils.pack_array(builder, [one.total() for one in (divergence, excess, hidden)])
+
+
+@emitted_by(_emit_cut_divergence)
+def cut_divergence(
+    main: tuple[Row, float], other: tuple[Row, float], width: int, cutoff: float, floor: float
+) -> tuple[float, float, float]:
+    """Over the tokens with log p above `cutoff`, the sums of p log(p / q), of what p exceeds q by,
+    and of p where log q is at `floor`. A row comes with what turns its logits into logprobs."""

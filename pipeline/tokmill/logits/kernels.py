@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from tokmill.jit.arrays import F64, I64, U8, Bundle
 from tokmill.jit.kernel import inlined, kernel
@@ -10,15 +11,19 @@ from tokmill.logits.top import choose_blocks, count_better, find_best
 
 SCORED, EMPTY, HAS_NAN, HAS_INFINITY, ALL_MASKED, NO_SUCH_ID = range(6)
 
+Top: TypeAlias = tuple[F64, I64]  # logprobs and ids, of at least one token
+Scratch: TypeAlias = tuple[F64, I64]  # two floats and an integer for each block of a row
+
 
 @dataclass(frozen=True, eq=False)
 class LogitRows(Bundle):
-    """Row `r` holds the logits from `offsets[r]` up to `offsets[r + 1]`."""
+    """Row `r` holds `widths[r]` logits, from `starts[r]` on."""
 
     data: U8
     storage: int
     item_size: int
-    offsets: I64
+    starts: I64
+    widths: I64
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,25 +43,26 @@ class Scores(Bundle):
 
 
 @inlined
-def _row(rows: LogitRows, number: int) -> Row:
-    start, stop = rows.offsets[number], rows.offsets[number + 1]
+def row_of(rows: LogitRows, number: int) -> Row:
+    start, stop = rows.starts[number], rows.starts[number] + rows.widths[number]
     return rows.data[start * rows.item_size : stop * rows.item_size], rows.storage
 
 
 @kernel
-def _scan(row: Row, width: int, scale: float, peaks: F64, out: Scores, number: int) -> int:
-    """The one pass. Gives the status; fills in the blocks' peaks, the softmax and the rank.
+def _scan(
+    row: Row, width: int, scale: float, id_: int, peaks: F64
+) -> tuple[int, float, float, float, int]:
+    """The one pass. Fills in the blocks' peaks; gives the status, peak, mass, moment and rank.
 
     `mass` and `moment` are the sums of `weights_of` so far, with the peak so far as origin.
     """
-    peak, mass, moment = -math.inf, 0.0, 0.0
-    id_, rank = out.selected_ids[number], 1
+    peak, mass, moment, rank = -math.inf, 0.0, 0.0, 1
     logit = logit_at(row, id_) if 0 <= id_ < width else math.inf
     for block in range(len(peaks)):
         start, stop = block * BLOCK, min((block + 1) * BLOCK, width)
         peaks[block] = peak_of(row, start, stop)
         if peaks[block] == math.inf:
-            return HAS_INFINITY
+            return HAS_INFINITY, peak, mass, moment, rank
         if peaks[block] > peak:
             drop = max((peak - peaks[block]) * scale, -1000.0)  # finite, and as good as -inf
             factor = math.exp(drop)
@@ -65,47 +71,88 @@ def _scan(row: Row, width: int, scale: float, peaks: F64, out: Scores, number: i
         mass, moment = mass + sums[0], moment + sums[1]
         if peaks[block] >= logit:
             rank += count_better(row, start, stop, logit, id_)
-    if math.isnan(mass):
-        return HAS_NAN
-    if peak == -math.inf:
-        return ALL_MASKED
-    out.peak[number], out.log_mass[number] = peak, math.log(mass)
-    out.entropy[number], out.rank[number] = math.log(mass) - moment / mass, rank
-    return SCORED
+    status = HAS_NAN if math.isnan(mass) else ALL_MASKED if peak == -math.inf else SCORED
+    return status, peak, mass, moment, rank
+
+
+@kernel
+def _score(
+    row: Row, width: int, scale: float, selected: tuple[bool, int], top: Top, scratch: Scratch
+) -> tuple[int, float, float, float, int, float, int]:
+    """Fills in the top. Gives the status, peak, log mass, entropy, selected id, logprob and rank.
+
+    `selected` says whether the best token is wanted, and else which.
+    """
+    (is_greedy, id_), (logprobs, ids), (floats, starts) = selected, top, scratch
+    blocks = (width + BLOCK - 1) // BLOCK
+    peaks = floats[:blocks]
+    status, peak, mass, moment, rank = _scan(row, width, scale, -1 if is_greedy else id_, peaks)
+    log_mass = math.log(mass) if status == SCORED else 0.0
+    if status == SCORED and not (is_greedy or 0 <= id_ < width):
+        status = NO_SUCH_ID
+    if status != SCORED:
+        return status if width else EMPTY, peak, log_mass, 0.0, id_, 0.0, 0
+
+    chosen = min(len(ids), blocks)
+    chosen_peaks = floats[blocks : blocks + chosen]
+    choose_blocks(peaks, chosen_peaks, starts[:chosen])
+    find_best(row, width, chosen_peaks, starts, logprobs, ids)
+    for place in range(len(ids)):
+        logprobs[place] = (logprobs[place] - peak) * scale - log_mass
+    id_ = ids[0] if is_greedy else id_
+    logprob = (logit_at(row, id_) - peak) * scale - log_mass
+    return SCORED, peak, log_mass, log_mass - moment / mass, id_, logprob, rank
 
 
 @kernel
 def score_rows(
     rows: LogitRows, scale: float, is_greedy: bool, out: Scores, floats: F64, starts: I64
 ) -> None:
-    """With `is_greedy`, the selected ids come as -1 and become those of the best tokens.
+    """With `is_greedy`, the selected ids become those of the best tokens."""
+    for n in range(len(out.status)):
+        first, last = out.top_offsets[n], out.top_offsets[n + 1]
+        top = out.top_logprobs[first:last], out.top_ids[first:last]
+        selected = is_greedy, out.selected_ids[n]
+        got = _score(row_of(rows, n), rows.widths[n], scale, selected, top, (floats, starts))
+        out.status[n], out.peak[n], out.log_mass[n], out.entropy[n] = got[:4]
+        out.selected_ids[n], out.logprob[n], out.rank[n] = got[4:]
 
-    `floats` and `starts` are scratch: two and one for each block of the widest row.
+
+@kernel
+def score_matrix(
+    data: U8,
+    storage: int,
+    width: int,
+    scale: float,
+    is_greedy: bool,
+    ids: I64,
+    logprobs: F64,
+    ranks: I64,
+    entropies: F64,
+    top_ids: I64,
+    top_logprobs: F64,
+    floats: F64,
+    starts: I64,
+) -> tuple[int, int]:
+    """Rows of one width. Stops at the first that is bad, and gives its status and number.
+
+    It takes bare arrays, since making two bundles takes as long as scoring a row.
     """
-    for number in range(len(out.status)):
-        row, width = _row(rows, number), rows.offsets[number + 1] - rows.offsets[number]
-        blocks = (width + BLOCK - 1) // BLOCK
-        peaks = floats[:blocks]
-        status = _scan(row, width, scale, peaks, out, number)
-        if status == SCORED and not (is_greedy or 0 <= out.selected_ids[number] < width):
-            status = NO_SUCH_ID
-        out.status[number] = status if width else EMPTY
-        if status != SCORED:
-            continue
-        peak, log_mass = out.peak[number], out.log_mass[number]
+    size, k = len(data) // len(ids), len(top_ids) // len(ids)
+    for n in range(len(ids)):
+        row = data[n * size : (n + 1) * size], storage
+        top = top_logprobs[n * k : (n + 1) * k], top_ids[n * k : (n + 1) * k]
+        got = _score(row, width, scale, (is_greedy, ids[n]), top, (floats, starts))
+        if got[0] != SCORED:
+            return got[0], n
+        entropies[n], ids[n], logprobs[n], ranks[n] = got[3:]
+    return SCORED, 0
 
-        first, last = out.top_offsets[number], out.top_offsets[number + 1]
-        top, top_ids = out.top_logprobs[first:last], out.top_ids[first:last]
-        chosen = min(len(top), blocks)
-        chosen_peaks = floats[blocks : blocks + chosen]
-        choose_blocks(peaks, chosen_peaks, starts[:chosen])
-        find_best(row, width, chosen_peaks, starts, top, top_ids)
-        for place in range(len(top)):
-            top[place] = (top[place] - peak) * scale - log_mass
 
-        if is_greedy:
-            out.selected_ids[number] = top_ids[0]
-        out.logprob[number] = (logit_at(row, out.selected_ids[number]) - peak) * scale - log_mass
+@inlined
+def can_compare(main: LogitRows, p: Scores, other: LogitRows, q: Scores, number: int) -> bool:
+    is_as_wide = main.widths[number] == other.widths[number]
+    return is_as_wide and p.status[number] == SCORED and q.status[number] == SCORED
 
 
 @kernel
@@ -114,13 +161,22 @@ def compare_rows(
 ) -> None:
     """Leaves out the rows that differ in width, or are not both scored."""
     for number in range(len(kl)):
-        width = main.offsets[number + 1] - main.offsets[number]
-        is_as_wide = other.offsets[number + 1] - other.offsets[number] == width
-        if is_as_wide and p.status[number] == SCORED and q.status[number] == SCORED:
+        if can_compare(main, p, other, q, number):
             divergence, overlap[number] = divergence_and_overlap(
-                (_row(main, number), p.peak[number], p.log_mass[number]),
-                (_row(other, number), q.peak[number], q.log_mass[number]),
-                width,
+                (row_of(main, number), p.peak[number], p.log_mass[number]),
+                (row_of(other, number), q.peak[number], q.log_mass[number]),
+                main.widths[number],
                 scale,
             )
             kl[number] = max(divergence, 0.0)
+
+
+@kernel
+def find_falling(rows: LogitRows, is_falling: U8) -> None:
+    """Whether each row is sorted from its best logit down, and is not all one value."""
+    for number in range(len(is_falling)):
+        row, width, end = row_of(rows, number), rows.widths[number], 1
+        while end < width and logit_at(row, end) <= logit_at(row, end - 1):
+            end += 1
+        is_sorted = end == width
+        is_falling[number] = is_sorted and (end == 1 or logit_at(row, end - 1) < logit_at(row, 0))

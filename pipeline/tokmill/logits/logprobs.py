@@ -3,6 +3,7 @@
 import math
 import operator
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,7 @@ from numpy.typing import ArrayLike
 
 from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.jit.arrays import F64, I64
-from tokmill.logits import scoring
-from tokmill.logits.kernels import Scores
+from tokmill.logits import kernels, scoring
 
 _SLICE_BYTES = 4 << 20, 64 << 20  # from what is worth a thread to what Ctrl-C can wait for
 _COPIED_SLICE_BYTES = 1 << 19  # of logits that the kernels cannot read where they lie
@@ -51,45 +51,56 @@ def top_logprobs(
     array, scale = _as_array(logits), scoring.scale_for(temperature)
     if (top_k := operator.index(top_k)) < 0:
         raise ValueError(f"top_k must be 0 or more, not {top_k}")
-    shape, width = array.shape[:-1] if array.shape[-1] else (0,), array.shape[-1]
-    count, top_k = math.prod(shape), min(top_k, width)
-    ids = None if selected is None or not count else _as_ids(selected, shape)
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads must be 1 or more, not {threads}")
+    width = array.shape[-1]
+    shape, top_k = array.shape[:-1] if width else (0,), min(top_k, width)
+    is_greedy, top_shape = selected is None or not array.size, (*shape, top_k or 1)
+    ids = np.empty(shape, np.int64) if is_greedy else _as_ids(selected, shape)
+    by_row = ids, np.empty(shape), np.empty(shape, np.int64), np.empty(shape)
+    top_ids, top = np.empty(top_shape, np.int64), np.empty(top_shape)
+    results = *by_row, top_ids, top
 
-    native = array.dtype.newbyteorder("=")
-    dtype = native if native in scoring.STORAGES else np.dtype(np.float64)
-    is_readable = array.flags.c_contiguous and array.dtype == dtype
-    (least, most), share = _SLICE_BYTES, array.nbytes // (threads or usable_cores())
-    slice_bytes = min(max(least, share), most) if is_readable else _COPIED_SLICE_BYTES
-    step = max(1, math.ceil(slice_bytes / max(1, width * dtype.itemsize)))
+    is_readable = array.flags.c_contiguous and array.dtype in scoring.STORAGES
+    if is_readable and 0 < array.nbytes <= _SLICE_BYTES[0]:  # as a decoding loop calls it
+        _score(array, scale, is_greedy, results, 0, shape)
+    elif array.size:
+        native, count = array.dtype.newbyteorder("="), math.prod(shape)
+        dtype = native if native in scoring.STORAGES else np.dtype(np.float64)
+        (least, most), share = _SLICE_BYTES, array.nbytes // (threads or usable_cores())
+        slice_bytes = min(max(least, share), most) if is_readable else _COPIED_SLICE_BYTES
+        step = math.ceil(slice_bytes / (width * dtype.itemsize))
 
-    def score_slice(first: int) -> Scores:
-        last = min(first + step, count)
-        if is_readable or not shape:
-            values = array.reshape(count, width)[first:last]
-        else:
-            values = array[np.unravel_index(np.arange(first, last), shape)]
-        offsets = np.arange(last - first + 1, dtype=np.int64) * width
-        rows = scoring.logit_rows(np.ascontiguousarray(values, dtype).ravel(), offsets)
-        scores = scoring.score(rows, None if ids is None else ids[first:last], top_k, scale)
-        for row, fault in scoring.faults(rows, scores).items():
-            place = ", ".join(map(str, np.unravel_index(first + row, shape or (1,))))
-            raise ValueError(f"row {place} of the logits {fault}")
-        return scores
+        def score_slice(first: int) -> None:
+            last = min(first + step, count)
+            if is_readable or not shape:
+                values = array.reshape(count, width)[first:last]
+            else:
+                values = array[np.unravel_index(np.arange(first, last), shape)]
+            own = [result.reshape(count, -1)[first:last] for result in results]
+            _score(np.ascontiguousarray(values, dtype), scale, is_greedy, own, first, shape)
 
-    parts = map_in_threads(score_slice, range(0, count, step), threads)
+        map_in_threads(score_slice, range(0, count, step), threads)
+    return Logprobs(*by_row, *((top_ids, top) if top_k else (top_ids[..., :0], top[..., :0])))
 
-    def joined(name: str, kind: type, *inner: int) -> Any:
-        arrays = [getattr(part, name) for part in parts] or [np.zeros(0, kind)]
-        return (np.concatenate(arrays) if len(arrays) > 1 else arrays[0]).reshape(shape + inner)
 
-    return Logprobs(
-        selected_ids=joined("selected_ids", np.int64),
-        selected=joined("logprob", np.float64),
-        rank=joined("rank", np.int64),
-        entropy=joined("entropy", np.float64),
-        top_ids=joined("top_ids", np.int64, max(1, top_k))[..., :top_k],
-        top_logprobs=joined("top_logprobs", np.float64, max(1, top_k))[..., :top_k],
-    )
+def _score(
+    values: np.ndarray,
+    scale: float,
+    is_greedy: bool,
+    results: Sequence[Any],
+    first: int,
+    shape: tuple[int, ...],
+) -> None:
+    """The rows from `first` on, of all that have that shape."""
+    width, storage = values.shape[-1], scoring.STORAGES[values.dtype]
+    score: Any = kernels.score_matrix.native()
+    scratch = scoring.scratch_for(width)
+    status, row = score(values.view(np.uint8), storage, width, scale, is_greedy, *results, *scratch)
+    if status != kernels.SCORED:
+        place = ", ".join(map(str, np.unravel_index(first + row, shape or (1,))))
+        fault = scoring.fault(status, width, results[0].flat[row])
+        raise ValueError(f"row {place} of the logits {fault}")
 
 
 def _as_array(logits: Any) -> np.ndarray:
@@ -106,12 +117,15 @@ def _as_array(logits: Any) -> np.ndarray:
     return array
 
 
-def _as_ids(selected: ArrayLike, shape: tuple[int, ...]) -> I64:
+def _as_ids(selected: Any, shape: tuple[int, ...]) -> I64:
+    """A copy, in that shape."""
     ids = np.asarray(selected)
-    if ids.dtype.kind == "O" or (ids.dtype == np.uint64 and (ids >= 2**63).any()):
+    kind = ids.dtype.kind
+    if kind == "O" or (kind == "u" and (ids >= 2**63).any()):
         raise ValueError("a selected id is out of range, or is not an integer")
-    if ids.dtype.kind not in "iu":
+    if kind not in "iu":
         raise TypeError(f"selected must be integer ids, not {ids.dtype}")
-    if ids.squeeze().shape != tuple(size for size in shape if size != 1):
+    is_one = ids.size == 1 == math.prod(shape)
+    if not is_one and ids.squeeze().shape != tuple(size for size in shape if size != 1):
         raise ValueError(f"selected must have an id for each row: shape {shape}, not {ids.shape}")
-    return ids.astype(np.int64).ravel()
+    return ids.astype(np.int64, order="C").reshape(shape)

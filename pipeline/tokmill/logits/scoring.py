@@ -30,9 +30,17 @@ class Comparison(NamedTuple):
     accept_prob: F64
 
 
-def logit_rows(values: np.ndarray, offsets: I64) -> LogitRows:
-    """`values` is flat and contiguous, and has one of the types in STORAGES."""
-    return LogitRows(values.view(np.uint8), STORAGES[values.dtype], values.itemsize, offsets)
+def logit_rows(values: np.ndarray, offsets: I64, most: int | None = None) -> LogitRows:
+    """`values` is flat and contiguous, of a type in STORAGES. Rows are cut to `most` logits."""
+    widths = np.diff(offsets).clip(max=most)
+    return LogitRows(
+        values.view(np.uint8), STORAGES[values.dtype], values.itemsize, offsets[:-1], widths
+    )
+
+
+def scratch_for(width: int) -> kernels.Scratch:
+    blocks = -(-width // BLOCK)
+    return np.empty(2 * blocks), np.empty(blocks, np.int64)
 
 
 def scale_for(temperature: float) -> float:
@@ -44,7 +52,7 @@ def scale_for(temperature: float) -> float:
 
 def score(rows: LogitRows, selected: I64 | None, top_k: int, scale: float) -> Scores:
     """With nothing selected, each row's best token is. The top has that one even if K is 0."""
-    widths = rows.offsets[1:] - rows.offsets[:-1]
+    widths = rows.widths
     count, widest = len(widths), int(widths.max(initial=0))
     top_offsets = np.zeros(count + 1, np.int64)
     np.minimum(widths, max(1, min(top_k, widest))).cumsum(out=top_offsets[1:])
@@ -60,31 +68,27 @@ def score(rows: LogitRows, selected: I64 | None, top_k: int, scale: float) -> Sc
         top_ids=np.zeros(top_offsets[-1], np.int64),
         top_logprobs=np.zeros(top_offsets[-1]),
     )
-    blocks = -(-widest // BLOCK)
-    scratch = np.empty(2 * blocks), np.empty(blocks, np.int64)
-    kernels.score_rows(rows, scale, selected is None, scores, *scratch)
+    kernels.score_rows(rows, scale, selected is None, scores, *scratch_for(widest))
     return scores
 
 
-def faults(rows: LogitRows, scores: Scores) -> dict[int, str]:
-    """What is wrong with each bad row, in words that can follow its name."""
-    found = {}
-    for row in (scores.status > kernels.EMPTY).nonzero()[0].tolist():
-        last, id_ = rows.offsets[row + 1] - rows.offsets[row] - 1, scores.selected_ids[row]
-        no_such_id = f"has ids from 0 to {last}, and the selected id is {id_}"
-        found[row] = _FAULTS.get(scores.status[row], no_such_id)
-    return found
+def fault(status: int, width: int, id_: int) -> str:
+    """What is wrong with a bad row, in words that can follow its name."""
+    return _FAULTS.get(status, f"has ids from 0 to {width - 1}, and the selected id is {id_}")
 
 
 def compare(main: LogitRows, p: Scores, other: LogitRows, q: Scores, scale: float) -> Comparison:
     """Holds for the rows that are scored in both, and equally wide."""
-    count = len(p.status)
-    result = Comparison(np.zeros(count), np.zeros(count, bool), np.zeros(count))
-    kernels.compare_rows(main, p, other, q, scale, result.kl, result.accept_prob)
-    both = (p.status == kernels.SCORED) & (q.status == kernels.SCORED)
-    best_of_p, best_of_q = (one.top_ids[one.top_offsets[:-1][both]] for one in (p, q))
-    result.top1_agree[both] = best_of_p == best_of_q
-    return result
+    kl, overlap = np.zeros((2, len(p.status)))
+    kernels.compare_rows(main, p, other, q, scale, kl, overlap)
+    return Comparison(kl, best_ids(p) == best_ids(q), overlap)
+
+
+def best_ids(scores: Scores) -> I64:
+    """-1 for a row that is not scored."""
+    best, is_scored = np.full(len(scores.status), -1), scores.status == kernels.SCORED
+    best[is_scored] = scores.top_ids[scores.top_offsets[:-1][is_scored]]
+    return best
 
 
 def expected_tokens(accept_prob: float, draft_length: int) -> float:
