@@ -107,4 +107,8 @@ def over_budget(over: dict[str, Any]) -> str:
     value = "not finite" if over["value"] is None else f"{over['value']:,}"
     unknown = f" and unknown for {over['unknown_rows']:,} rows" if over["unknown_rows"] else ""
     limit = f"{decimal.Decimal(str(over['limit'])):,f}"
-    return f"Over budget{group}: {over['metric']} is {value}{unknown}; the limit is {limit}."
+    metric = over["metric"] + {"sum": ", a sum over the rows,", "mean": ", a mean,"}.get(
+        over.get("kind", ""), ""
+    )
+    bound = "the least allowed" if over.get("is_least") else "the limit"
+    return f"Over budget{group}: {metric} is {value}{unknown}; {bound} is {limit}."

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from scipy import special
+from scipy import special, stats
 
 from demo import logprobs_data
 from tests.logits.rows import close_to
@@ -76,10 +76,19 @@ def test_rows_and_figures_equal_scipy(logprobs, temperature):
             "top_k_mass": top.sum(axis=1)[own].mean(),
             "mean_entropy": expected["entropy"][own].mean(),
             "mean_kl": expected["kl"][own].mean(),
+            "median_kl": np.median(expected["kl"][own]),
+            "p99_kl": np.quantile(expected["kl"][own], 0.99),
+            "p999_kl": np.quantile(expected["kl"][own], 0.999),
             "top1_agreement": expected["top1_agree"][own].mean(),
             "mean_accept_prob": expected["accept_prob"][own].mean(),
         }
         assert {name: part[name] for name in figures} == close_to(figures)
+    assert summary["percentiles"]["kl"]["max"] == close_to(expected["kl"].max())
+    assert summary["mean_kl_error"] == close_to(stats.sem(expected["kl"]))
+    assert summary["perplexity_error"] == close_to(
+        summary["perplexity"] * stats.sem(expected["logprob"])
+    )
+    assert summary["warnings"] == []
 
 
 def test_expected_tokens_equal_those_of_a_simulated_sampler(logprobs):
@@ -179,7 +188,7 @@ def test_with_no_row_scored_there_are_no_figures(logprobs, rows):
     columns = dict.fromkeys(["logits", "draft", "token"], pa.nulls(rows))
     summary = logprobs(columns, *COMPARING, "-t", "r50k_base").summary
     assert (summary["rows"], summary["perplexity"], summary["expected_tokens"]) == (rows, None, [])
-    assert "Perplexity - over 0" in logprobs(columns, *COMPARING, as_json=False).stdout
+    assert "No row was scored" in logprobs(columns, *COMPARING, as_json=False).stdout
 
 
 def test_infinite_figures_are_null_in_json_and_explained(logprobs):
@@ -196,7 +205,7 @@ def test_infinite_figures_are_null_in_json_and_explained(logprobs):
 
 def test_a_perplexity_past_float64_is_infinite(logprobs):
     ran = logprobs({"logits": [[0, -1e9]], "id": [1]}, "--token-column", "id", as_json=False)
-    assert "Perplexity inf over" in ran.stdout
+    assert "Perplexity is infinite over" in ran.stdout
 
 
 def test_without_tokens_there_is_no_perplexity(logprobs):
@@ -236,7 +245,7 @@ def test_bad_usage(logprobs, options, words):
 def test_the_terminal_lists_the_largest_groups_as_plain_text(logprobs):
     sources = [*map(str, range(50)), *["[bold]\x1b[2J"] * 10]
     shown = logprobs(COLUMNS | {"source": sources}, "--group-by", "source", as_json=False).stdout
-    assert "The 40 largest of 51 groups" in shown
+    assert "The 8 largest of 51 groups" in shown
     assert "[bold]\\x1b[2J" in shown
     assert "\x1b" not in shown
 
@@ -250,3 +259,99 @@ def test_the_example_finds_the_main_model_better(tokmill_cli, tmp_path):
     assert 1 < summary["perplexity"] < summary["against_perplexity"] < 256
     for group in summary["groups"]:
         assert f"{group['mean_accept_prob']:.2%}" in shown
+
+
+def test_repeated_rows_are_in_no_figure(logprobs):
+    twice = {name: [*values, *values] for name, values in (COLUMNS | {"id": range(60)}).items()}
+    once = logprobs(COLUMNS, *COMPARING).summary
+    summary = logprobs(twice, *COMPARING, "--unique-by", "id").summary
+    for name in "scored_rows", "perplexity", "mean_kl", "mean_kl_error", "p99_kl":
+        assert summary[name] == close_to(once[name]), name
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mean_kl",
+        "perplexity",
+        "against_perplexity",
+        "mean_entropy",
+        "mean_top_k_mass",
+        "top1_agreement",
+    ],
+)
+def test_budgets_on_means(logprobs, name):
+    summary = logprobs(COLUMNS, *COMPARING).summary
+    value = summary[name.replace("mean_top", "top")]
+
+    def run(relation, factor):
+        return logprobs(COLUMNS, *COMPARING, "--budget", f"{name}{relation}{value * factor}")
+
+    assert [run(r, f).status for r in ("=", ">=") for f in (0.999, 1.001)] == [3, 0, 0, 3]
+    (over,) = (ran := run("=", 0.5)).summary["over_budget"]
+    assert (over["metric"], over["value"], over["kind"]) == (name, value, "mean")
+    assert f"{name}, a mean, is" in ran.stderr
+
+
+def test_a_budget_on_kl_is_on_the_sum_and_says_so(logprobs):
+    ran = logprobs(COLUMNS, *COMPARING, "--budget", "kl=1")
+    (over,) = ran.summary["over_budget"]
+    assert (over["value"], over["kind"]) == (close_to(60 * ran.summary["mean_kl"]), "sum")
+    assert "kl, a sum over the rows, is" in ran.stderr
+    assert "For the mean, give --budget mean_kl" in ran.stderr
+    logprobs(COLUMNS, "--budget", "mean_kl=1").refused(2, "The means are", "mean_entropy")
+
+
+def test_a_budget_on_a_mean_for_each_group(logprobs):
+    grouped = *COMPARING, "--group-by", "source"
+    low, high = sorted(logprobs(COLUMNS, *grouped).summary["groups"], key=lambda g: g["mean_kl"])
+    budget = "--budget", f"mean_kl={(low['mean_kl'] + high['mean_kl']) / 2}"
+    (over,) = logprobs(COLUMNS, *grouped, *budget, "--budget-per", "source").summary["over_budget"]
+    assert (over["key"], over["value"]) == (high["key"], high["mean_kl"])
+
+
+LOGPROBS = special.log_softmax(MAIN, axis=1)
+TOPS = -np.sort(-LOGPROBS)
+
+
+@pytest.mark.parametrize("k", [1, 2, 5, 20])
+@pytest.mark.parametrize(
+    "options", [[], ["--token-column", "token"], ["--temperature", 0.5]], ids=str
+)
+def test_a_list_of_the_top_k_is_refused(logprobs, k, options):
+    columns = COLUMNS | {"logits": list(TOPS[:, :k])}
+    logprobs(columns, *options).refused(1, f"looks like the top {k} logprobs", f"--vocab-size {k}")
+    assert logprobs(columns, "--vocab-size", k).summary["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [_random.permuted(TOPS[:, :3], axis=1), -np.sort(-MAIN)[:, :20]],
+    ids=["logprobs in any order", "sorted logits"],
+)
+def test_what_may_be_a_list_of_the_top_k_gets_a_warning(logprobs, rows):
+    ran = logprobs({"logits": list(rows)})
+    assert "look like lists of the top K" in ran.summary["warnings"][0]
+    assert ran.summary["warnings"][0] in ran.stderr
+
+
+@pytest.mark.parametrize(
+    "rows", [LOGPROBS, MAIN - 100, LOGPROBS.astype(np.float16), MAIN[:, :2], np.zeros((60, 70))]
+)
+def test_a_whole_vocabulary_gets_no_warning(logprobs, rows):
+    assert logprobs({"logits": list(rows)}).summary["warnings"] == []
+
+
+def test_the_logprobs_of_whole_replies_get_a_warning(logprobs):
+    summary = logprobs({"logits": [[-0.1, -2.0, -0.3], [-0.5, -0.01]]}).summary
+    assert "differ in their number of logits" in summary["warnings"][0]
+
+
+def test_the_terminal_fits_one_screen(logprobs):
+    options = *COMPARING, "--group-by", "source"
+    shown = logprobs(COLUMNS | {"source": range(60)}, *options, as_json=False).stdout.splitlines()
+    assert len(shown) <= 28
+    assert max(map(len, shown)) <= 100
+    assert (
+        "expected tokens per step" in logprobs(COLUMNS, *options, "--verbose", as_json=False).stdout
+    )

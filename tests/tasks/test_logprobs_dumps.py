@@ -1,4 +1,6 @@
+import ast
 import os
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import save_file
+from scipy import special
 
 from tests.logits.rows import close_to, stored_as
 from tests.tasks.test_logprobs import COLUMNS, COMPARING, DRAFT, MAIN, TOKENS
@@ -156,3 +159,104 @@ def test_bad_usage(logprobs, arguments, words):
 def test_an_empty_dump_has_no_rows(logprobs, shape):
     np.save("main.npy", np.zeros(shape, np.float32))
     assert logprobs("main.npy", "-o", "out").summary["rows"] == 0
+
+
+# As transformers has them: the logits at a position predict the id at the next.
+BATCH = MAIN.reshape(3, 20, 70)
+INPUT_IDS = np.roll(BATCH.argmax(axis=2), 1, axis=1)
+SHIFT = "--token-column", "labels", "--shift"
+
+
+def assert_scored(summary, is_scored, logits=BATCH):
+    """`is_scored` is by sequence and position, without the last."""
+    logprobs = special.log_softmax(logits[:, :-1].astype(float), axis=2)
+    own = np.take_along_axis(logprobs, INPUT_IDS[:, 1:, None], 2)[..., 0][is_scored]
+    assert (summary["rows"], summary["scored_rows"]) == (60, own.size)
+    assert summary["perplexity"] == close_to(np.exp(-own.mean()))
+
+
+@pytest.mark.parametrize(
+    ("logits", "labels"),
+    [((3, 20), (3, 20)), ((60,), (3, 20)), ((3, 20), (60,)), ((1, 60), (3, 20, 1))],
+)
+@pytest.mark.parametrize("tokens", ["labels", "labels.npy"])
+def test_a_shift_stays_within_each_sequence(logprobs, logits, labels, tokens):
+    ids = INPUT_IDS.reshape(labels)
+    save_file({"logits": BATCH.reshape(*logits, 70), "labels": ids}, "a.safetensors")
+    np.save("labels.npy", ids.astype(np.uint16))
+    summary = logprobs("a.safetensors", "--token-column", tokens, "--shift", "-o", "out").summary
+    assert_scored(summary, np.ones((3, 19), bool))
+    assert (summary["top1_accuracy"], summary["warnings"]) == (1, [])
+    assert rows_in("out")["_status"].to_pylist() == (["ok"] * 19 + ["null"]) * 3
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+@pytest.mark.parametrize("is_beside", [True, False])
+def test_padding_on_either_side_is_not_scored(logprobs, has_labels, is_beside):
+    mask = np.ones((3, 20), np.int64)
+    mask[0, :4] = mask[1, 15:] = 0
+    logits = np.where(mask[..., None], BATCH, np.nan).astype(np.float32)
+    labels = np.where(mask | (not has_labels), INPUT_IDS, -100)
+    save_file({"logits": logits, "labels": labels, "attention_mask": mask}, "a.safetensors")
+    np.save("a.npy", logits)
+    beside = "a.npy", "--token-column", "a.safetensors:labels", "--shift"
+    ran = logprobs(*beside) if is_beside else logprobs("a.safetensors", *SHIFT)
+    assert_scored(ran.summary, (mask[:, 1:] & mask[:, :-1]) == 1)
+
+
+def test_a_position_whose_own_label_is_masked_predicts_the_next(logprobs):
+    is_reply = np.broadcast_to(np.arange(20) >= 8, (3, 20))
+    save_file({"logits": BATCH, "labels": np.where(is_reply, INPUT_IDS, -100)}, "a.safetensors")
+    assert_scored(logprobs("a.safetensors", *SHIFT).summary, is_reply[:, 1:])
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"position_ids": np.tile(np.r_[0:12, 0:8], (3, 1))},
+        {"position_ids": np.r_[0:12, 0:8][None]},
+        {"attention_mask": np.tile(np.repeat([1, 2], [12, 8]), (3, 1))},
+    ],
+)
+def test_a_shift_stays_within_packed_sequences(logprobs, marks):
+    save_file({"logits": BATCH, "labels": INPUT_IDS, **marks}, "a.safetensors")
+    is_scored = np.broadcast_to(np.arange(19) != 11, (3, 19))
+    assert_scored(logprobs("a.safetensors", *SHIFT).summary, is_scored)
+
+
+def test_a_shift_too_few_or_too_many_gets_a_warning(logprobs):
+    save_file({"logits": BATCH, "labels": INPUT_IDS, "next": BATCH.argmax(2)}, "a.safetensors")
+    assert "give --shift" in logprobs("a.safetensors", "--token-column", "labels").stderr
+    twice = logprobs("a.safetensors", "--token-column", "next", "--shift")
+    assert "leave --shift out" in twice.stderr
+
+
+def test_what_cannot_be_shifted(logprobs):
+    logprobs("all.parquet", "--token-column", "token", "--shift").refused(
+        2, "where a sequence ends"
+    )
+    logprobs("main.npy", "--shift").refused(2, "needs a --token-column")
+    logprobs("all.safetensors", *SHIFT).refused(2, "there is no column labels")
+    save_file({"logits": BATCH, "labels": INPUT_IDS, "attention_mask": np.ones(7)}, "a.safetensors")
+    logprobs("a.safetensors", *SHIFT).refused(1, "attention_mask has shape (7,)")
+
+
+def test_vocabularies_that_are_padded_differently(logprobs):
+    for name, logits, padding in ("main", MAIN, 26), ("draft", DRAFT, 58):
+        np.save(f"{name}.npy", np.pad(logits, [(0, 0), (0, padding)], constant_values=9))
+    logprobs("main.npy", *SIDES).refused(1, "96 logits", "128", "--vocab-size")
+    expected = logprobs("all.parquet", *COMPARING, "-o", "expected").summary
+    summary = logprobs("main.npy", *SIDES, "--vocab-size", 70, "-o", "out").summary
+    assert summary["totals"] == close_to(expected["totals"])
+    assert rows_in("out") == rows_in("expected")
+    logprobs("main.npy", *SIDES, "--vocab-size", 100).refused(1, "96 logits, and --vocab-size is")
+    logprobs("main.npy", *SIDES, "--vocab-size", 3).refused(1, "has ids from 0 to 2")
+
+
+@pytest.mark.parametrize("before", [[], ["main.npy", "--against"], ["main.npy", "--token-column"]])
+def test_a_pickle_is_refused_with_the_line_that_converts_it(logprobs, before):
+    Path("it's; a.pt").write_bytes(b"PK")
+    (ran := logprobs(*before, "it's; a.pt")).refused(2, "Convert it: python -c")
+    *_, code, source, target = shlex.split(ran.stderr.partition("Convert it: ")[2])
+    assert (Path(source).name, Path(target).name) == ("it's; a.pt", "it's; a.safetensors")
+    assert "weights_only=True" in ast.unparse(ast.parse(code))

@@ -65,14 +65,15 @@ def spread(stored: Stored, metric: str, title: str, across: str) -> Iterator[Sec
             values = columns.to_numpy(batch[0].drop_null())
             yield values[np.isfinite(values)]
 
-    stride = stored.ok_rows // _SAMPLE + 1
+    known = sum(len(batch) - batch[0].null_count for batch in stored.batches(metric))
+    stride = known // _SAMPLE + 1
     sample = np.concatenate([np.zeros(0), *(values[::stride].copy() for values in finite_values())])
     if not len(sample):
         return
     low, high = np.quantile(sample, [0.002, 0.998])
     edges = np.linspace(low, max(high, low + 1e-6 * max(1, abs(low))), _BINS + 1)
     counts = sum(np.histogram(values.clip(low, high), edges)[0] for values in finite_values())
-    left_out = stored.ok_rows - int(np.sum(counts))
+    left_out = known - int(np.sum(counts))
     note = f"{left_out:,} rows with an infinite value are left out." if left_out else ""
     yield Section(title, note, charts.distribution(edges, np.asarray(counts), across))
 

@@ -176,7 +176,8 @@ def _emit_cut_divergence(
     def logprobs(shifted: Any, index: Any) -> Lanes:
         row, shift = cgutils.unpack_tuple(builder, shifted, 2)
         logits = for_its_storage(context, builder, row, lambda s: s.lanes(index).to(DOUBLE).value)
-        return Lanes(builder, logits) + shift
+        shifted_logits: Lanes = Lanes(builder, logits) + shift
+        return shifted_logits
 
     divergence, excess, hidden = (Running(filled(builder, DOUBLE, 0.0)) for _ in range(3))
     with each_vector(builder, WORD(0), width) as index:

@@ -24,6 +24,8 @@ _CUTOFF = -16.0  # llama.cpp's KL leaves out the tokens whose base logprob is no
 class Floors(NamedTuple):
     levels: F64  # -inf for a row that reaches no floor
     has_token: np.ndarray  # whether the row's own token lies at it
+    least_mass: F64  # of the tokens above it, which is at most 1 in a sound row
+    most_mass: F64  # of all, which is at least 1
 
 
 @kernel
@@ -43,7 +45,7 @@ def take_as_stored(rows: LogitRows, scores: Scores) -> Floors:
     is_scored = scores.status == kernels.SCORED
     peak, lowest = np.where(is_scored, scores.peak, 0), np.where(is_scored, lowest, 0)
     log_sum, counts = peak + scores.log_mass, counts * (peak - lowest >= _DEPTH)
-    whole, at_floor = np.exp(log_sum), counts * np.exp(lowest)
+    whole, at_floor = np.exp(log_sum.clip(max=99)), counts * np.exp(lowest.clip(max=99))
     rest = (1 - (whole - at_floor)).clip(0, at_floor)
     each = np.where(rest > 0, rest / np.maximum(counts, 1), 1)
     entropy = whole * (scores.entropy - log_sum) + at_floor * lowest - rest * np.log(each)
@@ -53,7 +55,7 @@ def take_as_stored(rows: LogitRows, scores: Scores) -> Floors:
     scores.top_logprobs[:] += np.repeat(log_sum, np.diff(scores.top_offsets))
     scores.log_mass[:] = -peak
     levels = np.where(counts > 0, lowest, -math.inf)
-    return Floors(levels, (counts > 0) & (scores.logprob < levels + 1e-6))
+    return Floors(levels, scores.logprob < levels + 1e-6, whole - at_floor, whole)
 
 
 @kernel

@@ -151,8 +151,8 @@ def score_matrix(
 
 @inlined
 def can_compare(main: LogitRows, p: Scores, other: LogitRows, q: Scores, number: int) -> bool:
-    is_as_wide = main.widths[number] == other.widths[number]
-    return is_as_wide and p.status[number] == SCORED and q.status[number] == SCORED
+    are_scored = p.status[number] == SCORED and q.status[number] == SCORED
+    return bool(are_scored and main.widths[number] == other.widths[number])
 
 
 @kernel

@@ -32,7 +32,7 @@ class Comparison(NamedTuple):
 
 def logit_rows(values: np.ndarray, offsets: I64, most: int | None = None) -> LogitRows:
     """`values` is flat and contiguous, of a type in STORAGES. Rows are cut to `most` logits."""
-    widths = np.diff(offsets).clip(max=most)
+    widths = np.minimum(np.diff(offsets), most) if most else np.diff(offsets)
     return LogitRows(
         values.view(np.uint8), STORAGES[values.dtype], values.itemsize, offsets[:-1], widths
     )

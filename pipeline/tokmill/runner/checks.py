@@ -22,7 +22,7 @@ from tokmill.runner.grouping import can_group
 from tokmill.runner.job import Job, RequiredColumn
 from tokmill.runner.measuring import OWN_COLUMNS
 from tokmill.runner.selection import Selection, conditions_of
-from tokmill.runner.totals.tally import ROW_COUNTS
+from tokmill.runner.totals import budgets
 
 _log = logging.getLogger(__name__)
 _SECONDS_OF_SILENCE = 2
@@ -42,9 +42,8 @@ def check_options(job: Job, *, returns_rows: bool = False) -> None:
         if name.lower() in taken:
             raise UsageError(f"--keep {name} clashes with a column of the output. Leave it out.")
         taken.add(name.lower())
-    for budget in (*options.budget, *(own.budget for own in options.budget_for)):
-        if budget.metric not in (totals := (*job.summed, *ROW_COUNTS, *job.means)):
-            raise UsageError(f"--budget {budget.metric}: the totals are {', '.join(totals)}.")
+    if job.is_settled:
+        budgets.check_metrics(job)
     if options.sample and job.late:
         raise UsageError(f"{job.name} needs every row, and cannot take --sample. Try --head.")
     is_folder = os.path.isdir  # which, unlike Path's own, raises for no name

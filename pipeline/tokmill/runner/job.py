@@ -104,6 +104,7 @@ class Job(ABC):
     unknown_rows: Mapping[str, str | tuple[str, ...]] = {}
     # Figures that follow from a group's sums, and can have a budget. None if there is no row.
     means: Mapping[str, Callable[[Mapping[str, Any]], float | None]] = {}
+    is_settled = True  # else its inputs decide its totals, and `prepare` checks the budgets' names
     main_total = ""  # of which each group's share is given
 
     def __init__(self, options: RunOptions) -> None:

@@ -25,8 +25,19 @@ class GroupBy(NamedTuple):
 
 
 class Budget(NamedTuple):
-    metric: str
+    metric: str  # ends in ">" for a least value, so that a metric can have one of each
     limit: decimal.Decimal
+
+    @property
+    def name(self) -> str:
+        return self.metric.removesuffix(">")
+
+    @property
+    def is_least(self) -> bool:
+        return self.metric.endswith(">")
+
+    def is_broken_by(self, value: float) -> bool:
+        return value < self.limit if self.is_least else value > self.limit
 
     @classmethod
     def parse(cls, text: str) -> "Budget":
@@ -34,7 +45,7 @@ class Budget(NamedTuple):
         with contextlib.suppress(decimal.InvalidOperation):
             limit = decimal.Decimal(value)
             if limit.is_finite() and limit >= 0 and abs(limit.adjusted()) < _MOST_DIGITS:
-                return cls(metric.strip(), limit)
+                return cls("".join(metric.removesuffix("<").split()), limit)
         raise ValueError(f"takes METRIC=NUMBER, as in tokens=5e6, not {quoted(text)}")
 
 

@@ -137,7 +137,7 @@ class TotalsOptions(options.Options):
         options.repeatable(
             options.text(
                 "METRIC=VALUE",
-                "Exit with 3 if that total is above the value.",
+                "Exit with 3 if that figure is above the value, or with 'METRIC>=VALUE' below it.",
                 parse=Budget.parse,
                 decides_results=False,
             )

@@ -10,8 +10,9 @@ import math
 import mmap
 import tokenize
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,10 +32,14 @@ _MAPPED_BYTES = 2 * BATCH_BYTES
 _BAD_HEADER = ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError
 
 Shape = tuple[int, ...]
+Cut = Callable[
+    [], pa.Array
+]  # rows of a tensor, which any thread can decode once its file is closed
 
 
-class Tensor(NamedTuple):
-    """An array that lies in a file, in C order."""
+@dataclass(frozen=True)
+class Tensor:
+    """An array that lies in a file, in C order. A subclass may store it in another way."""
 
     file: InputFile
     name: str
@@ -59,14 +64,21 @@ class Tensor(NamedTuple):
     def row_bytes(self, rows: Shape) -> int:
         return self.dtype.itemsize * (self.shape[-1] if self._has_lists(rows) else 1)
 
-    def column(self, opened: OpenFile, rows: Shape, first: int, count: int) -> pa.Array:
-        row_bytes = self.row_bytes(rows)
-        stored = _mapped(opened, self.offset + first * row_bytes, count * row_bytes)
-        values = np.frombuffer(stored, self.dtype).astype(self.dtype.newbyteorder("="), copy=False)
+    def cut(self, opened: OpenFile, rows: Shape, first: int, count: int) -> Cut:
         if not self._has_lists(rows):
-            return columns.to_arrow(values.copy())  # a kept column outlives its batch
-        offsets = np.arange(count + 1, dtype=np.int64) * self.shape[-1]
-        return columns.to_arrow_lists(offsets, columns.to_arrow(values))
+            return functools.partial(columns.to_arrow, self.numbers(opened, first, count))
+        width = self.shape[-1]
+        values = self._flat(opened, first * width, count * width)
+        return functools.partial(as_lists, values.reshape(count, width))
+
+    def numbers(self, opened: OpenFile, first: int, count: int) -> np.ndarray:
+        """Of a tensor with one to a row. They are a copy, since a kept column outlives its map."""
+        return self._flat(opened, first, count).copy()
+
+    def _flat(self, opened: OpenFile, first: int, count: int) -> np.ndarray:
+        size = self.dtype.itemsize
+        stored = mapped(opened, self.offset + first * size, count * size)
+        return np.frombuffer(stored, self.dtype).astype(self.dtype.newbyteorder("="), copy=False)
 
     def _has_lists(self, rows: Shape) -> bool:
         """Ids that `gather` took have a last axis of 1, and are one number to a row even so."""
@@ -76,6 +88,11 @@ class Tensor(NamedTuple):
         return _line_up(self.shape[:-1], rows) or (is_float and 0 in self.shape and 0 in rows)
 
 
+def as_lists(matrix: np.ndarray) -> pa.Array:
+    offsets = np.arange(len(matrix) + 1, dtype=np.int64) * matrix.shape[1]
+    return columns.to_arrow_lists(offsets, columns.to_arrow(matrix.ravel()))
+
+
 def _line_up(left: Shape, right: Shape) -> bool:
     """A flat run of rows matches any shape of its size. (batch, time) is not (time, batch)."""
     left, right = (tuple(size for size in shape if size != 1) for shape in (left, right))
@@ -83,7 +100,7 @@ def _line_up(left: Shape, right: Shape) -> bool:
     return left == right or (is_flat and math.prod(left) == math.prod(right))
 
 
-def _mapped(opened: OpenFile, offset: int, size: int) -> Any:
+def mapped(opened: OpenFile, offset: int, size: int) -> Any:
     """Mapped pages count as memory in use, so each batch has a map of its own that goes with it."""
     if not size:
         return b""
@@ -158,7 +175,11 @@ class Dump(Format):
         step = max(1, min(shard.batch_rows, _MAPPED_BYTES // max(1, row_bytes)))
         for done in range(0, max(1, shard.rows), step):
             first, count = shard.first_row + done, min(step, shard.rows - done)
-            arrays = [tensor.column(opened, rows, first, count) for tensor in wanted]
-            cells = ArrowCells(pa.RecordBatch.from_arrays(arrays, [one.name for one in wanted]))
+            cuts = {tensor.name: tensor.cut(opened, rows, first, count) for tensor in wanted}
             share = shard.stored_bytes * count // max(1, shard.rows)
-            yield Block(count, share, functools.partial(Batch, cells, first))
+            yield Block(count, share, functools.partial(_decoded, cuts, first))
+
+
+def _decoded(cuts: Mapping[str, Cut], first: int) -> Batch:
+    rows = pa.RecordBatch.from_arrays([cut() for cut in cuts.values()], list(cuts))
+    return Batch(ArrowCells(rows), first)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.errors import UsageError
 from tokmill.inputs.column_types import as_text
 from tokmill.inputs.timestamps import DAY, Times
 from tokmill.runner.job import Job
@@ -20,6 +21,21 @@ OUTDATED = "#outdated:"  # and a metric: the rows that were stored before there 
 _log = logging.getLogger(__name__)
 
 Over = dict[str, Any]
+
+
+def check_metrics(job: Job) -> None:
+    sums, options = (*job.summed, *tally.ROW_COUNTS), job.options
+    for budget in (*options.budget, *(own.budget for own in options.budget_for)):
+        if budget.name not in (*sums, *job.means):
+            means = f" The means are {', '.join(job.means)}." * bool(job.means)
+            raise UsageError(f"--budget {budget.name}: the totals are {', '.join(sums)}.{means}")
+        if (mean := f"mean_{budget.name}") in job.means:
+            _log.warning(
+                "--budget %s tests the sum over all rows, which grows with their number. For the "
+                "mean, give --budget %s.",
+                budget.name,
+                mean,
+            )
 
 
 def time_tallies(group: GroupBy, times: Times, is_rejected: np.ndarray) -> dict[str, pa.Table]:
@@ -76,23 +92,30 @@ class _Check:
         budgets = [one for one in self._common if one.metric not in dict(own)] + own
         # Rows with no key may be any group's, so what is unknown of them counts for all.
         doubted = {one.budget.metric: one.budget for label, one in self._own if key[label] is None}
-        for metric, limit in budgets + [b for m, b in doubted.items() if m not in dict(budgets)]:
-            mean = self._job.means.get(metric)
-            value = mean(sums) if mean else sums[metric]
-            unknown = sum(sums.get(name, 0) for name in self._unknown_rows(metric))
+        for budget in budgets + [b for m, b in doubted.items() if m not in dict(budgets)]:
+            mean = self._job.means.get(budget.name)
+            value = mean(sums) if mean else sums[budget.name]
+            unknown = sum(sums.get(name, 0) for name in self._unknown_rows(budget.name))
             # NaN is not within a budget, nor is a mean of nothing.
-            is_over = value is None or value != value or value > limit
-            if unknown or (is_over and metric in dict(budgets)):
-                yield _entry(Budget(metric, limit), value, unknown, key)
+            is_over = value is None or value != value or budget.is_broken_by(value)
+            if unknown or (is_over and budget.metric in dict(budgets)):
+                yield self._entry(budget, value, unknown, key)
+
+    def _entry(self, budget: Budget, value: Any, unknown_rows: int, key: dict[str, Any]) -> Over:
+        entry = {"metric": budget.name, "limit": budget.limit, "value": value}
+        if means := self._job.means:
+            entry["kind"] = "mean" if budget.name in means else "sum"
+        least = {"is_least": True} if budget.is_least else {}
+        return entry | least | {"unknown_rows": unknown_rows, "key": key}
 
     def _unknown_rows(self, metric: str) -> tuple[str, ...]:
         names = self._job.unknown_rows.get(metric, ())
         return (OUTDATED + metric, *([names] if isinstance(names, str) else names))
 
     def _undated(self, group: GroupBy, skipped: int) -> Iterator[Over]:
-        for metric, limit in dict(reversed(self._all)).items():
-            if skipped and "rejected_rows" in self._unknown_rows(metric):
-                yield _entry(Budget(metric, limit), 0, skipped, {group.label: None})
+        for budget in {one.metric: one for one in reversed(self._all)}.values():
+            if skipped and "rejected_rows" in self._unknown_rows(budget.name):
+                yield self._entry(budget, 0, skipped, {group.label: None})
 
     def _of_the_last_day(self, table: pa.Table, group: GroupBy) -> tuple[pa.Table, int]:
         """The periods that overlap the 24 hours before the newest row, and how many skipped rows
@@ -128,10 +151,6 @@ class _Check:
             }
             for value in sorted({one.value for own, one in self._own if own == label} - known):
                 _log.warning("--budget-for: no row has %s=%s. Check its spelling.", label, value)
-
-
-def _entry(budget: Budget, value: Any, unknown_rows: int, key: dict[str, Any]) -> Over:
-    return budget._asdict() | {"value": value, "unknown_rows": unknown_rows, "key": key}
 
 
 def _spelt(key: Any) -> str:

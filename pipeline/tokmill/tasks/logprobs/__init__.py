@@ -14,20 +14,37 @@ if TYPE_CHECKING:
 
 
 class LogprobsOptions(RunOptions):
-    """Score logits: perplexity, top-K, and a second model's KL and acceptance."""
+    """Score logits or logged logprobs: perplexity, top K, and the KL of a second model."""
 
     job_name = "logprobs"
+    examples = (
+        "tokmill logprobs f16.kld --against q4_0.kld --budget mean_kl=0.05",
+        "tokmill logprobs dump.safetensors --token-column labels --shift",
+    )
 
-    column: options.Text = column_option("The column of logits.", default="logits")
+    column: options.Text = column_option(
+        "The column of logits, or of responses with logprobs.", default="logits"
+    )
     token_column: ColumnOrDump = column_or_dump(
         "The id of the token that each row predicts: the next one, not the row's input. A "
         "column, a .npy file, FILE.safetensors[:TENSOR], or FOLDER/ with a dump for each input."
+    )
+    shift: options.Switch = options.switch(
+        "The tokens are the model's inputs or labels, as Transformers has them: score each "
+        "position of a dump on the next token of its sequence."
+    )
+    vocab_size: options.OptionalInteger = options.integer(
+        "N",
+        "Use only the first N logits of both models: the rest are padding.",
+        least=1,
+        most=2**31,
     )
     ignore_id: options.OptionalInteger = options.integer(
         "ID", "Count rows with this token id as null, such as the -100 of Transformers' labels."
     )
     against: ColumnOrDump = column_or_dump(
-        "The logits of a draft or a quantized model, to compare with."
+        "The logits of a draft or a quantized model, to compare with: a column, a dump or a .kld "
+        "file. For logged responses, the column of the other model's."
     )
     top_k: options.Integer = options.integer(
         "K", "How many of the most probable tokens to list for each row.", least=0, default=5
@@ -43,6 +60,8 @@ class LogprobsOptions(RunOptions):
         super().check()
         if self.ignore_id is not None and not self.token_column:
             raise UsageError("--ignore-id needs a --token-column.")
+        if self.shift and not self.token_column:
+            raise UsageError("--shift needs a --token-column, such as labels or input_ids.")
 
     def job(self) -> "Job":
         from tokmill.tasks.logprobs.job import Logprobs

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tokmill.base.options import Option, Spelt, text
 
 _DUMP = re.compile(
-    r"(?P<path>.*(?:(?P<extension>\.npy|\.safetensors)|/))(?::(?P<tensor>[^/].*))?",
+    r"(?P<path>.*(?:(?P<extension>\.(?:npy|safetensors|kld|pth?))|/))(?::(?P<tensor>[^/].*))?",
     re.IGNORECASE | re.DOTALL,
 )
 

@@ -1,180 +1,198 @@
-from collections.abc import Sequence
+import itertools
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tokmill.base import columns
 from tokmill.base.errors import UsageError
+from tokmill.calls.json_values import held_by
+from tokmill.calls.streams import events_of
 from tokmill.inputs.batch import Batch
+from tokmill.inputs.cells.arrow import find_field
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import all_formats
-from tokmill.jit.arrays import I64
-from tokmill.logits import kernels, scoring
-from tokmill.logits.entries import token_bytes
-from tokmill.logits.kernels import LogitRows, Scores
-from tokmill.runner.job import Job, Measured, RequiredColumn
+from tokmill.inputs.formats import kld
+from tokmill.inputs.reading import Reading
+from tokmill.logits import scoring
+from tokmill.runner.job import Job, Measured
+from tokmill.runner.totals import budgets, tally
 from tokmill.tasks import tokenizing
-from tokmill.tasks.logprobs import LogprobsOptions, figures, reading
+from tokmill.tasks.logprobs import LogprobsOptions, figures, side_dumps
+from tokmill.tasks.logprobs.doubts import doubts
 from tokmill.tasks.logprobs.dump_names import DumpName
+from tokmill.tasks.logprobs.of_logits import Model, OfLogits, holds_logits
+from tokmill.tasks.logprobs.scorer import KL_VALUES, SUMS, Scorer
 from tokmill.tasks.logprobs.side_dumps import SideDump, WithSideDumps
 
-_LOGITS = "a list of floats"
-_METRICS = [
-    ("logprob", pa.float64()),
-    ("rank", pa.int64()),
-    ("entropy", pa.float64()),
-    ("top_ids", pa.list_(pa.int64())),
-    ("top_logprobs", pa.list_(pa.float64())),
-]
-_TEXT_METRICS = [("token_text", pa.string()), ("top_tokens", pa.list_(pa.string()))]
-_AGAINST_METRICS = [("kl", pa.float64()), ("top1_agree", pa.bool_()), ("accept_prob", pa.float64())]
+_BLOCKS_PEEKED = 32  # of a stream, which holds them in memory until it is read
+_NOT_FOR_LOGS = ("token_column", "temperature")
+
+_log = logging.getLogger(__name__)
 
 
 class Logprobs(Job):
+    """Its inputs decide whether it scores logits, llama.cpp's files or logged responses."""
+
     options: LogprobsOptions
 
     def __init__(self, options: LogprobsOptions) -> None:
         super().__init__(options)
-        self._column, top_k, tokenizer = options.column, options.top_k, options.tokenizer
         try:
-            self._scale = scoring.scale_for(options.temperature)
+            scoring.scale_for(options.temperature)
         except ValueError as error:
             raise UsageError(f"--{error}.") from None
-        self._encoding = tokenizing.open_tokenizer(tokenizer) if tokenizer else None
-        self._sides: list[SideDump] = []
-        self._tokens = self._column_for("--token-column", options.token_column, "token")
-        self._against = self._column_for("--against", options.against, self._column)
+        self._encoding = tokenizing.open_tokenizer(options.tokenizer) if options.tokenizer else None
+        self._sides: dict[str, SideDump] = {}
+        self._tokens = self._column_for("--token-column", options.token_column, kld.TOKEN)
+        is_kld = options.input_format == kld.Kld.name
+        against = side_dumps.as_kld(options.against) if is_kld else options.against
+        is_kld &= against != options.against  # else it has an extension
+        self._against = self._column_for("--against", against, options.column, is_kld=is_kld)
+        self.formats = all_formats(options.column)
+        if self._sides or options.shift:
+            sides, shifted = list(self._sides.values()), self._tokens if options.shift else None
+            self.formats = [WithSideDumps(inner, sides, shifted) for inner in self.formats]
+        self._adopt(self._of_logits(is_kld=False))
+        self.is_settled = False
 
-        self.formats = all_formats(self._column)
-        if self._sides:
-            self.formats = [WithSideDumps(inner, self._sides) for inner in self.formats]
-        self.required_columns = (RequiredColumn((self._column,), reading.holds_logits, _LOGITS),)
-        self.summed = ("entropy", "top_k_mass") if top_k else ("entropy",)
-        if self._tokens:
-            self.required_columns += (
-                RequiredColumn((self._tokens,), reading.holds_ids, "an id", "--token-column"),
-            )
-            self.summed += ("logprob", "masked_tokens", "top1_hits") + ("top_k_hits",) * bool(top_k)
-            self.ranked = ("rank",)
-        if self._against:
-            self.required_columns += (
-                RequiredColumn((self._against,), reading.holds_logits, _LOGITS, "--against"),
-            )
-            self.summed += ("kl", "infinite_kl_rows", "top1_agree", "accept_prob")
-            self.summed += ("against_logprob",) if self._tokens else ()
-        self.metrics = pa.schema(
-            _METRICS + _TEXT_METRICS * bool(tokenizer) + _AGAINST_METRICS * bool(options.against)
-        )
-
-    def _column_for(self, option: str, source: str | DumpName | None, tensor: str) -> str | None:
+    def _column_for(
+        self, option: str, source: str | DumpName | None, tensor: str, *, is_kld: bool = False
+    ) -> str | None:
         if not isinstance(source, DumpName):
             return source
-        self._sides.append(SideDump(option, source, tensor))
-        return self._sides[-1].column
+        side = SideDump(option, source, tensor, is_kld)
+        self._sides[side.column] = side
+        return side.column
+
+    def _of_logits(self, *, is_kld: bool) -> Scorer:
+        options, side = self.options, self._sides.get(self._against or "")
+        other = Model(self._against, bool(side and side.is_kld)) if self._against else None
+        tokens = self._tokens or (kld.TOKEN if is_kld else None)
+        scorer = OfLogits(options, Model(options.column, is_kld), other, tokens, self._encoding)
+        if scorer.has_kld and options.temperature != 1:
+            raise UsageError(
+                "a .kld file lacks the unlikely tokens that another --temperature would need. "
+                "Leave it out."
+            )
+        return scorer
+
+    def _of_logs(self) -> Scorer:
+        from tokmill.tasks.logprobs.of_logs import OfLogs
+
+        for name in _NOT_FOR_LOGS:
+            if not self.options.is_default(name):
+                flag = self.options.declared()[name].flag
+                raise UsageError(f"{flag} is for logits, and these are logged responses.")
+        return OfLogs(self.options)
+
+    def _adopt(self, scorer: Scorer) -> None:
+        self._scorer, self.metrics, self.makes_claims = scorer, scorer.metrics, scorer.makes_claims
+        self.required_columns = scorer.required_columns
+        self.optional_columns = scorer.optional_columns
+        self.summed, self.ranked = scorer.summed, scorer.ranked
+        self.means = {name: mean.of for name, mean in figures.for_budgets(self.summed).items()}
+        self.unknown_rows = dict.fromkeys(("perplexity", "against_perplexity"), "unknown_logprobs")
+
+    def check_files(self, files: Sequence[InputFile]) -> None:
+        for side in self._sides.values():
+            side.check_pairs_with(files)
+        if side_dumps.are_kld(files):
+            self._adopt(self._of_logits(is_kld=True))
+        elif not self._sides and self._are_logs(files):
+            self._adopt(self._of_logs())
+
+    def prepare(self, earlier: Mapping[str, Any] | None, files: Sequence[Iterator[Batch]]) -> None:
+        if not files and (kind := (earlier or {}).get("reads")):  # a ledger whose input is gone
+            self._adopt(self._of_logits(is_kld=True) if kind == "kld" else self._of_logs())
+        self.is_settled = True
+        budgets.check_metrics(self)
+
+    def _are_logs(self, files: Sequence[InputFile]) -> bool:
+        """The first row that has either logits or logprobs tells."""
+        column, logs, has_responses = self.options.column, None, False
+        for file in files:
+            schema, shards = file.format.layout(file, one_shard=True)
+            path = None if schema is None else find_field(schema, column)
+            is_dump = file.format.holds_arrays
+            if is_dump or (path and path[-1].type != pa.null() and holds_logits(path[-1].type)):
+                return False
+            blocks = (b for shard in shards for b in Reading(file, shard, (), is_peek=True))
+            for block in itertools.islice(blocks, _BLOCKS_PEEKED if file.is_stream else None):
+                batch = block.decode()
+                if (is_present := batch.present(column)).any():
+                    (value,) = batch.where(np.arange(len(batch)) == is_present.argmax()).values(
+                        column
+                    )
+                    return _is_response(value)
+                if batch.has(column) or not self.options.is_default("column"):
+                    continue
+                if logs is None:
+                    from tokmill.tasks.logprobs.of_logs import OfLogs
+
+                    logs = OfLogs(self.options)
+                if any(map(batch.has, logs.required_columns[0].names)):
+                    unreadable, has_responses = set(batch.rejections), True
+                    if logs.read(batch) or set(batch.rejections) > unreadable:
+                        return True
+        if has_responses and self.options.missing != "keep":
+            raise UsageError(
+                f"there is no column {column}, and no response has logprobs. Name the column of "
+                'either with --column, or make the requests with "logprobs": true.'
+            )
+        return has_responses
 
     def resolved_options(self) -> dict[str, Any]:
-        places: dict[str | None, str] = {side.column: side.place for side in self._sides}
+        places: dict[str | None, str] = {name: side.place for name, side in self._sides.items()}
         return {
             "token_column": places.get(self._tokens, self._tokens),
             "against": places.get(self._against, self._against),
             "tokenizer": self._encoding.fingerprint if self._encoding else None,
-        }
-
-    def check_files(self, files: Sequence[InputFile]) -> None:
-        for side in self._sides:
-            side.check_pairs_with(files)
+        } | ({} if self._scorer.kind == "logits" else {"reads": self._scorer.kind})
 
     def revision(self, file: InputFile) -> str:
-        return " ".join(["1", *(side.identity_for(file) for side in self._sides)])
+        return " ".join(["2", *(side.identity_for(file) for side in self._sides.values())])
 
     def warm_up(self) -> None:
-        kernels.score_rows.native()
-        if self._against:
-            kernels.compare_rows.native()
+        self._scorer.warm_up()
 
-    def summarise(self, summary: dict[str, Any], *_: Any) -> None:
-        for part in (summary, *summary["groups"]):
+    def measure(self, batch: Batch) -> Measured:
+        return self._scorer.measure(batch)
+
+    def summarise(
+        self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
+    ) -> None:
+        kl = figures.KlPercentiles(breakdowns.get(KL_VALUES), list(groups))
+
+        def add_figures(part: dict[str, Any]) -> None:
             part.update(figures.derived_from(part))
+            if "mean_kl" in part:
+                part.update(figures.kl_figures(kl.of(part)))
+
+        add_figures(summary)
+        summary["groups"].add_figures(add_figures)
+        if "mean_kl" in summary:
+            summary["percentiles"]["kl"] = kl.of(summary)
+        sums = (
+            tally.rows_of(tally.regrouped(breakdowns[SUMS], []))[0][1] if SUMS in breakdowns else {}
+        )
+        summary |= figures.standard_errors(summary, sums)
+        summary["warnings"] = list(doubts(self.options, summary, sums))
+        for warning in summary["warnings"]:
+            _log.warning("%s", warning)
         if self._encoding:
             summary["tokenizer"] = tokenizing.describe(self._encoding)
 
-    def measure(self, batch: Batch) -> Measured:
-        ids, has_token = None, np.ones(len(batch), bool)
-        if self._tokens:
-            ids, has_token = reading.token_ids(batch, self._tokens)
-            if self.options.ignore_id is not None:
-                has_token &= ids != self.options.ignore_id
-        rows = reading.logits(batch, self._column)
-        scores = self._score(batch, self._column, rows, ids, has_token)
-        is_scored = has_token & (scores.status == kernels.SCORED)
-        numbers = {
-            "entropy": scores.entropy,
-            "logprob": scores.logprob,
-            "rank": scores.rank,
-            "masked_tokens": np.isinf(scores.logprob),
-            "top1_hits": scores.rank == 1,
-            "top_k_hits": scores.rank <= self.options.top_k,
-            "top_k_mass": _top_mass(scores),
-        }
-        if self._against:
-            other = reading.logits(batch, self._against)
-            self._reject_other_widths(batch, rows, other, is_scored)
-            other_scores = self._score(batch, self._against, other, ids, has_token)
-            is_scored &= other_scores.status == kernels.SCORED
-            comparison = scoring.compare(rows, scores, other, other_scores, self._scale)
-            numbers |= comparison._asdict()
-            numbers["infinite_kl_rows"] = np.isinf(comparison.kl)
-            numbers["against_logprob"] = other_scores.logprob
-        metrics = {name: columns.to_arrow(values) for name, values in numbers.items()}
-        metrics |= self._listed(scores, is_scored)
-        if not self._tokens:
-            for name in {"logprob", "rank", "token_text"} & metrics.keys():
-                metrics[name] = pa.nulls(len(batch), metrics[name].type)
-        return Measured(metrics, is_null=~is_scored)
-
-    def _score(
-        self, batch: Batch, name: str, rows: LogitRows, ids: I64 | None, has_token: np.ndarray
-    ) -> Scores:
-        scores = scoring.score(
-            rows, ids, self.options.top_k if name == self._column else 0, self._scale
-        )
-        for index, fault in scoring.faults(rows, scores).items():
-            if has_token[index]:  # a model may give anything at padding
-                batch.reject(index, f"{name} {fault}")
-        return scores
-
-    def _reject_other_widths(
-        self, batch: Batch, main: LogitRows, other: LogitRows, is_scored: np.ndarray
-    ) -> None:
-        widths, others = np.diff(main.offsets), np.diff(other.offsets)
-        for index in np.flatnonzero(is_scored & (others > 0) & (others != widths)).tolist():
-            batch.reject(
-                index,
-                f"{self._column} has {widths[index]:,} logits and {self._against} has "
-                f"{others[index]:,}, so they are not of one vocabulary",
-            )
-
-    def _listed(self, scores: Scores, is_scored: np.ndarray) -> dict[str, pa.Array]:
-        """The top K, and the text of tokens."""
-        offsets = scores.top_offsets if self.options.top_k else np.zeros_like(scores.top_offsets)
-        ids, logprobs = scores.top_ids[: offsets[-1]], scores.top_logprobs[: offsets[-1]]
-        flat = {"top_ids": columns.to_arrow(ids), "top_logprobs": columns.to_arrow(logprobs)}
-        single = {}
-        if self._encoding:
-            flat["top_tokens"] = self._texts(ids)
-            single["token_text"] = self._texts(np.where(is_scored, scores.selected_ids, 0))
-        return single | {name: columns.to_arrow_lists(offsets, one) for name, one in flat.items()}
-
-    def _texts(self, ids: I64) -> pa.Array:
-        distinct, places = np.unique(ids, return_inverse=True)
-        tokens = list(map(token_bytes(self._encoding), distinct.tolist()))
-        texts = columns.to_arrow_strings([token.decode(errors="replace") for token in tokens])
-        has_text = np.array([bool(token) for token in tokens], bool)
-        return texts.take(columns.to_arrow(places, has_text[places]))
+    def main_table(self, summary: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+        """With no groups, the figures of the whole."""
+        if self.options.group_by:
+            return None
+        names = (*tally.ROW_COUNTS, "scored_rows", *figures.MEANS, *figures.KL_FIGURES)
+        return [summary["totals"] | {name: summary[name] for name in names if name in summary}]
 
 
-def _top_mass(scores: Scores) -> np.ndarray:
-    count = len(scores.status)
-    owners = np.repeat(np.arange(count), np.diff(scores.top_offsets))
-    return np.minimum(np.bincount(owners, np.exp(scores.top_logprobs), count), 1.0)
+def _is_response(value: Any) -> bool:
+    value = held_by(value)
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) or bool(isinstance(first, str) and events_of(value))

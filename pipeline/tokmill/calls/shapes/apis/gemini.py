@@ -7,7 +7,7 @@ from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.json_values import Object, first_of, object_in, objects_in
 from tokmill.calls.shape import Api
-from tokmill.calls.streams import by_index, latest, text_of_pieces
+from tokmill.calls.streams import by_index, items_of_pieces, latest, text_of_pieces
 
 _USAGE = ("usageMetadata", "usage_metadata")
 _ENUMS = {
@@ -71,4 +71,8 @@ def _candidate(pieces: list[Object]) -> Object:
     for (is_text, _), run in itertools.groupby(streamed, lambda p: ("text" in p, p.get("thought"))):
         some = list(run)
         parts += [latest(some) | {"text": text_of_pieces(some, "text")}] if is_text else some
-    return latest(pieces) | {"content": {"role": "model", "parts": parts}}
+    candidate = latest(pieces) | {"content": {"role": "model", "parts": parts}}
+    for name in candidate.keys() & {"logprobsResult", "logprobs_result"}:
+        results = [object_in(piece, name) for piece in pieces]
+        candidate[name] = {field: items_of_pieces(results, field) for field in latest(results)}
+    return candidate
