@@ -91,7 +91,7 @@ def logged_in(value: Any, request: Any = None) -> Logged:
         body = response_body(body.get("body")) or body  # as in the output of a Batch
     asked = object_in(request).get("logprobs")
     replies = [_reply(found, asked) for found in _logprobs_of(body)]
-    # llama.cpp has no entry for a token that ends inside a character, and may have none for the last.
+    # llama.cpp logs no token that ends inside a character, and may leave out the last.
     unlogged = int(number_in(value_in(body, "timings", "predicted_n"))) - sum(map(len, replies))
     return Logged(replies, min(unlogged, 2**31) if unlogged > 1 else 0)
 
