@@ -55,7 +55,10 @@ def run(jobs_file: Path, check: bool, as_json: bool) -> None:
 @cli.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def report(folder: Path) -> None:
-    """Write DIR/report.html from the results that a job stored in DIR with --out."""
+    """Write an HTML report of a job's stored results.
+
+    DIR is the folder that the job was given as --out. The page is DIR/report.html.
+    """
     with reporting_errors():
         if not importlib.util.find_spec("matplotlib"):
             raise UsageError("a report needs matplotlib: install tokmill's `report` extra.")

@@ -34,7 +34,8 @@ class JobCommand(click.Command):
                 click.Argument(["inputs"], nargs=-1, required=True, metavar="INPUT..."),
                 *flags,
             ],
-            help=inspect.getdoc(options_class),
+            help=(described := inspect.getdoc(options_class) or ""),
+            short_help=described.partition("\n")[0],  # or Click would cut it short
         )
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

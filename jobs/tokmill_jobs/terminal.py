@@ -65,7 +65,10 @@ def _estimates(summary: Summary) -> Iterator[RenderableType]:
     estimates, drawn = summary["estimated_totals"], summary["options"]["sample"]["share"]
     shown = {name: one for name, one in estimates.items() if one["value"]}
     yield Text(f"Estimated totals, from a sample of {100 * drawn:g}% of the rows:", "bold")
-    rows = ([name, *map(figure, one.values())] for name, one in shown.items())
+    rows = (
+        [name, *(figure(round(v) if v and one["value"] >= 100 else v) for v in one.values())]
+        for name, one in shown.items()
+    )
     yield table(["total", "estimate", "95% low", "95% high"], rows)
     yield Text("The figures below are of the sample alone.")
 

@@ -92,6 +92,21 @@ def test_a_cluster_gives_the_local_result(count, cluster, tmp_path, small_shards
     assert count(*options, "-o", "cluster").summary["shards"]["computed"] == 0
 
 
+@pytest.mark.parametrize(
+    "choice", [("--unique-by", "id", "--where", "id > 9"), ("--sample", "30%", "--seed", "2")]
+)
+def test_a_cluster_chooses_the_same_rows(count, cluster, tmp_path, small_shards, choice):
+    table = {"id": [n % 700 for n in range(1000)], "text": texts.random_texts(2, 1000)}
+    files.write_parquet(tmp_path / "a.parquet", table, row_group_size=100)
+    (tmp_path / "b.csv").write_text("id;text\n" + "".join(f"{n};a b\n" for n in range(600, 900)))
+    options = ("a.parquet", "b.csv", "--group-by", "_file", *choice)
+    local = count(*options).summary
+    assert 0 < local["rows"] < 1300
+    for stored in ((), ("-o", "out")):
+        remote = count(*options, *stored, "--scheduler", cluster.scheduler_address).summary
+        assert files.figures(remote) == files.figures(local)
+
+
 def test_failures_on_a_cluster(count, cluster, tmp_path, monkeypatch):
     files.write_jsonl(tmp_path / "a.jsonl", ["fine", 5])
     count("a.jsonl", "--scheduler", cluster.scheduler_address).refused(1, "a.jsonl: row 1")
