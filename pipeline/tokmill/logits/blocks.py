@@ -173,13 +173,16 @@ def divergence_and_overlap(
 def _emit_cut_divergence(
     context: Any, builder: Any, main: Any, other: Any, width: Any, cutoff: Any, floor: Any
 ) -> Any:
+    """In float32, whose rounding is a hundredth of that of the logprobs that this is for."""
+
     def logprobs(shifted: Any, index: Any) -> Lanes:
         row, shift = cgutils.unpack_tuple(builder, shifted, 2)
-        logits = for_its_storage(context, builder, row, lambda s: s.lanes(index).to(DOUBLE).value)
-        shifted_logits: Lanes = Lanes(builder, logits) + shift
-        return shifted_logits
+        added = for_its_storage(
+            context, builder, row, lambda s: (s.lanes(index) + shift).to(SINGLE).value
+        )
+        return Lanes(builder, added)
 
-    divergence, excess, hidden = (Running(filled(builder, DOUBLE, 0.0)) for _ in range(3))
+    divergence, excess, hidden = (Running(filled(builder, SINGLE, 0.0)) for _ in range(3))
     with each_vector(builder, WORD(0), width) as index:
         log_p, log_q = logprobs(main, index), logprobs(other, index)
         is_cut = log_p.test("<=", cutoff)

@@ -101,9 +101,10 @@ class OfLogs(Scorer):
             for call, choice, reply in own or [(Logged([]), 0, [_NO_TOKEN])]:
                 tokens += reply
                 runs.append((index, choice, len(reply)))
-                keys += (
-                    f"{call.identity} {choice} {t.number}" if call.identity else "" for t in reply
-                )
+                if call.identity:
+                    keys += (f"{call.identity} {choice} {token.number}" for token in reply)
+                else:
+                    keys += [""] * len(reply)
                 if self._against:
                     paired += _in_same_context(
                         reply, theirs[choice] if choice < len(theirs) else []
@@ -188,7 +189,12 @@ def _of_values(batch: Batch, values: dict[int, Any], what: str) -> dict[int, lis
 
 
 def _texts(texts: list[str]) -> pa.Array:
-    return columns.to_arrow_strings(list(map(encodable, texts)))
+    """A reply has few distinct tokens."""
+    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+    distinct = columns.to_arrow_strings(list(map(encodable, places)))
+    return distinct.take(
+        columns.to_arrow(np.fromiter(map(places.get, texts), np.int64, len(texts)))
+    )
 
 
 def _claims(keys: list[str]) -> list[Claim]:

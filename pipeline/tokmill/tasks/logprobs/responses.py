@@ -50,7 +50,9 @@ class Token(msgspec.Struct, gc=False):
         return has_ids or not self._is_partial
 
     def is_same(self, other: "Token") -> bool:
-        return self.key_for(other) == other.key_for(self)
+        if self.id is not None and other.id is not None:
+            return self.id == other.id
+        return self.token == other.token and (self.bytes == other.bytes or not self._is_partial)
 
     @property
     def _is_partial(self) -> bool:
@@ -165,11 +167,11 @@ def _position(number: int, entry: _Entry) -> Position:
             f"has top logprobs whose probabilities add up to {mass:.3g}, at token {number}"
         )
     logprob = TOO_UNLIKELY if entry.logprob is None else entry.logprob
-    for place, one in enumerate(top):
+    is_given = logprob > TOO_UNLIKELY
+    for place, listed in enumerate(logprobs):
         # Without ids two tokens can be spelt alike, and then their logprobs tell them apart.
-        is_near = logprob <= TOO_UNLIKELY or abs(logprobs[place] - logprob) < _SAME_LOGPROB
-        if is_near and entry.is_same(one):
-            rank, logprob = place + 1, logprobs[place] if logprob <= TOO_UNLIKELY else logprob
+        if (not is_given or abs(listed - logprob) < _SAME_LOGPROB) and entry.is_same(top[place]):
+            rank, logprob = place + 1, logprob if is_given else listed
             break
     known = min(logprob, 0.0) if logprob > TOO_UNLIKELY else math.nan
     return Position(number, entry, known, top, logprobs, rank)
