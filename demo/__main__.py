@@ -18,7 +18,10 @@ TOUR = {
         "Made-up prompts and replies",
         "replies.parquet --prompt-column prompt --reply-column reply --group-by task",
     ),
-    "cache": ("A made-up log of agents", "agents.jsonl --policy anthropic --group-by agent"),
+    "cache": (
+        "A made-up log of agents",
+        "agents.jsonl --policy anthropic --time-column time --group-by agent",
+    ),
     "logprobs": (
         "Logits of two made-up toy models",
         "logits.parquet --token-column token --against draft_logits --group-by source",

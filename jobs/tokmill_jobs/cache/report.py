@@ -25,6 +25,7 @@ def sections(stored: Stored) -> Iterator[Section]:
     else:
         note = f"Replies cost the same either way, and are left out. {wording.method(summary)}"
         yield Section("What the prompts cost", note, table=Table(*wording.costs(summary)))
+    yield Section("Why tokens are not served", table=Table(*wording.misses(summary), 2))
     yield from _breakers(summary)
     for note in wording.agreement(summary):
         yield Section("Predicted and logged", note)
@@ -61,7 +62,7 @@ def _breakers(summary: wording.Summary) -> Iterator[Section]:
     if not (count := len(summary["breakers"])):
         yield Section("What breaks the cache", "No request repeats much after its first new token.")
         return
-    note = "Lost tokens repeat an earlier request, but come after something that differs from it."
+    note = "Lost tokens repeat an earlier request, but something near them differs from it."
     yield Section("What breaks the cache", note, table=Table(*wording.breakers(summary, count), 2))
     rows = list(wording.examples(summary, count))
     headers = ["cause", "request", "parts from", "its text", "the earlier text"][: len(rows[0])]

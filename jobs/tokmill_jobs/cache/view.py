@@ -7,7 +7,7 @@ from tokmill_jobs import terminal
 from tokmill_jobs.cache import wording
 from tokmill_jobs.spelling import figure, labels_of, largest, share
 
-_BREAKERS, _GROUPS = 3, 8
+_BREAKERS, _GROUPS = 3, 6
 
 
 def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
@@ -16,7 +16,12 @@ def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
     )
     notes = list(wording.notices(summary))
     if summary["totals"]["requests"]:
-        notes = [*wording.agreement(summary), *notes, wording.method(summary)]
+        notes = [
+            *wording.main_misses(summary),
+            *wording.agreement(summary),
+            *notes,
+            wording.method(summary),
+        ]
         is_sized = "curve" in summary
         table = wording.capacities(summary) if is_sized else wording.costs(summary)
         yield terminal.table(*table, labels=0 if is_sized else 1)
@@ -32,6 +37,9 @@ def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
 def details(summary: terminal.Summary) -> Iterator[RenderableType]:
     if summary["totals"]["requests"] and "curve" in summary:
         yield terminal.table(*wording.capacities(summary, "curve"), labels=0)
+    if summary["totals"]["uncached_tokens"]:
+        headers, rows = wording.misses(summary)
+        yield terminal.table(["not served", *headers[2:]], ([row[0], *row[2:]] for row in rows))
     if len(summary["breakers"]) > _BREAKERS:
         yield terminal.table(*wording.breakers(summary, len(summary["breakers"])), labels=2)
     if summary["breakers"]:

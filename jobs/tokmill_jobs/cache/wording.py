@@ -19,6 +19,19 @@ _REMEDIES = {
     "edited turn": "Add to the history, and shorten or rewrite it seldom.",
     "last message": "Put what repeats before what varies.",
 }
+_SPLIT = "Start a new block before what varies, and end the block before it with a breakpoint."
+_MISSES = {  # in a word, and in full
+    "broken": ("behind a break", "They repeat an earlier request, but for something that varies"),
+    "new": ("new", "No earlier request has them"),
+    "evicted": ("evicted", "The cache had them, and was too small to keep them"),
+    "expired": ("expired", "The cache had them, but their time had run out"),
+    "reply": ("earlier replies", "A provider caches a reply only once a prompt has held it"),
+    "no_cache": ("on models with no cache", "The model has no prompt cache"),
+    "too_short": ("too short", "The shared prefix is shorter than the least that the model caches"),
+    "no_breakpoint": ("without a breakpoint", "No breakpoint follows them in both requests"),
+    "rounded": ("rounded off", "They do not fill the cache's last block"),
+}
+_IN_TOKENS = ("cached_tokens", "prompt_tokens")
 _WORTH_ACTING = 0.01  # of the prompt tokens
 
 
@@ -59,10 +72,11 @@ def actions(summary: Summary) -> Iterator[str]:
     for top in summary["breakers"][:1]:
         if top["lost_tokens"] >= least:
             cost = f" ({dollars(top['lost_usd'])})" if top["lost_usd"] else ""
+            is_in_block = 2 * top["lost_before_tokens"] > top["lost_tokens"]
             yield (
-                f"The largest break is {_cause(top)}, at {_place(top)}: "
-                f"{counted(top['lost_tokens'], 'token')}{cost} after it repeat and cannot be "
-                f"served. {_REMEDIES.get(top['cause'], '')}"
+                f"The largest break is {_cause(top)}, at {_place(top)}. It loses "
+                f"{counted(top['lost_tokens'], 'token')}{cost}. "
+                f"{_SPLIT if is_in_block else _REMEDIES.get(top['cause'], '')}"
             ).strip()
     if summary.get("unlimited_cached_tokens"):
         sizes = summary["capacity_for"]
@@ -72,21 +86,41 @@ def actions(summary: Summary) -> Iterator[str]:
             f"unlimited cache, and {sizes['99%']:,} give 99%."
         )
     if summary.get("breakpoints"):
-        best = max(summary["breakpoints"], key=lambda one: (one["saved_usd"], one["cached_tokens"]))
-        gain = best["saved_usd"] - float(totals["saved_usd"])
-        is_better = best["cached_tokens"] - totals["cached_tokens"] > least
-        if (
-            gain > _WORTH_ACTING * float(totals["no_cache_cost_usd"])
-            if is_priced(summary)
-            else is_better
-        ):
-            more = f", and save {dollars(gain)} more" * is_priced(summary)
-            yield (
-                f"Breakpoints of {best['ttl']} after {_parts(best)} would serve "
-                f"{share(best['cached_tokens'] / totals['prompt_tokens'])}{more}."
-            )
-    if (expired := summary.get("expired_tokens", 0)) > least:
-        yield f"{counted(expired, 'token')} miss only because their prefix has expired."
+        yield from _advice(summary)
+    elif summary["misses"].get("no_breakpoint", 0) > 5 * least:
+        yield "Put a prompt_cache_breakpoint after the part that requests share."
+    if summary["policy"] == "openai" and summary["misses"]["expired"] > least:
+        yield "Prefixes expire between requests: ask for a longer retention, or try one with --ttl."
+
+
+def _advice(summary: Summary) -> Iterator[str]:
+    totals, priced = summary["totals"], is_priced(summary)
+    best = max(summary["breakpoints"], key=lambda one: (one["saved_usd"], one["cached_tokens"]))
+    gained, whole = ("saved_usd", "no_cache_cost_usd") if priced else _IN_TOKENS
+    gain = best[gained] - float(totals[gained])
+    if gain > _WORTH_ACTING * float(totals[whole]) and best["read_after"]:
+        more = f", and save up to {dollars(gain)} more" * priced
+        yield (
+            f"Breakpoints of {best['ttl']} after {_parts(best)} would serve "
+            f"{share(best['cached_tokens'] / totals['prompt_tokens'])}{more}."
+        )
+    elif gain > _WORTH_ACTING * float(totals[whole]):
+        yield f"No prefix is read in time: without breakpoints, prompts cost {dollars(gain)} less."
+
+
+def misses(summary: Summary) -> Rows:
+    whole = summary["totals"]["prompt_tokens"]
+    rows = [
+        [*_MISSES[cause], figure(tokens), share(tokens / whole)]
+        for cause, tokens in sorted(summary["misses"].items(), key=lambda item: -item[1])
+        if tokens
+    ]
+    return ["cause", "meaning", "tokens", "of all"], rows
+
+
+def main_misses(summary: Summary) -> Iterator[str]:
+    if rows := misses(summary)[1][:4]:
+        yield f"Not served: {', '.join(f'{part} {cause}' for cause, *_, part in rows)}."
 
 
 def notices(summary: Summary) -> Iterator[str]:
@@ -99,7 +133,7 @@ def notices(summary: Summary) -> Iterator[str]:
             + f" All logged usage has a hit rate of {rate}." * bool(logged)
         )
     for reason, count in summary["estimate_reasons"].items():
-        hint = ". Choose rows with --where, or give --model" * reason.startswith("another")
+        hint = f". Add --where maker={summary['policy']}, or --model" * reason.startswith("another")
         yield f"Estimated for {counted(count, 'request')}: {reason}{hint}."
     if unpriced := totals.get("unpriced_rows"):
         yield f"No price for {counted(unpriced, 'request')}: give --model, or --models with yours."
@@ -133,7 +167,10 @@ def agreement(summary: Summary) -> Iterator[str]:
             f"{figure(found['logged_tokens'])} logged{costs}. Of "
             f"{counted(found['requests'], 'request')}, {found['both_miss']:,} miss in both, "
             f"{found['both_hit']:,} hit in both ({found['close_hits']:,} within 5%), "
-            f"{found['only_predicted']:,} only here and {found['only_logged']:,} only in the log."
+            f"{found['only_predicted']:,} only here and {found['only_logged']:,} only in the log"
+            + f" ({found['unseen_hits']:,} on a prefix that no earlier row has)"
+            * bool(found["unseen_hits"])
+            + "."
         )
 
 
@@ -152,7 +189,13 @@ def costs(summary: Summary) -> Rows:
         "cache_write_tokens": 0,
         "prompt_cost_usd": totals["no_cache_cost_usd"],
     }
-    ways = {"no cache": plain, "as sent": totals}
+    ways = {"no cache": plain, "predicted, as sent": totals}
+    if (found := summary["agreement"]) and found["requests"] == totals["requests"]:
+        ways["as logged"] = {
+            "cached_tokens": found["logged_tokens"],
+            "cache_write_tokens": found["logged_write_tokens"],
+            "prompt_cost_usd": found.get("logged_cost_usd"),
+        }
     ways |= {f"well-placed breakpoints, {one['ttl']}": one for one in summary["breakpoints"]}
     rows = [
         [

@@ -5,6 +5,7 @@ import pytest
 
 import tokmill
 from tests.tasks.cache.traffic import column, logged, said, words, written
+from tokmill_jobs.cache import wording
 
 SYSTEM = words(0, 1500)
 TOOLS = [
@@ -64,3 +65,41 @@ def test_plain_prompts_can_break_at_their_first_token(body):
     (found,) = result.summary["breakers"]
     assert (found["cause"], found["token"], found["requests"]) == ("prompt text", 0, 2)
     assert column(result, "lost_tokens")[1:] == pytest.approx([1500, 1500], rel=0.03)
+
+
+def test_a_time_at_the_end_of_a_block_loses_the_block_only_where_breakpoints_are_needed(tmp_path):
+    def asking(n):
+        system = said("system", f"{SYSTEM} It is now 09:{10 + n}:07.", "5m")
+        return logged(n, "claude-sonnet-4-5", system, said("user", words(f"question {n}", 40)))
+
+    path = written(tmp_path / "a.jsonl", map(asking, range(4)))
+    summary = tokmill.cache(path, policy="anthropic").summary
+    (top,) = summary["breakers"]
+    assert (top["cause"], top["looks_like"]) == ("system text", "a date or a time")
+    assert top["lost_tokens"] == top["lost_before_tokens"] == summary["totals"]["reusable_tokens"]
+    assert top["lost_usd"] == pytest.approx(top["lost_tokens"] * 3e-6 * (1.25 - 0.1))
+    assert "Start a new block before what varies" in next(wording.actions(summary))
+    assert tokmill.cache(path).summary["breakers"] == []
+
+
+def test_one_place_in_the_system_text_is_one_break_behind_any_tools(tmp_path):
+    rows = [
+        logged(n, "claude-sonnet-4-5", said("system", f"It is 9:{10 + n}. {SYSTEM}"), tools=tools)
+        for n, tools in enumerate([TOOLS[:1], TOOLS[:1], TOOLS, TOOLS, TOOLS])
+    ]
+    top = tokmill.cache(written(tmp_path / "a.jsonl", rows), policy="anthropic").summary
+    assert (top["breakers"][0]["cause"], top["breakers"][0]["requests"]) == ("system text", 3)
+
+
+@pytest.mark.parametrize("policy", ["vllm", "sglang", "openai", "anthropic"])
+def test_the_misses_add_up(demo_data, policy):
+    options = {"capacity": "8k"} if policy in ("vllm", "sglang") else {"time_column": "time"}
+    result = tokmill.cache(demo_data / "agents.jsonl", policy=policy, **options)
+    misses, totals = result.summary["misses"], result.summary["totals"]
+    assert sum(misses.values()) == totals["uncached_tokens"]
+    assert misses["broken"] == totals["lost_tokens"] > 0
+    assert result.summary["breakers"][0]["looks_like"] == "a date or a time"
+    assert all(row["cached_tokens"] <= row["reusable_tokens"] for row in result.rows.to_pylist())
+    if "capacity" in options:
+        unlimited = result.summary["unlimited_cached_tokens"]
+        assert misses["evicted"] == unlimited - totals["cached_tokens"] > 0

@@ -31,7 +31,7 @@ def test_openai_serves_steps_of_128_from_1024_until_they_expire(replay):
     rows += [asking(second, "gpt-4-0613") for second in (0, 1)]
     result = replay("openai", rows)
     assert column(result, "cached_tokens") == [0, 1920, 0, 0, 1920, 0, 0, 0, 0, 0]
-    assert result.summary["expired_tokens"] == 2 * 1920
+    assert result.summary["misses"]["expired"] == 2 * 1920
     assert not result.summary["totals"]["estimated"]
     assert column(result, "no_cache_cost_usd")[1] == Decimal("2.5e-6") * 2100
     assert column(result, "saved_usd")[1] == Decimal("1.25e-6") * 1920
@@ -115,3 +115,57 @@ def test_a_logs_own_times_decide_expiry_and_order_on_request(tmp_path):
     assert tokmill.cache(path, policy="anthropic").summary["unordered_requests"] == 2
     ordered = tokmill.cache(path, policy="anthropic", time_column="_time")
     assert column(ordered, "cached_tokens") == [0, 0, 2000]
+
+
+def test_a_logged_write_gives_the_tokens_before_the_breakpoint(replay):
+    wrote = {"input_tokens": 100, "cache_creation_input_tokens": 2900, "output_tokens": 1}
+    rows = [asking(0, SONNET, "5m", usage=wrote), asking(1, SONNET, "5m", usage=usage_of(3000))]
+    assert column(replay("anthropic", rows), "cached_tokens") == [0, 2900]
+    as_another = replay("anthropic", rows, model="claude-opus-4-1")
+    assert column(as_another, "cached_tokens") == [0, 2000 * 3000 // 2100]
+
+
+def usage_of(tokens, cached=0):
+    return {"input_tokens": tokens - cached, "cache_read_input_tokens": cached, "output_tokens": 1}
+
+
+def test_a_hit_on_a_prefix_from_before_the_log_is_told_apart(replay):
+    rows = [asking(0, SONNET, usage=usage_of(2100, 2000)) for _ in range(2)]
+    found = replay("anthropic", rows).summary["agreement"]
+    assert (found["only_logged"], found["unseen_hits"]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("policy", "model", "system", "cause", "tokens"),
+    [
+        ("anthropic", SONNET, SYSTEM, "no_breakpoint", 2003),
+        ("openai", "gpt-5.6", SYSTEM, "no_breakpoint", 2003),
+        ("openai", "gpt-4o", words(0, 496), "too_short", 503),
+        ("openai", "gpt-4o", SYSTEM, "rounded", 2003 - 1920),
+        ("openai", "gpt-4-0613", SYSTEM, "no_cache", 2003),
+    ],
+)
+def test_why_a_shared_prefix_is_not_served(replay, policy, model, system, cause, tokens):
+    misses = replay(policy, [asking(n, model, system=system) for n in (0, 1)]).summary["misses"]
+    del misses["new"]
+    assert {name: n for name, n in misses.items() if n} == {cause: pytest.approx(tokens, abs=2)}
+
+
+def test_other_makers_models_are_marked_and_can_be_left_out(replay):
+    rows = [asking(0, model) for model in ("gpt-4o", SONNET, "openai/gpt-oss-120b")]
+    everything = replay("openai", rows)
+    assert column(everything, "maker") == ["openai", "anthropic", "other"]
+    assert everything.summary["estimate_reasons"] == {"another provider's model": 2}
+    own = replay("openai", rows * 2, where="maker=openai").summary
+    assert (own["totals"]["requests"], own["totals"]["cached_tokens"]) == (2, 2048)
+
+
+@pytest.mark.parametrize(
+    ("policy", "hits", "exact", "wrong"), [("openai", 11, 11, 6), ("anthropic", 15, 9, 4)]
+)
+def test_recorded_calls(reference_data, policy, hits, exact, wrong):
+    path = reference_data / "calls" / "recorded.jsonl.zst"
+    found = tokmill.cache(path, policy=policy).summary["agreement"]
+    assert found["both_hit"] >= hits
+    assert found["equal_hits"] >= exact
+    assert found["only_predicted"] + found["only_logged"] - found["unseen_hits"] <= wrong

@@ -166,3 +166,26 @@ def test_real_agent_traffic(reference_data):
     of_ids = tokmill.cache(path, prompt_column="prompt_ids", reply_column="reply_ids")
     assert of_ids.summary["totals"]["cached_tokens"] == 1_479_056  # as a set of block hashes gives
     assert column(tokmill.cache(path), "reusable_tokens") == column(of_ids, "reusable_tokens")
+
+
+def test_served_ids_come_before_a_template_and_another_count_is_marked(tmp_path):
+    def served(prompt):
+        choice = {"message": said("assistant", "Yes"), "token_ids": [9, 9]}
+        response = {"choices": [choice], "prompt_token_ids": prompt}
+        return logged(0, "m", said("user", "Hi")) | {"response": response}
+
+    rows = [served([1, 2, 3]), served([1, 2, 3, 9, 9, 4])]
+    rows += [
+        {"request": {"model": "m", "prompt": "Hi"}, "usage": {"prompt_tokens": n}} for n in (1, 5)
+    ]
+    result = tokmill.cache(written(tmp_path / "a.jsonl", rows), policy="sglang")
+    assert column(result, "cached_tokens") == [0, 5, 0, 0]
+    assert column(result, "estimated") == [False, False, False, True]
+
+
+def test_a_file_or_a_nested_field_can_be_a_partition(tmp_path):
+    rows = [logged(0, "m", said("user", words(0, 100)), user=name) for name in "aba"]
+    for name in "ab":
+        written(tmp_path / f"{name}.jsonl", rows)
+    result = tokmill.cache(tmp_path, partition_by=["_file", "request.user"])
+    assert column(result, "cached_tokens") == [0, 0, 96] * 2

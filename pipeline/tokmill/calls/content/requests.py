@@ -171,11 +171,11 @@ def _from_gemini(body: Object) -> Object:
         else {"role": "user", "content": [one]}
         for one in contents
     ]
-    system = fields.get("systeminstruction")
+    system, tools = fields.get("systeminstruction"), fields.get("tools")
     chat = {
         "messages": turns,
         "system": system.get("parts", [system]) if isinstance(system, dict) else system,
-        "tools": fields.get("tools"),
+        "tools": [tools] if isinstance(tools, dict) else tools,  # it takes one for a list of one
         "conversation": fields.get("cachedcontent"),
     }
     if schema := fields.get("responseschema") or fields.get("responsejsonschema"):

@@ -104,7 +104,8 @@ class OpenAi(Provider):
 
     def serves(self, model: str) -> bool:
         name = base_model_name(self.alias(model))
-        return bool(openai_model(name) or re.match(r"gpt-\d|o\d|text-embedding|davinci", name))
+        is_known = openai_model(name) or re.match(r"gpt-\d|o\d|text-embedding|davinci", name)
+        return bool(is_known) and "gpt-oss" not in name  # which others serve
 
     def settings(self, request: Request, body: Object) -> list[Any]:
         return [request.reasoning_effort]
@@ -133,3 +134,9 @@ class OpenAi(Provider):
 
 
 PROVIDERS: dict[str, type[Provider]] = {"openai": OpenAi, "anthropic": Anthropic}
+
+
+def maker_of(model: str, aliases: Mapping[str, str]) -> str:
+    """The name of the provider whose rules hold for that model, or "other"."""
+    own = (name for name, provider in PROVIDERS.items() if provider(None, aliases).serves(model))
+    return next(own, "other")

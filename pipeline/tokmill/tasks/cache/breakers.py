@@ -13,8 +13,8 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.registry import get_encoding
 from tokmill.jit.arrays import I32
 from tokmill.serving.caches.outline import shares_of
-from tokmill.serving.caches.repeats import repeats_of
-from tokmill.tasks.cache.costs import Rates, dollars
+from tokmill.serving.caches.repeats import LEAST_LOST, repeats_of
+from tokmill.tasks.cache.costs import dollars
 from tokmill.tasks.cache.reading.requests import PARTS
 from tokmill.tasks.cache.stream import Stream
 
@@ -30,7 +30,7 @@ _CAUSES = {  # by part
     "framing": "framing",
 }
 _NAMES = [*map(_CAUSES.__getitem__, PARTS), "tool order"]
-# Breaks in these parts are one cause only if they are about as far from the start.
+# Breaks in these parts are one cause only if they are about as far into the part.
 _FIXED_PARTS = [PARTS.index(part) for part in ("prompt", "system")]
 _NEAR = 16  # tokens
 _LISTED = 20
@@ -45,26 +45,34 @@ _LOOKS = {
 
 
 class Breakers:
-    def __init__(self, stream: Stream, *, holds_replies: bool) -> None:
+    def __init__(self, stream: Stream, cached: I64, by_blocks: np.ndarray | None) -> None:
+        """`by_blocks` is for a hosted cache. Where it is true, a break also loses what comes
+        before it in its block.
+        """
         self._stream, self._forks = stream, stream.tree.branches.forks
         # A request that goes on from the end of an earlier one has not parted from it.
-        paths = stream.paths
+        paths, everyone = stream.paths, np.arange(len(stream))
         shares = shares_of(paths.parents, paths.ends)
         is_shared = np.diff(shares.offsets) > 0
         nearest = np.append(shares.earlier, 0)[shares.offsets[1:] - 1]
-        ends = stream.tree.lengths if holds_replies else stream.depths
-        is_searched = (~is_shared | (self._forks < ends[nearest])) & (stream.trace_blocks == 0)
-        self._repeats = repeats = repeats_of(stream.tree, stream.depths, is_searched)
+        ends = stream.tree.lengths if by_blocks is None else stream.depths
+        has_parted = (~is_shared | (self._forks < ends[nearest])) & (stream.trace_blocks == 0)
+        self._repeats = repeats = repeats_of(stream.tree, stream.depths, has_parted)
         self._earlier = np.where(is_shared, nearest, repeats.sources)
-        everyone = np.arange(len(stream))
-        self.lost = np.minimum(
-            stream.tokens_at(everyone, repeats.lost), stream.tokens - stream.reusable
+        self.lost_after = self.lost = np.minimum(
+            repeats.lost * stream.tokens // np.maximum(stream.depths, 1),
+            stream.tokens - stream.reusable,
         )
 
-        self._parts, self._messages = np.zeros(len(stream), np.int64), np.full(len(stream), -1)
-        for request, spans in stream.spans(np.flatnonzero(self.lost)):
-            self._parts[request], self._messages[request] = _part_at(spans, self._forks[request])
-        tools = stream.numbers("tool_set")
+        before, broken = stream.spans_around(self._forks, but="framing")  # it goes with the next
+        self._offsets = self._forks - before.ends
+        if by_blocks is not None:
+            is_spoilt = by_blocks & has_parted & (broken.ends > 0) & (self._offsets >= LEAST_LOST)
+            kept = np.maximum(stream.tokens_at(everyone, before.ends), cached)
+            self.lost = self.lost_after + np.maximum(stream.reusable - kept, 0) * is_spoilt
+        is_in_framing = (broken.ends == 0) & (before.ends > 0)
+        self._parts = np.where(is_in_framing, PARTS.index("framing"), broken.parts)
+        self._messages, tools = broken.messages, stream.numbers("tool_set")
         is_reordered = (self._parts == PARTS.index("tools")) & (tools == tools[self._earlier])
         self._causes = np.where(is_reordered, len(PARTS), self._parts)
 
@@ -74,19 +82,20 @@ class Breakers:
         return columns.to_arrow_strings(_NAMES).take(codes)
 
     def ranked(
-        self, rates: Rates | None, encoding: Encoding, *, with_excerpts: bool
+        self, costs: I64 | None, encoding: Encoding, *, with_excerpts: bool
     ) -> list[dict[str, Any]]:
-        stream, losses = self._stream, self.lost
-        if rates:  # a prefix that would still be too short to cache costs nothing
-            is_cached = stream.reusable + self.lost >= stream.numbers("shortest")
-            losses = rates.saved_by_reading(self.lost * is_cached)
+        """`costs` are those of each request's loss, and negative where it has no price."""
+        stream = self._stream
+        losses = self.lost if costs is None else np.maximum(costs, 0)
         listed = sorted(
             self._groups(), key=lambda some: (-losses[some].sum(), -self.lost[some].sum())
         )
         figures = []
         for some in listed[:_LISTED]:
-            typical = int(some[len(some) // 2])
+            so_far = np.cumsum(self.lost[some])
+            typical = int(some[np.searchsorted(so_far, so_far[-1] / 2)])
             before, now, earlier = self._excerpt(typical, encoding)
+            is_priced = costs is not None and (costs[some] >= 0).any()
             figure = {
                 "cause": _NAMES[self._causes[typical]],
                 "part": PARTS[self._parts[typical]],
@@ -95,9 +104,8 @@ class Breakers:
                 "looks_like": _look_of(before, now),
                 "requests": len(some),
                 "lost_tokens": int(self.lost[some].sum()),
-                "lost_usd": dollars(losses[some])
-                if rates and rates.is_priced[some].any()
-                else None,
+                "lost_before_tokens": int((self.lost - self.lost_after)[some].sum()),
+                "lost_usd": dollars(losses[some]) if is_priced else None,
                 "example": stream.place(typical),
                 "earlier_example": stream.place(int(self._earlier[typical])),
             }
@@ -107,12 +115,11 @@ class Breakers:
         return figures
 
     def _groups(self) -> Iterator[I64]:
-        """The requests of each cause, by their depth."""
+        """The requests of each cause, by how far into its part the break is."""
         broken = np.flatnonzero(self.lost)
-        broken = broken[np.lexsort((self._forks[broken], self._causes[broken]))]
-        is_far = (np.diff(self._forks[broken]) > _NEAR) & np.isin(
-            self._parts[broken[1:]], _FIXED_PARTS
-        )
+        broken = broken[np.lexsort((self._offsets[broken], self._causes[broken]))]
+        is_fixed = np.isin(self._parts[broken[1:]], _FIXED_PARTS)
+        is_far = is_fixed & (np.diff(self._offsets[broken]) > _NEAR)
         starts = np.flatnonzero(is_far | (np.diff(self._causes[broken]) != 0)) + 1
         yield from filter(len, np.split(broken, starts))
 
@@ -124,13 +131,6 @@ class Breakers:
         own, earlier = map(self._stream.tree.spelt, (request, int(self._earlier[request])))
         before, now, then = own[max(0, fork - _CONTEXT) : fork], own[fork:end], earlier[fork:end]
         return _text(before, encoding), _text(now, encoding), _text(then, encoding)
-
-
-def _part_at(spans: I64, depth: int) -> tuple[int, int]:
-    """Its code and its message. Framing belongs to what follows it."""
-    ahead = spans[spans[:, 0] > depth]
-    said = ahead[ahead[:, 1] != PARTS.index("framing")]
-    return (said[0, 1], said[0, 2]) if len(said) else (PARTS.index("framing"), -1)
 
 
 def _text(ids: I32, encoding: Encoding) -> str:

@@ -28,9 +28,8 @@ RATE_COLUMNS = tuple(f"{unit}_cost" for unit in UNITS)
 def edition(book: PriceBook) -> str:
     """It changes with the rates, and not with the day."""
     notes = book.open(None)
-    return hashlib.sha256(json.dumps([notes["entries"], notes["discounts"]]).encode()).hexdigest()[
-        :16
-    ]
+    rates = json.dumps([notes["entries"], notes["discounts"]])
+    return hashlib.sha256(rates.encode()).hexdigest()[:16]
 
 
 def whole_costs(
@@ -72,8 +71,10 @@ class Rates:
         more += written_long * self._long_write
         return np.asarray(self.without_cache + np.rint(more).astype(np.int64))
 
-    def saved_by_reading(self, tokens: I64) -> I64:
-        return np.asarray(np.rint(-tokens * self._read), np.int64)
+    def saved_by_reading(self, tokens: I64, served: Served) -> I64:
+        """Had these been read too, and not written or sent in full."""
+        written, long = (np.maximum(some - tokens, 0) for some in served[1:])
+        return self.costs(served) - self.costs(Served(served.read + tokens, written, long))
 
 
 def money(amounts: pa.Array) -> pa.Array:

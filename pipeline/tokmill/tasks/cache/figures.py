@@ -1,87 +1,82 @@
 """The replay of a run's stream, as late metrics and as the figures of its summary."""
 
 import collections
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tokmill.base import columns
+from tokmill.base.columns import I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.runner.job import Reduced
-from tokmill.serving.caches.hosted import Served
-from tokmill.tasks.cache import CacheOptions, hosted, self_hosted
+from tokmill.tasks.cache import CacheOptions, agreement, hosted, misses, self_hosted
 from tokmill.tasks.cache.breakers import Breakers
-from tokmill.tasks.cache.costs import Rates, dollars, money
+from tokmill.tasks.cache.costs import Rates, money
 from tokmill.tasks.cache.stream import Stream
 
-OTHER_PROVIDER = "another provider's model"
-_CLOSE = 0.05  # a prediction's error, as a share of the logged tokens
+
+class _Replay(NamedTuple):
+    cached: I64
+    breakers: Breakers
+    miss_causes: dict[str, I64]
+    figures: dict[str, Any]
+    metrics: dict[str, pa.Array]
+    break_costs: I64 | None = None
 
 
 def replayed(stream: Stream, options: CacheOptions, encoding: Encoding) -> Reduced:
+    replay = (_hosted if options.is_hosted else _self_hosted)(stream, options)
+    cached, breakers = replay.cached, replay.breakers
     reasons = collections.Counter(stream.column("reason").drop_null().to_pylist())
-    figures: dict[str, Any] = {
+    figures = {
         "policy": options.policy,
         "partitions": len(np.unique(stream.tree.partitions)),
-        "new_tokens": int((stream.tokens - stream.reusable).sum()),
         "untimed_requests": int(stream.untimed.sum()),
         "unordered_requests": int(stream.unordered.sum()),
         "estimate_reasons": dict(reasons.most_common()),
-        "capacities": [],
+        "misses": misses.by_cause(stream, cached, breakers, replay.miss_causes),
+        "breakers": breakers.ranked(replay.break_costs, encoding, with_excerpts=options.excerpts),
     }
-    metrics, rates, costs = dict[str, pa.Array](), None, None
-    if options.is_hosted:
-        is_anthropic = options.policy == "anthropic"
-        rates = Rates(stream.column, stream.tokens)
-        served = hosted.as_sent(stream, stream.times, has_long_writes=is_anthropic)
-        cached, costs = served.read, rates.costs(served)
-        timeless = hosted.as_sent(stream, 0 * stream.times, has_long_writes=is_anthropic)
-        figures["expired_tokens"] = int(np.maximum(timeless.read - cached, 0).sum())
-        figures["breakpoints"] = hosted.advice(stream, rates) if is_anthropic else []
-        metrics["cache_write_tokens"] = stream.by_row(served.written)
-        for name, amounts in ("prompt_cost_usd", costs), ("saved_usd", rates.without_cache - costs):
-            metrics[name] = money(stream.by_row(amounts, rates.is_priced))
-    else:
-        cached, by_capacity = self_hosted.replay(stream, options)
-        figures |= by_capacity
-    breakers = Breakers(stream, holds_replies=not options.is_hosted)
-    figures["breakers"] = breakers.ranked(rates, encoding, with_excerpts=options.excerpts)
-    figures["agreement"] = _agreement(stream, cached, rates, costs)
-    metrics |= {
+    metrics = {
         "reusable_tokens": stream.by_row(stream.reusable),
         "cached_tokens": stream.by_row(cached),
         "uncached_tokens": stream.by_row(stream.tokens - cached),
         "lost_tokens": stream.by_row(breakers.lost),
         "broken_by": breakers.causes(),
     }
-    return Reduced(figures, metrics)
+    return Reduced(figures | replay.figures, metrics | replay.metrics)
 
 
-def _agreement(
-    stream: Stream, cached: columns.I64, rates: Rates | None, costs: columns.I64 | None
-) -> dict[str, Any] | None:
-    """Of the requests whose usage has their cached tokens."""
-    is_own = [reason != OTHER_PROVIDER for reason in stream.column("reason").to_pylist()]
-    is_logged = columns.present(stream.column("logged_cached_tokens")) & np.array(is_own, bool)
-    if not is_logged.any():
-        return None
-    names = ("logged_cached_tokens", "logged_writes", "logged_long_writes")
-    as_logged = Served(*map(stream.numbers, names))
-    predicted, logged = cached[is_logged], as_logged.read[is_logged]
-    is_hit = (predicted > 0) & (logged > 0)
-    figures: dict[str, Any] = {
-        "requests": len(logged),
-        "predicted_tokens": int(predicted.sum()),
-        "logged_tokens": int(logged.sum()),
-        "both_miss": int(((predicted == 0) & (logged == 0)).sum()),
-        "both_hit": int(is_hit.sum()),
-        "equal_hits": int((is_hit & (predicted == logged)).sum()),
-        "close_hits": int((is_hit & (abs(predicted - logged) <= _CLOSE * logged)).sum()),
-        "only_predicted": int(((predicted > 0) & ~is_hit).sum()),
-        "only_logged": int(((logged > 0) & ~is_hit).sum()),
+def _self_hosted(stream: Stream, options: CacheOptions) -> _Replay:
+    cached, unlimited, figures = self_hosted.replay(stream, options)
+    figures["agreement"] = agreement.compared(stream, cached)
+    causes = {"evicted": unlimited - cached}
+    return _Replay(cached, Breakers(stream, cached, None), causes, figures, {})
+
+
+def _hosted(stream: Stream, options: CacheOptions) -> _Replay:
+    is_anthropic, rates = options.policy == "anthropic", Rates(stream.column, stream.tokens)
+    served, timeless = (
+        hosted.as_sent(stream, times, has_long_writes=is_anthropic)
+        for times in (stream.times, 0 * stream.times)
+    )
+    cached, costs = served.read, rates.costs(served)
+    by_blocks = hosted.caches_by_blocks(stream, options.policy)
+    breakers = Breakers(stream, cached, by_blocks)
+    figures = {
+        "capacities": [],
+        "breakpoints": hosted.advice(stream, rates) if is_anthropic else [],
+        "agreement": agreement.compared(stream, cached, rates, costs),
     }
-    if rates and costs is not None and rates.is_priced[is_logged].any():
-        figures["predicted_cost_usd"] = dollars(costs[is_logged])
-        figures["logged_cost_usd"] = dollars(rates.costs(as_logged)[is_logged])
-    return figures
+    metrics = {
+        "cache_write_tokens": stream.by_row(served.written),
+        "prompt_cost_usd": money(stream.by_row(costs, rates.is_priced)),
+        "saved_usd": money(stream.by_row(rates.without_cache - costs, rates.is_priced)),
+    }
+    # A prefix that would still be too short to cache costs nothing.
+    is_long = stream.reusable + breakers.lost_after >= stream.numbers("shortest")
+    losses = np.maximum(rates.saved_by_reading(breakers.lost * is_long, served), 0)
+    causes = misses.of_provider(stream, timeless.read - cached, by_blocks)
+    return _Replay(
+        cached, breakers, causes, figures, metrics, np.where(rates.is_priced, losses, -1)
+    )

@@ -26,10 +26,16 @@ def as_sent(stream: Stream, times: I64, *, has_long_writes: bool) -> Served:
     requests = np.repeat(np.arange(len(stream)), np.diff(offsets) // 4)
     served = _at_breakpoints(stream, times, requests, depths, *rest)
     lives = stream.numbers("life")
-    live = np.minimum(hosted.live_prefixes(stream.paths, times, lives), stream.tokens)
+    live = np.minimum(hosted.live_prefixes(stream.paths, times, lives), stream.reusable)
     is_hit = (lives > 0) & (live >= stream.numbers("shortest"))
     read = np.where(is_hit, live // STEP * STEP, served.read)
     return Served(read, served.written, served.written_long * has_long_writes)
+
+
+def caches_by_blocks(stream: Stream, policy: str) -> np.ndarray:
+    """By request, whether its entries can only end where a block of content does."""
+    _, offsets = id_lists.flattened(stream.column("breakpoints"))
+    return np.asarray((np.diff(offsets) > 0) | (policy == "anthropic"))
 
 
 def advice(stream: Stream, rates: Rates) -> list[dict[str, Any]]:
@@ -46,7 +52,9 @@ def advice(stream: Stream, rates: Rates) -> list[dict[str, Any]]:
         writers, depths = np.zeros((2, len(stream)), np.int64)
         writers[readers[deepest]] = shares.earlier[deepest]
         depths[readers[deepest]] = stream.outline.depths[shares.nodes[deepest]]
-        parts = _back_to_block_ends(stream, depths)
+        whole, cut = stream.spans_around(depths, but="settings")
+        # A prompt that is not made of blocks could be cut anywhere.
+        depths, parts = np.where(whole.ends + cut.ends > 0, whole.ends, depths), whole.parts
         requests, marked = _at_most_four(writers, depths)
         zeros = np.zeros_like(requests)
         served = _at_breakpoints(stream, stream.times, requests, marked, zeros, zeros, zeros + life)
@@ -65,15 +73,6 @@ def advice(stream: Stream, rates: Rates) -> list[dict[str, Any]]:
             }
         )
     return figures
-
-
-def _back_to_block_ends(stream: Stream, depths: I64) -> I64:
-    """Move each depth back to the end of a block, and give that block's part."""
-    parts = np.zeros(len(stream), np.int64)
-    for request, spans in stream.spans(np.flatnonzero(depths)):
-        spans = spans[(spans[:, 0] <= depths[request]) & (spans[:, 1] != PARTS.index("settings"))]
-        depths[request], parts[request] = spans[-1, :2] if len(spans) else (0, 0)
-    return parts
 
 
 def _at_most_four(writers: I64, depths: I64) -> tuple[I64, I64]:
@@ -99,7 +98,7 @@ def _at_breakpoints(stream: Stream, times: I64, requests: I64, depths: I64, *res
         stream.numbers("shortest"),
         HOUR - 1,
     )
-    # A prefix that was scaled as another prompt can seem longer than this one.
-    read = np.minimum(read, stream.tokens)
+    # A prefix that was scaled as another prompt can seem longer than what starts with it.
+    read = np.minimum(read, stream.reusable)
     written = np.minimum(written, stream.tokens - read)
     return Served(read, written, np.minimum(written_long, written))

@@ -21,19 +21,21 @@ from tokmill.prices.models_file import ModelsFile, read_models
 from tokmill.prices.price_book import PriceBook
 from tokmill.runner.grouping import sortable_column
 from tokmill.runner.job import OWN_TIME, Claim, Held, Job, Measured, Reduced, RequiredColumn, Role
-from tokmill.serving.caches.providers import PROVIDERS, BlockEnd, duration
+from tokmill.serving.caches.providers import PROVIDERS, duration, maker_of
 from tokmill.tasks import tokenizing
 from tokmill.tasks.cache import CacheOptions, costs, figures
 from tokmill.tasks.cache.costs import MONEY
 from tokmill.tasks.cache.reading import columns as by_column
-from tokmill.tasks.cache.reading.framing import NO_COUNT, Hosted, Served
+from tokmill.tasks.cache.reading.framing import Framing, Hosted, Served
+from tokmill.tasks.cache.reading.hosting import Hosting
 from tokmill.tasks.cache.reading.logs import Logs
-from tokmill.tasks.cache.reading.requests import SCHEMA, numbers, terms_columns
+from tokmill.tasks.cache.reading.requests import SCHEMA, array_of, numbers
 from tokmill.tasks.cache.stream import Stream
 from tokmill.tasks.cache.trace import write_trace
 from tokmill.tasks.drafts.sources import holds_tokens
 
 _REVISION = 1  # raise it with any correction to the reading of a request or to the replay
+_OF_MODEL = ("model", "maker")  # each has its own cache in any case
 _TIME = pa.timestamp("us", "UTC")
 _LATE_TOKENS = ("reusable_tokens", "cached_tokens", "uncached_tokens", "lost_tokens")
 _LOGGED = ("logged_prompt_tokens", "logged_cached_tokens")
@@ -53,7 +55,7 @@ def _share(name: str) -> Any:
 class Cache(Job):
     options: CacheOptions
     ranked = ("prompt_tokens",)
-    groupable = ("model", OWN_TIME)
+    groupable = (*_OF_MODEL, OWN_TIME)
     main_total = "prompt_tokens"
     makes_claims = True
 
@@ -61,20 +63,21 @@ class Cache(Job):
         super().__init__(options)
         self.encoding = tokenizing.open_tokenizer(options.tokenizer)
         own = read_models(Path(options.models).expanduser()) if options.models else ModelsFile()
-        aliases = {name: model.alias for name, model in own.models.items()}
-        self._provider = self._book = None
-        self._revision = str(_REVISION)
+        self._aliases = {name: model.alias for name, model in own.models.items()}
+        self._revision, self._hosting = str(_REVISION), None
+        self._framing: Framing
         if options.is_hosted:
             try:
                 ttl = duration(options.ttl) if options.ttl else None
             except ValueError as error:
                 raise UsageError(f"--ttl {error}.") from None
-            self._provider = PROVIDERS[options.policy](ttl, aliases)
-            self._book = PriceBook(own, None, reprice=False)
-            self._revision += f"-{costs.edition(self._book)}"
-        self._framing = (
-            Hosted(self._provider, self.encoding) if self._provider else Served(self.encoding)
-        )
+            provider = PROVIDERS[options.policy](ttl, self._aliases)
+            book = PriceBook(own, None, reprice=False)
+            self._revision += f"-{costs.edition(book)}"
+            self._hosting = Hosting(options, provider, book)
+            self._framing = Hosted(provider, self.encoding)
+        else:
+            self._framing = Served(self.encoding)
         self._logs = Logs(options, self._framing, self.clock)
         self._trace = trace = Path(options.trace).expanduser() if options.trace else None
         if trace and (trace.is_dir() or not trace.parent.is_dir()):
@@ -85,11 +88,12 @@ class Cache(Job):
         self.optional_columns = ("model", *(() if options.prompt_column else of_logs))
 
     def _declare_metrics(self) -> None:
-        hosted = _LATE_IF_HOSTED if self._provider else {}
+        hosted = _LATE_IF_HOSTED if self._hosting else {}
         priced = ("no_cache_cost_usd",) * bool(hosted)
         tokens = ("prompt_tokens", *_LATE_TOKENS, *_LOGGED)
         self.metrics = pa.schema(
-            {"turn": pa.int64(), OWN_TIME: _TIME, "model": pa.string()}
+            {"turn": pa.int64(), OWN_TIME: _TIME}
+            | dict.fromkeys(_OF_MODEL, pa.string())
             | dict.fromkeys(tokens, pa.int64())
             | hosted
             | dict.fromkeys(priced, MONEY)
@@ -121,13 +125,13 @@ class Cache(Job):
             names = (str(options.time_column),)
             yield RequiredColumn(names, timestamps.holds_times, "times", "--time-column")
         for name in options.partition_by:
-            if name not in self.groupable:
+            if name not in _OF_MODEL:
                 yield RequiredColumn((name,), _is_flat, "single values", "--partition-by")
 
     def resolved_options(self) -> dict[str, Any]:
         return {
             "tokenizer": self.encoding.fingerprint,
-            "framing": self.options.policy if self._provider else self._framing.fingerprint or None,
+            "framing": self.options.policy if self._hosting else self._framing.fingerprint or None,
         }
 
     def revision(self, file: InputFile) -> str:
@@ -163,8 +167,9 @@ class Cache(Job):
         named["file"] = batch.column("_file").cast(pa.string()).take(columns.to_arrow(rows))
         named["row"] = columns.to_arrow(batch.rows[rows])
         has_prompt = columns.present(named["prompt"])
-        if self._provider:
-            named |= self._as_hosted(named, has_prompt)
+        named["maker"] = self._makers(named["model"])
+        if self._hosting:
+            named |= self._hosting.columns(named)
         named |= {
             OWN_TIME: named["time"].view(_TIME),
             "requests": columns.to_arrow(has_prompt),
@@ -223,7 +228,7 @@ class Cache(Job):
     ) -> pa.Array:
         """Each part follows its length, so that no two keys can be confused."""
         parts = [pc.utf8_lower(named["model"]), named["salt"], named["trace_block"]]
-        for name in sorted(set(self.options.partition_by) - set(self.groupable)):
+        for name in sorted(set(self.options.partition_by) - set(_OF_MODEL)):
             parts.append(
                 column_types.as_texts(sortable_column(batch, name)).take(columns.to_arrow(rows))
             )
@@ -232,33 +237,10 @@ class Cache(Job):
         separator = columns.to_arrow_strings([","])[0]
         return pc.binary_join_element_wise(*sizes, *texts, separator, null_handling="replace")
 
-    def _as_hosted(
-        self, named: Mapping[str, pa.Array], has_prompt: np.ndarray
-    ) -> dict[str, pa.Array]:
-        assert self._provider
-        assert self._book
-        texts = ([one or "" for one in named[n].to_pylist()] for n in ("model", "host", "service"))
-        routes = list(zip(*texts, strict=True))
-        times = numbers(named["time"]) * ~columns.present(named["trace_block"])
-        added = costs.whole_costs(self._book, routes, numbers(named["prompt_tokens"]), times)
-        plain = added[costs.RATE_COLUMNS[0]]
-        is_priced = columns.present(plain) & has_prompt
-        added["no_cache_cost_usd"] = costs.money(columns.to_arrow(numbers(plain), is_priced))
-        added["unpriced_rows"] = columns.to_arrow(~is_priced & has_prompt)
-
-        reasons = named["reason"]
-        if (is_bare := has_prompt & ~columns.present(named["shortest"])).any():
-            depths = numbers(named["depth"]).tolist()
-            terms = [
-                self._provider.terms(model, {}, [BlockEnd(depth, 1)])
-                for (model, _, _), depth in zip(routes, depths, strict=True)
-            ]
-            for name, column in terms_columns(terms).items():
-                added[name] = pc.if_else(columns.to_arrow(is_bare), column, named[name])
-            reasons = _with(reasons, is_bare & (self.options.policy == "anthropic"), NO_COUNT)
-        others = {m for m in {route[0] for route in routes} if m and not self._provider.serves(m)}
-        is_other = np.array([route[0] in others for route in routes], bool)
-        return added | {"reason": _with(reasons, is_other & has_prompt, figures.OTHER_PROVIDER)}
+    def _makers(self, models: pa.Array) -> pa.Array:
+        coded = models.dictionary_encode()
+        makers = [maker_of(model, self._aliases) for model in coded.dictionary.to_pylist()]
+        return array_of(makers, pa.string()).take(coded.indices)
 
     def reduce(self, held: Held, folder: Path) -> Reduced:
         stream = Stream(held, self._held_schema, by_time=bool(self.options.time_column))
@@ -278,10 +260,6 @@ class Cache(Job):
 
     def main_table(self, summary: Mapping[str, Any]) -> Iterable[Mapping[str, Any]] | None:
         return None if self.options.group_by else summary["capacities"] or None
-
-
-def _with(texts: pa.Array, is_replaced: np.ndarray, text: str) -> pa.Array:
-    return pc.if_else(columns.to_arrow(is_replaced), columns.repeated(text, len(texts)), texts)
 
 
 def _is_any(kind: pa.DataType) -> bool:

@@ -16,14 +16,15 @@ from tokmill.tasks.cache.stream import Stream
 _CACHES: dict[str, type[SizedCache]] = {"vllm": VllmCache, "sglang": SglangCache}
 _PERCENTS = (90, 99, 100)
 _SMALLEST = 1024  # on the curve
-_LISTED = 8  # capacities, if none is given
+_LISTED = 6  # capacities, if none is given
 
 
-def replay(stream: Stream, options: CacheOptions) -> tuple[I64, dict[str, Any]]:
-    """Each request's cached tokens, and the summary's figures."""
+def replay(stream: Stream, options: CacheOptions) -> tuple[I64, I64, dict[str, Any]]:
+    """Each request's cached tokens at the first capacity and with no limit, and the figures."""
     block_size = options.block_size or BLOCK_SIZES[options.policy]
     cache = _CACHES[options.policy](_with_unseen_replies(stream), block_size)
-    whole, ceiling = int(stream.tokens.sum()), cache.total(None)
+    first, unlimited = next(iter(options.capacity), None), cache.cached_tokens(None)
+    whole, ceiling = int(stream.tokens.sum()), int(unlimited.sum())
 
     def at(capacity: int) -> dict[str, Any]:
         cached = cache.total(capacity)
@@ -34,15 +35,16 @@ def replay(stream: Stream, options: CacheOptions) -> tuple[I64, dict[str, Any]]:
     doublings = max(0, enough["100%"] - 1) // _SMALLEST
     powers = [_SMALLEST << step for step in range(doublings.bit_length() + 1)]
     curve = sorted({*powers, *(power * 3 // 2 for power in powers[:-1])})
-    return cache.cached_tokens(next(iter(options.capacity), None)), {
+    figures = {
         "block_size": block_size,
-        "capacity": next(iter(options.capacity), None),
+        "capacity": first,
         "capacities": list(map(at, options.capacity or powers[-_LISTED:])),
         "unlimited_cached_tokens": ceiling,
         "capacity_for": enough,
         "curve": list(map(at, curve)),
         "longest_request": int(stream.paths.tokens[stream.paths.ends].max(initial=0)),
     }
+    return cache.cached_tokens(first), unlimited, figures
 
 
 def _with_unseen_replies(stream: Stream) -> Paths:

@@ -1,7 +1,6 @@
 """All requests of a run as one stream, in the order in which a cache would have seen them."""
 
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +11,19 @@ from tokmill.base.errors import DataError
 from tokmill.runner.job import Held
 from tokmill.serving import id_lists
 from tokmill.serving.caches import tree
-from tokmill.serving.caches.outline import Outline, Paths, paths_of
+from tokmill.serving.caches.outline import ROOT, Outline, Paths, paths_of, shares_of
 from tokmill.serving.caches.tree import Tree, TreeFullError
-from tokmill.tasks.cache.reading.requests import numbers
+from tokmill.tasks.cache.reading.requests import PARTS, numbers
 
 LARGE = ("prompt", "reply", "spans")  # the held columns that are never all in memory
+
+
+class Spans(NamedTuple):
+    """One for each request. Where it has none, the end is 0 and the part is the bare prompt."""
+
+    ends: I64
+    parts: I64
+    messages: I64
 
 
 class Stream:
@@ -29,6 +36,7 @@ class Stream:
         self._columns = {name: table[name].combine_chunks() for name in small}
         self._is_request = columns.present(self._columns["depth"])
         self.rows = np.flatnonzero(self._is_request)  # of each request, among the held ones
+        self._has_spans = bool(columns.present(self._columns["tool_set"]).any())  # all framed do
         self.tree = self._grown()
         times = self.numbers("time")
         if by_time and (np.diff(times) < 0).any():
@@ -42,6 +50,7 @@ class Stream:
         self.untimed, self.unordered = ~is_timed, is_timed & (times < self.times)
         self.depths, self.tokens = self.numbers("depth"), self.numbers("prompt_tokens")
         self.trace_blocks = self.numbers("trace_block")
+        self._marks = self.numbers("marked_depth"), self.numbers("marked_tokens")
 
         outline, prompts, ends = paths_of(self.tree, self.depths)
         self.outline = outline
@@ -77,26 +86,44 @@ class Stream:
         return columns.to_arrow(spread, is_present)
 
     def tokens_at(self, requests: I64, depths: I64) -> I64:
-        """The tokens of these requests' prefixes, where an id need not be one token."""
+        """The tokens of these requests' prefixes, where an id need not be one token.
+
+        If a log gives the tokens before a request's last breakpoint, each side has its own scale.
+        """
         tokens, blocks = self.tokens[requests], self.trace_blocks[requests]
-        ids = self.depths[requests]
-        scaled = np.where(ids > 0, depths * tokens // np.maximum(ids, 1), depths)
+        mark, marked = (known[requests] for known in self._marks)
+        before = depths * marked // np.maximum(mark, 1)
+        after = (depths - mark) * (tokens - marked) // np.maximum(self.depths[requests] - mark, 1)
+        scaled = np.where(depths < mark, before, marked + after)
+        scaled = np.where(self.depths[requests] > 0, scaled, depths)
         return np.where(blocks > 0, np.minimum(depths // 2 * blocks, tokens), scaled)
 
     def tokens_of(self, outline: Outline) -> I64:
         """A prefix is scaled as the first prompt that had it, of which it is often the whole."""
         return np.append(0, self.tokens_at(outline.senders[1:], outline.depths[1:]))
 
-    def spans(self, requests: I64) -> Iterator[tuple[int, I64]]:
-        """The spans of each of these distinct requests that has some, as rows of three."""
-        by_row, first = np.full(len(self._is_request), -1), 0
-        by_row[self.rows[requests]] = requests
-        for batch in self._held("spans") if len(requests) else ():
-            wanted, first = by_row[first : first + len(batch)], first + len(batch)
+    def shared_with_prompts(self) -> I64:
+        """By request, the node of the longest prefix that an earlier prompt has, replies aside."""
+        shares = shares_of(self.paths.parents, self.paths.prompts)
+        deepest = np.append(shares.nodes, ROOT)[shares.offsets[1:] - 1]
+        return np.where(np.diff(shares.offsets) > 0, deepest, ROOT)
+
+    def spans_around(self, depths: I64, *, but: str) -> tuple[Spans, Spans]:
+        """By request, the last span that ends at or before that depth, and the next one."""
+        found, first = np.tile([0, 0, -1], (2, len(self._is_request), 1)), 0
+        wanted = np.zeros(len(self._is_request), np.int64)
+        wanted[self.rows] = depths
+        for batch in self._held("spans") if self._has_spans else ():
             values, offsets = id_lists.flattened(batch[0])
             spans = columns.to_numpy(values).reshape(-1, 3)
-            for row in np.flatnonzero((wanted >= 0) & (np.diff(offsets) > 0)).tolist():
-                yield int(wanted[row]), spans[offsets[row] // 3 : offsets[row + 1] // 3]
+            rows = np.arange(first, first := first + len(batch))
+            owners = np.repeat(rows, np.diff(offsets) // 3)
+            owners, spans = (one[spans[:, 1] != PARTS.index(but)] for one in (owners, spans))
+            after = np.searchsorted(owners << 32 | spans[:, 0], rows << 32 | wanted[rows], "right")
+            for side, places in zip(found, (after - 1, after), strict=True):
+                is_own = np.append(owners, -1)[places] == rows
+                side[rows[is_own]] = spans[places[is_own]]
+        return Spans(*found[0, self.rows].T), Spans(*found[1, self.rows].T)
 
     def place(self, request: int) -> dict[str, Any]:
         return {"file": self.cell("file", request), "row": self.cell("row", request)}

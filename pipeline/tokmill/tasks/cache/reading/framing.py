@@ -1,5 +1,6 @@
 """One request as ids and spans: those that a server reads, or a hosted model's content."""
 
+import contextlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,9 +10,11 @@ import numpy as np
 
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
+from tokmill.calls.call import Call
 from tokmill.calls.content.repeats import derived
 from tokmill.calls.content.requests import Request, is_text, parts_of
 from tokmill.calls.json_values import Object
+from tokmill.calls.served import served_ids
 from tokmill.jit.arrays import I32
 from tokmill.prompts.counting import renderer_for, renderer_of
 from tokmill.prompts.renderer import Renderer
@@ -21,6 +24,8 @@ from tokmill.serving.caches.providers import BlockEnd, Provider, Terms
 from tokmill.tasks.cache.reading.requests import PARTS
 
 NO_COUNT = "no public tokenizer, and no logged tokens"
+_NO_TEMPLATE = "no chat template: give the model's --tokenizer, or a hosted model's --policy"
+_OTHER_COUNT = "the log has another count of tokens: check --tokenizer"
 _CODES = {part: code for code, part in enumerate(PARTS)}
 
 
@@ -51,9 +56,13 @@ class Framing(ABC):
     def bare(self, model: str, body: Object, prompt: Object, reply: str) -> Framed:
         """Of text or ids that were sent with no framing."""
 
+    @abstractmethod
     def as_logged(self, framed: Framed, tokens: int) -> Framed:
-        """With the prompt's tokens as its usage gives them."""
-        return framed
+        """Given the prompt's tokens as its usage has them."""
+
+    def as_served(self, call: Call) -> Framed | None:
+        """If the log has the ids that the cache saw."""
+        return None
 
 
 class Served(Framing):
@@ -71,13 +80,11 @@ class Served(Framing):
                 f"--tokenizer: {self._fault}. Conversations need one; --prompt-column does not."
             )
         ids, spans = renderer.render_prompt(request)
-        reason = "no chat template: give the model's --tokenizer" if self.name == "plain" else None
+        reason = _NO_TEMPLATE if self.name == "plain" else None
         for span in spans:  # the server tells images apart, though their tokens are all alike
             if span.message >= 0 and (media := _media_of(request.messages[span.message])):
-                ids[span.start], reason = (
-                    stand_in(media),
-                    reason or "media, whose size is not known",
-                )
+                ids[span.start] = stand_in(media)
+                reason = reason or "media, whose size is not known"
         written = None
         if reply and request.ending == "asking":
             try:
@@ -91,6 +98,29 @@ class Served(Framing):
 
     def bare(self, model: str, body: Object, prompt: Object, reply: str) -> Framed:
         return _bare(self.encoding, prompt, reply)
+
+    def as_logged(self, framed: Framed, tokens: int) -> Framed:
+        is_same = tokens == framed.prompt_tokens
+        return framed if is_same or framed.reason else framed._replace(reason=_OTHER_COUNT)
+
+    def as_served(self, call: Call) -> Framed | None:
+        """Its parts are known only if the template gives the same ids."""
+        if not (served := served_ids(call)):
+            return None
+        try:
+            prompt, reply = map(id_lists.checked_ids, served)
+        except ValueError as error:
+            raise ValueError(f"a list of served ids {error}") from None
+        exact = Framed(prompt, reply, len(prompt))
+        with contextlib.suppress(ValueError):
+            request = call.request()
+            if request and any(map(_media_of, request.messages)):
+                return exact._replace(reason="media, which the served ids do not tell apart")
+            if request and request.api != "bare" and self._renderer:
+                own = self.framed("", {}, request, None)
+                if own.prompt is not None and np.array_equal(own.prompt, prompt):
+                    return exact._replace(spans=own.spans, tool_set=own.tool_set)
+        return exact
 
 
 class _HostedModel(NamedTuple):

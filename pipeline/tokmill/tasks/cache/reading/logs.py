@@ -99,6 +99,9 @@ class Logs:
 
     def _framed(self, call: Call, model: str) -> Iterator[Framed]:
         """There are none if the log, or the request, does not have the whole prompt."""
+        if served := self._framing.as_served(call):
+            yield served
+            return
         request, body = call.request(), call.body or {}
         if not request or "server-side state" in request.unknowns:
             return

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokmill.base import columns
 from tokmill.calls.claims import encodable
@@ -38,6 +39,8 @@ SCHEMA = pa.schema(
         "shortest": pa.int64(),  # these three are its provider's Terms
         "life": pa.int64(),
         "breakpoints": NUMBERS,
+        "marked_depth": pa.int64(),  # of its last breakpoint, if the log gives the tokens to there
+        "marked_tokens": pa.int64(),
         "logged_prompt_tokens": pa.int64(),
         "logged_cached_tokens": pa.int64(),
         "logged_writes": pa.int64(),
@@ -56,7 +59,7 @@ def table_of(sources: np.ndarray, **given: Any) -> pa.Table:
         elif isinstance(values, np.ndarray):
             values = columns.to_arrow(values)
         elif isinstance(values, list):
-            values = _array_of(values, field.type)
+            values = array_of(values, field.type)
         arrays.append(values.cast(field.type))
     assert not given
     return pa.Table.from_arrays(arrays, schema=SCHEMA)
@@ -68,7 +71,7 @@ def id_lists_of(rows: IdRows) -> pa.Array:
 
 def terms_columns(terms: Sequence[Terms | None]) -> dict[str, pa.Array]:
     return {
-        name: _array_of([one and getattr(one, name) for one in terms], SCHEMA.field(name).type)
+        name: array_of([one and getattr(one, name) for one in terms], SCHEMA.field(name).type)
         for name in Terms._fields
     }
 
@@ -78,7 +81,11 @@ def numbers(column: pa.Array) -> columns.I64:
     return np.where(columns.present(column), columns.to_numpy(column), 0)
 
 
-def _array_of(values: list[Any], kind: pa.DataType) -> pa.Array:
+def replaced(texts: pa.Array, is_replaced: np.ndarray, text: str) -> pa.Array:
+    return pc.if_else(columns.to_arrow(is_replaced), columns.repeated(text, len(texts)), texts)
+
+
+def array_of(values: list[Any], kind: pa.DataType) -> pa.Array:
     is_present = np.array([value is not None for value in values], bool)
     if kind == pa.int64():
         return columns.to_arrow(np.array([value or 0 for value in values], np.int64), is_present)
