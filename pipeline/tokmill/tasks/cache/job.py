@@ -15,7 +15,7 @@ from tokmill.base.errors import UsageError
 from tokmill.calls.call import Call
 from tokmill.calls.claims import claims_of
 from tokmill.inputs import column_types, timestamps
-from tokmill.inputs.batch import Batch
+from tokmill.inputs.batch import PLACE_COLUMNS, Batch
 from tokmill.inputs.files import InputFile
 from tokmill.prices.models_file import ModelsFile, read_models
 from tokmill.prices.price_book import PriceBook
@@ -125,7 +125,7 @@ class Cache(Job):
             names = (str(options.time_column),)
             yield RequiredColumn(names, timestamps.holds_times, "times", "--time-column")
         for name in options.partition_by:
-            if name not in _OF_MODEL:
+            if name not in (*_OF_MODEL, *PLACE_COLUMNS):
                 yield RequiredColumn((name,), _is_flat, "single values", "--partition-by")
 
     def resolved_options(self) -> dict[str, Any]:
