@@ -189,3 +189,9 @@ def test_a_file_or_a_nested_field_can_be_a_partition(tmp_path):
         written(tmp_path / f"{name}.jsonl", rows)
     result = tokmill.cache(tmp_path, partition_by=["_file", "request.user"])
     assert column(result, "cached_tokens") == [0, 0, 96] * 2
+
+
+def test_a_log_of_its_own_layout_is_mapped(tmp_path):
+    row = {"call": {"sent": logged(0, "m", said("user", words(0, 100)))["request"]}}
+    result = tokmill.cache(written(tmp_path / "a.jsonl", [row] * 2), map={"request": "call.sent"})
+    assert column(result, "cached_tokens") == [0, 96]

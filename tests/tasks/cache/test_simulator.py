@@ -1,7 +1,8 @@
 """The `vllm` policy against kvcache-simulator's LRU, where their rules overlap.
 
 It counts only the second half of a trace, holds no replies, and lets a prompt's last block hit.
-So each prompt here is whole blocks for it, and has one token more for tokmill.
+So each prompt here is whole blocks for it, and has one token more for tokmill. A prompt that
+does not fit evicts its own last block there, so all of these fit.
 """
 
 import json
@@ -29,7 +30,8 @@ def test_hits_at_each_capacity(tmp_path, seed):
     plan = build_execution_plan(parse_trace_lines(lines))
 
     longer = pa.table({"ids": [[*prompt, 5] for prompt in prompts]})
-    for blocks in 3, 10, 30, 80, None:
+    longest = max(map(len, prompts)) // BLOCK
+    for blocks in longest, longest + 10, longest + 40, None:
         theirs = simulate_policy(plan, "lru", blocks) if blocks else simulate_ceiling(plan)
         ours = tokmill.cache(longer, capacity=[blocks * BLOCK] if blocks else [], **options)
         assert sum(column(ours, "cached_tokens")[plan.warmup_requests :]) == theirs.hitTokens > 0

@@ -1,14 +1,15 @@
 """The options of `cache`, and its function. The work is in job.py."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tokmill.base import options
 from tokmill.base.errors import UsageError, quoted
 from tokmill.runner.function import job_function
 from tokmill.runner.options import RunOptions
-from tokmill.tasks.common_options import column_option, tokenizer_option
+from tokmill.tasks.common_options import column_option, map_option, shape_option, tokenizer_option
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
@@ -69,6 +70,10 @@ class CacheOptions(RunOptions):
     column: options.OptionalText = column_option(
         "The column of requests or conversations, if it is not found."
     )
+    shape: options.OptionalText = shape_option()
+    map: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = map_option(
+        "request, usage or time"
+    )
     prompt_column: options.OptionalText = options.text(
         "COL", "Prompts, as text or as lists of token ids."
     )
@@ -108,9 +113,10 @@ class CacheOptions(RunOptions):
             raise UsageError(f"--ttl is for openai and anthropic: {self.policy} has no expiry.")
         if self.reply_column and not self.prompt_column:
             raise UsageError("--reply-column needs a --prompt-column.")
-        if self.prompt_column and (self.column or self.turns == "all"):
-            given = "--column" if self.column else "--turns all"
-            raise UsageError(f"{given} is for conversations, and cannot go with --prompt-column.")
+        for_logs = {"--column": self.column, "--shape": self.shape, "--map": self.map}
+        for flag, is_given in (for_logs | {"--turns all": self.turns == "all"}).items():
+            if is_given and self.prompt_column:
+                raise UsageError(f"{flag} is for logs, and cannot go with --prompt-column.")
         if self.sample:
             raise UsageError(
                 "--sample would leave out the requests that fill the cache for the others. "

@@ -22,6 +22,7 @@ from tokmill.tasks.cache import CacheOptions
 from tokmill.tasks.cache.reading.framing import Framed, Framing
 from tokmill.tasks.cache.reading.requests import table_of, terms_columns
 from tokmill.tasks.chat.routes import service_named
+from tokmill.tasks.common_options import mapped_paths
 
 _MOST_NAME_LENGTH = 500
 
@@ -38,7 +39,7 @@ class _Found(NamedTuple):
 class Logs:
     def __init__(self, options: CacheOptions, framing: Framing, clock: Clock) -> None:
         self._options, self._framing, self._clock = options, framing, clock
-        self.reader = CallReader(options.column)
+        self.reader = CallReader(options.column, None, options.shape, mapped_paths(options.map))
 
     def requests(self, batch: Batch, only: np.ndarray) -> tuple[pa.Table, list[Call]]:
         """With the call of each. One that failed, or that a gateway answered, reached no cache."""
