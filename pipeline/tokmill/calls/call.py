@@ -56,7 +56,7 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     def conversation(self) -> Request | None:
         """What was sent, followed by the first reply, as one message."""
         request = self.request()
-        if not request or (self.is_conversation and request.without_reply()[1]):
+        if not request or (self.is_conversation and request.has_reply()):
             return request
         reply = self.api.first_reply(self.response) if self.api and self.response else None
         return request.followed_by(reply) if reply else request

@@ -50,6 +50,10 @@ def read_exchange(
     return call
 
 
+def only_messages(messages: list[Any], shape: str) -> Call:
+    return Call(api=_USUAL, body={"messages": messages}, is_conversation=True, shape=shape)
+
+
 def read_exported(request: Any, response: Any, url: str = "", status: Any = None) -> Call:
     """From a tool's record, where all messages are prompt and a body may be a mere placeholder."""
     request = held_by(request)

@@ -8,7 +8,7 @@ from typing import Any
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.content.requests import SETTINGS
-from tokmill.calls.exchanges import fail, read_exchange, read_status, response_body
+from tokmill.calls.exchanges import fail, only_messages, read_exchange, read_status, response_body
 from tokmill.calls.json_values import (
     Object,
     first_of,
@@ -97,6 +97,9 @@ class OwnLog:
 
     def calls(self, row: Object) -> list[Call]:
         source = next((name for name in self.sources if row.get(name) is not None), None)
+        is_alone = source != self._input and row.keys() <= {source, "id"}
+        if source and is_alone and type(row[source]) is list and not self.api:
+            return [only_messages(row[source], CONVERSATION)]  # as below, in a tenth of the time
         # Instruction datasets have an `input` too. They name no model, or have Alpaca's column.
         if not (source or self._column) and {INPUT, "model"} <= row.keys() and _ALPACA not in row:
             source = INPUT

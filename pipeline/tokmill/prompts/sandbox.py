@@ -33,6 +33,19 @@ class Written(NamedTuple):
     generated: list[int]  # the start and the end of each `{% generation %}` block
 
 
+class Pieces(NamedTuple):
+    """As `Written`, with the text not yet joined, and offsets that count its pieces."""
+
+    texts: list[str]
+    rounds: list[tuple[Any, int]]
+    generated: list[int]
+
+    def joined(self) -> Written:
+        offsets = [0, *itertools.accumulate(map(len, self.texts))]
+        rounds = [(item, offsets[done]) for item, done in self.rounds]
+        return Written("".join(self.texts), rounds, [offsets[done] for done in self.generated])
+
+
 class Program:
     """A compiled template. ValueError if it is not valid."""
 
@@ -55,7 +68,7 @@ class Program:
             raise ValueError(f"the chat template is not valid Jinja: {error}") from None
         self._globals = sandbox.globals | {"raise_exception": _refuse, "strftime_now": _now}
 
-    def run(self, variables: dict[str, Any]) -> Written:
+    def run(self, variables: dict[str, Any]) -> Pieces:
         pieces: list[str] = []
         notes: tuple[list[tuple[Any, int]], list[tuple[Any, int]]] = ([], [])
         known = {**self._globals, **variables, _NOTES: (pieces, notes)}
@@ -64,9 +77,7 @@ class Program:
             pieces.extend(self._template.root_render_func(context))  # which notes see grow
         except Exception as error:  # a template is a program, and can raise anything
             raise ValueError(f"the chat template failed: {error}") from None
-        offsets = [0, *itertools.accumulate(map(len, pieces))]
-        rounds = [(item, offsets[done]) for item, done in notes[False]]
-        return Written("".join(pieces), rounds, [offsets[done] for _, done in notes[True]])
+        return Pieces(pieces, notes[False], [done for _, done in notes[True]])
 
 
 compiled = functools.lru_cache(maxsize=16)(Program)

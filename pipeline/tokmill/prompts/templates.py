@@ -8,10 +8,12 @@ from typing import Any
 
 from tokmill.calls.content.conversations import REASONING, reasoning_of
 from tokmill.calls.json_values import Object, expect, parsed
-from tokmill.prompts.sandbox import Written, compiled
+from tokmill.prompts.sandbox import Pieces, Written, compiled
+from tokmill.prompts.stencils import Stencil
 
 # transformers writes 1e30 where a model's length is not set.
 _LONGEST_REAL_LENGTH = 10**9
+_MOST_STENCILS, _LONGEST_STENCIL = 512, 200
 
 
 class ChatTemplate:
@@ -39,6 +41,7 @@ class ChatTemplate:
         self.max_length: int | None = length if is_set else None
         contents = json.dumps([self._sources, self._tokens], sort_keys=True)
         self.fingerprint = hashlib.sha256(contents.encode()).hexdigest()
+        self._stencils: dict[tuple[Any, ...], Stencil | None] = {}
         compiled(self._sources["default"])
 
     def render(self, messages: Sequence[Object], **settings: Any) -> str:
@@ -56,9 +59,46 @@ class ChatTemplate:
         """ValueError if the template refuses the messages, or fails. Each round of a loop over
         them has that message's place for its item, and any other round None.
         """
+        if (
+            tools is None
+            and not keywords
+            and (stencil := self._stencil(messages, add_generation_prompt))
+        ):
+            written = stencil.filled([message["content"] for message in messages])
+            if written:
+                return written
+        return self._run(messages, tools, add_generation_prompt, keywords).joined()
+
+    def _stencil(self, messages: Sequence[Object], asks: bool) -> Stencil | None:
+        """For messages with only a role and text. A template may go by the order of the two."""
+        names = tuple(messages[0]) if messages else ()
+        if names not in (("role", "content"), ("content", "role")):
+            return None
+        for message in messages:
+            if tuple(message) != names or type(message["content"]) is not str:
+                return None
+        roles = [message["role"] for message in messages]
+        if (key := (asks, names, *roles)) not in self._stencils:
+            if len(self._stencils) >= _MOST_STENCILS or len(roles) > _LONGEST_STENCIL:
+                return None
+
+            def run(texts: list[Any]) -> Pieces:
+                plain = [m | {"content": text} for m, text in zip(messages, texts, strict=True)]
+                return self._run(plain, None, asks, {})
+
+            self._stencils[key] = Stencil.traced(len(roles), run)
+        return self._stencils[key]
+
+    def _run(
+        self,
+        messages: Sequence[Object],
+        tools: Sequence[Object] | None,
+        add_generation_prompt: bool,
+        keywords: Mapping[str, Any],
+    ) -> Pieces:
         name = "tool_use" if tools is not None and "tool_use" in self._sources else "default"
         program, own = compiled(self._sources[name]), list(map(_for_template, messages))
-        text, rounds, generated = program.run(
+        texts, rounds, generated = program.run(
             {
                 **self._tokens,
                 "documents": None,
@@ -70,7 +110,7 @@ class ChatTemplate:
         )
         places = {id(message): place for place, message in enumerate(own)}
         rounds = [(places.get(id(item)), start) for item, start in rounds]
-        return Written(text, rounds, generated if program.has_generation_tags else [])
+        return Pieces(texts, rounds, generated if program.has_generation_tags else [])
 
 
 def _settings(path: Path) -> Object:

@@ -65,9 +65,11 @@ class Request:
 
     def without_reply(self) -> tuple["Request", Object | None]:
         """A conversation's prompt, and its last message if that is the assistant's."""
-        if not self.messages or self.messages[-1]["role"] != "assistant" or self.ending == "open":
-            return self, None
-        return self.before(-1), self.messages[-1]
+        return (self.before(-1), self.messages[-1]) if self.has_reply() else (self, None)
+
+    def has_reply(self) -> bool:
+        is_closed = bool(self.messages) and self.ending != "open"
+        return is_closed and self.messages[-1]["role"] == "assistant"
 
     def before(self, place: int) -> "Request":
         return replace(self, messages=self.messages[:place])
@@ -87,6 +89,8 @@ class Request:
 def read_request(body: Object) -> Request:
     """The body of any API that takes messages, or text to go on with. ValueError names a fault."""
     body = present_fields(body, "the request")
+    if len(body) == 1 and "messages" in body and (alone := read_messages(body["messages"])):
+        return Request(alone)
     body |= as_schema(body.get("extra_body"))  # as a client's arguments were logged
     if "contents" in body:
         body = _from_gemini(body)
