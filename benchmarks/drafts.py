@@ -1,7 +1,8 @@
-"""Replaying drafters on one thread: against a rescan at each step, in sweeps, and at length."""
+"""Replaying drafters on one thread, against a rescan at each step and at length; and the search."""
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -9,13 +10,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import folder_from, medians, print_table
+from benchmarks.harness import TOKMILL, folder_from, medians, print_table, run_process
 from tokmill.serving.replay import replay_drafts
-from tokmill.serving.specs import known_drafters
+from tokmill.serving.specs import known_drafters, parse_specs
 
 FILES = ("chat", "agent", "rag", "summary")
 SWEEP = "vllm-ngram:min=1..4,max=4,k=1..10"
-NGRAM_SETTINGS = ((5, 5, 5), (2, 4, 5))  # min, max, k
+# The drafters that copy from their own request, with the min, max and k of the rescan for each.
+RESCANS = {
+    "vllm-ngram": (5, 5, 5),
+    "vllm-ngram:min=2,max=4": (2, 4, 5),
+    "vllm-ngram-gpu": (5, 5, 5),
+    "hf-lookup": (1, 2, 10),
+    "input-lookup": (1, 1, 3),
+    "llamacpp-simple": (12, 12, 48),
+    "llamacpp-map-k": (12, 12, 48),
+    "llamacpp-map-k4v": (12, 12, 48),
+}
+NAMES = sorted(name for name, drafter in known_drafters().items() if not drafter.needs_draft_ids)
 
 
 def run(samples: int) -> None:
@@ -23,7 +35,8 @@ def run(samples: int) -> None:
     folder = folder_from("TOKMILL_REFERENCE_DATA") / "drafts"
     tables = [pq.read_table(folder / f"{name}.parquet") for name in FILES]
     against_rescanning(tables, samples)
-    each_drafter(tables, samples)
+    with_memory(tables, samples)
+    whole_search(folder, samples)
 
 
 def timed(work: Callable[..., object], *arguments: Any) -> Callable[[], float]:
@@ -92,31 +105,46 @@ def against_rescanning(tables: list[pa.Table], samples: int) -> None:
         return sum(peer(*request, *setting) for request in requests)
 
     rows = []
-    for setting in NGRAM_SETTINGS:
-        spec = "vllm-ngram:min={},max={},k={}".format(*setting)
-        assert {rescanned_steps(peer, *setting) for peer in peers} == {replayed_steps(tables, spec)}
+    for spec, lengths in RESCANS.items():
+        steps = replayed_steps(tables, spec)
+        if spec.partition(":")[0] == "vllm-ngram":  # whose very rule the peers follow
+            assert {rescanned_steps(peer, *lengths) for peer in peers} == {steps}
         contenders = {
-            "one": timed(replayed_steps, tables, spec),
-            "looped": timed(rescanned_steps, peers[0], *setting),
-            "compiled": timed(rescanned_steps, peers[1], *setting),
-            "sweep": timed(replayed_steps, tables, SWEEP),
+            "replay": timed(replayed_steps, tables, spec),
+            "looped": timed(rescanned_steps, peers[0], *lengths),
+            "compiled": timed(rescanned_steps, peers[1], *lengths),
         }
-        one, *others = medians(contenders, samples).values()
-        ratios = (f"{1e3 * other:.0f} ({other / one:.1f}x)" for other in others)
-        rows.append([f"`{spec}`", f"{1e3 * one:.1f}", *ratios])
-    headers = ["setting", "replay", "rescan, Python loop", "rescan, compiled loop", "40 settings"]
-    title = f"ms for {reply_tokens(tables):,} reply tokens; the 40 settings are `{SWEEP}`"
-    print_table(title, headers, rows)
+        ours, *others = medians(contenders, samples).values()
+        ratios = (f"{1e3 * other:.0f} ({other / ours:.0f}x)" for other in others)
+        rows.append([f"`{spec}`", f"{1e3 * ours:.1f}", *ratios])
+    headers = ["setting", "replay", "rescan, Python loop", "rescan, compiled loop"]
+    print_table(f"ms for {reply_tokens(tables):,} reply tokens", headers, rows)
 
 
-def each_drafter(tables: list[pa.Table], samples: int) -> None:
-    sweeps = {f"`{name}`": [name] for name in sorted(known_drafters())}
-    contenders = {label: timed(replayed_steps, tables, *specs) for label, specs in sweeps.items()}
+def with_memory(tables: list[pa.Table], samples: int) -> None:
+    specs = [name for name in NAMES if parse_specs([name])[0].remembers] + [SWEEP]
+    replayed_steps(tables, *specs)
+    contenders = {f"`{spec}`": timed(replayed_steps, tables, spec) for spec in specs}
     rows = [
         [label, f"{1e3 * seconds:.0f}", f"{reply_tokens(tables) / seconds:,.0f}"]
         for label, seconds in medians(contenders, samples).items()
     ]
-    print_table("Each drafter with its defaults", ["drafter", "ms", "reply tokens/s"], rows)
+    title = "Drafters that remember earlier requests, and a sweep of 40 settings"
+    print_table(title, ["drafter", "ms", "reply tokens/s"], rows)
+
+
+def whole_search(folder: Path, samples: int) -> None:
+    files = [folder / f"{name}.parquet" for name in FILES]
+    job = (*TOKMILL, "drafts", *files, "--prompt-column=prompt_ids", "--reply-column=reply_ids")
+    run_process(*job)
+    contenders = {
+        "one setting, `vllm-ngram`": lambda: run_process(*job, "--drafter=vllm-ngram").seconds,
+        "the default search": lambda: run_process(*job).seconds,
+    }
+    seconds = medians(contenders, samples)
+    least = min(seconds.values())
+    rows = [[label, f"{one:.2f}", f"{one / least:.1f}"] for label, one in seconds.items()]
+    print_table("The whole command, on all cores", ["job", "seconds", "times"], rows)
 
 
 def long_requests(samples: int) -> None:
@@ -127,7 +155,7 @@ def long_requests(samples: int) -> None:
         "Zipf": random.zipf(1.2, 10**6) % 200_000,
     }
     rows = []
-    for name in sorted(known_drafters()):
+    for name in NAMES:
         row = [f"`{name}`"]
         for text in texts.values():
             requests = (_halves(text[:size]) for size in (10**5, 10**6))
