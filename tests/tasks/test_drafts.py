@@ -3,6 +3,7 @@ import functools
 import json
 import pickle
 import random
+import re
 import shlex
 
 import pyarrow as pa
@@ -290,7 +291,7 @@ def test_it_says_when_the_best_is_at_the_edge_or_within_noise(tokmill_cli, tmp_p
     assert "at the edge, with the highest k" in tokmill_cli(*arguments).stdout
     path = write(tmp_path / "b.jsonl", id_rows(200))  # random, so a longer match is no better
     shown = tokmill_cli("drafts", path, *PAIRS, "--drafter=hf-lookup:max=1|2,k=1").stdout
-    assert "within noise: max=" in shown
+    assert re.search(r"the runner-up, max=\d, is within noise", shown)
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "jsonl"])

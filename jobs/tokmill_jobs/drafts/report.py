@@ -22,16 +22,17 @@ def sections(stored: Stored) -> Iterator[Section]:
     summary = stored.summary
     if not summary["reply_tokens"]:
         return
+    if wording.is_assumed(summary):
+        yield Section("First, measure your server", wording.cost_note(summary))
     for choice in wording.choices(summary):
         if choice["pays"]:
-            doubts = "".join(f" Note, {doubt}." for doubt in wording.doubts(choice))
-            note = f"{choice['drafter']}: {wording.gain(summary, choice)}.{doubts}"
-            yield Section(
-                f"The setting to paste into {choice['engine']}", note, code=choice["settings"]
-            )
-    yield Section(
-        "What this rests on", " ".join([wording.cost_note(summary), *summary.get("caveats", ())])
-    )
+            sentences = f"this gives {wording.gain(summary, choice)}", *wording.doubts(choice)
+            note = " ".join(f"{one[0].upper()}{one[1:]}." for one in sentences)
+            title = f"The setting to paste into {choice['engine']}"
+            yield Section(title, note, code=choice["settings"])
+    grounds = [wording.cost_note(summary)] * (not wording.is_assumed(summary))
+    if grounds := [*grounds, *summary.get("caveats", ())]:
+        yield Section("What this rests on", " ".join(grounds))
     yield _by_length(summary)
     if bests := [wording.entry_of(summary, best) for best in summary["best"]]:
         yield _each_best(summary, bests)
@@ -52,7 +53,7 @@ def _best_of(group: common.Group) -> dict[str, Any]:
 def _charted(summary: dict[str, Any]) -> list[str]:
     """The names of a few drafters: those that are advised, and then the next best."""
     choices = [*wording.choices(summary), *summary["best"]]
-    names = (parse_specs([choice["drafter"]])[0].name for choice in choices)
+    names = (wording.name_of(choice["drafter"]) for choice in choices)
     return list(dict.fromkeys(names))[:_CHARTED]
 
 
@@ -80,29 +81,24 @@ def _by_length(summary: dict[str, Any]) -> Section:
 def _each_best(summary: dict[str, Any], bests: list[dict[str, Any]]) -> Section:
     rows = [
         [
-            entry["drafter"] + " (old)" * entry.get("old", False),
-            times(entry["estimated_speedup"]),
+            wording.name_of(entry["drafter"]) + " (old)" * entry.get("old", False),
+            times(entry["estimated_speedup"]) + "?" * entry.get("extrapolated", False),
             wording.break_even(entry),
             times(entry["tokens_per_step"]),
             " - ".join(map(times, entry["tokens_per_step_interval"] or [None])),
             share(entry["draft_share"]),
             share(entry["acceptance_rate"]),
+            wording.keys_of(entry["drafter"]),
         ]
         for entry in bests
     ]
-    headers = [
-        "setting",
-        "estimated speed-up",
-        "break-even verify cost",
-        "tokens per step",
-        "95% interval",
-    ]
-    table = Table([*headers, "steps with a draft", "vLLM's acceptance rate"], rows)
+    headers = ["drafter", "speed-up", "break-even verify cost", "tokens per step", "95% interval"]
+    table = Table([*headers, "steps with a draft", "vLLM's acceptance rate", "keys"], rows)
     return Section("Each drafter's best setting", " ".join(summary["notes"]), table=table)
 
 
 def _by_position(summary: dict[str, Any], bests: list[dict[str, Any]]) -> Iterator[Section]:
-    by_name = {parse_specs([entry["drafter"]])[0].name: entry for entry in bests}
+    by_name = {wording.name_of(entry["drafter"]): entry for entry in bests}
     series: dict[str, charts.Points] = {}
     for name in _charted(summary):
         if rates := by_name[name]["acceptance_by_position"][:_POSITIONS]:

@@ -44,7 +44,7 @@ def details(summary: terminal.Summary) -> Iterator[RenderableType]:
 
 
 def _advice(summary: terminal.Summary, choice: Figures) -> Iterator[Text]:
-    name = "+".join(link.partition(":")[0] for link in choice["drafter"].split("+"))
+    name = wording.name_of(choice["drafter"])
     figures = "{tokens_per_step:.2f} tokens per step, {estimated_speedup:.2f}x".format(**choice)
     figures += " assumed" * wording.is_assumed(summary) + ", would not pay" * (not choice["pays"])
     yield Text.assemble((choice["engine"], "bold"), f": {name}, {figures}")
@@ -69,7 +69,7 @@ def _wrapped(flags: str) -> Iterator[str]:
 def _notes(summary: terminal.Summary) -> Iterator[str]:
     yield wording.cost_note(summary)
     yield from summary["caveats"]
-    if old := [best["drafter"].partition(":")[0] for best in summary["best"] if best["old"]]:
+    if old := [wording.name_of(best["drafter"]) for best in summary["best"] if best["old"]]:
         yield f"Old, and only for earlier versions: {', '.join(old)}. Name yours with --engine."
     framing = f", {summary['framing']} framing" if summary["framing"] else ""
     served, source = summary["served_requests"], f"text{framing}"

@@ -24,6 +24,14 @@ def entry_of(part: Figures, choice: Figures) -> Figures:
     return next(entry for entry in entries if entry["drafter"] == choice["drafter"])
 
 
+def name_of(spec: str) -> str:
+    return "+".join(link.partition(":")[0] for link in spec.split("+"))
+
+
+def keys_of(spec: str) -> str:
+    return " + ".join(link.partition(":")[2].replace(",", ", ") for link in spec.split("+"))
+
+
 def break_even(entry: Figures) -> str:
     saved = entry["tokens"] - entry["steps"]
     return f"{saved / entry['drafted']:.3f}" if entry["drafted"] else "-"
@@ -46,7 +54,7 @@ def answer(summary: Figures) -> str:
         engine = summary.get("engine") or "any engine"
         requests = counted(summary["requests"], "request")
         return f"{requests} replayed, but with nothing that {engine} runs."
-    verdict = "Best" if listed[0]["pays"] else "Speculation would not pay"
+    verdict = f"Best on {listed[0]['engine']}" if listed[0]["pays"] else "Speculation would not pay"
     return f"{verdict}: {gain(summary, listed[0])}."
 
 
@@ -59,21 +67,24 @@ def doubts(choice: Figures) -> Iterator[str]:
         listed = " and ".join(f"the {side} {key}" for key, side in edges.items())
         yield f"at the edge, with {listed} that was tried: try further with --drafter"
     if (second := choice.get("runner_up")) and second["within_noise"] is not False:
-        certainty = "within noise" if second["within_noise"] else "too few requests to tell it from"
-        yield f"{certainty}: {_difference(second['drafter'], choice['drafter'])}"
+        rival = f"the runner-up, {_difference(second['drafter'], choice['drafter'])}"
+        is_close = second["within_noise"]
+        yield f"{rival}, is within noise" if is_close else f"too few requests to rule out {rival}"
 
 
 def _difference(spec: str, other: str) -> str:
     (name, _, keys), (other_name, _, other_keys) = spec.partition(":"), other.partition(":")
     if name != other_name or "+" in spec + other:
-        return "+".join(link.partition(":")[0] for link in spec.split("+"))
+        return name_of(spec)
     return ",".join(pair for pair in keys.split(",") if pair not in other_keys.split(","))
 
 
 def cost_note(summary: Figures) -> str:
     model = summary["cost_model"]
     if model.get("step_cost"):
-        return "Each step is charged by its size, on the curve of --step-cost."
+        note = "Each step is charged by its size, on the curve of --step-cost."
+        is_past = any(entry["extrapolated"] and entry["rank"] for entry in summary["drafters"])
+        return note + " A ? marks steps past its end." * is_past
     verb = "assumes" if is_assumed(summary) else "takes it"
     note = f"The speed-up {verb} that a drafted token adds {model['verify_cost']:g} of a step."
     return f"{note} {MEASURE}" if is_assumed(summary) else note
