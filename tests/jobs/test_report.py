@@ -84,7 +84,7 @@ def test_a_count(report, tmp_path):
         ("chat conversations.parquet --model gpt-4o", "requests cost $", ["Cost by model"]),
         (
             "drafts replies.parquet --prompt-column prompt --reply-column reply --group-by task",
-            "The best drafter",
+            "is an assumption",
             ["Speed-up against draft length", "Acceptance by position"],
         ),
         (

@@ -19,6 +19,7 @@ from tokmill.serving.replay import METRICS, replay_drafts
 from tokmill.serving.specs import parse_specs
 from tokmill.tasks.drafts import DraftsOptions
 from tokmill_jobs import terminal
+from tokmill_jobs.report.page import write_report
 
 PAIRS = ("--prompt-column", "prompt", "--reply-column", "reply")
 SPECS = ("suffix:history=3", "vllm-ngram:min=1..2,max=3", "llamacpp-mod:n=2,min=1,max=4", "ceiling")
@@ -180,6 +181,12 @@ def test_the_search_on_the_demo_data(tmp_path):
     details = terminal.rendered(summary, is_verbose=True)
     assert all(words in details for words in ("As vLLM reports", "one server", "edit"))
 
+    page = write_report(tmp_path / "out").read_text("utf-8")
+    assert page.index("First, measure your server") < page.index("The setting to paste")
+    assert not any(
+        entry["drafter"] in page.partition("Options and")[2] for entry in summary["drafters"]
+    )
+
     again = run(group_by="task", step_cost={1: 26, 2: 54, 9: 169, 49: 388}).summary
     assert again["shards"] == {"computed": 0, "reused": 1}
     assert "chosen for another cost" in again["caveats"][-1]
@@ -237,7 +244,7 @@ def test_an_engine_ranks_only_what_its_version_runs(tokmill_cli, tmp_path, engin
         ranked
     )
     assert ("reset_after=3" in summary["drafters"][2]["drafter"]) == ("9222" in engine)
-    assert ("nothing that SGLang runs" in tokmill_cli(*arguments).stdout) == (not ranked)
+    assert ("no drafter that SGLang runs" in tokmill_cli(*arguments).stdout) == (not ranked)
 
 
 def test_only_a_chain_in_llama_cpps_order_has_flags():

@@ -51,9 +51,9 @@ def answer(summary: Figures) -> str:
     if not summary["reply_tokens"]:
         return "There is no reply to replay: no row has both a prompt and its reply."
     if not (listed := choices(summary)):
-        engine = summary.get("engine") or "any engine"
+        engine = summary.get("engine") or "an engine"
         requests = counted(summary["requests"], "request")
-        return f"{requests} replayed, but with nothing that {engine} runs."
+        return f"{requests} replayed, but with no drafter that {engine} runs."
     verdict = f"Best on {listed[0]['engine']}" if listed[0]["pays"] else "Speculation would not pay"
     return f"{verdict}: {gain(summary, listed[0])}."
 
