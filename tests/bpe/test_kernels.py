@@ -46,7 +46,8 @@ def kernel_pieces(pattern, text):
 
 
 def kernel_cuts(data, rules):
-    mask = cuts.find_cuts(data + b"tail of another row", 0, len(data), rules)
+    mask, quick = cuts.find_cuts(data + b"tail of another row", 0, len(data), rules)
+    assert not quick & ~mask & ~(-1 << len(data))
     return [at for at in range(64) if mask >> at & 1]
 
 
@@ -133,9 +134,10 @@ def vocabularies(draw):
 def test_merging_agrees_with_the_naive_loop_on_any_vocabulary(vocabulary, rng):
     alphabet, ranks = vocabulary
     tables = vocabulary_from_ranks(ranks)
-    engine = KernelEngine(tables, patterns.ALREADY_SPLIT, cache_entries=64)
+    engine = KernelEngine(tables, patterns.ALREADY_SPLIT, cache_slots=64)
     pieces = [
-        "".join(rng.choices(alphabet, k=size)) for size in (1, 2, 3, 4, 5, 9, 20, 62, 63, 200)
+        "".join(rng.choices(alphabet, k=size))
+        for size in (1, 2, 3, 4, 5, 9, 15, 16, 17, 20, 33, 62, 63, 200)
     ]
     scratch, out = merge.new_scratch(1, 1000), np.zeros(1000, np.uint32)
     for piece in pieces:
@@ -164,10 +166,10 @@ def test_a_run_whose_last_byte_decides_its_first_token():
         assert engine.encode(data[:size].decode()) == expected
 
 
-@pytest.mark.parametrize("entries", [4, 64, 4096])
-def test_ids_do_not_depend_on_the_size_of_the_cache(entries):
+@pytest.mark.parametrize("slots", [32, 1024, 16384])
+def test_ids_do_not_depend_on_the_size_of_the_cache(slots):
     usual = tokmill.get_encoding("o200k_base").engine
-    tiny = KernelEngine(usual._vocabulary, usual._splitter, cache_entries=entries)
+    tiny = KernelEngine(usual._vocabulary, usual._splitter, cache_slots=slots)
     runs = [mark * size + "\n" for mark in "-= " for size in range(1, 300)]
     documents = [*texts.real_documents(8), *texts.random_texts(6, 3000), *runs] * 2
     rows = TextRows.joining([document.encode() for document in documents])

@@ -45,6 +45,8 @@ def hostile_rows():
         for lead in (0, 8190):
             yield [b"1 " * (lead // 2) + (unit * 9000).encode()]
             yield [(unit * 170).encode()] * 60
+    for size in (1023, 1024, 1025):  # around the longest piece that is kept
+        yield [b"1 " * 4090 + b"\x01" * size, b"", b"\x01" * size, b"a"]
     yield [b"x"] * 20000
     yield [b""] * 20000
 
@@ -59,7 +61,7 @@ def main():
 
     memory, vocabulary = fenced(1 << 16), tokmill.get_encoding("o200k_base").engine._vocabulary
     splitters = [*map(patterns.splitter_for, patterns.PATTERNS.values()), patterns.ALREADY_SPLIT]
-    engines = [KernelEngine(vocabulary, splitter, cache_entries=16) for splitter in splitters]
+    engines = [KernelEngine(vocabulary, splitter, cache_slots=32) for splitter in splitters]
     tokens = {bytes([byte]) * (1 + byte % 9): (byte, RAW) for byte in range(0, 256, 7)}
     screen = new_screen(tokens, b"", np.ones(0x110000, np.uint8))
     for rows in hostile_rows():

@@ -136,7 +136,10 @@ def operations(sample: Sample, text: Text, at: int, out: I64) -> None:
     out[7], out[8] = ops.wrapping_multiply(bits, bits), ops.text_word(text, at)
     out[9] = ops.text_words(text, at)[1]
     out[10] = ops.bytes_between(ops.text_block(text, at), 0x41, 0xC0)
-    out[11], out[12] = ops.lowest_lane(sample.halves, 1), ops.lowest_xor(sample.words, 1, bits)
+    out[11], out[12] = (
+        ops.lowest_lane(sample.halves, 1),
+        ops.lanes_within(sample.halves, 1, 1 << 30, 1 << 31),
+    )
 
 
 def test_intrinsics_agree_with_python():
@@ -151,7 +154,10 @@ def test_intrinsics_agree_with_python():
             *(int(digits[::-1], 2), bits & bits - 1, bits >> 3, bits + bits, bits * bits),
             *(int.from_bytes(text[start : start + 8], "little") for start in (at, at + 8)),
             sum((0x41 <= byte <= 0xC0) << place for place, byte in enumerate(text[at : at + 64])),
-            *(int(halves[1:].min()), int((words[1:] ^ signed).min())),
+            min(half | lane for lane, half in enumerate(halves[1:].tolist())),
+            sum(
+                (1 << 30 <= half < 3 << 30) << lane for lane, half in enumerate(halves[1:].tolist())
+            ),
         ]
         assert out.view(np.uint64).tolist() == [value % 2**64 for value in expected]
 

@@ -1,5 +1,6 @@
 """What turns ordinary text into ids. `Encoding` adds special tokens and the public interface."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,12 +9,12 @@ import numpy as np
 
 from tokmill.base.columns import TextRows
 from tokmill.bpe.kernels import rows as kernels
-from tokmill.bpe.kernels.cache import DEFAULT_ENTRIES, new_cache
-from tokmill.bpe.kernels.merge import ScratchTooSmallError
+from tokmill.bpe.kernels.cache import SPARE_IDS
+from tokmill.bpe.kernels.merge import ScratchTooSmallError, new_scratch
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.bpe.kernels.split import Splitter, settled_end
 from tokmill.bpe.kernels.vocabulary import NO_ID, Vocabulary, id_of
-from tokmill.bpe.kernels.workspace import SPARE_IDS, Workspace, new_workspace
+from tokmill.bpe.kernels.workspace import CACHE_SLOTS, PLACES, Workspace, new_workspace
 from tokmill.bpe.special_tokens import any_of
 from tokmill.bpe.tables import highest_id, token_bytes
 from tokmill.jit.arrays import I64, U32
@@ -108,9 +109,9 @@ class KernelEngine(Engine):
     name = "kernels"
 
     def __init__(
-        self, vocabulary: Vocabulary, splitter: Splitter, cache_entries: int = DEFAULT_ENTRIES
+        self, vocabulary: Vocabulary, splitter: Splitter, cache_slots: int = CACHE_SLOTS
     ) -> None:
-        self._vocabulary, self._splitter, self._cache_entries = vocabulary, splitter, cache_entries
+        self._vocabulary, self._splitter, self._cache_slots = vocabulary, splitter, cache_slots
         self.max_id = highest_id(vocabulary)
         # A thread takes a workspace out for as long as it works. `pop` and `append` are atomic,
         # so there is no lock for a fork to copy in its held state.
@@ -125,8 +126,9 @@ class KernelEngine(Engine):
         try:
             return self._idle.pop()
         except IndexError:
-            cache = new_cache(self._cache_entries)
-            work = new_workspace(self._vocabulary, self._splitter, cache, _FIRST_SCRATCH)
+            work = new_workspace(
+                self._vocabulary, self._splitter, self._cache_slots, _FIRST_SCRATCH
+            )
             return work, room_for(_SHORT_TEXT).data
 
     def encode(self, text: str) -> list[int]:
@@ -166,7 +168,7 @@ class KernelEngine(Engine):
                     return np.diff(totals), ids[: totals[-1] if keep_ids else 0]
                 except ScratchTooSmallError:
                     span *= 16
-                    work = new_workspace(work.vocabulary, work.splitter, work.cache, span)
+                    work = dataclasses.replace(work, scratch=new_scratch(PLACES, span))
         finally:
             self._idle.append(taken)
 

@@ -119,6 +119,11 @@ class BundleType(types.Type):  # type: ignore[misc]
         super().__init__(f"{bundle.__module__}.{bundle.__qualname__}")
 
 
+def declare_value(hint: type, held_as: Any) -> None:
+    """Let annotations name one more kind of value, which kernels pass among themselves."""
+    _SCALARS[hint] = held_as
+
+
 def numba_type(hint: Any) -> Any:
     """The type that a kernel's annotation stands for."""
     if hint in _ELEMENTS:

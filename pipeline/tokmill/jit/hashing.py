@@ -8,12 +8,12 @@ from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import highest_bit, shift_down, text_word, wrapping_multiply
 from tokmill.jit.kernel import inlined
 
-_ODD = 0x5851F42D4C957F2D
+MIXER = 0x5851F42D4C957F2D
 
 
 @inlined
 def mix(word: int) -> int:
-    return wrapping_multiply(word, _ODD)
+    return wrapping_multiply(word, MIXER)
 
 
 @inlined

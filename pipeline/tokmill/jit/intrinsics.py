@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model
 
-from tokmill.jit.arrays import I64, U32, WORD, Text, element_pointer, numba_type
+from tokmill.jit.arrays import U32, WORD, Text, element_pointer, numba_type
 from tokmill.jit.numba_private import AbstractTemplate, infer_global
 
 BLOCK_BYTES = 64
@@ -22,7 +22,7 @@ Block = NewType("Block", bytes)  # BLOCK_BYTES bytes in vector registers
 Declaration = TypeVar("Declaration", bound=Callable[..., Any])
 
 _BYTE, _HALF_WORD, _FALSE = ir.IntType(8), ir.IntType(32), ir.IntType(1)(0)
-_BLOCK = ir.VectorType(_BYTE, BLOCK_BYTES)
+_BLOCK, _LANES = ir.VectorType(_BYTE, BLOCK_BYTES), ir.VectorType(_HALF_WORD, LANES)
 
 
 class _BlockType(types.Type):  # type: ignore[misc]
@@ -86,7 +86,7 @@ def wide_pointer(context: Any, builder: Any, array: Any, index: Any, wide: Any) 
     )
 
 
-def _load_padded(context: Any, builder: Any, text: Any, index: Any, wide: Any) -> Any:
+def load_padded(context: Any, builder: Any, text: Any, index: Any, wide: Any) -> Any:
     """Load from `text[index:]`, with zeros for what lies past its end, which is never touched."""
     source = element_pointer(context, builder, text, index, 0)
     size = builder.extract_value(text, 1)
@@ -150,13 +150,13 @@ def wrapping_multiply(left: int, right: int) -> int:
     """The product modulo 2**64."""
 
 
-@emitted_by(lambda c, b, text, index: _load_padded(c, b, text, index, WORD))
+@emitted_by(lambda c, b, text, index: load_padded(c, b, text, index, WORD))
 def text_word(text: Text, index: int) -> int:
     """Eight bytes from `index <= len(text)` on, padded with zeros."""
 
 
 def _emit_text_words(context: Any, builder: Any, text: Any, index: Any) -> Any:
-    both = _load_padded(context, builder, text, index, ir.IntType(128))
+    both = load_padded(context, builder, text, index, ir.IntType(128))
     halves = both, builder.lshr(both, both.type(64))
     return cgutils.pack_array(builder, [builder.trunc(half, WORD) for half in halves])
 
@@ -166,7 +166,7 @@ def text_words(text: Text, index: int) -> tuple[int, int]:
     """Sixteen bytes from `index <= len(text)` on, padded with zeros."""
 
 
-@emitted_by(lambda c, b, text, index: _load_padded(c, b, text, index, _BLOCK))
+@emitted_by(lambda c, b, text, index: load_padded(c, b, text, index, _BLOCK))
 def text_block(text: Text, index: int) -> Block:
     """A block from `index <= len(text)` on, padded with zeros."""
 
@@ -206,26 +206,44 @@ def store_word(array: Any, index: int, word: int) -> None:
     """Set the 64 bits that start at `array[index]`."""
 
 
+def _lanes_at(context: Any, builder: Any, values: Any, index: Any) -> Any:
+    return wide_pointer(context, builder, values, index, _LANES)
+
+
 def _emit_lowest_lane(context: Any, builder: Any, values: Any, index: Any) -> Any:
-    pointer = wide_pointer(context, builder, values, index, ir.VectorType(_HALF_WORD, LANES))
+    loaded = builder.load(_lanes_at(context, builder, values, index), align=1)
+    numbered = builder.or_(loaded, _LANES(list(range(LANES))))
     name = f"llvm.vector.reduce.umin.v{LANES}i32"
-    return builder.zext(call_llvm(builder, name, _HALF_WORD, builder.load(pointer, align=1)), WORD)
+    return builder.zext(call_llvm(builder, name, _HALF_WORD, numbered), WORD)
 
 
 @emitted_by(_emit_lowest_lane)
 def lowest_lane(values: U32, index: int) -> int:
-    """`min(values[index : index + LANES])`."""
+    """The least of `values[index + i] | i`, for `i < LANES`."""
 
 
-def _emit_lowest_xor(context: Any, builder: Any, words: Any, index: Any, key: Any) -> Any:
-    pointer = wide_pointer(context, builder, words, index, ir.VectorType(WORD, WORD_LANES))
-    xored = builder.xor(builder.load(pointer, align=1), splat(builder, key, WORD_LANES))
-    return call_llvm(builder, f"llvm.vector.reduce.smin.v{WORD_LANES}i64", WORD, xored)
+def _emit_pull_lanes(context: Any, builder: Any, values: Any, index: Any) -> None:
+    later = builder.load(_lanes_at(context, builder, values, builder.add(index, WORD(1))), align=1)
+    builder.store(later, _lanes_at(context, builder, values, index), align=1)
 
 
-@emitted_by(_emit_lowest_xor)
-def lowest_xor(words: I64, index: int, key: int) -> int:
-    """`min(words[index : index + WORD_LANES] ^ key)`."""
+@emitted_by(_emit_pull_lanes)
+def pull_lanes(values: U32, index: int) -> None:
+    """Set each of `values[index : index + LANES]` to the value after it."""
+
+
+def _emit_lanes_within(
+    context: Any, builder: Any, values: Any, index: Any, low: Any, width: Any
+) -> Any:
+    pointer = _lanes_at(context, builder, values, index)
+    low, width = (splat(builder, builder.trunc(one, _HALF_WORD), LANES) for one in (low, width))
+    inside = builder.icmp_unsigned("<", builder.sub(builder.load(pointer, align=1), low), width)
+    return builder.zext(builder.bitcast(inside, ir.IntType(LANES)), WORD)
+
+
+@emitted_by(_emit_lanes_within)
+def lanes_within(values: U32, index: int, low: int, width: int) -> int:
+    """A mask with bit `i < LANES` set where `low <= values[index + i] < low + width`."""
 
 
 def _emit_copy(context: Any, builder: Any, source: Any, target: Any) -> None:

@@ -63,7 +63,7 @@ def add_merges(
         if rule_splits[rule] not in (ANY_SPLIT, vocabulary.symbol_sizes[parts[0]]):
             continue
         if len(text) == 2:
-            vocabulary.byte_pairs[parts[0] << 8 | parts[1]] = symbol
+            vocabulary.byte_pairs[parts[0] | parts[1] << 8] = symbol
         else:
             _add_pair(vocabulary, pair_key(parts[0], parts[1]), symbol)
         _add_junctions(vocabulary, text)

@@ -1,211 +1,223 @@
 """A fixed-size cache from bytes to tokens, for one thread at a time.
 
-Short text is its own key, two words, in a table with two entries to a CPU cache line; a new
-entry pushes out the less recently used. Longer text, and text with many tokens, goes to a log with
-an index, which starts afresh when it is full.
+Records are packed into a log that is a ring, and found through an index. Before a segment of the
+log is written again, the index is swept of the records that were there.
 """
 
-import mmap
 from dataclasses import dataclass
 
 import numpy as np
 
-from tokmill.jit.arrays import I64, U32, Bundle, Text, line_aligned_zeros
-from tokmill.jit.hashing import hash_text, mix, slot_of, word_until
-from tokmill.jit.intrinsics import load_word, prefetch, shift_down, store_word, text_words
+from tokmill.jit.arrays import I64, U32, Bundle, Text
+from tokmill.jit.hashing import mix, slot_of
+from tokmill.jit.intrinsics import (
+    LANES,
+    copy,
+    lanes_within,
+    load_word,
+    prefetch,
+    shift_down,
+    store_word,
+    text_words,
+    trailing_zeros,
+)
 from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.words import copy_four
 
 # The same bytes can give different tokens as a chunk, which is split first, and as a fragment,
 # which is not. A piece is a chunk that splits into itself. A window keeps symbols, not ids.
 CHUNK, FRAGMENT, WINDOW = range(3)
-MISS = -1
 
-# An entry is four words: 15 bytes of text, 4 bits each for its size and its count, and 4 tokens.
-KEY_BYTES = 15
-ENTRY_TOKENS = 4
-_ENTRY_WORDS, _BUCKET_WORDS = 4, 8
-_SIZE_SHIFT, _COUNT_SHIFT, _KIND_SHIFT = 56, 60, 48
+# Ids are copied four at a time, so an array of them needs this many places to spare.
+SPARE_IDS = 4
 
-# A record of the log is its size and kind, its count, its text in whole words, and its tokens.
+# A record is its count and its *label*, which is its size and kind; its text; and its tokens.
 LONGEST_RECORD = 1024
-_HEADER = 2
-_PLACE_BITS = 23
+RECORD_ROOM = 2 * LONGEST_RECORD
+_COUNT_SHIFT, _KIND_BITS, _STEP = 16, 2, 16
 
-DEFAULT_ENTRIES = 1 << 19
+# A slot of the index has a few bits of a hash, its tag, above a place in the log. Place 0 is an
+# empty record, and an empty slot is 0. A bucket of slots is one CPU cache line.
+_PLACE_BITS, _TAGS = 23, 0x1FF
+_PLACES = 1 << _PLACE_BITS
+_SEGMENTS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Cache(Bundle):
-    table: I64
-    key_masks: I64  # by size: the masks of a key's two words, and the size in its place
-    index: U32  # by hash: a few more bits of the hash, and the record's place in the log
+    index: U32
     log: U32
-    log_end: I64
+    cursor: I64  # where the next record goes, and where the swept part of the log ends
+    masks: I64  # at 2 * size: those of the two words of so many bytes, up to _STEP
 
 
-def new_cache(entries: int = DEFAULT_ENTRIES) -> Cache:
-    """`entries` is a power of two, from 4 to 2**20. Each costs 50 bytes at most."""
-    masks = [
-        [(1 << 8 * min(size, 8)) - 1, (1 << 8 * max(size - 8, 0)) - 1, size << _SIZE_SHIFT, 0]
-        for size in range(KEY_BYTES + 1)
-    ]
-    too_long = [0, 0, 1, 0]  # no entry has this key: size 0, yet not empty
-    # Any text soon touches every page of the table, so they are fetched here in one sweep.
-    table = line_aligned_zeros(entries * _ENTRY_WORDS, np.int64)
-    table[:: mmap.PAGESIZE // table.itemsize] = 0
-    return Cache(
-        table=table,
-        key_masks=np.array([*masks, too_long], np.uint64).view(np.int64).ravel(),
-        index=np.zeros(entries // 2, np.uint32),
-        log=np.zeros(entries * 4 + 2 * LONGEST_RECORD, np.uint32),
-        log_end=np.array([_HEADER]),  # place 0 stays an empty record, for empty slots
-    )
+@dataclass(frozen=True, eq=False)
+class Spans(Bundle):
+    """A list of stretches of text that are looked up together."""
+
+    starts: I64
+    labels: I64
+    lows: I64  # with `highs`, its first _STEP bytes, padded with zeros: most often all of it
+    highs: I64
+    hashes: I64
+    counts: I64
+    places: I64  # in `ids`
+    ids: U32
 
 
-@inlined
-def short_key(cache: Cache, text: Text, start: int, end: int) -> tuple[int, int]:
-    low, high = text_words(text, start)
-    masks, row = cache.key_masks, 4 * min(end - start, KEY_BYTES + 1)
-    return low & masks[row], high & masks[row + 1] | masks[row + 2]
+def new_cache(index: U32, log: U32) -> Cache:
+    """From zeros. The index has a power of two of slots, from 32 up, and the log up to 2**23."""
+    masks = b"".join((b"\xff" * size).ljust(_STEP, b"\0") for size in range(_STEP + 1))
+    return Cache(index, log, np.array([1, len(log) - RECORD_ROOM]), np.frombuffer(masks, np.int64))
 
 
-@inlined
-def bucket_of(cache: Cache, low: int, high: int) -> int:
-    return slot_of(mix(low ^ high), len(cache.table)) & -_BUCKET_WORDS
+def new_spans(most: int, ids: U32) -> Spans:
+    starts, labels, lows, highs, hashes, counts, places = np.empty((7, most), np.int64)
+    return Spans(starts, labels, lows, highs, hashes, counts, places, ids)
 
 
 @inlined
-def _holds(cache: Cache, entry: int, low: int, high: int) -> bool:
-    high_difference = (cache.table[entry + 1] ^ high) << 64 - _COUNT_SHIFT
-    return bool((cache.table[entry] ^ low) | high_difference == 0)
+def span_size(spans: Spans, span: int) -> int:
+    return int(spans.labels[span] >> _KIND_BITS)
 
 
 @inlined
-def bring_to_front(cache: Cache, bucket: int, low: int, high: int) -> bool:
-    """Whether the bucket has this key. If so, its entry is now the first."""
-    if _holds(cache, bucket, low, high):
-        return True
-    if not _holds(cache, bucket + _ENTRY_WORDS, low, high):
-        return False
-    table = cache.table
-    for word in range(bucket, bucket + _ENTRY_WORDS):
-        table[word], table[word + _ENTRY_WORDS] = table[word + _ENTRY_WORDS], table[word]
-    return True
+def span_kind(spans: Spans, span: int) -> int:
+    return int(spans.labels[span] & ~(-1 << _KIND_BITS))
 
 
 @inlined
-def entry_count(cache: Cache, entry: int) -> int:
-    return shift_down(cache.table[entry + 1], _COUNT_SHIFT)
+def copy_ids(source: U32, at: int, target: U32, to: int, count: int) -> None:
+    """Copies up to SPARE_IDS more than `count`."""
+    copy_four(source, at, target, to)
+    if count > 4:
+        copy_four(source, at + 4, target, to + 4)
+        if count > 8:
+            copy(source[at : at + count], target[to:])
 
 
 @inlined
-def copy_entry_tokens(cache: Cache, entry: int, out: U32, at: int) -> None:
-    """Writes ENTRY_TOKENS values whatever the count, so `out` needs that much room to spare."""
-    store_word(out, at, cache.table[entry + 2])
-    store_word(out, at + 2, cache.table[entry + 3])
+def _first_bytes(cache: Cache, low: int, high: int, size: int) -> tuple[int, int]:
+    row = 2 * min(size, _STEP)
+    return low & cache.masks[row], high & cache.masks[row + 1]
 
 
 @inlined
-def _kind_key(cache: Cache, text: Text, start: int, end: int, kind: int) -> tuple[int, int]:
-    """Other kinds than CHUNK are marked in the last byte of text, so must be a byte shorter."""
-    low, high = short_key(cache, text, start, end)
-    return low, high | kind << _KIND_SHIFT
+def _mixed(hashed: int, low: int, high: int) -> int:
+    hashed = mix(hashed ^ low)
+    return mix(hashed ^ shift_down(hashed, 32) ^ high)
 
 
 @inlined
-def _index_slot(cache: Cache, text: Text, start: int, end: int, kind: int) -> tuple[int, int]:
-    hashed = mix(hash_text(text, start, end) ^ kind)
-    return slot_of(hashed, len(cache.index)), (hashed >> 32 & 0x1FF) << _PLACE_BITS
-
-
-@kernel
-def _recall_record(cache: Cache, text: Text, start: int, end: int, kind: int, out: U32) -> int:
-    slot, tag = _index_slot(cache, text, start, end, kind)
-    log, place = cache.log, cache.index[slot] ^ tag
-    if place >> _PLACE_BITS or log[place] != (end - start) << 2 | kind:
-        return MISS
-    count = int(log[place + 1])
-    place += _HEADER
-    for at in range(start, end, 8):
-        if load_word(log, place) != word_until(text, at, end):
-            return MISS
-        place += 2
-    for token in range(0, count, 2):
-        store_word(out, token, load_word(log, place + token))
-    return count
-
-
-@kernel
-def _add_record(cache: Cache, text: Text, start: int, end: int, kind: int, tokens: U32) -> None:
-    log, place = cache.log, cache.log_end[0]
-    if place + 2 * LONGEST_RECORD > len(log):
-        for slot in range(len(cache.index)):
-            cache.index[slot] = 0
-        place = _HEADER
-    slot, tag = _index_slot(cache, text, start, end, kind)
-    cache.index[slot] = tag | place
-    log[place], log[place + 1] = (end - start) << 2 | kind, len(tokens)
-    place += _HEADER
-    for at in range(start, end, 8):
-        store_word(log, place, word_until(text, at, end))
-        place += 2
-    for token in range(len(tokens)):
-        log[place + token] = tokens[token]
-    cache.log_end[0] = place + len(tokens)
+def _bucket_and_tag(cache: Cache, hashed: int) -> tuple[int, int]:
+    return slot_of(hashed, len(cache.index)) & -LANES, (hashed >> 32 & _TAGS) << _PLACE_BITS
 
 
 @inlined
-def prepare_recall(cache: Cache, text: Text, start: int, end: int, kind: int) -> None:
-    if end - start <= KEY_BYTES - (kind != CHUNK):
-        low, high = _kind_key(cache, text, start, end, kind)
-        prefetch(cache.table, bucket_of(cache, low, high))
-    elif end - start <= LONGEST_RECORD:
-        prefetch(cache.index, _index_slot(cache, text, start, end, kind)[0])
-
-
-@inlined
-def recall(cache: Cache, text: Text, start: int, end: int, kind: int, out: U32) -> int:
-    """Write the tokens kept for `text[start:end]` to `out` and return their number, or MISS."""
-    if end - start <= KEY_BYTES - (kind != CHUNK):
-        low, high = _kind_key(cache, text, start, end, kind)
-        entry = bucket_of(cache, low, high)
-        if not bring_to_front(cache, entry, low, high):
-            return MISS
-        if entry_count(cache, entry) <= ENTRY_TOKENS:
-            copy_entry_tokens(cache, entry, out, 0)
-            return entry_count(cache, entry)
-    if end - start > LONGEST_RECORD:
-        return MISS
-    return _recall_record(cache, text, start, end, kind, out)
-
-
-@inlined
-def add_entry(
-    cache: Cache, text: Text, start: int, end: int, kind: int, tokens: U32, count: int
-) -> bool:
-    """Keep the count in the table if the text is short. Returns whether the tokens fit too.
-
-    Reads ENTRY_TOKENS values in any case.
-    """
-    if end - start > KEY_BYTES - (kind != CHUNK):
-        return False
-    low, high = _kind_key(cache, text, start, end, kind)
-    table, bucket = cache.table, bucket_of(cache, low, high)
-    if not _holds(cache, bucket, low, high):
-        for word in range(bucket, bucket + _ENTRY_WORDS):
-            table[word + _ENTRY_WORDS] = table[word]
-        table[bucket], table[bucket + 1] = low, high | count << _COUNT_SHIFT
-        table[bucket + 2], table[bucket + 3] = load_word(tokens, 0), load_word(tokens, 2)
-    return count <= ENTRY_TOKENS
-
-
-@inlined
-def remember(
-    cache: Cache, text: Text, start: int, end: int, kind: int, tokens: U32, count: int
+def set_span(
+    cache: Cache, text: Text, spans: Spans, span: int, start: int, end: int, kind: int
 ) -> None:
-    """Keep `tokens[:count]` for `recall`."""
-    if (
-        not add_entry(cache, text, start, end, kind, tokens, count)
-        and end - start <= LONGEST_RECORD
-    ):
-        _add_record(cache, text, start, end, kind, tokens[:count])
+    """For a text of up to LONGEST_RECORD bytes."""
+    (low, high), label = text_words(text, start), end - start << _KIND_BITS | kind
+    low, high = _first_bytes(cache, low, high, end - start)
+    spans.starts[span], spans.labels[span] = start, label
+    spans.lows[span], spans.highs[span] = low, high
+    hashed = _mixed(label << 48, low, high)
+    while start + _STEP < end:
+        start += _STEP
+        low, high = text_words(text, start)
+        low, high = _first_bytes(cache, low, high, end - start)
+        hashed = _mixed(hashed, low, high)
+    spans.hashes[span] = hashed
+    prefetch(cache.index, _bucket_and_tag(cache, hashed)[0])
+
+
+@inlined
+def _find_record(cache: Cache, hashed: int) -> int:
+    """The place of the only record that can have this hash."""
+    bucket, tag = _bucket_and_tag(cache, hashed)
+    tagged = lanes_within(cache.index, bucket, tag, _PLACES)
+    slot = cache.index[bucket + trailing_zeros(tagged) % LANES]
+    return int(slot - tag if tagged else 0)
+
+
+@inlined
+def _first_token(place: int, size: int) -> int:
+    return place + 1 + (size + 3 >> 2)
+
+
+@inlined
+def _is_record_of(cache: Cache, place: int, text: Text, spans: Spans, span: int) -> bool:
+    log, size, done = cache.log, span_size(spans, span), 0
+    difference = log[place] & ~(-1 << _COUNT_SHIFT) ^ spans.labels[span]
+    low, high = spans.lows[span], spans.highs[span]
+    while True:
+        at = place + 1 + done // 4
+        low, high = low ^ load_word(log, at), high ^ load_word(log, at + 2)
+        low, high = _first_bytes(cache, low, high, size - done)
+        difference, done = difference | low | high, done + _STEP
+        if done >= size:
+            return bool(difference == 0)
+        low, high = text_words(text, spans.starts[span] + done)
+
+
+@kernel
+def recall(cache: Cache, text: Text, spans: Spans, size: int, missed: I64) -> int:
+    """Fill in the counts, places and ids. Lists the missed spans, and returns their number.
+
+    A missed span gets a place with room for an id to each byte, and SPARE_IDS more.
+    """
+    for span in range(size):
+        spans.places[span] = record = _find_record(cache, spans.hashes[span])
+        prefetch(cache.log, record)
+        prefetch(cache.log, record + 7)
+    used = misses = 0
+    for span in range(size):
+        record, own_size = spans.places[span], span_size(spans, span)
+        is_missed = not _is_record_of(cache, record, text, spans, span)
+        count = cache.log[record] >> _COUNT_SHIFT & is_missed - 1
+        copy_ids(cache.log, _first_token(record, own_size), spans.ids, used, count)
+        spans.counts[span], spans.places[span], missed[misses] = count, used, span
+        used, misses = used + count + (own_size + SPARE_IDS) * is_missed, misses + is_missed
+    return misses
+
+
+@kernel
+def _sweep_next_segment(cache: Cache) -> None:
+    size, start = len(cache.log) - RECORD_ROOM, cache.cursor[1]
+    if start >= size:
+        cache.cursor[0] = start = 1
+    end = cache.cursor[1] = min(size, start + size // _SEGMENTS + RECORD_ROOM)
+    # A record may run past the end of its segment, as far as the room that is swept here too.
+    for slot in range(len(cache.index)):
+        held = cache.index[slot]
+        cache.index[slot] = 0 if start <= held & _PLACES - 1 < end + RECORD_ROOM else held
+
+
+@inlined
+def _add_record(cache: Cache, text: Text, spans: Spans, span: int) -> None:
+    while cache.cursor[0] >= cache.cursor[1]:
+        _sweep_next_segment(cache)
+    log, place = cache.log, cache.cursor[0]
+    bucket, tag = _bucket_and_tag(cache, spans.hashes[span])
+    # The slot with this tag, as `_find_record` sees only one; or else an empty one; or else any.
+    slots = lanes_within(cache.index, bucket, tag, _PLACES)
+    slots = slots or lanes_within(cache.index, bucket, 0, 1) or 1 << place % LANES
+    cache.index[bucket + trailing_zeros(slots)] = tag | place
+
+    size, count, done = span_size(spans, span), spans.counts[span], 0
+    log[place] = count << _COUNT_SHIFT | spans.labels[span]
+    while done < size:
+        low, high = text_words(text, spans.starts[span] + done)
+        store_word(log, place + 1 + done // 4, low)
+        store_word(log, place + 3 + done // 4, high)
+        done += _STEP
+    copy_ids(spans.ids, spans.places[span], log, _first_token(place, size), count)
+    cache.cursor[0] = _first_token(place, size) + count
+
+
+@kernel
+def remember(cache: Cache, text: Text, spans: Spans, chosen: I64) -> None:
+    """Keep these spans, whose counts and ids have been filled in."""
+    for index in range(len(chosen)):
+        _add_record(cache, text, spans, chosen[index])

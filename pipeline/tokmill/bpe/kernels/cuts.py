@@ -36,10 +36,11 @@ def _runs_from(starts: int, members: int) -> int:
 
 
 @inlined
-def find_cuts(text: Text, at: int, end: int, rules: int) -> int:
+def find_cuts(text: Text, at: int, end: int, rules: int) -> tuple[int, int]:
     """Bit `i` is set if a chunk of the row that ends at `end` may start at `at + i`.
 
-    A piece must start at `at`. Bit 0 is never set.
+    A piece must start at `at`. Bit 0 is never set. The second mask has some of the same cuts:
+    those that are quickest to find.
     """
     block = text_block(text, at)
     in_row = ~(-1 << (end - at)) if end - at < BLOCK_BYTES else -1
@@ -68,6 +69,7 @@ def find_cuts(text: Text, at: int, end: int, rules: int) -> int:
         cuts |= digit << 1 & is_ascii & ~digit
     if rules & BEFORE_BLANK:
         cuts |= (visible | ends_wide_visible) << 1 & blank
+    quick = cuts
     if rules & AFTER_LINE:
         cuts |= line_feed << 1 & visible & ~slash
     if rules & AROUND_GAP:
@@ -84,7 +86,7 @@ def find_cuts(text: Text, at: int, end: int, rules: int) -> int:
         while group:
             cuts |= group
             group = group << 3 & ends_group
-    return cuts & in_row & ~1
+    return cuts & in_row & ~1, quick
 
 
 @inlined

@@ -1,13 +1,25 @@
 """Merging a long unbroken run in linear time, with no memory of its size but the output."""
 
-from tokmill.bpe.kernels.cache import MISS, WINDOW, recall, remember
-from tokmill.bpe.kernels.merge import SHORT_BYTES, ScratchTooSmallError, merge
-from tokmill.bpe.kernels.workspace import SPARE_IDS, Workspace
+from tokmill.bpe.kernels.cache import LONGEST_RECORD, WINDOW, recall, remember, set_span
+from tokmill.bpe.kernels.merge import SHORT_BYTES, merge
+from tokmill.bpe.kernels.workspace import Workspace
 from tokmill.jit.arrays import U32, Text
 from tokmill.jit.intrinsics import copy
-from tokmill.jit.kernel import kernel
+from tokmill.jit.kernel import inlined, kernel
 
 _FIRST_OVERLAP = 3
+
+
+@inlined
+def _merge_window(work: Workspace, text: Text, start: int, end: int) -> U32:
+    vocabulary, scratch, kept = work.vocabulary, work.scratch, work.window
+    if end - start > LONGEST_RECORD:
+        return scratch.window[: merge(vocabulary, scratch, text[start:end], scratch.window)]
+    set_span(work.cache, text, kept, 0, start, end, WINDOW)
+    if recall(work.cache, text, kept, 1, work.missed_window):
+        kept.counts[0] = merge(vocabulary, scratch, text[start:end], kept.ids)
+        remember(work.cache, text, kept, work.missed_window)
+    return kept.ids[: kept.counts[0]]
 
 
 @kernel
@@ -19,22 +31,17 @@ def merge_in_windows(work: Workspace, text: Text, start: int, end: int, out: U32
     exactly. If it does not, the overlap doubles. Windows double with it, so the worst case costs
     a few merges of the whole run.
     """
-    window, sizes = work.scratch.window, work.vocabulary.symbol_sizes
+    sizes = work.vocabulary.symbol_sizes
     count, done, overlap = 0, start, _FIRST_OVERLAP
     while done < end:
         kept, first = max(0, count - overlap), done
         for redone in range(kept, count):
             first -= sizes[out[redone]]
         last = min(end, first + max(SHORT_BYTES, 2 * (done - first)))
-        if last - first + SPARE_IDS > len(window):
-            raise ScratchTooSmallError
-        merged = recall(work.cache, text, first, last, WINDOW, window)
-        if merged == MISS:
-            merged = merge(work.vocabulary, work.scratch, text[first:last], window)
-            remember(work.cache, text, first, last, WINDOW, window, merged)
+        window = _merge_window(work, text, first, last)
         if kept == 0 or window[0] == out[kept]:
-            copy(window[:merged], out[kept:])
-            count, done, overlap = kept + merged, last, _FIRST_OVERLAP
+            copy(window, out[kept:])
+            count, done, overlap = kept + len(window), last, _FIRST_OVERLAP
         else:
             overlap *= 2
     return count

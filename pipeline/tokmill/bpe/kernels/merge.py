@@ -1,7 +1,8 @@
 """The merge loop: join the pair with the lowest symbol, the leftmost first, until none is left.
 
-Each place holds a *candidate*, the symbol that it would make with its right neighbour above its
-own position, so the lowest candidate is the next merge. Two ways of finding it give one result.
+Each place holds a *candidate*, the symbol that it would make with its right neighbour. With the
+place's position in its low bits, the lowest candidate is the next merge. Two ways of finding it
+give one result.
 """
 
 from dataclasses import dataclass
@@ -14,24 +15,24 @@ from tokmill.bpe.kernels.vocabulary import (
     merged_symbol,
     pair_bucket,
     pair_key,
+    symbol_in,
 )
 from tokmill.jit.arrays import I64, U32, Bundle, Text, line_aligned_zeros
 from tokmill.jit.intrinsics import (
     LANES,
-    count_bits,
-    highest_bit,
+    copy,
     lowest_lane,
     prefetch,
-    trailing_zeros,
-    without_lowest_bit,
+    pull_lanes,
+    shift_down,
+    text_words,
 )
 from tokmill.jit.kernel import inlined, kernel
 
-# Text of up to this size is merged in a *lane*: with an empty place at each end, the places in
-# use fit a 64-bit mask. A lane has 64 candidates, 64 symbols, and a gap that spreads the lanes
-# over the CPU's cache.
+# Text of up to this size is merged in a *lane*, which holds its candidates and then its symbols.
+# Both have an empty place at each end, and close up after a merge, one vector at a time.
 SHORT_BYTES = 62
-_SYMBOLS, _LANE_SIZE = 64, 144
+_SYMBOLS, _LANE_SIZE = 80, 176  # an odd number of CPU cache lines, which spreads the lanes
 _PLACE_BITS = 6
 _NO_CANDIDATE = NO_SYMBOL << _PLACE_BITS
 
@@ -43,9 +44,9 @@ class ScratchTooSmallError(Exception):
 @dataclass(frozen=True, eq=False)
 class Scratch(Bundle):
     lanes: U32
-    places_in_use: I64  # by lane
+    lane_sizes: I64
     unfinished: I64  # lanes
-    changed: I64  # for each unfinished lane, twice: a candidate's index, and the key of its pair
+    changed: I64  # for each new pair: where its candidate goes, its key, and its bucket
     symbols: U32
     tree: I64
     window: U32
@@ -55,9 +56,9 @@ def new_scratch(lanes: int, longest_span: int) -> Scratch:
     places = max(longest_span, SHORT_BYTES)
     return Scratch(
         lanes=line_aligned_zeros(lanes * _LANE_SIZE, np.uint32),
-        places_in_use=np.empty(lanes, np.int64),
+        lane_sizes=np.empty(lanes, np.int64),
         unfinished=np.empty(lanes, np.int64),
-        changed=np.empty(4 * lanes, np.int64),
+        changed=np.empty(6 * lanes, np.int64),
         symbols=np.empty(places, np.uint32),
         tree=np.empty(2 * places, np.int64),
         window=np.empty(places, np.uint32),
@@ -65,71 +66,80 @@ def new_scratch(lanes: int, longest_span: int) -> Scratch:
 
 
 @inlined
-def load_lane(vocabulary: Vocabulary, scratch: Scratch, lane: int, text: Text) -> None:
-    candidates, size = scratch.lanes[lane * _LANE_SIZE :], len(text)
+def load_lane(
+    vocabulary: Vocabulary, scratch: Scratch, lane: int, text: Text, start: int, end: int
+) -> None:
+    """Takes eight bytes at a time, and then clears what lies past the end."""
+    candidates, size, at = scratch.lanes[lane * _LANE_SIZE :], end - start, 0
     symbols = candidates[_SYMBOLS:]
-    for place in range(_SYMBOLS):
-        candidates[place] = _NO_CANDIDATE
-    symbols[0] = symbols[size + 1] = NO_SYMBOL
-    symbols[size] = text[size - 1]
-    for place in range(1, size):
-        symbols[place] = text[place - 1]
-        pair = text[place - 1] << 8 | text[place]
-        candidates[place] = vocabulary.byte_pairs[pair] << _PLACE_BITS | place
-    scratch.places_in_use[lane] = ~(-2 << size + 1)
-    scratch.unfinished[lane] = lane
+    while at < size:
+        word, following = text_words(text, start + at)
+        for place in range(1, 9):
+            symbols[at + place] = word & 0xFF
+            candidates[at + place] = vocabulary.byte_pairs[word & 0xFFFF] << _PLACE_BITS
+            word = shift_down(word, 8) | following << 56
+        at += 8
+    for place in range(LANES + 1):
+        candidates[size + place] = _NO_CANDIDATE
+    candidates[0], symbols[0], symbols[size + 1] = _NO_CANDIDATE, NO_SYMBOL, NO_SYMBOL
+    scratch.lane_sizes[lane], scratch.unfinished[lane] = size, lane
 
 
 @inlined
-def _merge_once(vocabulary: Vocabulary, scratch: Scratch, lane: int, changed: I64) -> bool:
-    """Make the lane's next merge, if it has one, and ask for the two new pairs' buckets."""
-    first, in_use = lane * _LANE_SIZE, scratch.places_in_use[lane]
-    candidates, symbols = scratch.lanes[first:], scratch.lanes[first + _SYMBOLS :]
-    best = lowest_lane(candidates, 0)
-    for more in range(LANES, highest_bit(in_use) - 1, LANES):
-        best = min(best, lowest_lane(candidates, more))
-    if best >= _NO_CANDIDATE:
-        return False
-    symbol, place = best >> _PLACE_BITS, best & 63
-    later = in_use & -2 << place
-    absorbed = trailing_zeros(later)
-    right = trailing_zeros(without_lowest_bit(later))
-    left = highest_bit(in_use & ~(-1 << place))
-    scratch.places_in_use[lane] = in_use ^ 1 << absorbed
-    symbols[place], candidates[absorbed] = symbol, _NO_CANDIDATE
-    left_key, right_key = pair_key(symbols[left], symbol), pair_key(symbol, symbols[right])
-    prefetch(vocabulary.pairs, pair_bucket(vocabulary, left_key))
-    prefetch(vocabulary.pairs, pair_bucket(vocabulary, right_key))
-    changed[0], changed[1], changed[2], changed[3] = left, left_key, place, right_key
-    return True
+def _note_pair(
+    vocabulary: Vocabulary, changed: I64, size: int, candidate: int, left: int, right: int
+) -> None:
+    key = pair_key(left, right)
+    bucket = pair_bucket(vocabulary, key)
+    prefetch(vocabulary.pairs, bucket)
+    changed[size], changed[size + 1], changed[size + 2] = candidate, key, bucket
+
+
+@inlined
+def _merge_each_once(vocabulary: Vocabulary, scratch: Scratch, lanes: int) -> tuple[int, int]:
+    """Returns how many lanes had a merge to make, and how much of `changed` lists new pairs."""
+    values, changed, still, noted = scratch.lanes, scratch.changed, 0, 0
+    for index in range(lanes):
+        lane = scratch.unfinished[index]
+        first, size = lane * _LANE_SIZE, scratch.lane_sizes[lane]
+        best = lowest_lane(values, first)
+        if size > LANES:
+            for more in range(LANES, size, LANES):
+                best = min(best, lowest_lane(values, first + more) | more)
+        if best >= _NO_CANDIDATE:
+            continue
+        symbol, at = best >> _PLACE_BITS, first + (best & 63)
+        left, right = values[at + _SYMBOLS - 1], values[at + _SYMBOLS + 2]
+        pull_lanes(values, at)
+        pull_lanes(values, at + _SYMBOLS)
+        if size > LANES - 1:
+            for more in range(at + LANES, first + size + 1, LANES):
+                pull_lanes(values, more)
+                pull_lanes(values, more + _SYMBOLS)
+        values[at + _SYMBOLS], scratch.lane_sizes[lane] = symbol, size - 1
+        scratch.unfinished[still], still = lane, still + 1
+        _note_pair(vocabulary, changed, noted, at - 1, left, symbol)
+        noted += 3 * (left != NO_SYMBOL)
+        _note_pair(vocabulary, changed, noted, at, symbol, right)
+        noted += 3 * (right != NO_SYMBOL)
+    return still, noted
 
 
 @kernel
 def merge_lanes(vocabulary: Vocabulary, scratch: Scratch, lanes: int) -> None:
     """Merge the first so many lanes in step. A merge mostly waits for memory: they wait as one."""
-    unfinished, changed = scratch.unfinished, scratch.changed
+    changed = scratch.changed
     while lanes:
-        still = 0
-        for index in range(lanes):
-            unfinished[still] = unfinished[index]
-            still += _merge_once(vocabulary, scratch, unfinished[index], changed[4 * still :])
-        for pair in range(2 * still):
-            place, symbol = changed[2 * pair], merged_symbol(vocabulary, changed[2 * pair + 1])
-            first = unfinished[pair >> 1] * _LANE_SIZE
-            scratch.lanes[first + place] = symbol << _PLACE_BITS | place
-        lanes = still
+        lanes, noted = _merge_each_once(vocabulary, scratch, lanes)
+        for pair in range(0, noted, 3):
+            symbol = symbol_in(vocabulary.pairs, changed[pair + 2], changed[pair + 1])
+            scratch.lanes[changed[pair]] = symbol << _PLACE_BITS
 
 
 @inlined
-def read_lane(scratch: Scratch, lane: int, out: U32) -> int:
-    """Write a merged lane's symbols to `out`, and return their number."""
-    symbols = scratch.lanes[lane * _LANE_SIZE + _SYMBOLS :]
-    in_use = without_lowest_bit(scratch.places_in_use[lane])
-    count = count_bits(in_use) - 1
-    for index in range(count):
-        out[index] = symbols[trailing_zeros(in_use)]
-        in_use = without_lowest_bit(in_use)
-    return count
+def lane_symbols(scratch: Scratch, lane: int) -> tuple[U32, int]:
+    """A merged lane's symbols, with a few arbitrary values after them, and their number."""
+    return scratch.lanes[lane * _LANE_SIZE + _SYMBOLS + 1 :], scratch.lane_sizes[lane]
 
 
 @inlined
@@ -153,7 +163,7 @@ def merge_by_tree(vocabulary: Vocabulary, scratch: Scratch, text: Text, out: U32
     for place in range(size):
         symbols[place] = text[place]
         is_last = place + 1 == size
-        merged = NO_SYMBOL if is_last else vocabulary.byte_pairs[text[place] << 8 | text[place + 1]]
+        merged = NO_SYMBOL if is_last else vocabulary.byte_pairs[text[place] | text[place + 1] << 8]
         tree[size + place] = merged << 32 | place
     for node in range(size - 1, 0, -1):
         tree[node] = min(tree[2 * node], tree[2 * node + 1])
@@ -183,6 +193,8 @@ def merge(vocabulary: Vocabulary, scratch: Scratch, text: Text, out: U32) -> int
     """Write the symbols of `text`, which is not empty, to `out`, and return their number."""
     if len(text) > SHORT_BYTES:
         return merge_by_tree(vocabulary, scratch, text, out)
-    load_lane(vocabulary, scratch, 0, text)
+    load_lane(vocabulary, scratch, 0, text, 0, len(text))
     merge_lanes(vocabulary, scratch, 1)
-    return read_lane(scratch, 0, out)
+    symbols, count = lane_symbols(scratch, 0)
+    copy(symbols[:count], out)
+    return count

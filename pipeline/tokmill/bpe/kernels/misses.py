@@ -3,15 +3,17 @@
 from tokmill.bpe.kernels.cache import (
     CHUNK,
     FRAGMENT,
-    MISS,
-    add_entry,
-    prepare_recall,
+    Spans,
+    copy_ids,
     recall,
     remember,
+    set_span,
+    span_kind,
+    span_size,
 )
 from tokmill.bpe.kernels.cuts import is_plain_word
 from tokmill.bpe.kernels.long_runs import merge_in_windows
-from tokmill.bpe.kernels.merge import SHORT_BYTES, load_lane, merge_lanes, read_lane
+from tokmill.bpe.kernels.merge import SHORT_BYTES, lane_symbols, load_lane, merge_lanes
 from tokmill.bpe.kernels.split import piece_end
 from tokmill.bpe.kernels.utf8 import is_utf8
 from tokmill.bpe.kernels.vocabulary import (
@@ -23,8 +25,8 @@ from tokmill.bpe.kernels.vocabulary import (
     token_may_span,
     whole_token_id,
 )
-from tokmill.bpe.kernels.workspace import LONG_PIECE, SPARE_IDS, Workspace
-from tokmill.jit.arrays import U32, Text
+from tokmill.bpe.kernels.workspace import Workspace
+from tokmill.jit.arrays import I64, U32, Text
 from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined, kernel
 
@@ -40,7 +42,7 @@ class UnknownByteError(ValueError):
 @inlined
 def _fragment_end(work: Workspace, text: Text, start: int, end: int) -> int:
     """The first junction that no token spans. In Chinese that is most of them."""
-    if text[end - 1] >= 0x80 and end - start <= LONG_PIECE:
+    if text[end - 1] >= 0x80:
         for at in range(start + JUNCTION_BYTES, end - JUNCTION_BYTES + 1):
             if is_junction(text, at) and not token_may_span(work.vocabulary, text, at):
                 return at
@@ -48,55 +50,53 @@ def _fragment_end(work: Workspace, text: Text, start: int, end: int) -> int:
 
 
 @inlined
-def _set_part(work: Workspace, part: int, start: int, end: int, kind: int) -> None:
-    work.part_starts[part], work.part_ends[part], work.part_kinds[part] = start, end, kind
+def _check_utf8(work: Workspace, text: Text, start: int, end: int) -> None:
+    """Only valid text gets into the cache, so checking the misses checks it all."""
+    is_split_already = len(work.splitter.classes) + len(work.splitter.joins.pairs) == 0
+    if not is_split_already and not is_utf8(text, start, end):
+        raise InvalidUtf8Error
 
 
 @inlined
-def _split_chunk(work: Workspace, text: Text, at: int, end: int, parts: int) -> int:
-    """Add the chunk's parts to the `parts` that there are, and return their number."""
-    # Only valid text gets into the cache, so checking the misses checks it all. Text that is
-    # split already can be any bytes.
-    is_split_already = len(work.splitter.classes) + len(work.splitter.joins.pairs) == 0
-    if not is_split_already and not is_utf8(text, at, end):
-        raise InvalidUtf8Error
+def _split_chunk(work: Workspace, text: Text, start: int, end: int, parts: int) -> int:
+    """Add the chunk's parts, if it has several, to the `parts` so far. Returns the total."""
+    _check_utf8(work, text, start, end)
+    at = start
     while at < end:
-        start, stop = at, piece_end(work.splitter, text, at, end)
-        while at < stop:
-            after = _fragment_end(work, text, at, stop)
-            kind = CHUNK if after - at == stop - start else FRAGMENT
-            _set_part(work, parts, at, after, kind)
-            prepare_recall(work.cache, text, at, after, kind)
+        first, last = at, piece_end(work.splitter, text, at, end)
+        while at < last:
+            after = _fragment_end(work, text, at, last)
+            if after - at == end - start:
+                return parts
+            kind = CHUNK if after - at == last - first else FRAGMENT
+            set_span(work.cache, text, work.parts, parts, at, after, kind)
             at, parts = after, parts + 1
     return parts
 
 
 @kernel
-def _list_parts(work: Workspace, text: Text, misses: int) -> int:
-    parts = 0
+def _divide(work: Workspace, text: Text, misses: int) -> tuple[int, int]:
+    """Move the chunks of several parts from `missed` to `divided`. Returns how many, and parts."""
+    divided = parts = 0
     for miss in range(misses):
-        chunk = work.missed_chunks[miss]
-        start, end = work.chunk_bounds[chunk], work.chunk_bounds[chunk + 1]
-        if is_plain_word(text, start, end):
-            _set_part(work, parts, start, end, CHUNK)
-            parts += 1
-        else:
+        chunk, before = work.missed[miss], parts
+        start = work.lacking.starts[chunk]
+        end = start + span_size(work.lacking, chunk)
+        if not is_plain_word(text, start, end):
             parts = _split_chunk(work, text, start, end, parts)
-        work.parts_through[miss] = parts
-    return parts
+        work.missed[miss - divided] = work.divided[divided] = chunk
+        work.parts_through[divided] = parts
+        divided += parts > before
+    return divided, parts
 
 
 @inlined
-def _look_up(work: Workspace, text: Text, part: int, out: U32) -> int:
-    """Write the part's ids if they can be had without merging. Returns their number, or MISS."""
-    start, end, kind = work.part_starts[part], work.part_ends[part], work.part_kinds[part]
-    count = recall(work.cache, text, start, end, kind, out)
-    if count == MISS and kind == CHUNK and len(work.vocabulary.whole_tokens):
-        out[0] = whole_token_id(work.vocabulary, text, start, end)
-        if out[0] != NO_ID:
-            remember(work.cache, text, start, end, kind, out, 1)
-            return 1
-    return count
+def _is_whole_token(vocabulary: Vocabulary, text: Text, start: int, end: int, out: U32) -> bool:
+    """Whether the piece gets an id without merging. If so, it is written."""
+    if not len(vocabulary.whole_tokens):
+        return False
+    out[0] = whole_token_id(vocabulary, text, start, end)
+    return bool(out[0] != NO_ID)
 
 
 @kernel
@@ -118,75 +118,89 @@ def _spell_out(vocabulary: Vocabulary, text: Text, out: U32, count: int) -> int:
     return spelt
 
 
-@inlined
-def _keep_merged(work: Workspace, text: Text, part: int, out: U32, count: int) -> int:
-    """Turn the part's symbols into ids, cache them, and return their number."""
-    start, end = work.part_starts[part], work.part_ends[part]
+@kernel
+def _as_ids(vocabulary: Vocabulary, text: Text, out: U32, count: int) -> int:
+    """Turn the symbols of `text` into ids, and return their number."""
     for token in range(count):
-        if id_of(work.vocabulary, out[token]) == NO_ID:
-            count = _spell_out(work.vocabulary, text[start:end], out, count)
+        if id_of(vocabulary, out[token]) == NO_ID:
+            count = _spell_out(vocabulary, text, out, count)
             break
     for token in range(count):
-        out[token] = id_of(work.vocabulary, out[token])
-    remember(work.cache, text, start, end, work.part_kinds[part], out, count)
+        out[token] = id_of(vocabulary, out[token])
     return count
 
 
+@inlined
+def _lane_ids(vocabulary: Vocabulary, text: Text, symbols: U32, count: int, out: U32) -> int:
+    """As `_as_ids`, but four at a time while all have an id, since most lanes have no more."""
+    lacks_id, at = False, 0
+    while at < count:
+        for token in range(4):
+            out[at + token] = id_ = id_of(vocabulary, symbols[min(at + token, count - 1)])
+            lacks_id |= id_ == NO_ID
+        at += 4
+    if not lacks_id:
+        return count
+    copy(symbols[:count], out)
+    return _as_ids(vocabulary, text, out, count)
+
+
 @kernel
-def _encode_short_parts(work: Workspace, text: Text, parts: int) -> None:
-    lanes = place = 0
-    for part in range(parts):
-        start, end = work.part_starts[part], work.part_ends[part]
-        if end - start <= SHORT_BYTES:
-            work.part_places[part] = place
-            work.part_counts[part] = _look_up(work, text, part, work.part_ids[place:])
-            place += end - start + SPARE_IDS
-            if work.part_counts[part] == MISS:
-                load_lane(work.vocabulary, work.scratch, lanes, text[start:end])
-                work.lane_parts[lanes] = part
-                lanes += 1
-    merge_lanes(work.vocabulary, work.scratch, lanes)
+def _merge_run(work: Workspace, text: Text, start: int, end: int, out: U32) -> int:
+    count = merge_in_windows(work, text, start, end, out)
+    return _as_ids(work.vocabulary, text[start:end], out, count)
+
+
+@kernel
+def _merge_spans(work: Workspace, text: Text, spans: Spans, chosen: I64) -> None:
+    """Fill in the counts and ids of these spans, each of them a piece or a fragment."""
+    vocabulary, lanes = work.vocabulary, 0
+    for index in range(len(chosen)):
+        span = chosen[index]
+        start, out = spans.starts[span], spans.ids[spans.places[span] :]
+        end = start + span_size(spans, span)
+        if span_kind(spans, span) == CHUNK and _is_whole_token(vocabulary, text, start, end, out):
+            spans.counts[span] = 1
+        elif end - start > SHORT_BYTES:
+            spans.counts[span] = _merge_run(work, text, start, end, out)
+        else:
+            work.lane_spans[lanes], lanes = span, lanes + 1
+    for lane in range(lanes):  # only now, as a run takes a lane too
+        start, size = spans.starts[work.lane_spans[lane]], span_size(spans, work.lane_spans[lane])
+        load_lane(vocabulary, work.scratch, lane, text, start, start + size)
+    merge_lanes(vocabulary, work.scratch, lanes)
     for lane in range(lanes):
-        part = work.lane_parts[lane]
-        out = work.part_ids[work.part_places[part] :]
-        count = read_lane(work.scratch, lane, out)
-        work.part_counts[part] = _keep_merged(work, text, part, out, count)
+        span, (symbols, count) = work.lane_spans[lane], lane_symbols(work.scratch, lane)
+        own, out = (
+            text[spans.starts[span] :][: span_size(spans, span)],
+            spans.ids[spans.places[span] :],
+        )
+        spans.counts[span] = _lane_ids(vocabulary, own, symbols, count, out)
+    remember(work.cache, text, spans, chosen)
 
 
 @kernel
-def _encode_long_part(work: Workspace, text: Text, part: int, out: U32) -> int:
-    count = _look_up(work, text, part, out)
-    if count == MISS:
-        count = merge_in_windows(work, text, work.part_starts[part], work.part_ends[part], out)
-        count = _keep_merged(work, text, part, out, count)
-    return count
+def encode_misses(work: Workspace, text: Text, misses: int) -> None:
+    """Fill in the counts and ids of the missed ones of `work.lacking`."""
+    chunks, parts, first = work.lacking, work.parts, 0
+    divided, size = _divide(work, text, misses)
+    _merge_spans(work, text, chunks, work.missed[: misses - divided])
+    missed_parts = recall(work.cache, text, parts, size, work.missed_parts)
+    _merge_spans(work, text, parts, work.missed_parts[:missed_parts])
+    for index in range(divided):
+        chunk, count = work.divided[index], 0
+        for part in range(first, work.parts_through[index]):
+            to = chunks.places[chunk] + count
+            copy_ids(parts.ids, parts.places[part], chunks.ids, to, parts.counts[part])
+            count += parts.counts[part]
+        chunks.counts[chunk], first = count, work.parts_through[index]
+    remember(work.cache, text, chunks, work.divided[:divided])
 
 
 @kernel
-def encode_misses(work: Workspace, text: Text, misses: int, ids: U32, keep_ids: bool) -> int:
-    """Fill in the counts of the missed chunks.
-
-    With `keep_ids`, write the batch's ids up to the last miss, hits included, and return their
-    number. Without, `ids` is scratch space for one chunk at a time.
-    """
-    _encode_short_parts(work, text, _list_parts(work, text, misses))
-    written = hits = parts = 0
-    for miss in range(misses):
-        if keep_ids:
-            copy(work.hit_ids[hits : work.hits_before[miss]], ids[written:])
-            written, hits = written + work.hits_before[miss] - hits, work.hits_before[miss]
-        out, count = ids[written:], 0
-        for part in range(parts, work.parts_through[miss]):
-            if work.part_ends[part] - work.part_starts[part] > SHORT_BYTES:
-                count += _encode_long_part(work, text, part, out[count:])
-            else:
-                place = work.part_places[part]
-                copy(work.part_ids[place : place + work.part_counts[part]], out[count:])
-                count += work.part_counts[part]
-        chunk = work.missed_chunks[miss]
-        if work.parts_through[miss] > parts + 1:  # else the chunk is its one part, kept already
-            start, end = work.chunk_bounds[chunk], work.chunk_bounds[chunk + 1]
-            add_entry(work.cache, text, start, end, CHUNK, out, count)
-        work.chunk_counts[chunk], parts = count, work.parts_through[miss]
-        written += count * keep_ids
-    return written
+def encode_long_piece(work: Workspace, text: Text, start: int, end: int, out: U32) -> int:
+    """Write the ids of a piece that is too long to be kept, and return their number."""
+    _check_utf8(work, text, start, end)
+    if _is_whole_token(work.vocabulary, text, start, end, out):
+        return 1
+    return _merge_run(work, text, start, end, out)

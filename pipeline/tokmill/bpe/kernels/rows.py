@@ -1,105 +1,88 @@
 """The encoder's entry points: cut a batch of text into chunks, and look them up in the cache."""
 
-from tokmill.bpe.kernels.cache import (
-    ENTRY_TOKENS,
-    bring_to_front,
-    bucket_of,
-    copy_entry_tokens,
-    entry_count,
-    short_key,
-)
+from tokmill.bpe.kernels.bit_lists import list_bits
+from tokmill.bpe.kernels.cache import CHUNK, recall, set_span
 from tokmill.bpe.kernels.cuts import find_cuts
+from tokmill.bpe.kernels.front import other_source, probe, promote, write_ids
 from tokmill.bpe.kernels.joins import find_unjoined
-from tokmill.bpe.kernels.misses import encode_misses
+from tokmill.bpe.kernels.misses import encode_long_piece, encode_misses
 from tokmill.bpe.kernels.split import piece_end
-from tokmill.bpe.kernels.workspace import BATCH_BYTES, PROBE_CHUNKS, Workspace
+from tokmill.bpe.kernels.workspace import BATCH_BYTES, LONG_PIECE, Workspace
 from tokmill.jit.arrays import I64, U32, Text
-from tokmill.jit.intrinsics import (
-    BLOCK_BYTES,
-    copy,
-    count_bits,
-    highest_bit,
-    prefetch,
-    trailing_zeros,
-    without_lowest_bit,
-)
+from tokmill.jit.intrinsics import BLOCK_BYTES, highest_bit, prefetch, shift_down
 from tokmill.jit.kernel import inlined, kernel
 
-_UNROLL = 8
 _READ_AHEAD = 2048
+
+
+@inlined
+def _ends_with_long_piece(bounds: I64, chunks: int) -> bool:
+    return bool(chunks > 0 and bounds[chunks] - bounds[chunks - 1] > LONG_PIECE)
 
 
 @kernel
 def _cut_row(work: Workspace, text: Text, chunks: int, row_end: int, batch_end: int) -> int:
     """Add chunks to the `chunks` that there are, up to the row's end or just past the batch's.
 
-    Each block starts at the last cut, so no chunk is longer than a block unless it is one piece.
+    Each block starts at a cut, so no chunk is longer than a block unless it is one piece.
     """
     bounds = work.chunk_bounds
     at = bounds[chunks]
+    if _ends_with_long_piece(bounds, chunks):
+        return chunks
     while at < min(row_end, batch_end):
         prefetch(text, min(at + _READ_AHEAD, len(text) - 1))
         if len(work.splitter.joins.pairs):
-            cuts = find_unjoined(work.splitter.joins, text, at, row_end)
+            cuts, quick = find_unjoined(work.splitter.joins, text, at, row_end), 0
         else:
-            cuts = find_cuts(text, at, row_end, work.splitter.cut_rules)
+            cuts, quick = find_cuts(text, at, row_end, work.splitter.cut_rules)
         if row_end - at < BLOCK_BYTES:
             cuts |= 1 << row_end - at
-        if not cuts:
-            at, chunks = piece_end(work.splitter, text, at, row_end), chunks + 1
-            bounds[chunks] = at
+        elif shift_down(quick, BLOCK_BYTES // 2):
+            # The CPU can start on the next block while it works out this one's other cuts.
+            last = highest_bit(quick)
+            at, chunks = at + last, list_bits(cuts & ~(-2 << last), at, bounds[1:], chunks)
             continue
-        start, out = at, bounds[chunks + 1 :]
-        at, chunks = at + highest_bit(cuts), chunks + count_bits(cuts)
-        while cuts:
-            # Writing past the last cut is cheaper than a branch that cannot be predicted.
-            for place in range(_UNROLL):
-                out[place] = start + trailing_zeros(cuts)
-                cuts = without_lowest_bit(cuts)
-            out = out[_UNROLL:]
+        if cuts:
+            at, chunks = at + highest_bit(cuts), list_bits(cuts, at, bounds[1:], chunks)
+            continue
+        at, chunks = piece_end(work.splitter, text, at, row_end), chunks + 1
+        bounds[chunks] = at
+        if _ends_with_long_piece(bounds, chunks):
+            break
     return chunks
 
 
-@inlined
-def _look_up_chunks(work: Workspace, text: Text, chunks: int, keep_ids: bool) -> tuple[int, int]:
-    """Fill in what the cache has. Returns the number of `hit_ids`, and of missed chunks."""
-    cache, bounds, probes = work.cache, work.chunk_bounds, work.probes
-    hits = misses = 0
-    for first in range(0, chunks, PROBE_CHUNKS):
-        group, counts = min(PROBE_CHUNKS, chunks - first), work.chunk_counts[first:]
-        for index in range(group):
-            low, high = short_key(cache, text, bounds[first + index], bounds[first + index + 1])
-            bucket = bucket_of(cache, low, high)
-            prefetch(cache.table, bucket)
-            probes[3 * index], probes[3 * index + 1], probes[3 * index + 2] = bucket, low, high
-        for index in range(group):
-            bucket = probes[3 * index]
-            found = bring_to_front(cache, bucket, probes[3 * index + 1], probes[3 * index + 2])
-            count = entry_count(cache, bucket)
-            counts[index] = count
-            if not found or (keep_ids and count > ENTRY_TOKENS):
-                work.missed_chunks[misses], work.hits_before[misses] = first + index, hits
-                misses += 1
-            elif keep_ids:
-                copy_entry_tokens(cache, bucket, work.hit_ids, hits)
-                hits += count
-    return hits, misses
-
-
 @kernel
-def _count_chunks(work: Workspace, text: Text, chunks: int, scratch_ids: U32) -> None:
-    _, misses = _look_up_chunks(work, text, chunks, False)
+def _find_lacking(work: Workspace, text: Text, size: int) -> None:
+    """Fill in the counts and sources of the chunks that the front does not have."""
+    bounds, lacking = work.chunk_bounds, work.lacking
+    for span in range(size):
+        chunk = work.lacking_chunks[span]
+        set_span(work.cache, text, lacking, span, bounds[chunk], bounds[chunk + 1], CHUNK)
+    misses = recall(work.cache, text, lacking, size, work.missed)
     if misses:
-        encode_misses(work, text, misses, scratch_ids, False)
+        encode_misses(work, text, misses)
+    for span in range(size):
+        chunk = work.lacking_chunks[span]
+        work.chunk_counts[chunk] = lacking.counts[span]
+        work.chunk_sources[chunk] = other_source(work.front, lacking.places[span])
 
 
 @kernel
-def _encode_chunks(work: Workspace, text: Text, chunks: int, ids: U32) -> int:
-    hits, misses = _look_up_chunks(work, text, chunks, True)
-    written = encode_misses(work, text, misses, ids, True) if misses else 0
-    hits_written = work.hits_before[misses - 1] if misses else 0
-    copy(work.hit_ids[hits_written:hits], ids[written:])
-    return written + hits - hits_written
+def _encode_chunks(work: Workspace, text: Text, chunks: int, ids: U32, keep_ids: bool) -> int:
+    """Fill in the chunks' counts. With `keep_ids`, write their ids and return their number."""
+    bounds, counts, sources = work.chunk_bounds, work.chunk_counts, work.chunk_sources
+    end, short = bounds[chunks], chunks - _ends_with_long_piece(bounds, chunks)
+    lacking = probe(work.front, text, bounds, short, counts, sources, work.lacking_chunks)
+    _find_lacking(work, text, lacking)
+    written = write_ids(work.front, short, counts, sources, ids) if keep_ids else 0
+    promote(work.front, work.lacking, lacking)  # only now, as it overwrites sources
+    if short < chunks:
+        bounds[chunks] = end
+        counts[short] = encode_long_piece(work, text, bounds[short], end, ids[written:])
+        written += counts[short]
+    return written
 
 
 @kernel
@@ -122,10 +105,7 @@ def encode_rows(
                 break
             totals[row] = chunks  # until their counts are known
             row += 1
-        if keep_ids:
-            _encode_chunks(work, text, chunks, ids[total:])
-        else:
-            _count_chunks(work, text, chunks, ids)
+        _encode_chunks(work, text, chunks, ids[total * keep_ids :], keep_ids)
         summed = 0
         for ended in range(first_row, row + 1):
             through = totals[ended] if ended < row else chunks
@@ -143,6 +123,6 @@ def encode_text(work: Workspace, text: Text, ids: U32) -> int:
     while at < len(text):
         work.chunk_bounds[0] = at
         chunks = _cut_row(work, text, 0, len(text), at + BATCH_BYTES)
-        total += _encode_chunks(work, text, chunks, ids[total:])
+        total += _encode_chunks(work, text, chunks, ids[total:], True)
         at = work.chunk_bounds[chunks]
     return total

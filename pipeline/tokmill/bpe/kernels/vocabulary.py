@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from tokmill.jit.arrays import I64, U8, U32, Bundle, Text
 from tokmill.jit.hashing import hash_text, mix, slot_of, word_until
-from tokmill.jit.intrinsics import WORD_LANES, lowest_xor, text_word
+from tokmill.jit.intrinsics import WORD_LANES, text_word, trailing_zeros
 from tokmill.jit.kernel import inlined
+from tokmill.jit.words import lanes_below, load_words
 
 SYMBOL_BITS = 21
 NO_SYMBOL = (1 << SYMBOL_BITS) - 1
@@ -25,7 +26,7 @@ class Vocabulary(Bundle):
     # 1 + the token's index, with linear probing.
     whole_tokens: I64
     junctions: I64  # a bit set of `junction_bit`s
-    byte_pairs: U32  # the symbol that two bytes merge into
+    byte_pairs: U32  # the symbol that two bytes merge into, by their little-endian value
     symbol_ids: U32  # up to where each id is one more than the last
     symbol_sizes: U32  # in bytes
     token_ids: U32  # rising; then NO_ID for the steps on the way to a character
@@ -51,15 +52,20 @@ def pair_bucket(vocabulary: Vocabulary, key: int) -> int:
 
 
 @inlined
-def merged_symbol(vocabulary: Vocabulary, key: int) -> int:
-    """What the pair with this key merges into, or NO_SYMBOL."""
-    pairs, bucket = vocabulary.pairs, pair_bucket(vocabulary, key)
+def symbol_in(pairs: I64, bucket: int, key: int) -> int:
+    """What the pair with this key and bucket merges into, or NO_SYMBOL."""
     while True:
         # Only the entry with this key has nothing but its symbol left after the xor.
-        symbol = min(lowest_xor(pairs, bucket, key), NO_SYMBOL)
-        if pairs[bucket + WORD_LANES - 1] == NO_PAIR or symbol != NO_SYMBOL:
-            return symbol
+        found = lanes_below(load_words(pairs, bucket) ^ key, NO_SYMBOL)
+        entry = pairs[bucket + trailing_zeros(found | 1 << WORD_LANES - 1)]
+        if found | (entry == NO_PAIR):
+            return int(min(entry ^ key, NO_SYMBOL))
         bucket = (bucket + WORD_LANES) & (len(pairs) - 1)
+
+
+@inlined
+def merged_symbol(vocabulary: Vocabulary, key: int) -> int:
+    return symbol_in(vocabulary.pairs, pair_bucket(vocabulary, key), key)
 
 
 @inlined

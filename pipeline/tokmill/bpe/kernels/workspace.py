@@ -4,73 +4,88 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokmill.bpe.kernels.cache import ENTRY_TOKENS, Cache
+from tokmill.bpe.kernels.cache import (
+    LONGEST_RECORD,
+    RECORD_ROOM,
+    SPARE_IDS,
+    Cache,
+    Spans,
+    new_cache,
+    new_spans,
+)
+from tokmill.bpe.kernels.front import ENTRY_SIZE, Front, new_front
 from tokmill.bpe.kernels.merge import Scratch, new_scratch
 from tokmill.bpe.kernels.split import Splitter
 from tokmill.bpe.kernels.vocabulary import Vocabulary
-from tokmill.jit.arrays import I64, U32, Bundle
+from tokmill.jit.arrays import I64, Bundle, line_aligned_zeros
 
-# A batch takes no more text once it has this much. A piece over LONG_PIECE bytes counts as one
-# item in every list, so none needs more places than there are bytes in these and two blocks.
+# A batch takes no more text once it has this much. A piece over LONG_PIECE bytes ends its batch
+# and is in no list, so none needs more places than there are bytes in these and a few blocks.
 BATCH_BYTES = 8192
-LONG_PIECE = 512
-_PLACES = BATCH_BYTES + LONG_PIECE + 256
+LONG_PIECE = LONGEST_RECORD
+PLACES = BATCH_BYTES + LONG_PIECE + 256
 
-PROBE_CHUNKS = 256
-
-# An array of ids needs a place for each byte of text, and this many more.
-SPARE_IDS = ENTRY_TOKENS
+# The slots of a cache's index. With its log and its front, a cache takes 25 bytes for each.
+CACHE_SLOTS = 1 << 20
+_HUGE_PAGE = 2 << 20
 
 
 @dataclass(frozen=True, eq=False)
 class Workspace(Bundle):
     vocabulary: Vocabulary
     splitter: Splitter
+    front: Front
     cache: Cache
     scratch: Scratch
 
     chunk_bounds: I64  # chunk n lies between bounds n and n + 1
     chunk_counts: I64
-    probes: I64  # for PROBE_CHUNKS chunks at a time: the bucket, and the key's two words
-    hit_ids: U32  # of the chunks that the cache had, back to back
+    chunk_sources: I64
 
-    missed_chunks: I64
-    hits_before: I64  # by miss: how many of hit_ids precede it
-    parts_through: I64  # by miss: how many parts it and the earlier misses have
+    lacking_chunks: I64  # those that the front does not have
+    lacking: Spans  # the same ones
+    missed: I64  # those of `lacking` that the cache does not have either
+    divided: I64  # those of the missed that have several parts
+    parts_through: I64  # by those: how many parts it and the earlier ones have
 
-    # A part is a piece of a missed chunk, or a fragment of such a piece.
-    part_starts: I64
-    part_ends: I64
-    part_kinds: I64
-    part_counts: I64
-    part_places: I64  # in part_ids
-    part_ids: U32
-    lane_parts: I64
+    parts: Spans  # a part is a piece of a missed chunk, or a fragment of such a piece
+    missed_parts: I64
+    lane_spans: I64
+    window: Spans  # one, of a long run
+    missed_window: I64
 
 
 def new_workspace(
-    vocabulary: Vocabulary, splitter: Splitter, cache: Cache, longest_span: int
+    vocabulary: Vocabulary, splitter: Splitter, cache_slots: int, longest_span: int
 ) -> Workspace:
     def places() -> I64:
-        return np.empty(_PLACES, np.int64)
+        return line_aligned_zeros(PLACES, np.int64)
 
+    most_ids = PLACES * (1 + SPARE_IDS)
+    # These are read at random, so they share one allocation, which gets the system's huge pages.
+    entries = cache_slots // 16
+    sizes = entries * ENTRY_SIZE + most_ids, cache_slots, cache_slots * 37 // 8 + RECORD_ROOM
+    memory = np.zeros(sum(sizes) + _HUGE_PAGE // 4, np.uint32)
+    memory = memory[-memory.ctypes.data % _HUGE_PAGE // 4 :]
+    table, index, log, _ = np.split(memory, np.cumsum(sizes))
+    front = new_front(table, entries)
     return Workspace(
         vocabulary,
         splitter,
-        cache,
-        new_scratch(_PLACES, longest_span),
+        front,
+        new_cache(index, log),
+        new_scratch(PLACES, longest_span),
         chunk_bounds=places(),
         chunk_counts=places(),
-        probes=np.empty(3 * PROBE_CHUNKS, np.int64),
-        hit_ids=np.empty(_PLACES, np.uint32),
-        missed_chunks=places(),
-        hits_before=places(),
+        chunk_sources=places(),
+        lacking_chunks=places(),
+        lacking=new_spans(PLACES, front.table[front.entries_end :]),
+        missed=places(),
+        divided=places(),
         parts_through=places(),
-        part_starts=places(),
-        part_ends=places(),
-        part_kinds=places(),
-        part_counts=places(),
-        part_places=places(),
-        part_ids=np.empty(_PLACES * (1 + SPARE_IDS), np.uint32),
-        lane_parts=places(),
+        parts=new_spans(PLACES, np.empty(most_ids, np.uint32)),
+        missed_parts=places(),
+        lane_spans=places(),
+        window=new_spans(1, np.empty(LONGEST_RECORD + SPARE_IDS, np.uint32)),
+        missed_window=np.zeros(1, np.int64),
     )
