@@ -188,7 +188,8 @@ def test_bad_arguments(arguments, error, words):
 
 _EVERY_PATH = """
 import numpy as np
-from tokmill.logits import scoring
+from tokmill import top_logprobs
+from tokmill.logits import floors, scoring, top_lists
 for kind in "f2", "f4", "f8", "u2":
     for widths in [1], [0, 33], [2049, 0, 5], [3072]:
         offsets = np.cumsum([0, *widths])
@@ -198,6 +199,10 @@ for kind in "f2", "f4", "f8", "u2":
             assert scores.rank.tolist() == widths
             assert np.allclose(np.exp(scores.entropy), np.maximum(widths, 1))
             assert not scoring.compare(rows, scores, rows, scores, 1.0).kl.any()
+            top_lists.recognised(rows, scores, np.ones(len(widths), bool))
+            levels = floors.take_as_stored(rows, scores)
+            assert not floors.compare(rows, scores, rows, scores, levels)[0].kl.any()
+            assert top_logprobs(np.zeros((2, widths[-1]), kind), top_k=top_k).rank.sum() == 2
 """
 
 

@@ -231,6 +231,20 @@ def test_a_shift_too_few_or_too_many_gets_a_warning(logprobs):
     assert "leave --shift out" in twice.stderr
 
 
+def test_dumps_of_different_batches_are_refused(logprobs):
+    mask = np.tile(np.arange(20) < 15, (3, 1))
+
+    def against(ids):
+        for name, own in ("a", INPUT_IDS), ("b", ids):
+            save_file(
+                {"logits": BATCH, "input_ids": own, "attention_mask": mask}, f"{name}.safetensors"
+            )
+        return logprobs("a.safetensors", "--against", "b.safetensors")
+
+    assert against(np.where(mask, INPUT_IDS, 0)).summary["mean_kl"] == 0
+    against(INPUT_IDS + (np.arange(3) == 1)[:, None]).refused(1, "input_ids, first in row 20")
+
+
 def test_what_cannot_be_shifted(logprobs):
     logprobs("all.parquet", "--token-column", "token", "--shift").refused(
         2, "where a sequence ends"

@@ -202,6 +202,11 @@ def test_tokens_that_llama_cpp_did_not_log_get_a_warning(logprobs):
     assert "leave out 10 generated tokens" in logprobs(records).stderr
 
 
+def test_numbers_as_a_table_spells_them(logprobs):
+    logprobs([chat([{"token": "1", "id": 7.0, "logprob": "-0.5"}])])
+    assert (logprobs.rows()["token_text"], logprobs.rows()["logprob"]) == (["1"], [-0.5])
+
+
 def test_parts_of_characters_are_told_apart(logprobs):
     top = [{"token": "\ufffd", "bytes": [n], "logprob": -2.0} for n in (200, 201)]
     logprobs([chat([top[1] | {"top_logprobs": top}])])
@@ -231,6 +236,7 @@ def test_bad_rows(logprobs, bad, words):
 def test_what_does_not_fit_a_log(logprobs):
     logprobs([chat(None)]).refused(2, "no response has logprobs")
     logprobs([{"logprobs": [-0.5, -1.0]}]).refused(2, "there is no column logits")
+    logprobs([chat(entries([0]))], "--against", "in.jsonl").refused(2, "Join the two logs")
     logprobs([chat(entries([0]))], "--temperature", 2).refused(2, "--temperature is for logits")
     logprobs([chat(entries([0]))], "--budget", "mean_entropy=1").refused(2, "mean_entropy_at_least")
 

@@ -117,7 +117,7 @@ def headers_of(summary: terminal.Summary) -> list[dict[str, str]]:
         "against_perplexity": "other's perplexity",
         "mean_kl": "mean KL",
         "mean_kl_at_least": "KL at least",
-        "median_kl": "median",
+        "median_kl": "median KL",
         "p99_kl": "99% KL",
         "p999_kl": "99.9% KL",
         "top1_agreement": "same top",

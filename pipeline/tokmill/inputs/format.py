@@ -79,6 +79,7 @@ class Format(ABC):
     is_primary = False  # if a folder has such files, those of other formats only describe them
     can_grow = False  # whether rows can be added by appending bytes
     holds_arrays = False  # if so, it is only for a job that names a main column
+    is_refused = False  # it is known only so that its files get a message of their own
     must_seek = False  # whether it cannot be read from a pipe
 
     def __init__(self, main_column: str | None = None) -> None:

@@ -100,7 +100,8 @@ class _Search:
     def _why_empty(self, ignored: list[str]) -> str:
         if not ignored:
             return f"{self.place.shown}: matches no files. Check the path or the pattern."
-        extensions = ", ".join(f".{extension}" for extension in sorted(self._kinds.by_extension))
+        read = (name for name, kind in self._kinds.by_extension.items() if not kind.is_refused)
+        extensions = ", ".join(f".{extension}" for extension in sorted(read))
         return (
             f"{self.place.shown}: unsupported format ({some_of(ignored)}). The extensions read "
             f"are {extensions}. For another, name its format with --input-format."

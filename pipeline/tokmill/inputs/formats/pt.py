@@ -20,6 +20,7 @@ _CONVERSION = (
 class Pt(Dump):
     name = "pt"
     extensions = ("pt", "pth")
+    is_refused = True
     is_primary = False  # so that it can stay in a folder, beside its conversion
 
     def _header(self, file: InputFile, stream: Any) -> tuple[list[Tensor], int]:

@@ -1,5 +1,6 @@
 import itertools
 import logging
+import os.path
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -85,6 +86,11 @@ class Logprobs(Job):
             if not self.options.is_default(name):
                 flag = self.options.declared()[name].flag
                 raise UsageError(f"{flag} is for logits, and these are logged responses.")
+        if self._against and "." in self._against and os.path.isfile(self._against):
+            raise UsageError(
+                "for logged responses, --against names a column and not a file. Join the two logs, "
+                "so that each row has both models' responses to one request."
+            )
         return OfLogs(self.options)
 
     def _adopt(self, scorer: Scorer) -> None:

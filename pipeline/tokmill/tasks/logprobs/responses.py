@@ -139,7 +139,7 @@ def _reply(found: Any, asked: Any) -> Reply:
 
 def _converted(entries: list[Any]) -> list[_Entry]:
     try:
-        return msgspec.convert(entries, list[_Entry])
+        return msgspec.convert(entries, list[_Entry], strict=False)  # a table may have 7.0 or "7"
     except msgspec.ValidationError as error:
         if isinstance(entries[0], dict) and "prob" in entries[0]:
             raise ValueError(

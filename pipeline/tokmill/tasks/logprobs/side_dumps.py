@@ -8,9 +8,7 @@ import posixpath
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import numpy as np
-
-from tokmill.base.errors import DataError, UsageError, some_of
+from tokmill.base.errors import UsageError, some_of
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cutting.dumps import Cut, Dump, Shape, Tensor
 from tokmill.inputs.files import InputFile
@@ -19,6 +17,7 @@ from tokmill.inputs.format import Block, Format, Layout, Shard, Units, all_forma
 from tokmill.inputs.formats import kld
 from tokmill.inputs.open_file import OpenFile, open_file
 from tokmill.tasks.logprobs.dump_names import DumpName
+from tokmill.tasks.logprobs.same_text import check_same_text
 from tokmill.tasks.logprobs.shifting import SHIFTED, Shifter
 
 
@@ -110,23 +109,6 @@ def are_kld(files: Sequence[InputFile]) -> bool:
     return True in examples
 
 
-def _check_same_text(main: InputFile, other: OpenFile) -> None:
-    with open_file(main, is_peek=True) as opened:
-        ours, theirs = kld.text_of(opened), kld.text_of(other)
-    if ours.shape != theirs.shape:
-        cause = "have {:,} chunks of {:,} tokens and {:,} of {:,}".format(
-            *ours.shape, *theirs.shape
-        )
-    elif len(differing := np.argwhere(ours != theirs)):
-        cause = "have different tokens, first in chunk {:,} at position {:,}".format(*differing[0])
-    else:
-        return
-    raise DataError(
-        f"{main.location} and {other.file.location} {cause}. Make both from the same text, with "
-        "the same -c and --chunks, and with models of one tokenizer."
-    )
-
-
 class WithSideDumps(Format):
     """A format whose files have a column more for each side dump, and one with the tokens of
     the column `shifted`, moved by one."""
@@ -135,7 +117,7 @@ class WithSideDumps(Format):
         self._inner, self._sides, self._shifted = inner, sides, shifted
         self.name, self.extensions = inner.name, inner.extensions
         self.is_primary, self.must_seek = inner.is_primary, inner.must_seek
-        self.holds_arrays = inner.holds_arrays
+        self.holds_arrays, self.is_refused = inner.holds_arrays, inner.is_refused
 
     def layout(self, file: InputFile, *, one_shard: bool) -> Layout:
         schema, shards = self._inner.layout(file, one_shard=one_shard)
@@ -155,8 +137,8 @@ class WithSideDumps(Format):
         for side in self._sides:
             with open_file(side.file_for(file)) as opened:
                 tensor = side.tensor_in(opened)
-                if side.is_kld and isinstance(self._inner, kld.Kld):
-                    _check_same_text(file, opened)
+                if isinstance(self._inner, Dump):
+                    check_same_text(file, self._inner, opened)
             if math.prod(rows):  # else the input's own column may be what is wrong
                 tensor.check_fits(rows, file)
             schema = schema.append(tensor.field(rows).with_name(side.column))
