@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.oracles import tiktoken_encoding
+from tokmill import get_encoding
 from tokmill.bpe.chunks import cut
 
 WORDS = st.sampled_from(["a", " river", "\n", "\n\n", " ", "🧭", "世界", "1234", "=" * 70, "é"])
@@ -21,7 +22,7 @@ def pieces(text, *limits, **more):
 
 @given(st.lists(WORDS, max_size=60).map("".join), st.integers(4, 20), st.integers(0, 3))
 def test_pieces_fit_and_cover_the_text(text, limit, overlap):
-    found = cut(text, count, limit, overlap)
+    found = get_encoding("o200k_base").chunks(text, limit, overlap=overlap)
     assert all(start < end and count(text[start:end]) <= limit for start, end in found)
     assert [found[0][0], found[-1][1]] == [0, len(text)] if text else not found
     for (before, done), (start, end) in itertools.pairwise(found):

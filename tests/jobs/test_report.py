@@ -75,7 +75,12 @@ def test_a_count(report, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "answer", "titles"),
     [
-        ("tokenize stdlib.parquet --format bin --head 9", "in 9 documents", ["The longest rows"]),
+        ("tokenize stdlib.parquet --format bin --head 9", "in 9 sequences", ["The longest rows"]),
+        (
+            "tokenize conversations.parquet -t toy-model --labels last --max-tokens 900",
+            "dropped as too long",
+            ["What has a label", "Files for training", "Length of sequences"],
+        ),
         (
             "chat requests.jsonl --time-column time --context-window 3000",
             "did not fit the context window",

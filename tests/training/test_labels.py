@@ -234,14 +234,21 @@ def test_lengths(labelled, overflow):
     assert totals["label_tokens"] == sum(n != -100 for row in made for n in row["labels"] or [])
 
 
-def test_datasets_loads_it_and_a_collator_takes_it(labelled, tmp_path):
+def test_datasets_loads_it_and_a_collator_takes_it(labelled, tmp_path, monkeypatch):
     import datasets
     from transformers import DataCollatorForSeq2Seq
 
+    monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)  # it tells the hub
     folder, out = write_model(tmp_path / "model"), tmp_path / "out"
+    labelled(
+        random_dialogues(30), folder=folder, out=tmp_path / "o", validation=0.3, shard_tokens=99
+    )
+    splits = datasets.load_dataset(str(tmp_path / "o"), cache_dir=tmp_path / "cache").num_rows
+    held_out = labelled.summary["totals"]["validation_rows"]
+    assert splits == {"train": 30 - held_out, "validation": held_out}
+
     made = labelled([RIVER, RIVER[:1], RIVER[:2]], folder=folder, out=out)
-    # `load_dataset` does the same, and also reports the download to the hub.
-    loaded = datasets.Dataset.from_parquet(str(out / "train.parquet"), cache_dir=tmp_path / "cache")
+    loaded = datasets.load_dataset(str(out), cache_dir=tmp_path / "cache")["train"]
     assert loaded.column_names == ["input_ids", "labels"]
     batch = DataCollatorForSeq2Seq(oracle_of(folder), return_tensors="np")(list(loaded))
     padding = made[0]["tokens"] - made[2]["tokens"]
@@ -261,3 +268,27 @@ def test_refusals(tokmill_cli, tmp_path):
     tokenize("--labels=all", "--max-tokens=9", "--overflow=split").refused(2, "drop or truncate")
     assert tokenize("--labels=last", "-t", model).status == 0
     tokenize("--labels=last", "-t", write_model(model, TAGGED)).refused(2, "--overwrite")
+
+
+def test_the_summary_shows_the_first_conversation(labelled, tmp_path):
+    labelled([RIVER[:1], RIVER[:2]], out=tmp_path / "out")
+    shown = [(run["labelled"], run["text"][-22:]) for run in labelled.summary["example"]]
+    assert shown == [
+        (False, "<|im_start|>assistant\n"),
+        (True, "The Nile.<|im_end|>"),
+        (False, "\n"),
+    ]
+
+
+def test_what_the_ids_lack_is_noted(labelled):
+    image = said("user", [{"type": "image_url", "image_url": {"url": "x"}}])
+    rows = [[image, RIVER[1]], dialogue("<image>Who?", "He."), dialogue("A</s>", "B")]
+    labelled([*rows, {"messages": RIVER, "tools": [TIDES]}], CHATML.replace("if tools", "if false"))
+    expected = {"media_left_out": 2, "special_tokens_in_messages": 1, "tools_left_out": 1}
+    assert labelled.summary["notes"] == expected
+
+
+def test_a_logged_call_teaches_only_its_own_reply_with_last(labelled):
+    asked = {"request": {"messages": RIVER[:3]}}
+    answered, failed = labelled([asked | {"response": "The Po."}, asked], labels="last")
+    assert (answered["learnt"], failed["dropped"]) == (["The Po.<|im_end|>"], True)

@@ -3,12 +3,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokmill.base import columns
+from tokmill.tasks import notes
 from tokmill_jobs.report import sections as common
 from tokmill_jobs.report.sections import Section, Table
 from tokmill_jobs.report.stored import Stored
 from tokmill_jobs.spelling import counted, figure, label_of, share
 
-_CONTEXTS = (512, 2048, 4096, 8192, 32_768, 128_000, 200_000, 1_000_000)
+_CONTEXTS = (512, 2048, 4096, 8192, 16_384, 32_768, 128_000, 200_000, 1_000_000)
 
 
 def answer(stored: Stored) -> str:
@@ -21,13 +22,24 @@ def answer(stored: Stored) -> str:
 
 
 def sections(stored: Stored) -> Iterator[Section]:
+    yield from warnings(stored)
+    yield from lengths_and_groups(stored, "document", list(stored.summary["totals"]))
+
+
+def warnings(stored: Stored) -> Iterator[Section]:
+    if listed := notes.warnings(stored.summary):
+        yield Section("To check", " ".join(listed))
+
+
+def lengths_and_groups(stored: Stored, noun: str, metrics: list[str]) -> Iterator[Section]:
+    """`noun` is what a stored row is. The longest are listed with those metrics."""
     total = stored.summary["totals"]["tokens"]
 
     def tokens(group: common.Group) -> int:
         return int(group["totals"]["tokens"])
 
-    yield from common.lengths(stored, "tokens", "Length of documents")
-    yield _fit(stored)
+    yield from common.lengths(stored, "tokens", f"Length of {noun}s")
+    yield _fit(stored, noun)
     yield from common.by_group(stored, "Tokens", tokens, lambda value: figure(int(value)), "tokens")
     cells = {
         "rows": lambda group: figure(group["rows"]),
@@ -35,26 +47,28 @@ def sections(stored: Stored) -> Iterator[Section]:
         "share": lambda group: share(tokens(group) / total if total else None),
     }
     yield from common.group_table(stored, tokens, cells)
-    metrics, kept = list(stored.summary["totals"]), stored.summary["options"]["keep"]
+    kept = stored.summary["options"]["keep"]
     longest = stored.first(common.LISTED_ROWS, [("tokens", "descending")], *metrics, *kept)
     yield Section("The longest rows", table=common.row_table(stored, longest, *metrics))
 
 
-def _fit(stored: Stored) -> Section:
+def _fit(stored: Stored, noun: str) -> Section:
     documents, in_whole = np.zeros((2, len(_CONTEXTS)), np.int64)
+    counted_rows = 0
     for batch in stored.batches("tokens"):
         sizes = np.sort(columns.to_numpy(batch[0].drop_null()))
         fitting = np.searchsorted(sizes, _CONTEXTS, "right")
         documents += fitting
+        counted_rows += len(sizes)
         in_whole += columns.running_totals(sizes)[fitting]
     total, rows = stored.summary["totals"]["tokens"], []
     for context, fit, whole in zip(_CONTEXTS, documents.tolist(), in_whole.tolist(), strict=True):
-        over = stored.ok_rows - fit
-        shares = (fit, stored.ok_rows), (whole, total), (whole + over * context, total)
+        over = counted_rows - fit
+        shares = (fit, counted_rows), (whole, total), (whole + over * context, total)
         rows.append([figure(context), figure(over), *(_part(*pair) for pair in shares)])
         if not over:
             break
-    headers = ["context", "documents over", "documents that fit", "tokens in them"]
+    headers = ["context", f"{noun}s over", f"{noun}s that fit", "tokens in them"]
     table = Table([*headers, "tokens kept if the rest are cut"], rows, labels=0)
     return Section("What fits a context window", table=table)
 

@@ -4,20 +4,39 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tokmill_jobs import terminal
-from tokmill_jobs.spelling import counted, figure, share
+from tokmill_jobs.spelling import counted, figure, label_of, share
 
 _PLACES = {"parquet": "rows/", "megatron": "tokens.bin and tokens.idx", "bin": "tokens.bin"}
 _GROUPS_IN_DETAIL = 1000
+_EXAMPLE_WIDTH, _RUNS_ON_A_SCREEN = 80, 4
+FILE_HEADERS = ("written", "files", "sequences", "tokens")
+EXAMPLE_HEADERS = ("label", "the first conversation", "tokens")
 
 
 def answer(summary: terminal.Summary) -> str:
-    totals, options = summary["totals"], summary["options"]
-    rows = counted(summary["rows"] - summary.get("duplicate_rows", 0), "row")
-    place = " and ".join(row[0] for row in by_split(summary)) or _PLACES[options["format"]]
-    said = f"{counted(totals['tokens'], 'id')} of {rows}, as {summary['dtype']} in {place}."
+    """Of the files for training if there are any, since they lack rejected replies."""
+    totals, files = summary["totals"], summary.get("token_files")
+    if files == []:
+        return "No sequence was left to write."
+    if files:
+        tokens, sequences = (sum(file[key] for file in files) for key in ("tokens", "sequences"))
+        held = f"{counted(tokens, 'id')} in {counted(sequences, 'sequence')}"
+    else:
+        rows = summary["rows"] - summary.get("duplicate_rows", 0)
+        held = f"{counted(totals['tokens'], 'id')} of {counted(rows, 'row')}"
+    place = " and ".join(row[0] for row in by_split(summary))
+    said = f"{held}, as {summary['dtype']} in {place or _PLACES[summary['options']['format']]}."
     if "label_tokens" in totals and totals["tokens"]:
         said += f" {share(totals['label_tokens'] / totals['tokens'])} have a label."
     return said
+
+
+def example(summary: terminal.Summary, longest: int) -> list[list[str]]:
+    """The runs of the first conversation."""
+    return [
+        ["yes" if run["labelled"] else "no", label_of(run["text"], longest), figure(run["tokens"])]
+        for run in summary.get("example", ())
+    ]
 
 
 def losses(summary: terminal.Summary) -> str:
@@ -55,17 +74,27 @@ def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
     yield Text(answer(summary), "bold")
     if lost := losses(summary):
         yield Text(lost)
-    if files := by_split(summary):
-        yield terminal.table(["written", "files", "sequences", "tokens"], files)
     if (marks := summary["percentiles"]["tokens"])["max"] is not None:
         yield terminal.table(["per sequence", *marks], [["tokens", *map(figure, marks.values())]])
-    yield from terminal.groups(summary, _by_group(summary))
+    if summary["groups"]:  # which take the room of the other tables
+        yield from terminal.groups(summary, _by_group(summary))
+    else:
+        yield from _what_was_written(summary)
 
 
 def details(summary: terminal.Summary) -> Iterator[RenderableType]:
+    if summary["groups"]:
+        yield from _what_was_written(summary)
     yield from terminal.histograms(summary)
     if len(summary["groups"]) > terminal.GROUPS_ON_A_SCREEN:
         yield from terminal.groups(summary, _by_group(summary), _GROUPS_IN_DETAIL)
+
+
+def _what_was_written(summary: terminal.Summary) -> Iterator[RenderableType]:
+    if len(summary.get("token_files", ())) > 1:
+        yield terminal.table(FILE_HEADERS, by_split(summary))
+    if runs := example(summary, _EXAMPLE_WIDTH):
+        yield terminal.table(EXAMPLE_HEADERS, runs[:_RUNS_ON_A_SCREEN], labels=2)
 
 
 def _by_group(summary: terminal.Summary) -> list[str]:

@@ -34,6 +34,8 @@ def cut(
             f"max_tokens must be 1 or more, and overlap 0 or more and less than it, "
             f"not {max_tokens} and {overlap}"
         )
+    if text and count(text) <= max_tokens:  # although a part of it may have more tokens
+        return [(0, len(text))]
     whole = keep_whole.finditer(text) if keep_whole else ()
     inside = {at: found.start() for found in whole for at in range(found.start() + 1, found.end())}
     pieces: list[tuple[int, int]] = []

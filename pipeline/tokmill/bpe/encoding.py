@@ -15,6 +15,7 @@ from tokmill.base.columns import Column, as_arrow
 from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.bpe import arrow_rows
 from tokmill.bpe.byte_level import patterns
+from tokmill.bpe.chunks import cut
 from tokmill.bpe.engine import Engine, KernelEngine
 from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.preparing.screen import RAW, Screen, new_screen
@@ -195,6 +196,14 @@ class Encoding:
         while size < len(text) and self.count(text[:size]) <= max_tokens:
             size *= 2
         return text[: bisect.bisect(range(1, size), max_tokens, key=lambda n: self.count(text[:n]))]
+
+    def chunks(self, text: str, max_tokens: int, *, overlap: int = 0) -> list[tuple[int, int]]:
+        """The start and end of pieces of `text` that each count at most `max_tokens` alone.
+
+        They end at a paragraph, line or word where one is near. Each repeats at most `overlap`
+        tokens of the one before. ValueError if one character alone is over the limit.
+        """
+        return cut(text, self.count, max_tokens, overlap)
 
     def count_arrow(
         self, array: Column, *, threads: int | None = None, allowed_special: Selection = ()

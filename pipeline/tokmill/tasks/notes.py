@@ -47,5 +47,9 @@ def summarise(summary: dict[str, Any], breakdowns: Mapping[str, pa.Table]) -> No
         tally.rows_of(tally.regrouped(breakdowns[NOTES], ["#note"])) if NOTES in breakdowns else []
     )
     summary[NOTES] = {key["#note"]: sums["rows"] for key, sums in listed if sums["rows"]}
-    for name, rows in summary[NOTES].items():
-        _log.warning(_WARNINGS[name], f"{rows:,}")
+    for warning in warnings(summary):
+        _log.warning("%s", warning)
+
+
+def warnings(summary: Mapping[str, Any]) -> list[str]:
+    return [_WARNINGS[name] % f"{rows:,}" for name, rows in summary.get(NOTES, {}).items()]

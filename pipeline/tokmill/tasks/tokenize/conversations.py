@@ -1,6 +1,7 @@
 """Sequences and their labels from conversations."""
 
 import itertools
+import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from tokmill.calls.shapes.datasets.preference import Preference
 from tokmill.inputs.batch import Batch
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.replies import Replies, Stretch
-from tokmill.runner.job import RequiredColumn
+from tokmill.runner.job import Held, RequiredColumn
 from tokmill.tasks import tokenizing
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.tasks.tokenize.source import Encoded, Source
@@ -28,6 +29,9 @@ from tokmill.training.sequences import Sequences
 
 # A turn is not to be learnt from if one of these is 0 or false: OpenAI's name, and trainers'.
 _WEIGHTS = ("weight", "loss_weight", "train", "training", "loss")
+# LLaVA's and LLaMA-Factory's sets have these in the text, and the files in a column.
+_PLACEHOLDER = re.compile(r"<(?:image|video|audio)>")
+_SHOWN_RUNS, _SHOWN_CHARACTERS = 8, 160
 _NOTES = ("special_tokens_in_messages", "tools_left_out", "media_left_out", "rejected_replies")
 
 
@@ -103,6 +107,20 @@ class Conversations(Source):
         contents = (some[0].contents for some in by_row)
         return Encoded(is_null, contents, sources, metrics, tokens, kept, is_dropped, notes)
 
+    def shown(self, held: Held) -> dict[str, Any]:
+        """The first sequence as text, for a person to check which of it has labels."""
+        kept = (batch.drop_null() for batch in held("input_ids", "labels"))
+        if (batch := next(filter(len, kept), None)) is None:
+            return {}
+        ids, labels = (lists[0].as_py() for lists in batch.columns)
+        pairs, runs = zip(ids, labels, strict=True), []
+        for has_label, run in itertools.groupby(pairs, lambda pair: pair[1] != NO_LOSS):
+            own = [id_ for id_, _ in run]
+            text, half = self._encoder.encoding.decode(own), _SHOWN_CHARACTERS // 2
+            text = f"{text[:half]} ... {text[-half:]}" if text[2 * half + 5 :] else text
+            runs.append({"labelled": has_label, "tokens": len(own), "text": text})
+        return {"example": runs[:_SHOWN_RUNS]}
+
     def _labelled(
         self, examples: list[_Example]
     ) -> tuple[Sequences, Sequences, dict[str, np.ndarray]]:
@@ -132,18 +150,16 @@ class Conversations(Source):
             whole = _with_turns_joined(whole)
         messages, kind = whole.messages, self._options.labels
         places = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
-        places = [] if kind == "all" else places[-1:] if kind == "last" else places
-        places = [p for p in places if len(messages[p]) == 2 or _is_learnt(messages[p])]
+        if kind == "last":  # a request that failed has only the replies of earlier calls
+            places = places[-1:] if call.is_conversation or whole.has_reply() else []
+        places = [p for p in places if kind != "all" and _is_learnt(messages[p])]
         text, stretches = self._replies.find(whole, places)
 
         is_pair, said = call.shape == Preference.name, list(map(text_of, messages))
         notes = (
             any(map(self._labeller.controls.search, said)),
             bool(whole.tools) and any(one["name"] not in text for one in whole.functions()),
-            any(
-                type(m.get("content")) is list and not all(map(is_text, m["content"]))
-                for m in messages
-            ),
+            any(map(_has_media, messages, said)),
             is_pair and number > 0,
         )
         # Both replies to a prompt are on one side, also when they are read in separate runs.
@@ -152,8 +168,14 @@ class Conversations(Source):
         return _Example(text, tuple(stretches), ends_with_label, notes, _contents(deciding))
 
 
+def _has_media(message: Object, text: str) -> bool:
+    if type(parts := message.get("content")) is list:
+        return not all(map(is_text, parts))
+    return message["role"] == "user" and bool(_PLACEHOLDER.match(text) or text.endswith("<image>"))
+
+
 def _is_learnt(message: Object) -> bool:
-    return all(message.get(name) != 0 for name in _WEIGHTS)
+    return len(message) == 2 or all(message.get(name) != 0 for name in _WEIGHTS)
 
 
 def _contents(messages: list[Object]) -> bytes:

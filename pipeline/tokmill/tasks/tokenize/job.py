@@ -109,7 +109,7 @@ class Tokenize(Job):
         if not self.options.out:
             return Reduced()
         files = Files(self.options, pa.schema(self._source.sequences))
-        return Reduced({"token_files": files.write(held, folder)})
+        return Reduced({"token_files": files.write(held, folder)} | self._source.shown(held))
 
     def summarise(
         self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]

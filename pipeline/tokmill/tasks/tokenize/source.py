@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tokmill.base.columns import I64
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import RequiredColumn
+from tokmill.runner.job import Held, RequiredColumn
 
 
 @dataclass
@@ -36,6 +36,10 @@ class Source(ABC):
 
     @abstractmethod
     def encode(self, batch: Batch) -> Encoded: ...
+
+    def shown(self, held: Held) -> dict[str, Any]:
+        """What the summary says of the sequences, beside their totals."""
+        return {}
 
     def resolved_options(self) -> dict[str, Any]:
         return {}
