@@ -38,7 +38,8 @@ _WORTH_ACTING = 0.01  # of the prompt tokens
 def answer(summary: Summary) -> str:
     totals, name = summary["totals"], _NAMES[summary["policy"]]
     if not totals["requests"]:
-        return "No request has its prompt in the input, so there is nothing to replay."
+        logged = f"The log has {_logged_rate(totals)}. " if totals["logged_prompt_tokens"] else ""
+        return f"{logged}No request has its prompt in the input, so there is nothing to replay."
     about = "about " * bool(totals["estimated"])
     served = (
         f"{name} would serve {about}{share(summary['hit_rate'])} of "
@@ -125,13 +126,11 @@ def main_misses(summary: Summary) -> Iterator[str]:
 
 def notices(summary: Summary) -> Iterator[str]:
     totals, is_hosted = summary["totals"], "curve" not in summary
-    if promptless := totals["promptless_rows"]:
-        logged = totals["logged_prompt_tokens"]
-        rate = logged and share(totals["logged_cached_tokens"] / logged)
-        yield (
-            f"Left out: {counted(promptless, 'call')} whose whole prompt is not in the log."
-            + f" All logged usage has a hit rate of {rate}." * bool(logged)
-        )
+    if (promptless := totals["promptless_rows"]) and not totals["requests"]:
+        yield "Log whole requests, with their system text and tools, as a gateway does."
+    elif promptless:
+        logged = f" The log has {_logged_rate(totals)}." if totals["logged_prompt_tokens"] else ""
+        yield f"Left out: {counted(promptless, 'call')} whose whole prompt is not logged.{logged}"
     for reason, count in summary["estimate_reasons"].items():
         hint = f". Add --where maker={summary['policy']}, or --model" * reason.startswith("another")
         yield f"Estimated for {counted(count, 'request')}: {reason}{hint}."
@@ -230,6 +229,11 @@ def examples(summary: Summary, most: int) -> Iterator[list[str]]:
             else []
         )
         yield [one["cause"], *places, *(label_of(quote[:84], 400) for quote in quotes)]
+
+
+def _logged_rate(totals: Summary) -> str:
+    whole = totals["logged_prompt_tokens"]
+    return f"{share(totals['logged_cached_tokens'] / whole)} of {counted(whole, 'prompt token')} cached"
 
 
 def _cause(breaker: Summary) -> str:

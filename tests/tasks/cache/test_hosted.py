@@ -1,5 +1,6 @@
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 import tokmill
@@ -169,3 +170,17 @@ def test_recorded_calls(reference_data, policy, hits, exact, wrong):
     assert found["both_hit"] >= hits
     assert found["equal_hits"] >= exact
     assert found["only_predicted"] + found["only_logged"] - found["unseen_hits"] <= wrong
+
+
+@pytest.mark.parametrize(
+    ("policy", "model", "cached"),
+    [("openai", None, 1920), ("openai", "gpt-5.6", 0), ("anthropic", SONNET, 0)],
+)
+def test_bare_prompts_and_their_trace(tmp_path, policy, model, cached):
+    table, trace = pa.table({"ids": [[7] * 2000 + [n] for n in (1, 2)]}), tmp_path / "trace.jsonl"
+    options = {"policy": policy, "model": model, "block_size": 100}
+    of_ids = tokmill.cache(table, prompt_column="ids", trace=trace, **options)
+    for result in of_ids, tokmill.cache(trace, **options):
+        assert column(result, "cached_tokens") == [0, cached]
+        placed = [one["cached_tokens"] for one in result.summary["breakpoints"]]
+        assert placed == [2000, 2000] * (policy == "anthropic")

@@ -96,4 +96,4 @@ def array_of(values: list[Any], kind: pa.DataType) -> pa.Array:
     rows = [np.asarray(() if value is None else value, item).ravel() for value in values]
     offsets = columns.running_totals(np.array([len(row) for row in rows], np.int64))
     items = np.concatenate([np.empty(0, item), *rows])
-    return columns.to_arrow_lists(offsets, columns.to_arrow(items), is_present)
+    return columns.to_arrow_lists(offsets, columns.to_arrow(items), is_present).cast(kind)
