@@ -22,7 +22,7 @@ FOLDER = WORK / "cache"
 TENANTS = 64  # each has its own copy of the recorded agent traffic, in other ids
 IDS = {"prompt_column": "prompt_ids", "reply_column": "reply_ids"}
 BLOCK = 16
-CAPACITIES = [int(8192 * 1.8**step) // BLOCK * BLOCK for step in range(10)]
+CAPACITIES = [int(32_768 * 1.5**step) // BLOCK * BLOCK for step in range(10)]
 _SIMULATED_MODEL = "qwen3-8b"
 
 

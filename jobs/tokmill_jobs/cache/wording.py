@@ -232,8 +232,8 @@ def examples(summary: Summary, most: int) -> Iterator[list[str]]:
 
 
 def _logged_rate(totals: Summary) -> str:
-    whole = totals["logged_prompt_tokens"]
-    return f"{share(totals['logged_cached_tokens'] / whole)} of {counted(whole, 'prompt token')} cached"
+    cached, whole = totals["logged_cached_tokens"], totals["logged_prompt_tokens"]
+    return f"{share(cached / whole)} of {counted(whole, 'prompt token')} cached"
 
 
 def _cause(breaker: Summary) -> str:
