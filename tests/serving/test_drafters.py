@@ -150,12 +150,17 @@ def test_the_memory_of_replies_stays_bounded():
     assert not trie.nodes.fields[12 * 4096 :].any()
 
 
-def test_a_conversation_keeps_its_trie_from_turn_to_turn():
-    requests, history = [], []
-    for _, question, answer in made_up_requests(0, 20, 15, range(4)):
+@pytest.mark.parametrize(
+    "spec", ["suffix:depth=6,factor=2,history=0|3", "sglang-ngram:depth=3|6,k=3|9,max_breadth=2"]
+)
+@pytest.mark.parametrize("opening", [0, 900])
+def test_a_conversation_keeps_its_trie_from_turn_to_turn(spec, opening):
+    """Now and then an answer does not go into the next prompt as it was."""
+    requests, history = [], random.Random(0).choices(range(30), k=opening)
+    for turn, (other, question, answer) in enumerate(made_up_requests(0, 20, 25, range(4))):
         requests.append(([], history + question, answer))
-        history = history + question + answer
-    check_against_twin("suffix:depth=6,factor=2,history=0|3", requests)
+        history = history + question + (answer if turn % 6 else other)
+    check_against_twin(spec, requests)
 
 
 def test_a_history_longer_than_its_first_ring():

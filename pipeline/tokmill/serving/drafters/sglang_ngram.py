@@ -14,6 +14,7 @@ from typing import ClassVar
 import numpy as np
 
 from tokmill.jit.arrays import F64, I32, I64, Bundle
+from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared import trie as tries
@@ -42,6 +43,7 @@ from tokmill.serving.engines import Engine, Support
 
 _PROMPT_TOKENS = 1024
 _PADDING = 0  # the token of unused slots, which hang from the root
+_SEEN, _LAST_PROMPT_SIZE, _LAST_SIZE = range(3)  # the places of `_Tree.state`
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,8 @@ class _Tree(Bundle):
     kept_tokens: int
     min_breadth: int
     max_breadth: int
-    seen: I64
+    state: I64
+    last_text: I32  # ends with the last request's prompt and reply
     slots: I64  # parent slot << 32 | token; slot 0 is the root
     # The trie's nodes that wait to be expanded (bfs) or chosen (prob), each with a slot (its own,
     # or its parent's), its length, and a weight: its breadth, or its probability.
@@ -68,21 +71,47 @@ def _has_capacity(tree: _Tree, requests: Requests, request: int, at: int) -> boo
 
 
 @inlined
+def _part_to_insert(tree: _Tree, prompt: I32) -> I32:
+    """The next turn of a conversation repeats the newest text in the same order, which changes no
+    recency. Only the substrings that the last reply may have cut short are inserted again."""
+    trie, last_prompt_size, last_size = (
+        tree.trie,
+        tree.state[_LAST_PROMPT_SIZE],
+        tree.state[_LAST_SIZE],
+    )
+    first, first_cut = max(0, len(prompt) - _PROMPT_TOKENS), last_prompt_size - trie.depth
+    may_be_forgotten = tree.kept_tokens < _PROMPT_TOKENS * (trie.depth + 3)
+    is_longer = last_prompt_size < last_size <= len(prompt)
+    if trie.is_by_count or may_be_forgotten or first_cut <= first or not is_longer:
+        return prompt[first:]
+    for back in range(1, last_size - first + 1):
+        if prompt[last_size - back] != tree.last_text[_PROMPT_TOKENS - back]:
+            return prompt[first:]
+    return prompt[first_cut:]
+
+
+@inlined
 def _observe(tree: _Tree, requests: Requests, request: int, at: int) -> None:
     trie, start, uncounted = tree.trie, requests.starts[request], 0
-    if at == requests.reply_starts[request] or trie.is_by_count:
-        size = _PROMPT_TOKENS if at == requests.reply_starts[request] else trie.depth
+    if at == requests.reply_starts[request]:
+        added = _part_to_insert(tree, requests.tokens[start:at])
+        tree.state[_LAST_PROMPT_SIZE] = at - start
         tries.start_text(trie)
-        added = requests.tokens[max(start, at - size) : at]
+    elif trie.is_by_count:
+        added = requests.tokens[max(start, at - trie.depth) : at]
+        tries.start_text(trie)
     else:  # what starts before the last `depth` tokens is not inserted again
-        added = requests.tokens[tree.seen[0] : at]
+        added = requests.tokens[tree.state[_SEEN] : at]
         tries.close_before(trie, trie.state[END] + len(added) - trie.depth)
         uncounted = len(added) - trie.depth
     tries.extend(trie, added, uncounted)
     tries.track(trie, added, trie.state[END] - trie.state[TEXT_START])
     if trie.state[END] - trie.state[OLDEST] > tree.kept_tokens:
         tries.forget_before(trie, trie.state[END] - tree.kept_tokens)
-    tree.seen[0] = at
+    tree.state[_SEEN], tree.state[_LAST_SIZE] = at, at - start
+    if at == requests.ends[request]:
+        size = min(at - start, _PROMPT_TOKENS)
+        copy(requests.tokens[at - size : at], tree.last_text[_PROMPT_TOKENS - size :])
 
 
 @inlined
@@ -215,7 +244,8 @@ def _new_tree(
         max(depth, capacity if match == "prob" else capacity // depth),
         min_breadth,
         max_breadth,
-        seen=np.zeros(1, np.int64),
+        state=np.zeros(3, np.int64),
+        last_text=np.zeros(_PROMPT_TOKENS, np.int32),
         slots=np.zeros(k + 2, np.int64),
         nodes=np.zeros(listed, np.int64),
         node_slots=np.zeros(listed, np.int64),
