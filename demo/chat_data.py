@@ -56,6 +56,10 @@ def write(folder: Path) -> None:
     table = pa.table({"team": teams, "messages": conversations})
     pq.write_table(table, folder / "conversations.parquet")
 
+    days = (f"{(_START + dt.timedelta(days=n)):%Y-%m-%d}" for n in range(14))
+    sums = (f"{day},gpt-4o,{rng.randrange(10**5)},{rng.randrange(10**4)}\n" for day in days)
+    (folder / "gateway.csv").write_text("day,engine,sent,received\n" + "".join(sums))
+
 
 def _prose(rng: random.Random, typical_sentences: int) -> str:
     size = 1 + int(typical_sentences * rng.lognormvariate(0, 0.8))

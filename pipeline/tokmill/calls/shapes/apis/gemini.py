@@ -21,8 +21,8 @@ class Gemini(Api):
     endpoints = (":generateContent", ":streamGenerateContent")
 
     def sent(self, response: Object) -> bool:
-        if "usage_metadata" in response and "content" in response:  # LangChain has that name too
-            return False
+        if "usage_metadata" in response and ("content" in response or "choices" in response):
+            return False  # LangChain and LangSmith have that name too
         return "candidates" in response or not response.keys().isdisjoint(_USAGE)
 
     def takes(self, body: Object) -> bool:
