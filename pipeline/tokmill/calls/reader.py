@@ -106,7 +106,8 @@ class CallReader:
                         row[MEMORY], is_left[index] = memory_before(int(batch.rows[index])), False
                         claimed.append((index, row, shape))
         if self._reads_own_logs and is_left.any():
-            rows = fields.rows((*self.own_log.columns, *self.own_log.other_counts(fields)), is_left)
+            names = (*self.own_log.columns, *self.own_log.other_counts(fields))
+            rows = fields.rows(names, is_left, (*self.own_log.sources, "input"))
             claimed += [(index, row, None) for index, row in rows.items()]
         for index, row, found in sorted(claimed, key=operator.itemgetter(0)):
             if index not in batch.rejections:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.columns import I64
 from tokmill.inputs.cells.arrow import ArrowCells
-from tokmill.inputs.cells.base import Cells, Reject
+from tokmill.inputs.cells.base import Cells, Parse, Reject
 
 BATCH_BYTES = 1 << 22
 BATCH_ROWS = 1 << 15
@@ -127,11 +127,16 @@ class Batch:
         """As Python objects. A null field of an Arrow struct is left out."""
         return self._column(name).values(self._rejecting(name))
 
-    def by_row(self, name: str, only: np.ndarray | bool = True) -> dict[int, Any]:
-        """By index, the values that are not null. Only those are built."""
+    def by_row(
+        self, name: str, only: np.ndarray | bool = True, parse: Parse | None = None
+    ) -> dict[int, Any]:
+        """By index, the values that are not null. Only those are built: from JSON, by `parse`."""
         if not (is_wanted := self.present(name) & only).any():
             return {}
-        pairs = zip(np.flatnonzero(is_wanted).tolist(), self.where(is_wanted).values(name))  # noqa: B905
+        some = self.where(is_wanted)
+        cells, reject = some._column(name), some._rejecting(name)
+        values = cells.parsed_by(parse, reject) if parse else cells.values(reject)
+        pairs = zip(np.flatnonzero(is_wanted).tolist(), values, strict=True)
         return {index: value for index, value in pairs if value is not None}
 
     def records(self) -> list[dict[str, Any]]:

@@ -197,12 +197,14 @@ class _Output:
 
 
 def _at(column: pa.Array, indices: np.ndarray) -> pa.Array:
-    is_all = len(indices) == len(column) and bool((indices == np.arange(len(column))).all())
-    return column if is_all else column.take(columns.to_arrow(indices))
+    return _take({"": column}, indices)[""]
 
 
 def _take(named: Mapping[str, pa.Array], indices: np.ndarray) -> dict[str, pa.Array]:
-    return {name: _at(column, indices) for name, column in named.items()}
+    is_all = all(len(column) == len(indices) for column in named.values())
+    if not named or (is_all and (indices == np.arange(len(indices))).all()):
+        return dict(named)
+    return {name: column.take(columns.to_arrow(indices)) for name, column in named.items()}
 
 
 def _table(named: dict[str, pa.Array]) -> pa.Table:

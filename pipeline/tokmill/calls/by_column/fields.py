@@ -8,6 +8,7 @@ import numpy as np
 from tokmill.base import columns
 from tokmill.base.columns import I64
 from tokmill.calls.by_column.groups import groups_of
+from tokmill.calls.content.repeats import parse_request
 from tokmill.calls.json_values import Object
 from tokmill.inputs.batch import Batch
 
@@ -47,11 +48,12 @@ class Fields:
             found |= self.batch.present(self.path(field))
         return found
 
-    def rows(self, fields: Iterable[str], only: np.ndarray) -> dict[int, Object]:
-        """By index. A row lacks the fields that are null."""
+    def rows(self, fields: Iterable[str], only: np.ndarray, requests: Collection[str] = ()) -> dict[int, Object]:
+        """By index. A row lacks the fields that are null. Those in `requests` may share parts."""
         rows: dict[int, Object] = {}
         for field in filter(self.has, dict.fromkeys(fields)):
-            for index, value in self.batch.by_row(self.path(field), only).items():
+            parse = parse_request if field in requests else None
+            for index, value in self.batch.by_row(self.path(field), only, parse).items():
                 rows.setdefault(index, {})[field] = value
         return rows
 

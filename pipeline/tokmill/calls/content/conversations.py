@@ -29,7 +29,7 @@ def read_messages(value: Any) -> list[Object]:
     ValueError names what is wrong.
     """
     listed = expect(parsed(value, "the conversation"), list, "the conversation")
-    if len(listed) >= LONG_CONVERSATION:
+    if len(listed) >= LONG_CONVERSATION or (listed and type(listed[0]) is SharedObject):
         return _repeated.read_all(listed, "message")
     return [one for n, item in enumerate(listed, 1) for one in read_message(item, f"message {n}")]
 

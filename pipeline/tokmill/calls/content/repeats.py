@@ -1,16 +1,24 @@
 """Each request of an agent repeats the one before. What repeats is read, and counted, once."""
 
+import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 import msgspec
+
+from tokmill.inputs.cells.json import parse_json
 
 T = TypeVar("T")
 Value = TypeVar("Value")
 
 _MOST_BYTES = 16 << 20
 _BYTES_BESIDE_KEY = 400  # about what Python's objects add to an entry
+_LONG_REQUEST = 4096  # a shorter one is parsed faster than it is remembered
+_LIST = ord("[")
 
+_decode = msgspec.json.Decoder().decode
+_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
 
@@ -44,33 +52,85 @@ def derived(value: Value, name: Hashable, derive: Callable[[Value], T]) -> T:
     return found
 
 
+class _Recent(Generic[T]):
+    """What was lately made of some bytes. Threads may share this."""
+
+    def __init__(self) -> None:
+        self.newest: dict[bytes, T] = {}
+        self._older: dict[bytes, T] = {}
+        self._size = 0
+
+    def add(self, key: bytes, make: Callable[[], T]) -> T:
+        found = self.newest[key] = self._older.get(key) or make()
+        self._size += len(key) + _BYTES_BESIDE_KEY
+        if self._size > _MOST_BYTES:
+            self._older, self.newest, self._size = self.newest, {}, 0
+        return found
+
+
 class Repeats(Generic[T]):
     """A reader of JSON values that remembers its latest results, by the whole of each value.
 
-    `read` takes a value and what to call it in an error. Threads may share this.
+    `read` takes a value and what to call it in an error.
     """
 
     def __init__(self, read: Callable[[Any, str], list[T]]) -> None:
-        self._read = read
-        self._recent: dict[bytes, list[T]] = {}
-        self._older: dict[bytes, list[T]] = {}
-        self._size = 0
+        self._read, self._recent = read, _Recent[list[T]]()
 
     def read_all(self, values: list[Any], noun: str) -> list[T]:
         """The results for each value, one after the other."""
         results: list[T] = []
-        try:
-            keys = list(map(_pack, values))
-        except (TypeError, OverflowError, RecursionError, UnicodeEncodeError):
-            return [one for n, v in enumerate(values, 1) for one in self._read(v, f"{noun} {n}")]
-        for place, found in enumerate(map(self._recent.get, keys)):
-            results += self._add(keys[place], f"{noun} {place + 1}") if found is None else found
+        for number, value in enumerate(values, 1):
+            if type(value) not in _SHARED:
+                results += self._by_contents(value, f"{noun} {number}")
+            elif (found := value.derived.get(self)) is None:
+                results += value.derived.setdefault(self, self._read(value, f"{noun} {number}"))
+            else:
+                results += found
         return results
 
-    def _add(self, key: bytes, what: str) -> list[T]:
+    def _by_contents(self, value: Any, what: str) -> list[T]:
+        try:
+            key = _pack(value)
+        except (TypeError, OverflowError, RecursionError, UnicodeEncodeError):
+            return self._read(value, what)
+        if (found := self._recent.newest.get(key)) is not None:
+            return found
         # From the key, so that the result holds nothing that its caller could change later.
-        found = self._recent[key] = self._older.get(key) or self._read(_unpack(key), what)
-        self._size += len(key) + _BYTES_BESIDE_KEY
-        if self._size > _MOST_BYTES:
-            self._older, self._recent, self._size = self._recent, {}, 0
-        return found
+        return self._recent.add(key, lambda: self._read(_unpack(key), what))
+
+
+_SHARED = (SharedObject, SharedList)
+_parsed = _Recent[Any]()
+
+
+def parse_request(data: memoryview) -> Any:
+    """The JSON of a body or of a list of messages. A message or a list of tools that is spelt as a
+    recent one was is not parsed again, but shared. ValueError names what is wrong.
+    """
+    if len(data) >= _LONG_REQUEST:
+        with contextlib.suppress(ValueError, RecursionError):  # for the usual parser to judge
+            if data[0] == _LIST:
+                return _shared_items(data)
+            return {name: _field(name, spelt) for name, spelt in _split_object(data).items()}
+    return parse_json(data)
+
+
+def _field(name: str, spelt: msgspec.Raw) -> Any:
+    if name in ("messages", "input") and memoryview(spelt)[0] == _LIST:
+        return _shared_items(spelt)
+    return _shared_value(bytes(spelt)) if name == "tools" else _decode(spelt)
+
+
+def _shared_items(spelt: memoryview | msgspec.Raw) -> list[Any]:
+    known = _parsed.newest.get
+    return [known(item) or _shared_value(item) for item in map(bytes, _split_list(spelt))]
+
+
+def _shared_value(spelt: bytes) -> Any:
+    def parse() -> Any:
+        value = _decode(spelt)
+        shared = {dict: SharedObject, list: SharedList}.get(type(value))
+        return shared(value) if shared else value
+
+    return _parsed.newest.get(spelt) or _parsed.add(spelt, parse)

@@ -13,6 +13,7 @@ from tokmill.base.columns import I64
 from tokmill.base.errors import quoted
 
 Reject = Callable[[int, str], None]  # is told a cell's index, and a fault that lacks its subject
+Parse = Callable[[memoryview], Any]
 NO_COUNT, NOT_A_COUNT = -1, -2  # a cell that is missing; one that is anything but plain digits
 
 
@@ -45,6 +46,10 @@ class Cells(ABC):
 
     @abstractmethod
     def values(self, reject: Reject) -> list[Any]: ...
+
+    def parsed_by(self, parse: Parse, reject: Reject) -> list[Any]:
+        """The values. Cells that are JSON go through `parse`, whose ValueError names a fault."""
+        return self.values(reject)
 
     @abstractmethod
     def column(self, reject: Reject) -> pa.Array:

@@ -11,12 +11,13 @@ from tokmill.base import columns
 from tokmill.base.columns import I64
 from tokmill.inputs import column_types
 from tokmill.inputs.cells import json_kernels as kernels
-from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Reject
+from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Parse, Reject
 from tokmill.jit.arrays import U8
 from tokmill.jit.intrinsics import BLOCK_BYTES
 
 _decode = msgspec.json.Decoder().decode
 _KEYS_SOUGHT_BLINDLY = 4  # past that, it is quicker to list the keys that there are
+_KEY_SLOTS = 1 << 12
 _MOST_BYTES_EXPLAINED = 16 << 20  # to say where JSON goes wrong, Python builds all before that
 
 
@@ -52,6 +53,7 @@ class JsonCells(Cells):
         self._fields: dict[str, JsonCells | None] = {}
         self._indexed: _Members | None = None
         self._keys: set[str] | None = None
+        self._openers: U8 | None = None
 
     @classmethod
     def checked(cls, data: U8, starts: I64, ends: I64) -> tuple[Self, dict[int, str]]:
@@ -86,7 +88,10 @@ class JsonCells(Cells):
         """Each cell's first byte, which tells its type. 0 if it is absent."""
         if not len(self._data):
             return np.zeros(len(self), np.uint8)
-        return self._data.take(self._starts, mode="clip") * (self._ends > self._starts)
+        if self._openers is None:
+            firsts = self._data.take(self._starts, mode="clip")
+            self._openers = firsts * (self._ends > self._starts)
+        return self._openers
 
     @property
     def _members(self) -> _Members:
@@ -108,8 +113,9 @@ class JsonCells(Cells):
         if not (self.openers == ord("{")).any():  # a list's items are many, and have no names
             return []
         _, _, spans = self._members
-        keys = spans[spans[:, kernels.KEY_START] > 0]
-        spelt = self._unescaped(keys[:, kernels.KEY_START].copy(), keys[:, kernels.KEY_END].copy())
+        starts, ends = np.empty((2, len(spans)), np.int64)
+        found = kernels.new_keys(self._data, spans, np.zeros(_KEY_SLOTS, np.int64), starts, ends)
+        spelt = self._unescaped(starts[:found], ends[:found])
         return spelt.unique().to_pylist()  # type: ignore[no-any-return]
 
     def reach(self, name: str, reject: Reject) -> "JsonCells | None":
@@ -167,12 +173,15 @@ class JsonCells(Cells):
         return np.asarray(self.openers == ord('"'))
 
     def values(self, reject: Reject) -> list[Any]:
+        return self.parsed_by(parse_json, reject)
+
+    def parsed_by(self, parse: Parse, reject: Reject) -> list[Any]:
         values: list[Any] = [None] * len(self)
         data, here = self._data.data, np.flatnonzero(self.present())
         spans = here.tolist(), self._starts[here].tolist(), self._ends[here].tolist()
         for index, start, end in zip(*spans, strict=True):
             try:
-                values[index] = parse_json(data[start:end])
+                values[index] = parse(data[start:end])
             except ValueError as error:
                 reject(index, str(error))
         return values

@@ -238,6 +238,24 @@ def _is_same(left: Text, right: Text) -> bool:
 
 
 @kernel
+def new_keys(text: Text, members: I64, recent: I64, starts: I64, ends: I64) -> int:
+    """The spans of the members' keys, less most of those that repeat one before. Gives how many.
+
+    `recent` starts as zeros. It holds, by a key's length and ends, how many were found with it.
+    """
+    found = 0
+    for slot in range(0, len(members), MEMBER_WORDS):
+        start, end = members[slot + KEY_START], members[slot + KEY_END]
+        if start:
+            place = ((end - start) * 1031 + text[start] * 37 + text[end - 1]) & (len(recent) - 1)
+            last = recent[place] - 1
+            if last < 0 or not _is_same(text[starts[last] : ends[last]], text[start:end]):
+                starts[found], ends[found] = start, end
+                recent[place] = found = found + 1
+    return found
+
+
+@kernel
 def find_key(
     text: Text, firsts: I64, members: I64, key: Text, scratch: U8, starts: I64, ends: I64
 ) -> None:

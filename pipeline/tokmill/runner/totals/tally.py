@@ -200,12 +200,14 @@ def _group_numbers(keys: Iterable[pa.Array], rows: int) -> np.ndarray:
 
 def _sum_decimals(array: pa.Array, groups: np.ndarray, count: int) -> pa.Array:
     """A decimal128 is an integer in four 32-bit digits: add each digit, then carry."""
-    digits = np.frombuffer(array.buffers()[1] or b"", np.uint32, 4 * (array.offset + len(array)))
-    digits = digits.reshape(-1, 4)[array.offset :] * columns.present(array)[:, None]
+    words = np.frombuffer(array.buffers()[1] or b"", np.int64, 2 * (array.offset + len(array)))
     sums = np.zeros((4, count), np.int64)
-    for place in range(4):
-        np.add.at(sums[place], groups, digits[:, place].astype(np.int64))
-        sums[place] += sums[place - 1] >> 32 if place else 0
+    for place, word in zip((0, 2), words.reshape(-1, 2)[array.offset :].T, strict=True):
+        if (word := word * columns.present(array) if array.null_count else word).any():
+            np.add.at(sums[place], groups, word & 0xFFFFFFFF)
+            np.add.at(sums[place + 1], groups, (word >> 32) & 0xFFFFFFFF)
+    for place in range(1, 4):
+        sums[place] += sums[place - 1] >> 32
     data = pa.py_buffer(sums.T.astype(np.uint32, order="C").ravel())
     return pa.Array.from_buffers(pa.decimal128(38, array.type.scale), count, [None, data])
 
@@ -215,8 +217,8 @@ def _sum(array: pa.Array, groups: np.ndarray, count: int) -> pa.Array:
         return _sum_decimals(array, groups, count)
     values = np.zeros(len(array), bool) if array.type == pa.null() else columns.to_numpy(array)
     kind = np.float64 if values.dtype.kind == "f" else np.int64
-    if array.null_count:
-        values = np.where(columns.present(array), values, 0)
     sums = np.zeros(count, kind)
-    np.add.at(sums, groups, values.astype(kind, copy=False))
+    if array.null_count < len(array) and values.any():  # many counts of rows are all zeros
+        values = np.where(columns.present(array), values, 0) if array.null_count else values
+        np.add.at(sums, groups, values.astype(kind, copy=False))
     return columns.to_arrow(sums)
