@@ -34,6 +34,7 @@ class Shard(NamedTuple):
     rows: int | None = None  # None for all that there are
     units: Sequence[int] = ()  # rising numbers, where the format has units
     batch_rows: int = BATCH_ROWS
+    batch_bytes: int = 0  # of lines, about; 0 for the usual
     start: Position = Position()  # of what a log has gained since it was last read
     whole_lines: bool = False  # whether a last line that is half written is left for next time
 

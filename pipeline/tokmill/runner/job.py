@@ -88,6 +88,7 @@ class Job(ABC):
     options: RunOptions  # a job narrows this to its own class
     formats: Sequence[Format] = all_formats()
     batch_rows = BATCH_ROWS  # the most that `measure` is given at once
+    batch_bytes = 0  # of lines of text, for a job that gains from more than the usual at once
     reads_files_whole = False  # as one shard, in order, for a job that remembers earlier rows
 
     required_columns: tuple[RequiredColumn, ...]

@@ -61,11 +61,14 @@ class _Recent(Generic[T]):
         self._size = 0
 
     def add(self, key: bytes, make: Callable[[], T]) -> T:
-        found = self.newest[key] = self._older.get(key) or make()
-        self._size += len(key) + _BYTES_BESIDE_KEY
+        self.put(key, found := self._older.get(key) or make(), len(key))
+        return found
+
+    def put(self, key: bytes, value: T, more_bytes: int) -> None:
+        self.newest[key] = value
+        self._size += more_bytes + _BYTES_BESIDE_KEY
         if self._size > _MOST_BYTES:
             self._older, self.newest, self._size = self.newest, {}, 0
-        return found
 
 
 class Repeats(Generic[T]):
@@ -102,6 +105,7 @@ class Repeats(Generic[T]):
 
 _SHARED = (SharedObject, SharedList)
 _parsed = _Recent[Any]()
+_lists = _Recent[tuple[bytes, list[Any]]]()  # with their JSON, by how that starts
 
 
 def parse_request(data: memoryview) -> Any:
@@ -122,9 +126,17 @@ def _field(name: str, spelt: msgspec.Raw) -> Any:
     return _shared_value(bytes(spelt)) if name == "tools" else _decode(spelt)
 
 
-def _shared_items(spelt: memoryview | msgspec.Raw) -> list[Any]:
-    known = _parsed.newest.get
-    return [known(item) or _shared_value(item) for item in map(bytes, _split_list(spelt))]
+def _shared_items(listed: memoryview | msgspec.Raw) -> list[Any]:
+    """Of a list that goes on from a recent one, only the rest is even split."""
+    whole = rest = bytes(listed)
+    before, items = _lists.newest.get(start := whole[:_LONG_REQUEST], (b"", []))
+    if items and whole.startswith(memoryview(before)[:-1]) and whole.startswith(b",", len(before) - 1):
+        rest = b"[" + whole[len(before) :]
+    else:
+        items = []
+    items = [*items, *map(_shared_value, map(bytes, _split_list(rest)))]
+    _lists.put(start, (whole, items), len(whole) - len(before))
+    return list(items)
 
 
 def _shared_value(spelt: bytes) -> Any:

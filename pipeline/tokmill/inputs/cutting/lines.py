@@ -89,7 +89,7 @@ class _Cutter:
         """None stands for a line that is too large, and comes at once, not when that ends."""
         started: list[bytes] = []  # the line that the last chunk ended in
         size, shard = 0, self._shard
-        for chunk in self._opened.chunks(start=self.done, hashed=False):
+        for chunk in self._opened.chunks(shard.batch_bytes, self.done, hashed=False):
             if not (self.done or size):
                 check_head(chunk)
             first, after_last = chunk.find(b"\n"), chunk.rfind(b"\n") + 1

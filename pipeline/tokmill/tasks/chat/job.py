@@ -55,6 +55,7 @@ class Chat(Job):
     groupable = ("model", OWN_TIME)
     main_total = "cost_usd"
     makes_claims = True
+    batch_bytes = 8 << 20  # each batch costs some milliseconds, however few its rows
     unknown_rows: Mapping[str, str | tuple[str, ...]] = {
         "cost_usd": ("unpriced_rows", "rejected_rows"),
         **dict.fromkeys(_COUNTED, "uncounted_rows"),

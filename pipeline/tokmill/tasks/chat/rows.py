@@ -4,6 +4,8 @@ A row's first call has the row's index as its place, and further calls come afte
 After those come the entries for what is billed beside a call's usage, such as a compaction.
 """
 
+import contextlib
+import threading
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,8 @@ from tokmill.tasks.chat.reasons import Reasons
 from tokmill.tasks.chat.routes import Routes
 
 _ADDED_ITERATIONS = ("compaction", "advisor_message", "message")
+# Reading row by row is Python's work, and two threads at it mostly hand the GIL to and fro.
+_ROW_BY_ROW = threading.Lock()
 
 
 class Rows:
@@ -47,7 +51,16 @@ class Rows:
             self._fields, reader.own_log, is_own & (self.codes == 0), figures, self._take
         )
         is_by_column = self.codes > 0
+        # An open model's prompts are encoded whole, which is mostly a kernel's work.
+        takes_turns = not (is_by_column.all() or catalog.encoding)
+        with _ROW_BY_ROW if takes_turns else contextlib.nullcontext():
+            self._read_the_rest(is_by_column, figures)
+            self.times = self._times(is_by_column, options.time_column, clock)
+            self._check_times(is_by_column, clock, are_needed=options.uses_own_times())
+            self._count_calls()
 
+    def _read_the_rest(self, is_by_column: np.ndarray, figures: Figures) -> None:
+        batch = self._batch
         self.calls, self.places = list[Call](), list[int]()
         self.sources = self._place_calls(~is_by_column)  # the row of each place
         self.size = size = len(self.sources)
@@ -72,9 +85,6 @@ class Rows:
             self._reject(int(self.owners[entry]), fault)
         self._judge_excess_cache()
         self.is_free = self.routes.column(self.codes[:size], lambda route: route.is_free)
-        self.times = self._times(is_by_column, options.time_column, clock)
-        self._check_times(is_by_column, clock, are_needed=options.uses_own_times())
-        self._count_calls()
 
     def order(self) -> I64:
         """The place of each output row. A rejected row has only one."""
