@@ -68,7 +68,10 @@ class ShardRun:
         self, task: ShardTask, on_progress: Callable[[int], None] = lambda _: None
     ) -> None:
         self.task, self._on_progress = task, on_progress
-        options, shard = task.job.options, task.shard._replace(batch_rows=task.job.batch_rows, batch_bytes=task.job.batch_bytes)
+        options, shard = (
+            task.job.options,
+            task.shard._replace(batch_rows=task.job.batch_rows, batch_bytes=task.job.batch_bytes),
+        )
         is_hashed = options.out and not (options.head or options.sample)
         is_first = shard.number == 0 or task.file.format.can_grow
         self._hasher = Hasher(task.file, task.start) if is_hashed and is_first else None

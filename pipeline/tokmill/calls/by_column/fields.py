@@ -48,7 +48,9 @@ class Fields:
             found |= self.batch.present(self.path(field))
         return found
 
-    def rows(self, fields: Iterable[str], only: np.ndarray, requests: Collection[str] = ()) -> dict[int, Object]:
+    def rows(
+        self, fields: Iterable[str], only: np.ndarray, requests: Collection[str] = ()
+    ) -> dict[int, Object]:
         """By index. A row lacks the fields that are null. Those in `requests` may share parts."""
         rows: dict[int, Object] = {}
         for field in filter(self.has, dict.fromkeys(fields)):

@@ -130,7 +130,11 @@ def _shared_items(listed: memoryview | msgspec.Raw) -> list[Any]:
     """Of a list that goes on from a recent one, only the rest is even split."""
     whole = rest = bytes(listed)
     before, items = _lists.newest.get(start := whole[:_LONG_REQUEST], (b"", []))
-    if items and whole.startswith(memoryview(before)[:-1]) and whole.startswith(b",", len(before) - 1):
+    if (
+        items
+        and whole.startswith(memoryview(before)[:-1])
+        and whole.startswith(b",", len(before) - 1)
+    ):
         rest = b"[" + whole[len(before) :]
     else:
         items = []
@@ -142,7 +146,8 @@ def _shared_items(listed: memoryview | msgspec.Raw) -> list[Any]:
 def _shared_value(spelt: bytes) -> Any:
     def parse() -> Any:
         value = _decode(spelt)
-        shared = {dict: SharedObject, list: SharedList}.get(type(value))
-        return shared(value) if shared else value
+        if isinstance(value, dict):
+            return SharedObject(value)
+        return SharedList(value) if isinstance(value, list) else value
 
     return _parsed.newest.get(spelt) or _parsed.add(spelt, parse)
