@@ -16,7 +16,7 @@ from typing import ClassVar
 import numpy as np
 
 from tokmill.jit.arrays import I32, I64, Bundle
-from tokmill.jit.intrinsics import shift_down, wrapping_multiply
+from tokmill.jit.intrinsics import shift_down, wrapping_add, wrapping_multiply
 from tokmill.jit.kernel import inlined, kernel
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared.decoding import Hooks
@@ -51,6 +51,7 @@ class _Map(Bundle):
     oldest_weight: int  # multiplier ** n
     table: I32  # upstream's: by slot, the start that was indexed first
     slots: I32  # of the n-gram at each position of the request
+    asked: I64  # a bit for each slot that this reply will look up; no other needs indexing
     first_in_slot: I32  # for k4v: by slot, the request's first start
     next_in_slot: I32  # and by position, the next start with the same slot
     records: I32  # a hash table
@@ -66,6 +67,11 @@ def _are_equal(tokens: I32, one: int, other: int, length: int) -> bool:
 
 
 @inlined
+def _is_asked(map_: _Map, slot: int) -> bool:
+    return bool(map_.asked[slot >> 6] >> (slot & 63) & 1)
+
+
+@inlined
 def _observe(map_: _Map, requests: Requests, request: int, at: int) -> None:
     """At the start of a request, hash all of it."""
     start, n, mask, slot = requests.starts[request], map_.n, len(map_.table) - 1, 0
@@ -76,12 +82,20 @@ def _observe(map_: _Map, requests: Requests, request: int, at: int) -> None:
     for place in range(n):
         slot = (slot * _MULTIPLIER + text[place]) & mask
     for place in range(len(text) - n):
-        map_.slots[place] = slot
-        slot = (slot * _MULTIPLIER + (text[place + n] - text[place] * map_.oldest_weight)) & mask
-    map_.slots[len(text) - n] = slot
-    if map_.min_hits:
-        for place in range(len(text) - n, -1, -1):
-            slot = map_.slots[place]
+        map_.slots[place] = slot & mask
+        change = text[place + n] - text[place] * map_.oldest_weight
+        slot = wrapping_add(wrapping_multiply(slot, _MULTIPLIER), change)
+    map_.slots[len(text) - n] = slot & mask
+    for word in range(len(map_.asked)):
+        map_.asked[word] = 0
+    for place in range(max(0, at - start - n), len(text) - n + 1):
+        slot = map_.slots[place]
+        map_.asked[slot >> 6] = map_.asked[slot >> 6] | 1 << (slot & 63)
+    if not map_.min_hits:
+        return
+    for place in range(len(text) - n, -1, -1):
+        slot = map_.slots[place]
+        if _is_asked(map_, slot):
             map_.next_in_slot[place] = map_.first_in_slot[slot] - start
             map_.first_in_slot[slot] = start + place
 
@@ -96,9 +110,10 @@ def _match(map_: _Map, history: I32, start: int, prompt_size: int) -> int:
         match = 0
     if indexed < 0:  # Going up and overwriting is the same as going down and keeping.
         for place in range(1, prompt_size - n - map_.m):
-            table[slots[place]] = start + place
-            if slots[place] == slot and _are_equal(history, place, key, n):
-                match = place
+            if _is_asked(map_, slots[place]):
+                table[slots[place]] = start + place
+                if slots[place] == slot and _are_equal(history, place, key, n):
+                    match = place
     last = key - map_.m - 2
     for place in range(last, max(prompt_size, indexed), -1):
         if not match and slots[place] == slot and _are_equal(history, place, key, n):
@@ -218,6 +233,7 @@ class LlamacppMapK(Drafter):
                 oldest_weight=pow(_MULTIPLIER, values["n"], self.slots),
                 table=np.zeros(self.slots, np.int32),
                 slots=slots,
+                asked=np.zeros(-(-self.slots // 64), np.int64),
                 first_in_slot=np.zeros(self.slots * self.counts_values, np.int32),
                 next_in_slot=next_in_slot,
                 records=np.zeros(records * _RECORD_SIZE, np.int32),
