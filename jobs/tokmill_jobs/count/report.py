@@ -1,4 +1,5 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -7,7 +8,7 @@ from tokmill.tasks import notes
 from tokmill_jobs.report import sections as common
 from tokmill_jobs.report.sections import Section, Table
 from tokmill_jobs.report.stored import Stored
-from tokmill_jobs.spelling import counted, figure, label_of, share
+from tokmill_jobs.spelling import counted, figure, label_of, share, times
 
 _CONTEXTS = (512, 2048, 4096, 8192, 16_384, 32_768, 128_000, 200_000, 1_000_000)
 
@@ -23,7 +24,21 @@ def answer(stored: Stored) -> str:
 
 def sections(stored: Stored) -> Iterator[Section]:
     yield from warnings(stored)
+    if len(tokenizers := stored.summary.get("tokenizers", ())) > 1:
+        yield _compared(tokenizers)
     yield from lengths_and_groups(stored, "document", list(stored.summary["totals"]))
+
+
+def _compared(tokenizers: Sequence[dict[str, Any]]) -> Section:
+    best = min(tokenizers, key=lambda one: one["totals"]["tokens"])
+    rows = [
+        [label_of(one["name"]), figure(one["totals"]["tokens"]), times(one["bytes_per_token"])]
+        for one in tokenizers
+    ]
+    note = f"{label_of(best['name'])} makes the shortest sequences."
+    return Section(
+        "Tokenizers", note, table=Table(["tokenizer", "tokens", "bytes per token"], rows)
+    )
 
 
 def warnings(stored: Stored) -> Iterator[Section]:
@@ -38,8 +53,8 @@ def lengths_and_groups(stored: Stored, noun: str, metrics: list[str]) -> Iterato
     def tokens(group: common.Group) -> int:
         return int(group["totals"]["tokens"])
 
-    yield from common.lengths(stored, "tokens", f"Length of {noun}s")
     yield _fit(stored, noun)
+    yield from common.lengths(stored, "tokens", f"Length of {noun}s")
     yield from common.by_group(stored, "Tokens", tokens, lambda value: figure(int(value)), "tokens")
     cells = {
         "rows": lambda group: figure(group["rows"]),
@@ -68,9 +83,13 @@ def _fit(stored: Stored, noun: str) -> Section:
         rows.append([figure(context), figure(over), *(_part(*pair) for pair in shares)])
         if not over:
             break
-    headers = ["context", f"{noun}s over", f"{noun}s that fit", "tokens in them"]
-    table = Table([*headers, "tokens kept if the rest are cut"], rows, labels=0)
-    return Section("What fits a context window", table=table)
+    table = Table(["context", "too long", "fit", "tokens that fit", "after cutting"], rows, 0)
+    note = (
+        f"To keep 99% of the {noun}s whole, choose a context of at least "
+        f"{stored.summary['percentiles']['tokens']['p99']:,} tokens. The last column is the share "
+        "of all tokens that is left if those that are too long are cut to fit."
+    )
+    return Section("What fits a context window", note, table=table)
 
 
 def _part(part: int, whole: int) -> str:

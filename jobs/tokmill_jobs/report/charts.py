@@ -22,7 +22,8 @@ MOST_SERIES = 8
 
 _COLOURS = ["#2f6fb0", "#e08a1e", "#3a9d6b", "#c9494f", "#8563b5", "#2aa5b8", "#b5689a", "#8a8f98"]
 _INK, _RULE = "#2b2f36", "#e3e6ea"
-_WIDTH, _HEIGHT = 8.6, 3.1
+_WIDTH, _NARROW_WIDTH, _HEIGHT = 8.6, 4.2, 3.1  # in inches
+_NARROW_LETTERS = 44  # that fit along the axis
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": "#b8bec6",
     "axes.prop_cycle": cycler(color=_COLOURS),
@@ -46,6 +47,7 @@ Points = tuple[Sequence[float], Sequence[float]]
 class Chart:
     description: str
     source: str = ""  # a data URI
+    narrow_source: str = ""  # the same, laid out for a phone
 
 
 @contextlib.contextmanager
@@ -54,12 +56,35 @@ def _drawing(chart: Chart, height: float = _HEIGHT) -> Iterator[Any]:
         matplotlib.rcdefaults()  # a user's own settings could hand labels to LaTeX
         matplotlib.rcParams.update(_STYLE)
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure, image = Figure((_WIDTH, height), layout="constrained"), io.BytesIO()
-        yield figure.add_subplot()
-        figure.savefig(
-            image, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Type", "Format"])
-        )
-    chart.source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+        figure = Figure((_WIDTH, height), layout="constrained")
+        yield (axes := figure.add_subplot())
+        chart.source = _data_uri(figure)
+        _make_narrow(figure, axes)
+        chart.narrow_source = _data_uri(figure)
+
+
+def _make_narrow(figure: Figure, axes: Any) -> None:
+    """With fewer and shorter labels, and the legend below, so that no text has to shrink."""
+    figure.set_figwidth(_NARROW_WIDTH)
+    for axis in (axes.xaxis, axes.yaxis):
+        if isinstance(axis.get_major_locator(), ticker.FixedLocator):
+            labels = [label_of(text.get_text(), 21) for text in axis.get_ticklabels()]
+            letters = sum(len(label) + 2 for label in labels) * (axis is axes.xaxis)
+            step = letters // _NARROW_LETTERS + 1
+            axis.set_ticks(axis.get_ticklocs()[::step], labels[::step])
+    if axes.get_xscale() == "log":
+        axes.locator_params(axis="x", numticks=5)
+    if legend := axes.get_legend():
+        names = [text.get_text() for text in legend.get_texts()]
+        figure.legend(legend.legend_handles, names, loc="outside lower left")
+        figure.set_figheight(figure.get_figheight() + 0.2 * len(names))
+        legend.remove()
+
+
+def _data_uri(figure: Figure) -> str:
+    image, unstated = io.BytesIO(), dict.fromkeys(["Creator", "Date", "Type", "Format"])
+    figure.savefig(image, format="svg", metadata=unstated)
+    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 
 
 def short(value: float, _: object = None) -> str:
