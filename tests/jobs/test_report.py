@@ -110,7 +110,7 @@ def test_a_count(report, tmp_path):
 def test_every_job(report, demo_data, monkeypatch, arguments, answer, titles):
     monkeypatch.chdir(demo_data)
     page = report(*arguments.split())
-    assert answer in texts_of(page, "h1")[0]
+    assert answer in html.unescape(page.partition("<header>")[2].partition("</header>")[0])
     assert set(titles) <= set(texts_of(page, "h2"))
     assert chart_texts(page)
 

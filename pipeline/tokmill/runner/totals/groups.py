@@ -26,13 +26,9 @@ class Groups(Sequence[Group]):
     def __init__(self, table: pa.Table) -> None:
         self._table = table
         self._additions: list[Callable[[Group], object]] = []
-        self.made: list[Group] | None = None
-        self.is_open = True
 
     def add_figures(self, change: Callable[[Group], object]) -> None:
         self._additions.append(change)
-        for group in self.made or ():
-            change(group)
 
     def largest(self, metric: str, most: int) -> list[Group]:
         """Those with the most of one of the totals. Of equals, the first."""
@@ -45,17 +41,13 @@ class Groups(Sequence[Group]):
         return len(self._table)
 
     def __iter__(self) -> Iterator[Group]:
-        if self.is_open and self.made is None:
-            self.made = list(self._of(self._table))
-        return self._of(self._table) if self.made is None else iter(self.made)
+        return self._of(self._table)
 
     @overload
     def __getitem__(self, index: int) -> Group: ...
     @overload
     def __getitem__(self, index: slice) -> list[Group]: ...
     def __getitem__(self, index: int | slice) -> Group | list[Group]:
-        if self.made is not None:
-            return self.made[index]
         if isinstance(index, slice):
             return list(self._of(self._table[index]))
         return next(self._of(self._table.slice(range(len(self))[index], 1)))

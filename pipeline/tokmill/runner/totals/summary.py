@@ -46,7 +46,6 @@ def figures(job: Job, tallies: dict[str, pa.Table], reduced: Mapping[str, Any]) 
 
         groups.add_figures(add_share)
     job.summarise(summary, tallies, labels)
-    groups.is_open = False
     return summary
 
 
