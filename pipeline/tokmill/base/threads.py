@@ -1,7 +1,7 @@
 """Running kernels side by side. They release the GIL, so Python's threads are enough."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -32,3 +32,12 @@ def map_in_threads(
         raise
     pool.shutdown()
     return results
+
+
+def made_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Another thread makes each item while the one before is used. None must not be among them."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

@@ -45,12 +45,16 @@ class CallReader:
         usage_column: str | None = None,
         shape: str | None = None,
         paths: Mapping[str, str] = {},
+        *,
+        expects_repeats: bool = True,
     ) -> None:
         apis = {api.name: api for api in all_apis()}
         if shape:
             _check("--shape", shape, [*(s.name for s in all_shapes()), *apis, *_OWN_SHAPES])
         self._column, self.own_log = column, OwnLog(column, usage_column, apis.get(shape or ""))
         self._paths = {_FIELDS[_check("--map", name, _FIELDS)]: at for name, at in paths.items()}
+        # Requests that repeat one another are parsed faster in shared parts, and others slower.
+        self._shared = (*self.own_log.sources, "input") * expects_repeats
         self._given = (column, usage_column, *paths.values())
         self._shapes = [s for s in all_shapes() if (s.name == shape if shape else not paths)]
         self._reads_own_logs = not (shape and self._shapes)
@@ -107,7 +111,7 @@ class CallReader:
                         claimed.append((index, row, shape))
         if self._reads_own_logs and is_left.any():
             names = (*self.own_log.columns, *self.own_log.other_counts(fields))
-            rows = fields.rows(names, is_left, (*self.own_log.sources, "input"))
+            rows = fields.rows(names, is_left, self._shared)
             claimed += [(index, row, None) for index, row in rows.items()]
         for index, row, found in sorted(claimed, key=operator.itemgetter(0)):
             if index not in batch.rejections:

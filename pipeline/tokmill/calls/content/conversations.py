@@ -29,9 +29,15 @@ def read_messages(value: Any) -> list[Object]:
     ValueError names what is wrong.
     """
     listed = expect(parsed(value, "the conversation"), list, "the conversation")
-    if len(listed) >= LONG_CONVERSATION or (listed and type(listed[0]) is SharedObject):
+    is_shared = bool(listed) and type(listed[0]) is SharedObject
+    if is_shared or (len(listed) >= LONG_CONVERSATION and not _is_reply(listed[-1])):
         return _repeated.read_all(listed, "message")
     return [one for n, item in enumerate(listed, 1) for one in read_message(item, f"message {n}")]
+
+
+def _is_reply(item: Any) -> bool:
+    """A conversation that ends with one is not a request that the next will repeat."""
+    return type(item) is dict and item.get("role", item.get("from")) in ("assistant", "gpt")
 
 
 def shared(messages: list[Object]) -> list[Object]:
@@ -47,7 +53,7 @@ def read_reply(message: Object) -> Object:
 
 def read_message(item: Any, what: str) -> list[Object]:
     """Each tool result among its parts becomes a message of its own, before it."""
-    is_text = type(item) is dict and len(item) == 2 and type(item.get("content")) is str
+    is_text = isinstance(item, dict) and len(item) == 2 and type(item.get("content")) is str
     if is_text and item.get("role") in ("user", "assistant", "system"):
         return [item]
     message = present_fields(parsed(item, what), what)

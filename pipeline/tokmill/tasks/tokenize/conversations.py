@@ -54,7 +54,7 @@ class Conversations(Source):
     def __init__(self, options: TokenizeOptions, encoder: tokenizing.TextEncoder) -> None:
         self._options, self._encoder, encoding = options, encoder, encoder.encoding
         column = None if options.is_default("column") else options.column
-        self._reader = CallReader(column)
+        self._reader = CallReader(column, expects_repeats=False)
         names = (column,) if column else self._reader.required
         self.required = RequiredColumn(names, lambda _: True, "conversations")
         self.optional_columns = self._reader.columns

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.threads import made_ahead
 from tokmill.runner.job import Held
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.training import token_files
@@ -29,6 +30,8 @@ class Files:
             batches = self._of_split(held, split)
             if options.shuffle:
                 batches = shuffled(batches, options.seed, folder)
+            if options.workers != 1:
+                batches = made_ahead(batches)
             stem = split if options.validation or options.format == "parquet" else "tokens"
             if options.shard_tokens:
                 shards = enumerate(token_files.in_shards(batches, options.shard_tokens))
