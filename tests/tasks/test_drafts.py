@@ -278,6 +278,13 @@ def test_an_optimistic_replay_is_advised_only_when_it_is_alone(tmp_path):
         assert "A used slot misses matches" in summary["caveats"][0]
 
 
+def test_a_sample_starves_only_drafters_that_remember(tmp_path):
+    options = {"prompt_column": "prompt", "reply_column": "reply", "sample": 0.5}
+    run = functools.partial(tokmill.drafts, write(tmp_path / "a.jsonl", id_rows(40)), **options)
+    assert "saw only the sample" in run(drafter="vllm-suffix").summary["caveats"][0]
+    assert run(drafter="hf-lookup").summary["caveats"] == []
+
+
 def test_a_folder_says_that_it_was_searched_for_another_engine(tmp_path):
     options = {"prompt_column": "prompt", "reply_column": "reply", "out": tmp_path / "out"}
     run = functools.partial(tokmill.drafts, write(tmp_path / "a.jsonl", id_rows(9)), **options)

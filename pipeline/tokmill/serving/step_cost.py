@@ -19,6 +19,11 @@ class StepCost(NamedTuple):
     def linear(cls, verify_cost: float) -> "StepCost":
         return cls((1, 2), (1.0, 1.0 + verify_cost))
 
+    @property
+    def points(self) -> dict[str, float]:
+        """As JSON has them."""
+        return dict(zip(map(str, self.sizes), self.times, strict=True))
+
     def of(self, size: int) -> float:
         """In plain steps. Past the last point the line goes on, but never downhill."""
         sizes, times = self

@@ -1,5 +1,4 @@
 import copy
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,11 +11,10 @@ from tokmill.inputs.batch import BATCH_ROWS, Batch
 from tokmill.inputs.files import InputFile
 from tokmill.jit.arrays import I64
 from tokmill.runner.job import Breakdown, Job, Measured
-from tokmill.serving import id_lists, metrics, replay, search
+from tokmill.serving import id_lists, metrics, replay
 from tokmill.serving.drafters.input_lookup import LAST_USER
 from tokmill.serving.drafters.shared.drafter import Setting
 from tokmill.serving.drafters.shared.requests import IdRows
-from tokmill.serving.specs import parse_specs
 from tokmill.serving.step_cost import ASSUMED_VERIFY_COST, Costs, StepCost
 from tokmill.tasks import tokenizing
 from tokmill.tasks.drafts import DraftsOptions
@@ -24,11 +22,9 @@ from tokmill.tasks.drafts import summary as summaries
 from tokmill.tasks.drafts.conversations import Conversations
 from tokmill.tasks.drafts.reply_columns import WithReplyColumns
 from tokmill.tasks.drafts.sources import Pairs, Source
+from tokmill.tasks.drafts.sweep import Sweep
 
 _OUTPUT_ROWS = 1 << 18  # of a batch, if each row is one request
-# The search's sample: the starts of some files, which share this many tokens.
-SAMPLED_FILES, SAMPLED_REPLY_TOKENS, SAMPLED_TOKENS = 8, 50_000, 2_000_000
-_SWEEP_OF_FORMAT_1 = "9e41502d58305e4a"  # a digest of the fixed sweep that was the default there
 
 
 class Drafts(Job):
@@ -41,7 +37,6 @@ class Drafts(Job):
     main_total = "reply_tokens"
     summed = ("requests", "reply_tokens", "served_requests")
     _replayer: replay.Replayer | None = None
-    _searched_for: Any = None  # the costs that the search had, as they are stored
 
     def __init__(self, options: DraftsOptions) -> None:
         super().__init__(options)
@@ -49,29 +44,13 @@ class Drafts(Job):
         step_cost = options.step_cost or StepCost.linear(verify_cost)
         self.costs = Costs(step_cost, bool(options.step_cost), options.draft_cost or 0.0)
         self._seen = set[str]()
-        self.previews = not options.drafter
-        self._use(self._first_settings())
+        self._sweep = Sweep(options, self.costs)
+        self.previews = self._sweep.is_searched
+        self._use(self._sweep.settings)
         self.encoding = tokenizing.open_tokenizer(options.tokenizer)
         self.source = WithReplyColumns(self._source(), options.max_tokens, options.draft_column)
         self.required_columns = self.source.required_columns
         self.optional_columns = self.source.optional_columns
-
-    def _first_settings(self) -> list[Setting]:
-        engine, has_draft_ids = self.options.engine, bool(self.options.draft_column)
-        if not self.options.drafter:
-            grid = search.coarse_grid(engine, has_draft_ids=has_draft_ids)
-            if engine and not any(one.runs_on(engine) for one in grid):
-                raise UsageError(
-                    f"--engine: no drafter of {engine.title} is known. Name a later version."
-                )
-            return grid
-        try:
-            settings = parse_specs(self.options.drafter, engine)
-        except ValueError as error:
-            raise UsageError(f"--drafter: {error}.") from None
-        if any(one.needs_draft_ids for one in settings) and not has_draft_ids:
-            raise UsageError("draft-model needs --draft-column, with that model's ids.")
-        return settings
 
     def _use(self, settings: list[Setting]) -> None:
         self.settings = settings
@@ -102,49 +81,13 @@ class Drafts(Job):
         return Pairs(prompts, replies, self.encoding)
 
     def prepare(self, earlier: Mapping[str, Any] | None, files: Sequence[Iterator[Batch]]) -> None:
-        """A folder keeps the settings that it was searched with, so a rerun replays nothing."""
-        if self.options.drafter:
-            return
-        if earlier and _was_searched(earlier):
-            kept, engine = parse_specs(earlier["drafters"]), self.options.engine
-            can_replay = self.options.draft_column or not any(one.needs_draft_ids for one in kept)
-            if can_replay and (not engine or any(one.runs_on(engine) for one in kept)):
-                self._searched_for = earlier.get("searched_for")
-                self._use(kept)
-                return
-        some = files[:: max(1, -(-len(files) // SAMPLED_FILES))]
-        sample = [list(self._start_of(batches, len(some))) for batches in some]
-        try:
-            self._use(search.finalists(self.settings, sample, self.costs, self.options.workers))
-        except MemoryError as error:
-            raise DataError(f"the search is out of memory ({error}). Give --drafter.") from None
-        self._searched_for = self._stored_costs()
-
-    def _start_of(self, batches: Iterator[Batch], files: int) -> Iterator[replay.Traffic]:
-        reply_tokens_left, tokens_left = SAMPLED_REPLY_TOKENS // files, SAMPLED_TOKENS // files
-        seen = set[str]()
-        for traffic, *_ in (run for batch in batches for run in self.source.runs(batch, seen)):
-            replies, tokens = (a - a[0] for a in (traffic.replies.offsets, traffic.offsets))
-            count = np.count_nonzero(
-                (replies[:-1] < reply_tokens_left) & (tokens[:-1] < tokens_left)
-            )
-            yield traffic.between(0, int(count))
-            reply_tokens_left, tokens_left = (
-                reply_tokens_left - replies[count],
-                tokens_left - tokens[count],
-            )
-            if min(reply_tokens_left, tokens_left) <= 0:
-                return
-
-    def _stored_costs(self) -> dict[str, Any]:
-        points = zip(map(str, self.costs.step.sizes), self.costs.step.times, strict=True)
-        return {"step_cost": dict(points), "draft_cost": self.costs.draft_model}
+        if self._sweep.is_searched:
+            self._sweep.search(earlier, files, self.source)
+            self._use(self._sweep.settings)
 
     def resolved_options(self) -> dict[str, Any]:
-        specs = [setting.spec for setting in self.settings]
-        stored = {"drafters": specs, "tokenizer": self.encoding.fingerprint}
-        searched = {"searched_for": self._searched_for} if self._searched_for else {}
-        return stored | self.source.options() | searched
+        tokenizer = {"tokenizer": self.encoding.fingerprint}
+        return self._sweep.stored_options() | tokenizer | self.source.options()
 
     def revision(self, file: InputFile) -> str:
         return "2"  # has the steps by size
@@ -226,34 +169,17 @@ class Drafts(Job):
         self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
     ) -> None:
         summaries.add_figures(summary, breakdowns, groups, self.settings, self.costs, self.options)
-        summary["searched"] = self.previews
-        if self.previews:
-            summary["caveats"] += [
-                f"These settings were chosen for another {what}. Search again with --overwrite."
-                for what in self._changed_since_search()
-            ]
+        summary["searched"] = self._sweep.is_searched
+        summary["caveats"] += self._sweep.caveats()
         summary["tokenizer"] = tokenizing.describe(self.encoding)
         source = self.source.inner
         summary["framing"] = source.renderer.framing if isinstance(source, Conversations) else None
-
-    def _changed_since_search(self) -> Iterator[str]:
-        if self._searched_for != self._stored_costs():
-            yield "cost"
-        else:
-            defaults = {one.drafter: one.spec for one in reversed(self._first_settings())}
-            if not set(defaults.values()) <= {one.spec for one in self.settings}:
-                yield "engine"
 
     def main_table(self, summary: Mapping[str, Any]) -> Iterable[Mapping[str, Any]]:
         for part in summary["groups"] or [summary]:
             for entry in part["drafters"]:
                 figures = {name: v for name, v in entry.items() if not isinstance(v, list | dict)}
                 yield figures | part.get("key", {})
-
-
-def _was_searched(options: Mapping[str, Any]) -> bool:
-    digest = hashlib.sha256(" ".join(options.get("drafters", ())).encode()).hexdigest()
-    return "searched_for" in options or digest.startswith(_SWEEP_OF_FORMAT_1)
 
 
 def _folds(replies: IdRows) -> I64:

@@ -54,7 +54,7 @@ def _cost_model(options: DraftsOptions) -> Figures:
     return {
         "estimated_speedup": f"tokens / {time}",
         "verify_cost": ASSUMED_VERIFY_COST if is_assumed else verify_cost,
-        "step_cost": curve and dict(zip(map(str, curve.sizes), curve.times, strict=True)),
+        "step_cost": curve and curve.points,
         "draft_cost": options.draft_cost,
         "assumed": is_assumed,
         "least_paying_speedup": LEAST_PAYING_SPEEDUP,
@@ -71,6 +71,8 @@ def _caveats(
             yield from filter(None, (member.drafter.caveat for member in setting.members))
         if setting.needs_draft_ids and options.draft_cost is None:
             yield "The draft model's own time is left out. Give it with --draft-cost."
+    if options.sample and any(setting.remembers for setting in settings):
+        yield "Drafters that remember earlier requests saw only the sample, and may do better."
     for entry in summary["drafters"]:
         if entry["rank"] and (setting := by_spec[entry["drafter"]]).replay_is_optimistic:
             advised = [choice["estimated_speedup"] for choice in summary["recommended"]]
