@@ -32,7 +32,9 @@ class Stream:
     def __init__(self, held: Held, schema: pa.Schema, *, by_time: bool) -> None:
         self._held = held
         small = [name for name in schema.names if name not in LARGE]
-        table = pa.Table.from_batches(held(*small), pa.schema(map(schema.field, small)))
+        # As it is read, a column keeps its whole batch in memory, ids and all.
+        copies = (batch.copy_to(pa.default_cpu_memory_manager()) for batch in held(*small))
+        table = pa.Table.from_batches(copies, pa.schema(map(schema.field, small)))
         self._columns = {name: table[name].combine_chunks() for name in small}
         self._is_request = columns.present(self._columns["depth"])
         self.rows = np.flatnonzero(self._is_request)  # of each request, among the held ones
