@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
+from tokmill.inputs.cells.base import Cells
 from tokmill.inputs.cells.json import JsonCells, parse_json
 
 ROWS = [
@@ -102,3 +103,21 @@ def test_json_with_any_one_byte_changed():
         + [line[:at] for at in range(len(line))]
         + [b'{"n":%s}' % (b"1" * 5000), b"\xef\xbb\xbf{}", b"1e999", b"[" * 20_000 + b"]" * 20_000]
     )
+
+
+_PLAIN = st.integers(0, 10**18 - 1)
+_ANY = st.one_of(_PLAIN, st.sampled_from([-1, 2**63 - 1, 2**63, 1.0, 1e3, "1", None, [1], True]))
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(
+    st.lists(st.one_of(st.none(), st.lists(_PLAIN), st.lists(_ANY, max_size=2), _ANY), max_size=3),
+    st.sampled_from([None, 1]),
+)
+def test_whole_numbers_are_read_as_python_reads_them(values, indent):
+    cells, _ = json_cells([json.dumps(value, indent=indent).encode() for value in values])
+    for quick, plain in (JsonCells.lists, Cells.lists), (JsonCells._scalars, Cells._scalars):
+        faults, expected_faults = {}, {}
+        found = quick(cells, np.int64, "ids", faults.__setitem__)
+        assert found.equals(plain(cells, np.int64, "ids", expected_faults.__setitem__))
+        assert faults == expected_faults

@@ -98,7 +98,7 @@ def test_a_traces_replies_take_up_room(tmp_path):
     other = {"timestamp": 5, "input_length": 9, "output_length": 503, "hash_ids": [2**32 + 1]}
     result = tokmill.cache(written(tmp_path / "a.jsonl", [line, other, line]), capacity=1024)
     assert column(result, "cached_tokens") == [0, 0, 512]
-    assert result.summary["capacity_for"]["100%"] == 1536
+    assert result.summary["capacity_for"]["99%"] == 1536
     with pytest.raises(tokmill.DataError, match=r"row 0: .*not one for each block of 16"):
         tokmill.cache(tmp_path / "a.jsonl", block_size=16)
 

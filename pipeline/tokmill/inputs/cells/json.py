@@ -186,6 +186,23 @@ class JsonCells(Cells):
                 reject(index, str(error))
         return values
 
+    def lists(self, dtype: type, what: str, reject: Reject) -> pa.Array:
+        """Token ids need no Python object each."""
+        is_list = self.openers == ord("[")
+        if dtype is np.int64 and (is_list == self.present()).all():
+            ends = np.where(is_list, self._ends, self._starts)
+            counts = np.empty((ends - self._starts).sum() // 2, np.int64)
+            offsets = np.zeros(len(self) + 1, np.int64)
+            if kernels.read_count_lists(self._data, self._starts, ends, counts, offsets):
+                items = columns.to_arrow(counts[: offsets[-1]])
+                return columns.to_arrow_lists(offsets, items, is_list)
+        return super().lists(dtype, what, reject)
+
+    def _scalars(self, dtype: type, what: str, reject: Reject) -> pa.Array:
+        if ((counts := self.counts()) < NO_COUNT).any():
+            return super()._scalars(dtype, what, reject)
+        return columns.to_arrow(np.maximum(counts, 0).astype(dtype), counts >= 0)
+
     def counts(self) -> I64:
         counts = np.where(self.present(), NOT_A_COUNT, NO_COUNT)
         kernels.read_counts(self._data, self._starts, self._ends, counts)

@@ -27,6 +27,7 @@ MAX_DEPTH = 1 << 14
 _PLAIN_DEPTH, _PLAIN_DIGITS = 200, 1000
 _COUNT_DIGITS = 18  # so many fit in 64 bits
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _U = b'"\\,:u'
+_SPACE = ord(" ")
 _OBJECT, _LIST, _TO_CLOSER = ord("{"), ord("["), ord("}") - ord("{")
 _MINUS, _PLUS, _POINT, _ZERO, _NINE, _E = b"-+.09e"
 _WORDS = tuple(
@@ -274,6 +275,26 @@ def find_key(
             if _is_same(scratch[: _unescape(text, start, end, scratch, 0)], key):
                 starts[value], ends[value] = members[slot + VALUE_START], members[slot + VALUE_END]
                 break
+
+
+@kernel
+def read_count_lists(text: Text, starts: I64, ends: I64, counts: I64, offsets: I64) -> bool:
+    """Whether each span, which is valid JSON, is empty or a list of plain digits. If so, span `s`
+    has the counts from `offsets[s]` to `offsets[s + 1]`.
+    """
+    size = 0
+    for value in range(len(starts)):
+        count = digits = 0
+        for at in range(starts[value] + 1, ends[value]):
+            byte = _byte(text, at, ends[value])
+            if _ZERO <= byte <= _ZERO + 9 and digits < _COUNT_DIGITS:
+                count, digits = 10 * count + (byte - _ZERO), digits + 1
+            elif byte > _SPACE and byte != _COMMA and byte != _LIST + _TO_CLOSER:
+                return False
+            elif digits:
+                counts[size], size, count, digits = count, size + 1, 0, 0
+        offsets[value + 1] = size
+    return True
 
 
 @kernel

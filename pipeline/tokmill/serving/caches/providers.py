@@ -1,5 +1,6 @@
 """What each provider caches of one request, and for how long. Lives are in microseconds."""
 
+import functools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ STEP = 128  # OpenAI's older models serve a multiple of this
 
 _UNITS = {"s": MINUTE // 60, "m": MINUTE, "h": HOUR, "d": 24 * HOUR}
 _ANY_REACH = 1 << 40
+_base_name = functools.lru_cache(1024)(base_model_name)
 
 
 class BlockEnd(NamedTuple):
@@ -103,7 +105,7 @@ class OpenAi(Provider):
     _WITHOUT_CACHE = re.compile(r"gpt-3|gpt-4(-|$)|text-|davinci|babbage")
 
     def serves(self, model: str) -> bool:
-        name = base_model_name(self.alias(model))
+        name = _base_name(self.alias(model))
         is_known = openai_model(name) or re.match(r"gpt-\d|o\d|text-embedding|davinci", name)
         return bool(is_known) and "gpt-oss" not in name  # which others serve
 
@@ -111,7 +113,7 @@ class OpenAi(Provider):
         return [request.reasoning_effort]
 
     def terms(self, model: str, body: Object, ends: Sequence[BlockEnd]) -> Terms:
-        name = base_model_name(self.alias(model))
+        name = _base_name(self.alias(model))
         if self._WITHOUT_CACHE.match(name):
             return Terms(self._SHORTEST)
         version = re.match(r"gpt-(\d+)(?:\.(\d+))?", name)

@@ -15,7 +15,7 @@ import numpy as np
 
 from tokmill.jit.arrays import I32, I64
 from tokmill.jit.hashing import mix
-from tokmill.jit.intrinsics import load_word, shift_down
+from tokmill.jit.intrinsics import load_word, prefetch, shift_down
 from tokmill.jit.kernel import inlined, kernel
 from tokmill.serving.caches.tree import Branches, Tree, follow
 
@@ -23,6 +23,7 @@ WINDOW = 16
 SHORTEST_RUN = 2 * WINDOW  # which always holds an indexed window
 LEAST_LOST = 64
 
+_AHEAD = 8 * WINDOW  # the index is far larger than the processor's caches
 _PLACE_BITS = 32  # an entry of the index is a place, under the high bits of its window's hash
 
 
@@ -44,13 +45,21 @@ def repeats_of(tree: Tree, prompt_depths: I64, is_searched: np.ndarray) -> Repea
 
 
 @inlined
-def _look_up(index: I64, ids: I32, start: int, partition: int) -> tuple[int, int]:
-    """The slot of that window, and the high bits of its entry."""
+def _home(index: I64, ids: I32, start: int, partition: int) -> tuple[int, int]:
+    """The first slot to try for that window, and the high bits of its entry."""
     hashed = partition
-    for at in range(start, start + WINDOW, 2):
-        hashed = mix(hashed ^ shift_down(hashed, 29) ^ load_word(ids, at))
+    for word in range(0, WINDOW, 2):  # no word waits for the one before
+        mixed = mix(load_word(ids, start + word) ^ mix(word + 1))
+        hashed ^= mix(mixed ^ shift_down(mixed, 29))
+    hashed = mix(hashed ^ shift_down(hashed, 29))
     tag = shift_down(hashed, _PLACE_BITS + 1)
-    slot = shift_down(mix(hashed ^ tag), _PLACE_BITS) * len(index) >> _PLACE_BITS
+    return shift_down(mix(hashed ^ tag), _PLACE_BITS) * len(index) >> _PLACE_BITS, tag
+
+
+@inlined
+def _look_up(index: I64, ids: I32, start: int, partition: int) -> tuple[int, int]:
+    """The slot of that window, and its entry without the place."""
+    slot, tag = _home(index, ids, start, partition)
     while index[slot] and index[slot] >> _PLACE_BITS != tag:
         slot = slot + 1 if slot + 1 < len(index) else 0
     return slot, tag << _PLACE_BITS
@@ -94,6 +103,9 @@ def _find(
         at = floor = fork  # `floor` is where the last run ended
         covered = best = tried = 0
         while at + WINDOW <= end:
+            if tried % WINDOW == 0:
+                for ahead in range(at, min(at + WINDOW, end - WINDOW + 1)):
+                    prefetch(index, _home(index, tree.ids, ahead, partition)[0])
             entry = index[_look_up(index, tree.ids, at, partition)[0]]
             if entry:
                 copied = (entry & ((1 << _PLACE_BITS) - 1)) - 1
@@ -113,6 +125,8 @@ def _find(
             at, tried = at + 1, tried + 1
             if tried % WINDOW == 0:
                 at += (at - floor) // 4
-        for start in range(fork, tree.offsets[request + 1] - WINDOW + 1, WINDOW):
+        last = tree.offsets[request + 1] - WINDOW
+        for start in range(fork, last + 1, WINDOW):
+            prefetch(index, _home(index, tree.ids, min(start + _AHEAD, last), partition)[0])
             slot, tag = _look_up(index, tree.ids, start, partition)
             index[slot] = tag | (start + 1)

@@ -19,6 +19,7 @@ class SizedCache(ABC):
         self._most_hit = np.maximum(paths.prompt_tokens - 1, 0) // block_size
         self._order = np.argsort(paths.partitions, kind="stable")
         self._unlimited = int(self._blocks[paths.ends].sum()) + 1  # blocks
+        self._totals: dict[int, int] = {}  # the hits by the room, both in blocks
 
     @abstractmethod
     def _hits(self, blocks: int) -> I64:
@@ -36,9 +37,17 @@ class SizedCache(ABC):
         return self._hits(self._room(capacity)) * self.block_size
 
     def total(self, capacity: int | None) -> int:
-        return self._total(self._room(capacity)) * self.block_size
+        return self._known_total(self._room(capacity)) * self.block_size
 
     def capacity_for(self, tokens: int) -> int:
         """A capacity that serves so many tokens in all, where a block less does not."""
-        wanted = -(-tokens // self.block_size)
-        return self.block_size * bisect.bisect_left(range(self._unlimited), wanted, key=self._total)
+        wanted, known = -(-tokens // self.block_size), self._totals.items()
+        high = min((room for room, hits in known if hits >= wanted), default=self._unlimited)
+        low = max((room + 1 for room, hits in known if hits < wanted and room < high), default=0)
+        blocks = bisect.bisect_left(range(high), wanted, low, key=self._known_total)
+        return self.block_size * blocks
+
+    def _known_total(self, blocks: int) -> int:
+        if blocks not in self._totals:
+            self._totals[blocks] = self._total(blocks)
+        return self._totals[blocks]

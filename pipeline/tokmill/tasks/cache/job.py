@@ -156,7 +156,7 @@ class Cache(Job):
 
     def measure(self, batch: Batch) -> Measured:
         table, calls = self._requests(batch)
-        named = {name: table[name].combine_chunks() for name in table.column_names}
+        named = dict(zip(table.column_names, table.columns, strict=True))
         rows = columns.to_numpy(named.pop("source"))
         if self.options.model:
             named["model"] = columns.repeated(self.options.model, len(rows))
@@ -193,7 +193,7 @@ class Cache(Job):
         claims = [Claim(Role[role], keys, ranks) for role, keys, ranks in listed]
         return Measured(named, counts == 0, sources, claims=claims)
 
-    def _requests(self, batch: Batch) -> tuple[pa.Table, Sequence[Call | None]]:
+    def _requests(self, batch: Batch) -> tuple[pa.RecordBatch, Sequence[Call | None]]:
         """In the order of their rows; and, if any came from a call, the call of each."""
         options = self.options
         if prompts := options.prompt_column:
@@ -205,8 +205,8 @@ class Cache(Job):
         if is_traced.all():
             return traces, ()
         logs, calls = self._logs.requests(batch, ~is_traced)
-        both, of_both = pa.concat_tables([logs, traces]), [*calls, *[None] * len(traces)]
-        order = np.argsort(columns.to_numpy(both["source"].combine_chunks()), kind="stable")
+        both, of_both = pa.concat_batches([logs, traces]), [*calls, *[None] * len(traces)]
+        order = np.argsort(columns.to_numpy(both["source"]), kind="stable")
         return both.take(columns.to_arrow(order)), [of_both[index] for index in order]
 
     def _times(self, batch: Batch, rows: np.ndarray, named: Mapping[str, pa.Array]) -> pa.Array:

@@ -14,7 +14,7 @@ from tokmill.tasks.cache import BLOCK_SIZES, CacheOptions
 from tokmill.tasks.cache.stream import Stream
 
 _CACHES: dict[str, type[SizedCache]] = {"vllm": VllmCache, "sglang": SglangCache}
-_PERCENTS = (90, 99, 100)
+_PERCENTS = (90, 99)
 _SMALLEST = 1024  # on the curve
 _LISTED = 6  # capacities, if none is given
 
@@ -31,17 +31,18 @@ def replay(stream: Stream, options: CacheOptions) -> tuple[I64, I64, dict[str, A
         rate = cached / whole if whole else None
         return {"capacity": capacity, "cached_tokens": cached, "hit_rate": rate}
 
+    powers = [_SMALLEST]
+    while cache.total(powers[-1]) < ceiling:
+        powers.append(2 * powers[-1])
+    curve = list(map(at, sorted({*powers, *(power * 3 // 2 for power in powers[:-1])})))
     enough = {f"{n}%": cache.capacity_for(-(-ceiling * n // 100)) for n in _PERCENTS}
-    doublings = max(0, enough["100%"] - 1) // _SMALLEST
-    powers = [_SMALLEST << step for step in range(doublings.bit_length() + 1)]
-    curve = sorted({*powers, *(power * 3 // 2 for power in powers[:-1])})
     figures = {
         "block_size": block_size,
         "capacity": first,
         "capacities": list(map(at, options.capacity or powers[-_LISTED:])),
         "unlimited_cached_tokens": ceiling,
         "capacity_for": enough,
-        "curve": list(map(at, curve)),
+        "curve": curve,
         "longest_request": int(stream.paths.tokens[stream.paths.ends].max(initial=0)),
     }
     return cache.cached_tokens(first), unlimited, figures

@@ -21,7 +21,7 @@ _MOST_MILLISECONDS = 10**15
 
 def pairs(
     batch: Batch, prompt_column: str, reply_column: str | None, encoding: Encoding
-) -> pa.Table:
+) -> pa.RecordBatch:
     """A prompt with no reply is still a request."""
     named = {"prompt": prompt_column} | ({"reply": reply_column} if reply_column else {})
     lists = {part: ids_of(batch, name, encoding) for part, name in named.items()}
@@ -36,7 +36,7 @@ def pairs(
     )
 
 
-def traces(batch: Batch, block_size: int | None) -> pa.Table:
+def traces(batch: Batch, block_size: int | None) -> pa.RecordBatch:
     """Of the rows that have hash ids. Each of those has 64 bits, and so becomes two ids."""
     is_traced = batch.present(TRACE_SIGN)
     batch = batch.where(is_traced)

@@ -37,9 +37,10 @@ class Hosting:
 
         reasons, policy = named["reason"], self._options.policy
         if (is_bare := has_prompt & ~columns.present(named["shortest"])).any():
+            depths = numbers(named["depth"]).tolist()
             terms = [
-                self._provider.terms(route[0], {}, [BlockEnd(depth, 1)])
-                for route, depth in zip(routes, numbers(named["depth"]).tolist(), strict=True)
+                self._provider.terms(model, {}, [BlockEnd(depth, 1)])
+                for (model, _, _), depth in zip(routes, depths, strict=True)
             ]
             for name, column in terms_columns(terms).items():
                 added[name] = pc.if_else(columns.to_arrow(is_bare), column, named[name])

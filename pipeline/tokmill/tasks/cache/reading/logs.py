@@ -41,7 +41,7 @@ class Logs:
         self._options, self._framing, self._clock = options, framing, clock
         self.reader = CallReader(options.column, None, options.shape, mapped_paths(options.map))
 
-    def requests(self, batch: Batch, only: np.ndarray) -> tuple[pa.Table, list[Call]]:
+    def requests(self, batch: Batch, only: np.ndarray) -> tuple[pa.RecordBatch, list[Call]]:
         """With the call of each. One that failed, or that a gateway answered, reached no cache."""
         found: list[_Found] = []
         for row, call in self.reader.calls(batch, only):

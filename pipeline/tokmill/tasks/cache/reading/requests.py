@@ -49,7 +49,7 @@ SCHEMA = pa.schema(
 )
 
 
-def table_of(sources: np.ndarray, **given: Any) -> pa.Table:
+def table_of(sources: np.ndarray, **given: Any) -> pa.RecordBatch:
     """A column is Arrow's, NumPy's or a list."""
     given["source"], arrays = sources.astype(np.int64), []
     for field in SCHEMA:
@@ -62,7 +62,7 @@ def table_of(sources: np.ndarray, **given: Any) -> pa.Table:
             values = array_of(values, field.type)
         arrays.append(values.cast(field.type))
     assert not given
-    return pa.Table.from_arrays(arrays, schema=SCHEMA)
+    return pa.RecordBatch.from_arrays(arrays, schema=SCHEMA)
 
 
 def id_lists_of(rows: IdRows) -> pa.Array:
@@ -93,7 +93,10 @@ def array_of(values: list[Any], kind: pa.DataType) -> pa.Array:
         texts = [encodable(value or "") for value in values]
         return columns.null_unless(columns.to_arrow_strings(texts), is_present)
     item = np.int32 if kind == IDS else np.int64
-    rows = [np.asarray(() if value is None else value, item).ravel() for value in values]
+    none = np.empty(0, item)
+    rows = [
+        none if one is None or not len(one) else np.asarray(one, item).ravel() for one in values
+    ]
     offsets = columns.running_totals(np.array([len(row) for row in rows], np.int64))
-    items = np.concatenate([np.empty(0, item), *rows])
+    items = np.concatenate([none, *rows])
     return columns.to_arrow_lists(offsets, columns.to_arrow(items), is_present).cast(kind)
