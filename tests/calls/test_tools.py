@@ -491,3 +491,57 @@ def test_a_report_with_its_numbers_as_text(bill):
 def test_the_manual_lists_every_shape():
     listed = (ROOT / "docs/logs.md").read_text("utf-8")
     assert [one.name for one in (*all_shapes(), *all_apis()) if f"`{one.name}`" not in listed] == []
+
+
+BUCKET = "1794268800,1794355200,2026-11-10T00:00:00,2026-11-11T00:00:00"
+OPENAI_TABLE = "start_time,end_time,start_time_iso,end_time_iso,model"
+CONSOLE = "usage_date_utc,model_version,usage_type,context_window"
+
+
+@pytest.mark.parametrize(
+    ("lines", "costs", "estimates"),
+    [
+        (
+            [
+                f"{OPENAI_TABLE},batch,api_source,input_tokens,input_cached_tokens,output_tokens",
+                f"{BUCKET},gpt-4o,False,a,1000.0,800.0,100.0",
+                f"{BUCKET},gpt-4o,False,b,1000.0,800.0,100.0",
+                f"{BUCKET},gpt-4o,TRUE,a,1000.0,0.0,100.0",
+                f"{BUCKET},,,,,,",
+            ],
+            [0.0025, 0.0025, 0.00175, None],
+            0,
+        ),
+        ([f"{OPENAI_TABLE},amount_value,amount_currency", f"{BUCKET},,1.25,usd"], [1.25], 0),
+        ([f"{OPENAI_TABLE},input_tokens,new_tokens", f"{BUCKET},gpt-4o,1000,5"], [0.0025], 1),
+        (
+            [
+                f"{CONSOLE},usage_input_tokens_no_cache,usage_input_tokens_cache_write_1h",
+                f"2026-11-10,{SONNET},standard,≤ 200k,1000000,1000",
+                f"2026-11-10,{SONNET},batch,≤ 200k,1000000,0",
+                f"2026-11-10,{SONNET},standard,200k - 1M,1000000,0",
+            ],
+            [3.006, 1.5, 6],
+            0,
+        ),
+        ([f"{CONSOLE},cost_usd", "2026-11-10,Claude Opus 4.6,message,≤ 200k,1.50"], [1.5], 0),
+    ],
+)
+def test_the_tables_that_dashboards_export(tmp_path, lines, costs, estimates):
+    (tmp_path / "a.csv").write_text("\n".join(lines), "utf-8")
+    got = tokmill.chat(tmp_path / "a.csv")
+    assert [cost and float(cost) for cost in got.rows["cost_usd"].to_pylist()] == costs
+    assert (got.summary["days"][0]["day"], got.summary["totals"]["estimated"]) == (
+        WHEN[:10],
+        estimates,
+    )
+
+
+def test_batch_results_as_json_text(bill):
+    result = {"type": "succeeded", "message": claude_response()}
+    gemini = {"modelVersion": "gemini-2.5-flash", "usageMetadata": {"promptTokenCount": 1000}}
+    rows = [
+        {"custom_id": "a", "result": json.dumps(result)},
+        {"key": "a", "response": json.dumps(gemini)},
+    ]
+    assert bill([*rows, rows[1] | {"timestamp": WHEN}]).costs == [0.00225, 0.00015, 0.0003]

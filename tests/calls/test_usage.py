@@ -222,3 +222,13 @@ def test_a_declined_attempt_is_billed_if_it_wrote(bill, written, cost):
     ]
     got = bill([{"model": "claude-sonnet-4-5", "usage": claude_usage(iterations=steps)}])
     assert (got.costs, got.reasons) == ([cost], [])
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "memory"])
+def test_no_column_of_counts_goes_unread(tmp_path, kind):
+    source = table = pa.table({"model": ["gpt-4o"], "prompt_tokens": [10], "Video_Tokens": [5]})
+    if kind != "memory":
+        write = pyarrow.csv.write_csv if kind == "csv" else pq.write_table
+        write(table, source := tmp_path / f"a.{kind}")
+    (estimate,) = tokmill.chat(source).summary["estimates"]
+    assert estimate["reason"] == "unread usage key: Video_Tokens"

@@ -38,6 +38,7 @@ COUNTS = (
     *("input_audio_tokens", "output_audio_tokens", "web_search_requests"),
     *("requests", "num_requests", "num_model_requests"),
 )
+ANY_COUNT = "*token*"  # what a job must ask for too, if no count is to go unread
 TIMES = ("timestamp", "created", "created_at")
 URLS = ("url", "api_base", "base_url")
 COSTS = ("cost_usd", "cost")

@@ -101,6 +101,8 @@ class CallReader:
             if (is_offered := is_left & _has_signs(shape, Fields(batch))).any():
                 memory_before = _memory_in(shape, batch)
                 names = _columns_of(shape)
+                if shape.reads_counts:
+                    names += (*own_logs.COUNTS, *self.own_log.other_counts(fields))
                 if isinstance(shape, Dataset):
                     names += (*self.own_log.columns, *self.own_log.other_counts(fields))
                 for index, row in Fields(batch).rows(names, is_offered).items():

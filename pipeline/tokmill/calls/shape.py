@@ -24,6 +24,7 @@ class Shape(ABC):
     also_signs: ClassVar[tuple[tuple[str, ...], ...]] = ()  # as is one with all of any of these
     unless: ClassVar[tuple[str, ...]] = ()  # but none with one of these, as users' own logs have
     columns: ClassVar[tuple[str, ...]] = ()  # the others that it reads
+    reads_counts: ClassVar[bool] = False  # and every column that is named like a count
     remembers: ClassVar[bool] = False  # see `remember`
 
     def recognises(self, row: Object) -> bool:

@@ -1,7 +1,7 @@
 """What the runner asks of a format, and how formats are found."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
@@ -98,10 +98,16 @@ class Format(ABC):
         """Cut the shard, in order, into blocks of at most `shard.batch_rows` rows.
 
         Only one thread can be here, so all that can wait is left to `Block.decode`. With no
-        `columns`, all are wanted.
+        `columns`, all are wanted. One may be a pattern: see `with_matches`.
         """
 
 
 def all_formats(main_column: str | None = None) -> list[Format]:
     kinds = classes_in(formats, Format)
     return [kind(main_column) for kind in kinds if main_column or not kind.holds_arrays]
+
+
+def with_matches(columns: Sequence[str], names: Iterable[str]) -> list[str]:
+    """The columns, and those of the names that have the word of one such as `*token*`."""
+    words = [one.strip("*") for one in columns if one.startswith("*") and one.endswith("*")]
+    return [*columns, *(name for name in names if any(w in name.lower() for w in words))]

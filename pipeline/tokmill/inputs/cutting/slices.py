@@ -11,7 +11,7 @@ import pyarrow as pa
 from tokmill.inputs.batch import BATCH_BYTES, Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.cells.json import JsonCells
-from tokmill.inputs.format import Block, Shard
+from tokmill.inputs.format import Block, Shard, with_matches
 
 Slice: TypeAlias = pa.RecordBatch | list[dict[str, Any]]
 
@@ -36,7 +36,7 @@ def slice_blocks(slices: Iterable[Slice], shard: Shard, columns: Sequence[str]) 
 
 def wanted(names: Sequence[Any], columns: Sequence[str]) -> list[int]:
     """The places of the top-level columns that these lie in. All, if none is asked for."""
-    starts = tuple(f"{column}." for column in columns)
+    starts = tuple(f"{column}." for column in with_matches(columns, map(str, names)))
     return [
         place
         for place, name in enumerate(names)

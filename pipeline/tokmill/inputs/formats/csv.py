@@ -18,7 +18,7 @@ from tokmill.inputs.cells.base import Cells, Reject
 from tokmill.inputs.cutting.csv_header import Header, find_header
 from tokmill.inputs.cutting.csv_records import MISQUOTED, Records, find_records
 from tokmill.inputs.cutting.records import RecordCutter
-from tokmill.inputs.format import Block, Format, Shard, Spans
+from tokmill.inputs.format import Block, Format, Shard, Spans, with_matches
 from tokmill.inputs.open_file import OpenFile
 
 _PADDED_CELL = rb'(?:(%s) ?|(?<![^\r\n])(?="))("(?:[^"]|"")*+")?'
@@ -85,7 +85,7 @@ def _batch(
         index: _fault(int(records.widths[index]), len(header.names))
         for index in np.flatnonzero(~is_good).tolist()
     }
-    places = header.places_of(wanted)
+    places = header.places_of(with_matches(wanted, header.names))
     parsed = [pa.nulls(0, pa.large_string())] * len(places)
     if places and is_good.any():
         ends = np.minimum(records.ends[is_good] + 1, len(text))

@@ -18,7 +18,7 @@ from tokmill.inputs.batch import BATCH_BYTES, Batch
 from tokmill.inputs.cells.arrow import ArrowCells, find_field
 from tokmill.inputs.column_types import plain_type
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Block, Format, Layout, Shard, Units
+from tokmill.inputs.format import Block, Format, Layout, Shard, Units, with_matches
 from tokmill.inputs.open_file import OpenFile, open_file
 
 SHARD_BYTES = 128 << 20
@@ -57,7 +57,9 @@ class Parquet(Format):
         parquet = _parquet(opened)
         schema, units = parquet.schema_arrow, _units(parquet)
         firsts = running_totals(units.rows).tolist()
-        paths = filter(None, (find_field(schema, name) for name in columns or schema.names))
+        flat = (field.name for field in schema if not pa.types.is_nested(field.type))
+        names = with_matches(columns, flat) or schema.names
+        paths = filter(None, (find_field(schema, name) for name in names))
         stored = list(dict.fromkeys(map(_stored_name, paths)))
         total = sum(firsts[number + 1] - firsts[number] for number in shard.units)
         size = min(_FIRST_BATCH_ROWS, shard.batch_rows)

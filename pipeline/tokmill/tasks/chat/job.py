@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.calls.own_logs import ANY_COUNT
 from tokmill.calls.reader import CallReader
 from tokmill.inputs import timestamps
 from tokmill.inputs.batch import Batch
@@ -71,7 +72,7 @@ class Chat(Job):
             options.column, options.usage_column, options.shape, options.paths()
         )
         self.required_columns = tuple(self._required())
-        self.optional_columns = self._reader.columns
+        self.optional_columns = (*self._reader.columns, ANY_COUNT)
 
     def _required(self) -> Iterator[RequiredColumn]:
         options = self.options

@@ -19,6 +19,7 @@ from tokmill.calls.reader import CallReader
 from tokmill.calls.times import times_in, times_of, why_unreadable
 from tokmill.calls.usage import EXCESS_CACHE, UNKNOWN, Figures, Usages
 from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
+from tokmill.calls.usage.keys import key_of
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.timestamps import Clock, Times
 from tokmill.prompts.plain import PlainConversations
@@ -195,7 +196,8 @@ class Rows:
             is_input = source.rpartition(".")[2] == "input"  # which has no reply
             if declared is None or is_input or not (plain := PlainConversations.of(declared)):
                 continue
-            others = {*log.sources, *log.deciding_columns, *log.other_counts(fields)} - {source}
+            counts = (name for name in log.other_counts(fields) if key_of(name).meaning)
+            others = {*log.sources, *log.deciding_columns, *counts} - {source}
             for labels, rows in fields.by_labels(
                 ["model"], plain.is_plain & is_own & ~fields.has_any(others)
             ):

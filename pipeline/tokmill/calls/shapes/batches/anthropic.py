@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exchange
-from tokmill.calls.json_values import Object, object_in
+from tokmill.calls.json_values import Object, object_in, value_in
 from tokmill.calls.shape import Shape
 
 _RESULTS = ("succeeded", "errored", "expired", "canceled")
@@ -13,15 +13,14 @@ _RESULTS = ("succeeded", "errored", "expired", "canceled")
 class AnthropicBatch(Shape):
     name = "anthropic-batch"
     signs = ("result.type", "custom_id")
-    also_signs = (("params.messages", "custom_id"),)
-    columns = ("result", "params")
+    also_signs = (("custom_id", "result"), ("custom_id", "params"))  # which may be JSON text
 
     def recognises(self, row: Object) -> bool:
-        return row.get("result.type", _RESULTS[0]) in _RESULTS
+        return value_in(row, "result", "type") in _RESULTS or "messages" in object_in(row, "params")
 
     def calls(self, row: Object) -> Iterator[Call]:
         call = read_exchange(row.get("params"), object_in(row, "result", "message"))
         call.service = "batch"
-        if row.get("result.type") in _RESULTS[1:]:
+        if value_in(row, "result", "type") in _RESULTS[1:]:
             call.outcome = "failed"
         yield call

@@ -15,7 +15,9 @@ class GeminiBatch(Shape):
         ("response.usageMetadata", "key"),
         ("request.contents", "key"),
         ("error.code", "key"),
+        ("response", "key"),  # which may be JSON text
     )
+    unless = ("timestamp", "time", "created", "url", "usage")
     columns = ("request", "response", "status", "error", "model")
 
     def recognises(self, row: Object) -> bool:

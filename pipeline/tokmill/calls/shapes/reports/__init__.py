@@ -1,13 +1,19 @@
 """Providers' usage reports: pages of time buckets, whose results are each a sum of calls."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object, compact, number_in, objects_in
 
-_COUNT = re.compile(r"(tokens|requests|seconds|characters|images)$")
+
+def is_count(name: str) -> bool:
+    return name.endswith(("tokens", "requests", "seconds", "characters", "images"))
+
+
+def stated(dollars: Any) -> Object:
+    """The usage of a provider's own charge, which holds even where it is 0."""
+    return {"cost": dollars, "is_byok": False}
 
 
 def results_of(row: Object) -> Iterator[tuple[Object, Object]]:
@@ -19,7 +25,7 @@ def results_of(row: Object) -> Iterator[tuple[Object, Object]]:
 def summed_call(result: Object, provider: str, start: Any, end: Any) -> Call:
     """A later download repeats a bucket, and has more in it if it was not over."""
     texts = {name: value for name, value in result.items() if isinstance(value, str | bool)}
-    labels = {name: text for name, text in texts.items() if not _COUNT.search(name)}
+    labels = {name: text for name, text in texts.items() if not is_count(name)}
     counts = {name: value for name, value in result.items() if name not in labels}
     return Call(
         model=result.get("model"),

@@ -3,11 +3,19 @@
 from collections.abc import Iterator
 
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, number_in
+from tokmill.calls.json_values import Object, first_of, number_in
 from tokmill.calls.shape import Shape
-from tokmill.calls.shapes.reports import results_of, summed_call
+from tokmill.calls.shapes.reports import results_of, stated, summed_call
 
 _CENTS_IN_A_DOLLAR = 100
+_KEYS_OF_COLUMNS = {
+    "usage_input_tokens_no_cache": "uncached_input_tokens",
+    "usage_input_tokens_cache_write_5m": "cache_creation.ephemeral_5m_input_tokens",
+    "usage_input_tokens_cache_write_1h": "cache_creation.ephemeral_1h_input_tokens",
+    "usage_input_tokens_cache_read": "cache_read_input_tokens",
+    "usage_output_tokens": "output_tokens",
+    "web_search_count": "web_search_requests",
+}
 
 
 class AnthropicUsage(Shape):
@@ -24,9 +32,34 @@ class AnthropicUsage(Shape):
             call = summed_call(result, "anthropic", start, end)
             call.long_context = result.get("context_window") == "200k-1M"
             if "amount" in result:
-                call.usage = {"cost": number_in(amount) / _CENTS_IN_A_DOLLAR, "is_byok": False}
+                call.usage = stated(number_in(amount) / _CENTS_IN_A_DOLLAR)
             else:
                 call.usage |= {name: result.get(name) for name in ("inference_geo", "speed")}
                 if not call.service:
                     call.reasons += ("report that is not grouped by service_tier",)
             yield call
+
+
+class AnthropicUsageTable(Shape):
+    """As its console exports them. Keys go by names, which may repeat, so no row is a repeat."""
+
+    name = "anthropic-usage-table"
+    signs = ("usage_date_utc", "usage_type")
+    columns = (
+        *("model_version", "model", "context_window", "cost_usd", "inference_geo", "speed"),
+        *_KEYS_OF_COLUMNS,
+    )
+    reads_counts = True
+
+    def calls(self, row: Object) -> Iterator[Call]:
+        call = Call(host="anthropic", time=row["usage_date_utc"], is_sum=True, is_exported=True)
+        call.model = first_of(row, "model_version", "model")
+        if "cost_usd" in row:
+            call.usage = stated(row["cost_usd"])
+        else:
+            figures = (name for name in row if "tokens" in name or name.endswith("_count"))
+            call.usage = {_KEYS_OF_COLUMNS.get(name, name): row[name] for name in figures}
+            call.usage |= {name: row.get(name) for name in ("inference_geo", "speed")}
+            call.service = row["usage_type"]
+            call.long_context = str(row.get("context_window")).lstrip().startswith(("200k", ">"))
+        yield call
