@@ -278,6 +278,12 @@ def test_an_optimistic_replay_is_advised_only_when_it_is_alone(tmp_path):
         assert "A used slot misses matches" in summary["caveats"][0]
 
 
+def test_a_long_spec_is_shown_by_the_keys_that_differ(tokmill_cli, tmp_path):
+    path = write(tmp_path / "a.jsonl", id_rows(9))
+    shown = tokmill_cli("drafts", path, *PAIRS, "--drafter=sglang-ngram:max_breadth=2,k=3").stdout
+    assert " sglang-ngram:k=3,max_breadth=2 " in shown
+
+
 def test_a_sample_starves_only_drafters_that_remember(tmp_path):
     options = {"prompt_column": "prompt", "reply_column": "reply", "sample": 0.5}
     run = functools.partial(tokmill.drafts, write(tmp_path / "a.jsonl", id_rows(40)), **options)
@@ -375,7 +381,7 @@ def test_a_bound_alone_and_a_budget(tokmill_cli, tmp_path):
         ((*PAIRS, "--step-cost=1:3"), ("--step-cost", "1=26")),
         ((*PAIRS, "--step-cost=1=3,4=5", "--verify-cost=0"), ("Give one",)),
         ((*PAIRS, "--engine=tgi"), ("--engine", "sglang")),
-        ((*PAIRS, "--engine=llama.cpp@5000"), ("no drafter of llama.cpp 5000",)),
+        ((*PAIRS, "--engine=llama.cpp@5000"), ("no drafter of llama.cpp 5000", "is 9222")),
         ((*PAIRS, "--max-tokens=0"), ("--max-tokens", "1 or more")),
         ((*PAIRS, "--max-tokens=most"), ("no column most", "--max-tokens")),
         ((*PAIRS, "--drafter=draft-model"), ("needs --draft-column",)),

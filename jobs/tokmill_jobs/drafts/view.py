@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
+from tokmill.serving.drafters.shared.drafter import Setting
+from tokmill.serving.specs import parse_specs
 from tokmill_jobs import terminal
 from tokmill_jobs.drafts import wording
 from tokmill_jobs.drafts.wording import Figures
@@ -85,6 +87,19 @@ def _notes(summary: terminal.Summary) -> Iterator[str]:
     )
 
 
+def _fitted(spec: str, columns: int) -> str:
+    """A spec that is too long first loses the keys that have their defaults."""
+    if len(spec) > columns:
+        spec = "+".join(map(_without_defaults, parse_specs([spec])[0].members))
+    return label_of(spec, columns)
+
+
+def _without_defaults(setting: Setting) -> str:
+    defaults = setting.drafter.completed({})
+    pairs = (f"{key}={v}" for key, v in setting.values.items() if v != defaults.get(key))
+    return f"{setting.name}:{','.join(pairs)}".rstrip(":")
+
+
 def _ranked(summary: terminal.Summary) -> list[Figures]:
     return sorted(summary["drafters"], key=lambda entry: (not entry["rank"], entry["rank"] or 0))
 
@@ -93,7 +108,7 @@ def _ranking(entries: Sequence[Figures], spec_columns: int = 1000) -> Renderable
     rows = (
         [
             str(entry["rank"] or "-") + " old" * entry["old"],
-            label_of(entry["drafter"], spec_columns),
+            _fitted(entry["drafter"], spec_columns),
             times(entry["tokens_per_step"]),
             wording.break_even(entry),
             times(entry["estimated_speedup"]) + "?" * entry["extrapolated"],
@@ -109,7 +124,7 @@ def _as_vllm_reports(listed: list[Figures]) -> Iterator[RenderableType]:
     )
     rows = (
         [
-            label_of(entry["drafter"], _SPEC_COLUMNS),
+            _fitted(entry["drafter"], _SPEC_COLUMNS),
             share(entry["acceptance_rate"]),
             times(entry["mean_acceptance_length"]),
         ]
@@ -139,7 +154,7 @@ def _groups(
     rows = []
     for group in groups:
         best = next(iter(wording.choices(group)), {})
-        spec = label_of(best["drafter"], spec_columns) if group["pays"] else "none would pay"
+        spec = _fitted(best["drafter"], spec_columns) if group["pays"] else "none would pay"
         gains = (times(best.get(name)) for name in ("tokens_per_step", "estimated_speedup"))
         rows.append([*labels_of(group), spec, *gains])
     if notice:

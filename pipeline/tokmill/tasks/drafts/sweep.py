@@ -11,7 +11,7 @@ from tokmill.inputs.batch import Batch
 from tokmill.serving import search
 from tokmill.serving.drafters.shared.drafter import Setting
 from tokmill.serving.drafters.shared.requests import Traffic
-from tokmill.serving.specs import parse_specs
+from tokmill.serving.specs import known_drafters, parse_specs
 from tokmill.serving.step_cost import Costs
 from tokmill.tasks.drafts import DraftsOptions
 from tokmill.tasks.drafts.sources import Source
@@ -41,8 +41,15 @@ class Sweep:
         engine = self._options.engine
         grid = search.coarse_grid(engine, has_draft_ids=bool(self._options.draft_column))
         if engine and not any(one.runs_on(engine) for one in grid):
+            first = min(
+                support.since
+                for drafter in known_drafters().values()
+                for support in drafter.support
+                if support.engine == engine.name
+            )
             raise UsageError(
-                f"--engine: no drafter of {engine.title} is known. Name a later version."
+                f"--engine: no drafter of {engine.title} is known. The earliest version that can "
+                f"be replayed is {'.'.join(map(str, first))}."
             )
         return grid
 
