@@ -73,6 +73,12 @@ def column(name: str) -> Any:
     return pq.read_table(path, columns=["text"])["text"].combine_chunks()
 
 
+def sample(name: str) -> Any:
+    """Every twentieth document of a corpus, for slow contenders."""
+    documents = column(name)
+    return documents.take(list(range(0, len(documents), 20)))
+
+
 def _short_rows() -> Path:
     """The prose, cut every 50 characters."""
     import pyarrow as pa

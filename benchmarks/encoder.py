@@ -1,32 +1,30 @@
-"""The encoder on one thread, against gigatoken and tokenizers 1.0."""
+"""The encoder on one thread, against gigatoken, tokenizers 1.0 and tiktoken."""
 
-import functools
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 from benchmarks import corpora, peers
-from benchmarks.harness import WORK, folder_from, in_fresh_process, medians, print_table
+from benchmarks.harness import WORK, folder_from, in_fresh_process, print_table
 
-TOKENIZERS = ("o200k_base", "cl100k_base", "qwen3", "llama3_1")
-TUNED = ("o200k_base", "qwen3")
+TOKENIZERS = ("o200k_base", "qwen3", "gemma3", "llama2")
+BYTE_LEVEL = TOKENIZERS[:2]
 
-
-def speeds(calls: list[Callable[..., Any]], tokenizer: str, text: str, samples: int) -> list[float]:
-    """In MB of text a second."""
-    token_counts = set()
-
-    def sample(call: Callable[..., Any]) -> float:
-        seconds, tokens, size = in_fresh_process(call, tokenizer, text)
-        token_counts.add(tokens)
-        return float(size / seconds / 1e6)
-
-    found = medians({call.__name__: functools.partial(sample, call) for call in calls}, samples)
-    if len(token_counts) > 1:
-        print(f"The counts differ for {tokenizer} on {text}: {sorted(token_counts)}")
-    return list(found.values())
+Speeds = list[list[float]]  # by contender and then by pass, in MB of text a second
 
 
-def draw(found: dict[str, list[float]]) -> None:
+def speeds(calls: list[Callable[..., Any]], tokenizer: str, text: str, samples: int) -> Speeds:
+    """Sampled by turns, so that a slow minute of the machine hits them all."""
+    rounds = [[in_fresh_process(call, tokenizer, text) for call in calls] for _ in range(samples)]
+    if len(counts := {tokens for results in rounds for _, tokens in results}) > 1:
+        print(f"The counts differ for {tokenizer} on {text}: {sorted(counts)}")
+    return [
+        list(map(statistics.median, zip(*(passes for passes, _ in results), strict=True)))
+        for results in zip(*rounds, strict=True)
+    ]
+
+
+def draw(found: dict[tuple[str, str], Speeds]) -> None:
     """The chart of the performance page."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -36,45 +34,72 @@ def draw(found: dict[str, list[float]]) -> None:
         "tokmill count_arrow": "#2f6fb0",
         "tokmill encode_arrow": "#7fb0dd",
     }
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "tokmill"}):
-        figure = Figure((8, 3.2), layout="constrained")
-        axes = figure.add_subplot()
-        for place, (name, colour) in enumerate(series.items()):
-            places = [index + 0.27 * (place - 1) for index in range(len(found))]
-            heights = [speeds[place] for speeds in found.values()]
-            axes.bar_label(axes.bar(places, heights, 0.26, label=name, color=colour), fmt="%.0f")
-        axes.set_xticks(range(len(found)), list(found))
-        axes.set(ylabel="MB of text a second", title="o200k_base, one thread, first pass")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False)
+    panels = {
+        "o200k_base, first pass": ("o200k_base", 0),
+        "o200k_base, second pass": ("o200k_base", 1),
+        "Gemma 3, first pass": ("gemma3", 0),
+    }
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "tokmill", "font.size": 9}):
+        figure = Figure((9, 3.2), layout="constrained")
+        every = figure.subplots(1, len(panels), sharey=True)
+        for axes, (title, (tokenizer, pass_)) in zip(every, panels.items(), strict=True):
+            for place, (name, colour) in enumerate(series.items()):
+                places = [index + 0.3 * (place - 1) for index in range(len(corpora.CORPORA))]
+                heights = [found[tokenizer, text][place][pass_] for text in corpora.CORPORA]
+                bars = axes.bar(places, heights, 0.29, label=name, color=colour)
+                axes.bar_label(bars, fmt="%.0f", fontsize=8)
+            axes.set_xticks(range(len(corpora.CORPORA)), corpora.CORPORA)
+            axes.set_title(title)
+            axes.spines[["top", "right"]].set_visible(False)
+        every[0].set_ylabel("MB of text a second, one thread")
+        every[-1].legend(frameon=False)
         figure.savefig(
             WORK / "encoder.svg", metadata=dict.fromkeys(["Creator", "Date", "Type", "Format"])
         )
 
 
-def run(samples: int) -> None:
-    corpora.folder()
-    rows, charted = [], dict[str, list[float]]()
+def against_gigatoken(samples: int) -> None:
+    calls, found = [peers.gigatoken, peers.count_arrow, peers.encode_arrow], {}
     for tokenizer in TOKENIZERS:
-        others = (corpora.SHORT_ROWS, corpora.MESSAGES) if tokenizer in TUNED else ()
-        for text in (*corpora.CORPORA, *others):
-            calls = [peers.gigatoken, peers.count_arrow, peers.encode_arrow]
-            peer, *ours = found = speeds(calls, tokenizer, text, samples)
-            rows.append(
-                [tokenizer, text, f"{peer:.0f}", *(f"{s:.0f} ({s / peer:.2f}x)" for s in ours)]
-            )
-            charted.setdefault(text, found)
-    draw(charted)
+        short_rows = [corpora.SHORT_ROWS] * (tokenizer in BYTE_LEVEL)
+        for text in (*corpora.CORPORA, corpora.MESSAGES, *short_rows):
+            found[tokenizer, text] = speeds(calls, tokenizer, text, samples)
+    draw(found)
     headers = ["Tokenizer", "Text", "gigatoken", "`count_arrow`", "`encode_arrow`"]
-    print_table("One thread, MB/s", headers, rows)
+    for pass_, name in enumerate(["First", "Second"]):
+        rows = []
+        for labels, by_call in found.items():
+            peer, *ours = (passes[pass_] for passes in by_call)
+            rows.append([*labels, f"{peer:.0f}", *(f"{s:.0f} ({s / peer:.1f}x)" for s in ours)])
+        print_table(f"{name} pass, MB/s", headers, rows)
 
-    folder_from("TOKMILL_TOKENIZERS_1")
+
+def with_unknown_pattern(samples: int) -> None:
     rows = []
-    for tokenizer in TUNED:
+    for text in corpora.CORPORA:
+        (peer, _), (ours, _) = speeds(
+            [peers.tiktoken, peers.unknown_pattern], "o200k_base", text, samples
+        )
+        rows.append([text, f"{peer:.1f}", f"{ours:.1f} ({ours / peer:.1f}x)"])
+    print_table(
+        "A pattern that is run as it is spelt, MB/s", ["Text", "tiktoken", "`encode_arrow`"], rows
+    )
+
+
+def on_unbroken_runs(samples: int) -> None:
+    folder_from("TOKMILL_TOKENIZERS_1")
+    calls, rows = [peers.encode_arrow, peers.gigatoken, peers.tokenizers], []
+    for tokenizer in BYTE_LEVEL:
         for text in corpora.RUNS:
-            calls = [peers.encode_arrow, peers.gigatoken, peers.tokenizers]
-            ours, *others = speeds(calls, tokenizer, text, samples)
+            ours, *others = (first for first, _ in speeds(calls, tokenizer, text, samples))
             shown = (f"{speed:.1f}" for speed in others)
             rows.append([tokenizer, text, *shown, f"{ours:.1f} ({ours / max(others):.1f}x)"])
     headers = ["Tokenizer", "Text", "gigatoken", "tokenizers 1.0", "`encode_arrow`"]
     print_table("Unbroken runs of 1 MB, MB/s", headers, rows)
+
+
+def run(samples: int) -> None:
+    corpora.folder()
+    against_gigatoken(samples)
+    with_unknown_pattern(samples)
+    on_unbroken_runs(samples)

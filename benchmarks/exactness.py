@@ -7,7 +7,10 @@ from benchmarks.harness import in_fresh_process, print_table
 from tests import oracles
 
 OPENAI = ("r50k_base", "p50k_base", "cl100k_base", "o200k_base")
-OPEN = ("gpt2", "roberta", "smollm2", "llama3_1", "qwen3", "deepseek_v3", "gemma3", "t5", "bert")
+OPEN = (
+    *("gpt2", "roberta", "smollm2", "llama3_1", "qwen3", "deepseek_v3", "command_r_plus"),
+    *("gemma3", "llama2", "t5", "bert"),
+)
 
 
 def compare(tokenizer: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""One timed call of tokmill or a peer. Each is run in a fresh process, so caches start empty.
+"""Timed calls of tokmill or a peer. Each is run in a fresh process, so caches start empty.
 
 Loading the tokenizer, and putting the text in the form that the call takes, are never timed.
 """
@@ -10,12 +10,27 @@ from typing import Any
 
 from benchmarks import corpora
 from benchmarks.harness import folder_from
+from tests.oracles import tiktoken_encoding
+
+Passes = tuple[list[float], int]  # the MB a second of each, and the number of tokens
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = call()
     return time.perf_counter() - start, result
+
+
+def _passes(call: Callable[[], Any], tokens: Callable[[Any], int], column: Any) -> Passes:
+    """The second pass finds in its cache what the first has left there."""
+    seconds, counts = [], set()
+    for _ in range(2):
+        taken, result = timed(call)
+        seconds.append(taken)
+        counts.add(int(tokens(result)))
+        del result
+    (count,) = counts
+    return [_size(column) / taken / 1e6 for taken in seconds], count
 
 
 def _size(column: Any) -> int:
@@ -34,17 +49,49 @@ def _load_tokmill(tokenizer: str) -> Any:
     return encoding
 
 
-def count_arrow(tokenizer: str, text: str) -> tuple[float, int, int]:
-    """Like all of these: the seconds, the tokens and the bytes."""
+def count_arrow(tokenizer: str, text: str) -> Passes:
     encoding, column = _load_tokmill(tokenizer), corpora.column(text)
-    seconds, counts = timed(lambda: encoding.count_arrow(column, threads=1))
-    return seconds, counts.sum().as_py(), _size(column)
+    return _passes(
+        lambda: encoding.count_arrow(column, threads=1), lambda n: n.sum().as_py(), column
+    )
 
 
-def encode_arrow(tokenizer: str, text: str) -> tuple[float, int, int]:
+def encode_arrow(tokenizer: str, text: str) -> Passes:
     encoding, column = _load_tokmill(tokenizer), corpora.column(text)
-    seconds, ids = timed(lambda: encoding.encode_arrow(column, threads=1))
-    return seconds, len(ids.values), _size(column)
+    return _passes(
+        lambda: encoding.encode_arrow(column, threads=1), lambda i: len(i.values), column
+    )
+
+
+def _with_unknown_pattern(library: Any, tokenizer: str) -> Any:
+    """A group around one branch changes no match, but the kernels' scanner no longer knows it."""
+    known = tiktoken_encoding(tokenizer)
+    pattern = known._pat_str.replace(r"|\s+(?!\S)", r"|(?:\s+(?!\S))")
+    assert pattern != known._pat_str
+    return library.Encoding(
+        "", pat_str=pattern, mergeable_ranks=known._mergeable_ranks, special_tokens={}
+    )
+
+
+def unknown_pattern(tokenizer: str, text: str) -> Passes:
+    import tokmill
+
+    encoding, column = _with_unknown_pattern(tokmill, tokenizer), corpora.sample(text)
+    assert encoding.engine.name == "regex"
+    encoding.count_arrow([""])
+    return _passes(
+        lambda: encoding.encode_arrow(column, threads=1), lambda i: len(i.values), column
+    )
+
+
+def tiktoken(tokenizer: str, text: str) -> Passes:
+    encoding, column = tiktoken_encoding(tokenizer), corpora.sample(text)
+    rows = column.to_pylist()
+    return _passes(
+        lambda: [encoding.encode_to_numpy(row, disallowed_special=()) for row in rows],
+        lambda ids: sum(map(len, ids)),
+        column,
+    )
 
 
 def load_gigatoken(tokenizer: str) -> Any:
@@ -56,7 +103,7 @@ def load_gigatoken(tokenizer: str) -> Any:
     )(path)
 
 
-def gigatoken(tokenizer: str, text: str) -> tuple[float, int, int]:
+def gigatoken(tokenizer: str, text: str) -> Passes:
     import awkward
 
     encoder, column = load_gigatoken(tokenizer), corpora.column(text)
@@ -66,8 +113,11 @@ def gigatoken(tokenizer: str, text: str) -> tuple[float, int, int]:
     else:
         rows = [row.encode() for row in column.to_pylist()]
     encoder.encode_batch([b""], parallel=False)
-    seconds, ids = timed(lambda: encoder.encode_batch(rows, parallel=False))
-    return seconds, int(awkward.sum(awkward.num(ids))), _size(column)
+    return _passes(
+        lambda: encoder.encode_batch(rows, parallel=False),
+        lambda ids: awkward.sum(awkward.num(ids)),
+        column,
+    )
 
 
 def use_tokenizers_1() -> None:
@@ -75,12 +125,14 @@ def use_tokenizers_1() -> None:
     sys.path.insert(0, str(folder_from("TOKMILL_TOKENIZERS_1")))
 
 
-def tokenizers(tokenizer: str, text: str) -> tuple[float, int, int]:
+def tokenizers(tokenizer: str, text: str) -> Passes:
     use_tokenizers_1()
     from tokenizers import Tokenizer
 
     encoder = Tokenizer.from_file(str(corpora.as_tokenizer_json(tokenizer))).compile()
-    (row,) = corpora.column(text).to_pylist()
+    column = corpora.column(text)
+    (row,) = column.to_pylist()
     encoder.encode("")
-    seconds, encoded = timed(lambda: encoder.encode(row, add_special_tokens=False))
-    return seconds, len(encoded.ids), len(row.encode())
+    return _passes(
+        lambda: encoder.encode(row, add_special_tokens=False), lambda e: len(e.ids), column
+    )

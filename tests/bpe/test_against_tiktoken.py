@@ -153,5 +153,5 @@ def test_five_million_distinct_words_leave_the_cache_its_size():
     counts = encoding.count_arrow(rows, threads=1).to_pylist()
     sample = [row.decode() for row in rows.to_pylist()[::100]]
     assert counts[::100] == [len(tiktoken_encoding("o200k_base").encode(row)) for row in sample]
-    cache = encoding.engine._idle[-1][0].cache
-    assert cache.table.nbytes + cache.log.nbytes + cache.index.nbytes < 32e6
+    work = encoding.engine._idle[-1][0]
+    assert work.front.table.nbytes + work.cache.log.nbytes + work.cache.index.nbytes < 26e6

@@ -104,7 +104,7 @@ def test_a_plain_word_is_one_piece_in_every_pattern():
         for text in SHORT_TEXTS
         if text and cuts.is_plain_word(text.encode() + b"a", 0, len(text.encode()))
     }
-    assert words == set(filter(re.compile(" ?[A-Z]?[a-z]*").fullmatch, SHORT_TEXTS)) - {""}
+    assert words == set(filter(re.compile(" ?[A-Z]*[a-z]*").fullmatch, SHORT_TEXTS)) - {""}
     for pattern in patterns.PATTERNS.values():
         assert all(regex_pieces(pattern, word) == [word] for word in words)
 
@@ -113,7 +113,9 @@ def test_utf8_check_agrees_with_python():
     edges = b"\x00a\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5\xff"
     rng = random.Random(5)
     for _ in range(60000):
-        data = b"a" * rng.choice([0, 7, 9]) + bytes(rng.choices(edges, k=rng.randint(1, 4)))
+        data = b"a" * rng.choice([0, 7, 57, 58, 59, 60, 61, 62]) + bytes(
+            rng.choices(edges, k=rng.randint(1, 4))
+        )
         assert utf8.is_utf8(data + b"\x80\x80", 0, len(data)) == naive.is_utf8(data), data
 
 
@@ -139,7 +141,7 @@ def test_merging_agrees_with_the_naive_loop_on_any_vocabulary(vocabulary, rng):
         "".join(rng.choices(alphabet, k=size))
         for size in (1, 2, 3, 4, 5, 9, 15, 16, 17, 20, 33, 62, 63, 200)
     ]
-    scratch, out = merge.new_scratch(1, 1000), np.zeros(1000, np.uint32)
+    scratch, out = merge.new_scratch(1000), np.zeros(1000, np.uint32)
     for piece in pieces:
         expected = naive.merge(piece.encode(), ranks)
         for kernel in (merge.merge, merge.merge_by_tree):

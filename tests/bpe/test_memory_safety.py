@@ -1,5 +1,6 @@
 """Run as a script, this feeds the kernels hostile bytes. The tests run it under two watchmen."""
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -18,6 +19,8 @@ from tests.naive.bpe import is_utf8
 def test_no_input_takes_a_kernel_out_of_bounds(bounds_checks):
     command = [sys.executable, "-m", "tests.bpe.test_memory_safety"]
     env = os.environ | {"NUMBA_BOUNDSCHECK": bounds_checks}
+    if bounds_checks == "1":  # which is compiled apart anyway, so it also tries another CPU's code
+        env |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     ran = subprocess.run(command, cwd=oracles.ROOT, env=env, capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (0, "survived\n"), ran.stderr
 
@@ -56,14 +59,27 @@ def main():
     from tokmill.base.columns import TextRows
     from tokmill.bpe.byte_level import patterns
     from tokmill.bpe.engine import KernelEngine
+    from tokmill.bpe.kernels.joins import Joins
     from tokmill.bpe.kernels.misses import InvalidUtf8Error
+    from tokmill.bpe.kernels.split import without_pattern
+    from tokmill.bpe.matching.assembly import program_for
+    from tokmill.bpe.matching.engine import split_on_machine
+    from tokmill.bpe.matching.syntax import BeyondMachineError
     from tokmill.bpe.preparing.screen import RAW, new_screen, screen_rows
 
     memory, vocabulary = fenced(1 << 16), tokmill.get_encoding("o200k_base").engine._vocabulary
-    splitters = [*map(patterns.splitter_for, patterns.PATTERNS.values()), patterns.ALREADY_SPLIT]
+    joins = Joins(np.arange(1 << 15), np.where(np.arange(64) % 3, 0, -1), ord(">"))
+    program = program_for(patterns.Split(r"(?<=.)\w+?\b|\s+(?!\S)|(?:\P{L}\P{N})+"))
+    splitters = [
+        *map(patterns.splitter_for, patterns.PATTERNS.values()),
+        without_pattern(joins),
+        patterns.ALREADY_SPLIT,
+    ]
     engines = [KernelEngine(vocabulary, splitter, cache_slots=32) for splitter in splitters]
     tokens = {bytes([byte]) * (1 + byte % 9): (byte, RAW) for byte in range(0, 256, 7)}
-    screen = new_screen(tokens, b"", np.ones(0x110000, np.uint8))
+    screen = new_screen(
+        tokens, b"", np.repeat(np.uint8([0, 1, 0, 1]), [128, 2048, 0x10F000 - 2176, 4096])
+    )
     for rows in hostile_rows():
         data, offsets = TextRows.joining(rows)
         for number, engine in enumerate(engines):
@@ -76,6 +92,11 @@ def main():
                 assert all(map(is_utf8, rows)) or engine is engines[-1], rows
             except InvalidUtf8Error:
                 assert not all(map(is_utf8, rows)), rows
+        with contextlib.suppress(InvalidUtf8Error, BeyondMachineError):
+            split_on_machine(program, TextRows(text, offsets))
+    documents, oracle = texts.real_documents(3), oracles.tiktoken_encoding("o200k_base")
+    ids = tokmill.get_encoding("o200k_base").encode_arrow(documents)
+    assert ids.to_pylist() == list(map(oracle.encode_ordinary, documents))
     print("survived")
 
 

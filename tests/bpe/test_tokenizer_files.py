@@ -167,6 +167,9 @@ def test_added_tokens_with_every_flag(load, prefix_space):
     documents = ["".join(rng.choices(atoms, k=rng.randint(0, 14))) for _ in range(3000)]
     assert encoding.engine.name == "kernels"
     assert_agrees(encoding, config, documents)
+    few_among_many = ["plain"] * 50
+    few_among_many[::7] = documents[:8]
+    assert_agrees(encoding, config, few_among_many)
     with pytest.raises(ValueError, match="disallowed special token '<s>'"):
         encoding.encode("a <s>")
     for text in ("".join(documents[at : at + 3]) for at in range(0, 450, 3)):
@@ -186,6 +189,7 @@ def test_the_screen_passes_only_text_that_is_in_the_normal_form(load, form):
     cases = [
         *everything,
         *decomposed,
+        *("বাংলা কে", "நான்"),
         *("x" + "".join(rng.choices(marks, k=2)) for _ in range(9000)),
     ]
     cases += [text[0] + unicodedata2.normalize("NFC", text[1:]) for text in decomposed]
@@ -197,6 +201,7 @@ def test_the_screen_passes_only_text_that_is_in_the_normal_form(load, form):
     passed = list(itertools.compress(cases, is_marked == 0))
     assert [unicodedata2.normalize(form, case) for case in passed] == passed
     assert len(passed) > 0.8 * len(cases)
+    assert {"বাংলা কে", "நான்"} <= set(passed)
 
     run = "a" + "".join(rng.choices([*marks, "\u0f73"], k=3000))
     changing = itertools.compress(cases, is_marked)

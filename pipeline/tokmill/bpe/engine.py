@@ -14,7 +14,7 @@ from tokmill.bpe.kernels.merge import ScratchTooSmallError, new_scratch
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.bpe.kernels.split import Splitter, settled_end
 from tokmill.bpe.kernels.vocabulary import NO_ID, Vocabulary, id_of
-from tokmill.bpe.kernels.workspace import CACHE_SLOTS, PLACES, Workspace, new_workspace
+from tokmill.bpe.kernels.workspace import CACHE_SLOTS, Workspace, new_workspace
 from tokmill.bpe.special_tokens import any_of
 from tokmill.bpe.tables import highest_id, token_bytes
 from tokmill.jit.arrays import I64, U32
@@ -168,7 +168,7 @@ class KernelEngine(Engine):
                     return np.diff(totals), ids[: totals[-1] if keep_ids else 0]
                 except ScratchTooSmallError:
                     span *= 16
-                    work = dataclasses.replace(work, scratch=new_scratch(PLACES, span))
+                    work = dataclasses.replace(work, scratch=new_scratch(span))
         finally:
             self._idle.append(taken)
 

@@ -91,7 +91,7 @@ def build_vocabulary(
         token_bytes=np.frombuffer(b"".join(tokens), np.uint8),
     )
     is_reached = (sizes < 2).astype(np.uint8)
-    scratch = new_scratch(lanes=1, longest_span=int(sizes.max()))
+    scratch = new_scratch(longest_span=int(sizes.max()))
     add_merges(vocabulary, scratch, rule_tokens, rule_splits, shortest_first, is_reached)
 
     whole = whole_tokens[is_reached[whole_tokens] == 0]

@@ -16,7 +16,7 @@ def column_option(what: str, **more: Any) -> Option[Any, Any]:
 def tokenizer_option(purpose: str = "The tokenizer", **more: Any) -> Option[Any, Any]:
     return text(
         "SPEC",
-        f"{purpose}: an encoding, a model name, a tokenizer.json or its folder, a hub id, or "
+        f"{purpose}: an encoding, a model name, a tokenizer's file or folder, a hub id, or "
         "RANKS.tiktoken:PATTERN.",
         short="-t",
         is_path=_is_tokenizer_path,

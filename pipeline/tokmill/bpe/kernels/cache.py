@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokmill.jit.arrays import I64, U32, Bundle, Text
-from tokmill.jit.hashing import mix, slot_of
+from tokmill.jit.hashing import mix, slot_of, word_until
 from tokmill.jit.intrinsics import (
     LANES,
     copy,
@@ -130,6 +130,18 @@ def set_span(
         hashed = _mixed(hashed, low, high)
     spans.hashes[span] = hashed
     prefetch(cache.index, _bucket_and_tag(cache, hashed)[0])
+
+
+@inlined
+def is_same_span(text: Text, spans: Spans, one: int, other: int) -> bool:
+    difference = spans.lows[one] ^ spans.lows[other] | spans.highs[one] ^ spans.highs[other]
+    difference |= spans.labels[one] ^ spans.labels[other]
+    first, second, size, at = spans.starts[one], spans.starts[other], span_size(spans, one), _STEP
+    while at < size and difference == 0:
+        difference = word_until(text, first + at, first + size)
+        difference ^= word_until(text, second + at, second + size)
+        at += 8
+    return bool(difference == 0)
 
 
 @inlined

@@ -91,8 +91,8 @@ def find_cuts(text: Text, at: int, end: int, rules: int) -> tuple[int, int]:
 
 @inlined
 def is_plain_word(text: Text, start: int, end: int) -> bool:
-    """Whether it matches ` ?[A-Z]?[a-z]*`, as most chunks do: one valid piece in any pattern."""
+    """Whether it matches ` ?[A-Z]*[a-z]*`, as most chunks do: one valid piece in any pattern."""
     block = text_block(text, start)
     blank = bytes_equal(block, 0x20) & 1
-    capital = bytes_between(block, 0x41, 0x5A) & 1 + blank
+    capital = _runs_from(1 + blank, bytes_between(block, 0x41, 0x5A))
     return trailing_zeros(~(blank | capital | bytes_between(block, 0x61, 0x7A))) >= end - start

@@ -31,7 +31,7 @@ from tokmill.jit.kernel import inlined, kernel
 
 # Text of up to this size is merged in a *lane*, which holds its candidates and then its symbols.
 # Both have an empty place at each end, and close up after a merge, one vector at a time.
-SHORT_BYTES = 62
+SHORT_BYTES, MOST_LANES = 62, 256
 _SYMBOLS, _LANE_SIZE = 80, 176  # an odd number of CPU cache lines, which spreads the lanes
 _PLACE_BITS = 6
 _NO_CANDIDATE = NO_SYMBOL << _PLACE_BITS
@@ -52,8 +52,8 @@ class Scratch(Bundle):
     window: U32
 
 
-def new_scratch(lanes: int, longest_span: int) -> Scratch:
-    places = max(longest_span, SHORT_BYTES)
+def new_scratch(longest_span: int) -> Scratch:
+    places, lanes = max(longest_span, SHORT_BYTES), MOST_LANES
     return Scratch(
         lanes=line_aligned_zeros(lanes * _LANE_SIZE, np.uint32),
         lane_sizes=np.empty(lanes, np.int64),

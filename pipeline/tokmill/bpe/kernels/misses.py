@@ -13,7 +13,8 @@ from tokmill.bpe.kernels.cache import (
 )
 from tokmill.bpe.kernels.cuts import is_plain_word
 from tokmill.bpe.kernels.long_runs import merge_in_windows
-from tokmill.bpe.kernels.merge import SHORT_BYTES, lane_symbols, load_lane, merge_lanes
+from tokmill.bpe.kernels.merge import MOST_LANES, SHORT_BYTES, lane_symbols, load_lane, merge_lanes
+from tokmill.bpe.kernels.repeats import fill_in_repeats, set_repeats_aside
 from tokmill.bpe.kernels.split import piece_end
 from tokmill.bpe.kernels.utf8 import is_utf8
 from tokmill.bpe.kernels.vocabulary import (
@@ -21,13 +22,13 @@ from tokmill.bpe.kernels.vocabulary import (
     NO_ID,
     Vocabulary,
     id_of,
-    is_junction,
+    junctions_after,
     token_may_span,
     whole_token_id,
 )
 from tokmill.bpe.kernels.workspace import Workspace
 from tokmill.jit.arrays import I64, U32, Text
-from tokmill.jit.intrinsics import copy
+from tokmill.jit.intrinsics import BLOCK_BYTES, copy, shift_down, trailing_zeros, without_lowest_bit
 from tokmill.jit.kernel import inlined, kernel
 
 
@@ -40,13 +41,31 @@ class UnknownByteError(ValueError):
 
 
 @inlined
-def _fragment_end(work: Workspace, text: Text, start: int, end: int) -> int:
-    """The first junction that no token spans. In Chinese that is most of them."""
-    if text[end - 1] >= 0x80:
-        for at in range(start + JUNCTION_BYTES, end - JUNCTION_BYTES + 1):
-            if is_junction(text, at) and not token_may_span(work.vocabulary, text, at):
-                return at
-    return end
+def _fragment_cuts(vocabulary: Vocabulary, text: Text, at: int, end: int) -> int:
+    """A mask of the junctions after `at` that no token spans. In Chinese that is most of them."""
+    cuts, room = 0, end - JUNCTION_BYTES - at
+    junctions = junctions_after(text, at) & -1 << JUNCTION_BYTES
+    junctions &= shift_down(-1, max(0, BLOCK_BYTES - 1 - room))
+    while junctions:
+        place, junctions = trailing_zeros(junctions), without_lowest_bit(junctions)
+        cuts |= (1 - token_may_span(vocabulary, text, at + place)) << place
+    return cuts
+
+
+@inlined
+def _add_fragments(
+    work: Workspace, text: Text, start: int, end: int, parts: int
+) -> tuple[int, int]:
+    """All of a piece's but the last. Returns where that starts, and the number of parts."""
+    at = start
+    while at + 2 * JUNCTION_BYTES <= end:
+        cuts = _fragment_cuts(work.vocabulary, text, at, end)
+        while cuts:
+            cut, cuts = at + trailing_zeros(cuts), without_lowest_bit(cuts)
+            set_span(work.cache, text, work.parts, parts, start, cut, FRAGMENT)
+            start, parts = cut, parts + 1
+        at += BLOCK_BYTES - JUNCTION_BYTES
+    return start, parts
 
 
 @inlined
@@ -63,14 +82,13 @@ def _split_chunk(work: Workspace, text: Text, start: int, end: int, parts: int) 
     _check_utf8(work, text, start, end)
     at = start
     while at < end:
-        first, last = at, piece_end(work.splitter, text, at, end)
-        while at < last:
-            after = _fragment_end(work, text, at, last)
-            if after - at == end - start:
-                return parts
-            kind = CHUNK if after - at == last - first else FRAGMENT
-            set_span(work.cache, text, work.parts, parts, at, after, kind)
-            at, parts = after, parts + 1
+        after = piece_end(work.splitter, text, at, end)
+        rest, parts = _add_fragments(work, text, at, after, parts)
+        if after - rest < end - start:
+            kind = CHUNK if rest == at else FRAGMENT
+            set_span(work.cache, text, work.parts, parts, rest, after, kind)
+            parts += 1
+        at = after
     return parts
 
 
@@ -151,10 +169,25 @@ def _merge_run(work: Workspace, text: Text, start: int, end: int, out: U32) -> i
     return _as_ids(work.vocabulary, text[start:end], out, count)
 
 
+@inlined
+def _merge_in_lanes(work: Workspace, text: Text, spans: Spans, chosen: I64) -> None:
+    vocabulary, scratch = work.vocabulary, work.scratch
+    for lane in range(len(chosen)):
+        start, size = spans.starts[chosen[lane]], span_size(spans, chosen[lane])
+        load_lane(vocabulary, scratch, lane, text, start, start + size)
+    merge_lanes(vocabulary, scratch, len(chosen))
+    for lane in range(len(chosen)):
+        span, (symbols, count) = chosen[lane], lane_symbols(scratch, lane)
+        own = text[spans.starts[span] :][: span_size(spans, span)]
+        spans.counts[span] = _lane_ids(
+            vocabulary, own, symbols, count, spans.ids[spans.places[span] :]
+        )
+
+
 @kernel
 def _merge_spans(work: Workspace, text: Text, spans: Spans, chosen: I64) -> None:
-    """Fill in the counts and ids of these spans, each of them a piece or a fragment."""
-    vocabulary, lanes = work.vocabulary, 0
+    """Fill in the counts and ids of these spans, each a piece or a fragment, and keep them."""
+    vocabulary, short = work.vocabulary, 0
     for index in range(len(chosen)):
         span = chosen[index]
         start, out = spans.starts[span], spans.ids[spans.places[span] :]
@@ -164,29 +197,29 @@ def _merge_spans(work: Workspace, text: Text, spans: Spans, chosen: I64) -> None
         elif end - start > SHORT_BYTES:
             spans.counts[span] = _merge_run(work, text, start, end, out)
         else:
-            work.lane_spans[lanes], lanes = span, lanes + 1
-    for lane in range(lanes):  # only now, as a run takes a lane too
-        start, size = spans.starts[work.lane_spans[lane]], span_size(spans, work.lane_spans[lane])
-        load_lane(vocabulary, work.scratch, lane, text, start, start + size)
-    merge_lanes(vocabulary, work.scratch, lanes)
-    for lane in range(lanes):
-        span, (symbols, count) = work.lane_spans[lane], lane_symbols(work.scratch, lane)
-        own, out = (
-            text[spans.starts[span] :][: span_size(spans, span)],
-            spans.ids[spans.places[span] :],
-        )
-        spans.counts[span] = _lane_ids(vocabulary, own, symbols, count, out)
+            work.short_spans[short], short = span, short + 1
+    for first in range(0, short, MOST_LANES):
+        _merge_in_lanes(work, text, spans, work.short_spans[first : min(first + MOST_LANES, short)])
     remember(work.cache, text, spans, chosen)
+
+
+@inlined
+def _encode_parts(work: Workspace, text: Text, size: int) -> None:
+    parts, missed = work.parts, work.missed_parts
+    misses = recall(work.cache, text, parts, size, missed)
+    distinct = set_repeats_aside(work.repeated_parts, text, parts, missed[:misses])
+    _merge_spans(work, text, parts, missed[:distinct])
+    fill_in_repeats(work.repeated_parts, parts, misses - distinct)
 
 
 @kernel
 def encode_misses(work: Workspace, text: Text, misses: int) -> None:
     """Fill in the counts and ids of the missed ones of `work.lacking`."""
     chunks, parts, first = work.lacking, work.parts, 0
-    divided, size = _divide(work, text, misses)
-    _merge_spans(work, text, chunks, work.missed[: misses - divided])
-    missed_parts = recall(work.cache, text, parts, size, work.missed_parts)
-    _merge_spans(work, text, parts, work.missed_parts[:missed_parts])
+    distinct = set_repeats_aside(work.repeats, text, chunks, work.missed[:misses])
+    divided, size = _divide(work, text, distinct)
+    _merge_spans(work, text, chunks, work.missed[: distinct - divided])
+    _encode_parts(work, text, size)
     for index in range(divided):
         chunk, count = work.divided[index], 0
         for part in range(first, work.parts_through[index]):
@@ -195,6 +228,7 @@ def encode_misses(work: Workspace, text: Text, misses: int) -> None:
             count += parts.counts[part]
         chunks.counts[chunk], first = count, work.parts_through[index]
     remember(work.cache, text, chunks, work.divided[:divided])
+    fill_in_repeats(work.repeats, chunks, misses - distinct)
 
 
 @kernel

@@ -1,10 +1,17 @@
 """Reading and checking UTF-8."""
 
 from tokmill.jit.arrays import Text
-from tokmill.jit.intrinsics import text_word
+from tokmill.jit.intrinsics import (
+    BLOCK_BYTES,
+    bytes_between,
+    bytes_equal,
+    highest_bit,
+    text_block,
+    text_word,
+)
 from tokmill.jit.kernel import inlined, kernel
 
-_HIGH_BITS = int.from_bytes(b"\x80" * 8, signed=True)
+_STEP = BLOCK_BYTES - 4  # so that what a character needs after its first byte is in the mask
 
 
 @inlined
@@ -30,19 +37,25 @@ def code_point(text: Text, at: int, end: int) -> tuple[int, int]:
 def is_utf8(text: Text, at: int, end: int) -> bool:
     """Whether `text[at:end]` is well formed, as table 3-7 of the Unicode Standard defines it."""
     while at < end:
-        first = text[at]
-        if first < 0x80:
-            at += 1 if text_word(text, at) & _HIGH_BITS else 8
-            continue
-        size = 2 + (first >= 0xE0) + (first >= 0xF0)
-        if not 0xC2 <= first <= 0xF4 or at + size > end:
-            return False
+        block, size = text_block(text, at), min(end - at, _STEP)
+        later = bytes_between(block, 0x80, 0xBF)
+        if at + size < end:  # stop before a character
+            size = max(1, highest_bit(~later & ~(-2 << size)))
+        inside = ~(-1 << size)
+        two_or_more = bytes_between(block, 0xC0, 0xFF) & inside
+        three_or_more = bytes_between(block, 0xE0, 0xFF) & inside
+        four = bytes_between(block, 0xF0, 0xFF) & inside
+        wrong = (two_or_more << 1 | three_or_more << 2 | four << 3) ^ later & inside
+        wrong |= two_or_more & ~bytes_between(block, 0xC2, 0xF4)
         # The second byte's range rules out overlong forms, surrogates and U+110000 upwards.
-        low = 0xA0 if first == 0xE0 else 0x90 if first == 0xF0 else 0x80
-        high = 0x9F if first == 0xED else 0x8F if first == 0xF4 else 0xBF
-        if not low <= text[at + 1] <= high:
-            return False
-        if text[at + min(2, size - 1)] & 0xC0 != 0x80 or text[at + size - 1] & 0xC0 != 0x80:
+        below_a0, below_90 = bytes_between(block, 0x80, 0x9F), bytes_between(block, 0x80, 0x8F)
+        second = (
+            bytes_equal(block, 0xE0) << 1 & below_a0 | bytes_equal(block, 0xED) << 1 & ~below_a0
+        )
+        second |= (
+            bytes_equal(block, 0xF0) << 1 & below_90 | bytes_equal(block, 0xF4) << 1 & ~below_90
+        )
+        if wrong | second & inside:
             return False
         at += size
     return True

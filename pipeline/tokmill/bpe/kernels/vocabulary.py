@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tokmill.jit.arrays import I64, U8, U32, Bundle, Text
 from tokmill.jit.hashing import hash_text, mix, slot_of, word_until
-from tokmill.jit.intrinsics import WORD_LANES, text_word, trailing_zeros
+from tokmill.jit.intrinsics import WORD_LANES, bytes_between, text_block, text_word, trailing_zeros
 from tokmill.jit.kernel import inlined
 from tokmill.jit.words import lanes_below, load_words
 
@@ -98,6 +98,13 @@ def whole_token_id(vocabulary: Vocabulary, text: Text, start: int, end: int) -> 
 def is_junction(text: Text, at: int) -> bool:
     """Whether a character of three or more bytes starts at `at`, after one that is not ASCII."""
     return bool((text[at] >= 0xE0) & (text[at - 1] >= 0x80))
+
+
+@inlined
+def junctions_after(text: Text, at: int) -> int:
+    """`is_junction` for a block: bit `i` stands for `at + i`."""
+    block = text_block(text, at)
+    return bytes_between(block, 0xE0, 0xFF) & bytes_between(block, 0x80, 0xFF) << 1
 
 
 @inlined

@@ -15,6 +15,7 @@ from tokmill.bpe.kernels.cache import (
 )
 from tokmill.bpe.kernels.front import ENTRY_SIZE, Front, new_front
 from tokmill.bpe.kernels.merge import Scratch, new_scratch
+from tokmill.bpe.kernels.repeats import Repeats, new_repeats
 from tokmill.bpe.kernels.split import Splitter
 from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.jit.arrays import I64, Bundle, line_aligned_zeros
@@ -45,12 +46,14 @@ class Workspace(Bundle):
     lacking_chunks: I64  # those that the front does not have
     lacking: Spans  # the same ones
     missed: I64  # those of `lacking` that the cache does not have either
+    repeats: Repeats
     divided: I64  # those of the missed that have several parts
     parts_through: I64  # by those: how many parts it and the earlier ones have
 
     parts: Spans  # a part is a piece of a missed chunk, or a fragment of such a piece
     missed_parts: I64
-    lane_spans: I64
+    repeated_parts: Repeats
+    short_spans: I64
     window: Spans  # one, of a long run
     missed_window: I64
 
@@ -74,18 +77,20 @@ def new_workspace(
         splitter,
         front,
         new_cache(index, log),
-        new_scratch(PLACES, longest_span),
+        new_scratch(longest_span),
         chunk_bounds=places(),
         chunk_counts=places(),
         chunk_sources=places(),
         lacking_chunks=places(),
         lacking=new_spans(PLACES, front.table[front.entries_end :]),
         missed=places(),
+        repeats=new_repeats(PLACES),
         divided=places(),
         parts_through=places(),
         parts=new_spans(PLACES, np.empty(most_ids, np.uint32)),
         missed_parts=places(),
-        lane_spans=places(),
+        repeated_parts=new_repeats(PLACES),
+        short_spans=places(),
         window=new_spans(1, np.empty(LONGEST_RECORD + SPARE_IDS, np.uint32)),
         missed_window=np.zeros(1, np.int64),
     )

@@ -63,7 +63,7 @@ def _facts(config: dict[str, Any], lacking: Sequence[AddedToken]) -> Facts:
             return Facts(fingerprint, step["cls"][0], step["sep"][0])
         if step["type"] == "TemplateProcessing" and step["single"]:
             start, end = (step["single"][at].get("SpecialToken", {}).get("id") for at in (0, -1))
-            return Facts(fingerprint, start, end)
+            return Facts(fingerprint, start, None if end == "[SEP]" else end)  # that only separates
     specials = [token["content"] for token in config.get("added_tokens") or [] if token["special"]]
     return Facts(fingerprint, None, specials[0] if specials == ["<|endoftext|>"] else None)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from tokmill.base.columns import TextRows, running_totals
-from tokmill.bpe.engine import NO_ROOM, Engine, decoded, utf8
+from tokmill.bpe.engine import NO_ROOM, Engine, decoded, room_for, utf8
 from tokmill.bpe.preparing import normal_forms, screen
 from tokmill.bpe.preparing.added_tokens import AddedTokens
 from tokmill.bpe.preparing.steps import BLANK_MARK, EVERY_STRETCH, NOWHERE, AddedToken, Steps
@@ -14,6 +14,8 @@ from tokmill.jit.arrays import I64, U8, U32
 
 _NONE: frozenset[str] = frozenset()
 _NO_CLASSES = np.zeros(0, np.uint8)
+# Up to these, Python is done sooner than the kernels that lay out rows are loaded and have run.
+_FEW_MARKS, _FEW_TOKENS = 32, 300
 
 
 class PreparedEngine(Engine):
@@ -111,9 +113,36 @@ class PreparedEngine(Engine):
     def encode_rows(self, rows: TextRows, keep_ids: bool, room: U32 = NO_ROOM) -> tuple[I64, U32]:
         found = np.empty(len(rows.offsets) - 1, np.int64)
         screen.screen_rows(self._screen, *rows, found)
-        if self._steps.prefix == NOWHERE and not found.any():
-            return self._inner.encode_rows(rows, keep_ids, room)
+        if self._steps.prefix == NOWHERE:
+            marked = np.flatnonzero(found)
+            if not len(marked):
+                return self._inner.encode_rows(rows, keep_ids, room)
+            is_quick = len(self._steps.added_tokens) <= _FEW_TOKENS or found.max() <= 0
+            if is_quick and np.abs(found[marked]).sum() <= _FEW_MARKS:
+                return self._encode_around(rows, marked, keep_ids, room)
+        return self._encode_laid_out(rows, found, keep_ids, room)
 
+    def _encode_around(
+        self, rows: TextRows, marked: I64, keep_ids: bool, room: U32
+    ) -> tuple[I64, U32]:
+        """The marked rows go through Python, and those between them need no copy."""
+        counts = np.empty(len(rows.offsets) - 1, np.int64)
+        counts[marked], own = self._encode_in_python(rows, marked, keep_ids)
+        most = int(rows.offsets[-1] - rows.offsets[0] + len(own)) * keep_ids
+        out, first, written = room if len(room) >= most else room_for(most), 0, 0
+        own_ids = np.split(own, np.cumsum(counts[marked]))  # the last is empty
+        for row, after in zip([*marked.tolist(), len(counts)], own_ids, strict=True):
+            between = TextRows(rows.text, rows.offsets[first : row + 1])
+            counts[first:row], ids = self._inner.encode_rows(between, keep_ids, out[written:])
+            for some in (ids, after):
+                out[written : written + len(some)] = some  # free, if that is where they are
+                written += len(some)
+            first = row + 1
+        return counts, out[:written]
+
+    def _encode_laid_out(
+        self, rows: TextRows, found: I64, keep_ids: bool, room: U32
+    ) -> tuple[I64, U32]:
         firsts = running_totals(np.maximum(found, 0) + 1)
         layout = screen.Layout(
             text=np.empty(rows.offsets[-1] - rows.offsets[0] + firsts[-1], np.uint8),
@@ -145,7 +174,7 @@ class PreparedEngine(Engine):
         is_id = np.array([isinstance(part, int) for part in parts], np.int64)
         if keep_ids:
             known = np.array([part for part in parts if isinstance(part, int)], np.uint32)
-            ids = _interleaved(counts, ids, is_id, known, NO_ROOM)
+            ids = np.insert(ids, np.cumsum(counts)[is_id > 0], known)
         return np.diff(running_totals(counts + is_id)[through]), ids
 
     def settled_ids(self, start: str) -> list[int]:

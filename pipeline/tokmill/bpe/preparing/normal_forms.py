@@ -6,17 +6,17 @@ import numpy as np
 import unicodedata2
 
 from tokmill.bpe import unicode
-from tokmill.bpe.preparing.screen import MAY_CHANGE
+from tokmill.bpe.preparing.screen import JOINS, MAY_CHANGE, TAKES
 from tokmill.bpe.preparing.steps import BLANK_MARK
 
 _HANGUL_ENDINGS = [*range(0x1161, 0x1176), *range(0x11A8, 0x11C3)]
 _DECOMPOSED = {"NFC": "NFD", "NFKC": "NFKD"}
-_NEAR = 512
+_NEAR = 16
 _LONG_RUN = 128
 
 
 def combining_classes(form: str) -> np.ndarray:
-    """For each code point its canonical combining class, or MAY_CHANGE. Empty for no form."""
+    """Each code point's combining class, or what `screen` has in its place. Empty for no form."""
     classes = np.zeros(unicode.CODE_POINTS if form else 0, np.uint8)
     if form not in _DECOMPOSED:
         classes[list(map(ord, form))] = MAY_CHANGE
@@ -29,8 +29,15 @@ def combining_classes(form: str) -> np.ndarray:
     stable = [c for c in composite if unicodedata2.normalize(form, c) == c]
     absorbed = {part for c in stable for part in decomposed[c][1:]}
     leads_absorbed = [c for c in composite if decomposed[c][0] in absorbed]
-    changing = {*absorbed, *leads_absorbed, *(set(composite) - set(stable))}
-    classes[[*map(ord, changing), *_HANGUL_ENDINGS]] = MAY_CHANGE
+    classes[[*map(ord, absorbed), *_HANGUL_ENDINGS]] = MAY_CHANGE
+    # A character that is no mark is absorbed only by the one just before it.
+    spellings = (unicodedata2.decomposition(character).split() for character in stable)
+    pairs = ([int(code, 16) for code in codes] for codes in spellings if codes[0][0] != "<")
+    adjacent = [(first, last) for first, last in pairs if not unicodedata2.combining(chr(last))]
+    firsts, lasts = map(set, zip(*adjacent, strict=True))
+    classes[list(firsts)], classes[list(lasts)] = TAKES, JOINS
+    unstable = set(composite) - set(stable)
+    classes[[*map(ord, [*leads_absorbed, *unstable]), *firsts & lasts]] = MAY_CHANGE
     return classes
 
 
@@ -45,11 +52,19 @@ def normalize(text: str, form: str, classes: np.ndarray) -> str:
     marks = marks[classes[codes[marks]] > 0]
     if not len(marks):
         return text
+    # The quick check again, of each group of marks that lie near one another.
+    kinds, gaps = classes[codes[marks]], np.diff(marks)
+    is_suspect, before, after = kinds == MAY_CHANGE, kinds[:-1], kinds[1:]
+    is_pair = np.where(before < TAKES, after < before, (before == TAKES) & (after == JOINS))
+    is_suspect[1:] |= (gaps == 1) & is_pair
+    bounds = np.concatenate([[0], np.flatnonzero(gaps > _NEAR) + 1, [len(marks)]])
+    groups = np.flatnonzero(np.logical_or.reduceat(is_suspect, bounds[:-1]))
     parts, done = list[str](), 0
-    for near in np.split(marks, np.flatnonzero(np.diff(marks) > _NEAR) + 1):
+    for first, last in zip(bounds[groups].tolist(), bounds[groups + 1].tolist(), strict=True):
+        near = marks[first:last]
         start, end = max(0, near[0] - 1), near[-1] + 1
         stretch = text[start:end]
-        if np.any(near[_LONG_RUN:] - near[:-_LONG_RUN] == _LONG_RUN):
+        if len(near) > _LONG_RUN and np.any(near[_LONG_RUN:] - near[:-_LONG_RUN] == _LONG_RUN):
             stretch = _with_marks_in_order(stretch, _DECOMPOSED[form])
         parts += text[done:start], unicodedata2.normalize(form, stretch)
         done = end

@@ -17,6 +17,7 @@ from tokmill.jit.intrinsics import (
     bytes_between,
     bytes_equal,
     copy,
+    prefetch,
     shift_down,
     text_block,
     text_word,
@@ -25,13 +26,16 @@ from tokmill.jit.intrinsics import (
 )
 from tokmill.jit.kernel import inlined, kernel
 
-MAY_CHANGE = 255  # in place of a combining class: the normal form may replace or absorb it
+# In place of a combining class: the normal form may replace or absorb the character; or it does so
+# only where one that JOINS follows one that TAKES, as with Bengali's vowel signs.
+TAKES, JOINS, MAY_CHANGE = 253, 254, 255
 NEEDS_PYTHON, STAYS_TEXT = -1, -2  # in place of a token's id, or of a row's number of tokens
 RAW, NORMALIZED = 1, 2  # the two rounds in which tokens are sought
 
 _NO_TOKEN = -1
 _PREFIX_SLOTS = 1 << 16
 _BLANK = 0x20
+_READ_AHEAD = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,7 @@ class Screen(Bundle):
     dropped_bytes: U8
     combining_classes: U8  # by code point; empty if there is no normal form
     suspect_leads: U8  # the first and last of each range of bytes that start such a character
+    suspect_starts: U8  # by the little-endian value of two bytes: whether they start one
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +71,11 @@ def new_screen(
     """`tokens` has the id and the round of each."""
     texts = sorted(tokens)
     joined = TextRows.joining(texts)
-    is_suspect = np.zeros(257, bool)
-    codes = np.flatnonzero(combining_classes)
-    leads = np.where(codes < 0x10000, 0xE0 | codes >> 12, 0xF0 | codes >> 18)
-    is_suspect[np.where(codes < 0x800, 0xC0 | codes >> 6, leads)] = True
-    edges = np.flatnonzero(np.diff(is_suspect, prepend=False)).reshape(-1, 2)
+    suspects = (chr(code).encode() for code in np.flatnonzero(combining_classes))
+    starts = np.zeros((256, 256), bool)
+    for first, second in {suspect[:2] for suspect in suspects}:
+        starts[second, first] = True
+    edges = np.flatnonzero(np.diff(starts.any(axis=0), prepend=False)).reshape(-1, 2)
     screen = Screen(
         token_bytes=np.frombuffer(joined.text, np.uint8),
         token_starts=joined.offsets,
@@ -82,6 +87,7 @@ def new_screen(
         dropped_bytes=np.frombuffer(dropped_bytes, np.uint8),
         combining_classes=combining_classes,
         suspect_leads=(edges - [0, 1]).astype(np.uint8).ravel(),
+        suspect_starts=starts.view(np.uint8).ravel(),
     )
     for prefix in {text[: screen.prefix_size] for text in texts}:
         screen.prefixes[_prefix_slot(screen, prefix, 0)] = 1
@@ -133,6 +139,7 @@ def _tokens_at(screen: Screen, text: Text, at: int, end: int) -> tuple[int, int]
 def _next_token(screen: Screen, text: Text, start: int, end: int) -> tuple[int, int, int]:
     """The start, end and id of the leftmost token. If there is none, it starts at `end`."""
     for block in range(start, end if len(screen.first_bytes) else start, BLOCK_BYTES):
+        prefetch(text, min(block + _READ_AHEAD, len(text) - 1))
         starts = _any_of(text, block, screen.first_bytes)
         while starts:
             at, starts = block + trailing_zeros(starts), without_lowest_bit(starts)
@@ -161,13 +168,15 @@ def _may_change(screen: Screen, text: Text, at: int, end: int) -> bool:
     own = screen.combining_classes[code]
     if own == 0 or own == MAY_CHANGE or after == end:
         return bool(own == MAY_CHANGE)
-    return bool(0 < screen.combining_classes[code_point(text, after, end)[0]] < own)
+    following = screen.combining_classes[code_point(text, after, end)[0]]
+    return bool(following == JOINS if own == TAKES else 0 < following < own < TAKES)
 
 
 @inlined
 def _may_be_rewritten(screen: Screen, text: Text, start: int, end: int) -> bool:
     leads = screen.suspect_leads
     for at in range(start, end if len(leads) + len(screen.dropped_bytes) else start, BLOCK_BYTES):
+        prefetch(text, min(at + _READ_AHEAD, len(text) - 1))
         block, in_row = text_block(text, at), shift_down(-1, max(0, at + BLOCK_BYTES - end))
         if _any_of(text, at, screen.dropped_bytes) & in_row:
             return True
@@ -177,7 +186,9 @@ def _may_be_rewritten(screen: Screen, text: Text, start: int, end: int) -> bool:
         for index in range(0, len(leads), 2):
             starts |= bytes_between(block, leads[index], leads[index + 1]) & in_row
         while starts:
-            if _may_change(screen, text, at + trailing_zeros(starts), end):
+            place = at + trailing_zeros(starts)
+            is_suspect = screen.suspect_starts[text_word(text, place) & 0xFFFF]
+            if is_suspect and _may_change(screen, text, place, end):
                 return True
             starts = without_lowest_bit(starts)
     return False
