@@ -1,5 +1,7 @@
 """Whose price holds, and what the owner of a bill asks next."""
 
+import csv
+
 import pytest
 
 import tokmill
@@ -249,3 +251,9 @@ def test_the_summary_tells_what_bears_on_the_cost(bill, tokmill_cli, tmp_path):
     said = tokmill_cli("chat", tmp_path / "0.jsonl").stdout
     assert "Only the prompt is charged for 1 call" in said
     assert "The cost of 1 call is an estimate, mostly for: image URL." in said
+
+
+def test_without_groups_the_csv_file_has_the_models(bill, tmp_path):
+    bill([{"model": "gpt-4o", "usage": openai_usage()}], csv=tmp_path / "models.csv")
+    (row,) = csv.DictReader((tmp_path / "models.csv").read_text("utf-8-sig").splitlines())
+    assert (row["model"], row["cost_usd"]) == ("gpt-4o", "0.0035")

@@ -95,12 +95,12 @@ def _by_model(summary: dict[str, Any]) -> Section:
         [
             label_of(m["model"]),
             figure(m["rows"]),
-            *(figure(m["totals"][name] or None) for name in used),
             _cost(m),
+            *(figure(m["totals"][name] or None) for name in used),
         ]
         for m in models
     ]
-    headers = ["model", "rows", *(name.replace("_", " ") for name in used), "cost"]
+    headers = ["model", "calls", "cost", *(name.replace("_", " ") for name in used)]
     note = f"Prices from {summary['prices']['source']}. {notice}"
     chart = None
     if len(models) > 1 and _size(summary):

@@ -1,6 +1,6 @@
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -126,6 +126,11 @@ class Chat(Job):
         figures.add_to(summary, breakdowns, self._book, self.options)
         if self._catalog.encoding:
             summary["tokenizer"] = tokenizing.describe(self._catalog.encoding)
+
+    def main_table(self, summary: Mapping[str, Any]) -> Iterable[Mapping[str, Any]] | None:
+        if self.options.group_by:
+            return None
+        return ({"model": m["model"], "rows": m["rows"], **m["totals"]} for m in summary["models"])
 
 
 def _may_be_json(kind: pa.DataType) -> bool:
