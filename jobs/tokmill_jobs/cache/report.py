@@ -25,7 +25,9 @@ def sections(stored: Stored) -> Iterator[Section]:
     else:
         note = f"Replies cost the same either way, and are left out. {wording.method(summary)}"
         yield Section("What the prompts cost", note, table=Table(*wording.costs(summary)))
-    yield Section("Why tokens are not served", table=Table(*wording.misses(summary), 2))
+    headers, misses = wording.misses(summary)
+    rows = [[f"{cause.capitalize()}. {meaning}.", *rest] for cause, meaning, *rest in misses]
+    yield Section("Why tokens are not served", table=Table(["cause", *headers[2:]], rows))
     yield from _breakers(summary)
     for note in wording.agreement(summary):
         yield Section("Predicted and logged", note)
@@ -63,8 +65,10 @@ def _breakers(summary: wording.Summary) -> Iterator[Section]:
         yield Section("What breaks the cache", "No request repeats much after its first new token.")
         return
     note = "Lost tokens repeat an earlier request, but something near them differs from it."
-    yield Section("What breaks the cache", note, table=Table(*wording.breakers(summary, count), 2))
-    rows = list(wording.examples(summary, count))
-    headers = ["cause", "request", "parts from", "its text", "the earlier text"][: len(rows[0])]
-    note = "» marks the break." if len(headers) > 3 else "Run with --excerpts to quote the prompts."
-    yield Section("An example of each", note, table=Table(headers, rows, len(headers)))
+    headers, listed = wording.breakers(summary, count)
+    rows = [[f"{cause}, at {place}", *rest] for cause, place, *rest in listed]
+    yield Section("What breaks the cache", note, table=Table([headers[0], *headers[2:]], rows))
+    is_quoted = "excerpt" in summary["breakers"][0]
+    note = "» marks the break." if is_quoted else "Run with --excerpts to quote the prompts."
+    lines = [[line] for line in wording.examples(summary, count)]
+    yield Section("An example of each", note, table=Table([], lines))

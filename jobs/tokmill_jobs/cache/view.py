@@ -15,7 +15,7 @@ def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
         [Text(wording.answer(summary), "bold"), *map(Text, wording.actions(summary))]
     )
     notes = list(wording.notices(summary))
-    if summary["totals"]["requests"]:
+    if summary["totals"]["prompt_tokens"]:
         notes = [
             *wording.main_misses(summary),
             *wording.agreement(summary),
@@ -35,7 +35,7 @@ def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
 
 
 def details(summary: terminal.Summary) -> Iterator[RenderableType]:
-    if summary["totals"]["requests"] and "curve" in summary:
+    if summary["totals"]["prompt_tokens"] and "curve" in summary:
         yield terminal.table(*wording.capacities(summary, "curve"), labels=0)
     if summary["totals"]["uncached_tokens"]:
         headers, rows = wording.misses(summary)
@@ -50,11 +50,7 @@ def details(summary: terminal.Summary) -> Iterator[RenderableType]:
 
 
 def _examples(summary: terminal.Summary, most: int) -> Text:
-    lines = []
-    for cause, row, earlier, *quotes in wording.examples(summary, most):
-        lines.append(f"{cause}: {row} parts from {earlier}{' at »' * bool(quotes)}")
-        lines += (f"  {quote}" for quote in quotes)
-    return Text("\n".join(lines))
+    return Text("\n".join(wording.examples(summary, most)))
 
 
 def _groups(summary: terminal.Summary, most: int) -> Iterator[RenderableType]:

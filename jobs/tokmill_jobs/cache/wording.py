@@ -17,6 +17,7 @@ _REMEDIES = {
     "tool definitions": "Send the same tools with every request.",
     "settings": "Keep the tool choice and the thinking setting for a whole conversation.",
     "edited turn": "Add to the history, and shorten or rewrite it seldom.",
+    "edited reply": "The chat template or the client rewrites replies: keep them as generated.",
     "last message": "Put what repeats before what varies.",
 }
 _SPLIT = "Start a new block before what varies, and end the block before it with a breakpoint."
@@ -37,7 +38,7 @@ _WORTH_ACTING = 0.01  # of the prompt tokens
 
 def answer(summary: Summary) -> str:
     totals, name = summary["totals"], _NAMES[summary["policy"]]
-    if not totals["requests"]:
+    if not totals["prompt_tokens"]:
         logged = f"The log has {_logged_rate(totals)}. " if totals["logged_prompt_tokens"] else ""
         return f"{logged}No request has its prompt in the input, so there is nothing to replay."
     about = "about " * bool(totals["estimated"])
@@ -131,6 +132,8 @@ def notices(summary: Summary) -> Iterator[str]:
     elif promptless:
         logged = f" The log has {_logged_rate(totals)}." if totals["logged_prompt_tokens"] else ""
         yield f"Left out: {counted(promptless, 'call')} whose whole prompt is not logged.{logged}"
+    elif summary["null_rows"] and not totals["requests"]:
+        yield "If the prompts are text or ids in a column, name it with --prompt-column."
     for reason, count in summary["estimate_reasons"].items():
         hint = f". Add --where maker={summary['policy']}, or --model" * reason.startswith("another")
         yield f"Estimated for {counted(count, 'request')}: {reason}{hint}."
@@ -217,18 +220,15 @@ def breakers(summary: Summary, most: int) -> Rows:
     return ["what breaks it", "where", "requests", "tokens lost", *["cost"] * priced], rows
 
 
-def examples(summary: Summary, most: int) -> Iterator[list[str]]:
-    """For each break: its cause, two rows that show it, and what they say if that was asked for."""
+def examples(summary: Summary, most: int) -> Iterator[str]:
+    """For each break: two rows that show it, and what they say if that was asked for."""
     for one in summary["breakers"][:most]:
         rows = (one[name] for name in ("example", "earlier_example"))
-        places = [f"{label_of(row['file'], 30)} row {row['row']}" for row in rows]
+        row, earlier = (f"{label_of(row['file'], 30)} row {row['row']}" for row in rows)
         excerpt = one.get("excerpt")
-        quotes = (
-            [excerpt["shared"][-30:] + "»" + excerpt[n] for n in ("then", "earlier")]
-            if excerpt
-            else []
-        )
-        yield [one["cause"], *places, *(label_of(quote[:84], 400) for quote in quotes)]
+        yield f"{one['cause']}: {row} parts from {earlier}{' at »' * bool(excerpt)}"
+        for name in ("then", "earlier") if excerpt else ():
+            yield "  " + label_of(f"{excerpt['shared'][-30:]}»{excerpt[name]}"[:84], 400)
 
 
 def _logged_rate(totals: Summary) -> str:

@@ -198,11 +198,9 @@ def lines(
             handles += axes.plot(xs, ys, marker="o", markersize=3.5, linewidth=1.6, **style)
         if level is not None:
             axes.axhline(level, color="#b8bec6", linewidth=1, zorder=1)
-        if (
-            max(max(xs) for xs, _ in series.values()) > 20
-            and min(min(xs) for xs, _ in series.values()) > 0
-        ):
-            axes.set_xscale("log", base=2)
+        last = max(max(xs) for xs, _ in series.values())
+        if last > 20 and min(min(xs) for xs, _ in series.values()) > 0:
+            axes.set_xscale("log", base=2 if last < 10_000 else 10)
             axes.xaxis.set_major_formatter(short)
         else:
             axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))

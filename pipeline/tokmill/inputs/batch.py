@@ -59,6 +59,12 @@ class Batch:
         some._take_rejections()
         return some
 
+    def aside(self) -> "Batch":
+        """The same rows, for a trial: what it rejects is not rejected here."""
+        same = copy.copy(self)
+        same.rejections, same._parent, same._found = {}, None, {}
+        return same
+
     def items(self, name: str) -> "tuple[I64, Batch]":
         """A column of lists: where each row's items start, and the items as rows of their own."""
         offsets, items = self._column(name).items()

@@ -103,3 +103,13 @@ def test_the_misses_add_up(demo_data, policy):
     if "capacity" in options:
         unlimited = result.summary["unlimited_cached_tokens"]
         assert misses["evicted"] == unlimited - totals["cached_tokens"] > 0
+
+
+def test_a_reply_that_comes_back_changed(tmp_path):
+    asked, reply = said("user", "Hi"), words(1, 200)
+    rows = [
+        {"messages": [asked, said("assistant", f"Let me think. {reply}")]},
+        {"messages": [asked, said("assistant", reply), asked, said("assistant", "Bye")]},
+    ]
+    result = tokmill.cache(written(tmp_path / "a.jsonl", rows))
+    assert column(result, "broken_by") == [None, "edited reply"]

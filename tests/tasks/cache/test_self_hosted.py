@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +9,9 @@ import tokmill
 from tests.naive import caches as naive
 from tests.serving.caches.test_policies import made_up
 from tests.tasks.cache.traffic import column, logged, said, words, written
+from tokmill.runner.runner import run
+from tokmill.tasks.cache import CacheOptions
+from tokmill.tasks.cache.stream import Stream
 
 IDS = {"prompt_column": "prompt", "reply_column": "reply"}
 
@@ -195,3 +199,37 @@ def test_a_log_of_its_own_layout_is_mapped(tmp_path):
     row = {"call": {"sent": logged(0, "m", said("user", words(0, 100)))["request"]}}
     result = tokmill.cache(written(tmp_path / "a.jsonl", [row] * 2), map={"request": "call.sent"})
     assert column(result, "cached_tokens") == [0, 96]
+
+
+def test_a_traces_hashes_can_be_unsigned_or_text(tmp_path):
+    hashes = [[2**64 - 1, 5], ["18446744073709551615", "5"], [-1, "ab"], [-1, "ab"], [-1, "ac"]]
+    rows = [{"hash_ids": one, "input_length": 1024} for one in hashes]
+    result = tokmill.cache(written(tmp_path / "a.jsonl", rows))
+    assert column(result, "reusable_tokens") == [0, 1024, 512, 1024, 512]
+    for odd, named in ({"hash_ids": [1, None]}, "not a list"), ({"block_tokens": [9]}, "own size"):
+        with pytest.raises(tokmill.DataError, match=f"row 0: .*{named}"):
+            tokmill.cache(written(tmp_path / "a.jsonl", [rows[0] | odd]))
+
+
+@pytest.mark.parametrize("policy", ["vllm", "openai", "anthropic"])
+def test_a_clusters_workers_can_be_sent_the_job(demo_data, policy):
+    job = CacheOptions(inputs=demo_data / "agents.jsonl", policy=policy).job()
+    here, sent = (
+        run(one, returns_rows=True).summary for one in (job, pickle.loads(pickle.dumps(job)))
+    )
+    assert sent["totals"] == here["totals"]
+
+
+def test_memory_does_not_follow_the_ids_that_repeat(tmp_path, monkeypatch):
+    held, grow = [], Stream._grown
+
+    def measured(stream):
+        held.append(pa.total_allocated_bytes() - before)
+        return grow(stream)
+
+    monkeypatch.setattr(Stream, "_grown", measured)
+    ids = pa.FixedSizeListArray.from_arrays(pa.repeat(pa.scalar(7, pa.int32()), 10**7), 10**5)
+    pq.write_table(pa.table({"ids": ids}), tmp_path / "a.parquet", row_group_size=10)
+    before = pa.total_allocated_bytes()
+    tokmill.cache(tmp_path / "a.parquet", prompt_column="ids")
+    assert max(held) < ids.nbytes / 4

@@ -29,7 +29,7 @@ _CAUSES = {  # by part
     "last_message": "last message",
     "framing": "framing",
 }
-_NAMES = [*map(_CAUSES.__getitem__, PARTS), "tool order"]
+_NAMES = [*map(_CAUSES.__getitem__, PARTS), "tool order", "edited reply"]
 # Breaks in these parts are one cause only if they are about as far into the part.
 _FIXED_PARTS = [PARTS.index(part) for part in ("prompt", "system")]
 _NEAR = 16  # tokens
@@ -74,7 +74,10 @@ class Breakers:
         self._parts = np.where(is_in_framing, PARTS.index("framing"), broken.parts)
         self._messages, tools = broken.messages, stream.numbers("tool_set")
         is_reordered = (self._parts == PARTS.index("tools")) & (tools == tools[self._earlier])
-        self._causes = np.where(is_reordered, len(PARTS), self._parts)
+        is_in_reply = is_shared & (self._forks >= stream.depths[nearest])
+        is_in_reply &= self._parts == PARTS.index("history")
+        codes = [_NAMES.index("tool order"), _NAMES.index("edited reply")]
+        self._causes = np.select([is_reordered, is_in_reply], codes, self._parts)
 
     def causes(self) -> pa.Array:
         """For each held row."""

@@ -1,5 +1,6 @@
 """Shards turn rows into requests and hold them. The replay comes after, in `reduce`."""
 
+import functools
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -48,8 +49,8 @@ _HELD = pa.schema(
 )
 
 
-def _share(name: str) -> Any:
-    return lambda sums: sums[name] / sums["prompt_tokens"] if sums["prompt_tokens"] else None
+def _share(name: str, sums: Mapping[str, Any]) -> float | None:
+    return sums[name] / sums["prompt_tokens"] if sums["prompt_tokens"] else None
 
 
 class Cache(Job):
@@ -105,7 +106,7 @@ class Cache(Job):
         rates = [(name, pa.int64()) for name in costs.RATE_COLUMNS] * bool(hosted)
         self._held_schema = pa.schema([*_HELD, *rates])
         self.held = tuple(self._held_schema.names)
-        self.means = {"miss_rate": _share("uncached_tokens")}
+        self.means = {"miss_rate": functools.partial(_share, "uncached_tokens")}
         unread = ("promptless_rows", "rejected_rows")
         self.unknown_rows = dict.fromkeys(
             ("prompt_tokens", "uncached_tokens", "lost_tokens", "miss_rate"), unread
@@ -250,8 +251,8 @@ class Cache(Job):
 
     def summarise(self, summary: dict[str, Any], *_: Any) -> None:
         def add_rates(part: dict[str, Any]) -> None:
-            part["hit_rate"] = _share("cached_tokens")(part["totals"])
-            part["reusable_share"] = _share("reusable_tokens")(part["totals"])
+            part["hit_rate"] = _share("cached_tokens", part["totals"])
+            part["reusable_share"] = _share("reusable_tokens", part["totals"])
 
         add_rates(summary)
         summary["groups"].add_figures(add_rates)

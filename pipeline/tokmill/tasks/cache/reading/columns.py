@@ -1,5 +1,8 @@
 """Requests that are read a column at a time: prompts and replies, and Mooncake's traces."""
 
+import hashlib
+import re
+
 import numpy as np
 import pyarrow as pa
 
@@ -9,12 +12,13 @@ from tokmill.inputs.batch import Batch
 from tokmill.runner.grouping import sortable_column
 from tokmill.serving import id_lists
 from tokmill.serving.drafters.shared.requests import IdRows
-from tokmill.tasks.cache.reading.requests import id_lists_of, table_of
+from tokmill.tasks.cache.reading.requests import NUMBERS, array_of, id_lists_of, table_of
 from tokmill.tasks.drafts.sources import ids_of
 
 TRACE_BLOCK = 512
 TRACE_SIGN, TRACE_TIME = "hash_ids", "timestamp"
-TRACE_COLUMNS = (TRACE_SIGN, TRACE_TIME, "input_length", "output_length", "block_size")
+_UNEVEN = "block_tokens"
+TRACE_COLUMNS = (TRACE_SIGN, TRACE_TIME, "input_length", "output_length", "block_size", _UNEVEN)
 _MOST_TOKENS = 10**9
 _MOST_MILLISECONDS = 10**15
 
@@ -40,7 +44,7 @@ def traces(batch: Batch, block_size: int | None) -> pa.RecordBatch:
     """Of the rows that have hash ids. Each of those has 64 bits, and so becomes two ids."""
     is_traced = batch.present(TRACE_SIGN)
     batch = batch.where(is_traced)
-    hashes, models = batch.integer_lists(TRACE_SIGN), _models(batch)
+    hashes, models = _hashes(batch), _models(batch)
     tokens = _counts(batch, "input_length", None)
     replies = _counts(batch, "output_length", 0)
     blocks = _counts(batch, "block_size", block_size or TRACE_BLOCK)
@@ -49,10 +53,9 @@ def traces(batch: Batch, block_size: int | None) -> pa.RecordBatch:
     for row in np.flatnonzero(~(np.abs(milliseconds) <= _MOST_MILLISECONDS)).tolist():
         batch.reject(row, f"{TRACE_TIME} is not a number of milliseconds")
 
-    values, offsets = id_lists.flattened(hashes)
-    sizes = np.diff(offsets)
-    for row in np.searchsorted(offsets, np.flatnonzero(~columns.present(values)), "right").tolist():
-        batch.reject(row - 1, f"{TRACE_SIGN} holds a null")
+    for row in np.flatnonzero(batch.present(_UNEVEN)).tolist():
+        batch.reject(row, f"{_UNEVEN} gives each block its own size, which is not supported")
+    sizes = np.diff(id_lists.flattened(hashes)[1])
     for row in np.flatnonzero(
         (sizes != -(-tokens // np.maximum(blocks, 1))) | (blocks < 1)
     ).tolist():
@@ -74,6 +77,28 @@ def traces(batch: Batch, block_size: int | None) -> pa.RecordBatch:
         trace_block=blocks[rows],
         unseen_tokens=replies[rows],
     )
+
+
+def _hashes(batch: Batch) -> pa.Array:
+    """Real hashes are written as unsigned numbers or as text, and those take longer to read."""
+    trial = batch.aside()
+    numbers = trial.integer_lists(TRACE_SIGN)
+    if not trial.rejections:
+        return numbers
+    rows = []
+    for row, hashes in enumerate(batch.values(TRACE_SIGN)):
+        is_valid = isinstance(hashes, list) and set(map(type, hashes)) <= {int, str}
+        if not is_valid:
+            batch.reject(row, f"{TRACE_SIGN} is not a list of whole numbers or of text")
+        rows.append(np.array([*map(_word_of, hashes if is_valid else ())], np.uint64))
+    return array_of([words.view(np.int64) for words in rows], NUMBERS)
+
+
+def _word_of(hashed: int | str) -> int:
+    """A number has the same 64 bits however it is written."""
+    if re.fullmatch(r"-?\d{1,20}", str(hashed)) and -(2**63) <= int(hashed) < 2**64:
+        return int(hashed) % 2**64
+    return int.from_bytes(hashlib.blake2b(ascii(hashed).encode(), digest_size=8).digest())
 
 
 def _counts(batch: Batch, name: str, default: int | None) -> np.ndarray:

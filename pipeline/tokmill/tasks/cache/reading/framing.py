@@ -187,7 +187,9 @@ class Hosted(Framing):
 def _scaled(framed: Framed, tokens: int) -> Framed:
     assert framed.prompt is not None
     reason = (
-        None if tokens == len(framed.prompt) else "framing that is not public: scaled to the bill"
+        None
+        if tokens == len(framed.prompt)
+        else "the framing is not public, so prefixes are scaled"
     )
     return framed._replace(prompt_tokens=tokens, reason=reason)
 
