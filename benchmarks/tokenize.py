@@ -6,9 +6,8 @@ import random
 import shutil
 import struct
 from pathlib import Path
-from typing import Any
 
-from benchmarks import corpora
+from benchmarks import corpora, peers
 from benchmarks.harness import (
     TOKMILL,
     WORK,
@@ -27,8 +26,8 @@ _TEXT_MODEL = "llama3_1"
 
 
 def run(samples: int) -> None:
-    labels(samples)
-    megatron(samples)
+    labels(min(samples, 3))  # the peers take up to a minute
+    megatron(min(samples, 3))
     memory()
 
 
@@ -37,10 +36,8 @@ def tokenize(*arguments: object) -> Process:
     return run_process(*TOKMILL, "tokenize", *arguments, "--workers", 2, "-o", _OUT, "--json")
 
 
-def labels(
-    samples: int, sets: tuple[str, ...] = tuple(_SETS), models: Any = ("qwen3", "llama3_1")
-) -> None:
-    rows = [_labelling(name, model, samples) for name in sets for model in models]
+def labels(samples: int) -> None:
+    rows = [_labelling("short", "qwen3", samples), _labelling("long", "llama3_1", samples)]
     headers = ["conversations", "template", "ids", "datasets.map, s", "tokmill, s", "times as fast"]
     print_table("--labels assistant on JSON Lines; the peer makes ids and no labels", headers, rows)
 
@@ -120,21 +117,23 @@ def megatron(samples: int) -> None:
         digests.add(tuple(map(_digest, (_OUT / "tokens.bin", _OUT / "tokens.idx"))))
         return done.seconds
 
-    def theirs() -> float:
+    def theirs(is_version_1: bool) -> float:
         shutil.rmtree(_OUT, ignore_errors=True)
-        return checked(call_process(with_tokenizers, path, tokenizer, _OUT))
+        return checked(call_process(with_tokenizers, path, tokenizer, _OUT, is_version_1))
 
     tokenize(path, *flags, "--head", 10)
-    seconds = medians(
-        {"theirs": theirs, "ours": lambda: checked(tokenize(path, *flags, "--bos", "--eos"))},
-        samples,
-    )
+    contenders = {
+        "ours": lambda: checked(tokenize(path, *flags, "--bos", "--eos")),
+        "tokenizers as transformers has it": lambda: theirs(False),
+        "tokenizers 1.0": lambda: theirs(True),
+    }
+    seconds = medians(contenders, samples)
     if len(digests) != 1:
         raise AssertionError("the contenders' files differ")
-    headers = ["corpus", "tokenizer", "a tokenizers script, s", "tokmill, s", "times as fast"]
-    print_table(
-        "Text to equal Megatron files", headers, [["prose", _TEXT_MODEL, *_compared(seconds)]]
-    )
+    ours = seconds.pop("ours")
+    rows = [[name, *_compared({"theirs": own, "ours": ours})] for name, own in seconds.items()]
+    headers = ["script over", "its seconds", "tokmill's", "times as fast"]
+    print_table(f"The prose to equal Megatron files, with {_TEXT_MODEL}", headers, rows)
 
 
 def _digest(path: Path) -> str:
@@ -142,22 +141,26 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def with_tokenizers(path: str, tokenizer_path: str, out: str) -> None:
+def with_tokenizers(path: str, tokenizer_path: str, out: str, is_version_1: bool) -> None:
     """The library's batch call on two threads, with the start token that it adds by itself."""
     import os
 
     os.environ["RAYON_NUM_THREADS"] = "2"
+    if is_version_1:
+        peers.use_tokenizers_1()
     import numpy as np
     import pyarrow.parquet as pq
     from tokenizers import Tokenizer
 
     tokenizer, sizes = Tokenizer.from_file(tokenizer_path), []
+    tokenizer = tokenizer.compile() if is_version_1 else tokenizer
+    encode = tokenizer.encode_batch if is_version_1 else tokenizer.encode_batch_fast
     config = json.loads(Path(tokenizer_path).with_name("tokenizer_config.json").read_bytes())
     end = tokenizer.token_to_id(config["eos_token"])
     Path(out).mkdir()
     with Path(out, "tokens.bin").open("wb") as file:
         for batch in pq.ParquetFile(path).iter_batches(1000, columns=["text"]):
-            for encoded in tokenizer.encode_batch_fast(batch["text"].to_pylist()):
+            for encoded in encode(batch["text"].to_pylist()):
                 sizes.append(file.write(np.array([*encoded.ids, end], "<i4").data))
     count, starts = len(sizes), np.cumsum([0, *sizes[:-1]], dtype="<i8")
     header = struct.pack("<9sQBQQ", b"MMIDIDX", 1, 4, count, count + 1)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import pickle
 import random
 
 import pytest
@@ -10,6 +11,8 @@ import tokmill
 from tests.files import write_jsonl
 from tests.prompts.samples import QUESTION, TIDES, calling, result, said
 from tests.training.models import CHATML, TAGGED, dialogue, oracle_of, write_model
+from tokmill.runner import runner
+from tokmill.tasks.tokenize import TokenizeOptions
 
 RIVER = dialogue("Name a river.", "The Nile.", "Another?", "The Po.")
 CALL = calling(("a1b2c3d4e", "tides", {"port": "Brest"}), content="")
@@ -292,3 +295,10 @@ def test_a_logged_call_teaches_only_its_own_reply_with_last(labelled):
     asked = {"request": {"messages": RIVER[:3]}}
     answered, failed = labelled([asked | {"response": "The Po."}, asked], labels="last")
     assert (answered["learnt"], failed["dropped"]) == (["The Po.<|im_end|>"], True)
+
+
+def test_the_job_can_go_to_a_cluster(tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"messages": RIVER}])
+    job = TokenizeOptions(inputs=path, tokenizer=write_model(tmp_path / "m"), labels="last").job()
+    first = runner.run(job, returns_rows=True).rows
+    assert runner.run(pickle.loads(pickle.dumps(job)), returns_rows=True).rows == first
