@@ -88,6 +88,12 @@ def test_a_space_after_each_separator_is_in_no_cell(tmp_path):
     assert plain["text"].to_pylist() == [" one"]
 
 
+@pytest.mark.parametrize("text", ["a; b; c; d; e", "| a | b | c | d |", "a\tb\tc\td"])
+def test_text_that_is_full_of_another_separator_is_no_header(count, tmp_path, text):
+    write_bytes(tmp_path / "a.csv", as_csv(rows=[{"n": n, "text": text} for n in range(5)]))
+    assert count("a.csv").summary["totals"]["tokens"] == 5 * tokens(text)
+
+
 def test_one_pretty_printed_object_is_one_row(count, tmp_path):
     write_bytes(tmp_path / "a.json", json.dumps(ROWS[0] | {"more": [{}]}, indent=4).encode())
     assert count("a.json").summary["totals"]["tokens"] == tokens(ROWS[0]["text"])

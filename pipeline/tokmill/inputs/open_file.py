@@ -123,3 +123,9 @@ def open_file(
             if file.is_local:  # which costs nothing, and catches a log that was just rotated
                 opened.check_unchanged()
             yield opened
+
+
+def check_unchanged(file: InputFile) -> None:
+    if not file.is_stream:
+        with open_file(file) as opened:
+            opened.check_unchanged()

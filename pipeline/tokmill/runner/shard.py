@@ -17,6 +17,7 @@ from tokmill.inputs.choosing.choice import Narrowed
 from tokmill.inputs.contents import Contents, Hasher, line_hashes
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Block, Shard
+from tokmill.inputs.open_file import check_unchanged
 from tokmill.inputs.reading import Reading
 from tokmill.runner.job import Job, Role
 from tokmill.runner.measuring import Outcome, columns_read, measure
@@ -143,6 +144,7 @@ class ShardRun:
         for index in sorted(batch.rejections)[: LISTED_REJECTIONS - len(self._rejections)]:
             row, reason = int(batch.rows[index]), batch.rejections[index]
             if self.task.job.options.on_bad_row == "fail":
+                check_unchanged(file)  # a log that is emptied while it is read seems to be torn
                 raise DataError(
                     f"{file.location}: row {row}: {reason}. "
                     "Mend it, or leave such rows out with --on-bad-row skip."

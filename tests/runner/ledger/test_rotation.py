@@ -11,7 +11,7 @@ from tests.files import json_lines, write_jsonl
 from tests.runner.ledger import simulation
 
 # The first ones, and those that have found a fault.
-SEEDS = [*range(30), 131, 137, 189, 369]
+SEEDS = [*range(30), 131, 137, 189, 369, 442, 491]
 
 
 def test_simulated_histories(tmp_path):

@@ -37,6 +37,8 @@ class _Candidate(NamedTuple):
     header: Header
     end: int
     next_line: int
+    line: int
+    row_lines: set[int]  # of the later records that have its width
 
 
 def find_header(
@@ -46,11 +48,14 @@ def find_header(
     tried = [_candidates(data, s, rank, wanted, is_last) for rank, s in enumerate(separators)]
     if not (is_last or len(data) > _LONGEST_HEADER):
         return None
-    if not (candidates := [one for some in tried for one in some]):
+    if not (candidates := [max(some) for some in tried if some]):
         if is_last and data.strip(separators.encode() + b' "\r\n'):
             raise DataError(f"{file.location}: has no header that names its columns.")
         return None
-    best = max(candidates)
+    # A row's text may be full of another separator, and so look like a wider header.
+    tables = [one for one in candidates if one.is_as_wide_as_the_rows and one.filled > 1]
+    rows = {line for one in tables for line in one.row_lines}
+    best = max(one for one in candidates if one.known_names or one.line not in rows)
     header = best.header
     if len(header.names) == 1:
         header = header._replace(separator=ord(_NO_SEPARATOR), is_padded=False)
@@ -87,7 +92,9 @@ def _candidates(
             fits = bool(np.median(records.widths[number:]) == width)
             after = int(line) + spelt.count("\n") + 1
             end += 1 + (data[end : end + 2] == b"\r\n")
-            found.append(_Candidate(known, fits, filled, (-number, -rank), header, int(end), after))
+            rows = set(records.lines[(records.widths == width) & (records.lines > line)].tolist())
+            merits = known, fits, filled, (-number, -rank)
+            found.append(_Candidate(*merits, header, int(end), after, int(line), rows))
         fullest = max(fullest, filled)
     return found
 
