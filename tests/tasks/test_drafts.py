@@ -284,6 +284,25 @@ def test_a_long_spec_is_shown_by_the_keys_that_differ(tokmill_cli, tmp_path):
     assert " sglang-ngram:k=3,max_breadth=2 " in shown
 
 
+def test_repeats_that_do_not_count_teach_no_drafter(tokmill_cli, tmp_path):
+    rows = [row | {"id": number} for number, row in enumerate(id_rows(20))]
+    arguments = ("drafts", write(tmp_path / "a.jsonl", rows + rows[:9]), *PAIRS, "--unique-by=id")
+    tokmill_cli(*arguments, "--drafter=vllm-suffix").refused(2, "--unique-by", "vllm-suffix")
+    tokmill_cli(*arguments, "--engine=sglang").refused(2, "--unique-by", "sglang-ngram")
+    summary = tokmill_cli(*arguments, "--engine=vllm", "--json").summary
+    assert summary["caveats"][-1].endswith("to replay vllm-suffix.")
+    specs = (f"--drafter={entry['drafter']}" for entry in summary["drafters"])
+    clean = tokmill_cli("drafts", write(tmp_path / "b.jsonl", rows), *PAIRS, *specs, "--json")
+    assert sums(summary["drafters"]) == sums(clean.summary["drafters"])
+
+
+def test_it_says_that_memory_starts_afresh_in_each_file(tokmill_cli, tmp_path):
+    paths = [write(tmp_path / f"{name}.jsonl", id_rows(5)) for name in "ab"]
+    for count in (1, 2):
+        shown = tokmill_cli("drafts", *paths[:count], *PAIRS, "--drafter=vllm-suffix").stdout
+        assert ("afresh in each of 2 files" in shown) == ("afresh" in shown) == (count == 2)
+
+
 def test_a_sample_starves_only_drafters_that_remember(tmp_path):
     options = {"prompt_column": "prompt", "reply_column": "reply", "sample": 0.5}
     run = functools.partial(tokmill.drafts, write(tmp_path / "a.jsonl", id_rows(40)), **options)

@@ -71,6 +71,8 @@ def _wrapped(flags: str) -> Iterator[str]:
 def _notes(summary: terminal.Summary) -> Iterator[str]:
     yield wording.cost_note(summary)
     yield from summary["caveats"]
+    if summary["notes"] and (files := sum(summary["shards"].values())) > 1:
+        yield f"Drafters' memory starts afresh in each of {files:,} files. Join one server's files."
     if old := [wording.name_of(best["drafter"]) for best in summary["best"] if best["old"]]:
         yield f"Old, and only for earlier versions: {', '.join(old)}. Name yours with --engine."
     framing = f", {summary['framing']} framing" if summary["framing"] else ""

@@ -30,6 +30,7 @@ class Ceiling(HistoryDrafter):
     default_sweep = ("k=1|2|3|5|8|12|24",)
     hooks = Hooks(Matches, _propose, drafts_first_token=True)
     longest_match_key = "k"
+    needs_latest_match = False
 
     def state(self, matches: Matches, setting: int, values: Values) -> Matches:
         return matches

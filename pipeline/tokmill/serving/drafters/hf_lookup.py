@@ -49,6 +49,7 @@ class HfLookup(HistoryDrafter):
     default_sweep = ("", "max=2|8,k=1|3|8|16|32")
     hooks = Hooks(_Lookup, _propose, drafts_first_token=True)
     shares_work = True
+    needs_latest_match = False
 
     @classmethod
     def engine_settings(cls, values: Values, engine: Engine) -> str:

@@ -19,12 +19,18 @@ from tokmill.tasks.drafts.sources import Source
 # The search's sample: the starts of some files, which share this many tokens.
 SAMPLED_FILES, SAMPLED_REPLY_TOKENS, SAMPLED_TOKENS = 8, 50_000, 2_000_000
 _SWEEP_OF_FORMAT_1 = "9e41502d58305e4a"  # a digest of the fixed sweep that was the default there
+# Repeats are known only after all files have been replayed, by when a memory has learnt them.
+_LEARNS_REPEATS = (
+    "--unique-by cannot keep repeats from a drafter that remembers earlier requests, which would "
+    "guess them whole. Remove the repeats from the input to replay {}."
+)
 
 
 class Sweep:
     def __init__(self, options: DraftsOptions, costs: Costs) -> None:
         self._options, self._costs = options, costs
         self._searched_for: Any = None  # the costs that the search had, as they are stored
+        self._left_out = ""  # the drafters that the search cannot take
         self.is_searched = not options.drafter
         self.settings = self._coarse_grid() if self.is_searched else self._given()
 
@@ -35,6 +41,8 @@ class Sweep:
             raise UsageError(f"--drafter: {error}.") from None
         if not self._can_replay(settings):
             raise UsageError("draft-model needs --draft-column, with that model's ids.")
+        if self._options.unique_by and (names := _remembering(settings)):
+            raise UsageError(_LEARNS_REPEATS.format(names))
         return settings
 
     def _coarse_grid(self) -> list[Setting]:
@@ -51,6 +59,11 @@ class Sweep:
                 f"--engine: no drafter of {engine.title} is known. The earliest version that can "
                 f"be replayed is {'.'.join(map(str, first))}."
             )
+        if self._options.unique_by:
+            self._left_out = _remembering(grid)
+            grid = [one for one in grid if not one.remembers]
+            if not any(one.drafter.engine for one in grid):
+                raise UsageError(_LEARNS_REPEATS.format(self._left_out))
         return grid
 
     def _can_replay(self, settings: Sequence[Setting]) -> bool:
@@ -83,12 +96,18 @@ class Sweep:
     def caveats(self) -> Iterator[str]:
         if not self.is_searched:
             return
+        if self._left_out:
+            yield _LEARNS_REPEATS.format(self._left_out)
         note = "These settings were chosen for another {}. Search again with --overwrite."
         defaults = {one.drafter: one.spec for one in reversed(self._coarse_grid())}
         if self._searched_for != self._stored_costs():
             yield note.format("cost")
         elif not set(defaults.values()) <= {one.spec for one in self.settings}:
             yield note.format("engine")
+
+
+def _remembering(settings: Sequence[Setting]) -> str:
+    return ", ".join(dict.fromkeys(one.name for one in settings if one.remembers))
 
 
 def _was_searched(options: Mapping[str, Any]) -> bool:

@@ -14,10 +14,11 @@ class HistoryDrafter(Drafter):
 
     longest_match_key: ClassVar[str] = "max"
     shortest_match_key: ClassVar[str] = "min"  # a drafter without it uses a match of any length
+    needs_latest_match: ClassVar[bool] = True  # one that uses only the earliest is quicker
 
     def states(self, requests: Requests) -> Iterator[tuple[int, Any]]:
         shortest = min(values.get(self.shortest_match_key, 1) for values in self.settings)
-        matches = in_history(requests, shortest)
+        matches = in_history(requests, shortest, needs_latest=self.needs_latest_match)
         caps = {
             setting: values[self.longest_match_key] for setting, values in enumerate(self.settings)
         }

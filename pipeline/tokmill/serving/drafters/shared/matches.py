@@ -20,6 +20,7 @@ from tokmill.serving.drafters.shared.requests import Requests
 
 _NOWHERE = 2**31 - 1
 _SLOTS_PER_QUERY = 4  # at least; so most probes end at their first slot
+_TOKEN_SLOTS = 2048
 _GOLDEN_RATIO = 0x61C8864680B583EB
 
 
@@ -39,12 +40,13 @@ class Matches(Bundle):
     shifts: I64
     length: I32  # of the longest match, up to the last round; 0 for none
     earliest: I32  # the end of the first match of that length
-    latest: I32  # and of the last
+    latest: I32  # and of the last, if it is needed
     copyable: I32  # how many tokens from here on, up to the last round, are a span of the history
 
     requests: Requests
     source_starts: I64  # by request: where the text that is searched begins
     searches_reply: int
+    needs_latest: int
     first_round: int  # 1, or 2 if matches of one token are of no use
     sources: Survivors
     queries: Survivors
@@ -52,17 +54,27 @@ class Matches(Bundle):
     first_source: I32
     last_source: I32
     last_query: I32
+    last_of_token: I64  # a small table: the request and the token that was last in each slot
 
 
-def in_history(requests: Requests, shortest: int) -> Matches:
+def in_history(requests: Requests, shortest: int, *, needs_latest: bool) -> Matches:
     """A search of the prompt and of the reply so far. Matches under `shortest` may be missed."""
     last_ends = requests.reply_starts - 1
-    return _new_matches(requests, requests.starts, last_ends, shortest, searches_reply=True)
+    return _new_matches(
+        requests,
+        requests.starts,
+        last_ends,
+        shortest,
+        searches_reply=True,
+        needs_latest=needs_latest,
+    )
 
 
 def in_input(requests: Requests, starts: I64, last_ends: I64, shortest: int) -> Matches:
     """A search of a fixed text for each request, for matches that end by `last_ends`."""
-    return _new_matches(requests, starts, last_ends, shortest, searches_reply=False)
+    return _new_matches(
+        requests, starts, last_ends, shortest, searches_reply=False, needs_latest=False
+    )
 
 
 def by_rising_cap(matches: Matches, caps: Mapping[int, int]) -> Iterator[int]:
@@ -76,7 +88,13 @@ def by_rising_cap(matches: Matches, caps: Mapping[int, int]) -> Iterator[int]:
 
 
 def _new_matches(
-    requests: Requests, starts: I64, last_ends: I64, shortest: int, searches_reply: bool
+    requests: Requests,
+    starts: I64,
+    last_ends: I64,
+    shortest: int,
+    *,
+    searches_reply: bool,
+    needs_latest: bool,
 ) -> Matches:
     def survivors(counts: I64) -> Survivors:
         return Survivors(counts, *np.empty((2, counts.sum()), np.int32))
@@ -93,6 +111,7 @@ def _new_matches(
         requests=requests,
         source_starts=starts,
         searches_reply=searches_reply,
+        needs_latest=needs_latest,
         first_round=min(shortest, 2),
         sources=survivors(np.maximum(last_ends - starts, 0)),
         queries=survivors(queries),
@@ -100,6 +119,7 @@ def _new_matches(
         first_source=np.empty(slots, np.int32),
         last_source=np.empty(slots, np.int32),
         last_query=np.empty(slots, np.int32),
+        last_of_token=np.full(_TOKEN_SLOTS, -1, np.int64),
     )
     _sieve(matches)
     return matches
@@ -119,24 +139,37 @@ def _top_bits(key: int, bits: int) -> int:
     return shift_down(wrapping_multiply(key, _GOLDEN_RATIO), 64 - bits)
 
 
+@inlined
+def _bit_for(tokens: I32, at: int, span: int, bits: int) -> int:
+    return _top_bits(tokens[at - span] << 32 | tokens[at - 1], bits)
+
+
 @kernel
 def _sieve(matches: Matches) -> None:
     """List all queries, and the sources that may last through the first round.
 
-    Most of a prompt ends here, at the cost of one bit test, with the table as a Bloom filter.
+    Most of a prompt ends here, at the cost of one bit test, with the table as a Bloom filter. Where
+    only the earliest match counts, a token's later places matter only if two tokens match there.
     """
     requests, tokens, words = matches.requests, matches.requests.tokens, matches.keys
     sources, span, kept = matches.sources, matches.first_round, 0
+    skips_repeats = span == 1 and not matches.needs_latest
     for request in range(len(requests.ends)):
         bits = _cleared_table(matches, request) + 6
         for at in range(requests.reply_starts[request], requests.ends[request] + 1):
             matches.queries.positions[at + matches.shifts[request]] = at
-            if at - span >= requests.starts[request]:
-                bit = _top_bits(tokens[at - span] << 32 | tokens[at - 1], bits)
-                words[bit >> 6] |= 1 << (bit & 63)
+            for length in range(span, span + skips_repeats + 1):
+                if at - length >= requests.starts[request]:
+                    bit = _bit_for(tokens, at, length, bits)
+                    words[bit >> 6] |= 1 << (bit & 63)
         start, first = matches.source_starts[request], kept
         for at in range(start + span, start + 1 + sources.counts[request]):
-            bit = _top_bits(tokens[at - span] << 32 | tokens[at - 1], bits)
+            length = span
+            if skips_repeats:
+                slot, seen = tokens[at - 1] & (_TOKEN_SLOTS - 1), request << 32 | tokens[at - 1]
+                length += matches.last_of_token[slot] == seen
+                matches.last_of_token[slot] = seen
+            bit = _bit_for(tokens, at, length, bits)
             sources.positions[kept] = at
             kept += words[bit >> 6] >> (bit & 63) & 1
         sources.counts[request] = kept - first
