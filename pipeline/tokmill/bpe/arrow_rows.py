@@ -13,7 +13,7 @@ from tokmill.bpe.preparing.screen import Screen, screen_rows
 from tokmill.jit.arrays import I64, U32
 
 _SLICE_BYTES = 1 << 21
-_MOST_ROOM = 1 << 28
+_MOST_ROOM, _FEW_IDS = 1 << 28, 1 << 18
 
 
 def count_column(
@@ -73,7 +73,7 @@ def _encode_in_place(engine: Engine, slices: list[columns.TextRows]) -> tuple[li
             room[written : written + len(ids)] = ids  # free, if that is where they are
             written += len(ids)
     # A result of many ids is not worth copying, nor one of few worth its spare room.
-    return counts, [room[:written] if written > _SLICE_BYTES else room[:written].copy(), *overflow]
+    return counts, [room[:written] if written > _FEW_IDS else room[:written].copy(), *overflow]
 
 
 def _joined(arrays: list[np.ndarray], kind: type) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokmill.base.columns import TextRows
 from tokmill.bpe.kernels import rows as kernels
-from tokmill.bpe.kernels.cache import SPARE_IDS
+from tokmill.bpe.kernels.caching.cache import SPARE_IDS
 from tokmill.bpe.kernels.merge import ScratchTooSmallError, new_scratch
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.bpe.kernels.split import Splitter, settled_end

@@ -1,6 +1,6 @@
 """Encoding the chunks of a batch that the cache did not have, merging as little as possible."""
 
-from tokmill.bpe.kernels.cache import (
+from tokmill.bpe.kernels.caching.cache import (
     CHUNK,
     FRAGMENT,
     Spans,
@@ -11,10 +11,10 @@ from tokmill.bpe.kernels.cache import (
     span_kind,
     span_size,
 )
+from tokmill.bpe.kernels.caching.repeats import fill_in_repeats, set_repeats_aside
 from tokmill.bpe.kernels.cuts import is_plain_word
 from tokmill.bpe.kernels.long_runs import merge_in_windows
 from tokmill.bpe.kernels.merge import MOST_LANES, SHORT_BYTES, lane_symbols, load_lane, merge_lanes
-from tokmill.bpe.kernels.repeats import fill_in_repeats, set_repeats_aside
 from tokmill.bpe.kernels.split import piece_end
 from tokmill.bpe.kernels.utf8 import is_utf8
 from tokmill.bpe.kernels.vocabulary import (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokmill.bpe.kernels.cache import (
+from tokmill.bpe.kernels.caching.cache import (
     LONGEST_RECORD,
     RECORD_ROOM,
     SPARE_IDS,
@@ -13,9 +13,9 @@ from tokmill.bpe.kernels.cache import (
     new_cache,
     new_spans,
 )
-from tokmill.bpe.kernels.front import ENTRY_SIZE, Front, new_front
+from tokmill.bpe.kernels.caching.front import ENTRY_SIZE, Front, new_front
+from tokmill.bpe.kernels.caching.repeats import Repeats, new_repeats
 from tokmill.bpe.kernels.merge import Scratch, new_scratch
-from tokmill.bpe.kernels.repeats import Repeats, new_repeats
 from tokmill.bpe.kernels.split import Splitter
 from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.jit.arrays import I64, Bundle, line_aligned_zeros

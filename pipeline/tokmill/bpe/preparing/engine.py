@@ -14,8 +14,9 @@ from tokmill.jit.arrays import I64, U8, U32
 
 _NONE: frozenset[str] = frozenset()
 _NO_CLASSES = np.zeros(0, np.uint8)
-# Up to these, Python is done sooner than the kernels that lay out rows are loaded and have run.
-_FEW_MARKS, _FEW_TOKENS = 32, 300
+# Up to these, Python is done with the marked rows sooner than all rows are copied.
+_FEW_ROWS, _FEW_TOKENS = 48, 400
+_MOST_SHIFTED = 1000  # ids that NumPy makes room for sooner than a kernel for that is loaded
 
 
 class PreparedEngine(Engine):
@@ -118,7 +119,7 @@ class PreparedEngine(Engine):
             if not len(marked):
                 return self._inner.encode_rows(rows, keep_ids, room)
             is_quick = len(self._steps.added_tokens) <= _FEW_TOKENS or found.max() <= 0
-            if is_quick and np.abs(found[marked]).sum() <= _FEW_MARKS:
+            if is_quick and len(marked) <= _FEW_ROWS and found.sum() <= _FEW_TOKENS:
                 return self._encode_around(rows, marked, keep_ids, room)
         return self._encode_laid_out(rows, found, keep_ids, room)
 
@@ -213,5 +214,12 @@ def _interleaved(counts: I64, ids: U32, extra_counts: I64, extra_ids: U32, room:
     """Each stretch's ids and then its extra ones. `ids` may be the start of `room`."""
     size = len(ids) + len(extra_ids)
     out = room[:size] if size <= len(room) else np.empty(size, np.uint32)
-    screen.interleave(counts, ids, extra_counts, extra_ids, out)
+    if len(extra_ids) > _MOST_SHIFTED:
+        screen.interleave(counts, ids, extra_counts, extra_ids, out)
+        return out
+    places = np.repeat(np.cumsum(counts), extra_counts)
+    bounds = itertools.pairwise([0, *places.tolist(), len(ids)])
+    for shift, (start, end) in reversed(list(enumerate(bounds))):
+        out[start + shift : end + shift] = ids[start:end]
+    out[places + np.arange(len(places))] = extra_ids
     return out

@@ -65,6 +65,11 @@ class Layout(Bundle):
     prefixes_blanks: bool
 
 
+_NO_LAYOUT = Layout(
+    np.zeros(0, np.uint8), np.zeros(0, np.int64), np.zeros(0, np.int64), False, False, False
+)
+
+
 def new_screen(
     tokens: Mapping[bytes, tuple[int, int]], dropped_bytes: bytes, combining_classes: U8
 ) -> Screen:
@@ -195,8 +200,7 @@ def _may_be_rewritten(screen: Screen, text: Text, start: int, end: int) -> bool:
 
 
 @kernel
-def screen_rows(screen: Screen, text: Text, offsets: I64, found: I64) -> None:
-    """Set `found[r]` to the number of added tokens that row `r` has, or to NEEDS_PYTHON."""
+def _screen(screen: Screen, text: Text, offsets: I64, found: I64) -> None:
     for row in range(len(found)):
         at, end = offsets[row], offsets[row + 1]
         found[row] = NEEDS_PYTHON if _may_be_rewritten(screen, text, at, end) else 0
@@ -216,8 +220,7 @@ def _add_stretch(layout: Layout, stretch: int, text: Text, is_first: bool) -> No
 
 
 @kernel
-def lay_out_rows(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layout) -> None:
-    """`found` is what `screen_rows` made it. A row that needs Python is one empty stretch."""
+def _lay_out(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layout) -> None:
     stretch = 0
     for row in range(len(found)):
         start = at = offsets[row]
@@ -231,6 +234,25 @@ def lay_out_rows(screen: Screen, text: Text, offsets: I64, found: I64, layout: L
                 stretch, start = stretch + 1, at
         _add_stretch(layout, stretch, text[start:end], start == offsets[row])
         stretch += 1
+
+
+@kernel
+def _either_step(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layout) -> None:
+    """They share most of their code, and loading it twice takes as long as encoding 2 MB."""
+    if len(layout.offsets):
+        _lay_out(screen, text, offsets, found, layout)
+    else:
+        _screen(screen, text, offsets, found)
+
+
+def screen_rows(screen: Screen, text: Text, offsets: I64, found: I64) -> None:
+    """Set `found[r]` to the number of added tokens that row `r` has, or to NEEDS_PYTHON."""
+    _either_step(screen, text, offsets, found, _NO_LAYOUT)
+
+
+def lay_out_rows(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layout) -> None:
+    """`found` is what `screen_rows` made it. A row that needs Python is one empty stretch."""
+    _either_step(screen, text, offsets, found, layout)
 
 
 @kernel

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokmill.bpe.kernels.bit_lists import list_bits
-from tokmill.bpe.kernels.cache import Spans, copy_ids, span_size
+from tokmill.bpe.kernels.caching.cache import Spans, copy_ids, span_size
 from tokmill.jit.arrays import I64, U32, Bundle, Text, line_aligned_zeros
+from tokmill.jit.bit_lists import list_bits
 from tokmill.jit.hashing import MIXER, mix, slot_of
 from tokmill.jit.intrinsics import WORD_LANES, highest_bit, shift_down, store_word
 from tokmill.jit.kernel import inlined, kernel

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokmill.bpe.kernels.cache import Spans, is_same_span
+from tokmill.bpe.kernels.caching.cache import Spans, is_same_span
 from tokmill.jit.arrays import I32, I64, Bundle, Text
 from tokmill.jit.hashing import slot_of
 from tokmill.jit.kernel import kernel
