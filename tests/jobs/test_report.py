@@ -130,7 +130,7 @@ def test_costs_by_day_add_up_and_what_is_unpriced_is_not_zero(report, tmp_path):
     page = report("chat", write_jsonl(tmp_path / "a.jsonl", rows), *options)
     assert texts_of(page, "h1")[0].startswith("3 requests cost at least $5.00")
     assert "Rows with no time are left out; their cost in USD: $2.50." in page
-    assert [row[-1] for row in table_under(page, "Cost by model")] == ["$5.00", "unknown"]
+    assert [row[2] for row in table_under(page, "Cost by model")] == ["$5.00", "unknown"]
     assert ["Unpriced: ours", "1"] in table_under(page, "Estimated or unpriced")
 
 

@@ -75,7 +75,7 @@ class CallReader:
 
     def check_lone_responses(self, batch: Batch) -> None:
         """Refuse a batch with no call that was let in only for its `response`."""
-        if not any(map(Fields(batch).has, self.required)):
+        if not any(Fields(batch).has(name) for name in self.required if name != "response"):
             texts = self.fields(batch).rows(["response"], np.ones(len(batch), bool)).values()
             if any("object" not in response_body(row["response"]) for row in texts):
                 raise UsageError(
