@@ -9,6 +9,8 @@ import pytest
 
 import tokmill
 from tests.oracles import ROOT
+from tokmill.calls.shape import all_apis, all_shapes
+from tokmill.inputs.format import all_formats
 from tokmill_jobs.cli import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -43,8 +45,21 @@ def test_commands_and_examples(page, workplace, tokmill_cli):
     for example in blocks(page, "python"):
         if "tokmill" in example:
             exec(example, {})
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+        anchors = [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+        assert anchor in ["", *anchors], name
+
+
+def test_one_table_lists_every_format_and_shape():
+    listed = "".join(re.findall(r"^\|[^|]*", (ROOT / "docs/formats.md").read_text("utf-8"), re.M))
+    known = (*all_formats(), *all_shapes(), *all_apis())
+    assert [one.name for one in known if f"`{one.name}`" not in listed] == []
 
 
 @pytest.mark.parametrize(

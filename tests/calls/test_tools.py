@@ -15,8 +15,6 @@ from tests.calls.logs import (
     openai_usage,
     write,
 )
-from tests.oracles import ROOT
-from tokmill.calls.shape import all_apis, all_shapes
 
 # 200 fresh, 800 cached and 100 written on Sonnet 4.5, however each tool spells that.
 SONNET, COST = "claude-sonnet-4-5-20250929", 0.00234
@@ -486,11 +484,6 @@ def test_a_report_with_its_numbers_as_text(bill):
     assert bill([{"starting_at": WHEN, "results": [result | {"output_tokens": "100"}]}]).costs == [
         COST
     ]
-
-
-def test_the_manual_lists_every_shape():
-    listed = (ROOT / "docs/logs.md").read_text("utf-8")
-    assert [one.name for one in (*all_shapes(), *all_apis()) if f"`{one.name}`" not in listed] == []
 
 
 BUCKET = "1794268800,1794355200,2026-11-10T00:00:00,2026-11-11T00:00:00"
