@@ -57,6 +57,13 @@ def test_some_rows_keep_their_numbers_and_share_their_faults(batch):
     assert (some.rejections, batch.rejections) == ({0: "first", 1: fault}, {1: "first", 2: fault})
 
 
+def test_a_trial_of_some_rows_sees_only_those_and_rejects_none(batch):
+    some = batch.where(np.array([False, True, True])).where(np.array([False, True]))
+    trial = some.aside()
+    assert (trial.integers("id").to_pylist(), trial.integers("score").to_pylist()) == ([3], [None])
+    assert (list(trial.rejections), some.rejections, batch.rejections) == ([0], {}, {})
+
+
 WORDS = st.text(st.sampled_from('ab"\\/\n\x01é語😀\ud83d\ude00 '), max_size=90)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | WORDS,

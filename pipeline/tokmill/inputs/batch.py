@@ -62,7 +62,8 @@ class Batch:
     def aside(self) -> "Batch":
         """The same rows, for a trial: what it rejects is not rejected here."""
         same = copy.copy(self)
-        same.rejections, same._parent, same._found = {}, None, {}
+        same.rejections, same._found = {}, {}
+        same._parent = self._parent and (self._parent[0].aside(), self._parent[1])
         return same
 
     def items(self, name: str) -> "tuple[I64, Batch]":

@@ -201,6 +201,15 @@ def test_a_log_of_its_own_layout_is_mapped(tmp_path):
     assert column(result, "cached_tokens") == [0, 96]
 
 
+def test_rows_of_a_trace_can_be_chosen(tmp_path):
+    hashes = [[1, 2], [3, 4], [1, 5], [3, 4]]
+    rows = [{"hash_ids": one, "input_length": 1024, "n": n} for n, one in enumerate(hashes)]
+    path = written(tmp_path / "a.jsonl", [*rows, {}])
+    assert column(tokmill.cache(path), "reusable_tokens") == [0, 0, 512, 1024, None]
+    assert column(tokmill.cache(path, head=3), "reusable_tokens") == [0, 0, 512]
+    assert column(tokmill.cache(path, where="n>0"), "reusable_tokens") == [0, 0, 1024]
+
+
 def test_a_traces_hashes_can_be_unsigned_or_text(tmp_path):
     hashes = [[2**64 - 1, 5], ["18446744073709551615", "5"], [-1, "ab"], [-1, "ab"], [-1, "ac"]]
     rows = [{"hash_ids": one, "input_length": 1024} for one in hashes]
