@@ -45,6 +45,10 @@ def test_files_of_usage_alone(chat, suffix, record, options, cost):
     [
         (ASKED | {"usage": USAGE}, ["-c", "mesages"], 2, "The columns are: model, messages"),
         ({"said": "Hi", "response": "Hello"}, [], 2, "Name one with --column"),
+        # One column that a tool's log has too does not make it that tool's.
+        ({"payload": ASKED | {"usage": USAGE}}, [], 2, "payload.usage"),
+        ({"sessionId": "a", "spent": USAGE}, [], 2, "--column or --map"),
+        ({"event_id": "a", "custom_id": "b", "spend": 3}, [], 2, "--column or --map"),
         ({"input": "1 2", "output": "3"}, [], 2, "no column request"),
         ({"instruction": "Add", "input": "1 2"}, ["-c", "input"], 1, "Alpaca"),
         ({"instructions": "Add", "input": "1 2", "output": "3"}, [], 1, "--column input"),

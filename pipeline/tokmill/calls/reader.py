@@ -66,16 +66,14 @@ class CallReader:
         # A file with none of these has no calls. `input` alone does not make it one of requests.
         usages = (usage_column,) if usage_column else (*_USAGE_COLUMNS, *_RESPONSES)
         own = (*self.own_log.sources, *usages, "instructions") * self._reads_own_logs
-        self.required = tuple(
-            dict.fromkeys((*(self._paths.get(n, n) for n in own), *(one[0] for one in signs)))
-        )
+        self.required: list[tuple[str, ...]] = [(self._paths.get(n, n),) for n in own] + signs
         # A bill needs only the responses, and those that are text or streams have no columns.
-        responses = (self._paths.get("response", "response"),) * self._reads_own_logs
-        self.required_for_bills = (*self.required, *responses)
+        responses = [(self._paths.get("response", "response"),)] * self._reads_own_logs
+        self.required_for_bills = [*self.required, *responses]
 
     def check_lone_responses(self, batch: Batch) -> None:
         """Refuse a batch with no call that was let in only for its `response`."""
-        if not any(Fields(batch).has(name) for name in self.required if name != "response"):
+        if not any(all(map(Fields(batch).has, names)) for names in self.required):
             texts = self.fields(batch).rows(["response"], np.ones(len(batch), bool)).values()
             if any("object" not in response_body(row["response"]) for row in texts):
                 raise UsageError(

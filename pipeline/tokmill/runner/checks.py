@@ -75,9 +75,9 @@ def check_columns_exist(job: Job, layouts: Iterable[tuple[InputFile, Layout]]) -
     has_data, deadline = False, time.monotonic() + _SECONDS_OF_SILENCE
     for file, layout in layouts:
         partitions = list(partitions_of(file.location))
-        wanted = [need for need in wanted if need.names[0] not in partitions]
+        wanted = [need for need in wanted if need.choices[0][0] not in partitions]
         for list_names, has in _columns_of(file, layout):
-            if not (wanted := [need for need in wanted if not any(map(has, need.names))]):
+            if not (wanted := [need for need in wanted if not any(need.found(has, partitions))]):
                 return
             if len(seen) < _LISTED_COLUMNS or not has_data:
                 has_data |= bool(listed := list_names())
@@ -103,7 +103,7 @@ def _columns_of(
 
 
 def _not_found(need: RequiredColumn, seen: Iterable[str]) -> str:
-    names, option = need.names, need.option
+    names, option = need.choices[0], need.option
     by_lower_case = {name.lower(): name for name in seen}
     if names[0].rpartition(":")[0].lower() in by_lower_case:
         return f"there is no column {names[0]}. Group a time by COL:hour, :day, :week or :month."
@@ -127,7 +127,8 @@ def declared_schema(job: Job, file: InputFile, layout: Layout) -> pa.Schema:
         return column_types.plain_type(path[-1].type) if path else None
 
     for need in job.required_columns:
-        found = {name: kind for name in need.names if (kind := type_of(name)) is not None}
+        names = need.found(lambda name: find_field(schema, name), partitions_of(file.location))
+        found = {name: type_of(name) for name in names}
         if not found:
             raise DataError(
                 f"{file.location}: has no column {need.spelt}, which other files "

@@ -2,7 +2,7 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -19,17 +19,30 @@ from tokmill.runner.options import RunOptions
 
 
 class RequiredColumn(NamedTuple):
-    """A column that every file must have, under one of these names."""
+    """A column that every file must have, under one of these names.
 
-    names: tuple[str, ...]
+    A tuple is a name that counts only beside the others in it.
+    """
+
+    names: Sequence[str | tuple[str, ...]]
     accepts: Callable[[pa.DataType], bool]
     description: str  # of what it must hold
     option: str = "--column"
 
     @property
+    def choices(self) -> list[tuple[str, ...]]:
+        return [(one,) if isinstance(one, str) else one for one in dict.fromkeys(self.names)]
+
+    def found(self, has: Callable[[str], object], partitions: Container[str]) -> Iterator[str]:
+        """The names under which a file has it."""
+        for name, *others in self.choices:
+            if has(name) and all(other in partitions or has(other) for other in others):
+                yield name
+
+    @property
     def spelt(self) -> str:
-        others = f" or other {self.description}" * (len(self.names) > 4)
-        return " or ".join(self.names[:4]) + others
+        others = f" or other {self.description}" * (len(self.choices) > 4)
+        return " or ".join(map(" with ".join, self.choices[:4])) + others
 
 
 class Breakdown(NamedTuple):

@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 def columns_read(job: Job, selection: Selection) -> list[str]:
     options = job.options
-    needed = [name for need in job.required_columns for name in need.names]
+    needed = [name for need in job.required_columns for names in need.choices for name in names]
     needed += (*job.optional_columns, *options.keep, *options.unique_by, *selection.choice.columns)
     needed += (group.column for group in job.input_groups())
     return list(dict.fromkeys(needed + [OWN_TIME] * (OWN_TIME in job.groupable)))

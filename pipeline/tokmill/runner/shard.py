@@ -150,7 +150,8 @@ class ShardRun:
                     "Mend it, or leave such rows out with --on-bad-row skip."
                 )
             self._rejections.append(Rejection(file.name, row, reason))
-        self._unseen = [need for need in self._unseen if not any(map(done.whole.has, need.names))]
+        has, partitions = done.whole.has, done.whole.constants
+        self._unseen = [need for need in self._unseen if not any(need.found(has, partitions))]
         self._has_columns = self._has_columns or bool(self._unseen and done.whole.names())
         self._tallies.add(outcome.tallies)
         self._filtered_rows += done.filtered_rows

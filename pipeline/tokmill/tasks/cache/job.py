@@ -119,9 +119,9 @@ class Cache(Job):
                 holds = "text or lists of token ids"
                 yield RequiredColumn((name,), holds_tokens, holds, f"--{flag}-column")
         if not options.prompt_column:
-            names = (*self._logs.reader.required, by_column.TRACE_SIGN)
-            names = (options.column,) if options.column else names
-            yield RequiredColumn(names, _is_any, "requests", "--column or --prompt-column")
+            signs = [*self._logs.reader.required, (by_column.TRACE_SIGN,)]
+            signs = [(options.column,)] if options.column else signs
+            yield RequiredColumn(signs, _is_any, "requests", "--column or --prompt-column")
         if options.time_column not in (None, OWN_TIME):
             names = (str(options.time_column),)
             yield RequiredColumn(names, timestamps.holds_times, "times", "--time-column")

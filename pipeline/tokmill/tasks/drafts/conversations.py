@@ -45,9 +45,7 @@ class Conversations(Source):
         self._reader = CallReader(column, shape=options.shape, paths=mapped_paths(options.map))
         names = (column,) if column else (*self._columns, *self._reader.required)
         what, option = "conversations", "--column, or --prompt-column and --reply-column"
-        self.required_columns = (
-            RequiredColumn(tuple(dict.fromkeys(names)), _may_hold_calls, what, option),
-        )
+        self.required_columns = (RequiredColumn(names, _may_hold_calls, what, option),)
         self.optional_columns = self._reader.columns
         try:
             self.renderer = renderer_of(encoding)

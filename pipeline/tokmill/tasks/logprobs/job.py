@@ -138,7 +138,7 @@ class Logprobs(Job):
                     from tokmill.tasks.logprobs.of_logs import OfLogs
 
                     logs = OfLogs(self.options)
-                if any(map(batch.has, logs.required_columns[0].names)):
+                if any(logs.required_columns[0].found(batch.has, batch.constants)):
                     unreadable, has_responses = set(batch.rejections), True
                     if logs.read(batch) or set(batch.rejections) > unreadable:
                         return True

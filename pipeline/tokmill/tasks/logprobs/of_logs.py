@@ -43,7 +43,7 @@ class OfLogs(Scorer):
         self._options, self._reader = options, CallReader()
         self._column = None if options.is_default("column") else options.column
         self._against = options.against if isinstance(options.against, str) else None
-        names = (*responses.FIELDS, _RESPONSE, *self._reader.required)
+        names = [*((name,) for name in (*responses.FIELDS, _RESPONSE)), *self._reader.required]
         self.required_columns = (
             RequiredColumn((self._column,) if self._column else names, bool, "responses"),
         )
