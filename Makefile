@@ -12,7 +12,7 @@ FETCHED := TOKMILL_TEST_TOKENIZERS="$(MODELS)" TOKMILL_TOKENIZERS_1="$(TOKENIZER
 # Each extra is installed once, and again when pyproject.toml changes.
 $(VENV)/.has-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@
 
 .PRECIOUS: $(VENV)/.has-%
@@ -21,7 +21,7 @@ demo: $(VENV)/.has-report
 	$(BIN)/python -m demo build/demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 # Also what needs a download: real open models' tokenizers, with `tokenizers` 0.2x and 1.0.
 test-all: fetched
@@ -32,7 +32,8 @@ test-all: fetched
 # The oldest Numba and pyarrow that pyproject.toml allows. The environment has the newest.
 test-oldest: $(VENV)/.has-dev
 	test -d "$(OLDEST)" || \
-		$(BIN)/python -m pip install --quiet --target "$(OLDEST)" numba==0.65.0 pyarrow==24.0.0
+		$(BIN)/python -m pip install --quiet --no-compile --target "$(OLDEST)" \
+		numba==0.65.0 pyarrow==24.0.0
 	PYTHONPATH="$(OLDEST)" $(MAKE) test ARGS="tests/jit tests/base tests/bpe/test_encoding.py \
 		tests/logits tests/serving/test_replay.py tests/tasks/test_count.py"
 

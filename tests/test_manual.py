@@ -51,7 +51,8 @@ def test_commands_and_examples(page, workplace, tokmill_cli):
 def test_links_lead_to_files_and_headings(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / name if name else page
-        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+        text = "" if target.is_dir() else target.read_text("utf-8")
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
         assert anchor in ["", *anchors], name
 
