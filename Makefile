@@ -7,6 +7,9 @@ TOKENIZERS_1 := $(CURDIR)/build/tokenizers-1.0
 OLDEST := $(CURDIR)/build/oldest
 FETCHED := TOKMILL_TEST_TOKENIZERS="$(MODELS)" TOKMILL_TOKENIZERS_1="$(TOKENIZERS_1)"
 
+# Many tests start a process, which would otherwise compile all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all test-oldest lint docs bench fetched clean
 
 # Each extra is installed once, and again when pyproject.toml changes.
