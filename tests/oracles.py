@@ -37,16 +37,33 @@ def tiktoken_encoding(name):
     return tiktoken.get_encoding("r50k_base" if name == "gpt2" else name)
 
 
+def _without_raw_characters(content):
+    """Command R's vocabulary has emoji that are not spelt in bytes, so no text should reach them.
+
+    Version 1.0 gives their ids all the same. The versions before it are checked on the whole file.
+    """
+    config = json.loads(content)
+    if config["model"].get("type") != "BPE" or "ByteLevel" not in str(config["pre_tokenizer"]):
+        return content
+    vocabulary, last_byte = config["model"]["vocab"], chr(0x143)
+    raw = {token for token in vocabulary if len(token) == 1 and token > last_byte}
+    for token in raw - {added["content"] for added in config["added_tokens"]}:
+        id_ = vocabulary.pop(token)
+        vocabulary[f"<unreached-{id_}>"] = id_
+    return json.dumps(config) if raw else content
+
+
 class LibraryTokenizer:
     """Hugging Face `tokenizers`, 0.2x or 1.x, without its automatic BOS and EOS."""
 
     def __init__(self, content):
         from tokenizers import Tokenizer
 
-        self.config, self.tokenizer = json.loads(content), Tokenizer.from_str(content)
-        self._is_compiled = hasattr(self.tokenizer, "compile")
+        self.config, self._is_compiled = json.loads(content), hasattr(Tokenizer, "compile")
         if self._is_compiled:
-            self.tokenizer = self.tokenizer.compile()
+            self.tokenizer = Tokenizer.from_str(_without_raw_characters(content)).compile()
+        else:
+            self.tokenizer = Tokenizer.from_str(content)
 
     def ordinary(self, text, specials_are_text=True):
         options = {"encode_special_tokens": specials_are_text}
