@@ -16,7 +16,8 @@ REPLIES = [[2, 3, 1, 2], [5], [1], [7, 8, 7, 8]]
 
 
 def reordered_dataset(rows):
-    dataset = datasets.Dataset.from_dict({"n": range(len(rows) + 1), "x": [rows[0], *rows[::-1]]})
+    table = pa.table({"n": range(len(rows) + 1), "x": [rows[0], *rows[::-1]]})
+    dataset = datasets.Dataset(table, fingerprint="given")  # it cannot make one on pyarrow 24
     return dataset.select(range(len(rows), 0, -1))
 
 

@@ -21,8 +21,11 @@ class Hashing(Protocol):
 
 
 class OpenFile:
-    def __init__(self, file: InputFile, handle: Any, hasher: Hashing | None) -> None:
-        self.file, self.handle = file, handle
+    def __init__(
+        self, file: InputFile, handle: Any, hasher: Hashing | None, descriptor: int = -1
+    ) -> None:
+        """Only a local file has a `descriptor`."""
+        self.file, self.handle, self.descriptor = file, handle, descriptor
         self.stopped: Position | None = None  # where a log could be read on from
         self.unread_bytes = 0  # of a last line that is half written
         self._hasher, self._is_hashed, self._reported = hasher, False, 0
@@ -80,7 +83,7 @@ class OpenFile:
         """A log may have grown, or been renamed, which changes only the last part of its stamp."""
         file = self.file
         if file.is_local:
-            now = os.fstat(self.handle.fileno())
+            now = os.fstat(self.descriptor)
             size, stamp = now.st_size, local_stamp(now)
             is_same_file = now.st_ino == file.inode and self._starts_as_before()
         else:
@@ -111,18 +114,26 @@ def open_file(
         if file.stream:
             yield OpenFile(file, file.stream.open(is_peek=is_peek), hasher)
             return
-        try:
-            if file.is_local:
-                handle = pa.OSFile(os.fsencode(file.path), "r")
-            else:
-                handle = file.filesystem.open_input_file(file.path)
-        except FileNotFoundError:
-            raise file.changed() from None
-        with handle:
-            opened = OpenFile(file, handle, hasher)
+        with contextlib.ExitStack() as stack:
+            try:
+                opened = _opened(file, hasher, stack)
+            except FileNotFoundError:
+                raise file.changed() from None
             if file.is_local:  # which costs nothing, and catches a log that was just rotated
                 opened.check_unchanged()
             yield opened
+
+
+def _opened(file: InputFile, hasher: Hashing | None, stack: contextlib.ExitStack) -> OpenFile:
+    if not file.is_local:
+        handle = stack.enter_context(file.filesystem.open_input_file(file.path))
+        return OpenFile(file, handle, hasher)
+    handle = stack.enter_context(pa.OSFile(os.fsencode(file.path), "r"))
+    # pyarrow 24 does not give its own. This one is opened later, so if it is the file that was
+    # listed, the handle is too.
+    descriptor = os.open(file.path, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    return OpenFile(file, handle, hasher, descriptor)
 
 
 def check_unchanged(file: InputFile) -> None:

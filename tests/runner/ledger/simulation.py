@@ -176,7 +176,7 @@ class Weather:
         def in_this_thread(_, tasks, on_progress):
             yield from ([(task, ShardRun(task).work())] for task in tasks)
 
-        calls = ("stat", "fstat", "listdir", "scandir", "replace", "unlink", "mkdir")
+        calls = ("open", "stat", "fstat", "listdir", "scandir", "replace", "unlink", "mkdir")
         with (
             mock.patch.multiple(os, **{name: watched(getattr(os, name)) for name in calls}),
             mock.patch.object(os, "fsync", watched(lambda _: None, writes=True)),

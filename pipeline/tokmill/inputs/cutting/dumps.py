@@ -109,7 +109,7 @@ def mapped(opened: OpenFile, offset: int, size: int) -> Any:
             return read_exactly(opened.handle, offset, size)
         skipped = offset % mmap.ALLOCATIONGRANULARITY
         pages = mmap.mmap(
-            opened.handle.fileno(), skipped + size, access=mmap.ACCESS_READ, offset=offset - skipped
+            opened.descriptor, skipped + size, access=mmap.ACCESS_READ, offset=offset - skipped
         )
         return memoryview(pages)[skipped:]
 
