@@ -221,7 +221,7 @@ def test_the_hub_is_asked_once_for_all_that_a_model_has(tmp_path, monkeypatch):
 
     def download_matching(repository, revision, allow_patterns):
         for name in remote:
-            if (tmp_path / name).match(allow_patterns):
+            if name not in known and any(map((tmp_path / name).match, allow_patterns)):
                 download(repository, name, revision)
 
     monkeypatch.setattr(hub, "try_to_load_from_cache", lambda _, name, revision: known.get(name))

@@ -49,9 +49,10 @@ def download(spec: str) -> Path:
         commit = path.parent.name
         # The files that are asked for by name come last, so that they mark a whole download.
         if any(in_cache(name, commit) is None for name in _OPTIONAL_FILES):
+            patterns = [_TEMPLATES, path.name]  # the library warns if no file matches
             try:
                 with contextlib.suppress(hub.errors.LocalEntryNotFoundError):
-                    hub.snapshot_download(repository, revision=commit, allow_patterns=_TEMPLATES)
+                    hub.snapshot_download(repository, revision=commit, allow_patterns=patterns)
             except hub.errors.HfHubHTTPError:  # some mirrors serve files, but list none
                 _log.warning(
                     "The hub does not list the files of %s. If it has any in "
