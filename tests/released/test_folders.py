@@ -1,25 +1,39 @@
-"""Output folders that version 0.1.0 wrote still open, whole. The fixtures are never made again."""
+"""Output folders that releases wrote still open, whole. The fixtures are never made again."""
 
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from tests import files
 
-FOLDERS = Path(__file__).parent / "format-1"
+FOLDERS = Path(__file__).parent
 COMMANDS = {
-    "count": "count --group-by team --group-by at:day --keep id --missing keep --on-bad-row skip",
-    "tokenize": "tokenize --keep id --eos",
-    "megatron": "tokenize --keep id --format megatron --eos -t r50k_base",
-    "chat": "chat --time-column time --group-by team --group-by time:day --keep total_tokens "
-    "--missing keep --on-bad-row skip",
-    "drafts": "drafts --turns all --group-by team --drafter vllm-ngram:min=2,max=4,k=3|5 "
-    "--drafter suffix",
-    "drafts-sweep": "drafts --prompt-column prompt --reply-column reply",
-    "logprobs": "logprobs --token-column token --against draft --top-k 3 --group-by team",
+    "format-1/count": "count --group-by team --group-by at:day --keep id --missing keep "
+    "--on-bad-row skip",
+    "format-1/tokenize": "tokenize --keep id --eos",
+    "format-1/megatron": "tokenize --keep id --format megatron --eos -t r50k_base",
+    "format-1/chat": "chat --time-column time --group-by team --group-by time:day "
+    "--keep total_tokens --missing keep --on-bad-row skip",
+    "format-1/drafts": "drafts --turns all --group-by team "
+    "--drafter vllm-ngram:min=2,max=4,k=3|5 --drafter suffix",
+    "format-1/drafts-sweep": "drafts --prompt-column prompt --reply-column reply",
+    "format-1/logprobs": "logprobs --token-column token --against draft --top-k 3 --group-by team",
+    "format-2/count": "count -t o200k_base -t cl100k_base --group-by team --group-by at:day "
+    "--keep id --unique-by id --where team!=green --missing keep --on-bad-row skip",
+    "format-2/tokenize": "tokenize --keep id --eos --max-tokens 4 --overflow split",
+    "format-2/megatron": "tokenize --format megatron --eos -t r50k_base --shuffle --validation 0.3",
+    "format-2/labels": "tokenize --labels assistant -t model",
+    "format-2/chat": "chat --time-column time --group-by team --group-by time:day --breakdown "
+    "--compare gpt-4o-mini --missing keep --on-bad-row skip",
+    "format-2/cache": "cache --capacity 64 --capacity 1k --prompt-column prompt --group-by team",
+    "format-2/cache-hosted": "cache --policy anthropic --time-column time",
+    "format-2/drafts": "drafts --turns all --group-by team --drafter vllm-ngram:min=2,max=4,k=3|5 "
+    "--drafter llamacpp-simple+llamacpp-mod --drafter vllm-suffix",
+    "format-2/logprobs": "logprobs --token-column token --against draft --top-k 3 --group-by team",
 }
 HOW_IT_RAN = ("format", "version", "started", "seconds", "shards", "files_without_input")
 
@@ -53,13 +67,15 @@ def test_it_reports_and_resumes_with_every_key_and_row(name, resume, tokmill_cli
     assert set(HOW_IT_RAN) <= set(summary)
     assert_kept({key: stored[key] for key in stored if key not in HOW_IT_RAN}, summary)
     assert_kept(files.stored_rows(then).to_pylist(), files.stored_rows(out).to_pylist(), "rows")
-    for path in then.glob("tokens.*"):
+    for path in [*then.glob("*.bin"), *then.glob("*.idx")]:
         assert (out / path.name).read_bytes() == path.read_bytes()
+    for path in then.glob("*.parquet"):
+        assert pq.read_table(out / path.name).equals(pq.read_table(path))
     assert tokmill_cli("report", out).status == 0
     assert resume()["shards"]["computed"] == 0
 
 
-@pytest.mark.parametrize("name", ["count"])
+@pytest.mark.parametrize("name", ["format-1/count"])
 def test_counts_take_in_a_new_file(resume):
     files.write_jsonl(Path("in/new.jsonl"), [{"text": "new", "team": "red", "at": "2026-03-02"}])
     summary = resume()
@@ -75,15 +91,15 @@ def test_counts_take_in_a_new_file(resume):
     assert files.stored_rows(Path("out"))["id"].to_pylist() == [1, 2, 3, 4, 5, None, None]
 
 
-@pytest.mark.parametrize("name", ["megatron"])
+@pytest.mark.parametrize("name", ["format-1/megatron"])
 def test_token_files_take_in_a_new_file(resume):
     files.write_jsonl(Path("in/c.jsonl"), ["owl"])
     assert resume()["shards"] == {"computed": 1, "reused": 2}
-    then = np.fromfile(FOLDERS / "megatron/out/tokens.bin", "<u2").tolist()
+    then = np.fromfile(FOLDERS / "format-1/megatron/out/tokens.bin", "<u2").tolist()
     assert np.fromfile("out/tokens.bin", "<u2").tolist() == [*then, 4883, 50256]
 
 
-@pytest.mark.parametrize("name", ["chat"])
+@pytest.mark.parametrize("name", ["format-1/chat"])
 def test_a_ledger_whose_input_is_gone_takes_in_a_new_file(resume):
     Path("in/live.jsonl").unlink()
     usage = {"prompt_tokens": 400, "completion_tokens": 0}
@@ -94,3 +110,16 @@ def test_a_ledger_whose_input_is_gone_takes_in_a_new_file(resume):
     assert summary["totals"]["cost_usd"] == 0.0094657
     kept = files.stored_rows(Path("out"))["total_tokens"].to_pylist()
     assert kept == [16, 2100, None, None, None, 18, None, 400]
+
+
+@pytest.mark.parametrize("name", ["format-2/chat"])
+def test_a_ledger_knows_a_call_of_a_file_that_is_gone(resume):
+    (logged,) = [line for line in Path("in/live.jsonl").read_text().splitlines() if "msg_1" in line]
+    Path("in/live.jsonl").unlink()
+    usage = {"prompt_tokens": 400, "completion_tokens": 0}
+    new = {"model": "gpt-4o", "usage": usage, "time": "2026-03-03", "team": "red"}
+    files.write_jsonl(Path("in/new.jsonl"), [json.loads(logged), new])
+    then = json.loads(Path("out/summary.json").read_text())["totals"]
+    now = resume()["totals"]
+    assert now["calls"] == then["calls"] + 1
+    assert now["cost_usd"] == pytest.approx(then["cost_usd"] + 0.001, abs=1e-12)

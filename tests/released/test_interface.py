@@ -1,4 +1,4 @@
-"""What version 0.1.0 offered is still there. test_folders.py holds its summaries' keys."""
+"""What each release offered is still there. test_folders.py holds the summaries' keys."""
 
 import functools
 import inspect
@@ -11,15 +11,23 @@ import pytest
 import tokmill
 from tokmill_jobs.cli import cli
 
-RELEASED = json.loads((Path(__file__).parent / "interface-0.1.0.json").read_text())
+RELEASES = sorted(Path(__file__).parent.glob("interface-*.json"))
 
 
-@pytest.mark.parametrize("name", RELEASED["signatures"])
-def test_signatures_only_gain_optional_arguments(name):
+def released(section):
+    return [
+        pytest.param(name, then, id=f"{path.stem}-{name}")
+        for path in RELEASES
+        for name, then in json.loads(path.read_text())[section].items()
+    ]
+
+
+@pytest.mark.parametrize(("name", "then"), released("signatures"))
+def test_signatures_only_gain_optional_arguments(name, then):
     assert name.partition(".")[0] in tokmill.__all__
-    found, then = functools.reduce(getattr, name.split("."), tokmill), RELEASED["signatures"][name]
+    found = functools.reduce(getattr, name.split("."), tokmill)
     if then is None:
-        assert inspect.isdatadescriptor(found)
+        assert isinstance(found, property | functools.cached_property)
         return
     now = [
         f"{p.name} {p.kind.name}" + ("" if p.default is p.empty else f" {p.default!r}")
@@ -31,11 +39,11 @@ def test_signatures_only_gain_optional_arguments(name):
     assert all(added.count(" ") >= 2 for added in set(now) - set(then))  # it has a default
 
 
-@pytest.mark.parametrize("name", RELEASED["flags"])
-def test_flags_take_what_they_took(name):
+@pytest.mark.parametrize(("name", "then"), released("flags"))
+def test_flags_take_what_they_took(name, then):
     command = cli.get_command(click.Context(cli), name)
     options = {spelt: param for param in command.params for spelt in param.opts}
-    for spellings, takes in RELEASED["flags"][name].items():
+    for spellings, takes in then.items():
         (option,) = {options[spelt] for spelt in spellings.split()}
         kind, *choices = takes.split()
         assert option.is_flag == (kind == "switch"), spellings
