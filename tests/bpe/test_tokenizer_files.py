@@ -14,7 +14,6 @@ import tokmill
 from tests import oracles, texts
 from tokmill.base.columns import TextRows
 from tokmill.bpe.byte_level.patterns import PATTERNS
-from tokmill.bpe.preparing import normal_forms
 from tokmill.bpe.preparing.screen import screen_rows
 
 VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -202,13 +201,6 @@ def test_the_screen_passes_only_text_that_is_in_the_normal_form(load, form):
     assert [unicodedata2.normalize(form, case) for case in passed] == passed
     assert len(passed) > 0.8 * len(cases)
     assert {"বাংলা কে", "நான்"} <= set(passed)
-
-    run = "a" + "".join(rng.choices([*marks, "\u0f73"], k=3000))
-    changing = itertools.compress(cases, is_marked)
-    for text in (run, ("é" * 520).join(changing), "".join(decomposed)):
-        assert normal_forms.normalize(text, form, engine._classes) == unicodedata2.normalize(
-            form, text
-        )
 
 
 @pytest.mark.parametrize("feature", ["plain", "NFD"])

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-import unicodedata2
 
+from tokmill.bpe import unicode
 from tokmill.bpe.byte_level import patterns
 from tokmill.bpe.encoding import engine_for_splits
 from tokmill.bpe.engine import Engine, KernelEngine
@@ -16,6 +16,7 @@ from tokmill.bpe.kernels.split import without_pattern
 from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.preparing import normal_forms
 from tokmill.bpe.preparing.engine import PreparedEngine
+from tokmill.bpe.preparing.normalizing import NormalForm
 from tokmill.bpe.preparing.steps import Steps
 from tokmill.bpe.tables import Tables, cached_tables
 
@@ -55,13 +56,12 @@ def load_described(source_hash: str, read: Callable[[], tuple[Description, Facts
         settings = msgspec.json.encode((steps, splits, joins.odd_symbol, facts))
         others = {
             "settings": np.frombuffer(settings, np.uint8),
-            "classes": normal_forms.combining_classes(steps.normal_form),
             "joined_pairs": joins.pairs,
             "joined_kinds": joins.kinds,
         }
-        return Tables(vocabulary, others)
+        return Tables(vocabulary, others | normal_forms.tables_of(steps.normal_form).by_name())
 
-    vocabulary, others = cached_tables(source_hash + unicodedata2.unidata_version, build)
+    vocabulary, others = cached_tables(source_hash + unicode.VERSION, build)
     steps, splits, odd_symbol, facts = msgspec.json.decode(
         others["settings"].data, type=tuple[Steps, list[patterns.Split], int, Facts]
     )
@@ -77,7 +77,6 @@ def load_described(source_hash: str, read: Callable[[], tuple[Description, Facts
 
         return RegexEngine(vocabulary, splits, steps.dropped_bytes, steps.dropped_bytes_divide)
 
-    engine = PreparedEngine(
-        inner, steps, others["classes"], dropping if steps.dropped_bytes else None
-    )
+    form = NormalForm.taken_from(others)
+    engine = PreparedEngine(inner, steps, form, dropping if steps.dropped_bytes else None)
     return Loaded(engine, {t.content: t.id for t in steps.added_tokens if t.special}, facts)

@@ -117,14 +117,12 @@ def highest_id(vocabulary: Vocabulary) -> int:
 def cached_tables(source_hash: str, build: Callable[[], Tables]) -> Tables:
     """`source_hash` must change with anything that changes what `build` is given."""
     path = disk_cache.entry("tables", source_hash, _SOURCES_AT_IMPORT)
-    names = [field.name for field in dataclasses.fields(Vocabulary)]
     if arrays := disk_cache.read_arrays(path):
-        return Tables(Vocabulary(*map(arrays.pop, names)), arrays)
+        return Tables(Vocabulary.taken_from(arrays), arrays)
     tables = build()
-    arrays = {name: getattr(tables.vocabulary, name) for name in names}
     # After an upgrade in place, `build` may have imported code of the new version.
     if disk_cache.source_hash(Path(__file__).parent) == _SOURCES_AT_IMPORT:
-        disk_cache.write_arrays(path, arrays | tables.others)
+        disk_cache.write_arrays(path, tables.vocabulary.by_name() | tables.others)
     return tables
 
 

@@ -9,6 +9,7 @@ from importlib import resources
 
 import numpy as np
 
+VERSION = "16.0"
 CODE_POINTS = 0x110000
 WHITESPACE = (
     "\t\n\v\f\r \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a"
@@ -16,12 +17,17 @@ WHITESPACE = (
 )
 
 
+def data_lines(name: str) -> list[list[str]]:
+    """The fields of each line of a table in `data/`."""
+    table = (resources.files("tokmill.bpe") / "data" / name).read_text("ascii")
+    return [line.split() for line in table.splitlines() if not line.startswith("#")]
+
+
 @functools.cache
 def category_runs() -> tuple[list[str], np.ndarray]:
     """The general category of each run of code points, from 0 upwards, and the runs' lengths."""
-    table = (resources.files("tokmill.bpe") / "data/categories.txt").read_text("ascii")
-    fields = table.partition("\n")[2].split()
-    return fields[1::2], np.diff([*(int(start, 16) for start in fields[::2]), CODE_POINTS])
+    starts, categories = zip(*data_lines("categories.txt"), strict=True)
+    return list(categories), np.diff([*(int(start, 16) for start in starts), CODE_POINTS])
 
 
 def in_categories(*prefixes: str) -> np.ndarray:

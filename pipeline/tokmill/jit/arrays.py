@@ -12,7 +12,7 @@ import operator
 import sys
 import typing
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -88,7 +88,15 @@ class Bundle:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy needs its own directory.
-        return type(self), tuple(getattr(self, name) for name in _fields(type(self)))
+        return type(self), tuple(self.by_name().values())
+
+    def by_name(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _fields(type(self))}
+
+    @classmethod
+    def taken_from(cls, by_name: dict[str, Any]) -> Self:
+        """Its fields are removed from the dict."""
+        return cls(*map(by_name.pop, _fields(cls)))
 
 
 def line_aligned_zeros(size: int, dtype: type) -> np.ndarray:

@@ -9,11 +9,12 @@ from tokmill.base.columns import TextRows, running_totals
 from tokmill.bpe.engine import NO_ROOM, Engine, decoded, room_for, utf8
 from tokmill.bpe.preparing import normal_forms, screen
 from tokmill.bpe.preparing.added_tokens import AddedTokens
+from tokmill.bpe.preparing.normalizing import NormalForm, normalize
 from tokmill.bpe.preparing.steps import BLANK_MARK, EVERY_STRETCH, NOWHERE, AddedToken, Steps
-from tokmill.jit.arrays import I64, U8, U32
+from tokmill.jit.arrays import I64, U32
 
 _NONE: frozenset[str] = frozenset()
-_NO_CLASSES = np.zeros(0, np.uint8)
+_NO_FORM = normal_forms.tables_of("")
 # Up to these, Python is done with the marked rows sooner than all rows are copied.
 _FEW_ROWS, _FEW_TOKENS = 48, 400
 _MOST_SHIFTED = 1000  # ids that NumPy makes room for sooner than a kernel for that is loaded
@@ -26,12 +27,14 @@ class PreparedEngine(Engine):
         self,
         inner: Engine,
         steps: Steps,
-        combining_classes: U8 = _NO_CLASSES,
+        form: NormalForm = _NO_FORM,
         dropping: Callable[[], Engine] | None = None,
         allowed: frozenset[str] = _NONE,
     ) -> None:
         """`dropping` gives the engine for text that has some of `steps.dropped_bytes`."""
-        self._inner, self._steps, self._classes = inner, steps, combining_classes
+        self._inner = inner
+        self._steps = steps
+        self._form = form
         self._dropping, self._dropped_bytes = dropping, bytes(steps.dropped_bytes)
         self._allowed, added = allowed, steps.added_tokens
         self.name = inner.name
@@ -44,11 +47,13 @@ class PreparedEngine(Engine):
         )
         self._longest_added = max(map(len, [*raw, *normal]), default=0)
         self._screen = screen.new_screen(
-            self._screened(raw, normal), self._dropped_bytes, combining_classes
+            self._screened(raw, normal), self._dropped_bytes, form.quick_classes
         )
 
     def _normalize(self, text: str) -> str:
-        return normal_forms.normalize(text, self._steps.normal_form, self._classes)
+        if self._steps.normal_form == BLANK_MARK:  # which needs no kernel to be compiled
+            return text.replace(BLANK_MARK, " ")
+        return normalize(text, self._form)
 
     def _as_sought(self, token: AddedToken) -> str:
         return " " * token.after_prefix + self._normalize(token.content)
@@ -105,7 +110,7 @@ class PreparedEngine(Engine):
         return self._ids_of(self._parts(utf8(text).decode(), allowed))
 
     def allowing(self, allowed: frozenset[str], ids: dict[str, int]) -> Engine:
-        return PreparedEngine(self._inner, self._steps, self._classes, self._dropping, allowed)
+        return PreparedEngine(self._inner, self._steps, self._form, self._dropping, allowed)
 
     def count(self, text: str) -> int:
         parts = self._parts(utf8(text).decode(), self._allowed)

@@ -1,78 +1,120 @@
-"""The normal forms NFC and NFKC, by Unicode 16 or later whichever Python runs, and BLANK_MARK."""
+"""The tables of the normal forms NFC and NFKC, by Unicode 16 whichever libraries are installed.
 
-import itertools
+BLANK_MARK counts as a form too: the one that turns that character into a blank.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-import unicodedata2
 
 from tokmill.bpe import unicode
+from tokmill.bpe.preparing.normalizing import CODE_BITS, NormalForm
 from tokmill.bpe.preparing.screen import JOINS, MAY_CHANGE, TAKES
 from tokmill.bpe.preparing.steps import BLANK_MARK
 
-_HANGUL_ENDINGS = [*range(0x1161, 0x1176), *range(0x11A8, 0x11C3)]
-_DECOMPOSED = {"NFC": "NFD", "NFKC": "NFKD"}
-_NEAR = 16
-_LONG_RUN = 128
+# Two kinds of mapping, as data/normalization.txt spells them.
+_COMPOSES = "="
+_COMPATIBILITY = "~"
+
+# Hangul's syllables are numbered by their letters, so the Unicode Standard does not list them.
+_SYLLABLES = range(0xAC00, 0xD7A4)
+_LEADING = range(0x1100, 0x1113)
+_VOWELS = range(0x1161, 0x1176)
+_TRAILING = range(0x11A8, 0x11C3)
 
 
-def combining_classes(form: str) -> np.ndarray:
-    """Each code point's combining class, or what `screen` has in its place. Empty for no form."""
-    classes = np.zeros(unicode.CODE_POINTS if form else 0, np.uint8)
-    if form not in _DECOMPOSED:
-        classes[list(map(ord, form))] = MAY_CHANGE
-        return classes
-    characters = list(map(chr, np.flatnonzero(~unicode.in_categories("Cs", "Co")).tolist()))
-    for character in filter(unicodedata2.combining, characters):
-        classes[ord(character)] = unicodedata2.combining(character)
-    composite = list(filter(unicodedata2.decomposition, characters))
-    decomposed = {c: unicodedata2.normalize(_DECOMPOSED[form], c) for c in composite}
-    stable = [c for c in composite if unicodedata2.normalize(form, c) == c]
-    absorbed = {part for c in stable for part in decomposed[c][1:]}
-    leads_absorbed = [c for c in composite if decomposed[c][0] in absorbed]
-    classes[[*map(ord, absorbed), *_HANGUL_ENDINGS]] = MAY_CHANGE
-    # A character that is no mark is absorbed only by the one just before it.
-    spellings = (unicodedata2.decomposition(character).split() for character in stable)
-    pairs = ([int(code, 16) for code in codes] for codes in spellings if codes[0][0] != "<")
-    adjacent = [(first, last) for first, last in pairs if not unicodedata2.combining(chr(last))]
-    firsts, lasts = map(set, zip(*adjacent, strict=True))
-    classes[list(firsts)], classes[list(lasts)] = TAKES, JOINS
-    unstable = set(composite) - set(stable)
-    classes[[*map(ord, [*leads_absorbed, *unstable]), *firsts & lasts]] = MAY_CHANGE
-    return classes
+class _Mapping(NamedTuple):
+    kind: str
+    parts: list[int]
 
 
-def normalize(text: str, form: str, classes: np.ndarray) -> str:
-    """Only the stretches around marks go to the library: a plain character always starts afresh."""
-    if text.isascii() or not form:
-        return text
+def tables_of(form: str) -> NormalForm:
+    """With no form, every table is empty."""
+    classes: dict[int, int] = {}
+    mappings: dict[int, _Mapping] = {}
     if form == BLANK_MARK:
-        return text.replace(BLANK_MARK, " ")
-    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-    marks = np.flatnonzero(codes >= 0x80)
-    marks = marks[classes[codes[marks]] > 0]
-    if not len(marks):
-        return text
-    # The quick check again, of each group of marks that lie near one another.
-    kinds, gaps = classes[codes[marks]], np.diff(marks)
-    is_suspect, before, after = kinds == MAY_CHANGE, kinds[:-1], kinds[1:]
-    is_pair = np.where(before < TAKES, after < before, (before == TAKES) & (after == JOINS))
-    is_suspect[1:] |= (gaps == 1) & is_pair
-    bounds = np.concatenate([[0], np.flatnonzero(gaps > _NEAR) + 1, [len(marks)]])
-    groups = np.flatnonzero(np.logical_or.reduceat(is_suspect, bounds[:-1]))
-    parts, done = list[str](), 0
-    for first, last in zip(bounds[groups].tolist(), bounds[groups + 1].tolist(), strict=True):
-        near = marks[first:last]
-        start, end = max(0, near[0] - 1), near[-1] + 1
-        stretch = text[start:end]
-        if len(near) > _LONG_RUN and np.any(near[_LONG_RUN:] - near[:-_LONG_RUN] == _LONG_RUN):
-            stretch = _with_marks_in_order(stretch, _DECOMPOSED[form])
-        parts += text[done:start], unicodedata2.normalize(form, stretch)
-        done = end
-    return "".join([*parts, text[done:]])
+        mappings = {ord(BLANK_MARK): _Mapping(_COMPATIBILITY, [ord(" ")])}
+    elif form:
+        classes, mappings = _read_unicode(with_compatibility=form == "NFKC")
+
+    @functools.cache
+    def decomposed(code: int) -> list[int]:
+        if code not in mappings:
+            return [code]
+        return [last for part in mappings[code].parts for last in decomposed(part)]
+
+    codes = sorted({*classes, *mappings})
+    spellings = {code: decomposed(code) for code in codes}
+    parts = [classes.get(part, 0) << CODE_BITS | part for code in codes for part in spellings[code]]
+    composed = {
+        mapping.parts[0] << CODE_BITS | mapping.parts[1]: code
+        for code, mapping in mappings.items()
+        if mapping.kind == _COMPOSES
+    }
+    pairs = sorted(composed)
+    return NormalForm(
+        quick_classes=_quick_classes(classes, mappings, spellings),
+        codes=np.array(codes, np.int64),
+        part_starts=np.cumsum([0, *map(len, spellings.values())], dtype=np.uint32),
+        parts=np.array(parts, np.uint32),
+        pairs=np.array(pairs, np.int64),
+        composites=np.array([composed[pair] for pair in pairs], np.uint32),
+    )
 
 
-def _with_marks_in_order(text: str, form: str) -> str:
-    """The library orders marks by insertion, which takes quadratic time on a long run of them."""
-    decomposed = "".join(unicodedata2.normalize(form, character) for character in text)
-    runs = itertools.groupby(decomposed, lambda character: unicodedata2.combining(character) > 0)
-    return "".join(c for _, run in runs for c in sorted(run, key=unicodedata2.combining))
+def _read_unicode(*, with_compatibility: bool) -> tuple[dict[int, int], dict[int, _Mapping]]:
+    """The combining classes that are not 0, and the mappings."""
+    classes = {}
+    mappings = dict(_syllable_mappings())
+    for spelt, combining_class, *mapping in unicode.data_lines("normalization.txt"):
+        code = int(spelt, 16)
+        if combining_class != "0":
+            classes[code] = int(combining_class)
+        if mapping and (with_compatibility or mapping[0] != _COMPATIBILITY):
+            mappings[code] = _Mapping(mapping[0], [int(part, 16) for part in mapping[1:]])
+    return classes, mappings
+
+
+def _syllable_mappings() -> Iterator[tuple[int, _Mapping]]:
+    syllables = iter(_SYLLABLES)
+    for leading in _LEADING:
+        for vowel in _VOWELS:
+            open_syllable = next(syllables)
+            yield open_syllable, _Mapping(_COMPOSES, [leading, vowel])
+            for trailing in _TRAILING:
+                yield next(syllables), _Mapping(_COMPOSES, [open_syllable, trailing])
+
+
+def _quick_classes(
+    classes: dict[int, int], mappings: dict[int, _Mapping], spellings: dict[int, list[int]]
+) -> np.ndarray:
+    """For each code point, its combining class or what `screen` has in its place."""
+
+    def is_stable(code: int) -> bool:
+        """Whether the form leaves this character as it is when it stands alone."""
+        if code not in mappings:
+            return True
+        return mappings[code].kind == _COMPOSES and all(map(is_stable, mappings[code].parts))
+
+    stable = set(filter(is_stable, mappings))
+    absorbed = {part for code in stable for part in spellings[code][1:]}
+    leads_absorbed = {code for code in mappings if spellings[code][0] in absorbed}
+
+    # A character that is no mark is absorbed only by the one just before it. Hangul is left out,
+    # since the screen would then have to look at every syllable of Korean text.
+    pairs = (mappings[code].parts for code in stable if code not in _SYLLABLES)
+    adjacent = [(first, last) for first, last in pairs if last not in classes]
+    firsts = {first for first, _ in adjacent}
+    lasts = {last for _, last in adjacent}
+
+    quick = np.zeros(unicode.CODE_POINTS if mappings else 0, np.uint8)
+    quick[list(classes)] = list(classes.values())
+    quick[list(absorbed)] = MAY_CHANGE
+    quick[list(firsts)] = TAKES
+    quick[list(lasts)] = JOINS
+    quick[list(firsts & lasts)] = MAY_CHANGE
+    quick[list(leads_absorbed)] = MAY_CHANGE
+    quick[list(mappings.keys() - stable)] = MAY_CHANGE
+    return quick
