@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from tokmill_jobs.cli import cli
-from tokmill_jobs.commands import JOBS
+from tokmill_jobs.commands import JOB_NAMES, job_command
 
 PAGE = Path(__file__).with_name("options.md")
 INTRODUCTION = """\
@@ -40,14 +40,15 @@ def table(rows: Iterable[str]) -> str:
 
 
 def sections() -> Iterator[str]:
-    shared = set.intersection(*({row_of(flag) for flag in flags_of(job)} for job in JOBS.values()))
-    by_heading, job = collections.defaultdict(list), JOBS["count"]
+    jobs = map(job_command, JOB_NAMES)
+    shared = set.intersection(*({row_of(flag) for flag in flags_of(job)} for job in jobs))
+    by_heading, job = collections.defaultdict(list), job_command("count")
     for flag in flags_of(job):
         if row_of(flag) in shared:
             by_heading[job.heading_of(flag.name or "")].append(row_of(flag))
     yield "\n## Every job\n"
     yield from (f"\n### {heading}\n{table(rows)}" for heading, rows in by_heading.items())
-    for name, command in cli.commands.items():
+    for name, command in ({name: job_command(name) for name in JOB_NAMES} | cli.commands).items():
         about = inspect.cleandoc(command.help or "").partition("\n\n")[0]
         own = [row for row in map(row_of, flags_of(command)) if row not in shared]
         yield f"\n## {name}\n\n{about}\n{table(own) if own else ''}"

@@ -75,9 +75,9 @@ def test_example_job_files(path, workplace, tokmill_cli):
     assert all(summary["shards"]["computed"] == 0 for summary in second.summary)
 
 
-@pytest.mark.parametrize("name", cli.commands)
+@pytest.mark.parametrize("name", cli.list_commands(click.Context(cli)))
 def test_every_option_has_help_and_is_in_the_manual(name):
-    command = cli.commands[name]
+    command = cli.get_command(click.Context(cli), name)
     assert command.help
     for option in (param for param in command.params if isinstance(param, click.Option)):
         assert option.help, option.name

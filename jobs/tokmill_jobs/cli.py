@@ -14,13 +14,14 @@ import click
 import tokmill
 from tokmill.base.errors import UsageError
 from tokmill_jobs import commands, messages
-from tokmill_jobs.invocation import reporting_errors, run_all
+from tokmill_jobs.invocation import reporting_errors, run_all, show_progress_on_a_terminal
 
+_FAILED = 1
 _INTERRUPTED = 130
 
 
 @click.group(
-    commands=list(commands.JOBS.values()),
+    cls=commands.Commands,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
 @click.version_option(tokmill.__version__, prog_name="tokmill")
@@ -30,6 +31,7 @@ def cli() -> None:
     Exit status: 0 done, 1 bad data or a failed run, 2 bad usage, 3 over a budget.
     """
     messages.show_log()
+    show_progress_on_a_terminal()
 
 
 @cli.command()
@@ -67,6 +69,29 @@ def report(folder: Path) -> None:
         sys.exit(not messages.print_out([messages.printable(write_report(folder)) + "\n"]))
 
 
+@cli.command("compile")
+@click.option(
+    "--cpu",
+    metavar="NAME",
+    multiple=True,
+    help="Compile for this: native, or a level such as x86-64-v3. Repeatable. By default, for "
+    "this CPU and for the level that nearly every server supports.",
+)
+def compile_all(cpu: tuple[str, ...]) -> None:
+    """Compile every kernel and build the built-in tables, so that no run has to.
+
+    They are kept in the user's cache folder, or in TOKMILL_CACHE_DIR.
+    """
+    from tokmill.tasks.cache_filling import fill_cache
+
+    with reporting_errors():
+        filled = fill_cache(cpu)
+    folder = messages.printable(filled.folder)
+    listed = " and ".join(filled.cpus)
+    answer = f"{folder} has {filled.entry_points} kernels for {listed}, and the built-in tables.\n"
+    sys.exit(not messages.print_out([answer]))
+
+
 def main() -> None:
     # Where one of the three streams is closed, a file of ours would get its number.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -76,16 +101,32 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may have no letter of a label
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Imports make many objects that live to the end. Collecting among them, then and at exit,
-    # takes a sixth of a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    # Imports make many objects that live to the end, and collecting among them takes time.
+    gc.set_threshold(300_000)
+    status = _FAILED  # if an exception gets out
+    # This runs after the handlers that libraries go on to register, which remove temporary files.
+    atexit.register(lambda: _leave_at_once(status))
+    status = _run_command()
+    sys.exit(status)
+
+
+def _run_command() -> int:
     try:
-        sys.exit(cli(standalone_mode=False))
+        return int(cli(standalone_mode=False) or 0)
+    except SystemExit as leaving:
+        return int(leaving.code or 0)
     except click.ClickException as error:
         with contextlib.suppress(OSError):
             error.show()
-        sys.exit(error.exit_code)
+        return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         messages.say("Stopped. With --out, the same command goes on from the finished shards.")
         os._exit(_INTERRUPTED)  # without waiting for a thread that is stuck on a slow disk
+
+
+def _leave_at_once(status: int) -> None:
+    """Python would now take every module apart, which is a twentieth of a short job."""
+    for stream in filter(None, [sys.stdout, sys.stderr]):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(status)

@@ -8,6 +8,7 @@ Each job has a package here, named as its function in the library, with two modu
 """
 
 import copy
+import functools
 import inspect
 import sys
 from collections.abc import Mapping
@@ -103,6 +104,23 @@ def _flag(option: Option[Any, Any]) -> click.Option:
     )
 
 
-_NAMES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/view.py"))
+JOB_NAMES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/view.py"))
 
-JOBS = {name: JobCommand(getattr(tokmill, name).options_class) for name in _NAMES}
+
+@functools.cache
+def job_command(name: str) -> JobCommand:
+    return JobCommand(getattr(tokmill, name).options_class)
+
+
+class Commands(click.Group):
+    """A job's command is made when it is asked for, so a run imports no other job's options."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*JOB_NAMES, *self.commands})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in JOB_NAMES:
+            return job_command(cmd_name)
+        if cmd_name not in self.commands:  # Click suggests near names from among these
+            self.commands.update({name: job_command(name) for name in JOB_NAMES})
+        return self.commands.get(cmd_name)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tokmill.base import progress
 from tokmill.base.errors import TokmillError
 from tokmill.base.options import Options, Switch, switch
 from tokmill_jobs.messages import print_out, say
@@ -54,7 +55,7 @@ def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) ->
     failures, summaries, is_over = [], list[Any](), False
     for job, display, label, name in invocations:
         try:
-            figures = runner.run(job, _progress_display()).figures
+            figures = runner.run(job).figures
         except TokmillError as error:
             say(f"Error: {label}{error}")
             failures.append(error.exit_status)
@@ -76,14 +77,11 @@ def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) ->
     return failures[0] if failures else OVER_BUDGET * is_over
 
 
-def _progress_display() -> Any:
+def show_progress_on_a_terminal() -> None:
     if sys.stderr and sys.stderr.isatty():
-        from tokmill_jobs.terminal import progress_bar
+        from tokmill_jobs.progress_bars import bar
 
-        return progress_bar
-    from tokmill.runner.runner import no_progress
-
-    return no_progress
+        progress.show_with(bar)
 
 
 def _notices(figures: dict[str, Any]) -> Iterator[str]:

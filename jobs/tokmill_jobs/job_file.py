@@ -9,7 +9,7 @@ from tokmill.base.errors import TokmillError, UsageError, quoted
 from tokmill.base.options import Option, as_text
 from tokmill.base.settings_files import read_toml, with_plain_keys
 from tokmill.runner import checks, runner
-from tokmill_jobs.commands import JOBS
+from tokmill_jobs.commands import JOB_NAMES, job_command
 from tokmill_jobs.invocation import Invocation
 
 
@@ -40,9 +40,11 @@ def read_jobs(path: Path) -> list[Invocation]:
 
 def _invocation(settings: dict[str, Any], folder: Path) -> Invocation:
     name = settings.pop("command", None) or settings.pop("job", None)
-    if not (command := JOBS.get(str(name).strip().lower())):
+    job_name = str(name).strip().lower()
+    if job_name not in JOB_NAMES:
         fault = "is missing" if name is None else f"is {quoted(name)}"
-        raise UsageError(f"command {fault}, and must be one of {', '.join(map(str, JOBS))}.")
+        raise UsageError(f"command {fault}, and must be one of {', '.join(JOB_NAMES)}.")
+    command = job_command(job_name)
     given = {key.replace("-", "_"): value for key, value in settings.items()}
     if given.get("inputs") in (None, []):
         raise UsageError("inputs is missing.")

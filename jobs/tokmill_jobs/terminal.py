@@ -1,9 +1,8 @@
-"""Summaries and progress for a person. Text from the data is never read as markup."""
+"""Summaries for a person. Text from the data is never read as markup."""
 
-import contextlib
 import importlib
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich import box
@@ -20,23 +19,6 @@ _WIDTH = 100
 GROUPS_ON_A_SCREEN = 12
 _BAR_WIDTH = 30
 _UNBOUNDED_WIDTH = 10_000
-
-
-@contextlib.contextmanager
-def progress_bar(total: int) -> Iterator[Callable[[int], None]]:
-    from rich import progress
-
-    bar = progress.Progress(
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.DownloadColumn(),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-    )
-    with bar:
-        task = bar.add_task("", total=total)
-        yield lambda done: bar.advance(task, done)
 
 
 def rendered(summary: Summary, label: str = "", *, is_verbose: bool = False) -> str:

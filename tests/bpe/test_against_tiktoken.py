@@ -11,6 +11,7 @@ import tokmill
 from tests import texts
 from tests.oracles import tiktoken_encoding
 from tokmill.bpe import registry, unicode
+from tokmill.bpe.matching import dialect
 
 NAMES = tokmill.list_encoding_names()
 ONE_OF_EACH_PATTERN = ["r50k_base", "cl100k_base", "o200k_base"]
@@ -41,6 +42,24 @@ def test_categories_are_those_of_unicode_16():
     names, lengths = unicode.category_runs()
     expected = [unicodedata2.category(chr(code)) for code in range(unicode.CODE_POINTS)]
     assert np.repeat(names, lengths).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "atom",
+    [
+        *(r"\w", r"\d", r"\s", r"\pL", r"\P{N}", r"\p{Lowercase_Letter}", r"\p{LC}"),
+        *(r"\p{Han}", r"\p{scx=Latin}", r"\p{Lowercase}", r"\p{Extended_Pictographic}"),
+    ],
+)
+def test_classes_are_tiktokens_whichever_unicode_regex_follows(atom):
+    """Unicode 17 changed five of these for characters that it already had."""
+    import tiktoken
+
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    oracle = tiktoken.Encoding("t", pat_str=atom, mergeable_ranks=ranks, special_tokens={})
+    text = "".join(chr(code) for code in range(0x35000) if not 0xD800 <= code < 0xE000)
+    matched = "".join(dialect.compile_pattern(atom).findall(text))
+    assert matched == bytes(oracle.encode_ordinary(text)).decode()
 
 
 @pytest.mark.parametrize("name", NAMES)

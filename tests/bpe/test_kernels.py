@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import tokmill
 from tests import texts
+from tests.kernels import from_python
 from tests.naive import bpe as naive
 from tokmill.base.columns import TextRows
 from tokmill.bpe.byte_level import patterns
@@ -40,13 +41,13 @@ def isolating(regex):
 def kernel_pieces(pattern, text):
     data, splitter, pieces, at = text.encode(), patterns.splitter_for(pattern), [], 0
     while at < len(data):
-        start, at = at, split.piece_end(splitter, data, at, len(data))
+        start, at = at, from_python(split.piece_end)(splitter, data, at, len(data))
         pieces.append(data[start:at].decode())
     return pieces
 
 
 def kernel_cuts(data, rules):
-    mask, quick = cuts.find_cuts(data + b"tail of another row", 0, len(data), rules)
+    mask, quick = from_python(cuts.find_cuts)(data + b"tail of another row", 0, len(data), rules)
     assert not quick & ~mask & ~(-1 << len(data))
     return [at for at in range(64) if mask >> at & 1]
 
@@ -102,7 +103,7 @@ def test_a_plain_word_is_one_piece_in_every_pattern():
     words = {
         text
         for text in SHORT_TEXTS
-        if text and cuts.is_plain_word(text.encode() + b"a", 0, len(text.encode()))
+        if text and from_python(cuts.is_plain_word)(text.encode() + b"a", 0, len(text.encode()))
     }
     assert words == set(filter(re.compile(" ?[A-Z]*[a-z]*").fullmatch, SHORT_TEXTS)) - {""}
     for pattern in patterns.PATTERNS.values():
@@ -116,7 +117,9 @@ def test_utf8_check_agrees_with_python():
         data = b"a" * rng.choice([0, 7, 57, 58, 59, 60, 61, 62]) + bytes(
             rng.choices(edges, k=rng.randint(1, 4))
         )
-        assert utf8.is_utf8(data + b"\x80\x80", 0, len(data)) == naive.is_utf8(data), data
+        assert from_python(utf8.is_utf8)(data + b"\x80\x80", 0, len(data)) == naive.is_utf8(data), (
+            data
+        )
 
 
 @st.composite
@@ -144,9 +147,9 @@ def test_merging_agrees_with_the_naive_loop_on_any_vocabulary(vocabulary, rng):
     scratch, out = merge.new_scratch(1000), np.zeros(1000, np.uint32)
     for piece in pieces:
         expected = naive.merge(piece.encode(), ranks)
-        for kernel in (merge.merge, merge.merge_by_tree):
+        for kernel in map(from_python, (merge.merge, merge.merge_by_tree)):
             symbols = out[: kernel(tables, scratch, piece.encode(), out)]
-            assert [id_of(tables, symbol) for symbol in symbols.tolist()] == expected
+            assert [from_python(id_of)(tables, symbol) for symbol in symbols.tolist()] == expected
     _, ids = engine.encode_rows(TextRows.joining([piece.encode() for piece in pieces * 2]), True)
     assert ids.tolist() == naive.encode(pieces, ranks) * 2
 

@@ -12,20 +12,17 @@ from tests.oracles import ROOT
 from tokmill.jit.kernel import Kernel
 
 HELPERS = """
-from dataclasses import dataclass
 import numpy as np
-from tokmill.jit.arrays import I64, WORD, Bundle
-from tokmill.jit.intrinsics import emitted_by
+from tokmill.jit.arrays import I64, Bundle
+from tokmill.jit.emitting import WORD, emitted_by
 from tokmill.jit.kernel import inlined, kernel
 
 LIMIT, TABLE, UNUSED = 100, np.array([200, 0]), 900
 
-@dataclass(frozen=True, eq=False)
 class Inner(Bundle):
     first: int
     second: I64
 
-@dataclass(frozen=True, eq=False)
 class Outer(Bundle):
     inner: Inner
 

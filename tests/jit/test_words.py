@@ -7,10 +7,10 @@ import numpy as np
 
 from tokmill.jit import words as ops
 from tokmill.jit.arrays import I64, Text
-from tokmill.jit.kernel import kernel
+from tokmill.jit.kernel import entry_point
 
 
-@kernel
+@entry_point
 def operations(values: I64, places: I64, text: Text, bits: int, out: I64) -> int:
     left, right = ops.load_words(values, 0), ops.load_words(values, 8)
     low, high = ops.text_pairs(text, places, 0)

@@ -18,7 +18,7 @@ import tokmill
 from tests import files
 from tests.files import write_jsonl
 from tokmill.tasks.count import CountOptions
-from tokmill_jobs.commands import JOBS
+from tokmill_jobs.commands import JOB_NAMES, job_command
 
 ROWS = [
     {"text": "one two three", "team": "red", "id": 1},
@@ -71,10 +71,10 @@ def test_every_job_is_a_function(tokmill_cli, demo_data, job, source, options):
     assert (len(result.groups), result.groups.column_names[0]) == (0, "rows")
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", JOB_NAMES)
 def test_a_function_has_its_command_s_options(name):
     function = getattr(tokmill, name)
-    flags = {param.name for param in JOBS[name].params} - {"inputs", "json", "verbose"}
+    flags = {param.name for param in job_command(name).params} - {"inputs", "json", "verbose"}
     assert set(inspect.signature(function).parameters) == {"source", *flags}
     assert all(f"\n{flag}: " in function.__doc__ for flag in flags)
     assert pickle.loads(pickle.dumps(function)) is function

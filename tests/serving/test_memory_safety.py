@@ -1,4 +1,4 @@
-"""PlacedTraffic as a script, this replays every drafter. The test runs it with bounds checks on."""
+"""Run as a script, this replays every drafter. The test runs it with bounds checks on."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ from tests import oracles
 
 def test_no_request_takes_a_drafter_out_of_bounds():
     command = [sys.executable, "-m", "tests.serving.test_memory_safety"]
-    env = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}  # which compiles sooner
+    env = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
     ran = subprocess.run(command, cwd=oracles.ROOT, env=env, capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (0, "survived\n"), ran.stderr
 

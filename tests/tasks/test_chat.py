@@ -24,7 +24,7 @@ from tests.prompts.samples import (
 from tokmill.calls.call import Call
 from tokmill.prices import price_book
 from tokmill.prompts.counting import count_request
-from tokmill_jobs.commands import JOBS
+from tokmill_jobs.commands import job_command
 
 REPLY = said("assistant", "At six.")
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 100}
@@ -334,7 +334,8 @@ def test_no_rows(tokmill_cli, tmp_path, suffix):
 
 def test_the_job_can_be_sent_to_a_cluster():
     arguments = ["in.jsonl", "--models", str(ROOT / "configs/models.toml"), "-t", "gpt-4o"]
-    job = JOBS["chat"].invocation(JOBS["chat"].make_context("chat", arguments).params).job
+    command = job_command("chat")
+    job = command.invocation(command.make_context("chat", arguments).params).job
     copy = pickle.loads(pickle.dumps(job))
     assert (copy.resolved_options(), copy.revision(None)) == (
         job.resolved_options(),

@@ -12,7 +12,7 @@ import jinja2
 
 from tokmill.base.errors import DataError, writing_to
 from tokmill.runner.totals.tally import ROW_COUNTS
-from tokmill_jobs.commands import JOBS
+from tokmill_jobs.commands import JOB_NAMES
 from tokmill_jobs.invocation import over_budget
 from tokmill_jobs.messages import printable
 from tokmill_jobs.report.sections import Section, Table
@@ -26,7 +26,7 @@ _LISTED_VALUES = 8  # of one option
 def write_report(folder: Path) -> Path:
     stored = Stored(folder)
     summary = stored.summary
-    if summary.get("job") not in JOBS:
+    if summary.get("job") not in JOB_NAMES:
         raise DataError(f"{folder} holds the results of a job that this tokmill does not have.")
     job = importlib.import_module(f"tokmill_jobs.{summary['job']}.report")
     if stored.ok_rows:

@@ -54,7 +54,7 @@ def load_described(source_hash: str, read: Callable[[], tuple[Description, Facts
     def build() -> Tables:
         (vocabulary, steps, splits, joins), facts = read()
         settings = msgspec.json.encode((steps, splits, joins.odd_symbol, facts))
-        others = {
+        others: dict[str, np.ndarray] = {
             "settings": np.frombuffer(settings, np.uint8),
             "joined_pairs": joins.pairs,
             "joined_kinds": joins.kinds,

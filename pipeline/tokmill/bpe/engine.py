@@ -13,7 +13,7 @@ from tokmill.bpe.kernels.caching.cache import SPARE_IDS
 from tokmill.bpe.kernels.merge import ScratchTooSmallError, new_scratch
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.bpe.kernels.split import Splitter, settled_end
-from tokmill.bpe.kernels.vocabulary import NO_ID, Vocabulary, id_of
+from tokmill.bpe.kernels.vocabulary import NO_ID, Vocabulary, find_ids_of_bytes
 from tokmill.bpe.kernels.workspace import CACHE_SLOTS, Workspace, new_workspace
 from tokmill.bpe.special_tokens import any_of
 from tokmill.bpe.tables import highest_id, token_bytes
@@ -184,5 +184,7 @@ class KernelEngine(Engine):
 
     def ids_by_bytes(self) -> dict[bytes, int]:
         """A character of one byte has its own token, and also one to fall back on."""
-        own = {bytes([byte]): id_of(self._vocabulary, byte) for byte in range(256)}
+        ids = np.empty(256, np.int64)
+        find_ids_of_bytes(self._vocabulary, ids)
+        own = {bytes([byte]): id_ for byte, id_ in enumerate(ids.tolist())}
         return super().ids_by_bytes() | {byte: id_ for byte, id_ in own.items() if id_ != NO_ID}

@@ -3,7 +3,6 @@
 import difflib
 import functools
 import re
-import tomllib
 from collections.abc import Iterable
 from importlib import resources
 from typing import Any
@@ -15,6 +14,8 @@ _FINE_TUNE = re.compile(r"ft:([^:]+).*|(.+?)[:.]ft-.*", re.DOTALL)
 
 @functools.cache
 def _names() -> dict[str, Any]:
+    import tomllib  # most runs name an encoding, and never come here
+
     return tomllib.loads((resources.files("tokmill.bpe") / "data/models.toml").read_text("utf-8"))
 
 

@@ -122,7 +122,7 @@ def cached_tables(source_hash: str, build: Callable[[], Tables]) -> Tables:
     tables = build()
     # After an upgrade in place, `build` may have imported code of the new version.
     if disk_cache.source_hash(Path(__file__).parent) == _SOURCES_AT_IMPORT:
-        disk_cache.write_arrays(path, tables.vocabulary.by_name() | tables.others)
+        disk_cache.write_arrays(path, dict(**tables.vocabulary.by_name(), **tables.others))
     return tables
 
 

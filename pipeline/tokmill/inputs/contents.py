@@ -15,7 +15,7 @@ from tokmill.inputs.open_file import CHUNK_BYTES, HEAD_BYTES, open_file
 from tokmill.inputs.reading import Reading
 from tokmill.jit.arrays import Text
 from tokmill.jit.hashing import hash_text
-from tokmill.jit.kernel import kernel
+from tokmill.jit.kernel import entry_point
 
 _NO_SIZES = np.zeros(0, np.int64)
 
@@ -93,7 +93,7 @@ def is_start_of(short: InputFile, long: InputFile) -> bool:
     return whole in prefixes(long, np.array([whole.size]))
 
 
-@kernel
+@entry_point
 def hash_spans(text: Text, starts: I64, ends: I64, hashes: I64) -> None:
     for span in range(len(starts)):
         end = ends[span]

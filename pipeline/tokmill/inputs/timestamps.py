@@ -6,7 +6,6 @@ the values around it.
 
 import contextlib
 import datetime as dt
-import zoneinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -38,11 +37,20 @@ def holds_times(kind: pa.DataType) -> bool:
     return columns.is_text(kind) or any(check(kind) for check in checks)
 
 
+def _zone_named(name: str) -> dt.tzinfo | None:
+    """None for UTC, which needs no table of zones."""
+    if name == "UTC":
+        return None
+    import zoneinfo
+
+    return zoneinfo.ZoneInfo(name)
+
+
 class Clock:
     """Reads times, and names their periods, in one zone."""
 
     def __init__(self, zone: str = "UTC", date_order: str | None = None) -> None:
-        self._zone = None if zone == "UTC" else zoneinfo.ZoneInfo(zone)
+        self._zone = _zone_named(zone)
         self.date_order = date_order
 
     def parse(self, value: object) -> int:

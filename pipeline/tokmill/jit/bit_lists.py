@@ -3,7 +3,7 @@
 from tokmill.jit.arrays import I64
 from tokmill.jit.intrinsics import WORD_LANES, count_bits, trailing_zeros, without_lowest_bit
 from tokmill.jit.kernel import inlined
-from tokmill.jit.words import PACKS_BITS, set_bits, store_words
+from tokmill.jit.words import packs_bits, set_bits, store_words
 
 SPARE_PLACES = 3 * WORD_LANES
 
@@ -15,7 +15,7 @@ def list_bits(bits: int, start: int, out: I64, size: int) -> int:
     Writes up to SPARE_PLACES values more, which is cheaper than stopping at the last.
     """
     grown = size + count_bits(bits)
-    if PACKS_BITS:
+    if packs_bits():
         while True:
             first, second, third = set_bits(bits)
             store_words(out, size, first + start)

@@ -6,6 +6,7 @@ replaced since. Only what the kernel reaches counts, so an edit elsewhere leaves
 
 import functools
 import hashlib
+import marshal
 import sys
 import typing
 from collections.abc import Iterator
@@ -14,42 +15,51 @@ from typing import Any
 
 import numpy as np
 
-from tokmill.jit import arrays
+from tokmill.jit import arrays, emitting
 
-# What these define is known by its name. Their versions are in the name of each stored file.
+# What these define is known by its name.
 _LIBRARIES = {"numba", "llvmlite", "numpy", *sys.stdlib_module_names}
+_MARSHAL_VERSION = 2  # the last that writes equal values alike, whichever objects hold them
 _PLAIN = {int, str, bytes, float, bool, type(None)}
 
 
 def key_of(*roots: object) -> str:
-    """An object with an attribute `made_of` stands for what that holds.
+    """An object with an attribute `made_of` stands for what that holds."""
+    words, _ = _walk(roots)
+    return hashlib.sha256(marshal.dumps(words, _MARSHAL_VERSION)).hexdigest()
 
-    The definitions of `arrays` count only by name: `arrays.IMPORTED_CODE` has them all.
-    """
+
+def functions_reached(*roots: object) -> list[Any]:
+    """All that the roots may call, at any depth, and the roots themselves."""
+    _, functions = _walk(roots)
+    return functions
+
+
+def _walk(roots: tuple[object, ...]) -> tuple[list[object], list[Any]]:
     words: list[object] = []
     seen: dict[int, tuple[int, object]] = {}  # holds each object, so that its id is not reused
     waiting: list[Any] = [roots]
     while waiting:
         value = waiting.pop()
-        if type(value) in _PLAIN:
-            words.append(value)
-        elif id(value) in seen:
+        if id(value) in seen:
             words.append((seen[id(value)][0],))
         else:
             if callable(value):  # only these can lead back to themselves
                 seen[id(value)] = len(seen), value
             parts = _parts(value)
-            words.append((type(value).__name__, len(parts)))
-            waiting += parts
-    return hashlib.sha256(repr(words).encode()).hexdigest()
+            # The parts that are not plain come later, and `...` keeps their places.
+            words.append(type(value).__name__)
+            words.append([part if type(part) in _PLAIN else ... for part in parts])
+            waiting += [part for part in parts if type(part) not in _PLAIN]
+    return words, [function for _, function in seen.values()]
 
 
 def _parts(value: Any) -> list[Any]:
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return [getattr(value, "_fields", None), *value]
     if isinstance(value, dict):
         return list(value.items())
-    if isinstance(value, set | frozenset):
+    if isinstance(value, (set, frozenset)):
         return sorted(map(key_of, value))
     if isinstance(value, np.ndarray):
         return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).digest()]
@@ -70,13 +80,14 @@ def _parts(value: Any) -> list[Any]:
         return [value.made_of]
     if hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
-    if isinstance(value, type | FunctionType):
+    if isinstance(value, (type, FunctionType)):
         return [value.__module__, value.__qualname__, *_definition(value)]
     return [repr(value)] if _is_library(type(value).__module__) else [type(value), vars(value)]
 
 
 def _definition(value: type | FunctionType) -> list[Any]:
-    if _is_library(value.__module__) or value.__module__ == arrays.__name__:
+    # The source of this package is in the name of every file of the disk cache.
+    if _is_library(value.__module__) or value.__module__ in (arrays.__name__, emitting.__name__):
         return []
     if isinstance(value, FunctionType):
         names = list(dict.fromkeys(_names(value.__code__)))
@@ -85,7 +96,7 @@ def _definition(value: type | FunctionType) -> list[Any]:
         defaults = value.__defaults__, value.__kwdefaults__
         return [value.__code__, defaults, *_with_members(reached, names)]
     if issubclass(value, arrays.Bundle):  # a kernel sees only its fields
-        return [typing.get_type_hints(value)]
+        return [arrays.fields_of(value)]
     own = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith(("__", "_abc"))}
     return [value.__bases__, own]
 

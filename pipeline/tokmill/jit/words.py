@@ -4,48 +4,40 @@ Nothing here is a gather instruction, which some CPUs run many times as slowly a
 """
 
 import functools
-import operator
-import sys
 from typing import TYPE_CHECKING, Any
 
-import numba
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model
+from llvmlite import ir
 
-from tokmill.jit.arrays import I64, U32, WORD, Text, declare_value, element_pointer
-from tokmill.jit.intrinsics import (
-    WORD_LANES,
+from tokmill.jit.arrays import I64, U32, Text
+from tokmill.jit.emitting import (
+    BYTE,
+    FALSE,
+    HALF_WORD,
+    WORD,
+    Vector,
     call_llvm,
+    element_pointer,
     emitted_by,
     load_padded,
+    packed,
     splat,
     wide_pointer,
 )
-from tokmill.jit.numba_private import AbstractTemplate, infer_global
+from tokmill.jit.intrinsics import WORD_LANES
 
-_VECTOR, _PAIR = ir.VectorType(WORD, WORD_LANES), ir.VectorType(WORD, 2)
-_BYTE, _INDEX = ir.IntType(8), ir.IntType(32)
-_INSTRUCTIONS = {
-    operator.add: "add",
-    operator.sub: "sub",
-    operator.mul: "mul",
-    operator.and_: "and_",
-    operator.or_: "or_",
-    operator.xor: "xor",
-    operator.lshift: "shl",
-    operator.rshift: "lshr",
-}
+PACKS_BITS_SYMBOL = "packs_bits"
+
+_VECTOR = ir.VectorType(WORD, WORD_LANES)
+_PAIR = ir.VectorType(WORD, 2)
 
 
-class Words:
+class Words(Vector):
     """`+ - * & | ^ << >>` work lane by lane, with other words or an int on the right.
 
     They wrap around, and `>>` fills with zeros.
     """
 
-    made_of = sys._getframe(1).f_code  # Numba calls the operators' code with no kernel naming it
+    held_as = _VECTOR
 
     if TYPE_CHECKING:
 
@@ -54,42 +46,12 @@ class Words:
         __sub__ = __mul__ = __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
 
 
-class _WordsType(types.Type):  # type: ignore[misc]
-    pass
-
-
-@register_model(_WordsType)
-class _WordsModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, words: _WordsType) -> None:
-        super().__init__(manager, words, _VECTOR)
-
-
-def _define_operator(function: Any, instruction: str) -> None:
-    @infer_global(function)
-    class Signature(AbstractTemplate):  # type: ignore[misc]
-        def generic(self, args: Any, _: Any) -> Any:
-            if args[0] != _WORDS:
-                return None
-            return _WORDS(_WORDS, _WORDS if args[1] == _WORDS else types.int64)
-
-    @lower_builtin(function, _WordsType, _WordsType)
-    @lower_builtin(function, _WordsType, types.Integer)
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return getattr(builder, instruction)(args[0], _spread(builder, args[1]))
-
-
-_WORDS = _WordsType("Words")
-declare_value(Words, _WORDS)
-for _operator in _INSTRUCTIONS.items():
-    _define_operator(*_operator)
-
-
-def _spread(builder: Any, value: Any) -> Any:
+def spread(builder: Any, value: Any) -> Any:
     return value if value.type == _VECTOR else splat(builder, value, WORD_LANES)
 
 
 def _pick(builder: Any, left: Any, right: Any, lanes: range) -> Any:
-    return builder.shuffle_vector(left, right, ir.VectorType(_INDEX, len(lanes))(list(lanes)))
+    return builder.shuffle_vector(left, right, ir.VectorType(HALF_WORD, len(lanes))(list(lanes)))
 
 
 @emitted_by(lambda c, b, array, index: b.load(wide_pointer(c, b, array, index, _VECTOR), align=1))
@@ -103,8 +65,8 @@ def store_words(array: I64, index: int, words: Words) -> None:
 
 
 def _emit_lanes_below(context: Any, builder: Any, words: Any, limit: Any) -> Any:
-    is_below = builder.icmp_unsigned("<", words, _spread(builder, limit))
-    return builder.zext(builder.bitcast(is_below, _BYTE), WORD)
+    is_below = builder.icmp_unsigned("<", words, spread(builder, limit))
+    return builder.zext(builder.bitcast(is_below, BYTE), WORD)
 
 
 @emitted_by(_emit_lanes_below)
@@ -135,7 +97,7 @@ def _emit_pairs(context: Any, builder: Any, array: Any, places: Any, index: Any,
     halves = [
         _pick(builder, parts[0], parts[1], range(first, 2 * WORD_LANES, 2)) for first in (0, 1)
     ]
-    return cgutils.pack_array(builder, halves)
+    return packed(builder, halves)
 
 
 def _emit_load_pairs(context: Any, builder: Any, array: Any, places: Any, index: Any) -> Any:
@@ -170,22 +132,29 @@ def copy_four(source: U32, at: int, target: U32, to: int) -> None:
     """`target[to : to + 4] = source[at : at + 4]`."""
 
 
-# Whether `set_bits` is one instruction. It is exact on any CPU, but slow on the others.
-PACKS_BITS = bool(
-    numba.config.CPU_NAME is None
-    and numba.config.CPU_FEATURES is None
-    and binding.get_process_triple().startswith("x86_64")
-    and binding.get_host_cpu_features().get("avx512vbmi2")
-)
+def _emit_packs_bits(context: Any, builder: Any) -> Any:
+    """A constant that is false, unless it is linked with another of its name."""
+    constant = builder.module.globals.get(PACKS_BITS_SYMBOL)
+    if constant is None:
+        constant = ir.GlobalVariable(builder.module, FALSE.type, PACKS_BITS_SYMBOL)
+        constant.global_constant = True
+        constant.initializer = FALSE
+        constant.linkage = "weak"
+    return builder.load(constant)
+
+
+@emitted_by(_emit_packs_bits)
+def packs_bits() -> bool:
+    """Whether `set_bits` is one instruction. It is exact on any CPU, but slow on the others."""
 
 
 def _emit_set_bits(context: Any, builder: Any, bits: Any) -> Any:
-    block, mask = ir.VectorType(_BYTE, 64), builder.bitcast(bits, ir.VectorType(ir.IntType(1), 64))
+    block, mask = ir.VectorType(BYTE, 64), builder.bitcast(bits, ir.VectorType(ir.IntType(1), 64))
     every, name = block(list(range(64))), "llvm.experimental.vector.compress.v64i8"
-    packed = call_llvm(builder, name, block, every, mask, every)
+    kept = call_llvm(builder, name, block, every, mask, every)
     thirds = (range(first, first + WORD_LANES) for first in range(0, 3 * WORD_LANES, WORD_LANES))
-    places = [builder.zext(_pick(builder, packed, packed, lanes), _VECTOR) for lanes in thirds]
-    return cgutils.pack_array(builder, places)
+    places = [builder.zext(_pick(builder, kept, kept, lanes), _VECTOR) for lanes in thirds]
+    return packed(builder, places)
 
 
 @emitted_by(_emit_set_bits)

@@ -9,10 +9,9 @@ import math
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from tokmill.jit.arrays import U8, WORD
-from tokmill.jit.intrinsics import call_llvm, emitted_by
+from tokmill.jit.arrays import U8
+from tokmill.jit.emitting import WORD, call_llvm, emitted_by, packed, unpacked, variable
 from tokmill.logits.lanes import (
     DOUBLE,
     LANES,
@@ -53,7 +52,7 @@ def _emit_count(
     context: Any, builder: Any, row: Any, start: Any, stop: Any, logit: Any, *, relation: str
 ) -> Any:
     def count(stored: StoredRow) -> Any:
-        total = cgutils.alloca_once_value(builder, WORD(0))
+        total = variable(builder, WORD(0))
         with each_vector(builder, start, stop) as index:
             found = builder.ctpop(_bits(stored, builder, index, relation, logit))
             builder.store(builder.add(builder.load(total), found), total)
@@ -127,7 +126,7 @@ def _emit_weights(
             mass.lanes += weights
             moment.lanes = weights.times_plus(bits, moment.lanes)
         in_nats = builder.fmul(moment.total(), DOUBLE(math.log(2)))
-        return cgutils.pack_array(builder, [mass.total(), in_nats])
+        return packed(builder, [mass.total(), in_nats])
 
     return for_its_storage(context, builder, row, sums)
 
@@ -143,7 +142,7 @@ def _emit_divergence(
     bits_per_logit = builder.fmul(scale, DOUBLE(_LOG2_E))
 
     def log2_probabilities(softmax: Any, index: Any) -> Lanes:
-        row, peak, log_mass = cgutils.unpack_tuple(builder, softmax, 3)
+        row, peak, log_mass = unpacked(builder, softmax)
         logits = for_its_storage(context, builder, row, lambda s: s.lanes(index).to(DOUBLE).value)
         shift = builder.fmul(log_mass, DOUBLE(-_LOG2_E))
         gaps: Lanes = Lanes(builder, logits) - peak
@@ -160,7 +159,7 @@ def _emit_divergence(
         shared.lanes += p.replaced(q.test("<", p), q)
         whole.lanes += p
     overlap = builder.fdiv(shared.total(), whole.total())
-    return cgutils.pack_array(builder, [divergence.total(), overlap])
+    return packed(builder, [divergence.total(), overlap])
 
 
 @emitted_by(_emit_divergence)
@@ -176,7 +175,7 @@ def _emit_cut_divergence(
     """In float32, whose rounding is a hundredth of that of the logprobs that this is for."""
 
     def logprobs(shifted: Any, index: Any) -> Lanes:
-        row, shift = cgutils.unpack_tuple(builder, shifted, 2)
+        row, shift = unpacked(builder, shifted)
         added = for_its_storage(
             context, builder, row, lambda s: (s.lanes(index) + shift).to(SINGLE).value
         )
@@ -190,7 +189,7 @@ def _emit_cut_divergence(
         divergence.lanes += (p * (log_p - log_q)).replaced(is_cut, 0.0)
         excess.lanes += (p - q).at_least(0.0)
         hidden.lanes += p.replaced(log_q.test(">", floor), 0.0)
-    return cgutils.pack_array(builder, [one.total() for one in (divergence, excess, hidden)])
+    return packed(builder, [one.total() for one in (divergence, excess, hidden)])
 
 
 @emitted_by(_emit_cut_divergence)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmill.jit.arrays import F64, I64
-from tokmill.jit.kernel import kernel
+from tokmill.jit.kernel import entry_point
 from tokmill.logits import kernels, scoring
 from tokmill.logits.blocks import count_above, cut_divergence, lowest_of
 from tokmill.logits.kernels import LogitRows, Scores, can_compare, row_of
@@ -28,7 +28,7 @@ class Floors(NamedTuple):
     most_mass: F64  # of all, which is at least 1
 
 
-@kernel
+@entry_point
 def find_lowest(rows: LogitRows, lowest: F64, counts: I64) -> None:
     """Each row's lowest finite logit, and how many are no higher."""
     for number in range(len(lowest)):
@@ -58,7 +58,7 @@ def take_as_stored(rows: LogitRows, scores: Scores) -> Floors:
     return Floors(levels, scores.logprob < levels + 1e-6, whole - at_floor, whole)
 
 
-@kernel
+@entry_point
 def compare_rows(
     main: LogitRows, p: Scores, other: LogitRows, q: Scores, floors: F64, sums: F64
 ) -> None:

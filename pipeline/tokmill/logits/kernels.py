@@ -1,11 +1,10 @@
 """Scoring rows of logits in one pass over memory, and comparing two models' rows."""
 
 import math
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from tokmill.jit.arrays import F64, I64, U8, Bundle
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.logits.blocks import BLOCK, Row, divergence_and_overlap, logit_at, peak_of, weights_of
 from tokmill.logits.top import choose_blocks, count_better, find_best
 
@@ -15,7 +14,6 @@ Top: TypeAlias = tuple[F64, I64]  # logprobs and ids, of at least one token
 Scratch: TypeAlias = tuple[F64, I64]  # two floats and an integer for each block of a row
 
 
-@dataclass(frozen=True, eq=False)
 class LogitRows(Bundle):
     """Row `r` holds `widths[r]` logits, from `starts[r]` on."""
 
@@ -26,7 +24,6 @@ class LogitRows(Bundle):
     widths: I64
 
 
-@dataclass(frozen=True, eq=False)
 class Scores(Bundle):
     """By row. A token's logprob is `(logit - peak) * scale - log_mass`."""
 
@@ -104,7 +101,7 @@ def _score(
     return SCORED, peak, log_mass, log_mass - moment / mass, id_, logprob, rank
 
 
-@kernel
+@entry_point
 def score_rows(
     rows: LogitRows, scale: float, is_greedy: bool, out: Scores, floats: F64, starts: I64
 ) -> None:
@@ -118,7 +115,7 @@ def score_rows(
         out.selected_ids[n], out.logprob[n], out.rank[n] = got[4:]
 
 
-@kernel
+@entry_point
 def score_matrix(
     data: U8,
     storage: int,
@@ -155,7 +152,7 @@ def can_compare(main: LogitRows, p: Scores, other: LogitRows, q: Scores, number:
     return bool(are_scored and main.widths[number] == other.widths[number])
 
 
-@kernel
+@entry_point
 def compare_rows(
     main: LogitRows, p: Scores, other: LogitRows, q: Scores, scale: float, kl: F64, overlap: F64
 ) -> None:
@@ -171,7 +168,7 @@ def compare_rows(
             kl[number] = max(divergence, 0.0)
 
 
-@kernel
+@entry_point
 def find_falling(rows: LogitRows, is_falling: U8) -> None:
     """Whether each row is sorted from its best logit down, and is not all one value."""
     for number in range(len(is_falling)):

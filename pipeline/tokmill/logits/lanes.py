@@ -2,14 +2,21 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from tokmill.jit.arrays import WORD, element_pointer
-from tokmill.jit.intrinsics import call_llvm, splat
+from tokmill.jit.emitting import (
+    WORD,
+    call_llvm,
+    copy_bytes,
+    each_index,
+    element_pointer,
+    splat,
+    unpacked,
+    variable,
+)
 
 LANES = 32
 FLOAT32, FLOAT16, BFLOAT16, FLOAT64 = range(4)  # the ways in which logits are stored
@@ -103,7 +110,7 @@ class Running:
 
     def __init__(self, start: Lanes) -> None:
         self._builder = start.builder
-        self._slot = cgutils.alloca_once_value(start.builder, start.value)
+        self._slot = variable(start.builder, start.value)
 
     @property
     def lanes(self) -> Lanes:
@@ -154,12 +161,11 @@ class StoredRow:
         offset = builder.mul(index, WORD(self.item_size))
         left = builder.sub(builder.extract_value(self._data, 1), offset)
         address = self.address(index)
-        source = cgutils.alloca_once_value(builder, builder.bitcast(address, stored.as_pointer()))
-        with cgutils.if_unlikely(
-            builder, builder.icmp_signed("<", left, WORD(LANES * self.item_size))
-        ):
-            padded = cgutils.alloca_once_value(builder, stored([self._masked] * LANES))
-            cgutils.raw_memcpy(builder, builder.bitcast(padded, address.type), address, left, 1)
+        source = variable(builder, builder.bitcast(address, stored.as_pointer()))
+        is_short = builder.icmp_signed("<", left, WORD(LANES * self.item_size))
+        with builder.if_then(is_short, likely=False):
+            padded = variable(builder, stored([self._masked] * LANES))
+            copy_bytes(builder, "memcpy", padded, address, left)
             builder.store(padded, source)
         return self._widened(builder.load(builder.load(source), align=1))
 
@@ -175,7 +181,7 @@ class StoredRow:
 
 
 def _from_float16(builder: Any, stored: Any) -> Lanes:
-    """LLVM's own conversion calls a library function that Numba lacks, on CPUs without F16C."""
+    """LLVM's own conversion calls a function that the C library lacks, on CPUs without F16C."""
     words, floats = ir.VectorType(_INT32, LANES), ir.VectorType(SINGLE, LANES)
     moved = builder.shl(builder.sext(stored, words), words(13))
     finite = Lanes(builder, builder.bitcast(builder.and_(moved, words(0x8FFFE000)), floats))
@@ -187,7 +193,7 @@ def _from_float16(builder: Any, stored: Any) -> Lanes:
 
 def for_its_storage(context: Any, builder: Any, row: Any, emit: Callable[[StoredRow], Any]) -> Any:
     """Emit code for each storage, and choose when it runs: so one kernel serves them all."""
-    data, storage = cgutils.unpack_tuple(builder, row, 2)
+    data, storage = unpacked(builder, row)
     done, results = builder.append_basic_block(), []
     cases = {one: builder.append_basic_block() for one in _MINUS_INFINITY}
     switch = builder.switch(storage, cases[FLOAT32])
@@ -203,7 +209,5 @@ def for_its_storage(context: Any, builder: Any, row: Any, emit: Callable[[Stored
     return chosen
 
 
-@contextlib.contextmanager
-def each_vector(builder: Any, start: Any, stop: Any) -> Iterator[Any]:
-    with cgutils.for_range_slice(builder, start, stop, WORD(LANES)) as (index, _):
-        yield index
+def each_vector(builder: Any, start: Any, stop: Any) -> contextlib.AbstractContextManager[Any]:
+    return each_index(builder, start, stop, LANES)

@@ -19,6 +19,7 @@ from tokmill.prompts.renderer import Renderer
 
 RULES = ("billed", *FORMULAS)
 
+_HARMONY = "o200k_harmony"
 # Whose framing an encoding gets when no model is known.
 _TYPICAL_MODELS = {"cl100k_base": "gpt-4"}
 
@@ -86,17 +87,17 @@ def renderer_for(
         encoding = load_encoding(tokenizer)
         return renderer_for(spec if openai_model(spec) else model, encoding, rules)
     hosted = openai_model(model or "")
-    if not tokenizer and hosted:
-        tokenizer = get_encoding(hosted.family.encoding)
-    elif not tokenizer and base_model_name(model or "").startswith("gpt-oss"):
-        tokenizer = get_encoding("o200k_harmony")
-    elif not tokenizer:
+    is_harmony = base_model_name(model or "").startswith("gpt-oss")
+    if not (tokenizer or hosted or is_harmony):
         return None
 
     if rules in FORMULAS:
+        encoding = tokenizer or get_encoding(hosted.family.encoding if hosted else _HARMONY)
         limit = hosted.input_limit if hosted else None
-        return FORMULAS[rules](tokenizer, limit, is_0301="turbo-0301" in (model or "").lower())
-    return renderer_of(tokenizer, hosted)
+        return FORMULAS[rules](encoding, limit, is_0301="turbo-0301" in (model or "").lower())
+    if tokenizer:
+        return renderer_of(tokenizer, hosted)
+    return BilledRenderer(hosted) if hosted else HarmonyRenderer(_HARMONY)
 
 
 def renderer_of(encoding: Encoding, hosted: OpenAiModel | None = None) -> Renderer:
@@ -105,7 +106,7 @@ def renderer_of(encoding: Encoding, hosted: OpenAiModel | None = None) -> Render
         from tokmill.prompts.templated import TemplateRenderer  # Jinja takes a while to import
 
         return TemplateRenderer(encoding, encoding.folder)
-    if encoding.name == "o200k_harmony":
+    if encoding.name == _HARMONY:
         return HarmonyRenderer(encoding)
     if hosted:
         return BilledRenderer(hosted, encoding)

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from tokmill.bpe.encoding import Encoding
+from tokmill.bpe.registry import get_encoding
 from tokmill.calls.content.media import IMAGE_PARTS
 from tokmill.calls.content.parts import AUDIO_PARTS, FILE_PARTS
 from tokmill.calls.content.requests import (
@@ -74,11 +75,20 @@ class Renderer(ABC):
     """
 
     framing: str
-    encoding: Encoding
     input_limit: int | None = None
     plain_costs: PlainCosts | None = None
     reasons: tuple[str, ...] = ()  # why all of its counts are estimates
     fingerprint = ""  # of what decides its ids, beside its encoding
+
+    def __init__(self, encoding: Encoding | str) -> None:
+        """A built-in encoding's name will do. A bill from logged usage then never loads it."""
+        self._encoding = encoding
+
+    @property
+    def encoding(self) -> Encoding:
+        if isinstance(self._encoding, str):
+            self._encoding = get_encoding(self._encoding)
+        return self._encoding
 
     def render(self, request: Request, reply: Object | None = None) -> Rendered:
         """The prompt, and then what the model would have to generate for that reply."""

@@ -26,7 +26,8 @@ class TemplateRenderer(Renderer):
     framing = "chat template"
 
     def __init__(self, encoding: Encoding, folder: Path) -> None:
-        self.encoding, self._dialect = encoding, Dialect.of(encoding, folder)
+        super().__init__(encoding)
+        self._dialect = Dialect.of(encoding, folder)
         self.input_limit = self._dialect.template.max_length
         self.fingerprint = self._dialect.template.fingerprint
         self._control_tokens = frozenset(encoding.special_tokens_set)

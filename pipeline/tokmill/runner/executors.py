@@ -10,17 +10,17 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import tokmill
 from tokmill.base.errors import DataError, TokmillError, UsageError, first_line
+from tokmill.base.progress import Advance
 from tokmill.base.threads import usable_cores
 from tokmill.runner.options import RunOptions
 from tokmill.runner.shard import ShardResult, ShardRun, ShardTask
 
-Progress = Callable[[int], None]  # is told of each so many bytes of input that are done
 Results = Generator[list[tuple[ShardTask, ShardResult]], None, None]
 
 _log = logging.getLogger(__name__)
@@ -31,8 +31,11 @@ _MANY_SHARDS = 32
 
 
 class Executor(Protocol):
-    def run(self, tasks: Sequence[ShardTask], on_progress: Progress) -> Results:
-        """The results, some at a time as they finish. Closing the generator stops the rest."""
+    def run(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
+        """The results, some at a time as they finish. Closing the generator stops the rest.
+
+        Progress is counted in bytes of input.
+        """
 
 
 def executor_for(options: RunOptions) -> contextlib.AbstractContextManager[Executor]:
@@ -50,7 +53,7 @@ class Threads:
     def __init__(self, workers: int) -> None:
         self._workers = workers
 
-    def run(self, tasks: Sequence[ShardTask], on_progress: Progress) -> Results:
+    def run(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
         waiting, running = collections.deque(tasks), dict[int, ShardRun]()
         tiny = collections.deque[ShardTask]()  # that the other threads have passed over
         choosing, finished = threading.Lock(), queue.Queue[Any]()
@@ -129,7 +132,7 @@ class Cluster:
     def close(self) -> None:
         self._client.close()
 
-    def run(self, tasks: Sequence[ShardTask], on_progress: Progress) -> Results:
+    def run(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
         import distributed
 
         local = [task for task in tasks if task.file.is_stream]  # only this process can read them

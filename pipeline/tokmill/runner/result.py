@@ -1,7 +1,6 @@
 """What a run gives back."""
 
 import functools
-import html
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -74,6 +73,8 @@ def _spelt(value: Any) -> str:
 
 
 def _html_table(headers: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    import html
+
     def line(tag: str, cells: Iterable[Any]) -> str:
         return f"<tr>{''.join(f'<{tag}>{html.escape(_spelt(c))}</{tag}>' for c in cells)}</tr>"
 

@@ -4,18 +4,20 @@ import contextlib
 import datetime as dt
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
 import pyarrow as pa
 
 import tokmill
+from tokmill.base import progress
 from tokmill.base.errors import writing_to
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.files import InputChanged, place_columns
 from tokmill.runner import checks
 from tokmill.runner.committing import Committer
-from tokmill.runner.executors import Progress, executor_for
+from tokmill.runner.executors import executor_for
 from tokmill.runner.job import Job
 from tokmill.runner.measuring import measure
 from tokmill.runner.plan import Plan, input_files, layout_of, make_plan, stored_options
@@ -23,7 +25,6 @@ from tokmill.runner.reducing.stage import Placed, Stage
 from tokmill.runner.result import Result
 from tokmill.runner.selection import Selection
 from tokmill.runner.shard import LISTED_REJECTIONS, ShardTask
-from tokmill.runner.store.folder import OutputFolder
 from tokmill.runner.store.manifest import FORMAT
 from tokmill.runner.store.parts import ROWS
 from tokmill.runner.store.store import Store
@@ -31,13 +32,6 @@ from tokmill.runner.totals import budgets, summary, tally, writing
 
 _log = logging.getLogger(__name__)
 TRIES = 5  # of a ledger whose logs are rotated under it
-
-# Given the number of input bytes to compute, shows progress for as long as it is entered.
-ShowProgress = Callable[[int], contextlib.AbstractContextManager[Progress]]
-
-
-def no_progress(total: int) -> contextlib.AbstractContextManager[Progress]:
-    return contextlib.nullcontext(lambda done: None)
 
 
 def check_inputs(job: Job) -> None:
@@ -47,18 +41,16 @@ def check_inputs(job: Job) -> None:
         checks.check_columns_exist(job, ((file, layout_of(job, file)) for file in files))
 
 
-def run(
-    job: Job, show_progress: ShowProgress = no_progress, *, returns_rows: bool = False
-) -> Result:
+def run(job: Job, *, returns_rows: bool = False) -> Result:
     """If it raises, every shard that was committed to `--out` is kept for the next run."""
     options = job.options
     started, clock = dt.datetime.now(dt.UTC), time.perf_counter()
     checks.check_options(job, returns_rows=returns_rows)
     with contextlib.ExitStack() as stack:
-        store = OutputFolder(options.out) if options.out else Store()
+        store = _store_in(options.out)
         stack.enter_context(contextlib.closing(store))
         stack.enter_context(writing_to(options.out or "the temporary folder"))
-        plan, computed = _compute(job, store, show_progress, returns_rows=returns_rows)
+        plan, computed = _compute(job, store, returns_rows=returns_rows)
         stage = Stage(job, store)
         reduced, shards = stage.run(), stage.shards
         rejections = [r._replace(file=p.file.name) for p in shards for r in p.shard.rejections]
@@ -86,9 +78,15 @@ def run(
         return Result(report, row_parts, store)
 
 
-def _compute(
-    job: Job, store: Store, show_progress: ShowProgress, *, returns_rows: bool
-) -> tuple[Plan, int]:
+def _store_in(folder: Path | None) -> Store:
+    if not folder:
+        return Store()
+    from tokmill.runner.store.folder import OutputFolder  # its lock takes a while to import
+
+    return OutputFolder(folder)
+
+
+def _compute(job: Job, store: Store, *, returns_rows: bool) -> tuple[Plan, int]:
     """The plan that was carried out, and how many shards were computed."""
     options, computed = job.options, 0
     tries = TRIES if options.missing == "keep" else 1
@@ -98,8 +96,9 @@ def _compute(
             with executor_for(options) as executor:
                 committer = Committer(store, job, plan)
                 tasks = _tasks(job, plan, store, returns_rows=returns_rows)
+                size = sum(task.shard.stored_bytes for task in tasks)
                 with (
-                    show_progress(sum(task.shard.stored_bytes for task in tasks)) as on_progress,
+                    progress.shown("Reading", size, progress.BYTES) as on_progress,
                     contextlib.closing(executor.run(tasks, on_progress)) as finished,
                 ):
                     for results in finished:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.threads import map_in_threads
 from tokmill.jit.arrays import I32, I64
+from tokmill.jit.kernel import load_together
 from tokmill.serving import id_lists
 from tokmill.serving.drafters.input_lookup import LAST_USER
 from tokmill.serving.drafters.shared import score as scores
@@ -42,6 +43,7 @@ class Replayer:
 
     def __init__(self, settings: Sequence[Setting], *, with_lengths: bool = False) -> None:
         self._settings, self._with_lengths = settings, with_lengths
+        load_together(setting.loop for setting in settings)
         self._members: dict[tuple[type[Drafter], bool], list[int]] = {}
         for number, setting in enumerate(settings):
             self._members.setdefault((setting.drafter, setting.remembers), []).append(number)

@@ -33,6 +33,12 @@ def coarse_grid(engine: Engine | None, *, has_draft_ids: bool) -> list[Setting]:
     return [one for one in grid if not (engine and one.drafter.engine) or one.runs_on(engine)]
 
 
+def one_of_each_kind() -> list[Setting]:
+    """A setting of each drafter, and of the one chain that the search tries."""
+    by_drafter = {one.drafter: one for one in coarse_grid(None, has_draft_ids=True)}
+    return [*by_drafter.values(), chain_of(by_drafter[LlamacppSimple], by_drafter[LlamacppMod])]
+
+
 def finalists(
     grid: Sequence[Setting], sample: Sample, costs: Costs, threads: int | None
 ) -> list[Setting]:

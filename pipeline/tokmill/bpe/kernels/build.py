@@ -17,7 +17,7 @@ from tokmill.bpe.kernels.vocabulary import (
 )
 from tokmill.jit.arrays import I64, U8, Text
 from tokmill.jit.hashing import hash_text, slot_of
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined
 
 ANY_SPLIT = 0
 
@@ -40,7 +40,7 @@ def _add_junctions(vocabulary: Vocabulary, token: Text) -> None:
             vocabulary.junctions[bit >> 6] |= 1 << (bit & 63)
 
 
-@kernel
+@entry_point
 def add_merges(
     vocabulary: Vocabulary,
     scratch: Scratch,
@@ -70,7 +70,7 @@ def add_merges(
         is_reached[token] = 1
 
 
-@kernel
+@entry_point
 def add_whole_tokens(vocabulary: Vocabulary, tokens: I64) -> None:
     starts, table = vocabulary.token_starts, vocabulary.whole_tokens
     for index in range(len(tokens)):

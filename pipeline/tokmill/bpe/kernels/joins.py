@@ -4,15 +4,13 @@ Two characters are *joined* if some token has them side by side. No merge crosse
 are not, so each side encodes alone as it does in context.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tokmill.bpe.kernels.utf8 import code_point
 from tokmill.jit.arrays import I64, Bundle, Text
 from tokmill.jit.hashing import mix, slot_of
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_between, bytes_equal, text_block
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined
 
 # The kinds of byte that SIMD rules tell apart. ODD_SYMBOL is the one symbol that joins most unlike
 # the others, as `>` alone joins a blank in Gemma 3.
@@ -21,7 +19,6 @@ KINDS = 8
 CODE_BITS = 21
 
 
-@dataclass(frozen=True, eq=False)
 class Joins(Bundle):
     pairs: I64  # a bit set by `_pair_bit`. A collision only makes a piece longer
     kinds: I64  # at `KINDS * left + right`: all ones if any two such bytes are joined, else 0
@@ -36,7 +33,7 @@ def _pair_bit(pairs: I64, pair: int) -> int:
     return slot_of(mix(pair), 64 * len(pairs))
 
 
-@kernel
+@entry_point
 def add_joined(pairs: I64, joined: I64) -> None:
     """Each of `joined` is `left << CODE_BITS | right`."""
     for index in range(len(joined)):

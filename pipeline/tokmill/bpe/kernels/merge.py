@@ -5,8 +5,6 @@ place's position in its low bits, the lowest candidate is the next merge. Two wa
 give one result.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tokmill.bpe.kernels.vocabulary import (
@@ -41,7 +39,6 @@ class ScratchTooSmallError(Exception):
     """The caller should make a larger `Scratch` and call again."""
 
 
-@dataclass(frozen=True, eq=False)
 class Scratch(Bundle):
     lanes: U32
     lane_sizes: I64

@@ -10,7 +10,7 @@ from tokmill.bpe.kernels.workspace import BATCH_BYTES, LONG_PIECE, Workspace
 from tokmill.jit.arrays import I64, U32, Text
 from tokmill.jit.bit_lists import list_bits
 from tokmill.jit.intrinsics import BLOCK_BYTES, highest_bit, prefetch, shift_down
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined, kernel
 
 _READ_AHEAD = 2048
 
@@ -85,7 +85,7 @@ def _encode_chunks(work: Workspace, text: Text, chunks: int, ids: U32, keep_ids:
     return written
 
 
-@kernel
+@entry_point
 def encode_rows(
     work: Workspace, text: Text, offsets: I64, totals: I64, ids: U32, keep_ids: bool
 ) -> None:
@@ -116,7 +116,7 @@ def encode_rows(
                 totals[ended] = total
 
 
-@kernel
+@entry_point
 def encode_text(work: Workspace, text: Text, ids: U32) -> int:
     """Write the ids of one text, and return their number."""
     total = at = 0

@@ -9,14 +9,12 @@ Some tokenizers first cut out runs of numbers, or of CJK. Those characters are i
 their own, and where the zone changes the scanner sees the end of the text.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tokmill.bpe.kernels.joins import NO_JOINS, Joins, joined_end
 from tokmill.bpe.kernels.utf8 import code_point
 from tokmill.jit.arrays import U16, Bundle, Text
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined, kernel
 
 # A word is UPPER* LOWER+, or else UPPER+. Patterns that ignore case have only LOWER.
 UPPER, LOWER, LEAD, NUMBER, SYMBOL, TAIL, SPACE, LINE_BREAK, OTHER = (1 << bit for bit in range(9))
@@ -31,7 +29,6 @@ _A, _Z, _S, _T, _M, _D = b"azstmd"
 _LL, _RE, _VE, _LONG_S = (int.from_bytes(s.encode(), "little") for s in ("ll", "re", "ve", "ſ"))
 
 
-@dataclass(frozen=True, eq=False)
 class Splitter(Bundle):
     """A pattern; or else `joins`; or with neither, for text that is split already."""
 
@@ -181,7 +178,7 @@ def piece_end(splitter: Splitter, text: Text, start: int, end: int) -> int:
     return _other_end(splitter, text, second_start, end, zone)
 
 
-@kernel
+@entry_point
 def settled_end(splitter: Splitter, text: Text) -> int:
     """How much of `text` splits as it does whatever follows: all but its last three pieces.
 

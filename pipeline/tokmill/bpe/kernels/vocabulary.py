@@ -4,12 +4,10 @@ Merging works on *symbols*: 0 to 255 are the bytes, and 256 + n is what the merg
 priority n makes. So of two possible merges the one with the lower symbol comes first.
 """
 
-from dataclasses import dataclass
-
 from tokmill.jit.arrays import I64, U8, U32, Bundle, Text
 from tokmill.jit.hashing import hash_text, mix, slot_of, word_until
 from tokmill.jit.intrinsics import WORD_LANES, bytes_between, text_block, text_word, trailing_zeros
-from tokmill.jit.kernel import inlined
+from tokmill.jit.kernel import entry_point, inlined
 from tokmill.jit.words import lanes_below, load_words
 
 SYMBOL_BITS = 21
@@ -19,7 +17,6 @@ NO_ID = 0xFFFFFFFF
 JUNCTION_BYTES = 3
 
 
-@dataclass(frozen=True, eq=False)
 class Vocabulary(Bundle):
     pairs: I64  # (left, right, merged) symbols in buckets, which overflow into the next
     # Tokens that a piece can be though merging does not reach them: the high half of a hash, and
@@ -39,6 +36,12 @@ def id_of(vocabulary: Vocabulary, symbol: int) -> int:
     """In most vocabularies the ids follow the merges, so this reads next to no memory."""
     listed = min(symbol, len(vocabulary.symbol_ids) - 1)
     return int(vocabulary.symbol_ids[listed] + symbol - listed)
+
+
+@entry_point
+def find_ids_of_bytes(vocabulary: Vocabulary, ids: I64) -> None:
+    for byte in range(len(ids)):
+        ids[byte] = id_of(vocabulary, byte)
 
 
 @inlined

@@ -1,7 +1,5 @@
 """All that one thread needs to encode, and the lists that a batch passes from step to step."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tokmill.bpe.kernels.caching.cache import (
@@ -31,7 +29,6 @@ CACHE_SLOTS = 1 << 20
 _HUGE_PAGE = 2 << 20
 
 
-@dataclass(frozen=True, eq=False)
 class Workspace(Bundle):
     vocabulary: Vocabulary
     splitter: Splitter

@@ -1,8 +1,8 @@
 """Compiling a tokenizer's pattern with `regex`, so that it matches as it does in Rust.
 
-`regex` follows a later Unicode than 16, so each class is corrected by the code points where the
-two differ. Categories become exactly those of Unicode 16; other properties, such as scripts, lose
-the characters that were added since.
+`regex` may follow a later Unicode than 16, so each class is corrected by the code points where the
+two differ. Categories, scripts and binary properties become exactly those of Unicode 16. The rest,
+such as blocks, lose the characters that were added since.
 """
 
 import functools
@@ -22,7 +22,7 @@ _SYNTAX = regex.compile(
       | \\. | .""",
     regex.VERBOSE | regex.DOTALL,
 )
-_CATEGORY = regex.compile(r"\\p\{?(?:gc=|General_Category=)?([CLMNPSZ][a-z]?)\}?")
+_SHORTHANDS = {r"\d": "Nd", r"\s": "White_Space", r"\w": "Word"}
 # These mean something else in Oniguruma, the engine of `tokenizers`.
 _ONIGURUMA_DIFFERS = regex.compile(r"\\[bBwWhHZGKRX]|\[:.*|[$^]")
 
@@ -56,8 +56,9 @@ def compile_pattern(pattern: str) -> Any:
     for match in _SYNTAX.finditer(pattern):
         token = match[0]
         if match["property"] or token in (r"\d", r"\D", r"\w", r"\W", r"\s", r"\S"):
-            held = _held_class(token[:2].lower() + token[2:])
-            token = f"[^{held}]" if token[1].isupper() else held
+            held = _held_class(token[:2].lower() + token[2:].replace("{^", "{"))
+            is_negated = token[1].isupper() != ("{^" in token)
+            token = f"[^{held}]" if is_negated else held
         elif match["code"]:
             token = rf"\U{int(match['code'], 16):08X}"
         elif match["posix"] and depth:
@@ -89,18 +90,15 @@ def edges_of(atom: str) -> np.ndarray:
 
 @functools.cache
 def _held_class(token: str) -> str:
-    if token == r"\s":
-        return r"[\p{White_Space}]"
     matched = np.zeros(unicode.CODE_POINTS, bool)
     try:
         for run in regex.finditer(token + "+", _every_code_point()):
             matched[run.start() : run.end()] = True
     except regex.error as error:
         raise ValueError(f"cannot compile the class {token}: {error.msg}") from None
-    if category := _CATEGORY.fullmatch(token):
-        wanted = unicode.in_categories(category[1])
-    else:
-        wanted = matched & ~unicode.in_categories("Cn")
+    wanted = unicode.having(_SHORTHANDS.get(token) or token.removeprefix(r"\p").strip("{}"))
+    if wanted is None:
+        wanted = matched & ~np.asarray(unicode.having("Unassigned"))
     held = f"[{token}]"
     if (extra := matched & ~wanted).any():
         held = f"[{held}--{_class_of(extra)}]"

@@ -1,12 +1,10 @@
 """A backtracking machine that runs any usual split pattern. `assembly.py` writes its programs."""
 
-from dataclasses import dataclass
-
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.bpe.kernels.utf8 import code_point, is_utf8
 from tokmill.bpe.matching.syntax import BeyondMachineError
 from tokmill.jit.arrays import I64, U8, U16, Bundle, Text
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined
 
 # An instruction is four words: an operation, a set of characters, and two operands.
 #   RUN    take from `first` to `second` of the set; on failure, give them back one by one
@@ -31,7 +29,6 @@ _NO_MATCH = -1
 _FAILURES_FOR_A_TEXT, _FAILURES_FOR_A_BYTE = 1 << 20, 256
 
 
-@dataclass(frozen=True, eq=False)
 class Program(Bundle):
     code: I64
     classes: U16  # by code point: characters that every set treats alike have one
@@ -122,7 +119,7 @@ def _add_piece(bounds: I64, is_kept: U8, pieces: int, end: int, keeps: bool) -> 
     return pieces + 1
 
 
-@kernel
+@entry_point
 def split_rows(
     program: Program, text: Text, offsets: I64, bounds: I64, is_kept: U8, through: I64, stack: I64
 ) -> int:

@@ -59,7 +59,7 @@ def tables_of(form: str) -> NormalForm:
         codes=np.array(codes, np.int64),
         part_starts=np.cumsum([0, *map(len, spellings.values())], dtype=np.uint32),
         parts=np.array(parts, np.uint32),
-        pairs=np.array(pairs, np.int64),
+        composing_pairs=np.array(pairs, np.int64),
         composites=np.array([composed[pair] for pair in pairs], np.uint32),
     )
 
@@ -68,7 +68,8 @@ def _read_unicode(*, with_compatibility: bool) -> tuple[dict[int, int], dict[int
     """The combining classes that are not 0, and the mappings."""
     classes = {}
     mappings = dict(_syllable_mappings())
-    for spelt, combining_class, *mapping in unicode.data_lines("normalization.txt"):
+    for line in unicode.data_table("normalization.txt").splitlines():
+        spelt, combining_class, *mapping = line.split()
         code = int(spelt, 16)
         if combining_class != "0":
             classes[code] = int(combining_class)

@@ -3,13 +3,11 @@
 They are taken only around the characters that the form may change. Any other starts afresh.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tokmill.jit.arrays import I64, U8, U32, Bundle
 from tokmill.jit.intrinsics import copy
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined, kernel
 
 # A *part* is a code point of decomposed text, with its combining class above these bits.
 CODE_BITS = 21
@@ -20,13 +18,12 @@ _ABSENT = -1
 _NO_ROOM = -1
 
 
-@dataclass(frozen=True, eq=False)
 class NormalForm(Bundle):
     quick_classes: U8  # by code point: 0 for one that neither changes nor joins the one before
     codes: I64  # sorted: all that have a mapping or a combining class
     part_starts: U32
     parts: U32  # of the full decomposition of each of `codes`
-    pairs: I64  # sorted: the two code points that make each of `composites`
+    composing_pairs: I64  # sorted: the two code points that make each of `composites`
     composites: U32
 
 
@@ -108,7 +105,7 @@ def _compose(form: NormalForm, parts: U32) -> int:
         own_class = parts[at] >> CODE_BITS
         is_blocked = starter < size - 1 and last_class >= own_class
         if starter != _ABSENT and not is_blocked:
-            pair = _index_in(form.pairs, parts[starter] << CODE_BITS | code)
+            pair = _index_in(form.composing_pairs, parts[starter] << CODE_BITS | code)
             if pair != _ABSENT:
                 parts[starter] = form.composites[pair]
                 continue
@@ -120,7 +117,7 @@ def _compose(form: NormalForm, parts: U32) -> int:
     return size
 
 
-@kernel
+@entry_point
 def _normalize(form: NormalForm, codes: U32, out: U32) -> int:
     """Write the normal form of `codes`, and return its length or _NO_ROOM."""
     size = 0

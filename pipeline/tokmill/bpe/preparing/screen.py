@@ -4,7 +4,6 @@ A row that needs more is only marked. Few do.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from tokmill.jit.intrinsics import (
     trailing_zeros,
     without_lowest_bit,
 )
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined, kernel
 
 # In place of a combining class: the normal form may replace or absorb the character; or it does so
 # only where one that JOINS follows one that TAKES, as with Bengali's vowel signs.
@@ -38,7 +37,6 @@ _BLANK = 0x20
 _READ_AHEAD = 2048
 
 
-@dataclass(frozen=True, eq=False)
 class Screen(Bundle):
     token_bytes: U8  # of the added tokens, sorted
     token_starts: I64
@@ -53,7 +51,6 @@ class Screen(Bundle):
     suspect_starts: U8  # by the little-endian value of two bytes: whether they start one
 
 
-@dataclass(frozen=True, eq=False)
 class Layout(Bundle):
     """A row with `n` added tokens becomes `n + 1` stretches of text, which may be empty."""
 
@@ -94,8 +91,7 @@ def new_screen(
         suspect_leads=(edges - [0, 1]).astype(np.uint8).ravel(),
         suspect_starts=starts.view(np.uint8).ravel(),
     )
-    for prefix in {text[: screen.prefix_size] for text in texts}:
-        screen.prefixes[_prefix_slot(screen, prefix, 0)] = 1
+    _note_prefixes(screen)
     return screen
 
 
@@ -103,6 +99,12 @@ def new_screen(
 def _prefix_slot(screen: Screen, text: Text, at: int) -> int:
     prefix = text_word(text, at) & shift_down(-1, 64 - 8 * screen.prefix_size)
     return slot_of(mix(prefix), len(screen.prefixes))
+
+
+@entry_point
+def _note_prefixes(screen: Screen) -> None:
+    for token in range(len(screen.token_ids)):
+        screen.prefixes[_prefix_slot(screen, screen.token_bytes, screen.token_starts[token])] = 1
 
 
 @inlined
@@ -236,7 +238,7 @@ def _lay_out(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layou
         stretch += 1
 
 
-@kernel
+@entry_point
 def _either_step(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layout) -> None:
     """They share most of their code, and loading it twice takes as long as encoding 2 MB."""
     if len(layout.offsets):
@@ -255,7 +257,7 @@ def lay_out_rows(screen: Screen, text: Text, offsets: I64, found: I64, layout: L
     _either_step(screen, text, offsets, found, layout)
 
 
-@kernel
+@entry_point
 def interleave(counts: I64, ids: U32, extra_counts: I64, extra_ids: U32, out: U32) -> None:
     """Write `counts[0]` of `ids`, `extra_counts[0]` of `extra_ids`, and so on.
 

@@ -16,7 +16,7 @@ from tokmill.jit.intrinsics import (
     text_word,
     trailing_zeros,
 )
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined
 
 # A member of an object or a list is four words. The span of its key is without the quotes.
 KEY_START, KEY_END, VALUE_START, VALUE_END, MEMBER_WORDS = range(5)
@@ -168,7 +168,7 @@ def _scan(text: Text, at: int, end: int, openers: U8, members: I64, count: int) 
         at = _after_space(text, at + 1, end)
 
 
-@kernel
+@entry_point
 def index_members(
     text: Text, starts: I64, ends: I64, openers: U8, verdicts: U8, firsts: I64, members: I64
 ) -> None:
@@ -222,7 +222,7 @@ def _unescape(text: Text, at: int, end: int, out: U8, size: int) -> int:
     return size
 
 
-@kernel
+@entry_point
 def unescape(text: Text, starts: I64, ends: I64, out: U8, offsets: I64) -> None:
     """The insides of strings, as Arrow holds text."""
     offsets[0] = 0
@@ -238,7 +238,7 @@ def _is_same(left: Text, right: Text) -> bool:
     return size == len(left) == len(right)
 
 
-@kernel
+@entry_point
 def new_keys(text: Text, members: I64, recent: I64, starts: I64, ends: I64) -> int:
     """The spans of the members' keys, less most of those that repeat one before. Gives how many.
 
@@ -256,7 +256,7 @@ def new_keys(text: Text, members: I64, recent: I64, starts: I64, ends: I64) -> i
     return found
 
 
-@kernel
+@entry_point
 def find_key(
     text: Text, firsts: I64, members: I64, key: Text, scratch: U8, starts: I64, ends: I64
 ) -> None:
@@ -277,7 +277,7 @@ def find_key(
                 break
 
 
-@kernel
+@entry_point
 def read_count_lists(text: Text, starts: I64, ends: I64, counts: I64, offsets: I64) -> bool:
     """Whether each span, which is valid JSON, is empty or a list of plain digits. If so, span `s`
     has the counts from `offsets[s]` to `offsets[s + 1]`.
@@ -297,7 +297,7 @@ def read_count_lists(text: Text, starts: I64, ends: I64, counts: I64, offsets: I
     return True
 
 
-@kernel
+@entry_point
 def read_counts(text: Text, starts: I64, ends: I64, counts: I64) -> None:
     """Spans that are digits, with or without ".0", become their number. Others are left alone."""
     for value in range(len(starts)):

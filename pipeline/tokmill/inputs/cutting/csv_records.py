@@ -6,7 +6,7 @@ import numpy as np
 
 from tokmill.jit.arrays import I64, U8, Text
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, trailing_zeros
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined
 
 MISQUOTED = -1  # in place of a width
 
@@ -98,7 +98,7 @@ def _is_blank(text: Text, at: int, end: int, separator: int) -> bool:
     return not is_lone
 
 
-@kernel
+@entry_point
 def scan_records(
     text: Text,
     at: int,

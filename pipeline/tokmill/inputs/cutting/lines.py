@@ -15,7 +15,7 @@ from tokmill.inputs.format import Block, Position, Shard, Spans
 from tokmill.inputs.open_file import OpenFile
 from tokmill.jit.arrays import I64, Text
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, text_word, trailing_zeros
-from tokmill.jit.kernel import kernel
+from tokmill.jit.kernel import entry_point
 
 _BLANK = np.zeros(256, bool)
 _BLANK[list(b" \t\r\x0b\x0c")] = True
@@ -24,7 +24,7 @@ _BOM = int.from_bytes(b"\xef\xbb\xbf", "little")
 Decode = Callable[[Spans, int], Batch]  # is also given the number of the first row
 
 
-@kernel
+@entry_point
 def find_lines(text: Text, at: int, starts: I64, ends: I64, skipped: I64) -> tuple[int, int, int]:
     """As many lines that are not blank as there is room for, and how many lines precede each.
 

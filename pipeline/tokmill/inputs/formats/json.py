@@ -11,7 +11,7 @@ from tokmill.inputs.formats import jsonl
 from tokmill.inputs.open_file import OpenFile, open_file
 from tokmill.jit.arrays import I64, Text
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, trailing_zeros
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined
 
 _OUTSIDE, _BEFORE_ITEM, _AFTER_ITEM, _LOST = range(4)  # where the scan is, as to the list
 _QUOTE, _BACKSLASH, _COMMA, _NEWLINE, _LIST, _LIST_END, _OBJECT, _OBJECT_END = b'"\\,\n[]{}'
@@ -89,7 +89,7 @@ def _item_end(text: Text, at: int) -> tuple[int, int]:
     return -1, newlines
 
 
-@kernel
+@entry_point
 def find_items(
     text: Text, at: int, state: int, line: int, starts: I64, ends: I64, lines: I64
 ) -> tuple[int, int, int, int]:

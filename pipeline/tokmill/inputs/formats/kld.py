@@ -18,7 +18,7 @@ from tokmill.inputs.cutting.dumps import Cut, Dump, Shape, Tensor, as_lists, map
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.open_file import OpenFile
 from tokmill.jit.arrays import F32, U16
-from tokmill.jit.kernel import kernel
+from tokmill.jit.kernel import entry_point
 
 TOKEN = "token"
 
@@ -27,7 +27,7 @@ _HEADER = struct.Struct("<8s3i")
 _FLOAT_WORDS = 4  # the scale and the minimum, as uint16
 
 
-@kernel
+@entry_point
 def expand(records: U16, scales: F32, minima: F32, logprobs: F32) -> None:
     stride, width = len(records) // len(scales), len(logprobs) // len(scales)
     for row in range(len(scales)):

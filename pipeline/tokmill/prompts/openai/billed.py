@@ -51,10 +51,14 @@ _Exchange = tuple[list[_Bill], list[_Bill]]  # the calls of one turn, and their 
 
 
 class BilledRenderer(HostedRenderer):
-    def __init__(self, model: OpenAiModel, encoding: Encoding) -> None:
-        self._model, self._family = model, model.family
-        self.encoding, self.input_limit = encoding, model.input_limit
-        self._name = sys.intern(f"{model} {encoding.fingerprint}")  # of all that decides a bill
+    def __init__(self, model: OpenAiModel, encoding: Encoding | None = None) -> None:
+        """With no encoding, it is the model's own."""
+        super().__init__(encoding or model.family.encoding)
+        self._model = model
+        self._family = model.family
+        self.input_limit = model.input_limit
+        # The name of all that decides a bill.
+        self._name = sys.intern(f"{model} {encoding and encoding.fingerprint}")
         if model.is_unconfirmed:
             self.reasons = ("guessed rule: framing of this model",)
         self.plain_costs = PlainCosts(

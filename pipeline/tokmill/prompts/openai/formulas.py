@@ -9,7 +9,8 @@ from tokmill.prompts.renderer import Part, PlainCosts, part_of
 
 class _Formula(HostedRenderer):
     def __init__(self, encoding: Encoding, input_limit: int | None, *, is_0301: bool) -> None:
-        self.encoding, self.input_limit = encoding, input_limit
+        super().__init__(encoding)
+        self.input_limit = input_limit
         self._per_message, self._per_name = (4, -1) if is_0301 else (3, 1)
 
     def _add_parts(self, request: Request, parts: dict[Part, int], reasons: set[str]) -> None:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.conversations import reasoning_of
 from tokmill.calls.content.requests import (
     RESULT_ROLES,
@@ -45,11 +44,18 @@ class _Entry(NamedTuple):
 class HarmonyRenderer(Renderer):
     framing = "harmony"
     input_limit = 131_072
+    _known_marks: dict[str, int] | None = None
 
-    def __init__(self, encoding: Encoding) -> None:
-        self.encoding = encoding
-        self._marks = {mark: encoding.encode_single_token(f"<|{mark}|>") for mark in _MARKS}
-        self._priming = [self._marks["start"], *encoding.encode_ordinary("assistant")]
+    @property
+    def _marks(self) -> dict[str, int]:
+        if self._known_marks is None:
+            id_of = self.encoding.encode_single_token
+            self._known_marks = {mark: id_of(f"<|{mark}|>") for mark in _MARKS}
+        return self._known_marks
+
+    @property
+    def _priming(self) -> list[int]:
+        return [self._marks["start"], *self.encoding.encode_ordinary("assistant")]
 
     def render_prompt(self, request: Request) -> Rendered:
         pieces: list[tuple[Part, int, list[int]]] = []

@@ -50,9 +50,10 @@ def figures(job: Job, tallies: dict[str, pa.Table], reduced: Mapping[str, Any]) 
 
 
 def _spread(value_counts: pa.Table, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    table = tally.regrouped(value_counts, [metric])
-    values, rows = tally.key_of(table, metric), table["rows"].combine_chunks()
-    return columns.to_numpy(values), columns.to_numpy(rows)
+    table = tally.merged_by(value_counts, [metric])
+    values = columns.to_numpy(tally.key_of(table, metric))
+    order = np.argsort(values)
+    return values[order], tally.numbers_of(table, "rows")[order]
 
 
 def percentiles(values: np.ndarray, rows: np.ndarray) -> dict[str, int | None]:

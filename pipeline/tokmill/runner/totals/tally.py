@@ -86,13 +86,18 @@ def key_of(table: pa.Table, name: str) -> pa.Array:
     return table[_KEY + name].combine_chunks()
 
 
-def regrouped(table: pa.Table, keys: Sequence[str], sums: Sequence[str] = ()) -> pa.Table:
-    """The tally by only these of its keys, sorted by them with nulls last. No `sums` means all."""
+def merged_by(table: pa.Table, keys: Sequence[str], sums: Sequence[str] = ()) -> pa.Table:
+    """The tally by only these of its keys. No `sums` means all."""
     kept = [_KEY + name for name in keys]
     has_other_keys = set(key_names(table)) != set(kept)
     table = table.select(kept + list(sums or sum_names(table)))
-    table = _merged(table) if has_other_keys or not kept else table
-    order = [(name, "ascending") for name in kept if table[name].type != pa.null()]
+    return _merged(table) if has_other_keys or not kept else table
+
+
+def regrouped(table: pa.Table, keys: Sequence[str], sums: Sequence[str] = ()) -> pa.Table:
+    """As `merged_by`, and sorted by the keys with nulls last."""
+    table = merged_by(table, keys, sums)
+    order = [(name, "ascending") for name in key_names(table) if table[name].type != pa.null()]
     return table.sort_by(order) if order else table
 
 
@@ -172,7 +177,7 @@ def _merged(table: pa.Table) -> pa.Table:
     examples = np.zeros(count, np.int64)
     examples[groups] = np.arange(len(table))
     merged = [
-        _one_array(column).take(columns.to_arrow(examples))
+        _taken(_one_array(column), examples)
         if name in keys
         else _sum(_one_array(column), groups, count)
         for name, column in zip(table.column_names, table.columns, strict=True)
@@ -191,11 +196,28 @@ def _group_numbers(keys: Iterable[pa.Array], rows: int) -> np.ndarray:
     numbers = None
     for key in keys:
         if key.type != pa.null():
-            encoded = key.dictionary_encode(null_encoding="encode")
-            own = columns.to_numpy(encoded.indices).astype(np.int64)
+            own = _numbered(key)
             # Sorting takes far less memory than a hash table of as many pairs.
             numbers = own if numbers is None else np.unique_inverse(numbers * rows + own)[1]
     return np.zeros(rows, np.int64) if numbers is None else numbers
+
+
+def _numbered(key: pa.Array) -> np.ndarray:
+    if _is_for_numpy(key):
+        return np.unique_inverse(columns.to_numpy(key)).inverse_indices
+    encoded = key.dictionary_encode(null_encoding="encode")
+    return columns.to_numpy(encoded.indices).astype(np.int64)
+
+
+def _taken(key: pa.Array, rows: np.ndarray) -> pa.Array:
+    if _is_for_numpy(key):
+        return columns.to_arrow(columns.to_numpy(key)[rows])
+    return key.take(columns.to_arrow(rows))
+
+
+def _is_for_numpy(key: pa.Array) -> bool:
+    """A count with no groups has only such keys, and is spared importing Arrow's functions."""
+    return bool(key.type == pa.int64() and not key.null_count)
 
 
 def _sum_decimals(array: pa.Array, groups: np.ndarray, count: int) -> pa.Array:

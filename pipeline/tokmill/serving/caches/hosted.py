@@ -3,19 +3,17 @@
 Times and lives are in microseconds. An entry is there until its life has passed, and not then.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tokmill.jit.arrays import I64, Bundle
-from tokmill.jit.kernel import kernel
+from tokmill.jit.kernel import entry_point
 from tokmill.serving.caches.outline import ROOT, Paths
 
 NEVER = -(1 << 62)
 
 
-@dataclass(frozen=True, eq=False)
 class Breakpoints(Bundle):
     """Request `r` has those from `offsets[r]` to `offsets[r + 1]`, from its start on."""
 
@@ -53,7 +51,6 @@ def at_breakpoints(
     return served
 
 
-@dataclass(frozen=True, eq=False)
 class _Entries(Bundle):
     parents: I64
     tokens: I64
@@ -62,7 +59,7 @@ class _Entries(Bundle):
     deaths: I64
 
 
-@kernel
+@entry_point
 def _find_live(paths: Paths, times: I64, lives: I64, deaths: I64, tokens: I64) -> None:
     for request in range(len(times)):
         node = paths.prompts[request]
@@ -73,7 +70,7 @@ def _find_live(paths: Paths, times: I64, lives: I64, deaths: I64, tokens: I64) -
             node = paths.parents[node]
 
 
-@kernel
+@entry_point
 def _serve(
     entries: _Entries,
     points: Breakpoints,

@@ -1,12 +1,11 @@
 """A tree without its ids: only the prefixes that matter to a cache, and how they nest."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tokmill.jit.arrays import I64, Bundle
-from tokmill.jit.kernel import kernel
+from tokmill.jit.kernel import entry_point
 from tokmill.serving.caches.tree import Tree
 
 ROOT = 0  # the node of the empty prefix
@@ -20,7 +19,6 @@ class Outline(NamedTuple):
     depths: I64
 
 
-@dataclass(frozen=True, eq=False)
 class Paths(Bundle):
     """Requests, in their order, as paths in an outline that has a node wherever two part."""
 
@@ -86,7 +84,7 @@ def shares_of(parents: I64, ends: I64) -> Shares:
         room = needed
 
 
-@kernel
+@entry_point
 def _find_shares(
     parents: I64, ends: I64, latest: I64, offsets: I64, earlier: I64, nodes: I64
 ) -> None:

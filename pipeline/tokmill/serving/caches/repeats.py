@@ -16,7 +16,7 @@ import numpy as np
 from tokmill.jit.arrays import I32, I64
 from tokmill.jit.hashing import mix
 from tokmill.jit.intrinsics import load_word, prefetch, shift_down
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.serving.caches.tree import Branches, Tree, follow
 
 WINDOW = 16
@@ -86,7 +86,7 @@ def _run_at(
     return at, stop, source, depth
 
 
-@kernel
+@entry_point
 def _find(
     tree: Branches,
     partitions: I64,

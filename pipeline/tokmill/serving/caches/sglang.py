@@ -4,19 +4,16 @@ It evicts whole leaves, whose sizes depend on what was evicted before. So there 
 distance, and each capacity is a replay of its own.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tokmill.jit.arrays import I64, Bundle
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.serving.caches.outline import ROOT, Paths
 from tokmill.serving.caches.sized import SizedCache
 
 _QUEUE = 0  # the entry whose neighbours are the oldest and the newest
 
 
-@dataclass(frozen=True, eq=False)
 class _Radix(Bundle):
     """An *entry* is a node of SGLang's tree: a chain of the outline's nodes, named by its last.
 
@@ -103,7 +100,7 @@ def _evict(paths: Paths, blocks: I64, radix: _Radix, held: int, room: int) -> in
     return held
 
 
-@kernel
+@entry_point
 def _replay(paths: Paths, blocks: I64, order: I64, room: int, radix: _Radix, matches: I64) -> None:
     held = partition = 0
     for turn in range(len(order)):

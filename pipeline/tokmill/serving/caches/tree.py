@@ -6,7 +6,7 @@ prefix, and its *place* is how many ids had been stored when its last id was. So
 equal exactly if their places are.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tokmill.base.columns import running_totals, slice_bounds
 from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.hashing import mix, slot_of
 from tokmill.jit.intrinsics import copy, load_word
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.serving.drafters.shared.requests import IdRows
 
 MOST_NEW_IDS = 1_000_000_000
@@ -26,7 +26,6 @@ class TreeFullError(Exception):
         self.request = request  # the first that did not fit
 
 
-@dataclass(frozen=True, eq=False)
 class Branches(Bundle):
     ids: I32
     offsets: I64  # branch `b` is `ids[offsets[b] : offsets[b + 1]]`
@@ -137,7 +136,7 @@ def follow(tree: Branches, branch: int, depth: int, ids: I32, before: int) -> tu
         branch = child
 
 
-@kernel
+@entry_point
 def _add(
     tree: Branches,
     prompts: I32,
@@ -169,7 +168,7 @@ def _add(
     return len(partitions), 0
 
 
-@kernel
+@entry_point
 def _spell(tree: Branches, requests: I64, offsets: I64, ids: I32) -> None:
     for row in range(len(requests)):
         branch, depth = requests[row], offsets[row + 1] - offsets[row]
@@ -179,7 +178,7 @@ def _spell(tree: Branches, requests: I64, offsets: I64, ids: I32) -> None:
             branch, depth = tree.parents[branch], fork
 
 
-@kernel
+@entry_point
 def _find_places(tree: Branches, requests: I64, depths: I64, places: I64) -> None:
     for row in range(len(requests)):
         branch, depth = requests[row], depths[row]

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokmill.base.columns import running_totals
 from tokmill.jit.arrays import I64
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined
 from tokmill.serving.caches.outline import Paths, shares_of
 from tokmill.serving.caches.sized import SizedCache
 
@@ -68,7 +68,7 @@ def _queued_after(queued: I64, turn: int) -> int:
     return blocks
 
 
-@kernel
+@entry_point
 def _find_distances(
     order: I64,
     offsets: I64,

@@ -5,7 +5,6 @@ What it would say after a miss is unknown, and is rejected anyway.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -32,7 +31,6 @@ _FLAGS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class _Draft(Bundle):
     draft: I32
 

@@ -1,6 +1,5 @@
 """Prompt lookup in transformers: the earliest of the longest matches, cut before an end token."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from tokmill.jit.arrays import I32, Bundle
@@ -19,7 +18,6 @@ from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.engines import Engine, Support
 
 
-@dataclass(frozen=True, eq=False)
 class _Lookup(Bundle):
     matches: Matches
     k: int

@@ -1,7 +1,6 @@
 """node-llama-cpp's InputLookupTokenPredictor: it searches the input, then follows a cursor."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -33,7 +32,6 @@ def longest_match(values: Values) -> int:
     return int(max(values["max"], values["min"]))
 
 
-@dataclass(frozen=True, eq=False)
 class _Input(Bundle):
     matches: Matches
     ends: I64  # of each request's input; a cursor there is as good as none

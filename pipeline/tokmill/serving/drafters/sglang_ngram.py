@@ -8,7 +8,6 @@ Recency, which is all that `match=bfs` reads, comes out the same if only the new
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -46,7 +45,6 @@ _PADDING = 0  # the token of unused slots, which hang from the root
 _SEEN, _LAST_PROMPT_SIZE, _LAST_SIZE = range(3)  # the places of `_Tree.state`
 
 
-@dataclass(frozen=True, eq=False)
 class _Tree(Bundle):
     trie: Trie
     kept_tokens: int

@@ -102,11 +102,6 @@ class Chat(Job):
         own = hashlib.sha256(json.dumps(self._catalog.own_contents).encode()).hexdigest()[:16]
         return f"{_RULES_REVISION}-{self._book.edition}-{own}"
 
-    def warm_up(self) -> None:
-        model = self._catalog.model(None)
-        if renderer := (self._catalog.model("gpt-4o") if model.fault else model).renderer:
-            renderer.encoding.count_arrow(columns.to_arrow_strings([""]))
-
     def measure(self, batch: Batch) -> Measured:
         rows = Rows(batch, self._reader, self._catalog, self.options, self.clock)
         if rows.is_null.all() and not batch.rejections:

@@ -4,8 +4,6 @@ Records are packed into a log that is a ring, and found through an index. Before
 log is written again, the index is swept of the records that were there.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tokmill.jit.arrays import I64, U32, Bundle, Text
@@ -43,7 +41,6 @@ _PLACES = 1 << _PLACE_BITS
 _SEGMENTS = 8
 
 
-@dataclass(frozen=True, eq=False)
 class Cache(Bundle):
     index: U32
     log: U32
@@ -51,7 +48,6 @@ class Cache(Bundle):
     masks: I64  # at 2 * size: those of the two words of so many bytes, up to _STEP
 
 
-@dataclass(frozen=True, eq=False)
 class Spans(Bundle):
     """A list of stretches of text that are looked up together."""
 

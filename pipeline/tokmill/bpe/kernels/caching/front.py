@@ -4,8 +4,6 @@ A chunk is its own key, and has just one entry that it can be in. So a probe has
 the CPU runs many ahead of their reads from memory.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tokmill.bpe.kernels.caching.cache import Spans, copy_ids, span_size
@@ -32,7 +30,6 @@ _SIZE_SHIFT, _COUNT_SHIFT = 56, 60
 _GROUP = 256  # chunks whose keys are made before any is looked up
 
 
-@dataclass(frozen=True, eq=False)
 class Front(Bundle):
     # The entries, and after them the ids of a batch's other chunks: one index reaches either.
     table: U32

@@ -1,7 +1,5 @@
 """A word that is new to the cache often comes several times in one batch. It is merged once."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tokmill.bpe.kernels.caching.cache import Spans, is_same_span
@@ -12,7 +10,6 @@ from tokmill.jit.kernel import kernel
 _SLOTS = 2048
 
 
-@dataclass(frozen=True, eq=False)
 class Repeats(Bundle):
     latest: I32  # by hash: a span. One of an earlier batch just fails to be the same
     pairs: I32  # each repeat, and then the span that it repeats

@@ -1,7 +1,6 @@
 """llama.cpp's ngram-cache: the token that most often followed the last 4, 3, 2 or 1 tokens."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -31,7 +30,6 @@ from tokmill.serving.engines import Engine, Support
 _LONGEST_NGRAM = 4
 
 
-@dataclass(frozen=True, eq=False)
 class _Counts(Bundle):
     trie: Trie
     kept_tokens: int

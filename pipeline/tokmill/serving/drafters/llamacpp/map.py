@@ -10,7 +10,6 @@ Positions rise from one request to the next, so an entry that lies before this r
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -42,7 +41,6 @@ _RECORD_SIZE = _VALUES + 4 * _VALUE_SIZE
 _INDEXED, _DRAFTING = range(2)  # the places of `_Map.state`: the last start, and a value
 
 
-@dataclass(frozen=True, eq=False)
 class _Map(Bundle):
     n: int
     m: int

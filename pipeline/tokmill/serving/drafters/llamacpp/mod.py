@@ -6,7 +6,6 @@ the table is to raise that bar, and to add the history again is to lower it to t
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -37,7 +36,6 @@ _MILLION = 10**6
 _STAMP, _LEAST_STAMP, _USED, _OWN_USED, _POOR_RUN, _MARK, _ADDED, _LACKS_PROMPT = range(8)
 
 
-@dataclass(frozen=True, eq=False)
 class _Table(Bundle):
     # A power of two of them, so the hash's low bits are all that is ever needed.
     entries: I64  # stamp << 32 | token

@@ -1,6 +1,5 @@
 """llama.cpp's ngram-simple: what follows the latest match of exactly n tokens."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from tokmill.jit.arrays import I32, Bundle
@@ -18,7 +17,6 @@ from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.engines import Engine, Support
 
 
-@dataclass(frozen=True, eq=False)
 class _Simple(Bundle):
     matches: Matches
     n: int

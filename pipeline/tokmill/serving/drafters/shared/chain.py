@@ -1,6 +1,5 @@
 """Chains: at each step, the first of several drafters that has a draft gives it."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,10 +8,9 @@ import numpy as np
 
 from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.kernel import kernel
-from tokmill.serving.drafters.shared.decoding import Hooks, decoding_loop, propose_when_due
+from tokmill.serving.drafters.shared.decoding import Hooks, Loop, decoding_loop, propose_when_due
 from tokmill.serving.drafters.shared.drafter import Drafter, Values
 from tokmill.serving.drafters.shared.requests import Requests
-from tokmill.serving.drafters.shared.score import Score
 from tokmill.serving.engines import LLAMA_CPP, Engine
 
 # llama.cpp tries its types in this order, whatever the order of `--spec-type`.
@@ -72,12 +70,12 @@ class Chain(Drafter):
             state = state.rest
         return _paired(members, [*states, members[-1].grown(0, state)])
 
-    def replay(self, requests: Requests, score: Score) -> None:
-        for setting, state in self.states(requests):
-            self.decode(decoding_loop(_hooks_of(self._members[setting])), setting, state, score)
+    @classmethod
+    def loop(cls, values: Values) -> Loop:
+        return decoding_loop(_hooks_of([member.drafter for member in values["members"]]))
 
 
-def _hooks_of(members: Sequence[Drafter]) -> Hooks:
+def _hooks_of(members: Sequence[Drafter | type[Drafter]]) -> Hooks:
     first, *rest = members
     return _chained(first.hooks, _hooks_of(rest)) if rest else first.hooks
 
@@ -92,13 +90,9 @@ def _paired(members: Sequence[Drafter], states: Sequence[Any]) -> Any:
 @functools.cache
 def _chained(first: Hooks, rest: Hooks) -> Hooks:
     """Numba drops each branch that tests a hook for None, so those tests stand alone."""
-    pair: Any = dataclasses.make_dataclass(
-        f"{first.state.__name__}_then_{rest.state.__name__}",
-        [("first", first.state), ("rest", rest.state), ("is_first_drafting", I64)],
-        bases=(Bundle,),
-        frozen=True,
-        eq=False,
-    )
+    fields = {"first": first.state, "rest": rest.state, "is_first_drafting": I64}
+    name = f"{first.state.__name__}_then_{rest.state.__name__}"
+    pair: Any = type(name, (Bundle,), {"__annotations__": fields, "__module__": __name__})
     propose_first, propose_rest = propose_when_due(first), propose_when_due(rest)
     observe_first, after_verify_first, first_has_capacity = (
         first.observe,

@@ -6,12 +6,16 @@ the state first. `at` is the position of the next token, so the history is all t
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tokmill.jit.arrays import I32
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import EntryPoint, entry_point, inlined
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.shared.score import Score, verify
+
+# It takes (state, score, setting, request, at). It goes on from that request and position, and
+# gives the two where it stopped.
+Loop: TypeAlias = EntryPoint[..., tuple[int, int]]
 
 START = -1  # stands for `at` before a request has begun
 
@@ -45,12 +49,11 @@ def propose_when_due(hooks: Hooks) -> Callable[[Any, Requests, int, int], I32]:
 
 
 @functools.cache
-def decoding_loop(hooks: Hooks) -> Callable[[Any, Score, int, int, int], tuple[int, int]]:
-    """A kernel that goes on from a request and a position, and gives the two where it stopped."""
+def decoding_loop(hooks: Hooks) -> Loop:
     propose, is_tree = propose_when_due(hooks), hooks.is_tree
     observe, after_verify, has_capacity = hooks.observe, hooks.after_verify, hooks.has_capacity
 
-    @kernel
+    @entry_point
     def decode(
         state: hooks.state,  # type: ignore[name-defined]
         score: Score,

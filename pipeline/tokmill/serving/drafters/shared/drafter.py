@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from tokmill.serving.drafters.shared.decoding import START, Hooks, decoding_loop
+from tokmill.serving.drafters.shared.decoding import START, Hooks, Loop, decoding_loop
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.shared.score import Score
 from tokmill.serving.engines import Engine, Support
@@ -103,16 +103,19 @@ class Drafter(ABC):
         """The same state, with the room that `hooks.has_capacity` missed."""
         return state
 
+    @classmethod
+    def loop(cls, values: Values) -> Loop:
+        """The kernel that replays the state of a setting."""
+        return decoding_loop(cls.hooks)
+
     def replay(self, requests: Requests, score: Score) -> None:
         """Put every draft of every setting on the score."""
         for setting, state in self.states(requests):
-            self.decode(decoding_loop(self.hooks), setting, state, score)
-
-    def decode(self, kernel: Any, setting: int, state: Any, score: Score) -> None:
-        request, at = kernel(state, score, setting, 0, START)
-        while request < len(score.requests.ends):
-            state = self.grown(setting, state)
-            request, at = kernel(state, score, setting, request, at)
+            loop = self.loop(self.settings[setting])
+            request, at = loop(state, score, setting, 0, START)
+            while request < len(score.requests.ends):
+                state = self.grown(setting, state)
+                request, at = loop(state, score, setting, request, at)
 
 
 class Setting(NamedTuple):
@@ -131,6 +134,10 @@ class Setting(NamedTuple):
     @property
     def name(self) -> str:
         return "+".join(member.drafter.name for member in self.members)
+
+    @property
+    def loop(self) -> Loop:
+        return self.drafter.loop(self.values)
 
     @property
     def remembers(self) -> bool:

@@ -9,13 +9,12 @@ capped at the last round, whatever the text repeats.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.intrinsics import highest_bit, shift_down, wrapping_multiply
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined
 from tokmill.serving.drafters.shared.requests import Requests
 
 _NOWHERE = 2**31 - 1
@@ -24,7 +23,6 @@ _TOKEN_SLOTS = 2048
 _GOLDEN_RATIO = 0x61C8864680B583EB
 
 
-@dataclass(frozen=True, eq=False)
 class Survivors(Bundle):
     """Rising positions and their classes, for one request after another."""
 
@@ -33,7 +31,6 @@ class Survivors(Bundle):
     classes: I32
 
 
-@dataclass(frozen=True, eq=False)
 class Matches(Bundle):
     """The results are at `position + shifts[request]`, from a reply's start through its end."""
 
@@ -144,7 +141,7 @@ def _bit_for(tokens: I32, at: int, span: int, bits: int) -> int:
     return _top_bits(tokens[at - span] << 32 | tokens[at - 1], bits)
 
 
-@kernel
+@entry_point
 def _sieve(matches: Matches) -> None:
     """List all queries, and the sources that may last through the first round.
 
@@ -250,7 +247,7 @@ def _answer_queries(matches: Matches, request: int, length: int, first: int, kep
     return kept
 
 
-@kernel
+@entry_point
 def _lengthen(matches: Matches, length: int) -> None:
     """One round. The rounds before it have been run."""
     sources, queries = matches.sources, matches.queries

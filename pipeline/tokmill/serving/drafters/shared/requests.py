@@ -1,13 +1,12 @@
 """A run of requests in one flat array. Every position in a drafter is an index into it."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.intrinsics import copy
-from tokmill.jit.kernel import kernel
+from tokmill.jit.kernel import entry_point
 
 NO_LIMIT = 1 << 40
 
@@ -51,7 +50,6 @@ class Traffic(NamedTuple):
         )
 
 
-@dataclass(frozen=True, eq=False)
 class Requests(Bundle):
     """Each request is its last user message, which may be empty, its prompt and its reply."""
 
@@ -82,7 +80,7 @@ def packed(traffic: Traffic) -> Requests:
     )
 
 
-@kernel
+@entry_point
 def _spread(ids: I32, offsets: I64, tokens: I32, targets: I64) -> None:
     for row in range(len(targets)):
         copy(ids[offsets[row] : offsets[row + 1]], tokens[targets[row] :])

@@ -3,8 +3,6 @@
 A step with no draft emits one token and leaves no trace here: steps are tokens less those saved.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tokmill.jit.arrays import I32, I64, Bundle
@@ -15,7 +13,6 @@ SAVED, DRAFTS, DRAFTED, ACCEPTED = range(4)
 COUNTS = 4
 
 
-@dataclass(frozen=True, eq=False)
 class Score(Bundle):
     """A request has some bins for each setting, from `bin_starts[request]` on: more than its
     drafts can have accepted lengths, or sizes."""

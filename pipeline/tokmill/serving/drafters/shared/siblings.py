@@ -4,8 +4,6 @@ In the first order, neighbours with one count form a *run* that knows its two en
 passes any number of others in one move.
 """
 
-from dataclasses import dataclass
-
 from tokmill.jit.arrays import I32, I64, Bundle
 from tokmill.jit.kernel import inlined, kernel
 
@@ -19,7 +17,6 @@ RUN_SIZE = 2
 RUNS_END, FREE_RUN = range(2)
 
 
-@dataclass(frozen=True, eq=False)
 class Nodes(Bundle):
     fields: I32
     runs: I32  # room for one run a node

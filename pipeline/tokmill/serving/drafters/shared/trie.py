@@ -54,7 +54,6 @@ _LISTED = 1 << 30  # added to a position in a waiting list, where 0 is the end
 _ODD = 0x2545F4914F6CDD1D
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Trie(Bundle):
     depth: int
     is_by_count: int  # else a node's children are in the order of their last occurrence

@@ -5,17 +5,17 @@ and go through each reply side by side.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tokmill.jit.arrays import F32, F64, I32, I64, Bundle
 from tokmill.jit.intrinsics import copy
-from tokmill.jit.kernel import inlined, kernel
+from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared import trie as tries
-from tokmill.serving.drafters.shared.decoding import START, Hooks
+from tokmill.serving.drafters.shared.decoding import START, Hooks, Loop
 from tokmill.serving.drafters.shared.drafter import (
     Number,
     Values,
@@ -38,7 +38,6 @@ from tokmill.serving.engines import Engine, Support
 _SEEN, _REPLIES, _LONGEST_REPLY = range(3)  # the places of `_Server.state`
 
 
-@dataclass(frozen=True, eq=False)
 class _Server(Bundle):
     own: Trie  # this request's prompt and reply
     replies: Trie
@@ -138,7 +137,7 @@ def _propose(server: _Server, requests: Requests, request: int, at: int) -> I32:
     return _draft(server, 0, at - requests.starts[request])
 
 
-@kernel
+@entry_point
 def _decode_together(
     server: _Server, score: Score, _: int, request: int, at: int
 ) -> tuple[int, int]:
@@ -221,6 +220,6 @@ class Suffix(TrieDrafter):
             state = replace(state, reply_starts=np.tile(state.reply_starts, 2))
         return super().grown(setting, state)
 
-    def replay(self, requests: Requests, score: Score) -> None:
-        for number, server in self.states(requests):
-            self.decode(_decode_together, number, server, score)
+    @classmethod
+    def loop(cls, values: Values) -> Loop:
+        return _decode_together

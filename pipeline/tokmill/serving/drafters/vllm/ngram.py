@@ -1,6 +1,5 @@
 """vLLM's n-gram drafter for the CPU: what follows the earliest of the longest matches."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -22,7 +21,6 @@ from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.engines import Engine, Support
 
 
-@dataclass(frozen=True, eq=False)
 class Ngram(Bundle):
     matches: Matches
     shortest: int

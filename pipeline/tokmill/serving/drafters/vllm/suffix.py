@@ -5,7 +5,6 @@ tokens before each. An *entry* is the number of its document, plus one, and then
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -44,7 +43,6 @@ _POSITION = 0xFFFFFFFF
 _HEAD, _DOCUMENTS = range(2)
 
 
-@dataclass(frozen=True, eq=False)
 class _Corpus(Bundle):
     ring: I32
     entries: I64  # by table, bucket and slot
@@ -56,7 +54,6 @@ class _Corpus(Bundle):
     path: I32
 
 
-@dataclass(frozen=True, eq=False)
 class _Suffixes(Bundle):
     own: Ngram
     corpus: _Corpus

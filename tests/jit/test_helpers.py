@@ -1,0 +1,52 @@
+"""The processes that share the compiler's work."""
+
+import os
+import time
+
+import pytest
+
+from tokmill.jit.compiling import helpers
+
+
+def process_once_all_have_come(folder):
+    """It waits for a second process, so two of these tasks cannot both run in one."""
+    (folder / str(os.getpid())).touch()
+    deadline = time.monotonic() + 120
+    while len(list(folder.iterdir())) < 2 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return os.getpid()
+
+
+def fatal_for_a_helper(parent, folder):
+    process = process_once_all_have_come(folder)
+    if process != parent:
+        os._exit(1)
+    return process
+
+
+@pytest.fixture(autouse=True)
+def one_new_helper(monkeypatch):
+    monkeypatch.setattr(helpers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(helpers, "_by_process", {})
+    helpers.start_for(2)
+
+
+def test_tasks_are_shared_but_for_those_that_cannot_be_sent(tmp_path):
+    shared = helpers.Task(process_once_all_have_come, (tmp_path,))
+    own = helpers.Task(lambda: os.getpid(), (), can_be_sent=False)
+    steps = []
+    first, second, third = helpers.run_all([shared, shared, own], steps.append)
+    assert first != second
+    assert third == os.getpid()
+    assert sum(steps) >= 2  # the helper's thread may be about to tell of the last
+
+
+def test_what_a_helper_fails_to_do_is_done_here(tmp_path):
+    tasks = [helpers.Task(fatal_for_a_helper, (os.getpid(), tmp_path))] * 3
+    assert helpers.run_all(tasks, lambda done: None) == [os.getpid()] * 3
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_an_error_is_raised_here_whoever_met_it():
+    with pytest.raises(ValueError, match="invalid literal"):
+        helpers.run_all([helpers.Task(int, ("x",))] * 2, lambda done: None)
