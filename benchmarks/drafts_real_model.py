@@ -5,6 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from benchmarks.harness import Unavailable, print_table
+from tests import apart
 from tokmill.serving.replay import replay_drafts
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -20,6 +21,7 @@ PROMPTS = (  # made up
 
 def run(samples: int) -> None:
     """Decoding is greedy, so one sample is enough."""
+    apart.use(apart.TRANSFORMERS)
     try:
         import torch
         import transformers

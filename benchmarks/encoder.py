@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks import corpora, peers
-from benchmarks.harness import WORK, folder_from, in_fresh_process, print_table
+from benchmarks.harness import WORK, in_fresh_process, print_table
 
 TOKENIZERS = ("o200k_base", "qwen3", "gemma3", "llama2")
 BYTE_LEVEL = TOKENIZERS[:2]
@@ -87,7 +87,6 @@ def with_unknown_pattern(samples: int) -> None:
 
 
 def on_unbroken_runs(samples: int) -> None:
-    folder_from("TOKMILL_TOKENIZERS_1")
     calls, rows = [peers.encode_arrow, peers.gigatoken, peers.tokenizers], []
     for tokenizer in BYTE_LEVEL:
         for text in corpora.RUNS:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks import corpora, peers
+from benchmarks import corpora
 from benchmarks.harness import in_fresh_process, print_table
 from tests import oracles
 
@@ -25,7 +25,6 @@ def compare(tokenizer: str) -> list[Any]:
         def expected(text: str) -> Any:
             return oracle.encode_to_numpy(text, disallowed_special=())
     else:
-        peers.use_tokenizers_1()
         expected = oracles.LibraryTokenizer(corpora.tokenizer_path(tokenizer).read_text()).ordinary
     encoding, documents, tokens, differing = tokmill.load_encoding(corpora.spec(tokenizer)), 0, 0, 0
     for name in corpora.CORPORA:

@@ -21,6 +21,7 @@ from benchmarks.harness import (
     run_process,
 )
 from benchmarks.logprobs import require
+from tests import apart
 
 _MAIN, _DRAFT = "openai-community/gpt2", "distilbert/distilgpt2"
 _LENGTHS = 512, 500, 300, 17
@@ -29,6 +30,7 @@ _PADDED_VOCABULARY = 50_304  # as GPT-2 is often trained
 
 def dump_and_score(folder: str) -> dict[str, float] | None:
     """torch's figures, in float64 from the same logits. None if the models cannot be had."""
+    apart.use(apart.TRANSFORMERS)
     import torch
     import transformers
     from safetensors.torch import save_file

@@ -3,13 +3,11 @@
 Loading the tokenizer, and putting the text in the form that the call takes, are never timed.
 """
 
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 from benchmarks import corpora
-from benchmarks.harness import folder_from
 from tests.oracles import tiktoken_encoding
 
 Passes = tuple[list[float], int]  # the MB a second of each, and the number of tokens
@@ -120,13 +118,7 @@ def gigatoken(tokenizer: str, text: str) -> Passes:
     )
 
 
-def use_tokenizers_1() -> None:
-    """It is installed apart, since transformers needs an earlier version."""
-    sys.path.insert(0, str(folder_from("TOKMILL_TOKENIZERS_1")))
-
-
 def tokenizers(tokenizer: str, text: str) -> Passes:
-    use_tokenizers_1()
     from tokenizers import Tokenizer
 
     encoder = Tokenizer.from_file(str(corpora.as_tokenizer_json(tokenizer))).compile()

@@ -7,7 +7,7 @@ import shutil
 import struct
 from pathlib import Path
 
-from benchmarks import corpora, peers
+from benchmarks import corpora
 from benchmarks.harness import (
     TOKMILL,
     WORK,
@@ -18,6 +18,7 @@ from benchmarks.harness import (
     print_table,
     run_process,
 )
+from tests import apart
 
 _OUT = WORK / "tokenize-out"
 # Conversations, the most exchanges in one, and the usual characters of a reply.
@@ -94,6 +95,7 @@ def write_conversations(path: str, count: int, most_exchanges: int, reply_size: 
 
 def with_datasets(path: str, folder: str, cache: str) -> int:
     """In batches, which is faster than the usual row by row."""
+    apart.use(apart.TRANSFORMERS)
     import datasets
     import pyarrow.compute as pc
     from transformers import AutoTokenizer
@@ -146,8 +148,8 @@ def with_tokenizers(path: str, tokenizer_path: str, out: str, is_version_1: bool
     import os
 
     os.environ["RAYON_NUM_THREADS"] = "2"
-    if is_version_1:
-        peers.use_tokenizers_1()
+    if not is_version_1:
+        apart.use(apart.TRANSFORMERS)
     import numpy as np
     import pyarrow.parquet as pq
     from tokenizers import Tokenizer

@@ -9,25 +9,7 @@ import textwrap
 from pathlib import Path
 
 from demo.data import write_all
-
-TOUR = {
-    "count": ("This Python's standard library", "stdlib.parquet --group-by package --keep path"),
-    "tokenize": ("The same, as training files", "stdlib.parquet --format megatron --eos"),
-    "chat": ("Made-up request logs", "requests.jsonl --time-column time --group-by team"),
-    "drafts": (
-        "Made-up prompts and replies",
-        "replies.parquet --prompt-column prompt --reply-column reply --group-by task",
-    ),
-    "cache": (
-        "A made-up log of agents",
-        "agents.jsonl --policy anthropic --time-column time --group-by agent",
-    ),
-    "logprobs": (
-        "Logits of two made-up toy models",
-        "logits.parquet --token-column token --against draft_logits --group-by source",
-    ),
-}
-
+from demo.tour import TOUR
 
 NEXT = """
 Each job above showed its first lines. Each also has a report, such as
@@ -54,7 +36,7 @@ def main(folder: Path) -> None:
             sys.exit(ran.stderr)
         return ran.stdout
 
-    print("The first run on a machine compiles each job's kernels, which takes a minute in all.")
+    print("The first run on a machine compiles each job's kernels, for half a minute in all.")
     write_all(folder)
     for job, (title, arguments) in TOUR.items():
         shutil.rmtree(folder / "results" / job, ignore_errors=True)

@@ -7,7 +7,11 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
-from tests import oracles
+from tests import apart, oracles
+
+apart.use(apart.FROZEN_PRICES)
+if not os.environ.get("TOKMILL_TEST_OWN_TOKENIZERS"):
+    apart.use(apart.TRANSFORMERS)
 
 settings.register_profile(
     "seeded",

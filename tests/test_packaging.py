@@ -4,13 +4,16 @@ import os
 import pkgutil
 import subprocess
 import sys
+import tomllib
 from importlib import metadata
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import tokmill
 from tests.files import write_parquet
+from tests.installed.environments import users_requirements
 from tests.oracles import ROOT
 
 # Each may import those after it.
@@ -60,6 +63,26 @@ def test_what_is_private_to_numba_is_in_one_file():
     assert [name for name in imports_of(ROOT / "pipeline") if private(name)] == [
         name for name in imports_of(ROOT / "pipeline", "numba_private.py") if private(name)
     ]
+
+
+def test_no_extra_pins_or_caps_what_tokmill_imports():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    imported = {canonicalize_name(one.name) for one in users_requirements()}
+    for requirement in users_requirements():
+        assert [bound.operator for bound in requirement.specifier] == [">="], requirement
+    for requirement in map(Requirement, [*extras["dev"], *extras["bench"]]):
+        assert canonicalize_name(requirement.name) not in imported
+
+
+def test_every_package_that_is_imported_is_required():
+    required = {canonicalize_name(one.name) for one in users_requirements()} | {"distributed"}
+    imported = {
+        name.partition(".")[0] for top in ("pipeline", "jobs") for name in imports_of(ROOT / top)
+    }
+    owners = metadata.packages_distributions()
+    for name in imported - sys.stdlib_module_names - {"tokmill", "tokmill_jobs"}:
+        assert required & set(map(canonicalize_name, owners[name])), name
 
 
 def test_help_imports_neither_numba_nor_pyarrow():

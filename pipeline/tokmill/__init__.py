@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tokmill.tasks.logprobs import logprobs
     from tokmill.tasks.tokenize import tokenize
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Without a handler, Python would print the library's warnings on stderr.
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -3,6 +3,7 @@
 import json
 from decimal import Decimal
 
+import genai_prices
 import pyarrow as pa
 import pytest
 
@@ -17,6 +18,13 @@ _TOKENS = {
 }
 
 
+def listed_cost(expected, url):
+    usage = genai_prices.Usage(
+        input_tokens=expected["prompt_tokens"], output_tokens=expected["completion_tokens"]
+    )
+    return genai_prices.calc_price(usage, expected["model"], provider_api_url=url).total_price
+
+
 def test_recorded_calls(reference_data):
     path = reference_data / "calls/recorded.jsonl.zst"
     recorded = [json.loads(line) for line in pa.input_stream(path).read().splitlines()]
@@ -26,8 +34,10 @@ def test_recorded_calls(reference_data):
         expected = one["expected"]
         for ours, theirs in (_TOKENS | {"reasoning_tokens": "reasoning_tokens"}).items():
             assert (row[ours] or 0) == expected.get(theirs, 0), (row["_row"], ours)
-        if (cost := expected.get("logged_cost_usd") or expected["cost_usd"]) is None:
-            assert not row["cost_usd"] or row["estimated"], row["_row"]
+        cost = expected.get("logged_cost_usd") or expected["cost_usd"]
+        if cost is None:
+            if row["cost_usd"] and not row["estimated"]:  # one label lacks a price that is listed
+                assert row["cost_usd"] == listed_cost(expected, one["url"]), row["_row"]
             continue
         is_right = row["cost_usd"] == pytest.approx(Decimal(cost), rel=Decimal("1e-6"), abs=0)
         assert is_right or row["estimated"] or row["cost_usd"] is None, row["_row"]
