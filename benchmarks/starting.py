@@ -49,7 +49,7 @@ def demo_jobs() -> list[list[object]]:
 
 def with_an_empty_cache(commands: list[list[object]]) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        env = {"TOKMILL_CACHE_DIR": str(Path(folder, "cache"))}
+        env = {"TOKMILL_CACHE_DIR": str(Path(folder, "kernels"))}
         placed = ([str(word).replace("{folder}", folder) for word in one] for one in commands)
         return sum(run_process(*TOKMILL, *command, env=env).seconds for command in placed)
 

@@ -6,6 +6,7 @@ import shutil
 
 import click
 import pytest
+import yaml
 
 import tokmill
 from tests.oracles import ROOT
@@ -55,6 +56,21 @@ def test_links_lead_to_files_and_headings(page):
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
         assert anchor in ["", *anchors], name
+
+
+def test_the_cron_job_of_the_manual_runs(demo_data, tmp_path, tokmill_cli):
+    (manifest,) = blocks(ROOT / "docs/compiling.md", "yaml")
+    pod = yaml.safe_load(manifest)["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    (tmp_path / "logs").mkdir()
+    shutil.copy(demo_data / "requests.jsonl", tmp_path / "logs")
+    arguments = [one.replace("/data", str(tmp_path)) for one in pod["containers"][0]["args"]]
+    assert tokmill_cli(*arguments).status == 0
+    assert (tmp_path / "bill/summary.json").exists()
+
+
+def test_the_changelog_starts_with_this_version():
+    versions = re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)
+    assert versions[0] == tokmill.__version__
 
 
 def test_one_table_lists_every_format_and_shape():

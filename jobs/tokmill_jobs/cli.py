@@ -8,6 +8,7 @@ import io
 import os
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
@@ -16,7 +17,6 @@ from tokmill.base.errors import UsageError
 from tokmill_jobs import commands, messages
 from tokmill_jobs.invocation import reporting_errors, run_all, show_progress_on_a_terminal
 
-_FAILED = 1
 _INTERRUPTED = 130
 
 
@@ -78,9 +78,9 @@ def report(folder: Path) -> None:
     "this CPU and for the level that nearly every server supports.",
 )
 def compile_all(cpu: tuple[str, ...]) -> None:
-    """Compile every kernel and build the built-in tables, so that no run has to.
+    """Compile every kernel now, so that no run has to.
 
-    They are kept in the user's cache folder, or in TOKMILL_CACHE_DIR.
+    With the built-in tables, they are kept in the user's cache folder, or in TOKMILL_CACHE_DIR.
     """
     from tokmill.tasks.cache_filling import fill_cache
 
@@ -103,11 +103,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Imports make many objects that live to the end, and collecting among them takes time.
     gc.set_threshold(300_000)
-    status = _FAILED  # if an exception gets out
-    # This runs after the handlers that libraries go on to register, which remove temporary files.
-    atexit.register(lambda: _leave_at_once(status))
-    status = _run_command()
-    sys.exit(status)
+    _leave(_run_command())
 
 
 def _run_command() -> int:
@@ -124,8 +120,9 @@ def _run_command() -> int:
         os._exit(_INTERRUPTED)  # without waiting for a thread that is stuck on a slow disk
 
 
-def _leave_at_once(status: int) -> None:
-    """Python would now take every module apart, which is a twentieth of a short job."""
+def _leave(status: int) -> NoReturn:
+    """As `sys.exit`, but without taking each module apart, which is a twentieth of a short job."""
+    atexit._run_exitfuncs()  # among them those that remove temporary files
     for stream in filter(None, [sys.stdout, sys.stderr]):
         with contextlib.suppress(OSError):
             stream.flush()

@@ -45,7 +45,9 @@ class Bundle:
     """
 
     def __init_subclass__(cls) -> None:
-        # All bundles share the methods below. Generating them for each would delay every start.
+        # All bundles share the methods below. Generating those, or a docstring, for each
+        # class would delay every start.
+        cls.__doc__ = cls.__doc__ or cls.__name__
         dataclasses.dataclass(init=False, repr=False, eq=False)(cls)
 
     def __init__(self, *in_order: Any, **named: Any) -> None:

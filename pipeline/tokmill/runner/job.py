@@ -165,7 +165,7 @@ class Job(ABC):
         """Refuse a set of inputs that the job cannot take."""
 
     def warm_up(self) -> None:  # noqa: B027
-        """Load what `measure` needs, on the main thread, where Ctrl-C can stop a compile."""
+        """Load what `measure` needs, before the threads start and would all wait for it."""
 
     def for_shard(self) -> "Job":
         """A job that remembers earlier rows gives a copy with a fresh memory."""

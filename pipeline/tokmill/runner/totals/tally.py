@@ -83,7 +83,7 @@ def with_keys(table: pa.Table, values: Mapping[str, str]) -> pa.Table:
 
 
 def key_of(table: pa.Table, name: str) -> pa.Array:
-    return table[_KEY + name].combine_chunks()
+    return _one_array(table[_KEY + name])
 
 
 def merged_by(table: pa.Table, keys: Sequence[str], sums: Sequence[str] = ()) -> pa.Table:
