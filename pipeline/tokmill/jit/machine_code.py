@@ -5,6 +5,7 @@ disk cache never imports Numba. Numba's own cache is not used: it goes stale whe
 another file changes, ignores bounds checks, and can mix up signatures when processes race.
 """
 
+import contextlib
 import ctypes
 import os
 import pickle
@@ -62,15 +63,10 @@ def stored(entry_point: "Kernel[..., Any]", cpu: cpus.Cpu) -> MachineCode | None
 def functions_for(entry_points: Sequence["Kernel[..., Any]"]) -> list[Callable[..., Any]]:
     """Those that have no stored code are compiled together, which keeps all cores busy."""
     with _lock:
-        missing = []
         for kernel in entry_points:
-            if kernel.key() in _functions:
-                continue
-            runnable = (stored(kernel, cpu) for cpu in cpus.runnable())
-            if code := next(filter(None, runnable), None):
-                _functions[kernel.key()] = loaded(kernel.__name__, code)
-            else:
-                missing.append(kernel)
+            if kernel.key() not in _functions:
+                _load_if_stored(kernel)
+        missing = [kernel for kernel in entry_points if kernel.key() not in _functions]
         if missing:
             from tokmill.jit.compiling.compiler import compiled_functions
 
@@ -100,6 +96,14 @@ def loaded(name: str, code: MachineCode) -> Callable[..., Any]:
     new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))
     function: Callable[..., Any] = new_function(definition, _raise_pickled, None)
     return function
+
+
+def _load_if_stored(kernel: "Kernel[..., Any]") -> None:
+    for cpu in cpus.runnable():
+        if code := stored(kernel, cpu):
+            with contextlib.suppress(AttributeError):  # this platform hides a symbol that it uses
+                _functions[kernel.key()] = loaded(kernel.__name__, code)
+            return
 
 
 def _raise_pickled(pickled: bytes) -> NoReturn:

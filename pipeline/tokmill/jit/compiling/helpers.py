@@ -5,6 +5,7 @@ anew and not forked, since a fork would copy the locks that a job's threads hold
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -81,6 +82,7 @@ def serve() -> None:
     """The whole of a helper's life. Any error ends it, and so does the end of its input."""
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    gc.set_threshold(100_000)  # Numba makes many objects, and little garbage
     from tokmill.jit.compiling import translating
 
     translating.warm_up()

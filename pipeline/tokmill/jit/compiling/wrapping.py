@@ -1,5 +1,6 @@
 """The function through which Python calls an entry point, as LLVM IR."""
 
+import functools
 from typing import Any
 
 from llvmlite import ir
@@ -12,6 +13,7 @@ from tokmill.jit.kernel import Kernel
 from tokmill.jit.machine_code import ENTRY_SYMBOL
 
 
+@functools.cache
 def wrapper_of(kernel: Kernel[..., Any]) -> str:
     """A function in Python's METH_FASTCALL convention that calls the kernel without the GIL.
 
