@@ -24,14 +24,15 @@ def fatal_for_a_helper(parent, folder):
     return process
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def one_new_helper(monkeypatch):
+    monkeypatch.setattr(helpers, "_MEMORY_LIMITS", [])
     monkeypatch.setattr(helpers, "usable_cores", lambda: 2)
     monkeypatch.setattr(helpers, "_by_process", {})
     helpers.start_for(2)
 
 
-def test_tasks_are_shared_but_for_those_that_cannot_be_sent(tmp_path):
+def test_tasks_are_shared_but_for_those_that_cannot_be_sent(one_new_helper, tmp_path):
     shared = helpers.Task(process_once_all_have_come, (tmp_path,))
     own = helpers.Task(lambda: os.getpid(), (), can_be_sent=False)
     steps = []
@@ -41,12 +42,25 @@ def test_tasks_are_shared_but_for_those_that_cannot_be_sent(tmp_path):
     assert sum(steps) >= 2  # the helper's thread may be about to tell of the last
 
 
-def test_what_a_helper_fails_to_do_is_done_here(tmp_path):
+def test_what_a_helper_fails_to_do_is_done_here(one_new_helper, tmp_path):
     tasks = [helpers.Task(fatal_for_a_helper, (os.getpid(), tmp_path))] * 3
     assert helpers.run_all(tasks, lambda done: None) == [os.getpid()] * 3
     assert len(list(tmp_path.iterdir())) == 2
 
 
-def test_an_error_is_raised_here_whoever_met_it():
+def test_an_error_is_raised_here_whoever_met_it(one_new_helper):
     with pytest.raises(ValueError, match="invalid literal"):
         helpers.run_all([helpers.Task(int, ("x",))] * 2, lambda done: None)
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [(256 << 20, 0), (1 << 30, 1), (2 << 30, 5), (1 << 62, 11), ("max", 11)],
+)
+def test_a_container_on_a_large_host_starts_the_helpers_that_fit(
+    monkeypatch, tmp_path, limit, expected
+):
+    (tmp_path / "memory.max").write_text(f"{limit}\n")
+    monkeypatch.setattr(helpers, "_MEMORY_LIMITS", [tmp_path / "memory.max", tmp_path / "absent"])
+    monkeypatch.setattr(helpers, "usable_cores", lambda: 64)
+    assert helpers.helpers_for(tasks=320) == expected

@@ -22,8 +22,15 @@ from tokmill.base.progress import Advance
 from tokmill.base.threads import usable_cores
 from tokmill.jit import disk_cache
 
-# A helper takes as long to start as some twenty tasks do, and holds 150 MB while it lives.
+# A helper takes as long to start as some twenty tasks do.
 _TASKS_FOR_ANOTHER_HELPER = 32
+_BYTES_OF_A_HELPER = 300_000_000
+_BYTES_OF_THIS_PROCESS = 500_000_000
+# Where a container finds its limit, under versions 2 and 1 of Linux's control groups.
+_MEMORY_LIMITS = [
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+]
 _IDLE_SECONDS = 5
 _PROGRAM = f"from {__name__} import serve; serve()"
 
@@ -45,13 +52,26 @@ class _Helpers:
 _by_process: dict[int, _Helpers] = {}  # a forked child has none of its parent's threads
 
 
+def helpers_for(tasks: int) -> int:
+    """Return how many helpers so many tasks are worth, and the machine has room for.
+
+    A small container sees all of its host's cores, and is killed if it fills its memory.
+    """
+    helpers = min(usable_cores() - 1, 1 + tasks // _TASKS_FOR_ANOTHER_HELPER)
+    for path in _MEMORY_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            spare_bytes = int(path.read_text()) - _BYTES_OF_THIS_PROCESS
+            helpers = min(helpers, max(0, spare_bytes // _BYTES_OF_A_HELPER))
+    return helpers
+
+
 def start_for(tasks: int) -> None:
     """Start the helpers that so many tasks are worth, if they are not there yet."""
     if not Path(sys.executable or "").name.lower().startswith("python"):
         return  # Python is embedded in another program
     helpers = _by_process.setdefault(os.getpid(), _Helpers())
     helpers.threads = [thread for thread in helpers.threads if thread.is_alive()]
-    wanted = min(usable_cores() - 1, 1 + tasks // _TASKS_FOR_ANOTHER_HELPER)
+    wanted = helpers_for(tasks)
     while len(helpers.threads) < wanted:
         thread = threading.Thread(target=_feed_a_helper, args=[helpers], daemon=True)
         thread.start()
