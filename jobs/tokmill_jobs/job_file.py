@@ -1,11 +1,10 @@
 """Reading a TOML file of jobs."""
 
-import difflib
 import os.path
 from pathlib import Path
 from typing import Any
 
-from tokmill.base.errors import TokmillError, UsageError, quoted
+from tokmill.base.errors import TokmillError, UsageError, did_you_mean, quoted
 from tokmill.base.options import Option, as_text
 from tokmill.base.settings_files import read_toml, with_plain_keys
 from tokmill.runner import checks, runner
@@ -50,8 +49,7 @@ def _invocation(settings: dict[str, Any], folder: Path) -> Invocation:
         raise UsageError("inputs is missing.")
     for key, value in given.items():
         if key not in command.declared:
-            near = difflib.get_close_matches(key, command.declared, 1)
-            hint = f" Did you mean {near[0].replace('_', '-')}?" if near else ""
+            hint = did_you_mean(key, command.declared).replace("_", "-")
             raise UsageError(f"{command.name} has no option {key.replace('_', '-')}.{hint}")
         given[key] = _from_folder(value, command.declared[key], folder)
     return command.invocation(given)

@@ -4,8 +4,9 @@ import random
 import numpy as np
 import pytest
 
+from tokmill.base.array_types import I64, U32
 from tokmill.jit import intrinsics as ops
-from tokmill.jit.arrays import I64, U32, Bundle, Text
+from tokmill.jit.arrays import Bundle, Text
 from tokmill.jit.kernel import entry_point, kernel
 
 

@@ -13,7 +13,8 @@ from tokmill.jit.kernel import Kernel
 
 HELPERS = """
 import numpy as np
-from tokmill.jit.arrays import I64, Bundle
+from tokmill.base.array_types import I64
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.emitting import WORD, emitted_by
 from tokmill.jit.kernel import inlined, kernel
 

@@ -12,7 +12,7 @@ from tokmill.jit import cpus, disk_cache
 CALLER = """
 import logging, sys
 import numpy as np
-from tokmill.jit.arrays import I64
+from tokmill.base.array_types import I64
 from tokmill.jit.kernel import entry_point, kernel
 from elsewhere.callee import step
 

@@ -5,8 +5,9 @@ import random
 
 import numpy as np
 
+from tokmill.base.array_types import I64
 from tokmill.jit import words as ops
-from tokmill.jit.arrays import I64, Text
+from tokmill.jit.arrays import Text
 from tokmill.jit.kernel import entry_point
 
 

@@ -109,7 +109,7 @@ def test_text_with_no_framing(body, tokens):
 
 
 def test_what_repeats_counts_as_it_does_afresh(monkeypatch):
-    monkeypatch.setattr("tokmill.calls.content.repeats._MOST_BYTES", 5000)
+    monkeypatch.setattr("tokmill.calls.content.shared_parts._MOST_BYTES", 5000)
     parallel = calling(("a", "tides", '{"port": "Vigo"}'), ("b", "tides", "{}"))
     turns = [SYSTEM, *TOOL_TURNS, parallel, result("b", "no"), result("a", "7"), *TOOL_TURNS] * 2
     bodies = [{"messages": turns[:end], "tools": [TIDES]} for end in range(1, len(turns))]
@@ -118,7 +118,7 @@ def test_what_repeats_counts_as_it_does_afresh(monkeypatch):
         return [count_request(body, model=m) for body in bodies for m in ("gpt-4o", "gpt-5")]
 
     remembered = counts()
-    monkeypatch.setattr("tokmill.calls.content.repeats._pack", int)  # nothing can be remembered
+    monkeypatch.setattr("tokmill.calls.content.shared_parts._pack", int)  # nothing is remembered
     assert remembered == counts()
 
 

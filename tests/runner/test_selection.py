@@ -90,7 +90,7 @@ def test_conditions_that_cannot_be_meant(count, rows_file):
 @pytest.mark.parametrize("spills", [False, True])
 def test_unique_by_across_files_and_reruns(count, tmp_path, small_shards, monkeypatch, spills):
     monkeypatch.setattr(
-        "tokmill.runner.reducing.repeats.BYTES_IN_MEMORY", 999 if spills else 1 << 30
+        "tokmill.runner.reducing.duplicates.BYTES_IN_MEMORY", 999 if spills else 1 << 30
     )
     rng, present = random.Random(1), {}
     options = ("--unique-by", "a", "--unique-by", "b", "--group-by", "a", "--missing", "drop")

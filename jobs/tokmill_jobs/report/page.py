@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import uuid
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from tokmill.base.atomic_files import replacing
 from tokmill.base.errors import DataError, writing_to
 from tokmill.runner.totals.tally import ROW_COUNTS
 from tokmill_jobs.commands import JOB_NAMES
@@ -42,13 +42,9 @@ def write_report(folder: Path) -> Path:
         sections=[*sections, *_rejected(stored), _how_it_was_made(summary)],
     )
     stored.check_unchanged()
-    report, draft = folder / "report.html", folder / f".report-{uuid.uuid4().hex}"
-    with writing_to(folder):
-        try:
-            draft.write_text(page, "utf-8")
-            draft.replace(report)
-        finally:
-            draft.unlink(missing_ok=True)
+    report = folder / "report.html"
+    with writing_to(folder), replacing(report) as file:
+        file.write(page.encode("utf-8"))
     return report
 
 

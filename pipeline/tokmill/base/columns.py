@@ -8,20 +8,16 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Set
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokmill.base.array_types import I64
+from tokmill.base.arrow_stream import ArrowStream
 from tokmill.base.errors import some_of
 
-
-class ArrowStream(Protocol):
-    def __arrow_c_stream__(self) -> object: ...
-
-
-I64: TypeAlias = NDArray[np.int64]
 Column: TypeAlias = ArrowStream | Iterable[Any]  # all that `as_arrow` takes
 
 _NARROW_TEXT = (pa.string(), pa.binary())

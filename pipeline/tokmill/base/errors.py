@@ -1,9 +1,12 @@
 """Failures that a user can mend. Each message is one line that names the cause."""
 
 import contextlib
+import difflib
 import errno
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+_LONGEST_NAME = 100  # Comparing names takes quadratic time, so a longer one is cut.
 
 
 class TokmillError(Exception):
@@ -26,6 +29,17 @@ def some_of(names: Iterable[str], most: int = 5) -> str:
     listed = list(names)
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more
+
+
+def nearest_names(name: str, known: Iterable[str], most: int = 1) -> list[str]:
+    """Return the known names that are close to a mistyped one, the closest first."""
+    return difflib.get_close_matches(name[:_LONGEST_NAME], list(known), n=most)
+
+
+def did_you_mean(name: str, known: Iterable[str], most: int = 1) -> str:
+    """Return a sentence that offers the nearest names, with a space before it, or else nothing."""
+    nearest = nearest_names(name, known, most)
+    return f" Did you mean {' or '.join(nearest)}?" if nearest else ""
 
 
 def first_line(error: BaseException) -> str:

@@ -5,7 +5,6 @@ This is imported for `--help`, so it imports nothing heavy.
 
 import dataclasses
 import datetime as dt
-import difflib
 import math
 import numbers
 import os
@@ -13,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform, overload
 
-from tokmill.base.errors import UsageError, quoted
+from tokmill.base.errors import UsageError, did_you_mean, quoted
 
 Given = TypeVar("Given")
 Value = TypeVar("Value")
@@ -79,9 +78,7 @@ class Options:
         declared = self.declared()
         for name, value in given.items():
             if name not in declared:
-                near = difflib.get_close_matches(name, declared, 1)
-                hint = f" Did you mean {near[0]}?" if near else ""
-                raise UsageError(f"there is no option {name}.{hint}")
+                raise UsageError(f"there is no option {name}.{did_you_mean(name, declared)}")
             vars(self)[name] = declared[name].read(value)
         self.check()
 

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64, U32
 from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.bpe.engine import NO_ROOM, Engine, room_for
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.bpe.preparing.screen import Screen, screen_rows
-from tokmill.jit.arrays import I64, U32
 
 _SLICE_BYTES = 1 << 21
 _MOST_ROOM, _FEW_IDS = 1 << 28, 1 << 18

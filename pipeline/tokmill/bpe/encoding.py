@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from tokmill.base.array_types import U32
 from tokmill.base.columns import Column, as_arrow
 from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.bpe import arrow_rows
@@ -21,7 +22,6 @@ from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.preparing.screen import RAW, Screen, new_screen
 from tokmill.bpe.special_tokens import Selection, SpecialTokens
 from tokmill.bpe.tables import vocabulary_from_ranks
-from tokmill.jit.arrays import U32
 
 _CHARACTERS_WORTH_A_THREAD = 1 << 18
 

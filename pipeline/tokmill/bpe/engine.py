@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tokmill.base.array_types import I64, U32
 from tokmill.base.columns import TextRows
 from tokmill.bpe.kernels import rows as kernels
 from tokmill.bpe.kernels.caching.cache import SPARE_IDS
@@ -17,7 +18,6 @@ from tokmill.bpe.kernels.vocabulary import NO_ID, Vocabulary, find_ids_of_bytes
 from tokmill.bpe.kernels.workspace import CACHE_SLOTS, Workspace, new_workspace
 from tokmill.bpe.special_tokens import any_of
 from tokmill.bpe.tables import highest_id, token_bytes
-from tokmill.jit.arrays import I64, U32
 
 NO_ROOM = np.empty(0, np.uint32)
 

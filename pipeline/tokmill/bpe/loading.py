@@ -4,9 +4,10 @@ import os
 import re
 from pathlib import Path
 
+from tokmill.base.errors import did_you_mean
 from tokmill.bpe.byte_level.patterns import PATTERNS
 from tokmill.bpe.encoding import Encoding
-from tokmill.bpe.model_names import encoding_name_for_model, known_models, suggestion
+from tokmill.bpe.model_names import encoding_name_for_model, known_models
 from tokmill.bpe.registry import get_encoding, list_encoding_names
 from tokmill.bpe.tables import parse_ranks
 
@@ -39,7 +40,7 @@ def load_encoding(spec: str | os.PathLike[str]) -> Encoding:
         return get_encoding(encoding_name_for_model(spec))
     except KeyError:
         if not _HUB_ID.fullmatch(spec):
-            near = suggestion(spec, [*list_encoding_names(), *known_models()])
+            near = did_you_mean(spec, [*list_encoding_names(), *known_models()], most=3)
             raise ValueError(
                 f"{spec!r} is not an encoding, a known model, a file or a hub id.{near} If it is "
                 "your own name for a model, give that model's encoding in its place. An open model "

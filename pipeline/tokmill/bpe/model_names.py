@@ -1,11 +1,11 @@
 """From a model's name, as people and gateways spell it, to its encoding."""
 
-import difflib
 import functools
 import re
-from collections.abc import Iterable
 from importlib import resources
 from typing import Any
+
+from tokmill.base.errors import did_you_mean
 
 _SNAPSHOT = re.compile(r"-(\d{4}-\d\d-\d\d|\d{8}|\d{4})$")
 # `ft:BASE:org::id`, the older `BASE:ft-org-date`, and Azure's `BASE.ft-id`.
@@ -42,13 +42,7 @@ def encoding_name_for_model(model_name: str) -> str:
             return str(encoding)
     raise KeyError(
         f"Could not automatically map {model_name} to a tokeniser."
-        f"{suggestion(name, known_models())} "
+        f"{did_you_mean(name, known_models(), most=3)} "
         "If it is your own name for a model, give that model or its encoding in its place, "
         "as in get_encoding('o200k_base')."
     )
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest names, with a space before it; or nothing."""
-    near = difflib.get_close_matches(name[:100], list(known))
-    return f" Did you mean {' or '.join(near)}?" if near else ""

@@ -4,9 +4,10 @@ import gzip
 from importlib import resources
 from typing import NamedTuple
 
+from tokmill.base.errors import did_you_mean
 from tokmill.bpe.byte_level.patterns import PATTERNS
 from tokmill.bpe.encoding import Encoding, engine_for_pattern, fingerprint_of
-from tokmill.bpe.model_names import encoding_name_for_model, suggestion
+from tokmill.bpe.model_names import encoding_name_for_model
 from tokmill.bpe.tables import Tables, cached_tables, parse_ranks, vocabulary_from_ranks
 
 # The SHA-256 of each uncompressed table, as tiktoken pins it.
@@ -69,7 +70,7 @@ def get_encoding(encoding_name: str) -> Encoding:
         raise ValueError(f"Expected a string in get_encoding, got {type(encoding_name)}")
     if encoding_name not in _DEFINITIONS:
         raise ValueError(
-            f"Unknown encoding {encoding_name}.{suggestion(encoding_name, _DEFINITIONS)} "
+            f"Unknown encoding {encoding_name}.{did_you_mean(encoding_name, _DEFINITIONS, most=3)} "
             f"The encodings are {', '.join(_DEFINITIONS)}."
         )
     # Threads that race may each load it, but all get the first one's.

@@ -1,7 +1,6 @@
 """The Calls of a Batch, each row read by the shape that recognises it."""
 
 import bisect
-import difflib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tokmill.base.errors import UsageError
+from tokmill.base.errors import UsageError, did_you_mean
 from tokmill.calls import own_logs
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
@@ -141,7 +140,7 @@ class CallReader:
 
 def _check(option: str, name: str, known: Iterable[str]) -> str:
     if name not in (known := sorted(known)):
-        near = "".join(f" Did you mean {one}?" for one in difflib.get_close_matches(name, known, 1))
+        near = did_you_mean(name, known)
         raise UsageError(f"{option} takes one of {', '.join(known)}, not {name}.{near}")
     return name
 

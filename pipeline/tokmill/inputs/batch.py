@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.cells.base import Cells, Parse, Reject
 

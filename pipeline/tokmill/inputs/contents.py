@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Shard, Spans
 from tokmill.inputs.open_file import CHUNK_BYTES, HEAD_BYTES, open_file

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64, U8
 from tokmill.base.discovery import classes_in
 from tokmill.inputs import formats
 from tokmill.inputs.batch import BATCH_ROWS, Batch
-from tokmill.jit.arrays import U8
 
 if TYPE_CHECKING:
     from tokmill.inputs.files import InputFile

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 
 EARLIEST, LATEST = -62135596800, 253402300799  # the years 1 to 9999, in seconds
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.base.errors import quoted
 from tokmill.inputs import time_spellings as spellings
 from tokmill.inputs.batch import Batch

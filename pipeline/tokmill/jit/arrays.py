@@ -13,15 +13,9 @@ from collections.abc import Callable
 from typing import Any, Self, TypeAlias, dataclass_transform
 
 import numpy as np
-from numpy.typing import NDArray
 
-U8: TypeAlias = NDArray[np.uint8]
-U16: TypeAlias = NDArray[np.uint16]
-U32: TypeAlias = NDArray[np.uint32]
-I32: TypeAlias = NDArray[np.int32]
-I64: TypeAlias = NDArray[np.int64]
-F32: TypeAlias = NDArray[np.float32]
-F64: TypeAlias = NDArray[np.float64]
+from tokmill.base.array_types import F32, F64, I32, I64, U8, U16, U32
+
 Text: TypeAlias = bytes | memoryview | U8
 
 ELEMENTS: dict[Any, str] = {

@@ -1,6 +1,6 @@
 """Turning a mask into a list of places, with few branches that cannot be predicted."""
 
-from tokmill.jit.arrays import I64
+from tokmill.base.array_types import I64
 from tokmill.jit.intrinsics import WORD_LANES, count_bits, trailing_zeros, without_lowest_bit
 from tokmill.jit.kernel import inlined
 from tokmill.jit.words import packs_bits, set_bits, store_words

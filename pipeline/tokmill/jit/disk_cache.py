@@ -11,7 +11,6 @@ import json
 import os
 import tempfile
 import time
-import uuid
 import zlib
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -20,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
+from tokmill.base.atomic_files import replacing
 from tokmill.base.errors import DataError
 from tokmill.jit.arrays import line_aligned_zeros
 
@@ -114,12 +114,8 @@ def _write(path: Path, content: bytes) -> None:
     if _generation_on_disk() != GENERATION:
         return  # after an upgrade in place, `content` may come from modules of both versions
     _make(path.parent)
-    temporary = path.with_name(f"{uuid.uuid4().hex}{_SUFFIX}")
-    try:
-        temporary.write_bytes(content + _checksum(content))
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(content + _checksum(content))
     _prune(path.parent)
 
 

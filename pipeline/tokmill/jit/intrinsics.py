@@ -6,7 +6,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from tokmill.jit.arrays import U32, Text
+from tokmill.base.array_types import U32
+from tokmill.jit.arrays import Text
 from tokmill.jit.emitting import (
     ADDRESS,
     BYTE,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
-from tokmill.jit.arrays import I64, U32, Text
+from tokmill.base.array_types import I64, U32
+from tokmill.jit.arrays import Text
 from tokmill.jit.emitting import (
     BYTE,
     FALSE,

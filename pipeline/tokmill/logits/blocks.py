@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from tokmill.jit.arrays import U8
+from tokmill.base.array_types import U8
 from tokmill.jit.emitting import WORD, call_llvm, emitted_by, packed, unpacked, variable
 from tokmill.logits.lanes import (
     DOUBLE,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokmill.jit.arrays import F64, I64
+from tokmill.base.array_types import F64, I64
 from tokmill.jit.kernel import entry_point
 from tokmill.logits import kernels, scoring
 from tokmill.logits.blocks import count_above, cut_divergence, lowest_of

@@ -3,7 +3,8 @@
 import math
 from typing import TypeAlias
 
-from tokmill.jit.arrays import F64, I64, U8, Bundle
+from tokmill.base.array_types import F64, I64, U8
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.logits.blocks import BLOCK, Row, divergence_and_overlap, logit_at, peak_of, weights_of
 from tokmill.logits.top import choose_blocks, count_better, find_best

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tokmill.base.array_types import F64, I64
 from tokmill.base.threads import map_in_threads, usable_cores
-from tokmill.jit.arrays import F64, I64
 from tokmill.logits import kernels, scoring
 
 _SLICE_BYTES = 4 << 20, 64 << 20  # from what is worth a thread to what Ctrl-C can wait for

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokmill.jit.arrays import F64, I64
+from tokmill.base.array_types import F64, I64
 from tokmill.logits import kernels, lanes
 from tokmill.logits.blocks import BLOCK
 from tokmill.logits.kernels import LogitRows, Scores

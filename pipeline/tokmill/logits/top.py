@@ -6,7 +6,7 @@ A *heap* is a pair of arrays, values and ids, that has its worst entry first.
 
 import math
 
-from tokmill.jit.arrays import F64, I64
+from tokmill.base.array_types import F64, I64
 from tokmill.jit.intrinsics import trailing_zeros, without_lowest_bit
 from tokmill.jit.kernel import inlined, kernel
 from tokmill.logits.blocks import BLOCK, Row, count_above, count_at_least, lanes_at_least, logit_at

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tokmill.jit.arrays import F64, I64
+from tokmill.base.array_types import F64, I64
 from tokmill.logits import kernels
 from tokmill.logits.kernels import LogitRows, Scores
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 
 _REGIONAL = Fraction(11, 10)
 _CLAUDE_4_5_ON = r"claude-[a-z]+-(4-[5-9]|[5-9]).*"

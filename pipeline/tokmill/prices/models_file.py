@@ -7,9 +7,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokmill.base.errors import UsageError, quoted
+from tokmill.base.errors import UsageError, did_you_mean, quoted
 from tokmill.base.settings_files import read_toml, with_plain_keys
-from tokmill.bpe.model_names import suggestion
 from tokmill.prices.listings import published_key, seller_at
 from tokmill.prices.price_list import Period, flat_rates
 
@@ -74,7 +73,7 @@ def _settings(table: dict[str, Any], known: tuple[str, ...], path: Path) -> dict
     plain = with_plain_keys(table, path)
     for spelt, (key, value) in zip(table, plain.items(), strict=True):
         if key not in known:
-            hint = suggestion(key, known) or f" The keys are: {', '.join(known)}."
+            hint = did_you_mean(key, known, most=3) or f" The keys are: {', '.join(known)}."
             if isinstance(value, dict) and known is _KEYS:
                 hint = ' Put a name that has a dot in quotes, as in [models."gpt-4.1"].'
             raise ValueError(f"there is no key {spelt}.{hint}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.prices import conditions
 from tokmill.prices.listings import FREE
 from tokmill.prices.price_list import Period, Price, Rates, Steps

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tokmill.base.errors import did_you_mean
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.loading import load_encoding
-from tokmill.bpe.model_names import base_model_name, known_models, suggestion
+from tokmill.bpe.model_names import base_model_name, known_models
 from tokmill.bpe.registry import get_encoding
 from tokmill.calls.content.requests import read_request
 from tokmill.calls.json_values import Object, expect, parsed, refusing_deep_nesting, shown
@@ -75,7 +76,7 @@ def unknown_model(name: str | None) -> str:
     if name is None:
         return "no model is named."
     known = [model for model in known_models() if openai_model(model)]
-    return f"the model {shown(name)} is not known.{suggestion(name.lower(), known)}"
+    return f"the model {shown(name)} is not known.{did_you_mean(name.lower(), known, most=3)}"
 
 
 def renderer_for(

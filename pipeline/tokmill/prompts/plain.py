@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.conversations import SPEAKERS
 from tokmill.calls.content.requests import SYSTEM_ROLES

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from tokmill.base.array_types import I32
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.registry import get_encoding
 from tokmill.calls.content.media import IMAGE_PARTS
@@ -20,7 +21,6 @@ from tokmill.calls.content.requests import (
     text_of,
 )
 from tokmill.calls.json_values import Object, compact
-from tokmill.jit.arrays import I32
 
 # `tools` are their definitions, with any response format. `last_message` is a user's.
 Part = Literal[

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from tokmill.base.array_types import I32
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.special_tokens import any_of
 from tokmill.calls.content.conversations import reasoning_of
 from tokmill.calls.content.requests import Request, calls_of, is_text, parts_of, text_of
 from tokmill.calls.json_values import Object, compact
-from tokmill.jit.arrays import I32
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.renderer import NO_MESSAGE, Rendered, Renderer, Span, part_of, part_reason
 

@@ -1,7 +1,6 @@
 """Refusing, before any work is done, options and columns that cannot give a result."""
 
 import collections
-import difflib
 import functools
 import itertools
 import logging
@@ -11,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
-from tokmill.base.errors import DataError, UsageError, some_of
+from tokmill.base.errors import DataError, UsageError, nearest_names, some_of
 from tokmill.inputs import column_types
 from tokmill.inputs.batch import PLACE_COLUMNS
 from tokmill.inputs.cells.arrow import field_names, find_field
@@ -107,7 +106,7 @@ def _not_found(need: RequiredColumn, seen: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in seen}
     if names[0].rpartition(":")[0].lower() in by_lower_case:
         return f"there is no column {names[0]}. Group a time by COL:hour, :day, :week or :month."
-    near = difflib.get_close_matches(names[0].lower(), by_lower_case, 1)
+    near = nearest_names(names[0].lower(), by_lower_case)
     return (
         f"there is no column {need.spelt}. The columns are: "
         f"{some_of(seen, _LISTED_COLUMNS)}. Name one with {option}"

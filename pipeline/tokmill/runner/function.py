@@ -6,16 +6,13 @@ import textwrap
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, cast
 
+from tokmill.base.arrow_stream import ArrowStream
 from tokmill.runner.options import RunOptions
 
 if TYPE_CHECKING:
     from tokmill.runner.result import Result
 
 Keywords = ParamSpec("Keywords")
-
-
-class ArrowStream(Protocol):
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
 class HuggingFaceDataset(Protocol):

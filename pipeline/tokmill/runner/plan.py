@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.base.threads import map_in_threads
 from tokmill.inputs import column_types

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokmill.base import columns
-from tokmill.jit.arrays import I32
+from tokmill.base.array_types import I32, I64
 from tokmill.serving.drafters.shared.requests import IdRows
 
 MOST_IDS = 1 << 26  # in a prompt or a reply
@@ -89,7 +89,7 @@ def _are_ids(ids: np.ndarray) -> bool:
     return ids.min(initial=0) >= 0 and not (can_be_too_high and ids.max(initial=0) > _HIGHEST_ID)
 
 
-def flattened(lists: pa.Array) -> tuple[pa.Array, columns.I64]:
+def flattened(lists: pa.Array) -> tuple[pa.Array, I64]:
     if lists.type == pa.null():
         return pa.nulls(0, pa.int32()), np.zeros(len(lists) + 1, np.int64)
     if isinstance(lists, pa.ListArray | pa.LargeListArray) and len(lists) and not lists.null_count:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tokmill.jit.arrays import I64
+from tokmill.base.array_types import I64
 from tokmill.serving.replay import METRICS
 
 _UPPER_QUANTILE = 0.975

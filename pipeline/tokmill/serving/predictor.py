@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tokmill.jit.arrays import I32
+from tokmill.base.array_types import I32
 from tokmill.serving import id_lists
 from tokmill.serving.drafters.input_lookup import longest_match
 from tokmill.serving.specs import parse_specs

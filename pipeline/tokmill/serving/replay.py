@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I32, I64
 from tokmill.base.threads import map_in_threads
-from tokmill.jit.arrays import I32, I64
 from tokmill.jit.kernel import load_together
 from tokmill.serving import id_lists
 from tokmill.serving.drafters.input_lookup import LAST_USER

@@ -6,7 +6,7 @@ import pytest
 from tests.naive import caches as naive
 from tokmill.base.columns import running_totals
 from tokmill.serving import id_lists
-from tokmill.serving.caches import hosted, repeats
+from tokmill.serving.caches import hosted, lost_tokens
 from tokmill.serving.caches.outline import Paths, outline_of, paths_of, shares_of
 from tokmill.serving.caches.sglang import SglangCache
 from tokmill.serving.caches.tree import Tree, TreeFullError
@@ -137,9 +137,9 @@ def test_losses_are_nearly_always_their_twins_and_never_more():
     found, expected = [], []
     for requests in map(shuffled_parts, SEEDS):
         found += list(
-            repeats.repeats_of(tree_of(requests), lengths(requests), np.ones(8, bool)).lost
+            lost_tokens.repeats_of(tree_of(requests), lengths(requests), np.ones(8, bool)).lost
         )
-        expected += naive.lost(requests, repeats.SHORTEST_RUN, repeats.LEAST_LOST)
+        expected += naive.lost(requests, lost_tokens.SHORTEST_RUN, lost_tokens.LEAST_LOST)
     assert np.less_equal(found, expected).all()
     assert np.equal(found, expected).mean() > 0.98
     assert np.count_nonzero(found) > 100
@@ -150,6 +150,6 @@ def test_a_repeat_is_a_break_if_it_outweighs_the_gap_before_it(gap, lost):
     requests = [
         (0, [7, *range(first, first + gap), *range(10, 3010)], []) for first in (10_000, 20_000)
     ]
-    found = repeats.repeats_of(tree_of(requests), lengths(requests), np.ones(2, bool))
+    found = lost_tokens.repeats_of(tree_of(requests), lengths(requests), np.ones(2, bool))
     assert found.lost.tolist() == [0, lost]
     assert (found.gaps[1], found.sources[1], found.source_depths[1]) == (gap, 0, gap + 1)

@@ -5,6 +5,7 @@ they are alone. Only one pair can ever make it: the last of that run. The table 
 and no other way to split the token, which halves its size.
 """
 
+from tokmill.base.array_types import I64, U8
 from tokmill.bpe.kernels.merge import Scratch, merge
 from tokmill.bpe.kernels.vocabulary import (
     JUNCTION_BYTES,
@@ -15,7 +16,7 @@ from tokmill.bpe.kernels.vocabulary import (
     pair_bucket,
     pair_key,
 )
-from tokmill.jit.arrays import I64, U8, Text
+from tokmill.jit.arrays import Text
 from tokmill.jit.hashing import hash_text, slot_of
 from tokmill.jit.kernel import entry_point, inlined
 

@@ -6,8 +6,9 @@ are not, so each side encodes alone as it does in context.
 
 import numpy as np
 
+from tokmill.base.array_types import I64
 from tokmill.bpe.kernels.utf8 import code_point
-from tokmill.jit.arrays import I64, Bundle, Text
+from tokmill.jit.arrays import Bundle, Text
 from tokmill.jit.hashing import mix, slot_of
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_between, bytes_equal, text_block
 from tokmill.jit.kernel import entry_point, inlined

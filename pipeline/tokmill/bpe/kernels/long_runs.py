@@ -1,9 +1,10 @@
 """Merging a long unbroken run in linear time, with no memory of its size but the output."""
 
+from tokmill.base.array_types import U32
 from tokmill.bpe.kernels.caching.cache import LONGEST_RECORD, WINDOW, recall, remember, set_span
 from tokmill.bpe.kernels.merge import SHORT_BYTES, merge
 from tokmill.bpe.kernels.workspace import Workspace
-from tokmill.jit.arrays import U32, Text
+from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined, kernel
 

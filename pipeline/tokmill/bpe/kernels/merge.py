@@ -7,6 +7,7 @@ give one result.
 
 import numpy as np
 
+from tokmill.base.array_types import I64, U32
 from tokmill.bpe.kernels.vocabulary import (
     NO_SYMBOL,
     Vocabulary,
@@ -15,7 +16,7 @@ from tokmill.bpe.kernels.vocabulary import (
     pair_key,
     symbol_in,
 )
-from tokmill.jit.arrays import I64, U32, Bundle, Text, line_aligned_zeros
+from tokmill.jit.arrays import Bundle, Text, line_aligned_zeros
 from tokmill.jit.intrinsics import (
     LANES,
     copy,

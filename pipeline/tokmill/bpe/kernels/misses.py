@@ -1,5 +1,6 @@
 """Encoding the chunks of a batch that the cache did not have, merging as little as possible."""
 
+from tokmill.base.array_types import I64, U32
 from tokmill.bpe.kernels.caching.cache import (
     CHUNK,
     FRAGMENT,
@@ -11,7 +12,7 @@ from tokmill.bpe.kernels.caching.cache import (
     span_kind,
     span_size,
 )
-from tokmill.bpe.kernels.caching.repeats import fill_in_repeats, set_repeats_aside
+from tokmill.bpe.kernels.caching.new_words import fill_in_repeats, set_repeats_aside
 from tokmill.bpe.kernels.cuts import is_plain_word
 from tokmill.bpe.kernels.long_runs import merge_in_windows
 from tokmill.bpe.kernels.merge import MOST_LANES, SHORT_BYTES, lane_symbols, load_lane, merge_lanes
@@ -27,7 +28,7 @@ from tokmill.bpe.kernels.vocabulary import (
     whole_token_id,
 )
 from tokmill.bpe.kernels.workspace import Workspace
-from tokmill.jit.arrays import I64, U32, Text
+from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import BLOCK_BYTES, copy, shift_down, trailing_zeros, without_lowest_bit
 from tokmill.jit.kernel import inlined, kernel
 

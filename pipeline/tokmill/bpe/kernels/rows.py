@@ -1,5 +1,6 @@
 """The encoder's entry points: cut a batch of text into chunks, and look them up in the cache."""
 
+from tokmill.base.array_types import I64, U32
 from tokmill.bpe.kernels.caching.cache import CHUNK, recall, set_span
 from tokmill.bpe.kernels.caching.front import other_source, probe, promote, write_ids
 from tokmill.bpe.kernels.cuts import find_cuts
@@ -7,7 +8,7 @@ from tokmill.bpe.kernels.joins import find_unjoined
 from tokmill.bpe.kernels.misses import encode_long_piece, encode_misses
 from tokmill.bpe.kernels.split import piece_end
 from tokmill.bpe.kernels.workspace import BATCH_BYTES, LONG_PIECE, Workspace
-from tokmill.jit.arrays import I64, U32, Text
+from tokmill.jit.arrays import Text
 from tokmill.jit.bit_lists import list_bits
 from tokmill.jit.intrinsics import BLOCK_BYTES, highest_bit, prefetch, shift_down
 from tokmill.jit.kernel import entry_point, inlined, kernel

@@ -11,9 +11,10 @@ their own, and where the zone changes the scanner sees the end of the text.
 
 import numpy as np
 
+from tokmill.base.array_types import U16
 from tokmill.bpe.kernels.joins import NO_JOINS, Joins, joined_end
 from tokmill.bpe.kernels.utf8 import code_point
-from tokmill.jit.arrays import U16, Bundle, Text
+from tokmill.jit.arrays import Bundle, Text
 from tokmill.jit.kernel import entry_point, inlined, kernel
 
 # A word is UPPER* LOWER+, or else UPPER+. Patterns that ignore case have only LOWER.

@@ -4,7 +4,8 @@ Merging works on *symbols*: 0 to 255 are the bytes, and 256 + n is what the merg
 priority n makes. So of two possible merges the one with the lower symbol comes first.
 """
 
-from tokmill.jit.arrays import I64, U8, U32, Bundle, Text
+from tokmill.base.array_types import I64, U8, U32
+from tokmill.jit.arrays import Bundle, Text
 from tokmill.jit.hashing import hash_text, mix, slot_of, word_until
 from tokmill.jit.intrinsics import WORD_LANES, bytes_between, text_block, text_word, trailing_zeros
 from tokmill.jit.kernel import entry_point, inlined

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tokmill.base.array_types import I64
 from tokmill.bpe.kernels.caching.cache import (
     LONGEST_RECORD,
     RECORD_ROOM,
@@ -12,11 +13,11 @@ from tokmill.bpe.kernels.caching.cache import (
     new_spans,
 )
 from tokmill.bpe.kernels.caching.front import ENTRY_SIZE, Front, new_front
-from tokmill.bpe.kernels.caching.repeats import Repeats, new_repeats
+from tokmill.bpe.kernels.caching.new_words import Repeats, new_repeats
 from tokmill.bpe.kernels.merge import Scratch, new_scratch
 from tokmill.bpe.kernels.split import Splitter
 from tokmill.bpe.kernels.vocabulary import Vocabulary
-from tokmill.jit.arrays import I64, Bundle, line_aligned_zeros
+from tokmill.jit.arrays import Bundle, line_aligned_zeros
 
 # A batch takes no more text once it has this much. A piece over LONG_PIECE bytes ends its batch
 # and is in no list, so none needs more places than there are bytes in these and a few blocks.

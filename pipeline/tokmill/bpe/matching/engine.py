@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokmill.base.array_types import I64, U8, U32
 from tokmill.base.columns import TextRows, running_totals
 from tokmill.bpe.byte_level.patterns import ALREADY_SPLIT, Split
 from tokmill.bpe.engine import NO_ROOM, Engine, KernelEngine, decoded
@@ -15,7 +16,6 @@ from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.matching import dialect, machine
 from tokmill.bpe.matching.assembly import program_for
 from tokmill.bpe.matching.syntax import BeyondMachineError
-from tokmill.jit.arrays import I64, U8, U32
 
 _compiled = functools.lru_cache(64)(dialect.compile_pattern)
 

@@ -1,9 +1,10 @@
 """A backtracking machine that runs any usual split pattern. `assembly.py` writes its programs."""
 
+from tokmill.base.array_types import I64, U8, U16
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.bpe.kernels.utf8 import code_point, is_utf8
 from tokmill.bpe.matching.syntax import BeyondMachineError
-from tokmill.jit.arrays import I64, U8, U16, Bundle, Text
+from tokmill.jit.arrays import Bundle, Text
 from tokmill.jit.kernel import entry_point, inlined
 
 # An instruction is four words: an operation, a set of characters, and two operands.

@@ -10,12 +10,12 @@ import msgspec
 import numpy as np
 import tokenizers
 
+from tokmill.base.array_types import I64, U32
 from tokmill.base.columns import TextRows
 from tokmill.bpe.byte_level.vocabulary import spelt_bytes
 from tokmill.bpe.engine import NO_ROOM, Engine, decoded
 from tokmill.bpe.kernels.misses import UnknownByteError
 from tokmill.bpe.open_models.json_sections import steps_of
-from tokmill.jit.arrays import I64, U32
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _KEPT_VARIANTS = 4

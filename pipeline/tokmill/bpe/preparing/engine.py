@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from tokmill.base.array_types import I64, U32
 from tokmill.base.columns import TextRows, running_totals
 from tokmill.bpe.engine import NO_ROOM, Engine, decoded, room_for, utf8
 from tokmill.bpe.preparing import normal_forms, screen
 from tokmill.bpe.preparing.added_tokens import AddedTokens
 from tokmill.bpe.preparing.normalizing import NormalForm, normalize
 from tokmill.bpe.preparing.steps import BLANK_MARK, EVERY_STRETCH, NOWHERE, AddedToken, Steps
-from tokmill.jit.arrays import I64, U32
 
 _NONE: frozenset[str] = frozenset()
 _NO_FORM = normal_forms.tables_of("")

@@ -5,7 +5,8 @@ They are taken only around the characters that the form may change. Any other st
 
 import numpy as np
 
-from tokmill.jit.arrays import I64, U8, U32, Bundle
+from tokmill.base.array_types import I64, U8, U32
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import entry_point, inlined, kernel
 

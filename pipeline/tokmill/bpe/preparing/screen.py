@@ -7,9 +7,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tokmill.base.array_types import I64, U8, U32
 from tokmill.base.columns import TextRows
 from tokmill.bpe.kernels.utf8 import code_point
-from tokmill.jit.arrays import I64, U8, U32, Bundle, Text
+from tokmill.jit.arrays import Bundle, Text
 from tokmill.jit.hashing import mix, slot_of
 from tokmill.jit.intrinsics import (
     BLOCK_BYTES,

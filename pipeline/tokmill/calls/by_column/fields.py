@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.calls.by_column.groups import groups_of
-from tokmill.calls.content.repeats import parse_request
+from tokmill.calls.content.shared_parts import parse_request
 from tokmill.calls.json_values import Object
 from tokmill.inputs.batch import Batch
 

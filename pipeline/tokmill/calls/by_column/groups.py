@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 
 
 def groups_of(codes: I64, only: np.ndarray) -> list[I64]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.calls import own_logs
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call

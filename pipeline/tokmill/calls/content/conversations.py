@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokmill.calls.content.parts import Parts
-from tokmill.calls.content.repeats import Repeats, SharedObject
+from tokmill.calls.content.shared_parts import Repeats, SharedObject
 from tokmill.calls.json_values import Object, expect, parsed, parsed_or, present_fields, shown
 
 # ShareGPT's speakers, and those that its descendants added for tools.

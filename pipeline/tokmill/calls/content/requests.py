@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from tokmill.calls.content.conversations import read_message, read_messages, shared
 from tokmill.calls.content.parts import TEXT_PARTS, with_media_apart
-from tokmill.calls.content.repeats import Repeats
 from tokmill.calls.content.schemas import as_schema
+from tokmill.calls.content.shared_parts import Repeats
 from tokmill.calls.content.tools import read_tools
 from tokmill.calls.json_values import (
     Object,

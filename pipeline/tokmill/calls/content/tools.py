@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tokmill.calls.content.repeats import Repeats, SharedList
+from tokmill.calls.content.shared_parts import Repeats, SharedList
 from tokmill.calls.json_values import Object, expect, parsed, parsed_or, present_fields
 
 _OTHER_NAMES_OF_PARAMETERS = (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.calls.json_values import shown
 from tokmill.calls.usage.figures import Figures
 from tokmill.calls.usage.keys import key_of

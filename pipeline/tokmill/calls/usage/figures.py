@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.calls.json_values import Object, objects_in, parsed_or, shown
 from tokmill.calls.usage.keys import key_of
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.inputs.cells import json_kernels
 from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Reject
 from tokmill.inputs.cells.json import JsonCells, parse_json

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.base.errors import quoted
 
 Reject = Callable[[int, str], None]  # is told a cell's index, and a fault that lacks its subject

@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64, U8
 from tokmill.inputs import column_types
 from tokmill.inputs.cells import json_kernels as kernels
 from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Parse, Reject
-from tokmill.jit.arrays import U8
 from tokmill.jit.intrinsics import BLOCK_BYTES
 
 _decode = msgspec.json.Decoder().decode

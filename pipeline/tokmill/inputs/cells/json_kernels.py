@@ -6,7 +6,8 @@ Infinity and half a surrogate pair. Bytes over 127 pass: the caller checks UTF-8
 
 import numpy as np
 
-from tokmill.jit.arrays import I64, U8, Text
+from tokmill.base.array_types import I64, U8
+from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import (
     BLOCK_BYTES,
     bytes_between,

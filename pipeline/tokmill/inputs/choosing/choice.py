@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.inputs.batch import PLACE_COLUMNS, Batch
 from tokmill.inputs.cells.arrow import find_field
 from tokmill.inputs.choosing import sampling

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.inputs.format import Units
 
 # An interval from fewer units than this is wrong too often where they differ.

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokmill.jit.arrays import I64, U8, Text
+from tokmill.base.array_types import I64, U8
+from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, trailing_zeros
 from tokmill.jit.kernel import entry_point, inlined
 

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError
 from tokmill.inputs.batch import MAX_ROW_BYTES, TOO_LARGE, Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Block, Position, Shard, Spans
 from tokmill.inputs.open_file import OpenFile
-from tokmill.jit.arrays import I64, Text
+from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, text_word, trailing_zeros
 from tokmill.jit.kernel import entry_point
 

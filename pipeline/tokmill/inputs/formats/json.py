@@ -5,11 +5,12 @@ from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
+from tokmill.base.array_types import I64
 from tokmill.inputs.cutting.records import RecordCutter
 from tokmill.inputs.format import Block, Shard, Spans
 from tokmill.inputs.formats import jsonl
 from tokmill.inputs.open_file import OpenFile, open_file
-from tokmill.jit.arrays import I64, Text
+from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, trailing_zeros
 from tokmill.jit.kernel import entry_point, inlined
 

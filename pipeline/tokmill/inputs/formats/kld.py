@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tokmill.base.array_types import F32, U16
 from tokmill.inputs.cutting.dumps import Cut, Dump, Shape, Tensor, as_lists, mapped, read_exactly
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.open_file import OpenFile
-from tokmill.jit.arrays import F32, U16
 from tokmill.jit.kernel import entry_point
 
 TOKEN = "token"

@@ -9,7 +9,6 @@ from msgspec import structs
 
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.media import IMAGE_PARTS
-from tokmill.calls.content.repeats import derived
 from tokmill.calls.content.requests import (
     RESULT_ROLES,
     SYSTEM_ROLES,
@@ -21,6 +20,7 @@ from tokmill.calls.content.requests import (
     text_of,
 )
 from tokmill.calls.content.schemas import as_schema, namespace, response_format_text
+from tokmill.calls.content.shared_parts import derived
 from tokmill.calls.json_values import Object, compact, expect
 from tokmill.prompts.openai.declarations import Layout, declarations
 from tokmill.prompts.openai.families import CallCosts, OpenAiModel

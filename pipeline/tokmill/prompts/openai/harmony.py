@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokmill.base.array_types import I32
 from tokmill.calls.content.conversations import reasoning_of
 from tokmill.calls.content.requests import (
     RESULT_ROLES,
@@ -16,7 +17,6 @@ from tokmill.calls.content.requests import (
 )
 from tokmill.calls.content.schemas import response_format_text
 from tokmill.calls.json_values import Object, shown
-from tokmill.jit.arrays import I32
 from tokmill.prompts.openai.harmony_tools import tools_section
 from tokmill.prompts.renderer import NO_MESSAGE, Part, Rendered, Renderer, part_of
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from tokmill.base.array_types import I32
 from tokmill.calls.content.requests import Request, calls_of, text_of
 from tokmill.calls.json_values import Object, compact
-from tokmill.jit.arrays import I32
 from tokmill.prompts.renderer import NO_MESSAGE, Part, Rendered, Renderer, part_of
 
 _FIRST_FRAME_ID = 200_264  # unless the vocabulary reaches it

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.base.threads import map_in_threads
 from tokmill.inputs import contents
 from tokmill.inputs.contents import Contents

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError
 from tokmill.inputs import contents
 from tokmill.inputs.files import ROTATION_SUFFIX, InputFile, uncompressed_name

@@ -20,7 +20,7 @@ from tokmill.inputs import column_types
 from tokmill.runner.job import Job, Reduced
 from tokmill.runner.measuring import OWN_COLUMNS
 from tokmill.runner.reducing import rows, waiting
-from tokmill.runner.reducing.repeats import Claims, repeats
+from tokmill.runner.reducing.duplicates import Claims, repeats
 from tokmill.runner.store import parts
 from tokmill.runner.store.manifest import StoredFile, StoredShard
 from tokmill.runner.store.parts import CLAIMS, HELD, REJECTED, ROWS, UNMARKED, VERDICT, WAITING

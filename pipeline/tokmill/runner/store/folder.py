@@ -9,6 +9,7 @@ from pathlib import Path
 
 import filelock
 
+from tokmill.base.atomic_files import replacing
 from tokmill.base.errors import DataError, UsageError, writing_to
 from tokmill.inputs.files import MANIFEST
 from tokmill.runner.store.manifest import Manifest
@@ -85,10 +86,8 @@ class OutputFolder(Store):
     def write_summary(self, chunks: Iterable[bytes]) -> None:
         for folder in (*map(self._home, (ROWS, REJECTED, HELD)), self.path):
             sync(folder)
-        with (draft := self.staging / SUMMARY).open("wb") as file:
+        with replacing(self.path / SUMMARY, draft=self.staging / SUMMARY, sync=True) as file:
             file.writelines(chunks)
-        sync(draft)
-        draft.replace(self.path / SUMMARY)
 
     def sync_staging(self) -> None:
         sync(self.staging)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokmill.base.array_types import I32
 from tokmill.calls.content.conversations import reasoning_of
 from tokmill.calls.content.media import IMAGE_PARTS, without_media
-from tokmill.calls.content.repeats import derived
 from tokmill.calls.content.requests import RESULT_ROLES, Request, calls_of, is_text, parts_of
+from tokmill.calls.content.shared_parts import derived
 from tokmill.calls.json_values import Object, compact
-from tokmill.jit.arrays import I32
 from tokmill.prompts.renderer import NO_MESSAGE, Renderer, part_of
 
 MARKERS = ("cache_control", "prompt_cache_breakpoint")

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokmill.jit.arrays import I64, Bundle
+from tokmill.base.array_types import I64
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.kernel import entry_point
 from tokmill.serving.caches.outline import ROOT, Paths
 

@@ -6,7 +6,8 @@ distance, and each capacity is a replay of its own.
 
 import numpy as np
 
-from tokmill.jit.arrays import I64, Bundle
+from tokmill.base.array_types import I64
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.serving.caches.outline import ROOT, Paths
 from tokmill.serving.caches.sized import SizedCache

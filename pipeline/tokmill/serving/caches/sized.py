@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from tokmill.jit.arrays import I64
+from tokmill.base.array_types import I64
 from tokmill.serving.caches.outline import Paths
 
 

@@ -10,8 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from tokmill.base.array_types import I32, I64
 from tokmill.base.columns import running_totals, slice_bounds
-from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.hashing import mix, slot_of
 from tokmill.jit.intrinsics import copy, load_word
 from tokmill.jit.kernel import entry_point, inlined, kernel

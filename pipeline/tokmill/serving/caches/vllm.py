@@ -7,8 +7,8 @@ the queue after it. That number is its *stack distance*.
 
 import numpy as np
 
+from tokmill.base.array_types import I64
 from tokmill.base.columns import running_totals
-from tokmill.jit.arrays import I64
 from tokmill.jit.kernel import entry_point, inlined
 from tokmill.serving.caches.outline import Paths, shares_of
 from tokmill.serving.caches.sized import SizedCache

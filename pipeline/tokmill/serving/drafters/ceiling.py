@@ -6,7 +6,7 @@ too, so starting a step later never makes it end sooner.
 
 from typing import ClassVar
 
-from tokmill.jit.arrays import I32
+from tokmill.base.array_types import I32
 from tokmill.jit.kernel import inlined
 from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import (

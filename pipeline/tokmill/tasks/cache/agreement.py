@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.serving.caches.hosted import Served
 from tokmill.tasks.cache.costs import Rates, dollars
 from tokmill.tasks.cache.reading.hosting import OTHER_PROVIDER

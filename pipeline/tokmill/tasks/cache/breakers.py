@@ -8,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I32, I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.registry import get_encoding
-from tokmill.jit.arrays import I32
+from tokmill.serving.caches.lost_tokens import LEAST_LOST, repeats_of
 from tokmill.serving.caches.outline import shares_of
-from tokmill.serving.caches.repeats import LEAST_LOST, repeats_of
 from tokmill.tasks.cache.costs import dollars
 from tokmill.tasks.cache.reading.requests import PARTS
 from tokmill.tasks.cache.stream import Stream

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.inputs.timestamps import SECOND
 from tokmill.prices import pricing
 from tokmill.prices.price_book import PriceBook

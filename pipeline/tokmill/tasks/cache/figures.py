@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.runner.job import Reduced
 from tokmill.tasks.cache import CacheOptions, agreement, hosted, misses, self_hosted

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.serving import id_lists
 from tokmill.serving.caches import hosted
 from tokmill.serving.caches.hosted import Breakpoints, Served

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.tasks.cache.breakers import Breakers
 from tokmill.tasks.cache.stream import Stream
 

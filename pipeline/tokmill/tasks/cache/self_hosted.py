@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.serving.caches.outline import Paths
 from tokmill.serving.caches.sglang import SglangCache
 from tokmill.serving.caches.sized import SizedCache

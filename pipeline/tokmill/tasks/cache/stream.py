@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError
 from tokmill.runner.job import Held
 from tokmill.serving import id_lists

@@ -1,6 +1,5 @@
 """Writing a stream in Mooncake's format."""
 
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import msgspec
 import numpy as np
 
 from tokmill.base import columns
+from tokmill.base.atomic_files import replacing
 from tokmill.base.errors import DataError, first_line
 from tokmill.tasks.cache.reading.columns import TRACE_BLOCK
 from tokmill.tasks.cache.stream import Stream
@@ -16,15 +16,11 @@ _SLICE_BLOCKS = 1 << 18
 
 
 def write_trace(stream: Stream, block_size: int | None, path: Path) -> None:
-    draft = path.with_name(f".{path.name}-{uuid.uuid4().hex}")
     try:
-        with draft.open("wb") as file:
+        with replacing(path) as file:
             file.writelines(_lines(stream, block_size or TRACE_BLOCK))
-        draft.replace(path)
     except OSError as error:
         raise DataError(f"cannot write {path}: {error.strerror or first_line(error)}.") from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _lines(stream: Stream, block_size: int) -> Iterator[bytes]:

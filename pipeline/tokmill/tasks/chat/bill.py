@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.calls.by_column.groups import groups_of
 from tokmill.calls.json_values import shown
 from tokmill.calls.usage import UNKNOWN

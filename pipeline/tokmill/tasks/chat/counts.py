@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import refusing_deep_nesting

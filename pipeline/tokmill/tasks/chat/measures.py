@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.calls.claims import claims_of, encodable
 from tokmill.calls.usage import UNKNOWN
 from tokmill.inputs.timestamps import Clock, Times

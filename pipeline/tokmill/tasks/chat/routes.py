@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import expect, is_given
 from tokmill.tasks.chat.catalog import Catalog, Model

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.calls import own_logs
 from tokmill.calls.by_column.usage_rows import TIMES, read_usage_rows
 from tokmill.calls.call import Call

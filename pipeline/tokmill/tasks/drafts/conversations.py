@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tokmill.base.array_types import I32
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls import turns
@@ -17,7 +18,6 @@ from tokmill.calls.json_values import Object, refusing_deep_nesting
 from tokmill.calls.reader import CallReader
 from tokmill.calls.served import served_ids
 from tokmill.inputs.batch import Batch
-from tokmill.jit.arrays import I32
 from tokmill.prompts.counting import renderer_of
 from tokmill.runner.job import RequiredColumn
 from tokmill.serving import id_lists

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError, UsageError
 from tokmill.inputs.batch import BATCH_ROWS, Batch
 from tokmill.inputs.files import InputFile
-from tokmill.jit.arrays import I64
 from tokmill.runner.job import Breakdown, Job, Measured
 from tokmill.serving import id_lists, metrics, replay
 from tokmill.serving.drafters.input_lookup import LAST_USER

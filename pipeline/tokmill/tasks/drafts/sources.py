@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.inputs.batch import Batch
-from tokmill.jit.arrays import I64
 from tokmill.runner.job import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.replay import Traffic, whole_pairs

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.formats import kld
-from tokmill.jit.arrays import I64
 from tokmill.logits import floors, kernels, scoring, top_lists
 from tokmill.logits.entries import token_bytes
 from tokmill.logits.kernels import LogitRows, Scores

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.inputs.batch import Batch
 from tokmill.runner.job import Held, RequiredColumn
 

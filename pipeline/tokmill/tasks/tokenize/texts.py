@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.columns import I64
+from tokmill.base.array_types import I64
 from tokmill.base.errors import UsageError
 from tokmill.bpe import chunks
 from tokmill.bpe.special_tokens import any_of

@@ -6,7 +6,8 @@ log is written again, the index is swept of the records that were there.
 
 import numpy as np
 
-from tokmill.jit.arrays import I64, U32, Bundle, Text
+from tokmill.base.array_types import I64, U32
+from tokmill.jit.arrays import Bundle, Text
 from tokmill.jit.hashing import mix, slot_of, word_until
 from tokmill.jit.intrinsics import (
     LANES,

@@ -6,8 +6,9 @@ the CPU runs many ahead of their reads from memory.
 
 import numpy as np
 
+from tokmill.base.array_types import I64, U32
 from tokmill.bpe.kernels.caching.cache import Spans, copy_ids, span_size
-from tokmill.jit.arrays import I64, U32, Bundle, Text, line_aligned_zeros
+from tokmill.jit.arrays import Bundle, Text, line_aligned_zeros
 from tokmill.jit.bit_lists import list_bits
 from tokmill.jit.hashing import MIXER, mix, slot_of
 from tokmill.jit.intrinsics import WORD_LANES, highest_bit, shift_down, store_word

@@ -5,7 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.base.array_types import I32, I64
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines

@@ -14,7 +14,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.base.array_types import I32, I64
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.intrinsics import shift_down, wrapping_add, wrapping_multiply
 from tokmill.jit.kernel import inlined, kernel
 from tokmill.serving import engines

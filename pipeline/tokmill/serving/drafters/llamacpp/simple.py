@@ -2,7 +2,8 @@
 
 from typing import ClassVar
 
-from tokmill.jit.arrays import I32, Bundle
+from tokmill.base.array_types import I32
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared.decoding import Hooks

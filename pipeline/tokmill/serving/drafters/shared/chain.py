@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.base.array_types import I32, I64
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.kernel import kernel
 from tokmill.serving.drafters.shared.decoding import Hooks, Loop, decoding_loop, propose_when_due
 from tokmill.serving.drafters.shared.drafter import Drafter, Values

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from tokmill.jit.arrays import I32
+from tokmill.base.array_types import I32
 from tokmill.jit.kernel import EntryPoint, entry_point, inlined
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.shared.score import Score, verify

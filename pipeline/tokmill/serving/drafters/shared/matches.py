@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.base.array_types import I32, I64
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.intrinsics import highest_bit, shift_down, wrapping_multiply
 from tokmill.jit.kernel import entry_point, inlined
 from tokmill.serving.drafters.shared.requests import Requests

@@ -5,7 +5,8 @@ A step with no draft emits one token and leaves no trace here: steps are tokens 
 
 import numpy as np
 
-from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.base.array_types import I32, I64
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.kernel import inlined
 from tokmill.serving.drafters.shared.requests import Requests
 

@@ -4,7 +4,8 @@ In the first order, neighbours with one count form a *run* that knows its two en
 passes any number of others in one move.
 """
 
-from tokmill.jit.arrays import I32, I64, Bundle
+from tokmill.base.array_types import I32, I64
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.kernel import inlined, kernel
 
 # A node is the index of its first field in `Nodes.fields`. Node 0 stands for none.

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from tokmill.jit.arrays import I32, I64, U16, Bundle
+from tokmill.base.array_types import I32, I64, U16
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.intrinsics import shift_down, wrapping_multiply
 from tokmill.jit.kernel import inlined, kernel
 from tokmill.serving.drafters.shared.drafter import LONGEST_DRAFT, Drafter

@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tokmill.jit.arrays import F32, F64, I32, I64, Bundle
+from tokmill.base.array_types import F32, F64, I32, I64
+from tokmill.jit.arrays import Bundle
 from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.serving import engines

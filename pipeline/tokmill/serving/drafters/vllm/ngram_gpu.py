@@ -1,6 +1,6 @@
 """vLLM's n-gram drafter for the GPU: the latest of the longest matches, always filled up to k."""
 
-from tokmill.jit.arrays import I32
+from tokmill.base.array_types import I32
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared.decoding import Hooks

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokmill.base.array_types import I32
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.call import Call
-from tokmill.calls.content.repeats import derived
 from tokmill.calls.content.requests import Request, is_text, parts_of
+from tokmill.calls.content.shared_parts import derived
 from tokmill.calls.json_values import Object
 from tokmill.calls.served import served_ids
-from tokmill.jit.arrays import I32
 from tokmill.prompts.counting import renderer_for, renderer_of
 from tokmill.prompts.renderer import Renderer
 from tokmill.serving import id_lists

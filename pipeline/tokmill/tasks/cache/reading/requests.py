@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64
 from tokmill.calls.claims import encodable
 from tokmill.serving.caches.providers import Terms
 from tokmill.serving.drafters.shared.requests import IdRows
@@ -76,7 +77,7 @@ def terms_columns(terms: Sequence[Terms | None]) -> dict[str, pa.Array]:
     }
 
 
-def numbers(column: pa.Array) -> columns.I64:
+def numbers(column: pa.Array) -> I64:
     """0 where there is none."""
     return np.where(columns.present(column), columns.to_numpy(column), 0)
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tokmill.base.array_types import I32, I64
 from tokmill.bpe.kernels.caching.cache import Spans, is_same_span
-from tokmill.jit.arrays import I32, I64, Bundle, Text
+from tokmill.jit.arrays import Bundle, Text
 from tokmill.jit.hashing import slot_of
 from tokmill.jit.kernel import kernel
 

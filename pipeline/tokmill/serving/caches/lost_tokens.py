@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokmill.jit.arrays import I32, I64
+from tokmill.base.array_types import I32, I64
 from tokmill.jit.hashing import mix
 from tokmill.jit.intrinsics import load_word, prefetch, shift_down
 from tokmill.jit.kernel import entry_point, inlined, kernel

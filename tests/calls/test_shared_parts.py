@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tokmill import count_request
-from tokmill.calls.content import repeats
+from tokmill.calls.content import shared_parts
 
 
 def requests(rng):
@@ -26,12 +26,12 @@ def requests(rng):
 
 @pytest.mark.parametrize("most_bytes", [20_000, 1 << 24])
 def test_it_parses_as_json_does(monkeypatch, most_bytes):
-    monkeypatch.setattr(repeats, "_MOST_BYTES", most_bytes)
+    monkeypatch.setattr(shared_parts, "_MOST_BYTES", most_bytes)
     rng = random.Random(0)
     for body in requests(rng):
         value = rng.choice([body, body["messages"], body | {"top_p": float("inf")}])
         spelt = json.dumps(value, indent=rng.choice([None, None, None, 1])).encode()
-        assert repeats.parse_request(memoryview(spelt)) == value
+        assert shared_parts.parse_request(memoryview(spelt)) == value
 
 
 def test_they_count_as_each_does_alone(bill):
