@@ -1,1 +1,1 @@
-"""Reading the tokenizer files of open models. Pickles name both `from_content` functions."""
+"""This package reads the tokenizer files of open models."""

@@ -2,13 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from tokmill.bpe.description import Description, Facts, Loaded, UnsupportedError, load_described
-from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.open_models import json_sections
 from tokmill.bpe.open_models.folder import Beside
 from tokmill.bpe.preparing.steps import AddedToken
@@ -29,13 +27,6 @@ def load(content: bytes, source_hash: str, beside: Beside) -> Loaded:
         return load_described(source_hash, read)
     except UnsupportedError as feature:
         return _on_library(_parse(content), beside, feature)
-
-
-def from_content(name: str, content: bytes, folder: Path, end_token: str | None) -> Encoding:
-    """Pickles of version 0.1 name this."""
-    from tokmill.bpe.open_models import formats
-
-    return formats.from_content(name, "json", content, folder, Beside(end_token=end_token))
 
 
 def _parse(content: bytes) -> dict[str, Any]:
