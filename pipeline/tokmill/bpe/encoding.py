@@ -17,7 +17,7 @@ from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.bpe import arrow_rows
 from tokmill.bpe.byte_level import patterns
 from tokmill.bpe.chunks import cut
-from tokmill.bpe.engine import Engine, KernelEngine
+from tokmill.bpe.engine import AddedTokenEngine, Engine, KernelEngine
 from tokmill.bpe.kernels.vocabulary import Vocabulary
 from tokmill.bpe.preparing.screen import RAW, Screen, new_screen
 from tokmill.bpe.special_tokens import Selection, SpecialTokens
@@ -225,8 +225,18 @@ class Encoding:
         if not (allowed := self._specials.allowed_in("", allowed_special, ())):
             return self.engine
         if (last := self._allowing)[0] != allowed:
-            last = self._allowing = allowed, self.engine.allowing(allowed, self._special_tokens)
+            last = self._allowing = allowed, self._new_engine_allowing(allowed)
         return last[1]
+
+    def _new_engine_allowing(self, allowed: frozenset[str]) -> Engine:
+        if isinstance(self.engine, AddedTokenEngine):
+            return self.engine.allowing(allowed)
+        # Most runs allow no special token, and start sooner without these modules.
+        from tokmill.bpe.preparing.engine import PreparedEngine
+        from tokmill.bpe.preparing.steps import AddedToken, Steps
+
+        tokens = [AddedToken(text, self._special_tokens[text]) for text in allowed]
+        return PreparedEngine(self.engine, Steps(tokens))
 
     def holds_special(self, array: Column) -> np.ndarray:
         """For each row, whether it has the string of a special token in it."""

@@ -74,13 +74,6 @@ class Engine(ABC):
             encoded += ids[token], *self.encode(ordinary)
         return encoded
 
-    def allowing(self, allowed: frozenset[str], ids: dict[str, int]) -> "Engine":
-        """An engine whose `encode_rows` gives those special tokens their ids."""
-        from tokmill.bpe.preparing.engine import PreparedEngine
-        from tokmill.bpe.preparing.steps import AddedToken, Steps
-
-        return PreparedEngine(self, Steps([AddedToken(text, ids[text]) for text in allowed]))
-
     def decode(self, ids: Sequence[int], token_bytes: list[bytes]) -> bytes:
         return b"".join(token_bytes)
 
@@ -103,6 +96,14 @@ class Engine(ABC):
     def settled_ids(self, start: str) -> list[int]:
         """Ids that every text which begins with `start` is known to begin with."""
         return []
+
+
+class AddedTokenEngine(Engine):
+    """This kind of engine finds its tokenizer's added tokens itself, the special ones too."""
+
+    @abstractmethod
+    def allowing(self, allowed: frozenset[str]) -> Engine:
+        """Return an engine like this one, which gives the `allowed` special tokens their ids."""
 
 
 class KernelEngine(Engine):

@@ -13,7 +13,7 @@ import tokenizers
 from tokmill.base.array_types import I64, U32
 from tokmill.base.columns import TextRows
 from tokmill.bpe.byte_level.vocabulary import spelt_bytes
-from tokmill.bpe.engine import NO_ROOM, Engine, decoded
+from tokmill.bpe.engine import NO_ROOM, AddedTokenEngine, Engine, decoded
 from tokmill.bpe.kernels.misses import UnknownByteError
 from tokmill.bpe.open_models.json_sections import steps_of
 
@@ -22,7 +22,7 @@ _KEPT_VARIANTS = 4
 _IS_COMPILED = hasattr(tokenizers.Tokenizer, "compile")
 
 
-class FallbackEngine(Engine):
+class FallbackEngine(AddedTokenEngine):
     name = "tokenizers"
 
     def __init__(self, config: dict[str, Any], reason: str) -> None:
@@ -70,9 +70,9 @@ class FallbackEngine(Engine):
         return np.fromiter(map(len, encoded), np.int64), ids
 
     def encode_allowing(self, text: str, allowed: frozenset[str], ids: dict[str, int]) -> list[int]:
-        return self.allowing(allowed, ids).encode(text)
+        return self.allowing(allowed).encode(text)
 
-    def allowing(self, allowed: frozenset[str], ids: dict[str, int]) -> Engine:
+    def allowing(self, allowed: frozenset[str]) -> Engine:
         if not (tokenizer := self._variants.get(allowed)):
             tokenizer = self._build(allowed)
             self._variants = dict([*self._variants.items(), (allowed, tokenizer)][-_KEPT_VARIANTS:])

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokmill.base.array_types import I64, U32
 from tokmill.base.columns import TextRows, running_totals
-from tokmill.bpe.engine import NO_ROOM, Engine, decoded, room_for, utf8
+from tokmill.bpe.engine import NO_ROOM, AddedTokenEngine, Engine, decoded, room_for, utf8
 from tokmill.bpe.preparing import normal_forms, screen
 from tokmill.bpe.preparing.added_tokens import AddedTokens
 from tokmill.bpe.preparing.normalizing import NormalForm, normalize
@@ -20,7 +20,7 @@ _FEW_ROWS, _FEW_TOKENS = 48, 400
 _MOST_SHIFTED = 1000  # ids that NumPy makes room for sooner than a kernel for that is loaded
 
 
-class PreparedEngine(Engine):
+class PreparedEngine(AddedTokenEngine):
     """`_parts` is the whole of the steps, in Python. `screen` takes the usual ones on columns."""
 
     def __init__(
@@ -109,7 +109,7 @@ class PreparedEngine(Engine):
     def encode_allowing(self, text: str, allowed: frozenset[str], ids: dict[str, int]) -> list[int]:
         return self._ids_of(self._parts(utf8(text).decode(), allowed))
 
-    def allowing(self, allowed: frozenset[str], ids: dict[str, int]) -> Engine:
+    def allowing(self, allowed: frozenset[str]) -> Engine:
         return PreparedEngine(self._inner, self._steps, self._form, self._dropping, allowed)
 
     def count(self, text: str) -> int:
