@@ -11,7 +11,7 @@ from genai_prices.data import providers
 
 from tokmill.prices import genai_table, pricing
 from tokmill.prices.listings import published_key
-from tokmill.prices.price_list import SCALE, Price, unpacked
+from tokmill.prices.price_list import SCALE, Price, decode_periods
 from tokmill.prices.published import makers_key, published_prices
 
 TIMES = [
@@ -31,7 +31,7 @@ class Usage(NamedTuple):
 def costs(key, usages, times, service=""):
     amounts = dict(zip(Usage._fields, np.array(usages).T, strict=True))
     seconds = np.array([int(time.timestamp()) for time in times])
-    price = Price(key, unpacked(published_prices()[key]))
+    price = Price(key, decode_periods(published_prices()[key]))
     got = pricing.costs(price, service, pricing.Usage(amounts, amounts["prompt"], seconds))
     pairs = zip(got.by_kind.sum(axis=0).tolist(), got.is_known, strict=True)
     return [Decimal(cost).scaleb(-SCALE) if is_known else None for cost, is_known in pairs]

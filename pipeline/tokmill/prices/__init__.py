@@ -1,1 +1,1 @@
-"""A usage, a model and a time as a cost."""
+"""This package turns a call's usage, model and time into its cost."""

@@ -1,8 +1,11 @@
-"""Reading a user's TOML file of aliases, windows and prices."""
+"""This module reads a user's TOML file of aliases, context windows, prices and discounts.
+
+The helpers raise ValueError, and each caller adds where the fault is: the model, then the file.
+"""
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,22 +15,29 @@ from tokmill.base.settings_files import read_toml, with_plain_keys
 from tokmill.prices.listings import published_key, seller_at
 from tokmill.prices.price_list import Period, flat_rates
 
-_MAX_PRICE = 1000
-_PRICES = {
-    "input-price": ("", "prompt"),
-    "output-price": ("", "completion"),
-    "cached-input-price": ("", "cache_read"),
-    "cache-write-price": ("", "cache_write"),
-    "cache-write-1h-price": ("", "cache_write_1h"),
+_MAX_PRICE = 1000  # dollars for a million tokens
+_MAX_WINDOW = 10**12
+_DISCOUNT_DECIMALS = 9
+
+_STANDARD = ""  # the name of the standard service tier
+# Each key sets the price of one unit in one service tier.
+_PRICE_KEYS = {
+    "input-price": (_STANDARD, "prompt"),
+    "output-price": (_STANDARD, "completion"),
+    "cached-input-price": (_STANDARD, "cache_read"),
+    "cache-write-price": (_STANDARD, "cache_write"),
+    "cache-write-1h-price": (_STANDARD, "cache_write_1h"),
     "batch-input-price": ("batch", "prompt"),
     "batch-output-price": ("batch", "completion"),
 }
-_KEYS = ("alias", "tokenizer", "context-window", "discount", *_PRICES)
+_FILE_KEYS = ("models", "providers")
+_MODEL_KEYS = ("alias", "tokenizer", "context-window", "discount", *_PRICE_KEYS)
+_PROVIDER_KEYS = ("discount",)
 
 
 @dataclasses.dataclass(frozen=True)
 class OwnModel:
-    """With what it inherits from other models of the file."""
+    """This is a model of the user's file, with what it inherits from the file's other models."""
 
     alias: str  # the name that its chain of aliases ends in, which may be its own
     tokenizer: str | None = None
@@ -44,124 +54,186 @@ class ModelsFile(NamedTuple):
 
 
 def read_models(path: Path) -> ModelsFile:
+    """Read a models file, or raise a UsageError that names the file and its first fault."""
     try:
-        file = _settings(read_toml(path), ("models", "providers"), path)
-        if not isinstance(tables := file.get("models", {}), dict):
-            raise ValueError('give each model a table of its own, as in [models."my-model"]')
-        models, discounts = dict[str, OwnModel](), dict[str, str]()
-        for spelt, table in tables.items():
-            if (name := spelt.strip().lower()) in models or name in discounts:
-                raise ValueError(f"the model {spelt} is given twice")
-            try:
-                is_table = isinstance(table, dict)
-                settings = _settings(table, _KEYS, path) if is_table else {"alias": table}
-                if "discount" in settings:
-                    discounts[name] = _discount(settings)
-                if settings.keys() != {"discount"}:
-                    models[name] = _model(name, settings, path)
-                elif not published_key(name):
-                    raise ValueError("has a discount, but no published price to take it from")
-            except ValueError as error:
-                raise ValueError(f"model {spelt}: {error}") from None
-        providers = _provider_discounts(file.get("providers", {}), path)
-        return ModelsFile(_with_inheritance(models), discounts, providers)
+        sections = _checked_settings(read_toml(path), _FILE_KEYS, path)
+        models, model_discounts = _read_model_tables(sections.get("models", {}), path)
+        provider_discounts = _read_provider_tables(sections.get("providers", {}), path)
+        return ModelsFile(_with_inheritance(models), model_discounts, provider_discounts)
     except ValueError as error:
-        raise UsageError(f"{path}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
+        fault = str(error)
+        if not fault.endswith((".", "?")):
+            fault += "."
+        raise UsageError(f"{path}: {fault}") from None
 
 
-def _settings(table: dict[str, Any], known: tuple[str, ...], path: Path) -> dict[str, Any]:
-    plain = with_plain_keys(table, path)
-    for spelt, (key, value) in zip(table, plain.items(), strict=True):
-        if key not in known:
-            hint = did_you_mean(key, known, most=3) or f" The keys are: {', '.join(known)}."
-            if isinstance(value, dict) and known is _KEYS:
-                hint = ' Put a name that has a dot in quotes, as in [models."gpt-4.1"].'
-            raise ValueError(f"there is no key {spelt}.{hint}")
-    return plain
+@contextlib.contextmanager
+def _naming_faults(subject: str) -> Iterator[None]:
+    """Put `subject` before the message of any ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{subject}: {error}") from None
 
 
-def _provider_discounts(tables: Any, path: Path) -> dict[str, str]:
-    if not (isinstance(tables, dict) and all(isinstance(one, dict) for one in tables.values())):
+def _read_model_tables(tables: Any, path: Path) -> tuple[dict[str, OwnModel], dict[str, str]]:
+    """Return the models, before they inherit anything, and the discounts by model."""
+    if not isinstance(tables, dict):
+        raise ValueError('give each model a table of its own, as in [models."my-model"]')
+    models: dict[str, OwnModel] = {}
+    discounts: dict[str, str] = {}
+    for given_name, table in tables.items():
+        name = given_name.strip().lower()
+        if name in models or name in discounts:
+            raise ValueError(f"the model {given_name} is given twice")
+        with _naming_faults(f"model {given_name}"):
+            if isinstance(table, dict):
+                settings = _checked_settings(table, _MODEL_KEYS, path)
+            else:  # `name = "gpt-4o"` is short for a table with only an alias.
+                settings = {"alias": table}
+            if "discount" in settings:
+                discounts[name] = _discount(settings.get("discount"))
+            if settings.keys() != {"discount"}:
+                models[name] = _model(name, settings, path)
+            elif not published_key(name):
+                raise ValueError("has a discount, but no published price to take it from")
+    return models, discounts
+
+
+def _read_provider_tables(tables: Any, path: Path) -> dict[str, str]:
+    """Return the discounts by provider."""
+    if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
         raise ValueError("give each provider a table of its own, as in [providers.anthropic]")
     discounts = {}
-    for spelt, table in tables.items():
-        try:
-            if not (provider := seller_at(spelt.strip().lower())):
+    for given_name, table in tables.items():
+        with _naming_faults(f"provider {given_name}"):
+            provider = seller_at(given_name.strip().lower())
+            if not provider:
                 raise ValueError(
                     "is not in the price table, which has openai, aws, google and more"
                 )
-            discounts[provider] = _discount(_settings(table, ("discount",), path))
-        except ValueError as error:
-            raise ValueError(f"provider {spelt}: {error}") from None
+            settings = _checked_settings(table, _PROVIDER_KEYS, path)
+            discounts[provider] = _discount(settings.get("discount"))
     return discounts
 
 
-def _discount(settings: dict[str, Any]) -> str:
-    spelt = str(value := settings.get("discount")).strip()
-    with contextlib.suppress(ArithmeticError):
-        share = Decimal(spelt.removesuffix("%")) / (100 if spelt.endswith("%") else 1)
-        if 0 <= share < 1 or spelt == "100%":
-            return f"{round(share, 9).normalize():f}"
+def _checked_settings(table: dict[str, Any], known: tuple[str, ...], path: Path) -> dict[str, Any]:
+    """Return a table with its keys in their usual spelling. Refuse a key that is not known."""
+    settings = with_plain_keys(table, path)
+    for given_key, (key, value) in zip(table, settings.items(), strict=True):
+        if key in known:
+            continue
+        if known is _MODEL_KEYS and isinstance(value, dict):
+            # TOML reads [models.gpt-4.1] as a table called 1 within the model gpt-4.
+            hint = ' Put a name that has a dot in quotes, as in [models."gpt-4.1"].'
+        else:
+            hint = did_you_mean(key, known, most=3) or f" The keys are: {', '.join(known)}."
+        raise ValueError(f"there is no key {given_key}.{hint}")
+    return settings
+
+
+def _discount(value: Any) -> str:
+    """Return a discount such as "15%" or 0.15 as the decimal text of its share."""
+    text = str(value).strip()
+    with contextlib.suppress(ArithmeticError):  # Decimal raises this for what is not a number.
+        share = Decimal(text.removesuffix("%"))
+        if text.endswith("%"):
+            share /= 100
+        # A bare 1 is refused, since it may be meant as 1%.
+        if 0 <= share < 1 or text == "100%":
+            return f"{round(share, _DISCOUNT_DECIMALS).normalize():f}"
     raise ValueError(f'discount is {quoted(value)}, not a share such as "15%" or 0.15')
 
 
 def _model(name: str, settings: dict[str, Any], path: Path) -> OwnModel:
-    folder = path.absolute().parent
-    alias, tokenizer = _text(settings, "alias"), _text(settings, "tokenizer")
-    if tokenizer and (tokenizer.startswith((".", "~")) or (folder / tokenizer).exists()):
-        tokenizer = str(folder / Path(tokenizer).expanduser())
-    window = _number(settings, "context-window", 1, 10**12)
-    if window and window % 1:
-        raise ValueError(f"context-window is {window}, not a whole number")
+    alias = _text(settings, "alias") or name
     return OwnModel(
-        (alias or name).lower(), tokenizer, int(window) if window else None, _prices(settings)
+        alias=alias.lower(),
+        tokenizer=_tokenizer(settings, path.absolute().parent),
+        context_window=_context_window(settings),
+        prices=_prices(settings),
     )
 
 
+def _tokenizer(settings: dict[str, Any], folder: Path) -> str | None:
+    """Return a model's tokenizer. If that is a path, it is relative to the models file's folder."""
+    tokenizer = _text(settings, "tokenizer")
+    if tokenizer is None:
+        return None
+    is_path = tokenizer.startswith((".", "~")) or (folder / tokenizer).exists()
+    return str(folder / Path(tokenizer).expanduser()) if is_path else tokenizer
+
+
+def _context_window(settings: dict[str, Any]) -> int | None:
+    window = _number(settings, "context-window", 1, _MAX_WINDOW, "tokens")
+    if window is None:
+        return None
+    if window != int(window):
+        raise ValueError(f"context-window is {window}, not a whole number")
+    return int(window)
+
+
 def _prices(settings: dict[str, Any]) -> list[Period] | None:
-    given: dict[str, dict[str, Decimal]] = {}
-    for key, (service, unit) in _PRICES.items():
-        if (price := _number(settings, key, 0, _MAX_PRICE)) is not None:
-            given.setdefault(service, {})[unit] = price
-    for service in ("", *given) if given else ():
-        if not {"prompt", "completion"} <= given.get(service, {}).keys():
-            start = f"{service}-" if service else ""
-            raise ValueError(f"its prices need both {start}input-price and {start}output-price")
-    return [Period(flat_rates(prices), service) for service, prices in given.items()] or None
+    """Return a period for each service tier that has prices, or None if there are no prices."""
+    by_service: dict[str, dict[str, Decimal]] = {}
+    for key, (service, unit) in _PRICE_KEYS.items():
+        price = _number(settings, key, 0, _MAX_PRICE, "dollars for a million tokens")
+        if price is not None:
+            by_service.setdefault(service, {})[unit] = price
+    if not by_service:
+        return None
+    for service in (_STANDARD, *by_service):
+        prices = by_service.get(service, {})
+        if "prompt" not in prices or "completion" not in prices:
+            prefix = f"{service}-" if service else ""
+            raise ValueError(f"its prices need both {prefix}input-price and {prefix}output-price")
+    return [Period(flat_rates(prices), service) for service, prices in by_service.items()]
 
 
 def _text(settings: dict[str, Any], key: str) -> str | None:
-    if key in settings and not (isinstance(settings[key], str) and settings[key].strip()):
-        raise ValueError(f"{key} must be a name in quotes, not {quoted(settings[key])}")
-    return str(settings[key]).strip() if key in settings else None
-
-
-def _number(settings: dict[str, Any], key: str, least: int, most: int) -> Decimal | None:
-    if (value := settings.get(key)) is None:
+    if key not in settings:
         return None
-    with contextlib.suppress(ValueError):
-        value = float(value) if isinstance(value, str) else value
-    if type(value) not in (int, float) or not least <= value <= most:
-        unit = "dollars for a million tokens" if key in _PRICES else "tokens"
+    value = settings[key]
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"{key} must be a name in quotes, not {quoted(value)}")
+    return value.strip()
+
+
+def _number(settings: dict[str, Any], key: str, least: int, most: int, unit: str) -> Decimal | None:
+    """Return the number under a key, which may be in quotes, or None if the key is not there."""
+    if key not in settings:
+        return None
+    value = settings[key]
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            value = float(value)
+    is_number = type(value) in (int, float)  # A bool is not one.
+    if not is_number or not least <= value <= most:
         raise ValueError(f"{key} is {quoted(value)}, not a number from {least} to {most:,} {unit}")
     return Decimal(str(value))
 
 
 def _with_inheritance(models: dict[str, OwnModel]) -> dict[str, OwnModel]:
-    whole: dict[str, OwnModel] = {}
-    for name in models:
-        chain: dict[str, None] = {}
-        while name in models and name not in whole and name not in chain:
-            chain[name], name = None, models[name].alias
+    """Give each model the settings that it lacks from the model that it is an alias of."""
+    resolved: dict[str, OwnModel] = {}
+    for first_name in models:
+        # Follow the aliases until they leave the file, reach a resolved model, or come back.
+        chain: dict[str, OwnModel] = {}
+        name = first_name
+        while name in models and name not in resolved and name not in chain:
+            chain[name] = models[name]
+            name = models[name].alias
+        # A model without an alias is its own alias, and that is no circle.
         if name in chain and models[name].alias != name:
             raise ValueError(f"the aliases of {name} go round in a circle")
-        parent = whole.get(name, OwnModel(name))
-        for link in reversed(chain):
-            own = models[link]
-            whole[link] = parent = OwnModel(
-                parent.alias,
-                own.tokenizer or parent.tokenizer,
-                own.context_window or parent.context_window,
-                own.prices or parent.prices,
+
+        parent = resolved.get(name, OwnModel(name))
+        for child_name, child in reversed(chain.items()):
+            resolved[child_name] = OwnModel(
+                alias=parent.alias,
+                tokenizer=child.tokenizer or parent.tokenizer,
+                context_window=child.context_window or parent.context_window,
+                prices=child.prices or parent.prices,
             )
-    return whole
+            parent = resolved[child_name]
+    return resolved

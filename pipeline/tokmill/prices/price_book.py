@@ -1,135 +1,235 @@
-"""The prices that an output folder is charged at. They are stored there, and outlive upgrades."""
+"""A price book has the prices that an output folder is charged at.
+
+The book is stored in the folder, so that an upgrade or an edit of the models file changes no cost
+until the user asks for that with --reprice. Its stored form is a JSON object with these keys:
+
+    date       the day whose prices hold for a call that has no time
+    source     the package and version that the published prices came from
+    edition    a hash of the date, entries and discounts that the book began with
+    entries    for each published key, its encoded periods. For a model of the user's, under
+               `own:NAME`, a list of the key whose price it has and the encoded periods
+    discounts  the share that is taken off, by name, under `models` and under `providers`
+"""
 
 import datetime as dt
-import functools
 import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokmill.base.errors import UsageError, quoted
 from tokmill.inputs.timestamps import SECOND, Clock
 from tokmill.prices import conditions
-from tokmill.prices.listings import FREE, listing, published_key
+from tokmill.prices.listings import FREE, Listing, listing, published_key
 from tokmill.prices.models_file import ModelsFile
-from tokmill.prices.price_list import Price, packed, unpacked
+from tokmill.prices.price_list import Price, decode_periods, encode_periods
 from tokmill.prices.published import published_prices, published_source
 
+StoredBook = dict[str, Any]
+
+# This starts the name of a user's model among the entries. Alone, it is the key of a user's price.
 _OWN = "own:"
-_SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{4}|latest)$")
-# A book with no `discounts` is from when these were all the units that were read.
-_FIRST_UNITS = {
-    *("prompt", "completion", "cache_read", "cache_write", "cache_write_1h"),
-    *("input_audio", "output_audio", "web_searches", "requests"),
+_NO_PERIODS = "[]"
+_SNAPSHOT_SUFFIX = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{4}|latest)$")
+
+# The oldest stored books have no `discounts`, and have rates for only these units.
+_UNITS_OF_OLDEST_BOOKS = {
+    "prompt",
+    "completion",
+    "cache_read",
+    "cache_write",
+    "cache_write_1h",
+    "input_audio",
+    "output_audio",
+    "web_searches",
+    "requests",
 }
 _NO_DISCOUNTS: dict[str, Mapping[str, str]] = {"models": {}, "providers": {}}
 
 
+class _Tariff(NamedTuple):
+    """A tariff is the entries and the discounts of a book, in their stored form."""
+
+    entries: dict[str, Any]
+    discounts: dict[str, Mapping[str, str]]
+
+    def price(self, model: str, host: str) -> Price | None:
+        name = model.strip().lower()
+        if own_entry := self.entries.get(_OWN + name):
+            key, periods = own_entry
+            listed = Listing(key, seller=key.partition("/")[0])
+        else:
+            found = listing(name, host)
+            if found is None or (found.key not in self.entries and found.key != FREE):
+                return None
+            listed = found
+            periods = self.entries.get(listed.key, _NO_PERIODS)
+        share_paid = 1 - self._discount(name, listed)
+        return Price(listed.key, decode_periods(periods), share_paid, is_assumed=listed.is_assumed)
+
+    def _discount(self, name: str, listed: Listing) -> Fraction:
+        """Return the share that is taken off a price.
+
+        A model's discount holds for its snapshots too, and in place of its provider's.
+        """
+        by_model = self.discounts["models"]
+        names_with_same_price = [other for other in by_model if published_key(other) == listed.key]
+        for candidate in (name, _SNAPSHOT_SUFFIX.sub("", name), *names_with_same_price):
+            if candidate in by_model:
+                return Fraction(by_model[candidate])
+        if listed.is_assumed:  # Some other provider sends the bill.
+            return Fraction(0)
+        return Fraction(self.discounts["providers"].get(listed.seller, 0))
+
+
 class PriceBook:
-    def __init__(self, own: ModelsFile, date: str | None, *, reprice: bool) -> None:
-        self._own, self._reprice = own.models, reprice
-        self._present_discounts = {
-            "models": own.model_discounts,
-            "providers": own.provider_discounts,
-        }
-        self._given_date = _day(date) if date else None
+    """A book starts with the present prices. `open` replaces them with those of a stored book."""
+
+    date: str
+    source: str
+    edition: str
+    _tariff: _Tariff
+
+    def __init__(self, models_file: ModelsFile, date: str | None, *, reprice: bool) -> None:
+        self._models_file = models_file
+        self._reprice = reprice
+        self._given_date = _parse_price_date(date) if date else None
         self.open(None)
 
-    def open(self, stored: Any) -> Any:
-        """Take in the last run's notes, and give this run's."""
-        today = dt.datetime.now(dt.UTC).date().isoformat()
-        self.date: str = self._given_date or (stored["date"] if stored else today)
-        self.source = published_source()
-        self._entries, self._discounts = self._present(), self._present_discounts
-        contents = json.dumps([self.date, self._entries, self._discounts], sort_keys=True)
-        self.edition = hashlib.sha256(contents.encode()).hexdigest()[:16]
+    def open(self, stored: StoredBook | None) -> StoredBook:
+        """Take on the book that the last run stored, if any, and return the book to store now."""
+        if self._given_date:
+            self.date = self._given_date
+        elif stored:
+            self.date = stored["date"]
+        else:
+            self.date = dt.datetime.now(dt.UTC).date().isoformat()
+
         if stored and not self._reprice:
-            if self.date != stored["date"]:
-                raise UsageError(
-                    f"--price-date is {self.date}, but the stored costs are as of "
-                    f"{stored['date']}. Add --reprice to change them."
-                )
-            # A model that had no price may gain one. No other price changes.
-            added = {
-                key: entry
-                for key, entry in self._entries.items()
-                if not (
-                    key.startswith(_OWN) and published_key(key[len(_OWN) :]) in stored["entries"]
-                )
-            }
-            kept = stored["entries"]
-            if "discounts" not in stored:
-                kept = {key: _with_all_units(kept[key], self._entries.get(key)) for key in kept}
-            self._entries, self._discounts = added | kept, stored.get("discounts", _NO_DISCOUNTS)
-            self.source, self.edition = stored["source"], stored["edition"]
-        notes = {"date": self.date, "source": self.source, "edition": self.edition}
-        return notes | {"entries": self._entries, "discounts": self._discounts}
+            self._keep_stored_prices(stored)
+        else:
+            self._use_present_prices()
+        return {
+            "date": self.date,
+            "source": self.source,
+            "edition": self.edition,
+            "entries": self._tariff.entries,
+            "discounts": self._tariff.discounts,
+        }
 
     def midnight(self) -> int:
-        return _seconds(self.date)
+        """Return the start of the book's date, in Unix seconds."""
+        return _unix_seconds(self.date)
 
     def price(self, model: str, host: str = "", inference_geo: str = "") -> Price | None:
-        price = self._price(self._entries, self._discounts, model, host)
-        return price and price._replace(
-            surcharge=conditions.surcharge(price.key, host.lower(), inference_geo)
-        )
+        """Return a model's price at a host, with any discount and regional surcharge."""
+        price = self._tariff.price(model, host)
+        if price is None:
+            return None
+        surcharge = conditions.surcharge(price.key, host.lower(), inference_geo)
+        return price._replace(surcharge=surcharge)
 
     def outdated(self, models: Iterable[tuple[str, str]]) -> list[str]:
-        """Those of the models, each at a host, whose price --reprice would change."""
-        stored = functools.partial(self._price, self._entries, self._discounts)
-        present = functools.partial(self._price, self._present(), self._present_discounts)
-        return sorted({name for name, host in models if stored(name, host) != present(name, host)})
+        """Given pairs of a model and a host, name the models whose price --reprice would change."""
+        present = self._present_tariff()
+        changed = {
+            model
+            for model, host in models
+            if self._tariff.price(model, host) != present.price(model, host)
+        }
+        return sorted(changed)
 
-    @staticmethod
-    def _price(
-        entries: Mapping[str, Any], discounts: Mapping[str, Any], model: str, host: str
-    ) -> Price | None:
-        name = model.strip().lower()
-        if own := entries.get(_OWN + name):
-            (key, periods), seller, is_assumed = own, own[0].partition("/")[0], False
-        elif (found := listing(name, host)) and (found.key in entries or found.key == FREE):
-            (key, seller, is_assumed), periods = found, entries.get(found.key, "[]")
-        else:
-            return None
-        # A model's discount holds for its snapshots, and in place of its provider's.
-        by_model = discounts["models"]
-        alike = (one for one in by_model if published_key(one) == key)
-        names = (name, _SNAPSHOT.sub("", name), *alike)
-        discount = next((by_model[one] for one in names if one in by_model), None)
-        discount = discount or (not is_assumed and discounts["providers"].get(seller)) or 0
-        return Price(key, unpacked(periods), 1 - Fraction(discount), is_assumed=is_assumed)
+    def _use_present_prices(self) -> None:
+        self._tariff = self._present_tariff()
+        self.source = published_source()
+        contents = [self.date, self._tariff.entries, self._tariff.discounts]
+        text = json.dumps(contents, sort_keys=True)
+        self.edition = hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def _present(self) -> dict[str, Any]:
+    def _keep_stored_prices(self, stored: StoredBook) -> None:
+        """Use the stored book. A model that had no price may gain one, but no price changes."""
+        if self.date != stored["date"]:
+            raise UsageError(
+                f"--price-date is {self.date}, but the stored costs are as of "
+                f"{stored['date']}. Add --reprice to change them."
+            )
+        present_entries = self._present_tariff().entries
+        stored_entries = stored["entries"]
+        if "discounts" not in stored:
+            stored_entries = {
+                key: _upgraded_entry(entry, present_entries.get(key))
+                for key, entry in stored_entries.items()
+            }
+        entries = {
+            key: entry
+            for key, entry in present_entries.items()
+            if not _overrides_stored_price(key, stored_entries)
+        }
+        entries.update(stored_entries)
+        self._tariff = _Tariff(entries, stored.get("discounts", _NO_DISCOUNTS))
+        self.source = stored["source"]
+        self.edition = stored["edition"]
+
+    def _present_tariff(self) -> _Tariff:
+        """Return the prices of the installed table and of the models file as it is now."""
         entries: dict[str, Any] = dict(published_prices())
-        for name, own in self._own.items():
-            if own.prices:
-                entries[_OWN + name] = [_OWN, packed(own.prices)]
-            elif own.alias != name and (key := published_key(own.alias)):
-                entries[_OWN + name] = [key, entries.get(key, "[]")]
-        return entries
+        for name, model in self._models_file.models.items():
+            if model.prices:
+                entries[_OWN + name] = [_OWN, encode_periods(model.prices)]
+            elif model.alias != name:
+                key = published_key(model.alias)
+                if key:
+                    entries[_OWN + name] = [key, entries.get(key, _NO_PERIODS)]
+        discounts = {
+            "models": self._models_file.model_discounts,
+            "providers": self._models_file.provider_discounts,
+        }
+        return _Tariff(entries, discounts)
 
 
-def _with_all_units(stored: Any, present: Any) -> Any:
-    """The present entry, if it only has rates for more units. Else the stored one."""
-    if isinstance(stored, list):  # of the user's own model
-        is_alike = present and present[0] == stored[0]
-        return [stored[0], _with_all_units(stored[1], present[1])] if is_alike else stored
-    periods = unpacked(present) if present and present != stored else []
+def _overrides_stored_price(key: str, stored_entries: Mapping[str, Any]) -> bool:
+    """Tell whether an entry is for a user's model whose name has a stored published price."""
+    return key.startswith(_OWN) and published_key(key.removeprefix(_OWN)) in stored_entries
+
+
+def _upgraded_entry(stored: Any, present: Any) -> Any:
+    """Add the rates for newer units to an entry of the oldest books, if no other rate changed."""
+    if not present:
+        return stored
+    if not isinstance(stored, list):
+        return _upgraded_periods(stored, present)
+    # The entry is for a model of the user's.
+    stored_key, stored_periods = stored
+    present_key, present_periods = present
+    if present_key != stored_key:
+        return stored
+    return [stored_key, _upgraded_periods(stored_periods, present_periods)]
+
+
+def _upgraded_periods(stored: str, present: str) -> str:
+    """Return the present periods if they only add rates for newer units, or else the stored."""
+    if present == stored:
+        return stored
+    periods = decode_periods(present)
     for period in periods:
-        period.rates = {unit: steps for unit, steps in period.rates.items() if unit in _FIRST_UNITS}
-    return present if periods == unpacked(stored) and periods else stored
+        period.rates = {
+            unit: steps for unit, steps in period.rates.items() if unit in _UNITS_OF_OLDEST_BOOKS
+        }
+    return present if periods == decode_periods(stored) else stored
 
 
-def _seconds(text: str) -> int:
+def _unix_seconds(text: str) -> int:
     return Clock().parse(text) // SECOND
 
 
-def _day(text: str) -> str:
+def _parse_price_date(text: str) -> str:
+    """Return the value of --price-date as an ISO date."""
     try:
-        seconds = _seconds(text)
-        if not _seconds("2000-01-01") <= seconds < _seconds("3000-01-01"):  # as "2026" is not
+        seconds = _unix_seconds(text)
+        # A bare year such as "2026" is read as a time in 1970.
+        if not _unix_seconds("2000-01-01") <= seconds < _unix_seconds("3000-01-01"):
             raise ValueError("is not a day from 2000 on; write it as 2026-01-31")
     except ValueError as error:
         raise UsageError(f"--price-date {quoted(text)} {error}.") from None
