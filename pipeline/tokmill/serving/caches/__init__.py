@@ -1,1 +1,6 @@
-"""Prefix caches. Requests go into a tree once, and every policy is replayed over its outline."""
+"""This package models prefix caches.
+
+The requests go into one tree of ids (`tree.py`), which is reduced to the prefixes that matter
+(`outline.py`). Each policy is then replayed over that outline: `vllm.py` and `sglang.py` for a
+server of your own, and `hosted.py` for a provider.
+"""

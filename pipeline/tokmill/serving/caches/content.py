@@ -1,7 +1,7 @@
-"""A hosted model's prompt as ids that are equal where its content is.
+"""This module turns a hosted model's prompt into ids that are equal where its content is equal.
 
-The ids that the provider uses are not public. Here text has a public tokenizer's ids, and frames
-and media have negative ones, in about the numbers that they are billed at.
+The ids that the provider uses are not public. Here text has a public tokenizer's ids. Framing and
+media have negative ids, about as many as the tokens that they are billed as.
 """
 
 import hashlib
@@ -18,107 +18,141 @@ from tokmill.calls.content.shared_parts import derived
 from tokmill.calls.json_values import Object, compact
 from tokmill.prompts.renderer import NO_MESSAGE, Renderer, part_of
 
+# These keys ask for a cache breakpoint after the tool, message or part that has them.
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
-_START, _SEPARATOR, _END, _FILLER = -1, -2, -3, -4
+_MESSAGE_START = -1
+_HEADER_END = -2
+_BLOCK_END = -3
+_IMAGE_TOKEN = -4
 
 
-class Block(NamedTuple):
-    """A tool, or a part of a message: the unit that a breakpoint can follow."""
+class ContentBlock(NamedTuple):
+    """A block is a tool or a part of a message. A breakpoint can stand only after a block."""
 
     ids: I32
-    marker: Object | None = None
-    run: str = ""  # neighbours with the same name here are one position to Anthropic's look-back
+    marker: Object | None = None  # the request's marker, if it asks for a breakpoint here
+    # Anthropic's look-back counts neighbours that have the same name here as one position.
+    run: str = ""
 
 
-class Placed(NamedTuple):
+class PromptBlock(NamedTuple):
+    """This is a block together with where it stands in its prompt."""
+
     part: str  # a renderer's Part, or "settings"
-    message: int
-    block: Block
+    message: int  # the index of its message, or NO_MESSAGE
+    block: ContentBlock
 
 
 def stand_in(value: Any) -> int:
-    """A negative id for a value that has no tokens."""
+    """Return a negative id for a value that has no tokens. Equal values get the same id."""
     digest = hashlib.blake2b(repr(value).encode(), digest_size=4).digest()
     return -1 - (int.from_bytes(digest) >> 1)
 
 
 def unmarked(value: Object) -> Object:
+    """Return the object without its cache markers, which are no part of the content."""
     return {key: item for key, item in value.items() if key not in MARKERS}
 
 
 class Content:
-    def __init__(self, renderer: Renderer) -> None:
-        """The renderer gives the tokenizer, and the tokens of an image."""
-        self._renderer = renderer
-        self.asking = Placed("framing", NO_MESSAGE, Block(self._ids(*self._header("assistant"))))
+    """A `Content` cuts the requests and replies of one model into blocks of ids.
 
-    def blocks(self, request: Request, settings: list[Any]) -> Iterator[Placed]:
-        """Tools, system messages, whichever `settings` spoil all that follows them, and turns."""
-        for block in derived(request.tools, self, self._of_tools):
-            yield Placed("tools", NO_MESSAGE, block)
+    The renderer gives the tokenizer, and the number of tokens in an image.
+    """
+
+    def __init__(self, renderer: Renderer) -> None:
+        self._renderer = renderer
+        # Every prompt ends with this block, the header of the reply that it asks for.
+        reply_header = ContentBlock(_as_ids(_header("assistant")))
+        self.asking = PromptBlock("framing", NO_MESSAGE, reply_header)
+
+    def blocks(self, request: Request, settings: list[Any]) -> Iterator[PromptBlock]:
+        """Yield the blocks of the tools, the system messages, the settings and the turns.
+
+        The settings stand before the turns, since a change in them spoils every cached turn.
+        """
+        for block in derived(request.tools, self, self._tool_blocks):
+            yield PromptBlock("tools", NO_MESSAGE, block)
         if request.json_schema:
-            yield Placed("tools", NO_MESSAGE, self._block(compact(request.json_schema)))
+            yield PromptBlock("tools", NO_MESSAGE, self._text_block(compact(request.json_schema)))
         first_turn = request.system_messages()
-        for place, message in enumerate(request.messages):
-            if place == first_turn and any(settings):
-                yield Placed("settings", NO_MESSAGE, Block(self._ids(stand_in(settings))))
-            part = part_of(request, place)
-            for block in derived(message, self, self._of_message):
-                yield Placed(part, place, block)
+        for index, message in enumerate(request.messages):
+            if index == first_turn and any(settings):
+                settings_block = ContentBlock(_as_ids([stand_in(settings)]))
+                yield PromptBlock("settings", NO_MESSAGE, settings_block)
+            part = part_of(request, index)
+            for block in derived(message, self, self._message_blocks):
+                yield PromptBlock(part, index, block)
 
     def reply(self, message: Object) -> I32:
-        ids = np.concatenate([block.ids for block in derived(message, self, self._of_message)])
+        """Return the ids of a reply without its header, which the prompt already has."""
+        blocks = derived(message, self, self._message_blocks)
+        ids = np.concatenate([block.ids for block in blocks])
         return ids[len(self.asking.block.ids) :]
 
-    def _of_tools(self, tools: list[Object]) -> list[Block]:
+    def _tool_blocks(self, tools: list[Object]) -> list[ContentBlock]:
         blocks = []
         for tool in tools:
             definition = tool.get("function", tool)
-            if not (tool | definition).get("defer_loading"):  # which keeps it out of the prompt
-                blocks.append(self._block(compact(unmarked(definition)), tool | definition))
+            fields = tool | definition
+            if fields.get("defer_loading"):  # A deferred tool is not in the prompt.
+                continue
+            blocks.append(self._text_block(compact(unmarked(definition)), _marker_of(fields)))
         return blocks
 
-    def _of_message(self, message: Object) -> list[Block]:
-        thought = reasoning_of(message)
-        blocks = [self._block(str(thought))] if thought else []
-        blocks += map(self._of_part, parts_of(message))
-        listed: list[Object] = [*message.get("tool_calls", ()), {}]  # a legacy call comes last
-        for call, fields in zip(calls_of(message), listed, strict=False):
-            block = self._block(f"{call.name}({call.arguments})", fields)
+    def _message_blocks(self, message: Object) -> list[ContentBlock]:
+        blocks = []
+        if reasoning := reasoning_of(message):
+            blocks.append(self._text_block(str(reasoning)))
+        blocks.extend(map(self._part_block, parts_of(message)))
+        # A legacy `function_call` comes after the listed calls, and has no marker.
+        call_fields: list[Object] = [*message.get("tool_calls", ()), {}]
+        for call, fields in zip(calls_of(message), call_fields, strict=False):
+            block = self._text_block(f"{call.name}({call.arguments})", _marker_of(fields))
             blocks.append(block._replace(run="calls"))
-        blocks = blocks or [self._block("")]
+        if not blocks:
+            blocks.append(self._text_block(""))
         if message["role"] in RESULT_ROLES:
             blocks = [block._replace(run="results") for block in blocks]
-        header = self._header(message["role"])
-        header += self._encoded(str(message.get("name", "")))
-        blocks[0] = blocks[0]._replace(ids=np.concatenate([self._ids(*header), blocks[0].ids]))
-        blocks[-1] = blocks[-1]._replace(marker=blocks[-1].marker or _marker_of(message))
+
+        # The header goes into the first block, and the message's marker onto the last.
+        header = _header(message["role"]) + self._encode(str(message.get("name", "")))
+        blocks[0] = blocks[0]._replace(ids=np.concatenate([_as_ids(header), blocks[0].ids]))
+        if not blocks[-1].marker:
+            blocks[-1] = blocks[-1]._replace(marker=_marker_of(message))
         return blocks
 
-    def _of_part(self, part: Object) -> Block:
+    def _part_block(self, part: Object) -> ContentBlock:
+        marker = _marker_of(part)
         if is_text(part):
-            return self._block(str(part["text"]), part)
+            return self._text_block(str(part["text"]), marker)
+        content = unmarked(part)
         if part.get("type") in IMAGE_PARTS:
-            ids = [_FILLER] * self._renderer.part_tokens(part, set())
+            ids = [_IMAGE_TOKEN] * self._renderer.part_tokens(part, set())
         else:
-            ids = self._encoded(compact(without_media(unmarked(part), [])))
-        return Block(self._ids(stand_in(unmarked(part)), *ids, _END), _marker_of(part))
+            ids = self._encode(compact(without_media(content, [])))
+        # The first id tells apart the parts whose media differ.
+        return ContentBlock(_as_ids([stand_in(content), *ids, _BLOCK_END]), marker)
 
-    def _block(self, text: str, fields: Object | None = None) -> Block:
-        return Block(self._ids(*self._encoded(text), _END), _marker_of(fields or {}))
+    def _text_block(self, text: str, marker: Object | None = None) -> ContentBlock:
+        return ContentBlock(_as_ids([*self._encode(text), _BLOCK_END]), marker)
 
-    def _header(self, role: str) -> list[int]:
-        return [_START, stand_in(role), _SEPARATOR]
-
-    def _encoded(self, text: str) -> list[int]:
+    def _encode(self, text: str) -> list[int]:
         return self._renderer.encoding.encode_ordinary(text)
 
-    @staticmethod
-    def _ids(*ids: int) -> I32:
-        return np.array(ids, np.int32)
+
+def _header(role: str) -> list[int]:
+    return [_MESSAGE_START, stand_in(role), _HEADER_END]
+
+
+def _as_ids(ids: list[int]) -> I32:
+    return np.array(ids, np.int32)
 
 
 def _marker_of(fields: Object) -> Object | None:
-    marker = next(filter(None, map(fields.get, MARKERS)), None)
-    return marker if marker is None or isinstance(marker, dict) else {"type": marker}
+    """Return the cache marker among these fields, if there is one, as an object."""
+    for key in MARKERS:
+        if marker := fields.get(key):
+            return marker if isinstance(marker, dict) else {"type": marker}
+    return None

@@ -1,12 +1,16 @@
-"""What a request repeats after it has parted from every earlier one: what a cache loses to a break.
+"""This module finds the tokens that a cache loses when a prompt breaks off from earlier ones.
 
-From its fork on, the prompt is covered with *runs*, each a copy of something that an earlier
-request of its partition has. The tokens lost are those of the runs, up to the run where they most
-outnumber the tokens in between. So a long new message and then a short stock phrase is no break.
+A prompt *forks* where it stops matching every earlier request, and a cache serves nothing after
+that. Yet the rest may repeat earlier text, as when only a date near the start has changed. A *run*
+is a stretch after the fork that an earlier request of the same partition has too.
+
+Going on from the fork, each token in a run scores +1, and each other token scores -1. The tokens
+lost are those of the runs up to where that score is highest, if it is ever above 0. So a short
+stock phrase after a long new message is no loss.
 
 Runs are found through an index of every WINDOW-th window of the tree's ids. The index only says
-where to look: each run is compared id by id. One that is short beside the gap before it can be
-missed, so a loss may be too low, and is never too high.
+where to look: each run is compared id by id. A run that is short beside the gap before it can be
+missed, so a loss may be too low, but is never too high.
 """
 
 from typing import NamedTuple
@@ -20,28 +24,35 @@ from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.serving.caches.tree import Branches, Tree, follow
 
 WINDOW = 16
-SHORTEST_RUN = 2 * WINDOW  # which always holds an indexed window
+SHORTEST_RUN = 2 * WINDOW  # A run of this length always holds an indexed window.
 LEAST_LOST = 64
 
-_AHEAD = 8 * WINDOW  # the index is far larger than the processor's caches
-_PLACE_BITS = 32  # an entry of the index is a place, under the high bits of its window's hash
+# Slots are prefetched so many ids ahead, since the index is far larger than the CPU's caches.
+_AHEAD = 8 * WINDOW
+# An entry of the index has a window's place in its low bits, and part of its hash above them.
+_PLACE_BITS = 32
 
 
-class Repeats(NamedTuple):
-    """By request."""
+class TokensLostToBreaks(NamedTuple):
+    """These arrays say, by request, what its break loses, and what its first run copies."""
 
-    lost: I64  # 0 if it is under LEAST_LOST
+    lost: I64  # the ids in the runs that count, or 0 if those are fewer than LEAST_LOST
     gaps: I64  # the ids from the fork to the first run
-    sources: I64  # the request that the first run copies
-    source_depths: I64  # where it starts there
+    sources: I64  # the earlier request that the first run copies
+    source_depths: I64  # the depth in that request at which the copied text starts
 
 
-def repeats_of(tree: Tree, prompt_depths: I64, is_searched: np.ndarray) -> Repeats:
-    repeats = Repeats(*np.zeros((4, len(prompt_depths)), np.int64))
-    index = np.zeros(tree.size // WINDOW * 3 // 2 + 1, np.int64)
-    _find(tree.branches, tree.partitions, prompt_depths * is_searched, index, *repeats)
-    repeats.lost[repeats.lost < LEAST_LOST] = 0
-    return repeats
+def repeats_of(tree: Tree, prompt_depths: I64, is_searched: np.ndarray) -> TokensLostToBreaks:
+    """Find what each request repeats after its fork. One that is not searched gets zeros."""
+    searched_depths = np.where(is_searched, prompt_depths, 0)
+    windows = tree.size // WINDOW
+    index = np.zeros(windows * 3 // 2 + 1, np.int64)  # It stays under two thirds full.
+    lost, gaps, sources, source_depths = np.zeros((4, len(prompt_depths)), np.int64)
+    _find(
+        tree.branches, tree.partitions, searched_depths, index, lost, gaps, sources, source_depths
+    )
+    lost[lost < LEAST_LOST] = 0
+    return TokensLostToBreaks(lost, gaps, sources, source_depths)
 
 
 @inlined

@@ -1,4 +1,8 @@
-"""A tree without its ids: only the prefixes that matter to a cache, and how they nest."""
+"""An outline is a tree without its ids: only the prefixes that matter, and how they nest.
+
+Each of those prefixes is a *node*. Nodes are numbered in the order of their places in the tree, so
+a node has a higher number than its parent, and the nodes on one branch are neighbours.
+"""
 
 from typing import NamedTuple
 
@@ -11,17 +15,19 @@ from tokmill.serving.caches.tree import Tree
 
 ROOT = 0  # the node of the empty prefix
 
+_EXPECTED_SHARES = 4  # of a request; if there are more, they are searched for a second time
+
 
 class Outline(NamedTuple):
-    """By node. A node's parent is the longest other prefix that it starts with."""
+    """An outline has these three numbers for each node."""
 
-    parents: I64
-    senders: I64  # the first request that had it
-    depths: I64
+    parents: I64  # the node of the longest other prefix that it starts with
+    senders: I64  # the first request that had its prefix
+    depths: I64  # the number of ids in its prefix
 
 
 class Paths(Bundle):
-    """Requests, in their order, as paths in an outline that has a node wherever two part."""
+    """Each request is a path down an outline that has a node wherever two requests part."""
 
     parents: I64  # by node
     tokens: I64  # by node: the length of its prefix
@@ -31,58 +37,88 @@ class Paths(Bundle):
     prompt_tokens: I64  # by request
 
 
-class Shares(NamedTuple):
-    """The earlier requests that each one is the next to use a part of.
+class RequestOutline(NamedTuple):
+    """This is the outline of all requests, with the two nodes of each that `Paths` needs."""
 
-    Request `r` has the entries from `offsets[r]` to `offsets[r + 1]`, from the root down. Each says
-    that of the requests which have the path down to `nodes`, `earlier` is the latest.
+    outline: Outline
+    prompts: I64
+    ends: I64
+
+
+class Shares(NamedTuple):
+    """A share is a stretch of a request's path that one earlier request was the last to use.
+
+    Request `r` has the shares from `offsets[r]` to `offsets[r + 1]`, from the root down.
     """
 
     offsets: I64
-    earlier: I64
-    nodes: I64
+    earlier: I64  # by share: that earlier request
+    nodes: I64  # by share: the node at which the stretch ends
 
     def requests(self) -> I64:
-        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+        """Return the request that each share belongs to."""
+        counts = np.diff(self.offsets)
+        return np.repeat(np.arange(len(counts)), counts)
 
 
 def outline_of(tree: Tree, requests: I64, depths: I64) -> tuple[Outline, I64]:
-    """The outline of these requests' prefixes, and the node of each."""
+    """Return the outline of these requests' prefixes of these depths, and each prefix's node."""
     if not len(requests):
-        return Outline(*np.zeros((3, 1), np.int64)), requests
-    places, nodes = np.unique(np.append(0, tree.places(requests, depths)), return_inverse=True)
-    senders, node_depths = tree.prefixes_at(places)
-    # For each branch, the last node at or before its fork. If that is not on the branch that it
-    # leaves, it is the same as that branch's own, and each round looks twice as far up for it.
-    left = tree.branches.parents
-    forks = tree.places(np.arange(len(left)), tree.branches.forks)
-    above = np.where(left < 0, ROOT, np.searchsorted(places, forks, "right") - 1)
-    is_found = (left < 0) | ((senders[above] == left) & (above != ROOT))
-    source = np.where(is_found, np.arange(len(left)), left)
-    while not is_found[source].all():
-        source = source[source]
-    follows_on = np.append(False, senders[1:] == senders[:-1])
-    parents = np.where(follows_on, np.arange(len(places)) - 1, above[source][senders])
-    return Outline(parents, senders, node_depths), nodes[1:]
+        parents, senders, node_depths = np.zeros((3, 1), np.int64)  # There is only the root.
+        return Outline(parents, senders, node_depths), requests
+    places_with_root = np.append(0, tree.places(requests, depths))
+    node_places, nodes_with_root = np.unique(places_with_root, return_inverse=True)
+    senders, node_depths = tree.prefixes_at(node_places)
+
+    # A node's parent is the node before it on its branch, or else the one above that branch.
+    is_after_same_branch = np.append(False, senders[1:] == senders[:-1])
+    previous_nodes = np.arange(len(node_places)) - 1
+    nodes_above = _nodes_above_branches(tree, node_places, senders)
+    parents = np.where(is_after_same_branch, previous_nodes, nodes_above[senders])
+    return Outline(parents, senders, node_depths), nodes_with_root[1:]
 
 
-def paths_of(tree: Tree, prompt_depths: I64) -> tuple[Outline, I64, I64]:
-    """The outline of all forks, prompts and ends; and each request's two nodes for `Paths`."""
+def _nodes_above_branches(tree: Tree, node_places: I64, senders: I64) -> I64:
+    """Return, for each branch, the deepest node on the way from the root to its fork."""
+    parent_branches = tree.branches.parents
+    branches = np.arange(len(parent_branches))
+    starts_at_root = parent_branches < 0
+    fork_places = tree.places(branches, tree.branches.forks)
+    last_nodes_before = np.searchsorted(node_places, fork_places, "right") - 1
+    candidates = np.where(starts_at_root, ROOT, last_nodes_before)
+
+    # A candidate is right if it lies on the parent branch. If not, the branch has the same answer
+    # as its parent. Each round looks twice as far up for an ancestor whose candidate is right.
+    is_on_parent = (senders[candidates] == parent_branches) & (candidates != ROOT)
+    is_right = starts_at_root | is_on_parent
+    ancestors = np.where(is_right, branches, parent_branches)
+    while not is_right[ancestors].all():
+        ancestors = ancestors[ancestors]
+    return candidates[ancestors]
+
+
+def paths_of(tree: Tree, prompt_depths: I64) -> RequestOutline:
+    """Outline the end of every prompt, the end of every reply, and every fork."""
     depths = np.concatenate([prompt_depths, tree.lengths, tree.branches.forks])
-    outline, nodes = outline_of(tree, np.tile(np.arange(len(prompt_depths)), 3), depths)
-    prompts, ends, _ = nodes.reshape(3, -1)
-    return outline, prompts, ends
+    requests = np.tile(np.arange(len(prompt_depths)), 3)
+    outline, nodes = outline_of(tree, requests, depths)
+    prompts, ends, _forks = nodes.reshape(3, -1)
+    return RequestOutline(outline, prompts, ends)
 
 
 def shares_of(parents: I64, ends: I64) -> Shares:
-    """Of the requests whose paths end at these nodes."""
-    room = 4 * len(ends)
+    """Find the shares of the requests whose paths end at the nodes `ends`."""
+    room = _EXPECTED_SHARES * len(ends)
     while True:
-        shares = Shares(*(np.zeros(size, np.int64) for size in (len(ends) + 1, room, room)))
-        _find_shares(parents, ends, np.full(len(parents), -1), *shares)
-        if (needed := int(shares.offsets[-1])) <= room:
-            return Shares(shares.offsets, shares.earlier[:needed], shares.nodes[:needed])
-        room = needed
+        latest_users = np.full(len(parents), -1)
+        offsets = np.zeros(len(ends) + 1, np.int64)
+        earlier = np.zeros(room, np.int64)
+        nodes = np.zeros(room, np.int64)
+        _find_shares(parents, ends, latest_users, offsets, earlier, nodes)
+        count = int(offsets[-1])
+        if count <= room:
+            return Shares(offsets, earlier[:count], nodes[:count])
+        room = count
 
 
 @entry_point

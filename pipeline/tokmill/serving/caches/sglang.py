@@ -1,7 +1,7 @@
-"""SGLang's radix cache.
+"""This module replays SGLang's radix cache.
 
-It evicts whole leaves, whose sizes depend on what was evicted before. So there is no stack
-distance, and each capacity is a replay of its own.
+SGLang evicts whole leaves, whose sizes depend on what was evicted before. So one pass cannot answer
+for all capacities, as it does for vLLM, and each capacity takes a replay of its own.
 """
 
 import numpy as np
@@ -12,20 +12,21 @@ from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.serving.caches.outline import ROOT, Paths
 from tokmill.serving.caches.sized import SizedCache
 
-_QUEUE = 0  # the entry whose neighbours are the oldest and the newest
+_QUEUE = 0  # The eviction queue is a ring, in which this entry joins the oldest to the newest.
 
 
 class _Radix(Bundle):
-    """An *entry* is a node of SGLang's tree: a chain of the outline's nodes, named by its last.
+    """This is SGLang's tree, with its eviction queue.
 
-    In the queue a parent is newer than its children, so the oldest entry is a leaf.
+    An *entry* is a node of that tree. It is a chain of the outline's nodes, and has the number of
+    the last. In the queue a parent is newer than its children, so the oldest entry is a leaf.
     """
 
-    entries: I64  # by node: the entry that holds it, or ROOT
+    entries: I64  # by node: the entry that holds it, or ROOT if it is not cached
     tops: I64  # by entry: the node above its chain
-    older: I64
-    newer: I64
-    path: I64  # of the present request, from its end up
+    older: I64  # by entry: its neighbour in the queue
+    newer: I64  # by entry: its other neighbour
+    path: I64  # the nodes of the present request, from its end up
 
 
 class SglangCache(SizedCache):
@@ -33,11 +34,12 @@ class SglangCache(SizedCache):
         super().__init__(paths, block_size)
         self._paths = paths
 
-    def _hits(self, blocks: int) -> I64:
-        radix = _Radix(*np.zeros((5, len(self._blocks)), np.int64))
+    def _hits(self, room: int) -> I64:
+        entries, tops, older, newer, path = np.zeros((5, len(self._node_blocks)), np.int64)
+        radix = _Radix(entries, tops, older, newer, path)
         matches = np.zeros(len(self._order), np.int64)
-        _replay(self._paths, self._blocks, self._order, blocks, radix, matches)
-        np.minimum(matches, self._most_hit, out=matches)
+        _replay(self._paths, self._node_blocks, self._order, room, radix, matches)
+        np.minimum(matches, self._most_hits, out=matches)
         return matches
 
 
@@ -55,7 +57,7 @@ def _take_out(radix: _Radix, entry: int) -> None:
 
 
 @inlined
-def _hold(paths: Paths, radix: _Radix, entry: int, last: int, top: int) -> None:
+def _assign_nodes(paths: Paths, radix: _Radix, entry: int, last: int, top: int) -> None:
     """Give the nodes from `last` up to `top` to that entry."""
     radix.tops[last] = top
     while last != top:
@@ -64,8 +66,10 @@ def _hold(paths: Paths, radix: _Radix, entry: int, last: int, top: int) -> None:
 
 @kernel
 def _match(paths: Paths, blocks: I64, radix: _Radix, node: int, matched: int) -> int:
-    """The last node held on the way from `matched` down to `node`. An entry is split there, and the
-    rest of it counts as just used. The entries that are matched leave the queue.
+    """Return the last cached node on the way from `matched` down to `node`.
+
+    An entry is split there, and the rest of it counts as just used. The entries that are matched
+    leave the queue.
     """
     size = 0
     while node != matched:
@@ -85,29 +89,29 @@ def _match(paths: Paths, blocks: I64, radix: _Radix, node: int, matched: int) ->
         if entry != node:
             _make_newest(radix, entry)
             radix.tops[entry] = node
-            _hold(paths, radix, node, node, top)
+            _assign_nodes(paths, radix, node, node, top)
         node = top
     return last
 
 
 @kernel
-def _evict(paths: Paths, blocks: I64, radix: _Radix, held: int, room: int) -> int:
-    """How many blocks are held once they fit, or once the queue is empty."""
-    while held > room and radix.newer[_QUEUE] != _QUEUE:
+def _evict(paths: Paths, blocks: I64, radix: _Radix, cached: int, room: int) -> int:
+    """How many blocks are cached once they fit, or once the queue is empty."""
+    while cached > room and radix.newer[_QUEUE] != _QUEUE:
         entry = radix.newer[_QUEUE]
         _take_out(radix, entry)
-        held -= blocks[entry] - blocks[radix.tops[entry]]
-        _hold(paths, radix, ROOT, entry, radix.tops[entry])
-    return held
+        cached -= blocks[entry] - blocks[radix.tops[entry]]
+        _assign_nodes(paths, radix, ROOT, entry, radix.tops[entry])
+    return cached
 
 
 @entry_point
 def _replay(paths: Paths, blocks: I64, order: I64, room: int, radix: _Radix, matches: I64) -> None:
-    held = partition = 0
+    cached = partition = 0
     for turn in range(len(order)):
         request = order[turn]
         if paths.partitions[request] != partition:
-            held, partition = _evict(paths, blocks, radix, held, 0), paths.partitions[request]
+            cached, partition = _evict(paths, blocks, radix, cached, 0), paths.partitions[request]
         locked = ROOT
         for stage in range(2):  # the prompt goes in when it has been read, the reply when it ends
             node = paths.ends[request] if stage else paths.prompts[request]
@@ -119,9 +123,9 @@ def _replay(paths: Paths, blocks: I64, order: I64, room: int, radix: _Radix, mat
             if blocks[node] > room:
                 break
             new = blocks[node] - blocks[locked]
-            held = _evict(paths, blocks, radix, held + new, room)
+            cached = _evict(paths, blocks, radix, cached + new, room)
             if new:
-                _hold(paths, radix, node, node, locked)
+                _assign_nodes(paths, radix, node, node, locked)
                 locked = node
         while locked != ROOT:
             _make_newest(radix, locked)

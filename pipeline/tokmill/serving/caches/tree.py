@@ -1,9 +1,10 @@
-"""Every request of a stream as a path in one tree, which stores only the ids that are new.
+"""The tree holds every request of a stream as a path, and stores only the ids that are new.
 
-Request `r` adds branch `r`: what is left of its prompt and reply after the longest prefix that an
-earlier request of its partition has too. A branch may be empty. A *depth* is the length of a
-prefix, and its *place* is how many ids had been stored when its last id was. So two prefixes are
-equal exactly if their places are.
+Request `r` adds branch `r`. That is what is left of its prompt and reply after the longest prefix
+that an earlier request of its partition has too. A branch may be empty.
+
+The *depth* of a prefix is its length. Its *place* is how many ids the tree had just after it stored
+the prefix's last id. So two prefixes are equal exactly if their places are.
 """
 
 from dataclasses import replace
@@ -19,7 +20,7 @@ from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.serving.drafters.shared.requests import IdRows
 
 MOST_NEW_IDS = 1_000_000_000
-SLICE_IDS = 1 << 22  # how much is spelt out at once
+SLICE_IDS = 1 << 22  # To reorder a tree, about so many ids are copied out of it at a time.
 
 
 class TreeFullError(Exception):
@@ -28,76 +29,93 @@ class TreeFullError(Exception):
 
 
 class Branches(Bundle):
+    """These are the arrays of a tree, as its kernels take them."""
+
     ids: I32
-    offsets: I64  # branch `b` is `ids[offsets[b] : offsets[b + 1]]`
-    parents: I64  # the branch that it leaves; for a partition's root, -1 less the partition
-    forks: I64  # the depth at which it does so
-    slots: I32  # a table of the branches, plus one, by parent, fork and first id
+    offsets: I64  # Branch `b` is `ids[offsets[b] : offsets[b + 1]]`.
+    parents: I64  # the branch that it leaves, or `-1 - partition` if it starts at the root
+    forks: I64  # the depth at which it leaves its parent
+    slots: I32  # a hash table from parent, fork and first id to `branch + 1`
 
 
 class Tree:
+    """A tree has room for a fixed number of requests, which `add` may get in several calls."""
+
     def __init__(self, requests: int) -> None:
-        """With room for so many requests, which may come in any number of calls to `add`."""
         self.branches = Branches(
-            np.empty(0, np.int32),
-            np.zeros(requests + 1, np.int64),
-            np.zeros(requests, np.int64),
-            np.zeros(requests, np.int64),
-            np.zeros(2 << requests.bit_length(), np.int32),
+            ids=np.empty(0, np.int32),
+            offsets=np.zeros(requests + 1, np.int64),
+            parents=np.zeros(requests, np.int64),
+            forks=np.zeros(requests, np.int64),
+            slots=np.zeros(2 << requests.bit_length(), np.int32),  # It stays under half full.
         )
         self.partitions = np.zeros(requests, np.int64)
         self._added = 0
 
     @property
     def size(self) -> int:
+        """This is the number of ids that are stored."""
         return int(self.branches.offsets[self._added])
 
     @property
     def lengths(self) -> I64:
-        """Of each request's prompt and reply."""
+        """These are the numbers of ids in each request's prompt and reply together."""
         return self.branches.forks + np.diff(self.branches.offsets)
 
     def add(self, prompts: IdRows, replies: IdRows, partitions: I64) -> None:
-        first, done = self._added, 0
+        """Add the next requests. Raise TreeFullError if that takes over MOST_NEW_IDS ids."""
+        first = self._added
         self.partitions[first : first + len(partitions)] = partitions
+        done = 0
         while done < len(partitions):
-            done, needed = _add(self.branches, *prompts, *replies, partitions, first, done)
+            done, needed_ids = _add(self.branches, *prompts, *replies, partitions, first, done)
             self._added = first + done
-            if needed > MOST_NEW_IDS:
+            if needed_ids > MOST_NEW_IDS:
                 raise TreeFullError(self._added)
-            if needed:  # in place, so that a large array is mapped anew and not copied
-                self.branches.ids.resize(min(MOST_NEW_IDS, needed * 9 // 8 + 4096), refcheck=False)
-                self.branches = replace(self.branches)
+            if needed_ids:
+                self._grow(needed_ids)
+
+    def _grow(self, needed_ids: int) -> None:
+        spare_ids = needed_ids // 8 + 4096
+        # The array is resized in place, so that a large one is mapped anew and not copied.
+        self.branches.ids.resize(min(MOST_NEW_IDS, needed_ids + spare_ids), refcheck=False)
+        # A bundle records its arrays' addresses and sizes, so it must be made again.
+        self.branches = replace(self.branches)
 
     def in_order(self, order: I64) -> "Tree":
-        """The tree of these requests, had they come in this order."""
-        tree, offsets = Tree(len(order)), running_totals(self.lengths[order])
-        for first, last in slice_bounds(offsets, SLICE_IDS):
-            some, ends = order[first:last], offsets[first : last + 1] - offsets[first]
-            ids = np.empty(ends[-1], np.int32)
-            _spell(self.branches, some, ends, ids)
-            tree.add(IdRows(ids, ends), IdRows(ids, np.zeros_like(ends)), self.partitions[some])
+        """Return the tree that these requests would have made, had they come in this order."""
+        tree = Tree(len(order))
+        all_offsets = running_totals(self.lengths[order])
+        for first, last in slice_bounds(all_offsets, SLICE_IDS):
+            requests = order[first:last]
+            offsets = all_offsets[first : last + 1] - all_offsets[first]
+            ids = np.empty(offsets[-1], np.int32)
+            _copy_requests(self.branches, requests, offsets, ids)
+            # A tree does not record where a reply starts, so all ids can go in as prompts.
+            no_replies = IdRows(ids, np.zeros_like(offsets))
+            tree.add(IdRows(ids, offsets), no_replies, self.partitions[requests])
         return tree
 
     def spelt(self, request: int) -> I32:
-        """Its prompt and reply."""
+        """Return the ids of a request's prompt and reply."""
         offsets = self.branches.offsets
         size = self.branches.forks[request] + offsets[request + 1] - offsets[request]
         ids = np.empty(size, np.int32)
-        _spell(self.branches, np.array([request]), np.array([0, size]), ids)
+        _copy_requests(self.branches, np.array([request]), np.array([0, size]), ids)
         return ids
 
     def places(self, requests: I64, depths: I64) -> I64:
-        """Of these requests' prefixes. That of the empty prefix is 0."""
+        """Return the places of these requests' prefixes. That of the empty prefix is 0."""
         places = np.empty(len(requests), np.int64)
         _find_places(self.branches, requests, depths, places)
         return places
 
     def prefixes_at(self, places: I64) -> tuple[I64, I64]:
-        """For each place, the first request that had its prefix, and the depth."""
+        """Return, for each place, the first request that had its prefix, and the depth."""
         offsets = self.branches.offsets
         senders = np.maximum(np.searchsorted(offsets, places) - 1, 0)
-        return senders, self.branches.forks[senders] + places - offsets[senders]
+        depths = self.branches.forks[senders] + places - offsets[senders]
+        return senders, depths
 
 
 @inlined
@@ -170,7 +188,7 @@ def _add(
 
 
 @entry_point
-def _spell(tree: Branches, requests: I64, offsets: I64, ids: I32) -> None:
+def _copy_requests(tree: Branches, requests: I64, offsets: I64, ids: I32) -> None:
     for row in range(len(requests)):
         branch, depth = requests[row], offsets[row + 1] - offsets[row]
         while depth:

@@ -1,8 +1,8 @@
-"""vLLM's prefix cache, for every capacity from one pass.
+"""This module replays vLLM's prefix cache, for every capacity in one pass.
 
 A finished request's blocks go to the back of the eviction queue, last block first. So the queue
-has the same order at any capacity, and a block is still there if fewer blocks than fit have joined
-the queue after it. That number is its *stack distance*.
+has the same order at any capacity. A block's *stack distance* is the number of blocks that have
+joined the queue after it, and the block is still cached if that is less than the cache's room.
 """
 
 import numpy as np
@@ -15,40 +15,60 @@ from tokmill.serving.caches.sized import SizedCache
 
 
 class VllmCache(SizedCache):
+    """The blocks of a share lie one behind the other in the queue.
+
+    So it is enough to know each share's size, and the stack distance of its first block.
+    """
+
     def __init__(self, paths: Paths, block_size: int) -> None:
         super().__init__(paths, block_size)
         shares = shares_of(paths.parents, paths.ends)
-        self._offsets = shares.offsets
-        # Each share is a run of blocks that lie one behind the other in the queue.
-        self._distances, self._sizes = np.zeros((2, len(shares.nodes)), np.int64)
-        turns = np.empty_like(self._order)
-        turns[self._order] = np.arange(len(turns))
+        self._share_offsets = shares.offsets
+        self._distances = np.zeros(len(shares.nodes), np.int64)
+        self._sizes = np.zeros(len(shares.nodes), np.int64)
+
+        requests = len(self._order)
+        turns = np.empty_like(self._order)  # when each request is replayed
+        turns[self._order] = np.arange(requests)
+        queued = np.zeros(requests + 1, np.int64)
+        stale = np.zeros(requests, np.int64)
         _find_distances(
             self._order,
             shares.offsets,
             turns[shares.earlier],
-            self._blocks[shares.nodes],
-            self._most_hit,
-            self._blocks[paths.ends],
-            np.zeros(len(turns) + 1, np.int64),
-            np.zeros(len(turns), np.int64),
+            self._node_blocks[shares.nodes],
+            self._most_hits,
+            self._node_blocks[paths.ends],
+            queued,
+            stale,
             self._distances,
             self._sizes,
         )
-        edges = np.sort(self._distances), np.sort(self._distances + self._sizes)
-        self._edges = [(edge, running_totals(edge)) for edge in edges]
+        self._share_starts = _SortedDistances(self._distances)
+        self._share_ends = _SortedDistances(self._distances + self._sizes)
 
-    def _hits(self, blocks: int) -> I64:
-        by_share = np.clip(blocks - self._distances, 0, self._sizes)
-        return np.diff(running_totals(by_share)[self._offsets])
+    def _hits(self, room: int) -> I64:
+        hits_by_share = np.clip(room - self._distances, 0, self._sizes)
+        hits_before_request = running_totals(hits_by_share)[self._share_offsets]
+        return np.diff(hits_before_request)
 
-    def _total(self, blocks: int) -> int:
-        """The sum of `_hits`, with a search in place of a pass."""
-        beyond = []
-        for edge, sums in self._edges:
-            passed = int(np.searchsorted(edge, blocks))
-            beyond.append(passed * blocks - int(sums[passed]))
-        return beyond[0] - beyond[1]
+    def _total_hits(self, room: int) -> int:
+        """Return the sum of `_hits` by two binary searches, with no pass over the shares.
+
+        The hits of a share are the room beyond its start, less the room beyond its end.
+        """
+        return self._share_starts.room_beyond(room) - self._share_ends.room_beyond(room)
+
+
+class _SortedDistances:
+    def __init__(self, distances: I64) -> None:
+        self._distances = np.sort(distances)
+        self._running_totals = running_totals(self._distances)
+
+    def room_beyond(self, room: int) -> int:
+        """Return the sum of `room - distance` over the distances that are less than `room`."""
+        count = int(np.searchsorted(self._distances, room))
+        return count * room - int(self._running_totals[count])
 
 
 @inlined
@@ -74,7 +94,7 @@ def _find_distances(
     offsets: I64,
     earlier_turns: I64,
     shared_blocks: I64,
-    most_hit: I64,
+    most_hits: I64,
     request_blocks: I64,
     queued: I64,
     stale: I64,
@@ -90,7 +110,7 @@ def _find_distances(
         request, depth, hit = order[turn], 0, 0
         for share in range(offsets[request], offsets[request + 1]):
             earlier, end = earlier_turns[share], shared_blocks[share]
-            size = min(end, most_hit[request]) - hit
+            size = min(end, most_hits[request]) - hit
             distances[share] = hit + _queued_after(queued, earlier) + stale[earlier]
             sizes[share] = size
             _add(queued, earlier, -size)
