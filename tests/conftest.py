@@ -85,7 +85,7 @@ def count(tokmill_cli, tmp_path, monkeypatch):
 def small_shards(monkeypatch):
     """Many shards and batches from little data."""
     monkeypatch.setattr("tokmill.inputs.formats.parquet.SHARD_ROWS", 100)
-    monkeypatch.setattr("tokmill.runner.job.Job.batch_rows", 7)
+    monkeypatch.setattr("tokmill.runner.bound_job.BATCH_ROWS", 7)
 
 
 @pytest.fixture(scope="session")

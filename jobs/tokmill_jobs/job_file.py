@@ -7,7 +7,7 @@ from typing import Any
 from tokmill.base.errors import TokmillError, UsageError, did_you_mean, quoted
 from tokmill.base.options import Option, as_text
 from tokmill.base.settings_files import read_toml, with_plain_keys
-from tokmill.runner import checks, runner
+from tokmill.runner import checks, plan
 from tokmill_jobs.commands import JOB_NAMES, job_command
 from tokmill_jobs.invocation import Invocation
 
@@ -83,7 +83,7 @@ def _check(invocation: Invocation, earlier: list[Invocation]) -> None:
     outs += [_real(other.job.options.csv) for other in earlier if other.job.options.csv]
     paths = list(map(_real, options.inputs))
     if not any(path.is_relative_to(out) for path in paths for out in outs):  # else yet to be made
-        runner.check_inputs(job)
+        plan.check_inputs(job)
 
 
 def _real(path: Path | str) -> Path:

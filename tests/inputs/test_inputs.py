@@ -216,7 +216,7 @@ def test_a_json_file_that_never_has_the_column(count, tmp_path):
 
 @pytest.mark.parametrize("rows_at_once", [1, 2, 100])
 def test_json_fields_that_change_type(count, tmp_path, monkeypatch, rows_at_once):
-    monkeypatch.setattr("tokmill.runner.job.Job.batch_rows", rows_at_once)
+    monkeypatch.setattr("tokmill.runner.bound_job.BATCH_ROWS", rows_at_once)
     monkeypatch.setattr("tokmill.runner.store.parts._GROUP_ROWS", 1)
     values = [None, 7 * 10**10, 7e10, 1.5, "70000000000", True, {"a": [1]}, 10**30]
     rows = [

@@ -1,6 +1,7 @@
 """Conditions, repeats and samples, against plain Python."""
 
 import csv
+import dataclasses
 import operator
 import random
 
@@ -11,7 +12,9 @@ import pytest
 import tokmill
 from tests import files
 from tests.files import write_bytes, write_jsonl, write_parquet
-from tokmill.runner.job import Claim, Reduced, Role
+from tokmill.base.duplicate_keys import DuplicateKeys, Role
+from tokmill.runner.job import Reduced, ReducingJob
+from tokmill.runner.metrics import Metric, Metrics
 from tokmill.runner.runner import run
 from tokmill.tasks.count import CountOptions
 from tokmill.tasks.count.job import Count
@@ -140,30 +143,39 @@ def test_repeats_stay_out_of_token_files(tokmill_cli, tmp_path):
         (tmp_path / "out/tokens.bin").write_bytes(b"A")  # as when a copy was cut short
 
 
-class Spans(Count):
-    """Claims its rows, and gives each the tokens of all that count up to it."""
-
-    makes_claims, held, late = True, ("tokens",), ("so_far",)
-    optional_columns = ("id", "parent")
+class Spans(Count, ReducingJob):
+    """This job has duplicate keys, and gives each row the tokens of all that count up to it."""
 
     def __init__(self, options):
         super().__init__(options)
-        self.metrics = self.metrics.append(pa.field("so_far", pa.int64()))
-        self.summed += self.late
+        self._metrics = Metrics(
+            [
+                Metric("tokens", pa.int64(), summed=True, reduce_input=True),
+                Metric("bytes", pa.int64(), summed=True),
+                Metric("so_far", pa.int64(), summed=True, reduced=True),
+            ]
+        )
+
+    def bind(self, inputs, earlier):
+        spec = super().bind(inputs, earlier)
+        return dataclasses.replace(spec, optional_columns=("id", "parent"), has_duplicate_keys=True)
 
     def measure(self, batch):
         measured, ids = super().measure(batch), batch.text("id")
         ranks = measured.metrics["tokens"].to_numpy()
-        claims = (Role.SAME, ids, ranks), (Role.COVERED, ids), (Role.COVERS, batch.text("parent"))
-        measured.claims = [Claim(*claim) for claim in claims]
+        measured.duplicate_keys = [
+            DuplicateKeys(Role.SAME, ids, ranks),
+            DuplicateKeys(Role.COVERED, ids),
+            DuplicateKeys(Role.COVERS, batch.text("parent")),
+        ]
         return measured
 
-    def reduce(self, held, folder):
-        tokens = np.array([n or 0 for batch in held() for n in batch["tokens"].to_pylist()])
+    def reduce(self, read_input, folder):
+        tokens = np.array([n or 0 for batch in read_input() for n in batch["tokens"].to_pylist()])
         return Reduced({"last": int(tokens.sum())}, {"so_far": pa.array(tokens.cumsum())})
 
 
-def test_a_jobs_own_claims_and_late_metrics(tmp_path):
+def test_a_jobs_own_duplicate_keys_and_reduced_metrics(tmp_path):
     spans = [("top", None, 16), ("a", "top", 4), ("a", "top", 2), ("b", "top", 1)]
     for number, (name, parent, size) in enumerate(spans):
         write_jsonl(

@@ -24,6 +24,8 @@ from tests.prompts.samples import (
 from tokmill.calls.call import Call
 from tokmill.prices import price_book
 from tokmill.prompts.counting import count_request
+from tokmill.runner.bound_job import BoundJob
+from tokmill.runner.spec import EarlierRun, Inputs
 from tokmill_jobs.commands import job_command
 
 REPLY = said("assistant", "At six.")
@@ -336,11 +338,10 @@ def test_the_job_can_be_sent_to_a_cluster():
     arguments = ["in.jsonl", "--models", str(ROOT / "configs/models.toml"), "-t", "gpt-4o"]
     command = job_command("chat")
     job = command.invocation(command.make_context("chat", arguments).params).job
-    copy = pickle.loads(pickle.dumps(job))
-    assert (copy.resolved_options(), copy.revision(None)) == (
-        job.resolved_options(),
-        job.revision(None),
-    )
+    spec = job.bind(Inputs([]), EarlierRun())
+    copy = pickle.loads(pickle.dumps(BoundJob(job, spec)))
+    for other in (copy.spec, copy.job.bind(Inputs([]), EarlierRun())):
+        assert (other.resolved_options, other.revision) == (spec.resolved_options, spec.revision)
 
 
 def test_the_nightly_job(tokmill_cli, tmp_path):

@@ -13,6 +13,8 @@ import pytest
 import tokmill
 from demo import drafts_data
 from tests.naive import drafters as naive
+from tokmill.runner.bound_job import BoundJob
+from tokmill.runner.spec import EarlierRun, Inputs
 from tokmill.serving.advice import engines_for
 from tokmill.serving.engines import Engine
 from tokmill.serving.replay import METRICS, replay_drafts
@@ -413,4 +415,6 @@ def test_bad_usage(tokmill_cli, tmp_path, options, words):
 
 def test_the_job_travels_to_a_cluster():
     job = DraftsOptions(inputs="a.jsonl", drafter=SPECS).job()
-    assert pickle.loads(pickle.dumps(job)).resolved_options() == job.resolved_options()
+    spec = job.bind(Inputs([]), EarlierRun())
+    copy = pickle.loads(pickle.dumps(BoundJob(job, spec)))
+    assert copy.job.bind(Inputs([]), EarlierRun()).resolved_options == spec.resolved_options

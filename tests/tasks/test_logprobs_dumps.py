@@ -14,7 +14,6 @@ from tests.logits.rows import close_to, stored_as
 from tests.tasks.test_logprobs import COLUMNS, COMPARING, DRAFT, MAIN, TOKENS
 from tokmill.inputs.cutting import dumps
 from tokmill.inputs.formats import parquet
-from tokmill.tasks.logprobs.job import Logprobs
 
 SIDES = "--token-column", "tokens.npy", "--against", "draft.npy"
 
@@ -25,7 +24,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for module in dumps, parquet:
         monkeypatch.setattr(module, "SHARD_BYTES", 7000)
-    monkeypatch.setattr(Logprobs, "batch_rows", 7)
+    monkeypatch.setattr("tokmill.runner.bound_job.BATCH_ROWS", 7)
     pq.write_table(pa.table(COLUMNS), "all.parquet", row_group_size=25)
     np.save("main.npy", MAIN.reshape(3, 20, 70))
     np.save("draft.npy", DRAFT)

@@ -10,7 +10,6 @@ from scipy import special
 from tests import files
 from tests.naive import kld
 from tokmill.inputs.cutting import dumps
-from tokmill.tasks.logprobs.job import Logprobs
 
 _random = np.random.default_rng(0)
 CHUNKS, CONTEXT, WIDTH = 3, 13, 2001  # most of a row is floored, as in a real model
@@ -29,7 +28,7 @@ def scored(logits):
 def logprobs(tokmill_cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(dumps, "SHARD_BYTES", 30_000)
-    monkeypatch.setattr(Logprobs, "batch_rows", 4)
+    monkeypatch.setattr("tokmill.runner.bound_job.BATCH_ROWS", 4)
     kld.write(Path("base.kld"), BASE, TEXT)
     kld.write(Path("other.kld"), OTHER, TEXT)
     return lambda *arguments: tokmill_cli("logprobs", *arguments, "--json")

@@ -17,9 +17,12 @@ from tokmill.inputs.cells.arrow import field_names, find_field
 from tokmill.inputs.files import InputFile, partitions_of
 from tokmill.inputs.format import Layout
 from tokmill.inputs.reading import Reading
+from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.grouping import can_group
-from tokmill.runner.job import Job, RequiredColumn
+from tokmill.runner.job import Job
 from tokmill.runner.measuring import OWN_COLUMNS
+from tokmill.runner.metrics import Metrics
+from tokmill.runner.required_columns import RequiredColumn
 from tokmill.runner.selection import Selection, conditions_of
 from tokmill.runner.totals import budgets
 
@@ -30,47 +33,56 @@ _BLOCKS_PEEKED = 32  # of a stream, which holds them in memory until it is read
 
 
 def check_options(job: Job, *, returns_rows: bool = False) -> None:
+    """Refuse what cannot work whatever the inputs are. This reads none of them."""
     options = job.options
-    if not options.out and job.needs_out(returns_rows=returns_rows):
+    preflight = job.preflight()
+    needs_out = preflight.is_for_files or (preflight.is_for_rows and not returns_rows)
+    if needs_out and not options.out:
         raise UsageError(f"{job.name} needs a folder to write to. Give one with --out.")
     if options.keep and not (options.out or returns_rows):
         _log.warning("--keep does nothing without --out, where the rows are stored.")
-    taken = {name.lower() for name in OWN_COLUMNS}  # DuckDB and Spark ignore letter case
-    taken |= {job.stored_name(name) for name in job.metrics.names}
-    for name in options.keep:
-        if name.lower() in taken:
-            raise UsageError(f"--keep {name} clashes with a column of the output. Leave it out.")
-        taken.add(name.lower())
-    if job.is_settled:
-        budgets.check_metrics(job)
-    if options.sample and job.late:
-        raise UsageError(f"{job.name} needs every row, and cannot take --sample. Try --head.")
+    if preflight.metrics:
+        check_against_metrics(job, preflight.metrics)
     is_folder = os.path.isdir  # which, unlike Path's own, raises for no name
     if (csv := options.csv) and (
         is_folder(csv) or not (is_folder(csv.parent) or csv.parent == options.out)
     ):
         raise UsageError(f"--csv {csv}: name a file in a folder that exists.")
-    Selection(job)
+    Selection(job, preflight.metrics or Metrics([]))
 
 
-def _named_columns(job: Job) -> list[RequiredColumn]:
-    """Those that some file must have."""
+def check_against_metrics(job: Job, metrics: Metrics) -> None:
+    """Refuse the options that do not fit the job's metrics."""
     options = job.options
+    taken = {name.lower() for name in OWN_COLUMNS}  # DuckDB and Spark ignore letter case
+    taken |= {options.stored_name(name) for name in metrics.row_schema.names}
+    for name in options.keep:
+        if name.lower() in taken:
+            raise UsageError(f"--keep {name} clashes with a column of the output. Leave it out.")
+        taken.add(name.lower())
+    budgets.check_metrics(options, metrics)
+    if options.sample and metrics.reduced:
+        raise UsageError(f"{job.name} needs every row, and cannot take --sample. Try --head.")
+
+
+def _named_columns(bound: BoundJob) -> list[RequiredColumn]:
+    """Those that some file must have."""
+    options = bound.options
     named = [(name, "--keep") for name in options.keep]
     named += [(name, "--unique-by") for name in options.unique_by]
-    named += [(group.column, "--group-by") for group in job.input_groups()]
+    named += [(group.column, "--group-by") for group in bound.input_groups()]
     named += [
         (condition.column, "--time-column" if condition.is_time else flag)
-        for flag, condition in conditions_of(job)
-        if condition.column not in job.groupable
+        for flag, condition in conditions_of(bound.job, bound.metrics)
+        if condition.column not in bound.metrics.groupable
     ]
     others = (RequiredColumn((n,), bool, "", flag) for n, flag in named if n not in PLACE_COLUMNS)
-    return [*job.required_columns, *others]
+    return [*bound.spec.required_columns, *others]
 
 
-def check_columns_exist(job: Job, layouts: Iterable[tuple[InputFile, Layout]]) -> None:
+def check_columns_exist(bound: BoundJob, layouts: Iterable[tuple[InputFile, Layout]]) -> None:
     """A column that no file has is a mistake in the command. Stops as soon as all are found."""
-    wanted, seen = _named_columns(job), dict[str, None]()
+    wanted, seen = _named_columns(bound), dict[str, None]()
     has_data, deadline = False, time.monotonic() + _SECONDS_OF_SILENCE
     for file, layout in layouts:
         partitions = list(partitions_of(file.location))
@@ -114,7 +126,7 @@ def _not_found(need: RequiredColumn, seen: Iterable[str]) -> str:
     )
 
 
-def declared_schema(job: Job, file: InputFile, layout: Layout) -> pa.Schema:
+def declared_schema(bound: BoundJob, file: InputFile, layout: Layout) -> pa.Schema:
     """The types that a file states for the columns that reach the output, once they are checked."""
     if (schema := layout.schema) is None:
         return pa.schema([])
@@ -125,7 +137,7 @@ def declared_schema(job: Job, file: InputFile, layout: Layout) -> pa.Schema:
             raise DataError(f"{file.location}: has two columns named {path[0].name}.")
         return column_types.plain_type(path[-1].type) if path else None
 
-    for need in job.required_columns:
+    for need in bound.spec.required_columns:
         names = need.found(lambda name: find_field(schema, name), partitions_of(file.location))
         found = {name: type_of(name) for name in names}
         if not found:
@@ -139,7 +151,7 @@ def declared_schema(job: Job, file: InputFile, layout: Layout) -> pa.Schema:
                 f"{file.location}: the column {name} is {kind}, not {need.description}. "
                 f"Name another with {need.option}."
             )
-    for group in job.input_groups():
+    for group in bound.input_groups():
         if (kind := type_of(group.column)) is not None and not can_group(group, kind):
             raise UsageError(f"{file.location}: cannot group by {group.label}: it is {kind}.")
         if group.period and _is_pandas_period(find_field(schema, group.column)):
@@ -148,8 +160,8 @@ def declared_schema(job: Job, file: InputFile, layout: Layout) -> pa.Schema:
                 "and not as a time. Save it with `to_timestamp()`."
             )
     as_stored = [
-        *job.options.keep,
-        *(group.column for group in job.input_groups() if not group.period),
+        *bound.options.keep,
+        *(group.column for group in bound.input_groups() if not group.period),
     ]
     kinds = {name: type_of(name) for name in sorted(as_stored)}
     return pa.schema([(name, kind) for name, kind in kinds.items() if kind is not None])

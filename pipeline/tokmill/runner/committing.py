@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from tokmill.runner.job import Job
 from tokmill.runner.plan import FileWork, Plan, stored_options
 from tokmill.runner.shard import ShardResult, ShardTask
 from tokmill.runner.store import parts
+from tokmill.runner.store.manifest import SAVED_STATE
 from tokmill.runner.store.store import Store, parts_of
 
 
 class Committer:
-    def __init__(self, store: Store, job: Job, plan: Plan) -> None:
+    def __init__(self, store: Store, plan: Plan) -> None:
         """The first thing that changes the store."""
         self._store, self._work = store, {work.file.location: work for work in plan.work}
         store.create()
@@ -24,7 +24,10 @@ class Committer:
                 shard.facts.first_line, table = int(hashes[0]) if len(hashes) else None, table[:0]
         store.sync_staging()
         with (manifest := store.manifest).transaction():
-            for name, value in (("options", stored_options(job)), ("notes", plan.notes)):
+            for name, value in (
+                ("options", stored_options(plan.bound)),
+                (SAVED_STATE, plan.bound.spec.saved_state),
+            ):
                 if store.setting(name) != value:
                     manifest.set(name, value)
             manifest.remove(plan.removed)

@@ -81,7 +81,7 @@ class Threads:
                 finished.put(error)
 
         if tasks:
-            tasks[0].job.warm_up()
+            tasks[0].bound.job.warm_up()
         threads = [
             threading.Thread(target=work, args=[n], daemon=True) for n in range(self._workers)
         ]
@@ -143,8 +143,8 @@ class Cluster:
             _log.warning("The cluster has no workers. Waiting for one.")
         with warnings.catch_warnings(action="ignore"):  # Dask warns of a job's size
             # A job can hold a whole tokenizer, so it travels once and not with each task.
-            job = self._client.submit(_load_job, pickle.dumps(tasks[0].job), tokmill.__version__)
-        bare = [vars(task) | {"job": None} for task in tasks]
+            job = self._client.submit(_load_job, pickle.dumps(tasks[0].bound), tokmill.__version__)
+        bare = [vars(task) | {"bound": None} for task in tasks]
         futures = self._client.map(
             _run_on_worker, list(map(pickle.dumps, bare)), job=job, pure=False
         )
@@ -176,7 +176,7 @@ def _load_job(pickled: bytes, version: str) -> Any:
 
 
 def _run_on_worker(pickled: bytes, job: Any) -> tuple[ShardResult | None, dict[str, bytes]]:
-    task = ShardTask(**pickle.loads(pickled) | {"job": job})
+    task = ShardTask(**pickle.loads(pickled) | {"bound": job})
     if task.staging and not job.options.out:
         with tempfile.TemporaryDirectory() as own:
             result = ShardRun(dataclasses.replace(task, staging=Path(own))).work()

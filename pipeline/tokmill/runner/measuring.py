@@ -7,14 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.duplicate_keys import DuplicateKeys, Role
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.choosing.sampling import Draw
 from tokmill.inputs.timestamps import Times
+from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.grouping import kept_column, sortable_column
-from tokmill.runner.job import OWN_TIME, Claim, Job, Measured, Role
+from tokmill.runner.job import Measured
+from tokmill.runner.metrics import OWN_TIME
 from tokmill.runner.selection import Selection, shortened
-from tokmill.runner.store.parts import CLAIMS, HELD, REJECTED, ROWS
+from tokmill.runner.store.parts import DUPLICATE_KEYS, REDUCE_INPUT, REJECTED, ROWS
 from tokmill.runner.totals import budgets, estimates, tally
 from tokmill.runner.totals.tally import FILTERED, GROUPS, Entries, value_counts_name
 
@@ -30,59 +33,80 @@ class Outcome(NamedTuple):
     waiting: dict[str, Entries]
 
 
-def columns_read(job: Job, selection: Selection) -> list[str]:
-    options = job.options
-    needed = [name for need in job.required_columns for names in need.choices for name in names]
-    needed += (*job.optional_columns, *options.keep, *options.unique_by, *selection.choice.columns)
-    needed += (group.column for group in job.input_groups())
-    return list(dict.fromkeys(needed + [OWN_TIME] * (OWN_TIME in job.groupable)))
+def columns_read(bound: BoundJob, selection: Selection) -> list[str]:
+    options = bound.options
+    needed = [
+        name for need in bound.spec.required_columns for names in need.choices for name in names
+    ]
+    needed += (
+        *bound.spec.optional_columns,
+        *options.keep,
+        *options.unique_by,
+        *selection.choice.columns,
+    )
+    needed += (group.column for group in bound.input_groups())
+    return list(dict.fromkeys(needed + [OWN_TIME] * (OWN_TIME in bound.metrics.groupable)))
 
 
 def measure(
-    job: Job, selection: Selection, batch: Batch, draw: Draw | None = None, *, with_rows: bool
+    bound: BoundJob,
+    selection: Selection,
+    batch: Batch,
+    draw: Draw | None = None,
+    *,
+    with_rows: bool,
 ) -> Outcome:
     # These come first, since they can reject rows too.
     grouped = {
-        group.label: job.clock.times(batch, group.column)
+        group.label: bound.job.clock.times(batch, group.column)
         if group.period
         else sortable_column(batch, group.column)
-        for group in job.input_groups()
+        for group in bound.input_groups()
     }
-    kept = {name: kept_column(batch, name) for name in sorted(job.options.keep)}
+    kept = {name: kept_column(batch, name) for name in sorted(bound.options.keep)}
     unique_keys = selection.keys(batch)
-    own_times = job.clock.times(batch, OWN_TIME) if _has_own_times(job, batch) else None
-    output = _Output(job, selection, batch, job.measure(batch), own_times)
+    own_times = bound.job.clock.times(batch, OWN_TIME) if _has_own_times(bound, batch) else None
+    output = _Output(bound, selection, batch, bound.job.measure(batch), own_times)
 
     keys, tallies = output.group_keys(grouped)
     entries = output.entries(keys)
-    if job.options.sample:
+    if bound.options.sample:
         entries[estimates.SAMPLE] = estimates.entries(entries[GROUPS], output.file_rows, draw)
     tables = output.claims(unique_keys)
-    waits = output.waits(tables.get(CLAIMS))
+    waits = output.waits(tables.get(DUPLICATE_KEYS))
     waiting = {name: some.where(waits) for name, some in entries.items()} if waits.any() else {}
     tallies |= {name: some.where(~waits).tally() for name, some in entries.items()}
     if selection.of_metrics:
         tallies[FILTERED] = tally.of_numbers(filtered_rows=len(batch) - int(output.is_first.sum()))
-    if job.holds_apart:
-        tables[HELD] = _table({name: output.metrics[name] for name in job.held})
+    if bound.metrics.stores_reduce_input_apart:
+        tables[REDUCE_INPUT] = _table(
+            {name: output.metrics[name] for name in bound.metrics.reduce_inputs}
+        )
     if with_rows:
         tables |= output.stored(kept)
     return Outcome(len(output.sources), tables, tallies, waiting)
 
 
-def _has_own_times(job: Job, batch: Batch) -> bool:
+def _has_own_times(bound: BoundJob, batch: Batch) -> bool:
     """A column of that name, as Splunk's exports have, comes before the metric."""
-    named = [one.column for one in job.options.group_by] + [one.column for one in job.options.where]
-    return OWN_TIME in job.groupable and OWN_TIME in named and batch.has(OWN_TIME)
+    named = [one.column for one in bound.options.group_by] + [
+        one.column for one in bound.options.where
+    ]
+    return OWN_TIME in bound.metrics.groupable and OWN_TIME in named and batch.has(OWN_TIME)
 
 
 class _Output:
     """The output rows of a batch that meet the conditions on metrics."""
 
     def __init__(
-        self, job: Job, selection: Selection, batch: Batch, measured: Measured, times: Times | None
+        self,
+        bound: BoundJob,
+        selection: Selection,
+        batch: Batch,
+        measured: Measured,
+        times: Times | None,
     ) -> None:
-        self._job, self._batch, self._measured = job, batch, measured
+        self._bound, self._batch, self._measured = bound, batch, measured
         status = measured.is_null.astype(np.int8)  # each row has exactly one
         status[list(batch.rejections)] = STATUSES.index("rejected")
         sources = np.arange(len(batch)) if measured.sources is None else measured.sources
@@ -104,8 +128,8 @@ class _Output:
         self, grouped: Mapping[str, pa.Array | Times]
     ) -> tuple[dict[str, pa.Array], dict[str, pa.Table]]:
         """By output row; and the tallies by which budgets know the newest time."""
-        keys, tallies, clock = {}, dict[str, pa.Table](), self._job.clock
-        for group in sorted(self._job.options.group_by):
+        keys, tallies, clock = {}, dict[str, pa.Table](), self._bound.job.clock
+        for group in sorted(self._bound.options.group_by):
             values = grouped.get(group.label)
             if isinstance(values, Times):
                 times = Times(values.values[self.sources], values.is_known[self.sources])
@@ -121,15 +145,19 @@ class _Output:
         return keys, tallies
 
     def entries(self, keys: dict[str, pa.Array]) -> dict[str, Entries]:
-        job, rows = self._job, np.arange(len(self.sources))
+        bound, rows = self._bound, np.arange(len(self.sources))
         counts = {  # only an input row's first output row counts as a row
             "rows": self.is_first,
             "null_rows": self.is_first & self._has_status("null"),
             "rejected_rows": self.is_first & self._has_status("rejected"),
         }
-        sums = {name: self.metrics[name] for name in job.summed if name not in job.late}
+        sums = {
+            name: self.metrics[name]
+            for name in bound.metrics.summed
+            if name not in bound.metrics.reduced
+        }
         entries = {GROUPS: Entries(rows, tally.ungrouped(keys, counts | sums))}
-        for name in job.ranked:
+        for name in bound.metrics.ranked:
             known = np.flatnonzero(columns.present(self.metrics[name]))
             values = {name: _at(self.metrics[name], known)}
             table = tally.ungrouped(values, {"rows": np.ones(len(known), bool)})
@@ -147,10 +175,16 @@ class _Output:
     def claims(self, unique_keys: pa.Array | None) -> dict[str, pa.Table]:
         """A rejected row makes none. The output rows of an input row are unique together."""
         made = [
-            Claim(role, _at(keys, self._chosen), None if ranks is None else ranks[self._chosen])
-            for role, keys, ranks in self._measured.claims
+            DuplicateKeys(
+                role, _at(keys, self._chosen), None if ranks is None else ranks[self._chosen]
+            )
+            for role, keys, ranks in self._measured.duplicate_keys
         ]
-        made += [] if unique_keys is None else [Claim(Role.UNIQUE, _at(unique_keys, self.sources))]
+        made += (
+            []
+            if unique_keys is None
+            else [DuplicateKeys(Role.UNIQUE, _at(unique_keys, self.sources))]
+        )
         tables = []
         for role, keys, ranks in made:
             rows = np.flatnonzero(columns.present(keys) & ~self._has_status("rejected"))
@@ -164,28 +198,28 @@ class _Output:
             if len(rows):
                 named = {name: columns.to_arrow(values) for name, values in numbers.items()}
                 tables.append(_table(named | {"key": shortened(_at(keys, rows))}))
-        return {CLAIMS: pa.concat_tables(tables)} if tables else {}
+        return {DUPLICATE_KEYS: pa.concat_tables(tables)} if tables else {}
 
     def waits(self, claims: pa.Table | None) -> np.ndarray:
         """For each output row. Those of one input row wait together."""
-        waits = np.full(len(self._batch), bool(self._job.late))
+        waits = np.full(len(self._batch), bool(self._bound.metrics.reduced))
         for chunk in claims["row"].chunks if claims else ():
             waits[self.sources[columns.to_numpy(chunk)]] = True
         return np.asarray(waits[self.sources])
 
     def stored(self, kept: dict[str, pa.Array]) -> dict[str, pa.Table]:
-        job, batch = self._job, self._batch
+        bound, batch = self._bound, self._batch
         place = {"_file": batch.column("_file"), "_row": columns.to_arrow(batch.rows)}
         statuses = columns.to_arrow_strings(list(STATUSES))
         named = _take(place, self.sources)
         named["_status"] = statuses.take(columns.to_arrow(self._status))
         named |= _take(kept, self.sources)
-        for field in job.metrics:
-            is_late = field.name in job.late
+        for field in bound.metrics.row_schema:
+            is_late = field.name in bound.metrics.reduced
             values = (
                 pa.nulls(len(self.sources), field.type) if is_late else self.metrics[field.name]
             )
-            named[job.stored_name(field.name)] = values
+            named[bound.options.stored_name(field.name)] = values
         tables = {ROWS: _table(named)}
         if rejected := sorted(batch.rejections):
             reasons = columns.to_arrow_strings([batch.rejections[index] for index in rejected])

@@ -211,6 +211,16 @@ class StoringOptions(options.Options):
         "Replace results that were made with other options.", decides_results=False
     )
 
+    @property
+    def is_ledger(self) -> bool:
+        """A ledger is an output folder that keeps the results of input that is gone."""
+        return self.missing == "keep"
+
+    def stored_name(self, metric: str) -> str:
+        """Return a metric's name in `rows/`, where it gives way to a kept column."""
+        # DuckDB and Spark ignore letter case.
+        return f"_{metric}" if metric in map(str.lower, self.keep) else metric
+
 
 class ComputingOptions(options.Options):
     heading = "Where it runs"
@@ -252,7 +262,7 @@ class RunOptions(ReadingOptions, TimeOptions, TotalsOptions, StoringOptions, Com
             self.group(own.column, "--budget-for")
         if self.sample and (self.budget or self.budget_for):
             raise UsageError("a sample cannot show that a budget is kept. Leave --sample out.")
-        if self.missing == "keep" and (self.head or self.sample):
+        if self.is_ledger and (self.head or self.sample):
             flag = "--head" if self.head else "--sample"
             raise UsageError(f"{flag} is for trials, and cannot be used with --missing keep.")
 

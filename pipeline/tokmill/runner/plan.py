@@ -22,13 +22,15 @@ from tokmill.inputs.finding.search import Wanted, find_files
 from tokmill.inputs.format import Layout, Shard
 from tokmill.inputs.reading import Reading
 from tokmill.runner import checks
+from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.job import Job
 from tokmill.runner.ledger import matching, rotation
 from tokmill.runner.ledger.matching import Matches
 from tokmill.runner.measuring import columns_read
 from tokmill.runner.options import RunOptions
 from tokmill.runner.selection import Selection
-from tokmill.runner.store.manifest import StoredFile
+from tokmill.runner.spec import EarlierRun, Inputs, Spec
+from tokmill.runner.store.manifest import SAVED_STATE, StoredFile
 from tokmill.runner.store.parts import LINES
 from tokmill.runner.store.store import Store
 
@@ -54,34 +56,38 @@ class FileWork:
 
 @dataclass
 class Plan:
+    bound: BoundJob
     work: list[FileWork] = field(default_factory=list)
     moved: list[tuple[StoredFile, InputFile]] = field(default_factory=list)
     removed: list[StoredFile] = field(default_factory=list)
     kept_without_input: list[StoredFile] = field(default_factory=list)
     # The line hashes of logs that were counted before their folder was a ledger.
     found_lines: list[tuple[StoredFile, I64]] = field(default_factory=list)
-    notes: Any = None
 
 
-def stored_options(job: Job) -> dict[str, Any]:
-    deciding = {"job": job.name, **job.options.deciding_results(), **job.resolved_options()}
+def stored_options(bound: BoundJob) -> dict[str, Any]:
+    deciding = {
+        "job": bound.job.name,
+        **bound.options.deciding_results(),
+        **bound.spec.resolved_options,
+    }
     return json.loads(json.dumps(deciding))  # type: ignore[no-any-return]
 
 
 def input_files(job: Job, counted: Collection[str] | None = None) -> list[InputFile]:
     """`counted`: the locations that have stored results, unless this is the first run."""
     options = job.options
-    is_ledger = options.missing == "keep"
+    preflight = job.preflight()
+    is_ledger = options.is_ledger
     wanted = Wanted(
-        job.formats,
+        preflight.formats,
         options.input_format,
         own_paths=[path for path in (options.out, options.csv) if path],
         counted=counted if is_ledger else None,
         is_ledger=is_ledger,
-        reads_twice=bool(options.out or options.scheduler or job.previews),
+        reads_twice=bool(options.out or options.scheduler or preflight.previews_rows),
     )
     files = find_files(options.inputs, wanted)
-    job.check_files(files)
     if not is_ledger:
         return files
     if any(file.is_stream for file in files):
@@ -90,19 +96,40 @@ def input_files(job: Job, counted: Collection[str] | None = None) -> list[InputF
     return rotation.without_copies(rotation.pinned(files, list_again))
 
 
+def check_inputs(job: Job) -> None:
+    """Refuse inputs and columns that do not exist. This is the quick part of what a run refuses."""
+    if job.options.is_ledger:  # its files, or its columns, may be gone
+        return
+    files = input_files(job)
+    bound = _bind(job, Inputs(files), EarlierRun())
+    checks.check_columns_exist(bound, ((file, layout_of(bound, file)) for file in files))
+
+
+def _bind(job: Job, inputs: Inputs, earlier: EarlierRun) -> BoundJob:
+    spec = job.bind(inputs, earlier)
+    if not job.preflight().metrics:
+        checks.check_against_metrics(job, spec.metrics)
+    return BoundJob(job, spec)
+
+
 def make_plan(job: Job, store: Store) -> Plan:
-    options, plan, stored = job.options, Plan(), store.files()
+    options, stored = job.options, store.files()
     earlier_options = store.setting("options") if stored else None
-    plan.notes = job.notes(store.setting("notes") if stored else None)
+    saved_state = store.setting(SAVED_STATE) if stored else None
+    of_trial: list[StoredFile] = []
     if earlier_options and earlier_options["head"] is not None:  # a trial is never built on
-        plan.removed, stored = stored, []
+        of_trial, stored = stored, []
     complete = [old for old in stored if old.is_complete]
     files = input_files(job, {o.location for o in complete} if store.setting("options") else None)
-    job.prepare(None if options.overwrite else earlier_options, [_preview(job, f) for f in files])
-    is_overwriting = _is_overwriting(job, earlier_options)
+    inputs = Inputs(files, functools.partial(_previews, job, files))
+    bound = _bind(
+        job, inputs, EarlierRun(None if options.overwrite else earlier_options, saved_state)
+    )
+    plan = Plan(bound, removed=of_trial)
+    is_overwriting = _is_overwriting(bound, earlier_options)
 
     matches = matching.match(files, complete, options.workers)
-    if options.missing == "keep":
+    if options.is_ledger:
         files = rotation.settle_new_files(files, matches, store, options.corrected)
     else:
         matches.replace_by_place(files)
@@ -113,11 +140,11 @@ def make_plan(job: Job, store: Store) -> Plan:
         plan.removed += stored
         matches, stored, complete = Matches(), [], []
 
-    still_holds = functools.partial(_still_holds, job, store)
-    reused = _reuse(job, plan, files, matches, still_holds)
+    still_holds = functools.partial(_still_holds, bound, store)
+    reused = _reuse(bound, plan, files, matches, still_holds)
     to_compute = [file for file in files if file.location not in reused]
     is_proven = any(old.contents and old.contents.size for old in complete)
-    coming = _file_work(job, to_compute, is_proven=is_proven)
+    coming = _file_work(bound, to_compute, is_proven=is_proven)
     for work in coming:
         work.replaces = old = matches.earlier(work.file)
         # A log that was stored with a torn line may now be read to a place before that.
@@ -129,47 +156,55 @@ def make_plan(job: Job, store: Store) -> Plan:
     return plan
 
 
-def _preview(job: Job, file: InputFile) -> Iterator[Batch]:
-    selection = Selection(job)
-    for shard in layout_of(job, file).shards:
-        shard = shard._replace(batch_rows=job.batch_rows, rows=job.options.head or shard.rows)
-        for block in Reading(file, shard, columns_read(job, selection), is_peek=True):
+def _previews(job: Job, files: Sequence[InputFile], spec: Spec) -> list[Iterator[Batch]]:
+    return [_preview(BoundJob(job, spec), file) for file in files]
+
+
+def _preview(bound: BoundJob, file: InputFile) -> Iterator[Batch]:
+    selection = Selection(bound.job, bound.metrics)
+    for shard in layout_of(bound, file).shards:
+        shard = shard._replace(batch_rows=bound.batch_rows, rows=bound.options.head or shard.rows)
+        for block in Reading(file, shard, columns_read(bound, selection), is_peek=True):
             yield selection.choice.filtered(block.decode())
 
 
-def _is_overwriting(job: Job, earlier_options: dict[str, Any] | None) -> bool:
-    changes = _changes(earlier_options, job)
-    if changes and not job.options.overwrite:
+def _is_overwriting(bound: BoundJob, earlier_options: dict[str, Any] | None) -> bool:
+    changes = _changes(earlier_options, bound)
+    if changes and not bound.options.overwrite:
         raise UsageError(
-            f"{job.options.out} holds results made with other options: {changes}. "
+            f"{bound.options.out} holds results made with other options: {changes}. "
             "Give another folder to --out, or replace them with --overwrite."
         )
     return bool(changes)
 
 
-def _still_holds(job: Job, store: Store, old: StoredFile, file: InputFile) -> bool:
+def _still_holds(bound: BoundJob, store: Store, old: StoredFile, file: InputFile) -> bool:
     """Whether computing the same contents again would give what is stored, but for its name."""
-    options = job.options
+    options = bound.options
     read = (*options.keep, *options.unique_by, *(one.column for one in options.where))
     name_decides = options.sample or any(name in PLACE_COLUMNS for name in read)
     return (
-        old.revision == job.revision(file)
+        old.revision == bound.spec.revision_of(file)
         and (old.name == file.name or not name_decides)
         and partitions_of(old.location) == partitions_of(file.location)
         and (options.on_bad_row == "skip" or all(s.is_faultless for s in old.shards.values()))
-        and not (old.is_complete and old.last.unread_bytes and not _waits_for_lines(job, file))
+        and not (old.is_complete and old.last.unread_bytes and not _waits_for_lines(bound, file))
         and store.is_intact(old)
     )
 
 
 def _reuse(
-    job: Job, plan: Plan, files: Sequence[InputFile], matches: Matches, still_holds: StillHolds
+    bound: BoundJob,
+    plan: Plan,
+    files: Sequence[InputFile],
+    matches: Matches,
+    still_holds: StillHolds,
 ) -> dict[str, StoredFile]:
     """The stored results that stand, by the location of today's file. A log may gain a shard."""
     reused = {}
     for file in files:
         grown = matches.grown.get(file.location)
-        can_go_on = grown and grown.last.stopped and not job.reads_files_whole
+        can_go_on = grown and grown.last.stopped and not bound.spec.reads_files_whole
         old = grown if can_go_on else matches.same.get(file.location)
         if not (old and still_holds(old, file)):
             continue
@@ -183,12 +218,12 @@ def _reuse(
         if grown and (start := old.last.stopped):
             size = max(0, file.size - start.byte) or file.size
             more = Shard(
-                old.shard_count, size, start=start, whole_lines=_waits_for_lines(job, file)
+                old.shard_count, size, start=start, whole_lines=_waits_for_lines(bound, file)
             )
             work = FileWork(file, [Narrowed(more)], old.declared_schema, old.revision, old.contents)
             plan.work.append(dataclasses.replace(work, stored=old))
         lacks_lines = any(LINES not in shard.parts for shard in old.shards.values())
-        is_wanted = lacks_lines and job.options.missing == "keep"
+        is_wanted = lacks_lines and bound.options.is_ledger
         if is_wanted and (hashes := line_hashes_of(file)) is not None:
             plan.found_lines.append((old, hashes[: start.row if grown and start else None]))
     return reused
@@ -219,12 +254,12 @@ def _resume(
             _log.warning("%s went away before it was counted whole, and is left out", old.location)
 
 
-def _changes(before: dict[str, Any] | None, job: Job) -> str:
+def _changes(before: dict[str, Any] | None, bound: BoundJob) -> str:
     if not before:
         return ""
-    now = stored_options(job)
+    now = stored_options(bound)
     # A folder that is older than an option was made with that option's default.
-    before = before | {n: now[n] for n in now if n not in before and job.options.is_default(n)}
+    before = before | {n: now[n] for n in now if n not in before and bound.options.is_default(n)}
     names = ["job"] if before["job"] != now["job"] else dict.fromkeys([*before, *now])
     return "; ".join(
         f"{name} was {json.dumps(before.get(name))} and is {json.dumps(now.get(name))}"
@@ -266,42 +301,46 @@ def _settle_the_missing(
         plan.kept_without_input = matches.gone
 
 
-def _file_work(job: Job, files: Sequence[InputFile], *, is_proven: bool) -> list[FileWork]:
-    options = job.options
+def _file_work(bound: BoundJob, files: Sequence[InputFile], *, is_proven: bool) -> list[FileWork]:
+    options = bound.options
     if options.head is None:
         threads = 1 if all(file.is_tiny for file in files) else options.workers
-        layouts = map_in_threads(lambda file: layout_of(job, file), files, threads)
+        layouts = map_in_threads(lambda file: layout_of(bound, file), files, threads)
     else:
-        layouts = _first_rows(job, files, options.head)
+        layouts = _first_rows(bound, files, options.head)
     pairs = list(zip(files, layouts, strict=False))
     if not is_proven:  # else stored results have shown that these options fit the data
-        checks.check_columns_exist(job, pairs)
+        checks.check_columns_exist(bound, pairs)
     if options.head is None:
-        shards = Selection(job).choice.narrowed(pairs, draws_units=not options.unique_by)
+        shards = Selection(bound.job, bound.metrics).choice.narrowed(
+            pairs, draws_units=not options.unique_by
+        )
     else:
         shards = [list(map(Narrowed, layout.shards)) for layout in layouts]
     return [
-        FileWork(file, own, checks.declared_schema(job, file, layout), job.revision(file))
+        FileWork(
+            file, own, checks.declared_schema(bound, file, layout), bound.spec.revision_of(file)
+        )
         for (file, layout), own in zip(pairs, shards, strict=True)
     ]
 
 
-def layout_of(job: Job, file: InputFile) -> Layout:
-    layout = file.format.layout(file, one_shard=job.reads_files_whole)
-    waits = _waits_for_lines(job, file)
+def layout_of(bound: BoundJob, file: InputFile) -> Layout:
+    layout = file.format.layout(file, one_shard=bound.spec.reads_files_whole)
+    waits = _waits_for_lines(bound, file)
     return layout._replace(shards=[shard._replace(whole_lines=waits) for shard in layout.shards])
 
 
-def _waits_for_lines(job: Job, file: InputFile) -> bool:
+def _waits_for_lines(bound: BoundJob, file: InputFile) -> bool:
     """A ledger's logs may be live. One that has been compressed is not."""
-    return job.options.missing == "keep" and not file.compression
+    return bound.options.is_ledger and not file.compression
 
 
-def _first_rows(job: Job, files: Sequence[InputFile], left: int) -> list[Layout]:
+def _first_rows(bound: BoundJob, files: Sequence[InputFile], left: int) -> list[Layout]:
     """The layouts of as many files as it takes to give that many rows, cut to fit."""
     layouts = []
     for file in files:
-        layout, shards = layout_of(job, file), list[Shard]()
+        layout, shards = layout_of(bound, file), list[Shard]()
         for shard in layout.shards:
             if shard.rows is None:
                 blocks = Reading(file, shard._replace(rows=left), (), is_peek=True)

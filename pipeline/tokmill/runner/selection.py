@@ -16,18 +16,19 @@ from tokmill.inputs.choosing.sampling import Draw
 from tokmill.inputs.choosing.spelling import Condition
 from tokmill.inputs.contents import text_hashes
 from tokmill.runner.grouping import sortable_column
-from tokmill.runner.job import OWN_TIME, Job
+from tokmill.runner.job import Job
+from tokmill.runner.metrics import OWN_TIME, Metrics
 
 _LONGEST_KEY = 64  # a longer one is stored as its SHA-256, in a length that no other key has
 
 
 class Selection:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, metrics: Metrics) -> None:
         options = job.options
-        comparisons = [_comparison(job, flag, one) for flag, one in conditions_of(job)]
-        of_columns = [one for one in comparisons if one.column not in job.groupable]
+        comparisons = [_comparison(job, flag, one) for flag, one in conditions_of(job, metrics)]
+        of_columns = [one for one in comparisons if one.column not in metrics.groupable]
         self.choice = Choice(of_columns, options.sample, options.seed)
-        self.of_metrics = [one for one in comparisons if one.column in job.groupable]
+        self.of_metrics = [one for one in comparisons if one.column in metrics.groupable]
         self._unique_by = sorted(options.unique_by)
 
     def chosen(self, batch: Batch, draw: Draw | None) -> tuple[Batch, int]:
@@ -73,22 +74,22 @@ def shortened(keys: pa.Array) -> pa.Array:
     return keys.cast(pa.large_binary())
 
 
-def conditions_of(job: Job) -> list[tuple[str, Condition]]:
+def conditions_of(job: Job, metrics: Metrics) -> list[tuple[str, Condition]]:
     """Each with the flag that gave it."""
     options = job.options
     span = ("--since", ">=", options.since), ("--until", "<", options.until)
     return [("--where", condition) for condition in options.where] + [
-        (flag, Condition(_time_column(job, flag), operator, time, is_time=True))
+        (flag, Condition(_time_column(job, metrics, flag), operator, time, is_time=True))
         for flag, operator, time in span
         if time
     ]
 
 
-def _time_column(job: Job, flag: str) -> str:
+def _time_column(job: Job, metrics: Metrics, flag: str) -> str:
     grouped = {group.column for group in job.options.group_by if group.period}
     if job.options.time_column or len(grouped) == 1:
         return job.options.time_column or grouped.pop()
-    if OWN_TIME not in job.groupable:
+    if OWN_TIME not in metrics.groupable:
         raise UsageError(f"{flag} needs the column with each row's time. Give --time-column.")
     return OWN_TIME
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.duplicate_keys import Role
 from tokmill.base.errors import DataError, UsageError, writing_to
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.choosing.choice import Narrowed
@@ -19,12 +20,12 @@ from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Block, Shard
 from tokmill.inputs.open_file import check_unchanged
 from tokmill.inputs.reading import Reading
-from tokmill.runner.job import Job, Role
+from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.measuring import Outcome, columns_read, measure
 from tokmill.runner.reducing import waiting
 from tokmill.runner.selection import Selection
 from tokmill.runner.store.manifest import Facts, Rejection, StoredShard
-from tokmill.runner.store.parts import CLAIMS, LINES, ROWS, WAITING, PartWriter, of_lines
+from tokmill.runner.store.parts import DUPLICATE_KEYS, LINES, ROWS, WAITING, PartWriter, of_lines
 from tokmill.runner.totals import estimates, tally
 
 LISTED_REJECTIONS = 10
@@ -33,7 +34,7 @@ _BATCHES_AHEAD = 3  # for each thread, of the oldest batch that is not done
 
 @dataclass(frozen=True)
 class ShardTask:
-    job: Job
+    bound: BoundJob
     file: InputFile
     narrowed: Narrowed
     start: Contents | None  # what the file must still start with, since it replaces or extends that
@@ -70,24 +71,28 @@ class ShardRun:
     ) -> None:
         self.task, self._on_progress = task, on_progress
         options, shard = (
-            task.job.options,
-            task.shard._replace(batch_rows=task.job.batch_rows, batch_bytes=task.job.batch_bytes),
+            task.bound.options,
+            task.shard._replace(
+                batch_rows=task.bound.batch_rows, batch_bytes=task.bound.spec.batch_bytes
+            ),
         )
         is_hashed = options.out and not (options.head or options.sample)
         is_first = shard.number == 0 or task.file.format.can_grow
         self._hasher = Hasher(task.file, task.start) if is_hashed and is_first else None
-        self._keeps_lines = options.missing == "keep" and task.file.format.can_grow
-        self._selection = Selection(task.job)
-        names = columns_read(task.job, self._selection)
+        self._keeps_lines = options.is_ledger and task.file.format.can_grow
+        self._selection = Selection(task.bound.job, task.bound.metrics)
+        names = columns_read(task.bound, self._selection)
         self._reading = Reading(task.file, shard, names, self._hasher)
         self._blocks = enumerate(self._reading)
         self._cutting, self._recording = threading.Lock(), threading.Condition()
         self._ready: dict[int, _Done] = {}
         self._recorded = self._threads = 0
         self._is_stopped = self._is_finished = self._has_columns = False
-        self._unseen = list(task.job.required_columns)  # the columns that no row has had so far
-        self._job = task.job.for_shard()
-        self.can_be_joined = not (task.job.reads_files_whole or task.file.is_tiny)
+        self._unseen = list(
+            task.bound.spec.required_columns
+        )  # the columns that no row has had so far
+        self._bound = task.bound.for_shard()
+        self.can_be_joined = not (task.bound.spec.reads_files_whole or task.file.is_tiny)
         self._tallies, self._facts = tally.Tallies(), Facts(name=task.file.name)
         self._filtered_rows = 0 if options.sample else task.narrowed.filtered_rows
         self._rejections: list[Rejection] = []
@@ -122,7 +127,7 @@ class ShardRun:
     def _compute(self, block: Block) -> _Done:
         whole, draw = block.decode(), self.task.narrowed.draw
         chosen, filtered_rows = self._selection.chosen(whole, draw)
-        outcome = measure(self._job, self._selection, chosen, draw, with_rows=self.task.with_rows)
+        outcome = measure(self._bound, self._selection, chosen, draw, with_rows=self.task.with_rows)
         if self._keeps_lines:
             hashes = line_hashes(block.spans) if block.spans else np.zeros(0, np.int64)
             outcome.tables[LINES] = of_lines(hashes, whole.rejections)
@@ -143,7 +148,7 @@ class ShardRun:
         file, batch, outcome = self.task.file, done.chosen, done.outcome
         for index in sorted(batch.rejections)[: LISTED_REJECTIONS - len(self._rejections)]:
             row, reason = int(batch.rows[index]), batch.rejections[index]
-            if self.task.job.options.on_bad_row == "fail":
+            if self.task.bound.options.on_bad_row == "fail":
                 check_unchanged(file)  # a log that is emptied while it is read seems to be torn
                 raise DataError(
                     f"{file.location}: row {row}: {reason}. "
@@ -161,15 +166,17 @@ class ShardRun:
 
     def _write(self, outcome: Outcome) -> None:
         """In parts, output rows are numbered from the shard's first."""
-        tables, first, options = outcome.tables, self._facts.output_rows, self.task.job.options
-        if claims := tables.get(CLAIMS):
+        tables, first, options = outcome.tables, self._facts.output_rows, self.task.bound.options
+        if claims := tables.get(DUPLICATE_KEYS):
             if options.sample and (tally.numbers_of(claims, "role") != Role.UNIQUE).any():
                 raise UsageError(
                     f"{self.task.file.location}: rows of this kind can repeat each other, which "
                     "a sample would not show. Leave --sample out."
                 )
             rows = columns.to_arrow(tally.numbers_of(claims, "row") + first)
-            tables[CLAIMS] = claims.set_column(claims.column_names.index("row"), "row", rows)
+            tables[DUPLICATE_KEYS] = claims.set_column(
+                claims.column_names.index("row"), "row", rows
+            )
         if outcome.waiting:
             tables[WAITING] = waiting.packed(outcome.waiting, first)
         if self._facts.first_line is None and tables.get(LINES):
@@ -181,21 +188,21 @@ class ShardRun:
                 self._writers.setdefault(kind, writer).write(table)
 
     def _writing(self) -> contextlib.AbstractContextManager[None]:
-        return writing_to(self.task.job.options.out or self.task.staging or Path())
+        return writing_to(self.task.bound.options.out or self.task.staging or Path())
 
     def _finish(self) -> ShardResult:
         lacks_column = bool(self._unseen and self._has_columns)
-        if lacks_column and self.task.job.options.on_bad_row == "fail":
+        if lacks_column and self.task.bound.options.on_bad_row == "fail":
             raise DataError(
                 f"{self.task.file.location}: no row has the column {self._unseen[0].spelt}. "
                 "Move the file out of the input, or count its rows as null with --on-bad-row skip."
             )
         with self._writing():
             parts = {kind: writer.finish() for kind, writer in self._writers.items()}
-        job, facts = self.task.job, self._facts
+        bound, facts = self.task.bound, self._facts
         written = self._writers[ROWS].schema if ROWS in parts else ()
-        kept = pa.schema([field for field in written if field.name in job.options.keep])
-        facts.metrics = job.metrics.names
+        kept = pa.schema([field for field in written if field.name in bound.options.keep])
+        facts.metrics = bound.metrics.row_schema.names
         facts.stopped, facts.unread_bytes = self._reading.stopped, self._reading.unread_bytes
         if self._filtered_rows:
             self._tallies.add({tally.FILTERED: tally.of_numbers(filtered_rows=self._filtered_rows)})

@@ -143,7 +143,7 @@ def test_damaged_parts_and_an_old_revision_are_computed_again(rerun, tmp_path, m
     second.write_bytes(b"cut")
     ran = rerun()
     assert (shards(ran), total(ran)) == ((2, 0), 6)
-    monkeypatch.setattr("tokmill.runner.job.Job.revision", lambda *_: "corrected")
+    monkeypatch.setattr("tokmill.runner.spec.Spec.revision_of", lambda *_: "corrected")
     (tmp_path / "in/c.jsonl").unlink()
     ran = rerun(*KEEP)
     assert (shards(ran), total(ran)) == ((1, 1), 6)

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.duplicate_keys import Role
 from tokmill.inputs.contents import text_hashes
-from tokmill.runner.job import Role
 from tokmill.runner.store import parts
 from tokmill.runner.totals.tally import numbers_of
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.inputs import column_types
-from tokmill.runner.job import Job
+from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.measuring import OWN_COLUMNS, STATUSES
 from tokmill.runner.reducing.waiting import IS_DUPLICATE
 from tokmill.runner.store import parts
@@ -21,19 +21,19 @@ def renamed(path: Path, name: str) -> Iterator[pa.Table]:
 
 
 def updated(
-    job: Job, path: Path, name: str, kept: pa.Schema, verdict: pa.Table | None
+    bound: BoundJob, path: Path, name: str, kept: pa.Schema, verdict: pa.Table | None
 ) -> Iterator[pa.Table]:
     """A metric that the rows are older than is null."""
-    metrics = {job.stored_name(field.name): field for field in job.metrics}
+    metrics = {bound.options.stored_name(field.name): field for field in bound.metrics.row_schema}
     first = 0
     for table in renamed(path, name):
         new = [f.with_name(n) for n, f in metrics.items() if n not in table.column_names]
         table = column_types.cast(table, pa.schema([*kept, *new]))
-        table = table.select([*OWN_COLUMNS, *sorted(job.options.keep), *metrics])
+        table = table.select([*OWN_COLUMNS, *sorted(bound.options.keep), *metrics])
         if verdict:
             own, first = verdict[first : first + len(table)], first + len(table)
-            for metric in job.late:
-                table = _with(table, job.stored_name(metric), own[metric])
+            for metric in bound.metrics.reduced:
+                table = _with(table, bound.options.stored_name(metric), own[metric])
             table = _marked(table, numbers_of(own, IS_DUPLICATE).astype(bool), list(metrics))
         yield table
 

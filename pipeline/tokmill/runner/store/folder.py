@@ -13,7 +13,7 @@ from tokmill.base.atomic_files import replacing
 from tokmill.base.errors import DataError, UsageError, writing_to
 from tokmill.inputs.files import MANIFEST
 from tokmill.runner.store.manifest import Manifest
-from tokmill.runner.store.parts import HELD, REJECTED, ROWS, Part, sync
+from tokmill.runner.store.parts import REDUCE_INPUT, REJECTED, ROWS, Part, sync
 from tokmill.runner.store.store import Store, has_size, parts_of
 
 SUMMARY = "summary.json"
@@ -50,7 +50,7 @@ class OutputFolder(Store):
             self._take()
             if self.setting("options"):
                 raise self._busy()  # another run came and went while this one was planning
-        for folder in (self.staging, *map(self._home, (ROWS, REJECTED, HELD))):
+        for folder in (self.staging, *map(self._home, (ROWS, REJECTED, REDUCE_INPUT))):
             folder.mkdir(exist_ok=True)
 
     def find(self, kind: str, part: Part) -> Path:
@@ -84,7 +84,7 @@ class OutputFolder(Store):
         sync(self.path)
 
     def write_summary(self, chunks: Iterable[bytes]) -> None:
-        for folder in (*map(self._home, (ROWS, REJECTED, HELD)), self.path):
+        for folder in (*map(self._home, (ROWS, REJECTED, REDUCE_INPUT)), self.path):
             sync(folder)
         with replacing(self.path / SUMMARY, draft=self.staging / SUMMARY, sync=True) as file:
             file.writelines(chunks)
@@ -95,9 +95,11 @@ class OutputFolder(Store):
     def tidy(self) -> None:
         files = self.files()
         wanted = {part.name for _, part in parts_of(files)}
-        for kind in (ROWS, REJECTED, HELD):
+        for kind in (ROWS, REJECTED, REDUCE_INPUT):
             for path in self._home(kind).iterdir():
-                if path.name not in wanted and (kind == HELD or _PART_NAME.fullmatch(path.name)):
+                if path.name not in wanted and (
+                    kind == REDUCE_INPUT or _PART_NAME.fullmatch(path.name)
+                ):
                     path.unlink()
         staged = set()
         for path in self.staging.iterdir():
@@ -111,7 +113,7 @@ class OutputFolder(Store):
         self.publish(((kind, part) for kind, part in complete if part.name in staged), ())
 
     def _home(self, kind: str) -> Path:
-        return self.path / (kind if kind in (ROWS, REJECTED) else f"_state/{HELD}")
+        return self.path / (kind if kind in (ROWS, REJECTED) else f"_state/{REDUCE_INPUT}")
 
     def _is_unused(self) -> bool:
         """Empty, but for what a run that was killed at its very start leaves."""

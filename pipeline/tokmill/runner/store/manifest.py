@@ -25,6 +25,7 @@ from tokmill.inputs.format import Position
 from tokmill.runner.store.parts import Part
 
 FORMAT = 2
+SAVED_STATE = "notes"  # the setting that holds `Spec.saved_state`
 
 # For each format, what makes it from the one before.
 _MIGRATIONS = (

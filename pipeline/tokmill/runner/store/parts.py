@@ -15,8 +15,8 @@ from tokmill.inputs import column_types
 
 # The kinds of part. Users read the first two.
 ROWS, REJECTED = "rows", "rejected"
-HELD = "withheld"  # metrics for `Job.reduce`
-CLAIMS = "claims"  # the keys by which rows may be repeats
+REDUCE_INPUT = "withheld"  # metrics for `Job.reduce`
+DUPLICATE_KEYS = "claims"  # the keys by which rows may be repeats
 WAITING = "waiting"  # what the rows that made claims would add to the tallies
 VERDICT = "verdict"  # for each row, whether it is a repeat, and its late metrics
 UNMARKED = "unmarked"  # the part of `rows/` as it was before any row was a repeat

@@ -12,8 +12,10 @@ from tokmill.base import columns
 from tokmill.base.errors import UsageError
 from tokmill.inputs.column_types import as_text
 from tokmill.inputs.timestamps import DAY, Times
-from tokmill.runner.job import Job
+from tokmill.runner.bound_job import BoundJob
+from tokmill.runner.metrics import Metrics
 from tokmill.runner.option_values import Budget, GroupBy, OwnBudget
+from tokmill.runner.options import RunOptions
 from tokmill.runner.totals import tally
 
 OUTDATED = "#outdated:"  # and a metric: the rows that were stored before there was such a metric
@@ -23,13 +25,13 @@ _log = logging.getLogger(__name__)
 Over = dict[str, Any]
 
 
-def check_metrics(job: Job) -> None:
-    sums, options = (*job.summed, *tally.ROW_COUNTS), job.options
+def check_metrics(options: RunOptions, metrics: Metrics) -> None:
+    sums = (*metrics.summed, *tally.ROW_COUNTS)
     for budget in (*options.budget, *(own.budget for own in options.budget_for)):
-        if budget.name not in (*sums, *job.means):
-            means = f" The means are {', '.join(job.means)}." * bool(job.means)
+        if budget.name not in (*sums, *metrics.means):
+            means = f" The means are {', '.join(metrics.means)}." * bool(metrics.means)
             raise UsageError(f"--budget {budget.name}: the totals are {', '.join(sums)}.{means}")
-        if (mean := f"mean_{budget.name}") in job.means:
+        if (mean := f"mean_{budget.name}") in metrics.means:
             _log.warning(
                 "--budget %s tests the sum over all rows, which grows with their number. For the "
                 "mean, give --budget %s.",
@@ -50,15 +52,15 @@ def time_tallies(group: GroupBy, times: Times, is_rejected: np.ndarray) -> dict[
     }
 
 
-def exceeded(job: Job, tallies: Mapping[str, pa.Table]) -> list[Over]:
+def exceeded(bound: BoundJob, tallies: Mapping[str, pa.Table]) -> list[Over]:
     """An entry for each budget and group that is over, or whose total is not known."""
-    options, per = job.options, job.options.budget_groups()
+    options, per = bound.options, bound.options.budget_groups()
     owners = [(options.group(own.column, "--budget-for"), own) for own in options.budget_for]
     over = []
     for extra in dict.fromkeys([None, *(group for group, _ in owners if group not in per)]):
         own = [(g.label, one) for g, one in owners if (g == extra if extra else g in per)]
         if (common := () if extra else options.budget) or own:
-            over += _Check(job, tallies, [*per, *filter(None, [extra])], common, own).exceeded()
+            over += _Check(bound, tallies, [*per, *filter(None, [extra])], common, own).exceeded()
     return over
 
 
@@ -67,13 +69,13 @@ class _Check:
 
     def __init__(
         self,
-        job: Job,
+        bound: BoundJob,
         tallies: Mapping[str, pa.Table],
         per: Sequence[GroupBy],
         common: Sequence[Budget],
         own: Sequence[tuple[str, OwnBudget]],
     ) -> None:
-        self._job, self._tallies, self._per = job, tallies, per
+        self._bound, self._tallies, self._per = bound, tallies, per
         self._common, self._own = common, own
         self._all = [*common, *(one.budget for _, one in own)]
 
@@ -93,8 +95,8 @@ class _Check:
         # Rows with no key may be any group's, so what is unknown of them counts for all.
         doubted = {one.budget.metric: one.budget for label, one in self._own if key[label] is None}
         for budget in budgets + [b for m, b in doubted.items() if m not in dict(budgets)]:
-            mean = self._job.means.get(budget.name)
-            value = mean(sums) if mean else sums[budget.name]
+            mean = self._bound.metrics.means.get(budget.name)
+            value = mean.of(sums) if mean else sums[budget.name]
             unknown = sum(sums.get(name, 0) for name in self._unknown_rows(budget.name))
             # NaN is not within a budget, nor is a mean of nothing.
             is_over = value is None or value != value or budget.is_broken_by(value)
@@ -103,14 +105,13 @@ class _Check:
 
     def _entry(self, budget: Budget, value: Any, unknown_rows: int, key: dict[str, Any]) -> Over:
         entry = {"metric": budget.name, "limit": budget.limit, "value": value}
-        if means := self._job.means:
+        if means := self._bound.metrics.means:
             entry["kind"] = "mean" if budget.name in means else "sum"
         least = {"is_least": True} if budget.is_least else {}
         return entry | least | {"unknown_rows": unknown_rows, "key": key}
 
     def _unknown_rows(self, metric: str) -> tuple[str, ...]:
-        names = self._job.unknown_rows.get(metric, ())
-        return (OUTDATED + metric, *([names] if isinstance(names, str) else names))
+        return (OUTDATED + metric, *self._bound.metrics.unknown_if(metric))
 
     def _undated(self, group: GroupBy, skipped: int) -> Iterator[Over]:
         for budget in {one.metric: one for one in reversed(self._all)}.values():
@@ -120,7 +121,11 @@ class _Check:
     def _of_the_last_day(self, table: pa.Table, group: GroupBy) -> tuple[pa.Table, int]:
         """The periods that overlap the 24 hours before the newest row, and how many skipped rows
         may belong to them. A row from a clock that is ahead is checked, and is not the newest."""
-        keys, clock, period = tally.key_of(table, group.label), self._job.clock, group.period or ""
+        keys, clock, period = (
+            tally.key_of(table, group.label),
+            self._bound.job.clock,
+            group.period or "",
+        )
         if not (periods := set(keys.unique().to_pylist()) - {None}):
             return table, 0
         undated = table.filter(keys.is_null())

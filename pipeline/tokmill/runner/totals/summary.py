@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.runner.job import Job
+from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.totals import budgets, estimates, tally
 from tokmill.runner.totals.groups import Group, Groups, counts_and_totals
 from tokmill.runner.totals.tally import FILTERED, GROUPS, ROW_COUNTS, value_counts_name
@@ -15,8 +15,10 @@ from tokmill.runner.totals.tally import FILTERED, GROUPS, ROW_COUNTS, value_coun
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
-def figures(job: Job, tallies: dict[str, pa.Table], reduced: Mapping[str, Any]) -> dict[str, Any]:
-    options, shown = job.options, (*ROW_COUNTS, *job.summed)
+def figures(
+    bound: BoundJob, tallies: dict[str, pa.Table], reduced: Mapping[str, Any]
+) -> dict[str, Any]:
+    options, shown = bound.options, (*ROW_COUNTS, *bound.metrics.summed)
     for name in shown:
         if name not in (table := tallies[GROUPS]).column_names:
             zeros = columns.to_arrow(np.zeros(len(table), np.int64))
@@ -25,7 +27,9 @@ def figures(job: Job, tallies: dict[str, pa.Table], reduced: Mapping[str, Any]) 
     ((_, sums),) = tally.rows_of(tally.regrouped(tallies[GROUPS], []))
     outdated = (rows for name, rows in sums.items() if name.startswith(budgets.OUTDATED))
     by_key = tally.regrouped(tallies[GROUPS], labels, shown)
-    spreads = {name: _spread(tallies[value_counts_name(name)], name) for name in job.ranked}
+    spreads = {
+        name: _spread(tallies[value_counts_name(name)], name) for name in bound.metrics.ranked
+    }
     summary = {
         **counts_and_totals({name: sums[name] for name in shown}),
         "filtered_rows": int(tally.numbers_of(tallies[FILTERED], "filtered_rows").sum()),
@@ -33,19 +37,19 @@ def figures(job: Job, tallies: dict[str, pa.Table], reduced: Mapping[str, Any]) 
         "percentiles": {name: percentiles(*spread) for name, spread in spreads.items()},
         "histograms": {name: histogram(*spread) for name, spread in spreads.items()},
         "groups": (groups := Groups(by_key if labels else by_key.slice(0, 0))),
-        "over_budget": budgets.exceeded(job, tallies),
+        "over_budget": budgets.exceeded(bound, tallies),
         **reduced,
     }
     if options.sample:
-        metrics = [*job.summed, *["rows"] * (not options.unique_by)]
+        metrics = [*bound.metrics.summed, *["rows"] * (not options.unique_by)]
         summary["estimated_totals"] = estimates.estimated_totals(tallies, metrics, options.sample)
-    if main := job.main_total:
+    if main := bound.metrics.main_total:
 
         def add_share(group: Group) -> None:
             group["share"] = float(group["totals"][main] / sums[main]) if sums[main] else None
 
         groups.add_figures(add_share)
-    job.summarise(summary, tallies, labels)
+    bound.job.summarise(summary, tallies, labels)
     return summary
 
 

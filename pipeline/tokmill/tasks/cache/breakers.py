@@ -79,7 +79,7 @@ class Breakers:
         self._causes = np.select([is_reordered, is_in_reply], codes, self._parts)
 
     def causes(self) -> pa.Array:
-        """For each held row."""
+        """For each output row."""
         codes = self._stream.by_row(self._causes, self.lost > 0)
         return columns.to_arrow_strings(_NAMES).take(codes)
 

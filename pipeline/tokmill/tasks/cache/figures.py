@@ -1,4 +1,4 @@
-"""The replay of a run's stream, as late metrics and as the figures of its summary."""
+"""The replay of a run's stream, as reduced metrics and as the figures of its summary."""
 
 import collections
 from typing import Any, NamedTuple

@@ -1,6 +1,5 @@
-"""Shards turn rows into requests and hold them. The replay comes after, in `reduce`."""
+"""Shards turn rows into requests and store them. The replay comes after, in `reduce`."""
 
-import functools
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokmill.base import columns
+from tokmill.base.duplicate_keys import DuplicateKeys, Role
 from tokmill.base.errors import UsageError
 from tokmill.calls.call import Call
 from tokmill.calls.claims import claims_of
@@ -21,16 +21,19 @@ from tokmill.inputs.files import InputFile
 from tokmill.prices.models_file import ModelsFile, read_models
 from tokmill.prices.price_book import PriceBook
 from tokmill.runner.grouping import sortable_column
-from tokmill.runner.job import OWN_TIME, Claim, Held, Job, Measured, Reduced, RequiredColumn, Role
+from tokmill.runner.job import Measured, Reduced, ReduceInput, ReducingJob
+from tokmill.runner.metrics import OWN_TIME
+from tokmill.runner.required_columns import RequiredColumn
+from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.serving.caches.providers import PROVIDERS, duration, maker_of
 from tokmill.tasks import tokenizing
 from tokmill.tasks.cache import CacheOptions, costs, figures
-from tokmill.tasks.cache.costs import MONEY
+from tokmill.tasks.cache.metrics import declared_metrics, share_of_prompts
 from tokmill.tasks.cache.reading import columns as by_column
 from tokmill.tasks.cache.reading.framing import Framing, Hosted, Served
 from tokmill.tasks.cache.reading.hosting import Hosting
 from tokmill.tasks.cache.reading.logs import Logs
-from tokmill.tasks.cache.reading.requests import SCHEMA, array_of, numbers
+from tokmill.tasks.cache.reading.requests import array_of, numbers
 from tokmill.tasks.cache.stream import Stream
 from tokmill.tasks.cache.trace import write_trace
 from tokmill.tasks.drafts.sources import holds_tokens
@@ -38,27 +41,10 @@ from tokmill.tasks.drafts.sources import holds_tokens
 _REVISION = 1  # raise it with any correction to the reading of a request or to the replay
 _OF_MODEL = ("model", "maker")  # each has its own cache in any case
 _TIME = pa.timestamp("us", "UTC")
-_LATE_TOKENS = ("reusable_tokens", "cached_tokens", "uncached_tokens", "lost_tokens")
-_LOGGED = ("logged_prompt_tokens", "logged_cached_tokens")
-_LATE_IF_HOSTED = {"cache_write_tokens": pa.int64(), "prompt_cost_usd": MONEY, "saved_usd": MONEY}
-_ONLY_READ = ("source", "turn", "model", "salt", "host", "service", "logged_prompt_tokens")
-_HELD = pa.schema(
-    [field for field in SCHEMA if field.name not in _ONLY_READ]
-    + [("partition", pa.string()), ("file", pa.string()), ("row", pa.int64())]
-    + [("depth", pa.int64())]  # the number of its prompt's ids
-)
 
 
-def _share(name: str, sums: Mapping[str, Any]) -> float | None:
-    return sums[name] / sums["prompt_tokens"] if sums["prompt_tokens"] else None
-
-
-class Cache(Job):
+class Cache(ReducingJob):
     options: CacheOptions
-    ranked = ("prompt_tokens",)
-    groupable = (*_OF_MODEL, OWN_TIME)
-    main_total = "prompt_tokens"
-    makes_claims = True
 
     def __init__(self, options: CacheOptions) -> None:
         super().__init__(options)
@@ -83,34 +69,24 @@ class Cache(Job):
         self._trace = trace = Path(options.trace).expanduser() if options.trace else None
         if trace and (trace.is_dir() or not trace.parent.is_dir()):
             raise UsageError(f"--trace {trace}: name a file in a folder that exists.")
-        self._declare_metrics()
-        self.required_columns = tuple(self._required())
-        of_logs = (*by_column.TRACE_COLUMNS, *self._logs.reader.columns)
-        self.optional_columns = ("model", *(() if options.prompt_column else of_logs))
+        self._metrics = declared_metrics(is_hosted=options.is_hosted)
 
-    def _declare_metrics(self) -> None:
-        hosted = _LATE_IF_HOSTED if self._hosting else {}
-        priced = ("no_cache_cost_usd",) * bool(hosted)
-        tokens = ("prompt_tokens", *_LATE_TOKENS, *_LOGGED)
-        self.metrics = pa.schema(
-            {"turn": pa.int64(), OWN_TIME: _TIME}
-            | dict.fromkeys(_OF_MODEL, pa.string())
-            | dict.fromkeys(tokens, pa.int64())
-            | hosted
-            | dict.fromkeys(priced, MONEY)
-            | {"broken_by": pa.string(), "estimated": pa.bool_()}
+    def preflight(self) -> Preflight:
+        return Preflight(metrics=self._metrics)
+
+    def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
+        self._check_trace_is_no_input(inputs.files)
+        of_logs = (*by_column.TRACE_COLUMNS, *self._logs.reader.columns)
+        return Spec(
+            metrics=self._metrics,
+            required_columns=tuple(self._required()),
+            optional_columns=("model", *(() if self.options.prompt_column else of_logs)),
+            has_duplicate_keys=True,
+            resolved_options=self._resolved_options(),
+            # Costs are at today's list, so that stored rows and new ones can be compared.
+            revision=self._revision,
+            reduce_options=self._reduce_options(),
         )
-        self.late = (*_LATE_TOKENS, *hosted, "broken_by")
-        gaps = ("estimated", "promptless_rows", *["unpriced_rows"] * bool(hosted))
-        self.summed = ("requests", *tokens, *hosted, *priced, *gaps)
-        rates = [(name, pa.int64()) for name in costs.RATE_COLUMNS] * bool(hosted)
-        self._held_schema = pa.schema([*_HELD, *rates])
-        self.held = tuple(self._held_schema.names)
-        self.means = {"miss_rate": functools.partial(_share, "uncached_tokens")}
-        unread = ("promptless_rows", "rejected_rows")
-        self.unknown_rows = dict.fromkeys(
-            ("prompt_tokens", "uncached_tokens", "lost_tokens", "miss_rate"), unread
-        ) | dict.fromkeys(("prompt_cost_usd", *priced), ("unpriced_rows", *unread))
 
     def _required(self) -> Iterator[RequiredColumn]:
         options = self.options
@@ -129,24 +105,20 @@ class Cache(Job):
             if name not in (*_OF_MODEL, *PLACE_COLUMNS):
                 yield RequiredColumn((name,), _is_flat, "single values", "--partition-by")
 
-    def resolved_options(self) -> dict[str, Any]:
+    def _resolved_options(self) -> dict[str, Any]:
         return {
             "tokenizer": self.encoding.fingerprint,
             "framing": self.options.policy if self._hosting else self._framing.fingerprint or None,
         }
 
-    def revision(self, file: InputFile) -> str:
-        """Costs are at today's list, so that stored rows and new ones can be compared."""
-        return self._revision
-
-    def reduce_options(self) -> dict[str, Any]:
+    def _reduce_options(self) -> dict[str, Any]:
         options = self.options
         # A trace is outside the output folder, so nothing tells whether it is still there.
         trace = options.trace and uuid.uuid4().hex
         names = ("policy", "capacity", "excerpts")
         return {name: getattr(options, name) for name in names} | {"trace": trace}
 
-    def check_files(self, files: Sequence[InputFile]) -> None:
+    def _check_trace_is_no_input(self, files: Sequence[InputFile]) -> None:
         if self._trace and str(self._trace.resolve()) in {
             os.path.realpath(f.location) for f in files
         }:
@@ -191,8 +163,8 @@ class Cache(Job):
         pairs = zip(places.tolist(), kept.tolist(), strict=True) if calls else ()
         made = {place: call for place, index in pairs if (call := calls[index])}
         listed = claims_of(list(made.values()), list(made), len(sources))
-        claims = [Claim(Role[role], keys, ranks) for role, keys, ranks in listed]
-        return Measured(named, counts == 0, sources, claims=claims)
+        duplicate_keys = [DuplicateKeys(Role[role], keys, ranks) for role, keys, ranks in listed]
+        return Measured(named, counts == 0, sources, duplicate_keys=duplicate_keys)
 
     def _requests(self, batch: Batch) -> tuple[pa.RecordBatch, Sequence[Call | None]]:
         """In the order of their rows; and, if any came from a call, the call of each."""
@@ -243,16 +215,18 @@ class Cache(Job):
         makers = [maker_of(model, self._aliases) for model in coded.dictionary.to_pylist()]
         return array_of(makers, pa.string()).take(coded.indices)
 
-    def reduce(self, held: Held, folder: Path) -> Reduced:
-        stream = Stream(held, self._held_schema, by_time=bool(self.options.time_column))
+    def reduce(self, read_input: ReduceInput, folder: Path) -> Reduced:
+        stream = Stream(
+            read_input, self._metrics.reduce_input_schema, by_time=bool(self.options.time_column)
+        )
         if self._trace:
             write_trace(stream, self.options.block_size, self._trace)
         return figures.replayed(stream, self.options, self.encoding)
 
     def summarise(self, summary: dict[str, Any], *_: Any) -> None:
         def add_rates(part: dict[str, Any]) -> None:
-            part["hit_rate"] = _share("cached_tokens", part["totals"])
-            part["reusable_share"] = _share("reusable_tokens", part["totals"])
+            part["hit_rate"] = share_of_prompts("cached_tokens", part["totals"])
+            part["reusable_share"] = share_of_prompts("reusable_tokens", part["totals"])
 
         add_rates(summary)
         summary["groups"].add_figures(add_rates)

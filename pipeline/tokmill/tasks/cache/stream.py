@@ -8,14 +8,14 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError
-from tokmill.runner.job import Held
+from tokmill.runner.job import ReduceInput
 from tokmill.serving import id_lists
 from tokmill.serving.caches import tree
 from tokmill.serving.caches.outline import ROOT, Outline, Paths, paths_of, shares_of
 from tokmill.serving.caches.tree import Tree, TreeFullError
 from tokmill.tasks.cache.reading.requests import PARTS, numbers
 
-LARGE = ("prompt", "reply", "spans")  # the held columns that are never all in memory
+LARGE = ("prompt", "reply", "spans")  # the reduce inputs that are never all in memory
 
 
 class Spans(NamedTuple):
@@ -29,15 +29,15 @@ class Spans(NamedTuple):
 class Stream:
     """Requests are numbered by their turn in it. Those whose prompt is not known are left out."""
 
-    def __init__(self, held: Held, schema: pa.Schema, *, by_time: bool) -> None:
-        self._held = held
+    def __init__(self, read_input: ReduceInput, schema: pa.Schema, *, by_time: bool) -> None:
+        self._read_input = read_input
         small = [name for name in schema.names if name not in LARGE]
         # As it is read, a column keeps its whole batch in memory, ids and all.
-        copies = (batch.copy_to(pa.default_cpu_memory_manager()) for batch in held(*small))
+        copies = (batch.copy_to(pa.default_cpu_memory_manager()) for batch in read_input(*small))
         table = pa.Table.from_batches(copies, pa.schema(map(schema.field, small)))
         self._columns = {name: table[name].combine_chunks() for name in small}
         self._is_request = columns.present(self._columns["depth"])
-        self.rows = np.flatnonzero(self._is_request)  # of each request, among the held ones
+        self.rows = np.flatnonzero(self._is_request)  # of each request, among the output rows
         self._has_spans = bool(columns.present(self._columns["tool_set"]).any())  # all framed do
         self.tree = self._grown()
         times = self.numbers("time")
@@ -82,7 +82,7 @@ class Stream:
         return self._columns[name][int(self.rows[request])].as_py()
 
     def by_row(self, values: np.ndarray, is_known: np.ndarray | bool = True) -> pa.Array:
-        """From a value for each request, to one for each held row."""
+        """From a value for each request, to one for each output row."""
         spread, is_present = np.zeros(len(self._is_request), values.dtype), self._is_request.copy()
         spread[self.rows], is_present[self.rows] = values, is_known
         return columns.to_arrow(spread, is_present)
@@ -115,7 +115,7 @@ class Stream:
         found, first = np.tile([0, 0, -1], (2, len(self._is_request), 1)), 0
         wanted = np.zeros(len(self._is_request), np.int64)
         wanted[self.rows] = depths
-        for batch in self._held("spans") if self._has_spans else ():
+        for batch in self._read_input("spans") if self._has_spans else ():
             values, offsets = id_lists.flattened(batch[0])
             spans = columns.to_numpy(values).reshape(-1, 3)
             rows = np.arange(first, first := first + len(batch))
@@ -134,7 +134,7 @@ class Stream:
         codes = self.column("partition").dictionary_encode().indices
         partitions = columns.to_numpy(codes).astype(np.int64)
         grown, done, first = Tree(len(self)), 0, 0
-        for batch in self._held("prompt", "reply"):
+        for batch in self._read_input("prompt", "reply"):
             is_request, first = self._is_request[first : first + len(batch)], first + len(batch)
             batch = batch if is_request.all() else batch.filter(columns.to_arrow(is_request))
             try:

@@ -10,9 +10,11 @@ from tokmill.calls.own_logs import ANY_COUNT
 from tokmill.calls.reader import CallReader
 from tokmill.inputs import timestamps
 from tokmill.inputs.batch import Batch
-from tokmill.inputs.files import InputFile
 from tokmill.prices.price_book import PriceBook
-from tokmill.runner.job import OWN_TIME, Job, Measured, RequiredColumn
+from tokmill.runner.job import Job, Measured
+from tokmill.runner.metrics import OWN_TIME, Metric, Metrics
+from tokmill.runner.required_columns import RequiredColumn
+from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.tasks import tokenizing
 from tokmill.tasks.chat import ChatOptions, comparison, figures
 from tokmill.tasks.chat.bill import Bill
@@ -21,48 +23,54 @@ from tokmill.tasks.chat.measures import MONEY, TIME, Measures
 from tokmill.tasks.chat.rows import Rows
 
 _RULES_REVISION = 6  # raise it with any correction to a count or a cost
-_COUNTED = ("prompt_tokens", "completion_tokens", "total_tokens")
-_LOGGED = (
-    *("logged_prompt_tokens", "logged_completion_tokens"),
-    *("cached_tokens", "cache_write_tokens", "reasoning_tokens"),
+_BATCH_BYTES = 8 << 20  # each batch costs some milliseconds, however few its rows
+_METRICS = Metrics(
+    [
+        Metric("call", pa.int64()),
+        Metric(OWN_TIME, TIME, groupable=True),
+        Metric("model", pa.string(), groupable=True),
+        Metric("calls", pa.int64(), summed=True),
+        *(
+            Metric(name, pa.int64(), summed=True, ranked=True, unknown_if=("uncounted_rows",))
+            for name in ("prompt_tokens", "completion_tokens", "total_tokens")
+        ),
+        Metric("logged_prompt_tokens", pa.int64(), summed=True),
+        Metric("logged_completion_tokens", pa.int64(), summed=True),
+        Metric("cached_tokens", pa.int64(), summed=True),
+        Metric("cache_write_tokens", pa.int64(), summed=True),
+        Metric("reasoning_tokens", pa.int64(), summed=True),
+        Metric(
+            "cost_usd",
+            MONEY,
+            summed=True,
+            is_main=True,
+            unknown_if=("unpriced_rows", "rejected_rows"),
+        ),
+        Metric("logged_cost_usd", MONEY, summed=True),
+        Metric("cost_basis", pa.string()),
+        Metric("over_context", pa.bool_(), summed=True, unknown_if=("unchecked_rows",)),
+        Metric(
+            "whole_over_context",
+            pa.bool_(),
+            summed=True,
+            unknown_if=("unchecked_rows", "uncounted_rows"),
+        ),
+        Metric("remaining_tokens", pa.int64()),
+        Metric("drop_turns", pa.int64()),
+        Metric("estimated", pa.bool_(), summed=True),
+        Metric.total("estimated_cost_rows"),
+        Metric.total("free_rows"),
+        Metric.total("unpriced_rows"),
+        Metric.total("uncounted_rows"),
+        Metric.total("unchecked_rows"),
+        Metric.total("control_token_rows"),
+        Metric.total("prompt_only_rows"),
+    ]
 )
 
 
 class Chat(Job):
     options: ChatOptions
-    metrics = pa.schema(
-        [
-            ("call", pa.int64()),
-            (OWN_TIME, TIME),
-            ("model", pa.string()),
-            *((name, pa.int64()) for name in ("calls", *_COUNTED, *_LOGGED)),
-            ("cost_usd", MONEY),
-            ("logged_cost_usd", MONEY),
-            ("cost_basis", pa.string()),
-            ("over_context", pa.bool_()),
-            ("whole_over_context", pa.bool_()),
-            ("remaining_tokens", pa.int64()),
-            ("drop_turns", pa.int64()),
-            ("estimated", pa.bool_()),
-        ]
-    )
-    summed = (
-        *("calls", *_COUNTED, *_LOGGED, "cost_usd", "logged_cost_usd"),
-        *("over_context", "whole_over_context", "estimated", "estimated_cost_rows", "free_rows"),
-        *("unpriced_rows", "uncounted_rows", "unchecked_rows", "control_token_rows"),
-        "prompt_only_rows",
-    )
-    ranked = _COUNTED
-    groupable = ("model", OWN_TIME)
-    main_total = "cost_usd"
-    makes_claims = True
-    batch_bytes = 8 << 20  # each batch costs some milliseconds, however few its rows
-    unknown_rows: Mapping[str, str | tuple[str, ...]] = {
-        "cost_usd": ("unpriced_rows", "rejected_rows"),
-        **dict.fromkeys(_COUNTED, "uncounted_rows"),
-        "over_context": "unchecked_rows",
-        "whole_over_context": ("unchecked_rows", "uncounted_rows"),
-    }
 
     def __init__(self, options: ChatOptions) -> None:
         super().__init__(options)
@@ -71,8 +79,24 @@ class Chat(Job):
         self._reader = CallReader(
             options.column, options.usage_column, options.shape, options.paths()
         )
-        self.required_columns = tuple(self._required())
-        self.optional_columns = (*self._reader.columns, ANY_COUNT)
+
+    def preflight(self) -> Preflight:
+        return Preflight(metrics=_METRICS)
+
+    def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
+        # The folder may hold the results of another job, which the runner will refuse or replace.
+        is_own = isinstance(earlier.saved_state, dict) and "edition" in earlier.saved_state
+        saved_state = self._book.open(earlier.saved_state if is_own else None)
+        return Spec(
+            metrics=_METRICS,
+            required_columns=tuple(self._required()),
+            optional_columns=(*self._reader.columns, ANY_COUNT),
+            has_duplicate_keys=True,
+            batch_bytes=_BATCH_BYTES,
+            resolved_options=self._catalog.resolved_options(),
+            revision=self._revision(),
+            saved_state=saved_state,
+        )
 
     def _required(self) -> Iterator[RequiredColumn]:
         options = self.options
@@ -90,15 +114,7 @@ class Chat(Job):
         for field, path in options.paths().items():
             yield RequiredColumn((path,), _is_any, field, "--map")
 
-    def resolved_options(self) -> dict[str, Any]:
-        return self._catalog.resolved_options()
-
-    def notes(self, stored: Any) -> Any:
-        # The folder may hold the results of another job, which the runner will refuse or replace.
-        is_own = isinstance(stored, dict) and "edition" in stored
-        return self._book.open(stored if is_own else None)
-
-    def revision(self, file: InputFile) -> str:
+    def _revision(self) -> str:
         own = hashlib.sha256(json.dumps(self._catalog.own_contents).encode()).hexdigest()[:16]
         return f"{_RULES_REVISION}-{self._book.edition}-{own}"
 
@@ -108,12 +124,14 @@ class Chat(Job):
             self._reader.check_lone_responses(batch)
         bill = Bill(rows, self._book, is_batch=self.options.batch)
         measures = Measures(rows, bill)
-        breakdowns = measures.breakdowns(self.summed, self.clock)
+        breakdowns = measures.breakdowns(_METRICS.summed, self.clock)
         for name in self.options.compare:
             totals = comparison.on_model(self._catalog.other(name), rows, bill, self._book)
             breakdowns[figures.COMPARED + name] = measures.compared(totals)
         sources = measures.sources if len(measures.sources) > len(batch) else None
-        return Measured(measures.metrics, rows.is_null, sources, breakdowns, measures.claims())
+        return Measured(
+            measures.metrics, rows.is_null, sources, breakdowns, measures.duplicate_keys()
+        )
 
     def summarise(
         self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
+from tokmill.base.duplicate_keys import DuplicateKeys, Role
 from tokmill.calls.claims import claims_of, encodable
 from tokmill.calls.usage import UNKNOWN
 from tokmill.inputs.timestamps import Clock, Times
@@ -14,7 +15,8 @@ from tokmill.prices.listings import seller_at
 from tokmill.prices.price_list import SCALE
 from tokmill.prices.pricing import KINDS
 from tokmill.prompts.renderer import PROMPT_PARTS
-from tokmill.runner.job import OWN_TIME, Breakdown, Claim, Role
+from tokmill.runner.job import Breakdown
+from tokmill.runner.metrics import OWN_TIME
 from tokmill.tasks.chat import figures
 from tokmill.tasks.chat.bill import BASES, Bill
 from tokmill.tasks.chat.counts import NO_LIMIT
@@ -46,11 +48,11 @@ class Measures:
             "model": self._of_routes(lambda route: route.model.name or None),
         }
 
-    def claims(self) -> list[Claim]:
+    def duplicate_keys(self) -> list[DuplicateKeys]:
         outputs = self._outputs[self._rows.places].tolist()
         calls = [call for call, at in zip(self._rows.calls, outputs, strict=True) if at >= 0]
         made = claims_of(calls, [at for at in outputs if at >= 0], len(self._order))
-        return [Claim(Role[role], keys, ranks) for role, keys, ranks in made]
+        return [DuplicateKeys(Role[role], keys, ranks) for role, keys, ranks in made]
 
     def breakdowns(self, summed: tuple[str, ...], clock: Clock) -> dict[str, Breakdown]:
         rows, bill, metrics = self._rows, self._bill, self.metrics

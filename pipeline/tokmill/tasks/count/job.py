@@ -6,7 +6,10 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import Job, Measured, RequiredColumn
+from tokmill.runner.job import Job, Measured
+from tokmill.runner.metrics import Metric, Metrics
+from tokmill.runner.required_columns import RequiredColumn
+from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.tasks import notes, tokenizing
 from tokmill.tasks.count import CountOptions
 
@@ -15,8 +18,6 @@ class Count(Job):
     """The first tokenizer's counts are `tokens`, the second's `tokens_2`, and so on."""
 
     options: CountOptions
-    ranked = ("tokens",)
-    main_total = "tokens"
 
     def __init__(self, options: CountOptions) -> None:
         super().__init__(options)
@@ -26,13 +27,27 @@ class Count(Job):
             for name, spec in zip(names, options.tokenizer, strict=True)
         }
         self.encodings = {name: one.encoding for name, one in self._encoders.items()}
-        self.summed = ("tokens", "bytes", *names[1:])
-        self.metrics = pa.schema([(name, pa.int64()) for name in self.summed])
-        self.required_columns = tuple(
-            RequiredColumn((name,), columns.is_text, "text") for name in options.column
+        self._metrics = Metrics(
+            [
+                Metric("tokens", pa.int64(), summed=True, ranked=True, is_main=True),
+                Metric("bytes", pa.int64(), summed=True),
+                *(Metric(name, pa.int64(), summed=True) for name in names[1:]),
+            ]
         )
 
-    def resolved_options(self) -> dict[str, Any]:
+    def preflight(self) -> Preflight:
+        return Preflight(metrics=self._metrics)
+
+    def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
+        return Spec(
+            metrics=self._metrics,
+            required_columns=[
+                RequiredColumn((name,), columns.is_text, "text") for name in self.options.column
+            ],
+            resolved_options=self._resolved_options(),
+        )
+
+    def _resolved_options(self) -> dict[str, Any]:
         listed = {
             "column": sorted(self.options.column),
             "tokenizer": [encoding.fingerprint for encoding in self.encodings.values()],
@@ -65,7 +80,7 @@ class Count(Job):
             encoder.warm_up()
 
     def measure(self, batch: Batch) -> Measured:
-        sums = {name: np.zeros(len(batch), np.int64) for name in self.summed}
+        sums = {name: np.zeros(len(batch), np.int64) for name in self._metrics.summed}
         is_null = np.ones(len(batch), bool)
         flags: dict[str, np.ndarray] = {}
         for column in self.options.column:

@@ -19,7 +19,7 @@ from tokmill.calls.reader import CallReader
 from tokmill.calls.served import served_ids
 from tokmill.inputs.batch import Batch
 from tokmill.prompts.counting import renderer_of
-from tokmill.runner.job import RequiredColumn
+from tokmill.runner.required_columns import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.replay import SLICE_TOKENS, Traffic
 from tokmill.tasks.common_options import mapped_paths

@@ -1,6 +1,6 @@
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +8,10 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError, UsageError
-from tokmill.inputs.batch import BATCH_ROWS, Batch
-from tokmill.inputs.files import InputFile
-from tokmill.runner.job import Breakdown, Job, Measured
+from tokmill.inputs.batch import Batch
+from tokmill.runner.job import Breakdown, Measured, RememberingJob
+from tokmill.runner.metrics import Metric, Metrics
+from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.serving import id_lists, metrics, replay
 from tokmill.serving.drafters.input_lookup import LAST_USER
 from tokmill.serving.drafters.shared.drafter import Setting
@@ -25,17 +26,21 @@ from tokmill.tasks.drafts.sources import Pairs, Source
 from tokmill.tasks.drafts.sweep import Sweep
 
 _OUTPUT_ROWS = 1 << 18  # of a batch, if each row is one request
+_METRICS = Metrics(
+    [
+        Metric("turn", pa.int64()),
+        Metric("drafter", pa.string()),
+        *(Metric(name, pa.int64()) for name in replay.METRICS),
+        # These count a request once, however many settings replay it.
+        Metric.total("requests"),
+        Metric.total("reply_tokens", is_main=True),
+        Metric.total("served_requests"),
+    ]
+)
 
 
-class Drafts(Job):
+class Drafts(RememberingJob):
     options: DraftsOptions
-    metrics = pa.schema(
-        [("turn", pa.int64()), ("drafter", pa.string())]
-        + [(metric, pa.int64()) for metric in replay.METRICS]
-    )
-    # These count a request once, however many settings replay it.
-    main_total = "reply_tokens"
-    summed = ("requests", "reply_tokens", "served_requests")
     _replayer: replay.Replayer | None = None
 
     def __init__(self, options: DraftsOptions) -> None:
@@ -45,17 +50,12 @@ class Drafts(Job):
         self.costs = Costs(step_cost, bool(options.step_cost), options.draft_cost or 0.0)
         self._seen = set[str]()
         self._sweep = Sweep(options, self.costs)
-        self.previews = self._sweep.is_searched
-        self._use(self._sweep.settings)
         self.encoding = tokenizing.open_tokenizer(options.tokenizer)
         self.source = WithReplyColumns(self._source(), options.max_tokens, options.draft_column)
-        self.required_columns = self.source.required_columns
-        self.optional_columns = self.source.optional_columns
 
-    def _use(self, settings: list[Setting]) -> None:
-        self.settings = settings
-        self.reads_files_whole = any(setting.remembers for setting in settings)
-        self.batch_rows = min(BATCH_ROWS, _OUTPUT_ROWS // len(settings))
+    @property
+    def settings(self) -> list[Setting]:
+        return self._sweep.settings
 
     def _source(self) -> Source:
         prompts, replies = self.options.prompt_column, self.options.reply_column
@@ -80,24 +80,33 @@ class Drafts(Job):
                 )
         return Pairs(prompts, replies, self.encoding)
 
-    def prepare(self, earlier: Mapping[str, Any] | None, files: Sequence[Iterator[Batch]]) -> None:
-        if self._sweep.is_searched:
-            self._sweep.search(earlier, files, self.source)
-            self._use(self._sweep.settings)
+    def preflight(self) -> Preflight:
+        return Preflight(metrics=_METRICS, previews_rows=self._sweep.is_searched)
 
-    def resolved_options(self) -> dict[str, Any]:
+    def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
+        if self._sweep.is_searched and inputs.preview:
+            self._sweep.search(earlier.options, inputs.preview(self._spec()), self.source)
+        return self._spec()
+
+    def _spec(self) -> Spec:
+        """Return the spec for the present settings, which a search narrows."""
         tokenizer = {"tokenizer": self.encoding.fingerprint}
-        return self._sweep.stored_options() | tokenizer | self.source.options()
-
-    def revision(self, file: InputFile) -> str:
-        return "2"  # has the steps by size
+        return Spec(
+            metrics=_METRICS,
+            required_columns=self.source.required_columns,
+            optional_columns=self.source.optional_columns,
+            batch_rows=_OUTPUT_ROWS // len(self.settings),
+            reads_files_whole=any(setting.remembers for setting in self.settings),
+            resolved_options=self._sweep.stored_options() | tokenizer | self.source.options(),
+            revision="2",  # has the steps by size
+        )
 
     def warm_up(self) -> None:
         self.encoding.encode_arrow(columns.to_arrow_strings([""]))
         empty = id_lists.joined([id_lists.NO_IDS])
         replay.Replayer(self.settings).replay(replay.Traffic.of_pairs(empty, empty))
 
-    def for_shard(self) -> "Drafts":
+    def for_shard(self) -> Self:
         """The replayer is made on first use, so that only shards under way hold its tables."""
         job = copy.copy(self)
         job._seen = set()

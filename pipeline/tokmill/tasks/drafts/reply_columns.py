@@ -9,7 +9,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import RequiredColumn
+from tokmill.runner.required_columns import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.drafters.shared.requests import NO_LIMIT, Traffic
 from tokmill.tasks.drafts.sources import PlacedTraffic, Source

@@ -11,7 +11,7 @@ from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import RequiredColumn
+from tokmill.runner.required_columns import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.replay import Traffic, whole_pairs
 from tokmill.tasks import tokenizing

@@ -1,7 +1,7 @@
 import itertools
 import logging
 import os.path
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,9 @@ from tokmill.inputs.formats import kld
 from tokmill.inputs.reading import Reading
 from tokmill.logits import scoring
 from tokmill.runner.job import Job, Measured
-from tokmill.runner.totals import budgets, tally
+from tokmill.runner.metrics import MeanMetric, Metric, Metrics
+from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
+from tokmill.runner.totals import tally
 from tokmill.tasks import tokenizing
 from tokmill.tasks.logprobs import LogprobsOptions, figures, side_dumps
 from tokmill.tasks.logprobs.doubts import doubts
@@ -51,12 +53,11 @@ class Logprobs(Job):
         against = side_dumps.as_kld(options.against) if is_kld else options.against
         is_kld &= against != options.against  # else it has an extension
         self._against = self._column_for("--against", against, options.column, is_kld=is_kld)
-        self.formats = all_formats(options.column)
+        self._formats = all_formats(options.column)
         if self._sides or options.shift:
             sides, shifted = list(self._sides.values()), self._tokens if options.shift else None
-            self.formats = [WithSideDumps(inner, sides, shifted) for inner in self.formats]
-        self._adopt(self._of_logits(is_kld=False))
-        self.is_settled = False
+            self._formats = [WithSideDumps(inner, sides, shifted) for inner in self._formats]
+        self._scorer = self._of_logits(is_kld=False)  # until `bind` has seen the inputs
 
     def _column_for(
         self, option: str, source: str | DumpName | None, tensor: str, *, is_kld: bool = False
@@ -93,27 +94,31 @@ class Logprobs(Job):
             )
         return OfLogs(self.options)
 
-    def _adopt(self, scorer: Scorer) -> None:
-        self._scorer, self.metrics, self.makes_claims = scorer, scorer.metrics, scorer.makes_claims
-        self.required_columns = scorer.required_columns
-        self.optional_columns = scorer.optional_columns
-        self.summed, self.ranked = scorer.summed, scorer.ranked
-        self.means = {name: mean.of for name, mean in figures.for_budgets(self.summed).items()}
-        self.unknown_rows = dict.fromkeys(("perplexity", "against_perplexity"), "unknown_logprobs")
+    def preflight(self) -> Preflight:
+        return Preflight(metrics=None, formats=self._formats)
 
-    def check_files(self, files: Sequence[InputFile]) -> None:
+    def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
         for side in self._sides.values():
-            side.check_pairs_with(files)
-        if side_dumps.are_kld(files):
-            self._adopt(self._of_logits(is_kld=True))
-        elif not self._sides and self._are_logs(files):
-            self._adopt(self._of_logs())
+            side.check_pairs_with(inputs.files)
+        self._scorer = self._scorer_for(inputs.files, earlier)
+        return Spec(
+            metrics=_with_means(self._scorer.metrics),
+            required_columns=self._scorer.required_columns,
+            optional_columns=self._scorer.optional_columns,
+            has_duplicate_keys=self._scorer.has_duplicate_keys,
+            resolved_options=self._resolved_options(),
+            revision=self._revision,
+        )
 
-    def prepare(self, earlier: Mapping[str, Any] | None, files: Sequence[Iterator[Batch]]) -> None:
-        if not files and (kind := (earlier or {}).get("reads")):  # a ledger whose input is gone
-            self._adopt(self._of_logits(is_kld=True) if kind == "kld" else self._of_logs())
-        self.is_settled = True
-        budgets.check_metrics(self)
+    def _scorer_for(self, files: Sequence[InputFile], earlier: EarlierRun) -> Scorer:
+        earlier_kind = (earlier.options or {}).get("reads")
+        if earlier_kind and not files:  # a ledger whose input is gone
+            return self._of_logits(is_kld=True) if earlier_kind == "kld" else self._of_logs()
+        if side_dumps.are_kld(files):
+            return self._of_logits(is_kld=True)
+        if not self._sides and self._are_logs(files):
+            return self._of_logs()
+        return self._of_logits(is_kld=False)
 
     def _are_logs(self, files: Sequence[InputFile]) -> bool:
         """The first row that has either logits or logprobs tells."""
@@ -142,14 +147,14 @@ class Logprobs(Job):
                     unreadable, has_responses = set(batch.rejections), True
                     if logs.read(batch) or set(batch.rejections) > unreadable:
                         return True
-        if has_responses and self.options.missing != "keep":
+        if has_responses and not self.options.is_ledger:
             raise UsageError(
                 f"there is no column {column}, and no response has logprobs. Name the column of "
                 'either with --column, or make the requests with "logprobs": true.'
             )
         return has_responses
 
-    def resolved_options(self) -> dict[str, Any]:
+    def _resolved_options(self) -> dict[str, Any]:
         places: dict[str | None, str] = {name: side.place for name, side in self._sides.items()}
         return {
             "token_column": places.get(self._tokens, self._tokens),
@@ -157,7 +162,7 @@ class Logprobs(Job):
             "tokenizer": self._encoding.fingerprint if self._encoding else None,
         } | ({} if self._scorer.kind == "logits" else {"reads": self._scorer.kind})
 
-    def revision(self, file: InputFile) -> str:
+    def _revision(self, file: InputFile) -> str:
         return " ".join(["2", *(side.identity_for(file) for side in self._sides.values())])
 
     def warm_up(self) -> None:
@@ -196,6 +201,15 @@ class Logprobs(Job):
             return None
         names = (*tally.ROW_COUNTS, "scored_rows", *figures.MEANS, *figures.KL_FIGURES)
         return [summary["totals"] | {name: summary[name] for name in names if name in summary}]
+
+
+def _with_means(metrics: Sequence[Metric]) -> Metrics:
+    totals = [metric.name for metric in metrics if metric.summed]
+    means = [
+        MeanMetric(name, mean.of, ("unknown_logprobs",) if mean.is_perplexity else ())
+        for name, mean in figures.for_budgets(totals).items()
+    ]
+    return Metrics(metrics, means)
 
 
 def _is_response(value: Any) -> bool:

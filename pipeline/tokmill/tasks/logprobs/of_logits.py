@@ -1,5 +1,6 @@
 """Scoring rows that each hold a whole vocabulary."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from tokmill.inputs.formats import kld
 from tokmill.logits import floors, kernels, scoring, top_lists
 from tokmill.logits.entries import token_bytes
 from tokmill.logits.kernels import LogitRows, Scores
-from tokmill.runner.job import Measured, RequiredColumn
+from tokmill.runner.job import Measured
+from tokmill.runner.metrics import Metric
+from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks.logprobs import LogprobsOptions
 from tokmill.tasks.logprobs.scorer import KL_VALUES, SUMS, Scorer, by_row
 from tokmill.tasks.logprobs.shifting import SHIFTED
@@ -21,15 +24,6 @@ from tokmill.tasks.logprobs.shifting import SHIFTED
 _LOGITS = "a list of floats"
 _LOGIT_TYPES = [*map(pa.from_numpy_dtype, scoring.STORAGES), pa.null()]
 _LIST_TYPES = pa.ListType, pa.LargeListType, pa.FixedSizeListType
-_METRICS = [
-    ("logprob", pa.float64()),
-    ("rank", pa.int64()),
-    ("entropy", pa.float64()),
-    ("top_ids", pa.list_(pa.int64())),
-    ("top_logprobs", pa.list_(pa.float64())),
-]
-_TEXT_METRICS = [("token_text", pa.string()), ("top_tokens", pa.list_(pa.string()))]
-_AGAINST_METRICS = [("kl", pa.float64()), ("top1_agree", pa.bool_()), ("accept_prob", pa.float64())]
 _MASS_ROUNDING = 0.01  # of a .kld file's row; its own is a hundredth of that
 
 
@@ -66,29 +60,49 @@ class OfLogits(Scorer):
         encoding: Encoding | None,
     ) -> None:
         self._options, self._main, self._other, self._encoding = options, main, other, encoding
-        self._scale, top_k = scoring.scale_for(options.temperature), options.top_k
+        self._scale = scoring.scale_for(options.temperature)
         self._tokens = SHIFTED if options.shift else tokens
         self.kind = "kld" if main.is_kld else "logits"
         self.required_columns = (RequiredColumn((main.column,), holds_logits, _LOGITS),)
-        self.summed = ("entropy", "top_k_mass") if top_k else ("entropy",)
         if tokens:
             self.required_columns += (
                 RequiredColumn((tokens,), _holds_ids, "an id", "--token-column"),
             )
-            self.summed += ("logprob", "masked_tokens", "top1_hits") + ("top_k_hits",) * bool(top_k)
-            self.summed += ("floored_tokens",) * main.is_kld
-            self.ranked = ("rank",)
         if other:
             self.required_columns += (
                 RequiredColumn((other.column,), holds_logits, _LOGITS, "--against"),
             )
-            self.summed += ("kl", "infinite_kl_rows", "top1_agree", "accept_prob")
-            self.summed += ("against_logprob",) * bool(tokens)
-            self.summed += ("against_floored_tokens",) * bool(tokens and other.is_kld)
-            self.summed += ("floored_mass",) * other.is_kld
-        self.metrics = pa.schema(
-            _METRICS + _TEXT_METRICS * bool(encoding) + _AGAINST_METRICS * bool(other)
-        )
+        self.metrics = list(self._declared_metrics(has_tokens=bool(tokens)))
+
+    def _declared_metrics(self, *, has_tokens: bool) -> Iterator[Metric]:
+        yield Metric("logprob", pa.float64(), summed=has_tokens)
+        yield Metric("rank", pa.int64(), ranked=has_tokens)
+        yield Metric("entropy", pa.float64(), summed=True, list_order=-1)
+        yield Metric("top_ids", pa.list_(pa.int64()))
+        yield Metric("top_logprobs", pa.list_(pa.float64()))
+        if self._options.top_k:
+            yield Metric.total("top_k_mass", list_order=-1)
+        if has_tokens:
+            yield Metric.total("masked_tokens")
+            yield Metric.total("top1_hits")
+            if self._options.top_k:
+                yield Metric.total("top_k_hits")
+            if self._main.is_kld:
+                yield Metric.total("floored_tokens")
+        if self._encoding:
+            yield Metric("token_text", pa.string())
+            yield Metric("top_tokens", pa.list_(pa.string()))
+        if self._other:
+            yield Metric("kl", pa.float64(), summed=True)
+            yield Metric.total("infinite_kl_rows")
+            yield Metric("top1_agree", pa.bool_(), summed=True)
+            yield Metric("accept_prob", pa.float64(), summed=True)
+            if has_tokens:
+                yield Metric.total("against_logprob")
+            if has_tokens and self._other.is_kld:
+                yield Metric.total("against_floored_tokens")
+            if self._other.is_kld:
+                yield Metric.total("floored_mass")
 
     @property
     def has_kld(self) -> bool:

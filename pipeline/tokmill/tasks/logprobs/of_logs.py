@@ -10,29 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.duplicate_keys import DuplicateKeys, Role
 from tokmill.calls.claims import encodable
 from tokmill.calls.reader import CallReader
 from tokmill.inputs.batch import Batch
 from tokmill.logits import top_lists
-from tokmill.runner.job import Claim, Measured, RequiredColumn, Role
+from tokmill.runner.job import Measured
+from tokmill.runner.metrics import Metric
+from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks.logprobs import LogprobsOptions, responses
 from tokmill.tasks.logprobs.responses import TOO_UNLIKELY, Logged, Position, Reply, Token
 from tokmill.tasks.logprobs.scorer import SUMS, Scorer, by_row
 
 _RESPONSE, _REQUEST = "response", "request"
 _OF_RESPONSE = (*responses.FIELDS, *responses.OTHER_FIELDS)
-_METRICS = [
-    ("choice", pa.int64()),
-    ("position", pa.int64()),
-    ("token_text", pa.string()),
-    ("logprob", pa.float64()),
-    ("rank", pa.int64()),
-    ("top_tokens", pa.list_(pa.string())),
-    ("top_logprobs", pa.list_(pa.float64())),
-    ("tail_mass", pa.float64()),
-    ("entropy_at_least", pa.float64()),
-]
-_AGAINST_METRICS = [("kl_at_least", pa.float64()), ("top1_agree", pa.bool_())]
 _NO_TOKEN = Position(0, Token(None), 0.0, [], [], 0)  # the one output row of a row that has none
 
 
@@ -51,23 +42,41 @@ class OfLogs(Scorer):
             _REQUEST,
             *(() if self._column else (*_OF_RESPONSE, *self._reader.columns)),
         )
-        self.makes_claims = not self._column
-        self.summed = ("tokens", "unknown_logprobs", "logprob", "top1_hits", "top1_unknown")
-        if options.top_k:
-            self.summed += ("top_k_hits", "top_k_unknown", "top_k_mass", "short_tops")
-        self.summed += ("tail_mass", "entropy_at_least")
-        metrics = list(_METRICS)
-        if options.vocab_size:
-            self.summed += ("entropy_at_most",)
-            metrics.append(("entropy_at_most", pa.float64()))
+        self.has_duplicate_keys = not self._column
         if self._against:
             self.required_columns += (
                 RequiredColumn((self._against,), bool, "responses", "--against"),
             )
-            self.summed += ("compared_tokens", "kl_at_least", "top1_agree", "top1_agree_unknown")
-            self.summed += ("against_logprob", "against_unknown")
-            metrics += _AGAINST_METRICS
-        self.metrics = pa.schema(metrics)
+        self.metrics = list(self._declared_metrics())
+
+    def _declared_metrics(self) -> Iterator[Metric]:
+        yield Metric("choice", pa.int64())
+        yield Metric("position", pa.int64())
+        yield Metric("token_text", pa.string())
+        yield Metric.total("tokens")
+        yield Metric.total("unknown_logprobs")
+        yield Metric("logprob", pa.float64(), summed=True)
+        yield Metric("rank", pa.int64())
+        yield Metric("top_tokens", pa.list_(pa.string()))
+        yield Metric("top_logprobs", pa.list_(pa.float64()))
+        yield Metric.total("top1_hits")
+        yield Metric.total("top1_unknown")
+        if self._options.top_k:
+            yield Metric.total("top_k_hits")
+            yield Metric.total("top_k_unknown")
+            yield Metric.total("top_k_mass")
+            yield Metric.total("short_tops")
+        yield Metric("tail_mass", pa.float64(), summed=True)
+        yield Metric("entropy_at_least", pa.float64(), summed=True)
+        if self._options.vocab_size:
+            yield Metric("entropy_at_most", pa.float64(), summed=True)
+        if self._against:
+            yield Metric.total("compared_tokens")
+            yield Metric("kl_at_least", pa.float64(), summed=True)
+            yield Metric("top1_agree", pa.bool_(), summed=True)
+            yield Metric.total("top1_agree_unknown")
+            yield Metric.total("against_logprob")
+            yield Metric.total("against_unknown")
 
     def read(self, batch: Batch) -> dict[int, list[Logged]]:
         """By index, the rows that have logprobs."""
@@ -121,7 +130,7 @@ class OfLogs(Scorer):
             sum(call.unlogged_tokens for call in calls) for calls in logged.values()
         ]
         sums = by_row({"logprob_squared": np.nan_to_num(logprobs) ** 2, "unlogged": unlogged})
-        return Measured(metrics, is_null, sources, {SUMS: sums}, _claims(keys))
+        return Measured(metrics, is_null, sources, {SUMS: sums}, _duplicate_keys(keys))
 
     def _metrics(self, tokens: Sequence[Position]) -> tuple[dict[str, pa.Array], np.ndarray]:
         count, top_k, size = len(tokens), self._options.top_k, self._options.vocab_size
@@ -197,9 +206,13 @@ def _texts(texts: list[str]) -> pa.Array:
     )
 
 
-def _claims(keys: list[str]) -> list[Claim]:
+def _duplicate_keys(keys: list[str]) -> list[DuplicateKeys]:
     is_made = np.fromiter(map(bool, keys), bool, len(keys))
-    return [Claim(Role.SAME, columns.null_unless(_texts(keys), is_made))] if is_made.any() else []
+    return (
+        [DuplicateKeys(Role.SAME, columns.null_unless(_texts(keys), is_made))]
+        if is_made.any()
+        else []
+    )
 
 
 def _in_same_context(reply: Reply, other: Reply) -> list[Position | None]:

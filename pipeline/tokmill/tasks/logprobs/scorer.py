@@ -4,26 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 import numpy as np
-import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import Breakdown, Measured, RequiredColumn
+from tokmill.runner.job import Breakdown, Measured
+from tokmill.runner.metrics import Metric
+from tokmill.runner.required_columns import RequiredColumn
 
 SUMS = "sums"  # a breakdown of what figures and warnings are made from, and is not worth a total
 KL_VALUES = "kl"  # a breakdown of the rows by their KL, for its percentiles
 
 
 class Scorer(ABC):
-    """Its attributes become the job's."""
+    """Its attributes go into the job's spec."""
 
     kind: str
     required_columns: tuple[RequiredColumn, ...]
     optional_columns: tuple[str, ...] = ()
-    metrics: pa.Schema
-    summed: tuple[str, ...]
-    ranked: tuple[str, ...] = ()
-    makes_claims = False
+    metrics: list[Metric]
+    has_duplicate_keys = False
 
     def warm_up(self) -> None:  # noqa: B027
         pass

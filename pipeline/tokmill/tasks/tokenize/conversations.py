@@ -12,10 +12,13 @@ from tokmill.bpe.engine import utf8
 from tokmill.calls.reader import CallReader
 from tokmill.inputs.batch import Batch
 from tokmill.prompts.dialect import Dialect
-from tokmill.runner.job import Held, RequiredColumn
+from tokmill.runner.job import ReduceInput
+from tokmill.runner.metrics import Metric
+from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks import tokenizing
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.tasks.tokenize.examples import NOTES, Example, Examples
+from tokmill.tasks.tokenize.files import REJECTED_REPLY, are_assembled
 from tokmill.tasks.tokenize.source import Encoded, Source
 from tokmill.training.labels import NO_LOSS, Labeller
 from tokmill.training.sequences import Sequences
@@ -25,11 +28,6 @@ _SHOWN_RUNS, _SHOWN_CHARACTERS = 8, 160
 
 class Conversations(Source):
     sequences = [pa.field(name, pa.list_(pa.int32())) for name in ("input_ids", "labels")]  # noqa: RUF012
-    others = [  # noqa: RUF012
-        *(pa.field(name, pa.int64()) for name in ("label_tokens", "call")),
-        pa.field("rejected_reply", pa.bool_()),
-    ]
-    summed = ("label_tokens", "unlabelled_rows")
 
     def __init__(self, options: TokenizeOptions, encoder: tokenizing.TextEncoder) -> None:
         self._options, self._encoder, encoding = options, encoder, encoder.encoding
@@ -38,6 +36,13 @@ class Conversations(Source):
         names = (column,) if column else self._reader.required
         self.required = RequiredColumn(names, _is_any_type, "conversations")
         self.optional_columns = self._reader.columns
+        self.others = [
+            Metric("label_tokens", pa.int64(), summed=True),
+            Metric("call", pa.int64()),
+            # Stored folders list it after the split, among the reduce inputs.
+            Metric(REJECTED_REPLY, pa.bool_(), reduce_input=are_assembled(options), list_order=1),
+            Metric.total("unlabelled_rows"),
+        ]
         try:
             if not encoding.folder:
                 raise ValueError(f"{encoding.name} has no chat template")
@@ -87,9 +92,9 @@ class Conversations(Source):
         contents = (some[0].contents for some in by_row)
         return Encoded(is_null, contents, sources, metrics, tokens, kept, is_dropped, notes)
 
-    def shown(self, held: Held) -> dict[str, Any]:
+    def shown(self, read_input: ReduceInput) -> dict[str, Any]:
         """The first sequence as text, for a person to check which of it has labels."""
-        kept = (batch.drop_null() for batch in held("input_ids", "labels"))
+        kept = (batch.drop_null() for batch in read_input("input_ids", "labels"))
         if (batch := next(filter(len, kept), None)) is None:
             return {}
         ids, labels = (lists[0].as_py() for lists in batch.columns)

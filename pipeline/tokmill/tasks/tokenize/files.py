@@ -9,13 +9,19 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.threads import made_ahead
-from tokmill.runner.job import Held
+from tokmill.runner.job import ReduceInput
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.training import token_files
 from tokmill.training.shuffle import shuffled
 from tokmill.training.splits import TRAIN, VALIDATION
 
-SPLIT, REJECTED_REPLY = "split", "rejected_reply"  # the held metrics beside the sequences
+SPLIT, REJECTED_REPLY = "split", "rejected_reply"  # the reduce inputs beside the sequences
+
+
+def are_assembled(options: TokenizeOptions) -> bool:
+    """Say whether the run puts files together from all rows, beside the parts of `rows/`."""
+    arranges = options.shuffle or options.validation or options.shard_tokens
+    return bool(options.format != "parquet" or arranges or (options.labels and options.out))
 
 
 class Files:
@@ -23,11 +29,11 @@ class Files:
         """`schema` has the lists to write, with the ids first."""
         self._options, self._schema = options, schema
 
-    def write(self, held: Held, folder: Path) -> list[dict[str, Any]]:
+    def write(self, read_input: ReduceInput, folder: Path) -> list[dict[str, Any]]:
         """The name, split, sequences and tokens of each file."""
         options, written = self._options, []
         for split in (TRAIN, VALIDATION) if options.validation else (TRAIN,):
-            batches = self._of_split(held, split)
+            batches = self._of_split(read_input, split)
             if options.shuffle:
                 batches = shuffled(batches, options.seed, folder)
             if options.workers != 1:
@@ -43,8 +49,8 @@ class Files:
                     written.append(listed | {"split": split})
         return written
 
-    def _of_split(self, held: Held, split: str) -> Iterator[pa.RecordBatch]:
-        for batch in held():
+    def _of_split(self, read_input: ReduceInput, split: str) -> Iterator[pa.RecordBatch]:
+        for batch in read_input():
             is_chosen = columns.present(batch[self._schema.names[0]])
             if SPLIT in batch.column_names:  # the two names differ in length
                 is_chosen &= np.diff(columns.text_rows(batch[SPLIT]).offsets) == len(split)

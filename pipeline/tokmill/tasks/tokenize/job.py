@@ -1,5 +1,5 @@
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import Held, Job, Measured, Reduced
+from tokmill.runner.job import Measured, Reduced, ReduceInput, ReducingJob
+from tokmill.runner.metrics import Metric, Metrics
+from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.tasks import notes, tokenizing
 from tokmill.tasks.tokenize import TokenizeOptions
-from tokmill.tasks.tokenize.files import REJECTED_REPLY, SPLIT, Files
+from tokmill.tasks.tokenize.files import SPLIT, Files, are_assembled
 from tokmill.tasks.tokenize.source import Encoded, Source
 from tokmill.tasks.tokenize.texts import Texts
 from tokmill.training import splits
@@ -19,34 +21,37 @@ from tokmill.training import splits
 _log = logging.getLogger(__name__)
 
 
-class Tokenize(Job):
+class Tokenize(ReducingJob):
     options: TokenizeOptions
-    ranked = ("tokens",)
-    main_total = "tokens"
 
     def __init__(self, options: TokenizeOptions) -> None:
         super().__init__(options)
         self._encoder = tokenizing.TextEncoder(
             tokenizing.open_tokenizer(options.tokenizer), options
         )
-        self._source = source = self._source_of_rows()
-        self.required_columns, self.optional_columns = (source.required,), source.optional_columns
+        self._source = self._source_of_rows()
         self._may_drop = bool(options.labels or options.max_tokens)
-        self._arranges = bool(options.shuffle or options.validation or options.shard_tokens)
+        self._metrics = Metrics(self._declared_metrics())
 
-        in_rows = source.sequences if options.format == "parquet" else []
-        fields = [pa.field("tokens", pa.int64()), *in_rows, *source.others]
-        self.summed = ("tokens", *source.summed)
+    def _declared_metrics(self) -> Iterator[Metric]:
+        options = self.options
+        yield Metric("tokens", pa.int64(), summed=True, ranked=True, is_main=True)
+        for field in self._source.sequences:
+            in_rows = options.format == "parquet"
+            yield Metric(
+                field.name, field.type, in_rows=in_rows, reduce_input=are_assembled(options)
+            )
+        yield from self._source.others
         if self._may_drop:
-            fields += (pa.field(name, pa.bool_()) for name in ("dropped", "truncated"))
-            self.summed += ("dropped_rows", "truncated_rows", "dropped_tokens")
+            yield Metric("dropped", pa.bool_())
+            yield Metric("truncated", pa.bool_())
+            yield Metric.total("dropped_rows")
+            yield Metric.total("truncated_rows")
+            yield Metric.total("dropped_tokens")
         if options.validation:
-            fields.append(pa.field(SPLIT, pa.string()))
-            self.summed += ("validation_rows", "validation_tokens")
-        self.metrics = pa.schema(fields)
-        if options.format != "parquet" or self._arranges or (options.labels and options.out):
-            beside = (name for name in (SPLIT, REJECTED_REPLY) if name in self.metrics.names)
-            self.held = (*(field.name for field in source.sequences), *beside)
+            yield Metric(SPLIT, pa.string(), reduce_input=True)
+            yield Metric.total("validation_rows")
+            yield Metric.total("validation_tokens")
 
     def _source_of_rows(self) -> Source:
         if not self.options.labels:
@@ -55,12 +60,21 @@ class Tokenize(Job):
 
         return Conversations(self.options, self._encoder)
 
-    def needs_out(self, *, returns_rows: bool) -> bool:
+    def preflight(self) -> Preflight:
         options = self.options
-        is_for_files = options.format != "parquet" or options.shuffle or options.shard_tokens
-        return bool(is_for_files or not returns_rows)
+        is_for_files = bool(options.format != "parquet" or options.shuffle or options.shard_tokens)
+        return Preflight(metrics=self._metrics, is_for_files=is_for_files, is_for_rows=True)
 
-    def resolved_options(self) -> dict[str, Any]:
+    def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
+        return Spec(
+            metrics=self._metrics,
+            required_columns=(self._source.required,),
+            optional_columns=self._source.optional_columns,
+            resolved_options=self._resolved_options(),
+            reduce_options=self._reduce_options(),
+        )
+
+    def _resolved_options(self) -> dict[str, Any]:
         added: dict[str, Any] = self._encoder.resolved_options()
         added["eos"] = added.pop("eos_id", None)
         own = self._source.resolved_options()
@@ -100,16 +114,18 @@ class Tokenize(Job):
             "validation_tokens": columns.to_arrow(encoded.kept * is_held_out),
         }
 
-    def reduce_options(self) -> dict[str, Any]:
+    def _reduce_options(self) -> dict[str, Any]:
         options = self.options
         chosen = {"shuffle": str(options.seed) * options.shuffle, "shards": options.shard_tokens}
         return {name: value for name, value in chosen.items() if value}
 
-    def reduce(self, held: Held, folder: Path) -> Reduced:
+    def reduce(self, read_input: ReduceInput, folder: Path) -> Reduced:
         if not self.options.out:
             return Reduced()
         files = Files(self.options, pa.schema(self._source.sequences))
-        return Reduced({"token_files": files.write(held, folder)} | self._source.shown(held))
+        return Reduced(
+            {"token_files": files.write(read_input, folder)} | self._source.shown(read_input)
+        )
 
     def summarise(
         self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]

@@ -10,7 +10,9 @@ import pyarrow as pa
 
 from tokmill.base.array_types import I64
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import Held, RequiredColumn
+from tokmill.runner.job import ReduceInput
+from tokmill.runner.metrics import Metric
+from tokmill.runner.required_columns import RequiredColumn
 
 
 @dataclass
@@ -31,13 +33,12 @@ class Source(ABC):
     required: RequiredColumn
     optional_columns: tuple[str, ...] = ()
     sequences: list[pa.Field]  # the lists that a trainer reads, with the ids first
-    others: list[pa.Field]  # its other metrics
-    summed: tuple[str, ...] = ()
+    others: list[Metric]  # its other metrics
 
     @abstractmethod
     def encode(self, batch: Batch) -> Encoded: ...
 
-    def shown(self, held: Held) -> dict[str, Any]:
+    def shown(self, read_input: ReduceInput) -> dict[str, Any]:
         """What the summary says of the sequences, beside their totals."""
         return {}
 

@@ -11,7 +11,8 @@ from tokmill.base.errors import UsageError
 from tokmill.bpe import chunks
 from tokmill.bpe.special_tokens import any_of
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import RequiredColumn
+from tokmill.runner.metrics import Metric
+from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks import tokenizing
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.tasks.tokenize.source import Encoded, Source
@@ -35,8 +36,11 @@ class Texts(Source):
         if self._room is not None and self._room < 1:
             raise UsageError("--max-tokens leaves no room beside the start and end tokens.")
         if options.overflow == "split":
-            self.others = [pa.field(name, pa.int64()) for name in ("piece", "start")]
-            self.summed = ("split_rows",)
+            self.others = [
+                Metric("piece", pa.int64()),
+                Metric("start", pa.int64()),
+                Metric.total("split_rows"),
+            ]
 
     def encode(self, batch: Batch) -> Encoded:
         options, encoder, metrics = self._options, self._encoder, dict[str, pa.Array]()

@@ -1,0 +1,28 @@
+"""Duplicate keys say which rows repeat each other, in one file or across files."""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+
+class Role(enum.IntEnum):
+    """A role says what it means for two rows to have the same key.
+
+    Roles are applied in this order, each among the rows that still count. Output folders store
+    these numbers.
+    """
+
+    UNIQUE = 0  # the runner's own, for `--unique-by`: of rows with equal keys, the last counts
+    SAME = 1  # of rows with equal keys the highest rank counts, and of those the last
+    COVERED = 2  # the row does not count if any row has the same key under COVERS
+    COVERS = 3
+
+
+class DuplicateKeys(NamedTuple):
+    """These are the keys of one role, with one entry for each output row of a batch."""
+
+    role: Role
+    keys: pa.Array  # text; null for a row that has no key in this role
+    ranks: np.ndarray | None = None  # for SAME; without them, all rows rank alike

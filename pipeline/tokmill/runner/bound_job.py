@@ -1,0 +1,40 @@
+"""Once a job is bound to its inputs, the runner carries it about together with its spec."""
+
+from dataclasses import dataclass
+
+from tokmill.inputs.batch import BATCH_ROWS
+from tokmill.runner.job import Job, RememberingJob
+from tokmill.runner.metrics import Metrics
+from tokmill.runner.option_values import GroupBy
+from tokmill.runner.options import RunOptions
+from tokmill.runner.spec import Spec
+
+
+@dataclass(frozen=True)
+class BoundJob:
+    job: Job
+    spec: Spec
+
+    @property
+    def options(self) -> RunOptions:
+        return self.job.options
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.spec.metrics
+
+    @property
+    def batch_rows(self) -> int:
+        """This is the most rows that `Job.measure` is given at once."""
+        return min(BATCH_ROWS, self.spec.batch_rows or BATCH_ROWS)
+
+    def input_groups(self) -> list[GroupBy]:
+        """Return the `--group-by` columns that are read from the input, and are not metrics."""
+        groupable = self.metrics.groupable
+        return [group for group in self.options.group_by if group.column not in groupable]
+
+    def for_shard(self) -> "BoundJob":
+        """Return what measures one shard: a fresh copy, if the job remembers earlier rows."""
+        if isinstance(self.job, RememberingJob):
+            return BoundJob(self.job.for_shard(), self.spec)
+        return self
