@@ -1,7 +1,7 @@
-"""Files that are slow to make and safe to lose: compiled kernels and vocabulary tables.
+"""This cache keeps files that are slow to make and safe to lose: machine code and tables.
 
-A file's name holds a hash of all that went into it, so no entry is ever stale, and writers that
-race write the same thing. A checksum makes a damaged file a missing one.
+An entry's name holds a hash of all that went into it. So no entry is ever stale, and writers that
+race write the same thing. An entry ends with a checksum, and a damaged one counts as missing.
 """
 
 import contextlib
@@ -21,43 +21,45 @@ import platformdirs
 
 from tokmill.base.atomic_files import replacing
 from tokmill.base.errors import DataError
-from tokmill.jit.arrays import line_aligned_zeros
+from tokmill.jit.arrays import bytes_to_next_line, line_aligned_zeros
 
-_VARIABLE = "TOKMILL_CACHE_DIR"
+_FOLDER_VARIABLE = "TOKMILL_CACHE_DIR"
 _SUFFIX = ".tokmill-cache"
 _CHECKSUM_BYTES = 4
-_LISTING_BYTES = 1024
-_KEEP_SECONDS = 90 * 24 * 3600
+_ARRAYS_HEADER_BYTES = 1024
+_KEEP_SECONDS = 90 * 24 * 3600  # for the entries of other generations
 
 _must_write = ContextVar("must_write", default=False)
 
 
 def source_hash(package: Path) -> str:
-    """Changes with any Python file in `package`. It reads them anew."""
-    files = sorted(package.rglob("*.py"))
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
+    """Return a hash of all the Python files in `package`, as they are on disk now."""
+    sources = [file.read_bytes() for file in sorted(package.rglob("*.py"))]
+    return hashlib.sha256(b"\0".join(sources)).hexdigest()
 
 
 def _generation_on_disk() -> str:
     return source_hash(Path(__file__).parent)[:16]
 
 
-# This package decides how every entry is made and read, so its source is in every name.
+# This package decides how every entry is made and read, so a hash of its source is in every name.
 GENERATION = _generation_on_disk()
 
 
 def folder() -> Path:
-    return Path(os.environ.get(_VARIABLE) or platformdirs.user_cache_dir("tokmill"))
+    return Path(os.environ.get(_FOLDER_VARIABLE) or platformdirs.user_cache_dir("tokmill"))
 
 
 def entry(label: str, *ingredients: object) -> Path:
+    """Return the path of the entry that is made from these ingredients, going by their `repr`."""
     digest = hashlib.sha256(repr(ingredients).encode()).hexdigest()
     return folder() / f"{label}-{digest[:32]}-{GENERATION}{_SUFFIX}"
 
 
 def why_unwritable() -> str | None:
+    """Return the system's reason why the cache cannot be written, or None if it can."""
     try:
-        _make(folder())
+        _make_folder(folder())
         tempfile.TemporaryFile(dir=folder()).close()
     except OSError as error:
         return error.strerror
@@ -65,20 +67,31 @@ def why_unwritable() -> str | None:
 
 
 def read(path: Path) -> memoryview | None:
+    """Return an entry's content, which starts on a cache line, or None if it is not intact."""
     try:
         with path.open("rb") as file:
-            stored = line_aligned_zeros(os.fstat(file.fileno()).st_size, np.uint8).data
+            file_size = os.fstat(file.fileno()).st_size
+            stored = line_aligned_zeros(file_size, np.uint8).data
             file.readinto(stored)
     except OSError:
         return None
-    content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
-    return content if content and checksum == _checksum(content) else None
+    content = stored[:-_CHECKSUM_BYTES]
+    checksum = stored[-_CHECKSUM_BYTES:]
+    if not content or checksum != _checksum(content):
+        return None
+    return content
 
 
 def write(path: Path, content: bytes) -> None:
-    """Store `content` if that is possible: with no cache, tokmill only starts more slowly."""
+    """Store `content` if that is possible. With no cache, tokmill only starts more slowly."""
+    if _generation_on_disk() != GENERATION:
+        # tokmill was upgraded under this process, so `content` may come from both versions' code.
+        return
     try:
-        _write(path, content)
+        _make_folder(path.parent)
+        with replacing(path) as file:
+            file.write(content + _checksum(content))
+        _remove_old_entries(path.parent)
     except OSError as error:
         if _must_write.get():
             raise DataError(f"cannot write to {path.parent}: {error.strerror}.") from None
@@ -86,7 +99,7 @@ def write(path: Path, content: bytes) -> None:
 
 @contextlib.contextmanager
 def failing_loudly() -> Iterator[None]:
-    """For a caller whose purpose is to fill the cache: a failed write is a DataError."""
+    """Make a failed write raise DataError, for a caller whose purpose is to fill the cache."""
     token = _must_write.set(True)
     try:
         yield
@@ -95,37 +108,39 @@ def failing_loudly() -> Iterator[None]:
 
 
 def write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    """A line of JSON that lists the flat arrays, then each of them at the start of a cache line."""
-    listing = json.dumps([(name, array.dtype.str, array.size) for name, array in arrays.items()])
-    sections = [listing.encode().ljust(_LISTING_BYTES), *(a.tobytes() for a in arrays.values())]
-    write(path, b"".join(section + bytes(-len(section) % 64) for section in sections))
+    """Store flat arrays: a JSON header that lists them, then each at the start of a cache line."""
+    listing = [(name, array.dtype.str, array.size) for name, array in arrays.items()]
+    header = json.dumps(listing).encode().ljust(_ARRAYS_HEADER_BYTES)
+    sections = [header]
+    for array in arrays.values():
+        padding = bytes(bytes_to_next_line(array.nbytes))
+        sections += [array.tobytes(), padding]
+    write(path, b"".join(sections))
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    arrays, offset = {}, _LISTING_BYTES
-    if stored := read(path):
-        for name, dtype, size in json.loads(bytes(stored[:offset])):
-            arrays[name] = np.frombuffer(stored, dtype, size, offset)
-            offset += arrays[name].nbytes + -arrays[name].nbytes % 64
+    """Return what `write_arrays` stored, or an empty dict if the entry is missing or damaged."""
+    content = read(path)
+    if content is None:
+        return {}
+    listing = json.loads(bytes(content[:_ARRAYS_HEADER_BYTES]))
+    arrays = {}
+    offset = _ARRAYS_HEADER_BYTES
+    for name, dtype, size in listing:
+        array = np.frombuffer(content, dtype, size, offset)
+        arrays[name] = array
+        offset += array.nbytes + bytes_to_next_line(array.nbytes)
     return arrays
 
 
-def _write(path: Path, content: bytes) -> None:
-    if _generation_on_disk() != GENERATION:
-        return  # after an upgrade in place, `content` may come from modules of both versions
-    _make(path.parent)
-    with replacing(path) as file:
-        file.write(content + _checksum(content))
-    _prune(path.parent)
+def _make_folder(cache: Path) -> None:
+    # A folder that the user named may be meant for others to read, as in a container's image.
+    mode = 0o755 if os.environ.get(_FOLDER_VARIABLE) else 0o700
+    cache.mkdir(parents=True, exist_ok=True, mode=mode)
 
 
-def _make(cache: Path) -> None:
-    """One that was named may be meant for other users to read, as in a container's image."""
-    cache.mkdir(parents=True, exist_ok=True, mode=0o755 if os.environ.get(_VARIABLE) else 0o700)
-
-
-@functools.cache
-def _prune(cache: Path) -> None:
+@functools.cache  # so that a process looks through a folder only once
+def _remove_old_entries(cache: Path) -> None:
     """Remove what other versions wrote long ago."""
     oldest_kept = time.time() - _KEEP_SECONDS
     for path in cache.glob(f"*{_SUFFIX}"):

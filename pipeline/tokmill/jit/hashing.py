@@ -1,4 +1,4 @@
-"""Hashes for kernels' tables. Their high bits are the good ones.
+"""Kernels use these hashes for their tables. The high bits are the well-mixed ones.
 
 A hash only says where to look. Every table compares whole keys, so a collision costs time and
 never changes a result.

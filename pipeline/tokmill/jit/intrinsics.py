@@ -1,5 +1,7 @@
-"""Bit and SIMD operations for kernels, as generic LLVM IR: no CPU is named, and every CPU gets
-its own best instructions. Integers are int64 taken as 64 bits; memory is little-endian.
+"""Kernels call these bit and SIMD operations.
+
+They are generic LLVM IR: no CPU is named, and every CPU gets its own best instructions. An integer
+is an int64 that is taken as 64 bits, and memory is little-endian.
 """
 
 from typing import Any
@@ -13,147 +15,158 @@ from tokmill.jit.emitting import (
     BYTE,
     FALSE,
     HALF_WORD,
+    TO_FIRST_CACHE,
     WORD,
     Vector,
     call_llvm,
     copy_bytes,
+    element_bytes,
     element_pointer,
     emitted_by,
     load_padded,
+    load_wide,
     packed,
+    prefetch_address,
+    span_length,
     splat,
+    store_wide,
     wide_pointer,
 )
 
 BLOCK_BYTES = 64
-LANES = 16
-WORD_LANES = 8
+LANES = 16  # the 32-bit values in a vector
+WORD_LANES = 8  # the 64-bit values in a vector
 
 _BLOCK = ir.VectorType(BYTE, BLOCK_BYTES)
-_LANES = ir.VectorType(HALF_WORD, LANES)
+_HALF_WORDS = ir.VectorType(HALF_WORD, LANES)
+_TWO_WORDS = ir.IntType(128)
+_ZERO_IS_UNDEFINED = FALSE  # an argument of LLVM's counts of leading and trailing zeros
 
 
 class Block(Vector):
-    """BLOCK_BYTES bytes."""
+    """A block holds BLOCK_BYTES bytes."""
 
-    held_as = _BLOCK
+    llvm_type = _BLOCK
 
 
-@emitted_by(lambda c, b, bits: b.cttz(bits, FALSE))
+# Bits of one word
+
+
+@emitted_by(lambda _, builder, bits: builder.cttz(bits, _ZERO_IS_UNDEFINED))
 def trailing_zeros(bits: int) -> int:
-    """The position of the lowest set bit; 64 if there is none."""
+    """Return the position of the lowest set bit, or 64 if there is none."""
 
 
-@emitted_by(lambda c, b, bits: b.sub(WORD(63), b.ctlz(bits, FALSE)))
+@emitted_by(lambda _, builder, bits: builder.sub(WORD(63), builder.ctlz(bits, _ZERO_IS_UNDEFINED)))
 def highest_bit(bits: int) -> int:
-    """The position of the highest set bit; -1 if there is none."""
+    """Return the position of the highest set bit, or -1 if there is none."""
 
 
-@emitted_by(lambda c, b, bits: b.ctpop(bits))
+@emitted_by(lambda _, builder, bits: builder.ctpop(bits))
 def count_bits(bits: int) -> int:
-    """The number of set bits."""
+    """Return the number of set bits."""
 
 
-@emitted_by(lambda c, b, bits: b.bitreverse(bits))
+@emitted_by(lambda _, builder, bits: builder.bitreverse(bits))
 def reverse_bits(bits: int) -> int:
-    """Bit 0 becomes bit 63, and so on."""
+    """Return the word with bit 0 as bit 63, bit 1 as bit 62, and so on."""
 
 
-@emitted_by(lambda c, b, bits: b.and_(bits, b.sub(bits, WORD(1))))
+@emitted_by(lambda _, builder, bits: builder.and_(bits, builder.sub(bits, WORD(1))))
 def without_lowest_bit(bits: int) -> int:
-    """`bits & (bits - 1)`, which in a kernel is undefined for bit 63 alone."""
+    """Return `bits & (bits - 1)`. Written out in a kernel, that overflows if only bit 63 is set."""
 
 
-@emitted_by(lambda c, b, bits, count: b.lshr(bits, count))
+@emitted_by(lambda _, builder, bits, count: builder.lshr(bits, count))
 def shift_down(bits: int, count: int) -> int:
-    """`bits >> count`, filling with zeros."""
+    """Return `bits >> count`, with zeros shifted in."""
 
 
-@emitted_by(lambda c, b, left, right: b.add(left, right))
+@emitted_by(lambda _, builder, left, right: builder.add(left, right))
 def wrapping_add(left: int, right: int) -> int:
-    """The sum modulo 2**64. A kernel's `+` assumes that there is no overflow."""
+    """Return the sum modulo 2**64. A kernel's `+` assumes that there is no overflow."""
 
 
-@emitted_by(lambda c, b, left, right: b.mul(left, right))
+@emitted_by(lambda _, builder, left, right: builder.mul(left, right))
 def wrapping_multiply(left: int, right: int) -> int:
-    """The product modulo 2**64."""
+    """Return the product modulo 2**64."""
 
 
-@emitted_by(lambda c, b, text, index: load_padded(c, b, text, index, WORD))
+# Text, many bytes at a time
+
+
+@emitted_by(lambda context, builder, text, index: load_padded(context, builder, text, index, WORD))
 def text_word(text: Text, index: int) -> int:
-    """Eight bytes from `index <= len(text)` on, padded with zeros."""
+    """Return the eight bytes from `index <= len(text)` on, padded with zeros."""
 
 
 def _emit_text_words(context: Any, builder: Any, text: Any, index: Any) -> Any:
-    both = load_padded(context, builder, text, index, ir.IntType(128))
-    halves = both, builder.lshr(both, both.type(64))
-    return packed(builder, [builder.trunc(half, WORD) for half in halves])
+    both = load_padded(context, builder, text, index, _TWO_WORDS)
+    shifted = builder.lshr(both, _TWO_WORDS(64))
+    first = builder.trunc(both, WORD)
+    second = builder.trunc(shifted, WORD)
+    return packed(builder, [first, second])
 
 
 @emitted_by(_emit_text_words)
 def text_words(text: Text, index: int) -> tuple[int, int]:
-    """Sixteen bytes from `index <= len(text)` on, padded with zeros."""
+    """Return the sixteen bytes from `index <= len(text)` on, padded with zeros."""
 
 
-@emitted_by(lambda c, b, text, index: load_padded(c, b, text, index, _BLOCK))
+def _emit_text_block(context: Any, builder: Any, text: Any, index: Any) -> Any:
+    return load_padded(context, builder, text, index, _BLOCK)
+
+
+@emitted_by(_emit_text_block)
 def text_block(text: Text, index: int) -> Block:
-    """A block from `index <= len(text)` on, padded with zeros."""
+    """Return the block from `index <= len(text)` on, padded with zeros."""
 
 
-def _emit_store_block(context: Any, builder: Any, array: Any, index: Any, block: Any) -> None:
-    builder.store(block, wide_pointer(context, builder, array, index, _BLOCK), align=1)
-
-
-@emitted_by(_emit_store_block)
+@emitted_by(store_wide)
 def store_block(array: Text, index: int, block: Block) -> None:
     """Set the BLOCK_BYTES bytes that start at `array[index]`."""
 
 
 def _emit_bytes_between(context: Any, builder: Any, block: Any, low: Any, high: Any) -> Any:
-    low, high = (splat(builder, builder.trunc(end, BYTE), BLOCK_BYTES) for end in (low, high))
-    inside = builder.icmp_unsigned("<=", builder.sub(block, low), builder.sub(high, low))
-    return builder.bitcast(inside, WORD)
+    lows = splat(builder, builder.trunc(low, BYTE), BLOCK_BYTES)
+    highs = splat(builder, builder.trunc(high, BYTE), BLOCK_BYTES)
+    # A byte below `low` wraps around to a large one, so one unsigned comparison tests both ends.
+    is_inside = builder.icmp_unsigned("<=", builder.sub(block, lows), builder.sub(highs, lows))
+    return builder.bitcast(is_inside, WORD)
 
 
 @emitted_by(_emit_bytes_between)
 def bytes_between(block: Block, low: int, high: int) -> int:
-    """A mask with bit `i` set where `low <= block[i] <= high`."""
+    """Return a mask with bit `i` set where `low <= block[i] <= high`."""
 
 
-@emitted_by(lambda c, b, block, byte: _emit_bytes_between(c, b, block, byte, byte))
+def _emit_bytes_equal(context: Any, builder: Any, block: Any, byte: Any) -> Any:
+    return _emit_bytes_between(context, builder, block, low=byte, high=byte)
+
+
+@emitted_by(_emit_bytes_equal)
 def bytes_equal(block: Block, byte: int) -> int:
-    """A mask with bit `i` set where `block[i] == byte`."""
+    """Return a mask with bit `i` set where `block[i] == byte`."""
 
 
-@emitted_by(lambda c, b, array, index: b.load(wide_pointer(c, b, array, index, WORD), align=1))
-def load_word(array: Any, index: int) -> int:
-    """The 64 bits that start at `array[index]`."""
-
-
-@emitted_by(lambda c, b, array, i, word: b.store(word, wide_pointer(c, b, array, i, WORD), align=1))
-def store_word(array: Any, index: int, word: int) -> None:
-    """Set the 64 bits that start at `array[index]`."""
-
-
-def _lanes_at(context: Any, builder: Any, values: Any, index: Any) -> Any:
-    return wide_pointer(context, builder, values, index, _LANES)
+# 32-bit values, LANES at a time
 
 
 def _emit_lowest_lane(context: Any, builder: Any, values: Any, index: Any) -> Any:
-    loaded = builder.load(_lanes_at(context, builder, values, index), align=1)
-    numbered = builder.or_(loaded, _LANES(list(range(LANES))))
-    name = f"llvm.vector.reduce.umin.v{LANES}i32"
-    return builder.zext(call_llvm(builder, name, HALF_WORD, numbered), WORD)
+    loaded = load_wide(context, builder, values, index, _HALF_WORDS)
+    numbered = builder.or_(loaded, _HALF_WORDS(list(range(LANES))))
+    lowest = call_llvm(builder, f"llvm.vector.reduce.umin.v{LANES}i32", HALF_WORD, numbered)
+    return builder.zext(lowest, WORD)
 
 
 @emitted_by(_emit_lowest_lane)
 def lowest_lane(values: U32, index: int) -> int:
-    """The least of `values[index + i] | i`, for `i < LANES`."""
+    """Return the least of `values[index + i] | i`, for `i < LANES`."""
 
 
 def _emit_pull_lanes(context: Any, builder: Any, values: Any, index: Any) -> None:
-    later = builder.load(_lanes_at(context, builder, values, builder.add(index, WORD(1))), align=1)
-    builder.store(later, _lanes_at(context, builder, values, index), align=1)
+    next_values = load_wide(context, builder, values, builder.add(index, WORD(1)), _HALF_WORDS)
+    store_wide(context, builder, values, index, next_values)
 
 
 @emitted_by(_emit_pull_lanes)
@@ -164,33 +177,48 @@ def pull_lanes(values: U32, index: int) -> None:
 def _emit_lanes_within(
     context: Any, builder: Any, values: Any, index: Any, low: Any, width: Any
 ) -> Any:
-    pointer = _lanes_at(context, builder, values, index)
-    low, width = (splat(builder, builder.trunc(one, HALF_WORD), LANES) for one in (low, width))
-    inside = builder.icmp_unsigned("<", builder.sub(builder.load(pointer, align=1), low), width)
-    return builder.zext(builder.bitcast(inside, ir.IntType(LANES)), WORD)
+    pointer = wide_pointer(context, builder, values, index, _HALF_WORDS)
+    lows = splat(builder, builder.trunc(low, HALF_WORD), LANES)
+    widths = splat(builder, builder.trunc(width, HALF_WORD), LANES)
+    above_low = builder.sub(builder.load(pointer, align=1), lows)
+    is_inside = builder.icmp_unsigned("<", above_low, widths)
+    return builder.zext(builder.bitcast(is_inside, ir.IntType(LANES)), WORD)
 
 
 @emitted_by(_emit_lanes_within)
 def lanes_within(values: U32, index: int, low: int, width: int) -> int:
-    """A mask with bit `i < LANES` set where `low <= values[index + i] < low + width`."""
+    """Return a mask with bit `i < LANES` set where `low <= values[index + i] < low + width`."""
+
+
+# Arrays of any type
+
+
+@emitted_by(lambda context, builder, array, index: load_wide(context, builder, array, index, WORD))
+def load_word(array: Any, index: int) -> int:
+    """Return the 64 bits that start at `array[index]`."""
+
+
+@emitted_by(store_wide)
+def store_word(array: Any, index: int, word: int) -> None:
+    """Set the 64 bits that start at `array[index]`."""
 
 
 def _emit_copy(context: Any, builder: Any, source: Any, target: Any) -> None:
-    count = builder.extract_value(source, 1)
-    to, start = (element_pointer(context, builder, a, WORD(0), count) for a in (target, source))
-    item_size = context.get_abi_sizeof(source.type.elements[0].pointee)
-    copy_bytes(builder, "memmove", to, start, builder.mul(count, WORD(item_size)))
+    count = span_length(builder, source)
+    target_address = element_pointer(context, builder, target, WORD(0), count)
+    source_address = element_pointer(context, builder, source, WORD(0), count)
+    byte_count = builder.mul(count, WORD(element_bytes(context, source)))
+    copy_bytes(builder, "memmove", target_address, source_address, byte_count)
 
 
 @emitted_by(_emit_copy)
 def copy(source: Any, target: Any) -> None:
-    """`target[: len(source)] = source`, for arrays of one type."""
+    """Set `target[: len(source)] = source`, for arrays of one type."""
 
 
-def _emit_prefetch(context: Any, builder: Any, array: Any, index: Any) -> Any:
-    pointer = builder.bitcast(element_pointer(context, builder, array, index), ADDRESS)
-    read, keep_close, data = HALF_WORD(0), HALF_WORD(3), HALF_WORD(1)
-    return call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep_close, data)
+def _emit_prefetch(context: Any, builder: Any, array: Any, index: Any) -> None:
+    address = builder.bitcast(element_pointer(context, builder, array, index), ADDRESS)
+    prefetch_address(builder, address, TO_FIRST_CACHE)
 
 
 @emitted_by(_emit_prefetch)

@@ -1,4 +1,4 @@
-"""The decorators that make a function a kernel.
+"""These decorators make a function a kernel, which is compiled to machine code.
 
 A kernel has the one signature that its annotations give. It runs without the GIL and cannot
 allocate: it fills arrays that its caller owns.
@@ -6,7 +6,7 @@ allocate: it fills arrays that its caller owns.
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 from tokmill.jit import machine_code
 from tokmill.jit.keys import key_of
@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 
 class Kernel(Generic[Params, Result]):
-    """A function that other kernels can call."""
+    """A kernel is a compiled function that other kernels can call."""
 
     __name__: str
     __qualname__: str
@@ -25,26 +25,35 @@ class Kernel(Generic[Params, Result]):
         functools.update_wrapper(self, function, updated=())
         self.function: Any = function
         self.is_inlined = is_inlined
-        self._key = ""
+        self._key: str | None = None
 
     def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Result:
         raise TypeError(f"Python cannot call {self.__name__}, which is no entry point")
 
     def __reduce__(self) -> str:
+        # It is pickled by name, as a plain function is.
         return self.__qualname__
 
     @property
-    def made_of(self) -> tuple[object, ...]:
+    def key_parts(self) -> tuple[object, ...]:
+        """Return what `keys.key_of` hashes in place of this object."""
         return self.function, self.function.__annotations__, self.is_inlined
 
     def key(self) -> str:
-        """A hash of all that its code is made from."""
-        self._key = self._key or key_of(self)
+        """Return a hash of all that the kernel's machine code is made from."""
+        if self._key is None:
+            self._key = key_of(self)
         return self._key
 
 
+AnyKernel: TypeAlias = Kernel[..., Any]
+
+
 class EntryPoint(Kernel[Params, Result]):
-    """A kernel that Python can call too. Its code is loaded, or else compiled, on first use."""
+    """An entry point is a kernel that Python can call too.
+
+    Its code is loaded, or else compiled, on first use.
+    """
 
     _native: Callable[..., Any] | None = None
 
@@ -52,25 +61,28 @@ class EntryPoint(Kernel[Params, Result]):
         return self.native()(*args, **kwargs)
 
     def native(self) -> Callable[Params, Result]:
-        """The machine code itself, for callers that count nanoseconds. It takes no keywords."""
+        """Return the machine code itself, which is quicker to call, but takes no keywords."""
         if self._native is None:
-            (self._native,) = machine_code.functions_for([self])
+            self._native = machine_code.functions_for([self])[0]
         return self._native
 
 
 def load_together(entry_points: Iterable[EntryPoint[..., Any]]) -> None:
-    """Ahead of their first use, so that those which need compiling can share the cores."""
-    machine_code.functions_for(list(dict.fromkeys(entry_points)))
+    """Load entry points ahead of use, so that those which need compiling can share the cores."""
+    distinct = list(dict.fromkeys(entry_points))
+    machine_code.functions_for(distinct)
 
 
 def kernel(function: Callable[Params, Result]) -> Kernel[Params, Result]:
+    """Make a kernel that only other kernels can call."""
     return Kernel(function)
 
 
 def inlined(function: Callable[Params, Result]) -> Kernel[Params, Result]:
-    """A kernel that is copied into the kernels that call it."""
+    """Make a kernel that is copied into the kernels that call it."""
     return Kernel(function, is_inlined=True)
 
 
 def entry_point(function: Callable[Params, Result]) -> EntryPoint[Params, Result]:
+    """Make a kernel that Python can call too."""
     return EntryPoint(function)

@@ -1,4 +1,4 @@
-"""Finding an entry point's machine code, and making a Python function of it.
+"""This module finds an entry point's machine code, and makes a Python function of it.
 
 The code is an object file that needs only Python and the C library. So a run that finds it in the
 disk cache never imports Numba. Numba's own cache is not used: it goes stale when a callee in
@@ -22,26 +22,27 @@ from llvmlite import binding
 from tokmill.jit import cpus, disk_cache
 
 if TYPE_CHECKING:
-    from tokmill.jit.kernel import Kernel
+    from tokmill.jit.kernel import AnyKernel
 
-ENTRY_SYMBOL = "entry"
+ENTRY_SYMBOL = "entry"  # the function of an object file that Python calls
 CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
 
-_METH_FASTCALL = 0x80
-_SETTINGS = sys.version, llvmlite.__version__, binding.get_process_triple(), CHECKS_BOUNDS
+_METH_FASTCALL = 0x80  # Python's flag for a C function that takes an array of arguments
+# Stored code depends on these, besides its kernel and its CPU.
+_BUILD_SETTINGS = (sys.version, llvmlite.__version__, binding.get_process_triple(), CHECKS_BOUNDS)
 
 _lock = threading.RLock()  # so that two threads never compile the same kernel
-_functions: dict[str, Callable[..., Any]] = {}  # by key
-_owners: list[object] = []  # of the functions' memory, which is never given back
+_functions_by_key: dict[str, Callable[..., Any]] = {}
+_kept_alive: list[object] = []  # these own the functions' memory, which is never given back
 
 
 class MachineCode(msgspec.Struct):
     object_file: bytes
-    imports: list[str]  # the names of the functions and variables that it uses
+    imports: list[str]  # the names of the outside functions and variables that it uses
 
 
 class _MethodDefinition(ctypes.Structure):
-    """Python's PyMethodDef."""
+    """This is Python's PyMethodDef, which describes a C function."""
 
     _fields_ = (
         ("name", ctypes.c_char_p),
@@ -51,69 +52,90 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def cache_entry(kernel: "Kernel[..., Any]", made_for: object) -> Path:
-    return disk_cache.entry(kernel.__name__, kernel.key(), made_for, _SETTINGS)
+def functions_for(entry_points: Sequence["AnyKernel"]) -> list[Callable[..., Any]]:
+    """Return the Python function of each entry point.
 
-
-def stored(entry_point: "Kernel[..., Any]", cpu: cpus.Cpu) -> MachineCode | None:
-    content = disk_cache.read(cache_entry(entry_point, cpu))
-    return msgspec.msgpack.decode(content, type=MachineCode) if content else None
-
-
-def functions_for(entry_points: Sequence["Kernel[..., Any]"]) -> list[Callable[..., Any]]:
-    """Those that have no stored code are compiled together, which keeps all cores busy."""
+    Those that have no stored code are compiled together, which keeps all cores busy.
+    """
     with _lock:
         for kernel in entry_points:
-            if kernel.key() not in _functions:
+            if kernel.key() not in _functions_by_key:
                 _load_if_stored(kernel)
-        missing = [kernel for kernel in entry_points if kernel.key() not in _functions]
+        missing = [kernel for kernel in entry_points if kernel.key() not in _functions_by_key]
         if missing:
-            from tokmill.jit.compiling.compiler import compiled_functions
+            from tokmill.jit.compiling.compiler import compile_functions
 
-            for kernel, function in zip(missing, compiled_functions(missing), strict=True):
-                _functions[kernel.key()] = function
-        return [_functions[kernel.key()] for kernel in entry_points]
+            for kernel, function in zip(missing, compile_functions(missing), strict=True):
+                _functions_by_key[kernel.key()] = function
+        return [_functions_by_key[kernel.key()] for kernel in entry_points]
 
 
-def loaded(name: str, code: MachineCode) -> Callable[..., Any]:
-    # Each has an engine of its own, so their symbols cannot clash.
-    engine = binding.create_mcjit_compiler(
-        binding.parse_assembly(""), cpus.target_machine(cpus.own())
-    )
-    for symbol in code.imports:
-        # LLVM would end the process at a symbol that it cannot find. This raises in its place.
+def cache_entry(kernel: "AnyKernel", target: cpus.Cpu | str) -> Path:
+    """Return the path of a kernel's code for a CPU, or in a form that the string names."""
+    return disk_cache.entry(kernel.__name__, kernel.key(), target, _BUILD_SETTINGS)
+
+
+def stored(entry_point: "AnyKernel", cpu: cpus.Cpu) -> MachineCode | None:
+    """Return the code that the disk cache has for exactly this CPU, if it has any."""
+    content = disk_cache.read(cache_entry(entry_point, cpu))
+    if content is None:
+        return None
+    return msgspec.msgpack.decode(content, type=MachineCode)
+
+
+def load(name: str, code: MachineCode) -> Callable[..., Any]:
+    """Load an object file into this process, and return it as a Python function of that name."""
+    # Each object file has its own engine, so their symbols cannot clash.
+    empty_module = binding.parse_assembly("")
+    engine = binding.create_mcjit_compiler(empty_module, cpus.target_machine(cpus.own()))
+    _resolve_symbols(code.imports)
+    engine.add_object_file(binding.ObjectFileRef.from_data(code.object_file))
+    engine.finalize_object()
+    _kept_alive.append(engine)
+    return _python_function(name, engine.get_function_address(ENTRY_SYMBOL))
+
+
+def _load_if_stored(kernel: "AnyKernel") -> None:
+    for cpu in cpus.runnable():
+        code = stored(kernel, cpu)
+        if code is not None:
+            # If this platform hides a symbol that the code uses, the kernel stays missing.
+            with contextlib.suppress(AttributeError):
+                _functions_by_key[kernel.key()] = load(kernel.__name__, code)
+            return
+
+
+def _resolve_symbols(symbols: list[str]) -> None:
+    """Tell LLVM where each symbol is. Raise AttributeError for one that this process lacks.
+
+    LLVM itself would end the process at a symbol that it cannot find.
+    """
+    for symbol in symbols:
         if not binding.address_of_symbol(symbol):
             address = ctypes.cast(ctypes.pythonapi[symbol], ctypes.c_void_p)
             binding.add_symbol(symbol, address.value)
-    engine.add_object_file(binding.ObjectFileRef.from_data(code.object_file))
-    engine.finalize_object()
-    address = engine.get_function_address(ENTRY_SYMBOL)
+
+
+def _python_function(name: str, address: int) -> Callable[..., Any]:
+    """Wrap the C function at `address`. It will be given `_raise_pickled` as its `self`."""
     definition = _MethodDefinition(name.encode(), address, _METH_FASTCALL, None)
-    _owners.append((engine, definition))
-    signature = ctypes.PYFUNCTYPE(
+    _kept_alive.append(definition)
+    prototype = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.POINTER(_MethodDefinition), ctypes.py_object, ctypes.c_void_p
     )
-    new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
     function: Callable[..., Any] = new_function(definition, _raise_pickled, None)
     return function
 
 
-def _load_if_stored(kernel: "Kernel[..., Any]") -> None:
-    for cpu in cpus.runnable():
-        if code := stored(kernel, cpu):
-            with contextlib.suppress(AttributeError):  # this platform hides a symbol that it uses
-                _functions[kernel.key()] = loaded(kernel.__name__, code)
-            return
-
-
 def _raise_pickled(pickled: bytes) -> NoReturn:
-    """The machine code calls this with what a kernel raised, as Numba spells it."""
-    kind, arguments, _ = pickle.loads(pickled)
-    raise kind(*arguments or ())
+    """Raise what a kernel raised. The machine code calls this with Numba's pickle of the error."""
+    error_class, arguments, _location = pickle.loads(pickled)
+    raise error_class(*(arguments or ()))
 
 
 def _renew_lock() -> None:
-    """A fork may copy the lock while another thread holds it."""
+    """Replace the lock, which a fork may have copied while another thread held it."""
     global _lock
     _lock = threading.RLock()
 

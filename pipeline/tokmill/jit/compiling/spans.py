@@ -1,4 +1,9 @@
-"""Teaching Numba the spans and bundles of `arrays`: how they are held, read and passed in."""
+"""This module teaches Numba the spans and bundles of `jit/arrays.py`.
+
+It does so in Numba's usual four parts. A *model* lays a type out in IR, and *unboxing* makes a
+value of it from a Python object. A *template* gives an expression its types, and *lowering* emits
+the expression's IR.
+"""
 
 import operator
 from typing import Any
@@ -16,10 +21,11 @@ from numba.extending import (
     unbox,
 )
 
+from tokmill.jit.arrays import WORDS_PER_FIELD, address_attribute
 from tokmill.jit.compiling.numba_private import AbstractTemplate, AttributeTemplate, infer_global
-from tokmill.jit.emitting import HALF_WORD, WORD, call_llvm, element_pointer
+from tokmill.jit.emitting import HALF_WORD, WORD, call_llvm, element_pointer, span_length
 
-_CONTIGUOUS = HALF_WORD(8)  # PyBUF_ND
+_CONTIGUOUS_BUFFER = HALF_WORD(8)  # Python's PyBUF_ND
 
 
 class SpanType(types.Type):  # type: ignore[misc]
@@ -30,142 +36,174 @@ class SpanType(types.Type):  # type: ignore[misc]
 
 
 class BundleType(types.Type):  # type: ignore[misc]
-    def __init__(self, bundle: type, address_name: str, fields: dict[str, Any]) -> None:
-        self.address_name = address_name
-        self.fields = fields
-        super().__init__(f"{bundle.__module__}.{bundle.__qualname__}")
+    def __init__(self, bundle_class: type, fields: dict[str, Any]) -> None:
+        self.address_attribute = address_attribute(bundle_class)
+        self.fields = fields  # the Numba type of each, by name
+        super().__init__(f"{bundle_class.__module__}.{bundle_class.__qualname__}")
 
 
 @register_model(SpanType)
 class _SpanModel(models.StructModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, span: SpanType) -> None:
-        members = [("data", types.CPointer(span.element)), ("size", types.int64)]
-        super().__init__(manager, span, members)
+    def __init__(self, manager: Any, span_type: SpanType) -> None:
+        members = [("data", types.CPointer(span_type.element)), ("size", types.int64)]
+        super().__init__(manager, span_type, members)
 
 
 @register_model(BundleType)
 class _BundleModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, bundle: BundleType) -> None:
-        super().__init__(manager, bundle, WORD.as_pointer())
+    """A bundle is a pointer to its directory."""
+
+    def __init__(self, manager: Any, bundle_type: BundleType) -> None:
+        super().__init__(manager, bundle_type, WORD.as_pointer())
 
 
-def _make_span(context: Any, builder: Any, span: SpanType, data: Any, size: Any) -> Any:
-    pointer = builder.bitcast(data, context.get_data_type(span.element).as_pointer())
-    return cgutils.make_anonymous_struct(builder, [pointer, size], context.get_value_type(span))
+def _make_span(context: Any, builder: Any, span_type: SpanType, data: Any, length: Any) -> Any:
+    pointer = builder.bitcast(data, context.get_data_type(span_type.element).as_pointer())
+    struct_type = context.get_value_type(span_type)
+    return cgutils.make_anonymous_struct(builder, [pointer, length], struct_type)
+
+
+def _load_word(builder: Any, words: Any, index: int) -> Any:
+    return builder.load(builder.gep(words, [WORD(index)]))
 
 
 @unbox(SpanType)
-def _unbox_span(span: SpanType, source: Any, c: Any) -> Any:
+def _unbox_span(span_type: SpanType, source: Any, unboxing: Any) -> Any:
     """Borrow the memory of any contiguous buffer whose items have the right size."""
-    builder = c.builder
-    view = c.pyapi.alloca_buffer()
+    builder = unboxing.builder
+    python = unboxing.pyapi
+    view = python.alloca_buffer()
 
     def release() -> None:
         call_llvm(builder, "PyBuffer_Release", ir.VoidType(), view)
 
-    failure = call_llvm(builder, "PyObject_GetBuffer", HALF_WORD, source, view, _CONTIGUOUS)
-    borrowed = cgutils.is_null(builder, failure)
+    status = call_llvm(builder, "PyObject_GetBuffer", HALF_WORD, source, view, _CONTIGUOUS_BUFFER)
+    is_borrowed = cgutils.is_null(builder, status)
     # A Py_buffer starts with the words buf, obj, len and itemsize.
-    words = builder.bitcast(view, WORD.as_pointer())
-    address, _, length, item_size = (builder.load(builder.gep(words, [WORD(i)])) for i in range(4))
-    expected = WORD(span.element.bitwidth // 8)
-    wrong_items = builder.and_(borrowed, builder.icmp_signed("!=", item_size, expected))
-    with builder.if_then(wrong_items, likely=False):
+    view_words = builder.bitcast(view, WORD.as_pointer())
+    first_words = [_load_word(builder, view_words, index) for index in range(4)]
+    address, _owner, byte_count, item_size = first_words
+
+    expected_item_size = WORD(span_type.element.bitwidth // 8)
+    sizes_differ = builder.icmp_signed("!=", item_size, expected_item_size)
+    has_wrong_items = builder.and_(is_borrowed, sizes_differ)
+    with builder.if_then(has_wrong_items, likely=False):
         release()
-        c.pyapi.err_set_string("PyExc_TypeError", f"expected an array of {span.element}")
+        python.err_set_string("PyExc_TypeError", f"expected an array of {span_type.element}")
+
     data = builder.inttoptr(address, cgutils.voidptr_t)
-    return NativeValue(
-        _make_span(c.context, builder, span, data, builder.udiv(length, expected)),
-        is_error=builder.or_(builder.not_(borrowed), wrong_items),
-        cleanup=release,
-    )
+    length = builder.udiv(byte_count, expected_item_size)
+    span = _make_span(unboxing.context, builder, span_type, data, length)
+    is_error = builder.or_(builder.not_(is_borrowed), has_wrong_items)
+    return NativeValue(span, is_error=is_error, cleanup=release)
 
 
 @unbox(BundleType)
-def _unbox_bundle(bundle: BundleType, source: Any, c: Any) -> Any:
-    address = cgutils.alloca_once_value(c.builder, WORD(0))
-    attribute = c.pyapi.object_getattr_string(source, bundle.address_name)
-    with c.builder.if_then(cgutils.is_not_null(c.builder, attribute), likely=True):
-        c.builder.store(c.pyapi.long_as_longlong(attribute), address)
-        c.pyapi.decref(attribute)
-    directory = c.builder.inttoptr(c.builder.load(address), WORD.as_pointer())
-    return NativeValue(directory, is_error=cgutils.is_null(c.builder, attribute))
+def _unbox_bundle(bundle_type: BundleType, source: Any, unboxing: Any) -> Any:
+    """Read the address of a bundle's directory from its attribute."""
+    builder = unboxing.builder
+    python = unboxing.pyapi
+    address_slot = cgutils.alloca_once_value(builder, WORD(0))
+    attribute = python.object_getattr_string(source, bundle_type.address_attribute)
+    with builder.if_then(cgutils.is_not_null(builder, attribute), likely=True):
+        builder.store(python.long_as_longlong(attribute), address_slot)
+        python.decref(attribute)
+    directory = builder.inttoptr(builder.load(address_slot), WORD.as_pointer())
+    return NativeValue(directory, is_error=cgutils.is_null(builder, attribute))
 
 
 @infer_getattr
-class _BundleFields(AttributeTemplate):  # type: ignore[misc]
+class _FieldTemplate(AttributeTemplate):  # type: ignore[misc]
     key = BundleType
 
-    def generic_resolve(self, bundle: BundleType, name: str) -> Any:
-        return bundle.fields.get(name)
+    def generic_resolve(self, bundle_type: BundleType, name: str) -> Any:
+        return bundle_type.fields.get(name)
 
 
 @lower_getattr_generic(BundleType)
-def _read_field(context: Any, builder: Any, bundle: BundleType, directory: Any, name: str) -> Any:
-    def word(index: int) -> Any:
-        value = builder.load(builder.gep(directory, [WORD(index)]))
-        # Lets LLVM keep the field in a register across stores to the arrays.
-        value.set_metadata("invariant.load", builder.module.add_metadata([]))
-        return value
+def _lower_field(
+    context: Any, builder: Any, bundle_type: BundleType, directory: Any, name: str
+) -> Any:
+    def directory_word(index: int) -> Any:
+        word = _load_word(builder, directory, index)
+        # This lets LLVM keep the field in a register across stores to the arrays.
+        word.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return word
 
-    field, first = bundle.fields[name], 2 * list(bundle.fields).index(name)
-    if isinstance(field, SpanType):
-        data = builder.inttoptr(word(first), cgutils.voidptr_t)
-        return _make_span(context, builder, field, data, word(first + 1))
-    if isinstance(field, BundleType):
-        return builder.inttoptr(word(first), WORD.as_pointer())
-    return context.cast(builder, word(first), types.int64, field)
+    field_type = bundle_type.fields[name]
+    first_index = WORDS_PER_FIELD * list(bundle_type.fields).index(name)
+    first_word = directory_word(first_index)
+    if isinstance(field_type, SpanType):
+        data = builder.inttoptr(first_word, cgutils.voidptr_t)
+        length = directory_word(first_index + 1)
+        return _make_span(context, builder, field_type, data, length)
+    if isinstance(field_type, BundleType):
+        return builder.inttoptr(first_word, WORD.as_pointer())
+    return context.cast(builder, first_word, types.int64, field_type)
 
 
 @infer_global(len)
-class _Length(AbstractTemplate):  # type: ignore[misc]
-    def generic(self, args: Any, _: Any) -> Any:
-        return types.int64(*args) if isinstance(args[0], SpanType) else None
+class _LengthTemplate(AbstractTemplate):  # type: ignore[misc]
+    def generic(self, given_types: Any, _keywords: Any) -> Any:
+        if not isinstance(given_types[0], SpanType):
+            return None
+        return types.int64(*given_types)
 
 
 @infer_global(operator.getitem)
-class _GetItem(AbstractTemplate):  # type: ignore[misc]
-    def generic(self, args: Any, _: Any) -> Any:
-        span, index = args
-        if isinstance(span, SpanType) and isinstance(index, types.Integer):
-            return span.read_as(span, types.int64)
-        if isinstance(span, SpanType) and index == types.slice2_type:
-            return span(span, index)
+class _GetItemTemplate(AbstractTemplate):  # type: ignore[misc]
+    def generic(self, given_types: Any, _keywords: Any) -> Any:
+        span_type, index_type = given_types
+        if not isinstance(span_type, SpanType):
+            return None
+        if isinstance(index_type, types.Integer):
+            return span_type.read_as(span_type, types.int64)
+        if index_type == types.slice2_type:  # a slice with no step
+            return span_type(span_type, index_type)
         return None
 
 
 @infer_global(operator.setitem)
-class _SetItem(AbstractTemplate):  # type: ignore[misc]
-    def generic(self, args: Any, _: Any) -> Any:
-        span = args[0]
-        return types.none(span, types.int64, span.read_as) if isinstance(span, SpanType) else None
+class _SetItemTemplate(AbstractTemplate):  # type: ignore[misc]
+    def generic(self, given_types: Any, _keywords: Any) -> Any:
+        span_type = given_types[0]
+        if not isinstance(span_type, SpanType):
+            return None
+        return types.none(span_type, types.int64, span_type.read_as)
 
 
 @lower_builtin(len, SpanType)
-def _length(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.extract_value(args[0], 1)
+def _lower_length(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    (span,) = args
+    return span_length(builder, span)
 
 
 @lower_builtin(operator.getitem, SpanType, types.Integer)
-def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    span = signature.args[0]
-    value = builder.load(element_pointer(context, builder, *args))
-    return context.cast(builder, value, span.element, span.read_as)
+def _lower_get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    span_type = signature.args[0]
+    span, index = args
+    element = builder.load(element_pointer(context, builder, span, index))
+    return context.cast(builder, element, span_type.element, span_type.read_as)
 
 
 @lower_builtin(operator.getitem, SpanType, types.SliceType)
-def _get_slice(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    bounds = context.make_helper(builder, signature.args[1], args[1])
-    size = builder.extract_value(args[0], 1)
-    stop = builder.select(builder.icmp_signed("<", bounds.stop, size), bounds.stop, size)
+def _lower_get_slice(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Cut a slice's stop to the span's length. Its start must lie within the span."""
+    span_type, slice_type = signature.args
+    span, slice_value = args
+    bounds = context.make_helper(builder, slice_type, slice_value)
+    length = span_length(builder, span)
+    stops_inside = builder.icmp_signed("<", bounds.stop, length)
+    stop = builder.select(stops_inside, bounds.stop, length)
     count = builder.sub(stop, bounds.start)
-    data = element_pointer(context, builder, args[0], bounds.start, count)
-    return _make_span(context, builder, signature.args[0], data, count)
+    data = element_pointer(context, builder, span, bounds.start, count)
+    return _make_span(context, builder, span_type, data, count)
 
 
 @lower_builtin(operator.setitem, SpanType, types.Integer, types.Number)
-def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    span = signature.args[0]
-    value = context.cast(builder, args[2], span.read_as, span.element)
-    builder.store(value, element_pointer(context, builder, args[0], args[1]))
+def _lower_set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    span_type = signature.args[0]
+    span, index, value = args
+    element = context.cast(builder, value, span_type.read_as, span_type.element)
+    builder.store(element, element_pointer(context, builder, span, index))
     return context.get_dummy_value()

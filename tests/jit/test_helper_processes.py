@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tokmill.jit.compiling import helpers
+from tokmill.jit.compiling import helper_processes
 
 
 def process_once_all_have_come(folder):
@@ -26,31 +26,33 @@ def fatal_for_a_helper(parent, folder):
 
 @pytest.fixture
 def one_new_helper(monkeypatch):
-    monkeypatch.setattr(helpers, "_MEMORY_LIMITS", [])
-    monkeypatch.setattr(helpers, "usable_cores", lambda: 2)
-    monkeypatch.setattr(helpers, "_by_process", {})
-    helpers.start_for(2)
+    monkeypatch.setattr(helper_processes, "_MEMORY_LIMIT_FILES", [])
+    monkeypatch.setattr(helper_processes, "usable_cores", lambda: 2)
+    monkeypatch.setattr(helper_processes, "_pool_by_pid", {})
+    helper_processes.start_for(2)
 
 
 def test_tasks_are_shared_but_for_those_that_cannot_be_sent(one_new_helper, tmp_path):
-    shared = helpers.Task(process_once_all_have_come, (tmp_path,))
-    own = helpers.Task(lambda: os.getpid(), (), can_be_sent=False)
+    shared = helper_processes.CompilerTask(process_once_all_have_come, (tmp_path,))
+    own = helper_processes.CompilerTask(lambda: os.getpid(), (), can_be_sent=False)
     steps = []
-    first, second, third = helpers.run_all([shared, shared, own], steps.append)
+    first, second, third = helper_processes.run_all([shared, shared, own], steps.append)
     assert first != second
     assert third == os.getpid()
     assert sum(steps) >= 2  # the helper's thread may be about to tell of the last
 
 
 def test_what_a_helper_fails_to_do_is_done_here(one_new_helper, tmp_path):
-    tasks = [helpers.Task(fatal_for_a_helper, (os.getpid(), tmp_path))] * 3
-    assert helpers.run_all(tasks, lambda done: None) == [os.getpid()] * 3
+    tasks = [helper_processes.CompilerTask(fatal_for_a_helper, (os.getpid(), tmp_path))] * 3
+    assert helper_processes.run_all(tasks, lambda done: None) == [os.getpid()] * 3
     assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_an_error_is_raised_here_whoever_met_it(one_new_helper):
     with pytest.raises(ValueError, match="invalid literal"):
-        helpers.run_all([helpers.Task(int, ("x",))] * 2, lambda done: None)
+        helper_processes.run_all(
+            [helper_processes.CompilerTask(int, ("x",))] * 2, lambda done: None
+        )
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,8 @@ def test_a_container_on_a_large_host_starts_the_helpers_that_fit(
     monkeypatch, tmp_path, limit, expected
 ):
     (tmp_path / "memory.max").write_text(f"{limit}\n")
-    monkeypatch.setattr(helpers, "_MEMORY_LIMITS", [tmp_path / "memory.max", tmp_path / "absent"])
-    monkeypatch.setattr(helpers, "usable_cores", lambda: 64)
-    assert helpers.helpers_for(tasks=320) == expected
+    monkeypatch.setattr(
+        helper_processes, "_MEMORY_LIMIT_FILES", [tmp_path / "memory.max", tmp_path / "absent"]
+    )
+    monkeypatch.setattr(helper_processes, "usable_cores", lambda: 64)
+    assert helper_processes.helpers_for(tasks=320) == expected
