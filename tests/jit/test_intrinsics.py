@@ -72,7 +72,7 @@ def test_arguments_of_the_wrong_kind_are_errors():
 
 def test_python_calls_only_entry_points():
     """`tokmill compile` stores no other kernel's code."""
-    with pytest.raises(TypeError, match="no entry point"):
+    with pytest.raises(TypeError, match="only other kernels can call operations"):
         kernel(operations.function)(None, b"", 0, None)
 
 

@@ -94,7 +94,10 @@ def write(path: Path, content: bytes) -> None:
         _remove_old_entries(path.parent)
     except OSError as error:
         if _must_write.get():
-            raise DataError(f"cannot write to {path.parent}: {error.strerror}.") from None
+            raise DataError(
+                f"cannot write to {path.parent}: {error.strerror}. Set {_FOLDER_VARIABLE} to a "
+                "folder that can be written."
+            ) from None
 
 
 @contextlib.contextmanager

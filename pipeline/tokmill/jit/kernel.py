@@ -28,7 +28,10 @@ class Kernel(Generic[Params, Result]):
         self._key: str | None = None
 
     def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Result:
-        raise TypeError(f"Python cannot call {self.__name__}, which is no entry point")
+        raise TypeError(
+            f"only other kernels can call {self.__name__}. To call it from Python, declare it "
+            "with @entry_point."
+        )
 
     def __reduce__(self) -> str:
         # It is pickled by name, as a plain function is.
