@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-import msgspec
+from tokmill.inputs.json_text import parse_json
 
 Object = dict[str, Any]
 
@@ -15,7 +15,6 @@ T = TypeVar("T")
 
 _KIND_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(?!\d{3}$)\d+")  # 1,250 may be thousands
-_decode = msgspec.json.Decoder().decode
 
 
 def shown(value: object) -> str:
@@ -36,16 +35,9 @@ def parsed(value: Any, what: str) -> Any:
     if not isinstance(value, str | bytes):
         return value
     try:
-        try:
-            return _decode(value)
-        except ValueError:  # the standard parser also takes NaN, and says better what is wrong
-            return json.loads(value)
-    except UnicodeDecodeError:
-        raise ValueError(f"{what} is not valid UTF-8") from None
+        return parse_json(value)
     except ValueError as error:
-        raise ValueError(f"{what} is not valid JSON ({error}): {shown(value)}") from None
-    except RecursionError:
-        raise ValueError(f"{what} is nested too deeply") from None
+        raise ValueError(f"{what} {error}: {shown(value)}") from None
 
 
 def parsed_or(value: Any, what: str, empty: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from tokmill.inputs.cells.json import parse_json
+from tokmill.inputs.json_text import parse_json
 
 T = TypeVar("T")
 Value = TypeVar("Value")
