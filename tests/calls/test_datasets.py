@@ -80,3 +80,31 @@ def test_an_answer_that_looks_like_something_else_is_text(counts):
 def test_bad_rows(counts, row, words):
     with pytest.raises(tokmill.DataError, match=words):
         counts(row)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "completion"),
+    [("question", "answer"), ("instruction", "response"), ("input", "output"), ("prompt", "a")],
+)
+def test_mapped_columns_are_a_prompt_and_its_completion(counts, prompt, completion):
+    row = {prompt: ASKED, completion: GOOD, "model": "gpt-4o", "messages": [U, REJECTED]}
+    assert counts(row, map={"prompt": prompt, "completion": completion}) == [(11, 7)]
+
+
+def test_either_column_may_be_mapped_alone(counts):
+    assert counts({"q": {"text": ASKED}, "completion": GOOD}, map="prompt=q.text") == [(11, 7)]
+    assert counts({"prompt": [U], "answer": [CHOSEN]}, map="completion=answer") == [(11, 7)]
+
+
+def test_other_fields_may_be_mapped_beside_a_pair(bill):
+    row = {"q": ASKED, "a": GOOD, "engine": "gpt-4o", "sent": 1000, "completion_tokens": 0}
+    paths = {"prompt": "q", "completion": "a", "model": "engine", "prompt_tokens": "sent"}
+    billed = bill([row], map=paths)
+    assert (billed.costs, billed.shapes) == ([0.0025], ["prompt-completion"])
+
+
+def test_a_mapped_pair_is_checked(counts):
+    with pytest.raises(tokmill.DataError, match="the prompt has no messages"):
+        counts({"q": [], "completion": GOOD}, map="prompt=q")
+    with pytest.raises(tokmill.UsageError, match="Leave --shape out"):
+        counts({"q": ASKED}, map="prompt=q", shape="alpaca")

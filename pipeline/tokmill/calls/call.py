@@ -37,7 +37,10 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     is_sum: bool = False  # of many calls
     long_context: bool = False  # a sum says that its calls had the long-context rates
     reasons: tuple[str, ...] = ()  # why its cost is an estimate
-    shape: str = ""
+    shape: str = ""  # the name of the shape that read it; a `CallReader` always sets it
+    project: str | None = None  # an agent's project is its working folder
+    session: str | None = None
+    user: str | None = None
     is_exported: bool = False  # a tool wrote it, and may have cut or redacted its bodies
 
     api: "Api | None" = None  # reads the two below

@@ -5,7 +5,15 @@ from typing import Any
 from urllib.parse import unquote
 
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, held_by, number_in, object_in, parsed, shown
+from tokmill.calls.json_values import (
+    Object,
+    held_by,
+    identifier_in,
+    number_in,
+    object_in,
+    parsed,
+    shown,
+)
 from tokmill.calls.shape import Api, all_apis
 from tokmill.calls.shapes.apis.bedrock_converse import routed_model
 from tokmill.calls.shapes.apis.openai_chat import OpenAiChat
@@ -34,6 +42,7 @@ def read_exchange(
         call.body = {"messages": body}
     elif isinstance(body, dict):
         call.body, call.model, call.service = body, body.get("model"), body.get("service_tier")
+        call.user = _user_of(body)
     elif body is not None:
         raise ValueError(f"the request is not messages or a body but {shown(body)}")
     call.response = answer = response_body(response)
@@ -96,6 +105,14 @@ def fail(call: Call) -> None:
         call.outcome = "failed"
     elif FAILED_WITH_USAGE not in call.reasons:
         call.reasons += (FAILED_WITH_USAGE,)
+
+
+def _user_of(body: Object) -> str | None:
+    """Return the end user that a request names, in OpenAI's way or in Anthropic's."""
+    user = identifier_in(body, "user", "safety_identifier")
+    if user or "metadata" not in body:
+        return user
+    return identifier_in(object_in(body, "metadata"), "user_id")
 
 
 def _api_taking(body: Object | None, url: str) -> Api:

@@ -5,7 +5,9 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any, TypeVar
+from uuid import UUID
 
 from tokmill.inputs.json_text import parse_json
 
@@ -78,6 +80,26 @@ def first_of(fields: Object, *names: str) -> Any:
     for name in names:
         if is_given(value := fields.get(name)):
             return value
+    return None
+
+
+def identifier(value: Any) -> str | None:
+    """Return a name or an id as text, or None if the value is empty or of another type."""
+    if isinstance(value, str):
+        return value or None
+    if type(value) in (int, UUID):
+        return str(value)
+    if type(value) in (float, Decimal) and math.isfinite(value):
+        # pandas turns a column of whole numbers into floats as soon as one is missing.
+        return str(int(value)) if value == int(value) else str(value)
+    return None
+
+
+def identifier_in(fields: Object, *names: str) -> str | None:
+    """Return the first of these fields that is a name or an id, as text."""
+    for name in names:
+        if name in fields and (text := identifier(fields[name])):
+            return text
     return None
 
 

@@ -1,41 +1,56 @@
-"""The Calls of a Batch, each row read by the shape that recognises it."""
+"""This module turns a batch into calls. Each row is read by the shape that recognises it."""
 
-import bisect
-import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tokmill.base.errors import UsageError, did_you_mean
 from tokmill.calls import own_logs
+from tokmill.calls.by_column.callers import CALLER_COLUMNS, Callers, first_identifiers
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import response_body
 from tokmill.calls.json_values import Object
+from tokmill.calls.memories import memories_in
 from tokmill.calls.own_logs import OwnLog
 from tokmill.calls.shape import COLUMN, MEMORY, Dataset, Shape, all_apis, all_shapes
+from tokmill.calls.shapes.datasets.completion import PromptCompletion
 from tokmill.inputs.batch import Batch
 
-_USAGE_COLUMNS = ("usage", *own_logs.PROMPT_COUNTS, "usageMetadata", "usage_metadata")
-_RESPONSES = ("response.usage", "response.body", "response.usageMetadata", "response.response")
+_USAGE_COLUMNS = (
+    *("usage", *own_logs.PROMPT_COUNTS, "usageMetadata", "usage_metadata"),
+    *("response.usage", "response.body", "response.usageMetadata", "response.response"),
+)
 _OWN_SHAPES = (own_logs.PLAIN, own_logs.CONVERSATION, own_logs.USAGE_TABLE, own_logs.OPENAI_BATCH)
-_FIELDS = {
+_PAIR_FIELDS = ("prompt", "completion")
+# Each field that --map takes, with the column that it is read from otherwise.
+_MAPPABLE_FIELDS = {
     **{name: name for name in ("model", "request", "messages", "tools", "response", "usage")},
     **{name: name for name in ("provider", "url", "service_tier", "status", "error")},
+    **{name: name for name in (*_PAIR_FIELDS, *CALLER_COLUMNS)},
     **{name: name for name in own_logs.COUNTS if name.islower()},
     "time": own_logs.TIMES[0],
     "cost": own_logs.COSTS[0],
     "id": own_logs.ID,
 }
 
-_Memories = tuple[list[int], list[Any]]  # the rows after which a memory changed, and to what
+
+class _RecognisedRow(NamedTuple):
+    batch_index: int
+    row: Object
+    shape: Shape | None  # None for a row of the user's own log
 
 
 class CallReader:
-    """`column` names the request's or the conversation's, and `usage_column` the usage's. `shape`
-    is the only one to read, and `paths` has the column to read in place of a field's own.
+    """A reader finds the calls in batches of rows, whatever mix of shapes they have.
+
+    `column` is the column of requests or conversations, and `usage_column` that of usage. `shape`
+    names the only shape to read. `paths` is --map: it gives the column to read for a field. With
+    `expects_repeats`, requests share the parts that they repeat, which makes an agent's log faster
+    to parse and any other slower.
     """
 
     def __init__(
@@ -49,131 +64,206 @@ class CallReader:
     ) -> None:
         apis = {api.name: api for api in all_apis()}
         if shape:
-            _check("--shape", shape, [*(s.name for s in all_shapes()), *apis, *_OWN_SHAPES])
-        self._column, self.own_log = column, OwnLog(column, usage_column, apis.get(shape or ""))
-        self._paths = {_FIELDS[_check("--map", name, _FIELDS)]: at for name, at in paths.items()}
-        # Requests that repeat one another are parsed faster in shared parts, and others slower.
-        self._shared = (*self.own_log.sources, "input") * expects_repeats
-        self._given = (column, usage_column, *paths.values())
-        self._shapes = [s for s in all_shapes() if (s.name == shape if shape else not paths)]
+            _check_choice("--shape", shape, [*(s.name for s in all_shapes()), *apis, *_OWN_SHAPES])
+        for field in paths:
+            _check_choice("--map", field, _MAPPABLE_FIELDS)
+
+        self.own_log = OwnLog(column, usage_column, apis.get(shape or ""))
+        self._column = column
+        self._named_columns = (column, usage_column, *paths.values())
+        self._shared_fields = (*self.own_log.sources, own_logs.INPUT) if expects_repeats else ()
+        self._paths = {
+            _MAPPABLE_FIELDS[field]: path
+            for field, path in paths.items()
+            if field not in CALLER_COLUMNS
+        }
+        self._mapped_callers = {field: paths[field] for field in CALLER_COLUMNS if field in paths}
+        self._pair_columns = [paths[field] for field in _PAIR_FIELDS if field in paths]
+        self._shapes = self._shapes_to_read(shape)
         self._reads_own_logs = not (shape and self._shapes)
-        signs = [signs for s in self._shapes for signs in (s.signs, *s.also_signs)]
-        of_shapes = (name for s in self._shapes for name in (*_columns_of(s), *s.unless))
-        own_columns = (self._paths.get(name, name) for name in self.own_log.columns)
-        # What a job must ask the runner for.
-        self.columns = tuple(dict.fromkeys((*own_columns, *of_shapes)))
-        # A file with none of these has no calls. `input` alone does not make it one of requests.
-        usages = (usage_column,) if usage_column else (*_USAGE_COLUMNS, *_RESPONSES)
-        own = (*self.own_log.sources, *usages, "instructions") * self._reads_own_logs
-        self.required: list[tuple[str, ...]] = [(self._paths.get(n, n),) for n in own] + signs
+
+        # A job must ask the runner for these.
+        self.columns = tuple(dict.fromkeys(self._columns_read()))
+        # A file has no calls unless it has all the columns of one of these sets.
+        self.required = self._required_columns()
         # A bill needs only the responses, and those that are text or streams have no columns.
-        responses = [(self._paths.get("response", "response"),)] * self._reads_own_logs
-        self.required_for_bills = [*self.required, *responses]
+        self.required_for_bills = list(self.required)
+        if self._reads_own_logs:
+            self.required_for_bills.append((self._path("response"),))
+
+    def _shapes_to_read(self, name: str | None) -> list[Shape]:
+        if self._pair_columns:
+            if name not in (None, PromptCompletion.name):
+                raise UsageError(
+                    f"--map prompt and --map completion read rows as {PromptCompletion.name}, "
+                    f"but --shape is {name}. Leave --shape out."
+                )
+            name = PromptCompletion.name
+        if name:
+            return [shape for shape in all_shapes() if shape.name == name]
+        # Columns that need --map are the user's own, and not a tool's.
+        return [] if self._paths else list(all_shapes())
+
+    def _path(self, field: str) -> str:
+        return self._paths.get(field, field)
+
+    def _paths_for(self, shape: Shape, fields: Iterable[str]) -> tuple[str, ...]:
+        """Return the columns of a shape's fields. --map applies to datasets, but not to tools."""
+        return tuple(map(self._path, fields)) if isinstance(shape, Dataset) else tuple(fields)
+
+    def _columns_read(self) -> Iterator[str]:
+        yield from map(self._path, self.own_log.columns)
+        for shape in self._shapes:
+            yield from self._paths_for(shape, (*shape.columns(), *shape.excluding_columns))
+        for field in CALLER_COLUMNS:
+            yield from self._caller_columns(field)
+
+    def _required_columns(self) -> list[tuple[str, ...]]:
+        required: list[tuple[str, ...]] = []
+        if self._reads_own_logs:
+            usage_column = self.own_log.usage_column
+            usages = (usage_column,) if usage_column else _USAGE_COLUMNS
+            # `input` is not among these, since many files that hold no requests have it.
+            for field in (*self.own_log.sources, *usages, "instructions"):
+                required.append((self._path(field),))
+        for shape in self._shapes:
+            required += (self._paths_for(shape, names) for names in shape.identifying_columns)
+        return required
+
+    def _caller_columns(self, field: str) -> list[str]:
+        if field in self._mapped_callers:
+            return [self._mapped_callers[field]]
+        # A column named `user` may hold the prompt, in which case an option has named it.
+        return [name for name in CALLER_COLUMNS[field] if name not in self._named_columns]
 
     def check_lone_responses(self, batch: Batch) -> None:
         """Refuse a batch with no call that was let in only for its `response`."""
-        if not any(all(map(Fields(batch).has, names)) for names in self.required):
-            texts = self.fields(batch).rows(["response"], np.ones(len(batch), bool)).values()
-            if any("object" not in response_body(row["response"]) for row in texts):
-                raise UsageError(
-                    "the column response has no API's responses, and there is no column of "
-                    "requests or usage. Name one with --column or --map."
-                )
+        unmapped = Fields(batch)
+        if any(all(map(unmapped.has, names)) for names in self.required):
+            return
+        rows = self.fields(batch).rows(["response"], np.ones(len(batch), bool))
+        if any("object" not in response_body(row["response"]) for row in rows.values()):
+            raise UsageError(
+                "the column response has no API's responses, and there is no column of "
+                "requests or usage. Name one with --column or --map."
+            )
 
     def fields(self, batch: Batch) -> Fields:
-        return Fields(batch, self._paths, self._given)
+        """Return the batch's columns under the names that --map gives them."""
+        return Fields(batch, self._paths, self._named_columns)
+
+    def _fields_for(self, shape: Shape, batch: Batch) -> Fields:
+        return self.fields(batch) if isinstance(shape, Dataset) else Fields(batch)
 
     def is_own_log(self, batch: Batch) -> np.ndarray:
-        """The rows that no shape is offered."""
+        """Return for each row whether it lacks the identifying columns of every shape."""
         is_own = np.full(len(batch), self._reads_own_logs)
         for shape in self._shapes:
-            is_own &= ~_has_signs(shape, Fields(batch))
+            is_own &= ~shape.candidate_rows(self._fields_for(shape, batch))
         return is_own
 
-    def calls(self, batch: Batch, only: np.ndarray | bool = True) -> Iterator[tuple[int, Call]]:
-        """Each call with the index of its row, in order. Bad rows are rejected in the batch."""
-        is_left, fields = np.ones(len(batch), bool) & only, self.fields(batch)
-        claimed: list[tuple[int, Object, Shape | None]] = []
-        for shape in self._shapes if is_left.any() else ():
-            if (is_offered := is_left & _has_signs(shape, Fields(batch))).any():
-                memory_before = _memory_in(shape, batch)
-                names = _columns_of(shape)
-                if shape.reads_counts:
-                    names += (*own_logs.COUNTS, *self.own_log.other_counts(fields))
-                if isinstance(shape, Dataset):
-                    names += (*self.own_log.columns, *self.own_log.other_counts(fields))
-                for index, row in Fields(batch).rows(names, is_offered).items():
-                    if self._column:
-                        row[COLUMN] = self._column
-                    if shape.recognises(row):
-                        row[MEMORY], is_left[index] = memory_before(int(batch.rows[index])), False
-                        claimed.append((index, row, shape))
-        if self._reads_own_logs and is_left.any():
-            names = (*self.own_log.columns, *self.own_log.other_counts(fields))
-            rows = fields.rows(names, is_left, self._shared)
-            claimed += [(index, row, None) for index, row in rows.items()]
-        for index, row, found in sorted(claimed, key=operator.itemgetter(0)):
-            if index not in batch.rejections:
-                yield from ((index, call) for call in self._calls_of(row, found, batch, index))
+    def callers(self, batch: Batch) -> Callers:
+        """Return the project, session and user that each row's own columns give.
 
-    def _calls_of(self, row: Object, shape: Shape | None, batch: Batch, index: int) -> list[Call]:
-        try:
-            if isinstance(shape, Dataset):
-                calls = self._of_dataset(row, shape)
+        They stand for the calls that have none themselves. This rejects no row.
+        """
+        fields = Fields(batch.aside(), named_columns=self._named_columns)
+        return Callers(**{field: self._identifiers(field, fields) for field in CALLER_COLUMNS})
+
+    def _identifiers(self, field: str, fields: Fields) -> pa.Array:
+        rows_by_column = {}
+        for column in filter(fields.has, self._caller_columns(field)):
+            is_chosen = np.ones(len(fields.batch), bool)
+            for shape in self._shapes:
+                if column in shape.reserved_columns and field not in self._mapped_callers:
+                    is_chosen &= ~shape.candidate_rows(fields)
+            rows_by_column[column] = is_chosen
+        return first_identifiers(fields.batch, rows_by_column)
+
+    def calls(self, batch: Batch, only: np.ndarray | bool = True) -> Iterator[tuple[int, Call]]:
+        """Yield each call with the index of its row, in order. Reject bad rows in the batch."""
+        for index, row, shape in self._recognised_rows(batch, only):
+            if index in batch.rejections:
+                continue
+            try:
+                calls = self._calls_of(row, shape)
+            except ValueError as error:
+                batch.reject(index, str(error))
+            except RecursionError:
+                batch.reject(index, "is nested too deeply")
             else:
-                calls = list(shape.calls(row)) if shape else self.own_log.calls(row)
-        except (ValueError, RecursionError) as error:
-            batch.reject(
-                index, str(error) if isinstance(error, ValueError) else "is nested too deeply"
-            )
+                for call in calls:
+                    for field in self._mapped_callers:  # so that the mapped column is used
+                        setattr(call, field, None)
+                    yield index, call
+
+    def _recognised_rows(self, batch: Batch, only: np.ndarray | bool) -> list[_RecognisedRow]:
+        """Return the rows in order, each with the first shape that recognises it."""
+        is_left = np.ones(len(batch), bool) & only
+        if not is_left.any():
             return []
-        for call in calls if shape else ():
-            call.shape = shape.name if shape else call.shape
+        recognised: list[_RecognisedRow] = []
+        for shape in self._shapes:
+            for index, row in self._rows_of_shape(shape, batch, is_left):
+                recognised.append(_RecognisedRow(index, row, shape))
+                is_left[index] = False
+        if self._reads_own_logs and is_left.any():
+            fields = self.fields(batch)
+            names = (*self.own_log.columns, *self.own_log.other_counts(fields))
+            rows = fields.rows(names, is_left, self._shared_fields)
+            recognised += [_RecognisedRow(index, row, None) for index, row in rows.items()]
+        return sorted(recognised, key=operator.itemgetter(0))
+
+    def _rows_of_shape(
+        self, shape: Shape, batch: Batch, only: np.ndarray
+    ) -> Iterator[tuple[int, Object]]:
+        fields = self._fields_for(shape, batch)
+        is_candidate = only & shape.candidate_rows(fields)
+        if not is_candidate.any():
+            return
+        memories = memories_in(shape, batch) if shape.remembers else None
+        for index, row in fields.rows(self._fields_read(shape, batch), is_candidate).items():
+            if self._column:
+                row[COLUMN] = self._column
+            # Where --map names a prompt or a completion, there is nothing left to recognise.
+            if self._pair_columns or shape.recognises(row):
+                row[MEMORY] = memories.before(int(batch.rows[index])) if memories else None
+                yield index, row
+
+    def _fields_read(self, shape: Shape, batch: Batch) -> list[str]:
+        names = list(shape.columns())
+        if isinstance(shape, Dataset):
+            names += self.own_log.columns
+        elif shape.reads_counts:
+            names += own_logs.COUNTS
+        else:
+            return names
+        return names + self.own_log.other_counts(self.fields(batch))
+
+    def _calls_of(self, row: Object, shape: Shape | None) -> list[Call]:
+        if shape is None:
+            return self.own_log.calls(row)
+        if isinstance(shape, Dataset):
+            calls = self._calls_of_dataset(row, shape)
+        else:
+            calls = list(shape.calls(row))
+        for call in calls:
+            call.shape = shape.name
         return calls
 
-    def _of_dataset(self, row: Object, shape: Dataset) -> list[Call]:
-        taken = (*self.own_log.sources, shape.reply_column(row))
-        rest = {name: value for name, value in row.items() if name not in taken}
-        rows = (rest | {self.own_log.sources[0]: one} for one in shape.conversations(row))
-        return [call for one in rows for call in self.own_log.calls(one)]
+    def _calls_of_dataset(self, row: Object, shape: Dataset) -> list[Call]:
+        """Read each of the row's conversations as a row of the user's own log."""
+        sources = self.own_log.sources
+        used = (*sources, shape.reply_column(row), *self._pair_columns)
+        other_fields = {name: value for name, value in row.items() if name not in used}
+        calls: list[Call] = []
+        for messages in shape.conversations(row):
+            calls += self.own_log.calls(other_fields | {sources[0]: messages})
+        return calls
 
 
-def _check(option: str, name: str, known: Iterable[str]) -> str:
-    if name not in (known := sorted(known)):
-        near = did_you_mean(name, known)
-        raise UsageError(f"{option} takes one of {', '.join(known)}, not {name}.{near}")
-    return name
-
-
-def _columns_of(shape: Shape) -> tuple[str, ...]:
-    return (*shape.signs, *(name for signs in shape.also_signs for name in signs), *shape.columns)
-
-
-def _has_signs(shape: Shape, fields: Fields) -> np.ndarray:
-    found = np.asarray(np.any([fields.has_all(one) for one in (shape.signs, *shape.also_signs)], 0))
-    return found & ~fields.has_any(shape.unless) if found.any() else found
-
-
-def _memory_in(shape: Shape, batch: Batch) -> Callable[[int], Any]:
-    """What the shape remembers before each row of the batch's file."""
-    if not shape.remembers:
-        return lambda row: None
-    starts_file = batch.rows[-1] == len(batch) - 1  # and no row was filtered out
-    rows, memories = _memories(shape, [batch]) if starts_file else _of_file(shape, batch.whole_file)
-    return lambda row: memories[bisect.bisect_left(rows, row)]
-
-
-@functools.lru_cache(maxsize=16)  # the batches of one reading share its `whole_file`
-def _of_file(shape: Shape, whole_file: Callable[[Sequence[str]], Iterator[Batch]]) -> _Memories:
-    return _memories(shape, whole_file(_columns_of(shape)))
-
-
-def _memories(shape: Shape, batches: Iterable[Batch]) -> _Memories:
-    places, memories = list[int](), list[Any]([None])
-    for batch in batches:
-        rows = Fields(batch).rows(_columns_of(shape), _has_signs(shape, Fields(batch)))
-        for index in sorted(rows):
-            if (memory := shape.remember(rows[index], memories[-1])) is not memories[-1]:
-                places.append(int(batch.rows[index]))
-                memories.append(memory)
-    return places, memories
+def _check_choice(option: str, name: str, choices: Iterable[str]) -> None:
+    choices = sorted(choices)
+    if name not in choices:
+        suggestion = did_you_mean(name, choices)
+        raise UsageError(f"{option} takes one of {', '.join(choices)}, not {name}.{suggestion}")

@@ -1,12 +1,16 @@
 """The kinds of file in `shapes/`, which are found by looking there."""
 
 import functools
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tokmill.base.discovery import classes_in
 from tokmill.calls import shapes
+from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.content.requests import Request, read_request
 from tokmill.calls.json_values import Object, held_by
@@ -20,12 +24,29 @@ class Shape(ABC):
     """A layout of rows, such as a logging tool's. A row is a dict; it lacks what is null."""
 
     name: ClassVar[str]
-    signs: ClassVar[tuple[str, ...]]  # a row with all of these columns is offered to the shape
-    also_signs: ClassVar[tuple[tuple[str, ...], ...]] = ()  # as is one with all of any of these
-    unless: ClassVar[tuple[str, ...]] = ()  # but none with one of these, as users' own logs have
-    columns: ClassVar[tuple[str, ...]] = ()  # the others that it reads
+    # A row is a candidate for the shape if it has all the columns of one of these sets,
+    identifying_columns: ClassVar[tuple[tuple[str, ...], ...]]
+    # and none of these, which users' own logs have.
+    excluding_columns: ClassVar[tuple[str, ...]] = ()
+    other_columns: ClassVar[tuple[str, ...]] = ()  # it reads these too
+    # These columns mean something else here, so they do not give a project, session or user.
+    reserved_columns: ClassVar[tuple[str, ...]] = ()
     reads_counts: ClassVar[bool] = False  # and every column that is named like a count
     remembers: ClassVar[bool] = False  # see `remember`
+
+    def columns(self) -> tuple[str, ...]:
+        """Return all the columns that the shape reads."""
+        identifying = itertools.chain.from_iterable(self.identifying_columns)
+        return (*identifying, *self.other_columns)
+
+    def candidate_rows(self, fields: Fields) -> np.ndarray:
+        """Return for each row whether its columns allow it to be of this shape."""
+        is_candidate = np.zeros(len(fields.batch), bool)
+        for names in self.identifying_columns:
+            is_candidate |= fields.has_all(names)
+        if is_candidate.any():
+            is_candidate &= ~fields.has_any(self.excluding_columns)
+        return is_candidate
 
     def recognises(self, row: Object) -> bool:
         return True

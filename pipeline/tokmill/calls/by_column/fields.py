@@ -14,12 +14,15 @@ from tokmill.inputs.batch import Batch
 
 
 class Fields:
-    """`paths` has the column to read in place of a field's own. The user named those in `given`."""
+    """`paths` has the column to read in place of a field's own. The user named `named_columns`."""
 
     def __init__(
-        self, batch: Batch, paths: Mapping[str, str] = {}, given: Collection[str | None] = ()
+        self,
+        batch: Batch,
+        paths: Mapping[str, str] = {},
+        named_columns: Collection[str | None] = (),
     ) -> None:
-        self.batch, self._paths, self._given = batch, paths, given
+        self.batch, self._paths, self._named_columns = batch, paths, named_columns
 
     def path(self, field: str) -> str:
         start, dot, rest = field.partition(".")
@@ -29,7 +32,7 @@ class Fields:
         """Reaching into text rejects the rows that are not JSON, so a guess must not do that."""
         batch, path = self.batch, self.path(field)
         column, dot, _ = path.partition(".")
-        if dot and path not in self._given and batch.has(column):
+        if dot and path not in self._named_columns and batch.has(column):
             declared = batch.declared(column)
             if declared is not None and columns.is_text(declared.type):
                 return False

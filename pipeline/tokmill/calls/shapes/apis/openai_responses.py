@@ -5,7 +5,14 @@ from typing import Any
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.content.requests import parts_of, read_request
-from tokmill.calls.json_values import Object, object_in, objects_in, value_in
+from tokmill.calls.json_values import (
+    Object,
+    identifier,
+    identifier_in,
+    object_in,
+    objects_in,
+    value_in,
+)
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import text_of_pieces
 
@@ -39,6 +46,8 @@ class OpenAiResponses(Api):
     def describe(self, call: Call, response: Object) -> None:
         """The fees of built-in tools are not in the usage."""
         super().describe(call, response)
+        call.user = call.user or identifier_in(response, "user", "safety_identifier")
+        call.session = _conversation_id(response) or _conversation_id(call.body or {})
         items = objects_in(response, "output")
         kinds = [item.get("type") for item in items]
         # Opening a page, or finding words in it, is free.
@@ -81,6 +90,14 @@ class OpenAiResponses(Api):
         calls = [call for item in items for call in item.get("tool_calls", ())]
         reply = {"role": "assistant", "content": [part for i in items for part in parts_of(i)]}
         return reply | {"tool_calls": calls} if calls else reply
+
+
+def _conversation_id(body: Object) -> str | None:
+    """A request names its conversation by an id or by an object, and a response by an object."""
+    conversation = body.get("conversation")
+    if isinstance(conversation, dict):
+        return identifier(conversation.get("id"))
+    return identifier(conversation)
 
 
 def _has_dearer_searches(model: Any, response: Object) -> bool:

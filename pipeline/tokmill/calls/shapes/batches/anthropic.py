@@ -12,8 +12,11 @@ _RESULTS = ("succeeded", "errored", "expired", "canceled")
 
 class AnthropicBatch(Shape):
     name = "anthropic-batch"
-    signs = ("result.type", "custom_id")
-    also_signs = (("custom_id", "result"), ("custom_id", "params"))  # which may be JSON text
+    identifying_columns = (
+        ("result.type", "custom_id"),
+        ("custom_id", "result"),
+        ("custom_id", "params"),  # which may be JSON text
+    )
 
     def recognises(self, row: Object) -> bool:
         return value_in(row, "result", "type") in _RESULTS or "messages" in object_in(row, "params")

@@ -10,8 +10,8 @@ from tokmill.calls.shape import Shape
 
 class BedrockBatch(Shape):
     name = "bedrock-batch"
-    signs = ("modelInput",)
-    columns = ("modelOutput", "error")
+    identifying_columns = (("modelInput",),)
+    other_columns = ("modelOutput", "error")
 
     def calls(self, row: Object) -> Iterator[Call]:
         call = read_exported(row["modelInput"], row.get("modelOutput"))

@@ -10,15 +10,15 @@ from tokmill.calls.shape import Shape
 
 class GeminiBatch(Shape):
     name = "gemini-batch"
-    signs = ("processed_time", "request")
-    also_signs = (
+    identifying_columns = (
+        ("processed_time", "request"),
         ("response.usageMetadata", "key"),
         ("request.contents", "key"),
         ("error.code", "key"),
         ("response", "key"),  # which may be JSON text
     )
-    unless = ("timestamp", "time", "created", "url", "usage")
-    columns = ("request", "response", "status", "error", "model")
+    excluding_columns = ("timestamp", "time", "created", "url", "usage")
+    other_columns = ("request", "response", "status", "error", "model")
 
     def recognises(self, row: Object) -> bool:
         is_own = "contents" in object_in(row, "request") or "error.code" in row

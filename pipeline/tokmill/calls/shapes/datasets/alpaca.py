@@ -7,8 +7,8 @@ from tokmill.calls.shapes.datasets import INSTRUCTION, instructed, turns
 
 class Alpaca(Dataset):
     name = "alpaca"
-    signs = ("instruction",)
-    columns = (*INSTRUCTION, "output", "completion", "chosen")
+    identifying_columns = (("instruction",),)
+    other_columns = (*INSTRUCTION, "output", "completion", "chosen")
     named_by = ("instruction", "output")
 
     def recognises(self, row: Object) -> bool:

@@ -7,8 +7,8 @@ from tokmill.calls.shapes.datasets import listed, turns, unlearnt
 
 class PromptCompletion(Dataset):
     name = "prompt-completion"
-    signs = ("prompt",)
-    columns = ("completion", "output", "label", "chosen", "instruction")
+    identifying_columns = (("prompt",),)
+    other_columns = ("completion", "output", "label", "chosen", "instruction")
     named_by = ("completion",)
 
     def recognises(self, row: Object) -> bool:
@@ -22,6 +22,8 @@ class PromptCompletion(Dataset):
 
     def conversations(self, row: Object) -> list[list[Object]]:
         prompt, name = turns(row, "prompt", "user"), self.reply_column(row)
+        if not prompt:
+            raise ValueError("the prompt has no messages")
         if not (reply := turns(row, name, "assistant")):
             return [prompt]
         if str(row.get("label")).lower() == "false":  # KTO's mark of a bad reply

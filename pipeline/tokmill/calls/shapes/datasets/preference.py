@@ -15,8 +15,8 @@ _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")  # in the transcripts of Anth
 
 class Preference(Dataset):
     name = "preference"
-    signs = ("chosen",)
-    columns = ("rejected", *_PROMPTS, *INSTRUCTION)
+    identifying_columns = (("chosen",),)
+    other_columns = ("rejected", *_PROMPTS, *INSTRUCTION)
     named_by = _REPLIES
 
     def recognises(self, row: Object) -> bool:

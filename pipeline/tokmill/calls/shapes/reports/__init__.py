@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, compact, number_in, objects_in
+from tokmill.calls.json_values import Object, compact, identifier_in, number_in, objects_in
 
 
 def is_count(name: str) -> bool:
@@ -33,6 +33,8 @@ def summed_call(result: Object, provider: str, start: Any, end: Any) -> Call:
         time=start,
         service=result.get("service_tier"),
         usage=counts,
+        project=identifier_in(result, "project_id", "workspace_id"),
+        user=identifier_in(result, "user_id"),
         identity=compact([provider, start, end, sorted(labels.items())]),
         rank=int(min(sum(map(number_in, counts.values())), 2**53)),
         is_sum=True,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, first_of, number_in
+from tokmill.calls.json_values import Object, first_of, identifier_in, number_in
 from tokmill.calls.shape import Shape
 from tokmill.calls.shapes.reports import results_of, stated, summed_call
 
@@ -20,9 +20,11 @@ _KEYS_OF_COLUMNS = {
 
 class AnthropicUsage(Shape):
     name = "anthropic-usage"
-    signs = ("data.0.starting_at",)
-    also_signs = (("starting_at", "results"),)
-    columns = ("data", "ending_at")
+    identifying_columns = (
+        ("data.0.starting_at",),
+        ("starting_at", "results"),
+    )
+    other_columns = ("data", "ending_at")
 
     def calls(self, row: Object) -> Iterator[Call]:
         for bucket, result in results_of(row):
@@ -44,9 +46,10 @@ class AnthropicUsageTable(Shape):
     """As its console exports them. Keys go by names, which may repeat, so no row is a repeat."""
 
     name = "anthropic-usage-table"
-    signs = ("usage_date_utc", "usage_type")
-    columns = (
+    identifying_columns = (("usage_date_utc", "usage_type"),)
+    other_columns = (
         *("model_version", "model", "context_window", "cost_usd", "inference_geo", "speed"),
+        "workspace",
         *_KEYS_OF_COLUMNS,
     )
     reads_counts = True
@@ -54,6 +57,7 @@ class AnthropicUsageTable(Shape):
     def calls(self, row: Object) -> Iterator[Call]:
         call = Call(host="anthropic", time=row["usage_date_utc"], is_sum=True, is_exported=True)
         call.model = first_of(row, "model_version", "model")
+        call.project = identifier_in(row, "workspace")
         if "cost_usd" in row:
             call.usage = stated(row["cost_usd"])
         else:

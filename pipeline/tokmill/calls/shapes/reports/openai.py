@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, is_given, is_true, number_in, value_in
+from tokmill.calls.json_values import Object, identifier_in, is_given, is_true, number_in, value_in
 from tokmill.calls.shape import MEMORY, Shape
 from tokmill.calls.shapes.reports import is_count, results_of, stated, summed_call
 
 
 class OpenAiUsage(Shape):
     name = "openai-usage"
-    signs = ("data.0.results", "data.0.start_time")
-    also_signs = (("results", "start_time", "end_time"),)
-    columns = ("data",)
+    identifying_columns = (
+        ("data.0.results", "data.0.start_time"),
+        ("results", "start_time", "end_time"),
+    )
+    other_columns = ("data",)
 
     def calls(self, row: Object) -> Iterator[Call]:
         return (_call(bucket, result) for bucket, result in results_of(row))
@@ -22,8 +24,8 @@ class OpenAiUsageTable(Shape):
     """As its dashboard exports them: a result to a row, and a row for each empty bucket."""
 
     name = "openai-usage-table"
-    signs = ("start_time_iso", "end_time_iso", "start_time", "end_time")
-    columns = (
+    identifying_columns = (("start_time_iso", "end_time_iso", "start_time", "end_time"),)
+    other_columns = (
         "model",
         "batch",
         "service_tier",
@@ -31,11 +33,14 @@ class OpenAiUsageTable(Shape):
         "line_item",
         "seconds",
         "characters",
+        "project_id",
+        "user_id",
     )
     reads_counts = True
 
     def calls(self, row: Object) -> Iterator[Call]:
-        result = {n: v for n, v in row.items() if is_given(v) and n not in (*self.signs, MEMORY)}
+        left_out = (*self.identifying_columns[0], MEMORY, "project_id", "user_id")
+        result = {n: v for n, v in row.items() if is_given(v) and n not in left_out}
         if "amount_value" in result:
             result["amount"] = {"value": result.pop("amount_value")}
         if "batch" in result:
@@ -44,6 +49,8 @@ class OpenAiUsageTable(Shape):
             kind = "completions" if "output_tokens" in result else ""
             call = _call(row, result | {"object": kind})
             call.identity = None  # the rows may be grouped by columns that are not read
+            call.project = identifier_in(row, "project_id")
+            call.user = identifier_in(row, "user_id")
             yield call
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
-from tokmill.calls.json_values import Object, first_of, object_in, objects_in
+from tokmill.calls.json_values import Object, first_of, identifier_in, object_in, objects_in
 from tokmill.calls.shape import Shape
 from tokmill.calls.shapes.apis.bedrock_converse import routed_model
 
@@ -13,9 +13,23 @@ _SCHEMA = "ModelInvocationLog"
 
 class BedrockLogs(Shape):
     name = "bedrock-logs"
-    signs = ("schemaType", "modelId")
-    also_signs = (("logStreamName", "message"), ("events.0.ingestionTime",), ("logEvents",))
-    columns = ("timestamp", "requestId", "operation", "input", "output", "errorCode", "events")
+    identifying_columns = (
+        ("schemaType", "modelId"),
+        ("logStreamName", "message"),
+        ("events.0.ingestionTime",),
+        ("logEvents",),
+    )
+    other_columns = (
+        "timestamp",
+        "requestId",
+        "operation",
+        "input",
+        "output",
+        "errorCode",
+        "events",
+        "accountId",
+        "identity",
+    )
 
     def recognises(self, row: Object) -> bool:
         return any(record.get("schemaType") == _SCHEMA for record in _records(row))
@@ -35,6 +49,8 @@ def _call(record: Object) -> Call:
     call.model, call.time = record.get("modelId"), record.get("timestamp")
     call.answered_by = routed_model(call.response)
     call.identity = f"bedrock {record['requestId']}" if record.get("requestId") else None
+    call.project = identifier_in(record, "accountId")
+    call.user = identifier_in(object_in(record, "identity"), "arn") or call.user
     # The body's usage says more, such as how long the cache was written for.
     counts = {name: count for name, count in (sent | written).items() if name.endswith("Count")}
     call.usage = call.usage or counts or None

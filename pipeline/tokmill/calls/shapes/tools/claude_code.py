@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
-from tokmill.calls.json_values import Object, first_of, number_in, object_in, value_in
+from tokmill.calls.json_values import (
+    Object,
+    first_of,
+    identifier_in,
+    number_in,
+    object_in,
+    value_in,
+)
 from tokmill.calls.shape import Shape
 
 _MADE_UP = "<synthetic>"  # the model of a message that Claude Code wrote itself
@@ -13,15 +20,15 @@ _SUMS = ("Tokens", "Requests")
 
 class ClaudeCode(Shape):
     name = "claude-code"
-    signs = ("sessionId", "type")
-    also_signs = (
+    identifying_columns = (
+        ("sessionId", "type"),
         ("message.usage", "type"),
         ("modelUsage", "session_id"),
         ("leafUuid", "type"),  # a file may have nothing but these two kinds of line
         ("isSnapshotUpdate", "type"),
     )
-    unless = ("prompt_tokens", "input_tokens", "messages", "request", "response")
-    columns = ("message", "data", "timestamp", "costUSD", "usage", "uuid")
+    excluding_columns = ("prompt_tokens", "input_tokens", "messages", "request", "response")
+    other_columns = ("message", "data", "timestamp", "costUSD", "usage", "uuid", "cwd")
 
     def recognises(self, row: Object) -> bool:
         is_line = "uuid" in row or "role" in object_in(row, "message") or "message.usage" in row
@@ -36,6 +43,8 @@ class ClaudeCode(Shape):
             yield Call(
                 model=model,
                 usage=usage,
+                project=identifier_in(row, "cwd"),
+                session=identifier_in(row, "sessionId", "session_id"),
                 tool_cost=value_in(sums, "costUSD"),
                 covered_by=(session,),
                 reasons=("cache writes of no known lifetime",)
@@ -50,6 +59,8 @@ class ClaudeCode(Shape):
             call = read_exported(None, message)
             call.time, call.tool_cost = row.get("timestamp"), row.get("costUSD")
             call.covers = (session,)
+            call.project = identifier_in(row, "cwd")
+            call.session = identifier_in(row, "sessionId", "session_id")
             if message.get("id"):  # each block of a message has a line, with the usage so far
                 call.identity = f"claude-code {message['id']}"
                 call.rank = int(min(number_in(value_in(call.usage, "output_tokens")), 2**31))

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, number_in, object_in, shown, value_in
+from tokmill.calls.json_values import (
+    Object,
+    identifier,
+    identifier_in,
+    number_in,
+    object_in,
+    shown,
+    value_in,
+)
 from tokmill.calls.shape import MEMORY, Shape
 
 _COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
@@ -17,11 +25,13 @@ class _Session(NamedTuple):
     origin: Any = None  # the id of the session that its events were first written in
     is_fork: bool = False
     totals: Object | None = None
+    id: str | None = None
+    folder: str | None = None
 
 
 class Codex(Shape):
     name = "codex"
-    signs = ("payload", "type", "timestamp")
+    identifying_columns = (("payload", "type", "timestamp"),)
     remembers = True
 
     def recognises(self, row: Object) -> bool:
@@ -35,9 +45,14 @@ class Codex(Shape):
                 provider=str(payload.get("model_provider") or session.provider),
                 origin=parent or payload.get("id"),
                 is_fork=session.is_fork or bool(parent),
+                id=session.id or identifier_in(payload, "id"),
+                folder=session.folder or identifier_in(payload, "cwd"),
             )
         if row.get("type") == "turn_context":
-            return session._replace(model=payload.get("model") or session.model)
+            return session._replace(
+                model=payload.get("model") or session.model,
+                folder=identifier_in(payload, "cwd") or session.folder,
+            )
         if payload.get("type") == "thread_settings_applied":
             return session._replace(service=value_in(payload, "thread_settings", "service_tier"))
         totals = object_in(payload, "info", "total_token_usage")
@@ -66,6 +81,8 @@ class Codex(Shape):
             host=session.provider,
             service=session.service,
             time=row["timestamp"],
+            project=session.folder,
+            session=session.id,
             usage=_usage(usage),
             identity=f"codex {row['timestamp']} {place}",
             second_identity=f"codex {session.origin} {place}"
@@ -81,9 +98,11 @@ class CodexExec(Shape):
     """What `codex exec --json` prints. Each turn ends with the sums of its whole thread so far."""
 
     name = "codex-exec"
-    signs = ("usage.cached_input_tokens", "type")
-    also_signs = (("thread_id", "type"),)
-    columns = ("usage", "model", "timestamp")
+    identifying_columns = (
+        ("usage.cached_input_tokens", "type"),
+        ("thread_id", "type"),
+    )
+    other_columns = ("usage", "model", "timestamp")
     remembers = True
 
     def recognises(self, row: Object) -> bool:
@@ -98,6 +117,7 @@ class CodexExec(Shape):
             yield Call(
                 model=row.get("model"),
                 time=row.get("timestamp"),
+                session=identifier(row[MEMORY]),
                 usage=_usage(usage),
                 identity=thread,
                 rank=int(min(sum(_counts(usage)), 2**53)),

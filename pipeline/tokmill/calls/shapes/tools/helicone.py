@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
-from tokmill.calls.json_values import Object, count_in, first_of, number_in, objects_in
+from tokmill.calls.json_values import (
+    Object,
+    count_in,
+    first_of,
+    identifier_in,
+    number_in,
+    object_in,
+    objects_in,
+)
 from tokmill.calls.shape import Shape
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "reasoning_tokens")
@@ -15,12 +23,15 @@ _MODELS = ("model_override", "request_model", "model")
 
 class Helicone(Shape):
     name = "helicone"
-    signs = ("request_created_at",)
-    also_signs = (("data.0.request_created_at",),)
-    unless = ("usage", "input_tokens", "messages", "request", "response")
-    columns = (
+    identifying_columns = (
+        ("request_created_at",),
+        ("data.0.request_created_at",),
+    )
+    excluding_columns = ("usage", "input_tokens", "messages", "request", "response")
+    other_columns = (
         *("request_id", "response_model", "response_status", "target_url", "provider", "data"),
         *("request_body", "response_body", "cache_reference_id", "cost", "costUSD"),
+        *("request_user_id", "request_properties", "properties"),
         *(*_COUNTS, *_CACHE, *_AUDIO, *_MODELS),
     )
 
@@ -38,6 +49,9 @@ def _call(row: Object) -> Call:
         call.host = str(row.get("provider") or "")
     call.time, call.tool_cost = row.get("request_created_at"), first_of(row, "cost", "costUSD")
     call.identity = f"helicone {row['request_id']}" if row.get("request_id") else None
+    properties = object_in(first_of(row, "request_properties", "properties"))
+    call.session = identifier_in(properties, "Helicone-Session-Id") or call.session
+    call.user = identifier_in(row, "request_user_id") or call.user
     call.usage = call.usage or _usage(row, call)
     if str(row.get("cache_reference_id") or "").strip("0-"):  # all zeros stand for none
         call.outcome = "cached"

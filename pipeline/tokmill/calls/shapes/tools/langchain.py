@@ -14,13 +14,13 @@ _SERVICES = ("priority", "flex")
 
 class LangChain(Shape):
     name = "langchain"
-    signs = ("response_metadata", "type")
-    also_signs = (
+    identifying_columns = (
+        ("response_metadata", "type"),
         ("usage_metadata.input_tokens",),
         ("lc", "kwargs"),
         ("data.response_metadata", "type"),
     )
-    columns = ("content", "tool_calls", "usage_metadata", "data", "id", "model")
+    other_columns = ("content", "tool_calls", "usage_metadata", "data", "id", "model")
 
     def calls(self, row: Object) -> Iterator[Call]:
         message = fields_of(row)

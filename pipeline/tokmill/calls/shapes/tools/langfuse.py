@@ -10,6 +10,7 @@ from tokmill.calls.json_values import (
     count_in,
     first_of,
     held_by,
+    identifier_in,
     is_given,
     number_in,
     object_in,
@@ -27,25 +28,41 @@ _COST = ("total_cost", "totalCost", "calculatedTotalCost")
 _PARENT = ("parent_observation_id", "parentObservationId")
 _WRITES = ("cache_creation_input_tokens", "input_cache_creation")
 _PARAMETERS = ("model_parameters", "modelParameters")
+_PROJECT = ("project_id", "projectId")
+_SESSION = ("session_id", "sessionId")
+_USER = ("user_id", "userId")
 
 
 class Langfuse(Shape):
     name = "langfuse"
-    signs = ("usage_details", "type")
-    also_signs = (
+    identifying_columns = (
+        ("usage_details", "type"),
         ("usageDetails", "type"),
         ("calculatedTotalCost", "type"),
         ("data.0.usageDetails",),  # a page of the API
         ("observations.0.usageDetails",),  # a trace
     )
-    columns = (
+    other_columns = (
         *("id", "level", "input", "output", "usage", "cost_details", "costDetails"),
         *("data", "observations", *_MODEL, *_TIME, *_COST, *_PARAMETERS, *_PARENT),
+        *(*_PROJECT, *_SESSION, *_USER),
     )
 
     def calls(self, row: Object) -> Iterator[Call]:
         listed = objects_in(row, "data") or objects_in(row, "observations") or [row]
-        return (_call(one) for one in listed if str(one.get("type")).upper() in _CALLS)
+        for observation in listed:
+            if str(observation.get("type")).upper() in _CALLS:
+                call = _call(observation)
+                _read_caller(call, observation)
+                if observation is not row:  # a trace names them for all of its observations
+                    _read_caller(call, row)
+                yield call
+
+
+def _read_caller(call: Call, record: Object) -> None:
+    call.project = identifier_in(record, *_PROJECT) or call.project
+    call.session = identifier_in(record, *_SESSION) or call.session
+    call.user = identifier_in(record, *_USER) or call.user
 
 
 def _call(observation: Object) -> Call:

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import fail, read_exported
-from tokmill.calls.json_values import Object, first_of, held_by, number_in, object_in, objects_in
+from tokmill.calls.json_values import (
+    Object,
+    first_of,
+    held_by,
+    identifier_in,
+    number_in,
+    object_in,
+    objects_in,
+)
 from tokmill.calls.shape import Shape
 from tokmill.calls.shapes.tools import langchain
 
@@ -19,12 +27,14 @@ _COUNTS = {
 
 class LangSmith(Shape):
     name = "langsmith"
-    signs = ("run_type",)
-    unless = ("usage", "messages", "request", "response")
-    columns = (
+    identifying_columns = (("run_type",),)
+    excluding_columns = ("usage", "messages", "request", "response")
+    other_columns = (
         *("id", "trace_id", "parent_run_id", "dotted_order", "start_time", "status", "error"),
         *("inputs", "outputs", "extra", "total_cost", "child_runs", *_COUNTS),
+        *("session_name", "session_id"),
     )
+    reserved_columns = ("session_id",)  # LangSmith's old word for a project is "session"
 
     def recognises(self, row: Object) -> bool:
         return not row.keys().isdisjoint(("dotted_order", "trace_id", "inputs", "extra"))
@@ -46,6 +56,11 @@ class LangSmith(Shape):
             return
         call.time, call.tool_cost = row.get("start_time"), row.get("total_cost")
         call.identity = f"langsmith {own}" if own else None
+        metadata = object_in(row, "extra", "metadata")
+        call.project = identifier_in(row, "session_name", "session_id")
+        thread = identifier_in(metadata, "thread_id", "session_id", "conversation_id")
+        call.session = thread or call.session
+        call.user = identifier_in(metadata, "user_id") or call.user
         yield call
 
 

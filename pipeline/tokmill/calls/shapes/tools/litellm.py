@@ -9,6 +9,7 @@ from tokmill.calls.json_values import (
     Object,
     first_of,
     held_by,
+    identifier_in,
     is_true,
     number_in,
     object_in,
@@ -21,14 +22,24 @@ _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 _COLUMNS = (
     *("model", "custom_llm_provider", "api_base", "startTime", "status", "cache_hit", "metadata"),
     *("call_type", "messages", "response", *_COUNTS),
+    *("team_id", "session_id", "user", "end_user"),
+)
+# A key's project is optional, and its team is the nearest thing to one.
+_PROJECT_KEYS = (
+    "user_api_key_project_alias",
+    "user_api_key_project_id",
+    "user_api_key_team_alias",
+    "user_api_key_team_id",
 )
 
 
 class LiteLlm(Shape):
     name = "litellm"
-    signs = ("response_cost", "call_type")
-    also_signs = (("call_type", "model_parameters"),)  # where it could not work out a cost
-    columns = (*_COLUMNS, "id", "model_parameters")
+    identifying_columns = (
+        ("response_cost", "call_type"),
+        ("call_type", "model_parameters"),  # where it could not work out a cost
+    )
+    other_columns = (*_COLUMNS, "id", "model_parameters")
 
     def calls(self, row: Object) -> Iterator[Call]:
         messages = held_by(row.get("messages"))
@@ -39,10 +50,12 @@ class LiteLlm(Shape):
 
 class LiteLlmSpendLogs(Shape):
     name = "litellm-spendlogs"
-    signs = ("spend", "request_id")
-    also_signs = (("call_type", "request_id", "startTime"),)
-    unless = ("usage", "input_tokens")
-    columns = (*_COLUMNS, "proxy_server_request")
+    identifying_columns = (
+        ("spend", "request_id"),
+        ("call_type", "request_id", "startTime"),
+    )
+    excluding_columns = ("usage", "input_tokens")
+    other_columns = (*_COLUMNS, "proxy_server_request")
 
     def calls(self, row: Object) -> Iterator[Call]:
         request = object_in(row, "proxy_server_request") or row.get("messages")
@@ -62,6 +75,7 @@ def _calls(row: Object, request: Any, call_id: Any, cost: Any) -> Iterator[Call]
     call.model, call.time, call.tool_cost = row.get("model"), row.get("startTime"), cost
     call.answered_by = call.answered_by if provider.startswith("azure") else None
     call.usage = _usage(row, metadata, call)
+    _read_caller(call, row, metadata)
     # Ids are the provider's, and some servers give every reply the same one.
     call.identity = f"litellm {call_id} {call.time}" if call_id else None
     if "batch" in kind:
@@ -72,6 +86,13 @@ def _calls(row: Object, request: Any, call_id: Any, cost: Any) -> Iterator[Call]
         call.outcome = "cached"
     if call.usage or call.body or call.outcome != "ok" or number_in(cost):
         yield call
+
+
+def _read_caller(call: Call, row: Object, metadata: Object) -> None:
+    call.project = identifier_in(metadata, *_PROJECT_KEYS) or identifier_in(row, "team_id")
+    call.session = identifier_in(row, "session_id") or call.session
+    key_owner = identifier_in(row, "user") or identifier_in(metadata, "user_api_key_user_id")
+    call.user = key_owner or identifier_in(row, "end_user") or call.user
 
 
 # For these the URL says more: a region, or another server that speaks the same API.

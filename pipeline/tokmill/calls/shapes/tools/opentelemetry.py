@@ -8,7 +8,15 @@ from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import fail, read_exported
-from tokmill.calls.json_values import Object, first_of, held_by, object_in, objects_in, value_in
+from tokmill.calls.json_values import (
+    Object,
+    first_of,
+    held_by,
+    identifier_in,
+    object_in,
+    objects_in,
+    value_in,
+)
 from tokmill.calls.shape import Shape
 
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
@@ -51,37 +59,60 @@ _WRAPPING_OPERATION = re.compile("agent|workflow|tool|chain|task|team|crew", re.
 _SHORTEST_ID = 20
 _ID_IN_OUTPUT = re.compile(r'"id": ?"((?:msg_|resp_|chatcmpl-)\w{20,})"')
 _ENVELOPES = ("resourceSpans", "resource_spans", "batches")
+_SESSION_ATTRIBUTES = (
+    "gen_ai.conversation.id",
+    "session.id",
+    "langfuse.session.id",
+    "ai.telemetry.metadata.sessionId",
+)
+_USER_ATTRIBUTES = ("user.id", "enduser.id", "langfuse.user.id", "ai.telemetry.metadata.userId")
 
 
 class OpenTelemetry(Shape):
     name = "opentelemetry"
-    signs = ("resourceSpans",)
-    also_signs = (
+    identifying_columns = (
+        ("resourceSpans",),
         *(("resource_spans",), ("batches.0.resource",), ("attributes", "name")),
         *(("data.0.traceID",), ("traceID", "spans")),
     )
-    unless = ("usage", "prompt_tokens", "input_tokens")
-    columns = (
+    excluding_columns = ("usage", "prompt_tokens", "input_tokens")
+    other_columns = (
         *("context", "traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"),
         *("parent_id", "status", "startTimeUnixNano", "start_time", "batches", "data"),
+        *("resource", "processes"),
     )
 
     def recognises(self, row: Object) -> bool:
         return "attributes" not in row or bool(row.keys() & {"context", "spanId", "span_id"})
 
     def calls(self, row: Object) -> Iterator[Call]:
-        for span in [row] if "attributes" in row else _spans(row):
+        for span, project in _spans(row):
             if call := _call(span, _attributes(span)):
+                call.project = project
                 yield call
 
 
-def _spans(row: Object) -> Iterator[Object]:
+def _spans(row: Object) -> Iterator[tuple[Object, str | None]]:
+    """Yield each span of a row with its project, which is named outside the span."""
+    if "attributes" in row:
+        yield row, _project_of(row)
+        return
     for resource in objects_in(first_of(row, *_ENVELOPES)):
+        project = _project_of(resource)
         scopes = first_of(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
         for scope in objects_in(scopes):
-            yield from objects_in(scope, "spans")
+            for span in objects_in(scope, "spans"):
+                yield span, project
     for trace in objects_in(row, "data") or [row]:
-        yield from map(_from_jaeger, objects_in(trace, "spans"))
+        processes = object_in(trace, "processes")
+        for span in objects_in(trace, "spans"):
+            process = object_in(processes, str(span.get("processID")))
+            yield _from_jaeger(span), identifier_in(process, "serviceName")
+
+
+def _project_of(record: Object) -> str | None:
+    attributes = _attributes(object_in(record, "resource"))
+    return identifier_in(attributes, "openinference.project.name", "service.name")
 
 
 def _from_jaeger(span: Object) -> Object:
@@ -127,6 +158,8 @@ def _call(span: Object, attributes: Object) -> Call | None:
         attributes, "operation.cost", "llm.cost.total"
     )
     call.usage = object_in(attributes, "gen_ai.usage.raw") or usage or None  # the provider's own
+    call.session = identifier_in(attributes, *_SESSION_ATTRIBUTES)
+    call.user = identifier_in(attributes, *_USER_ATTRIBUTES)
     status = object_in(span, "status")
     if "error.type" in attributes or first_of(status, "code", "status_code") in _ERRORS:
         fail(call)

@@ -1,28 +1,41 @@
 """The events of a session with OpenAI's Realtime API, one to a row."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
-from tokmill.calls.json_values import Object, value_in
+from tokmill.calls.json_values import Object, identifier_in, object_in
 from tokmill.calls.shape import MEMORY, Shape
+
+
+class _RealtimeSession(NamedTuple):
+    model: Any = None
+    id: str | None = None
 
 
 class RealtimeEvents(Shape):
     name = "openai-realtime-events"
-    signs = ("event_id", "type")
-    columns = ("session", "response", "model", "timestamp")
+    identifying_columns = (("event_id", "type"),)
+    other_columns = ("session", "response", "model", "timestamp")
     remembers = True
 
     def recognises(self, row: Object) -> bool:
         return str(row["type"]).startswith(("session.", "response."))
 
-    def remember(self, row: Object, memory: Any) -> Any:
-        return value_in(row, "session", "model") or memory
+    def remember(self, row: Object, memory: _RealtimeSession | None) -> _RealtimeSession | None:
+        if not (session := object_in(row, "session")):
+            return memory
+        known = memory or _RealtimeSession()
+        return _RealtimeSession(
+            model=session.get("model") or known.model, id=identifier_in(session, "id") or known.id
+        )
 
     def calls(self, row: Object) -> Iterator[Call]:
         if row["type"] == "response.done":
             call = read_exported(None, {"type": row["type"], "response": row.get("response")})
-            call.model, call.time = row.get("model") or row[MEMORY], row.get("timestamp")
+            session = row[MEMORY] or _RealtimeSession()
+            call.model = row.get("model") or session.model
+            call.session = session.id
+            call.time = row.get("timestamp")
             yield call
