@@ -84,7 +84,7 @@ def test_conversations(oracle, instructions, tools, effort, turns):
     body = {"messages": ours, "tools": tools, "reasoning_effort": effort.lower()}
     counted = count_request(body, model="openai/gpt-oss-120b")
     assert (counted.tokens, counted.estimated) == (len(ids), False)
-    rendered = renderer_for("gpt-oss-20b", None, "billed").render(read_request(body))
+    rendered = renderer_for("gpt-oss-20b", None, "billed").render_prompt(read_request(body))
     assert rendered.ids.tolist() == ids
 
 

@@ -49,13 +49,13 @@ def test_a_template_that_takes_only_text(encoding_of, messages, tokens):
 def test_a_template_that_takes_parts_gets_them(encoding_of):
     gemma = encoding_of("gemma3")
     parts = [{"type": "image_url", "image_url": {"url": "x"}}, {"type": "text", "text": RIVER}]
-    ids, _ = renderer_of(gemma).render(read_request({"messages": [said("user", parts)]}))
+    ids, _ = renderer_of(gemma).render_prompt(read_request({"messages": [said("user", parts)]}))
     assert f"<start_of_image>{RIVER}<end_of_turn>" in gemma.decode(ids.tolist())
 
 
 def test_a_template_that_wants_null_content_and_arguments_as_text(encoding_of):
     deepseek = encoding_of("deepseek_v3")
-    ids, _ = renderer_of(deepseek).render(read_request({"messages": [U, FINDING]}))
+    ids, _ = renderer_of(deepseek).render_prompt(read_request({"messages": [U, FINDING]}))
     assert 'find\n```json\n{"kind": "river"}' in deepseek.decode(ids.tolist())
 
 
@@ -86,14 +86,17 @@ def test_chat_counts_the_ids_that_drafts_replays(encoding_of, name):
         assert renderer.prompt_tokens(asked, set()) == len(prompt)
         newline = name == "qwen3"  # after its end of turn, which is trained on and not generated
         assert renderer.reply_tokens(asked, answer, set()) == len(reply) + newline
-        assert renderer.render(asked, answer).ids.tolist() == [*prompt, *reply]
+        assert renderer.render_prompt(asked).ids.tolist() == prompt.tolist()
+        [(_, reply_alone)] = renderer.exchanges(asked.followed_by(answer), [place])
+        assert reply_alone.tolist() == reply.tolist()
 
 
 @pytest.mark.parametrize("name", ["qwen3", "o200k_harmony", "o200k_base"])
 def test_spans_say_what_each_id_is(encoding_of, name):
     encoding = encoding_of(name)
     body = {"messages": [said("system", "Be brief."), *TOOL_TURNS], "tools": [TIDES]}
-    ids, spans = renderer_of(encoding).render(read_request(body), said("assistant", "At nine."))
+    request = read_request(body)
+    ids, spans = renderer_of(encoding).render_prompt(request)
     assert (spans[0].start, spans[-1].end) == (0, len(ids))
     assert all(one.end == other.start for one, other in itertools.pairwise(spans))
 
@@ -107,10 +110,12 @@ def test_spans_say_what_each_id_is(encoding_of, name):
         "history": QUESTION["content"],
         "tool_results": "06:12",
         "last_message": "Cádiz",
-        "reply": "At nine.",
     }
     assert {part: words for part, words in expected.items() if words in text_of(part)} == expected
     assert "Look up" not in text_of("system") + text_of("history") + text_of("framing")
+    answered = request.followed_by(said("assistant", "At nine."))
+    [(_, reply)] = renderer_of(encoding).exchanges(answered, [len(request.messages)])
+    assert "At nine." in encoding.decode([t for t in reply.tolist() if t < encoding.n_vocab])
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def stencils_after_checking(template):
             messages = [dict(reversed(message.items())) for message in messages]
         expected = template._run(messages, None, asks, {}).joined()
         assert template.write(messages, add_generation_prompt=asks) == expected
-        served += bool((stencil := template._stencil(messages, asks)) and stencil.filled(texts))
+        served += bool((stencil := template._stencil(messages, asks)) and stencil.fill(texts))
     return served
 
 

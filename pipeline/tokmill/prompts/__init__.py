@@ -1,1 +1,1 @@
-"""A call's prompt as the model reads it."""
+"""This package lays a call's prompt out as the model reads it, and counts its tokens."""

@@ -1,4 +1,4 @@
-"""`count_request`, and the choice of a renderer for a model or a tokenizer."""
+"""This module has `count_request`, and chooses the renderer for a model or a tokenizer."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -18,16 +18,13 @@ from tokmill.prompts.openai.formulas import FORMULAS
 from tokmill.prompts.openai.harmony import HarmonyRenderer
 from tokmill.prompts.renderer import Renderer
 
-RULES = ("billed", *FORMULAS)
-
-_HARMONY = "o200k_harmony"
-# Whose framing an encoding gets when no model is known.
-_TYPICAL_MODELS = {"cl100k_base": "gpt-4"}
+_RULES = ("billed", *FORMULAS)
+_HARMONY_ENCODING = "o200k_harmony"
 
 
 @dataclass(frozen=True)
 class RequestCount:
-    """The prompt tokens of a request. `reasons` says why they are an estimate, if they are."""
+    """`tokens` is the size of a request's prompt. `reasons` says why that is an estimate, if so."""
 
     tokens: int
     reasons: tuple[str, ...] = ()
@@ -44,35 +41,41 @@ def count_request(
     tokenizer: Encoding | str | os.PathLike[str] | None = None,
     rules: str = "billed",
 ) -> RequestCount:
-    """Count a Chat Completions or Responses body, or a list of messages. All of it is prompt.
+    """Count the tokens of a request's body, or of a list of messages. All of it counts as prompt.
 
     `model` takes the place of the body's own. An open model's `tokenizer` brings its chat
-    template. ValueError names what is wrong with a request, or a model that is not known.
+    template. Raise ValueError for a bad request, or for a model that is not known.
     """
-    if rules not in RULES:
-        raise ValueError(f"rules is {shown(rules)}, and must be one of {', '.join(RULES)}")
+    if rules not in _RULES:
+        raise ValueError(f"rules is {shown(rules)}, and must be one of {', '.join(_RULES)}")
     with refusing_deep_nesting():
-        body = as_body(request)
+        body = _as_body(request)
         model = model or body.get("model")
-        name = None if model is None else expect(model, str, "the model")
-        if not (renderer := renderer_for(name, tokenizer, rules)):
+        if model is not None:
+            expect(model, str, "the model")
+        renderer = renderer_for(model, tokenizer, rules)
+        if renderer is None:
             raise ValueError(
-                f"{unknown_model(name)} Give a known one with model=, "
+                f"{unknown_model(model)} Give a known one with model=, "
                 "or an open model's tokenizer with tokenizer=."
             )
-        read = read_request(body)
-        reasons = {*renderer.reasons, *read.unknowns}
-        return RequestCount(renderer.prompt_tokens(read, reasons), tuple(sorted(reasons)))
+        prompt = read_request(body)
+        reasons = {*renderer.reasons, *prompt.unknowns}
+        tokens = renderer.prompt_tokens(prompt, reasons)
+        return RequestCount(tokens, tuple(sorted(reasons)))
 
 
-def as_body(request: Any) -> Object:
+def _as_body(request: Any) -> Object:
     request = parsed(request, "the request")
     if isinstance(request, list | tuple):
         return {"messages": list(request)}
-    return dict(request) if isinstance(request, Mapping) else expect(request, dict, "the request")
+    if isinstance(request, Mapping):
+        request = dict(request)
+    return expect(request, dict, "the request")
 
 
 def unknown_model(name: str | None) -> str:
+    """Return a sentence that says a model is missing or unknown, and offers the nearest names."""
     if name is None:
         return "no model is named."
     known = [model for model in known_models() if openai_model(model)]
@@ -82,37 +85,56 @@ def unknown_model(name: str | None) -> str:
 def renderer_for(
     model: str | None, tokenizer: Encoding | str | os.PathLike[str] | None, rules: str
 ) -> Renderer | None:
-    """None if neither names a tokenizer. ValueError if the tokenizer cannot count requests."""
+    """Return the renderer for a model or a tokenizer, or None if neither gives an encoding.
+
+    Raise ValueError if the tokenizer cannot count requests.
+    """
     if isinstance(tokenizer, str | os.PathLike):
         spec = os.fspath(tokenizer)
-        encoding = load_encoding(tokenizer)
-        return renderer_for(spec if openai_model(spec) else model, encoding, rules)
-    hosted = openai_model(model or "")
-    is_harmony = base_model_name(model or "").startswith("gpt-oss")
-    if not (tokenizer or hosted or is_harmony):
+        if openai_model(spec):  # A tokenizer that is named by its model brings that framing too.
+            model = spec
+        tokenizer = load_encoding(tokenizer)
+    name = model or ""
+    hosted = openai_model(name)
+    is_gpt_oss = base_model_name(name).startswith("gpt-oss")
+    if not (tokenizer or hosted or is_gpt_oss):
         return None
 
     if rules in FORMULAS:
-        encoding = tokenizer or get_encoding(hosted.family.encoding if hosted else _HARMONY)
-        limit = hosted.input_limit if hosted else None
-        return FORMULAS[rules](encoding, limit, is_0301="turbo-0301" in (model or "").lower())
+        encoding_name = hosted.family.encoding if hosted else _HARMONY_ENCODING
+        input_limit = hosted.input_limit if hosted else None
+        is_0301 = "turbo-0301" in name.lower()
+        encoding = tokenizer or get_encoding(encoding_name)
+        return FORMULAS[rules](encoding, input_limit, is_0301=is_0301)
     if tokenizer:
         return renderer_of(tokenizer, hosted)
-    return BilledRenderer(hosted) if hosted else HarmonyRenderer(_HARMONY)
+    if hosted:
+        return BilledRenderer(hosted)
+    return HarmonyRenderer(_HARMONY_ENCODING)
 
 
 def renderer_of(encoding: Encoding, hosted: OpenAiModel | None = None) -> Renderer:
-    """ValueError if an open model's tokenizer has no chat template."""
+    """Return the renderer for an encoding. `hosted` gives the framing for a built-in one.
+
+    Raise ValueError if an open model's tokenizer has no chat template.
+    """
     if encoding.folder:
-        from tokmill.prompts.templated import TemplateRenderer  # Jinja takes a while to import
+        # Jinja takes a while to import.
+        from tokmill.prompts.template_renderer import TemplateRenderer
 
         return TemplateRenderer(encoding, encoding.folder)
-    if encoding.name == _HARMONY:
+    if encoding.name == _HARMONY_ENCODING:
         return HarmonyRenderer(encoding)
     if hosted:
         return BilledRenderer(hosted, encoding)
-    typical = openai_model(_TYPICAL_MODELS.get(encoding.name, "gpt-4o"))
+    return _with_typical_framing(encoding)
+
+
+def _with_typical_framing(encoding: Encoding) -> Renderer:
+    """Return a renderer that borrows the framing of a typical model, since none is known."""
+    typical = openai_model("gpt-4" if encoding.name == "cl100k_base" else "gpt-4o")
     assert typical
     renderer = BilledRenderer(typical, encoding)
-    renderer.input_limit, renderer.reasons = None, ("framing of another model",)
+    renderer.input_limit = None
+    renderer.reasons = ("framing of another model",)
     return renderer

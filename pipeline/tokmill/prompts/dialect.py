@@ -1,10 +1,15 @@
-"""Templates differ in how they want a message, and print it wrongly, or not at all, otherwise."""
+"""A chat template's *dialect* is the form in which it wants its messages.
+
+One wants content as text and another as a list of parts. One wants a tool call's arguments as an
+object and another as JSON text. Given the wrong form, a template prints a message wrongly or not at
+all. No template declares its form, so each is tried on made-up messages.
+"""
 
 import contextlib
 import functools
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.media import without_media
@@ -13,116 +18,154 @@ from tokmill.calls.json_values import Object, parsed
 from tokmill.prompts.renderer import part_reason
 from tokmill.prompts.templates import ChatTemplate
 
-_dialects = weakref.WeakKeyDictionary[Encoding, "Dialect"]()
+# Made-up messages have this text, which no template writes by itself.
+PROBE_TEXT = "tokmill_probe"
+_PROBE_PARTS = [{"type": "text", "text": PROBE_TEXT}]
+_PROBE_QUESTION = {"role": "user", "content": "?"}
+_PROBE_CALL = {
+    "role": "assistant",
+    "tool_calls": [{"id": "a1b2c3d4e", "name": PROBE_TEXT, "arguments": '{"a": 1}'}],
+}
+_ROLES = ("system", "user", "assistant")
 
-_WORDS = "tokmill_probe"
-_ASKED = {"role": "user", "content": "?"}
-_CALL = {"id": "a1b2c3d4e", "name": _WORDS, "arguments": '{"a": 1}'}
+_dialects: "weakref.WeakKeyDictionary[Encoding, Dialect]" = weakref.WeakKeyDictionary()
+
+
+class _CallForm(NamedTuple):
+    """This says how a template wants a message that calls tools."""
+
+    empty_content: str | None  # the content of such a message, if it has no text
+    parses_arguments: bool  # the arguments are an object, and not JSON text
+
+
+# The first of these in which a template prints a call is used.
+_CALL_FORMS = (
+    _CallForm(empty_content="", parses_arguments=True),
+    _CallForm(empty_content=None, parses_arguments=True),
+    _CallForm(empty_content="", parses_arguments=False),
+    _CallForm(empty_content=None, parses_arguments=False),
+)
 
 
 class Dialect:
-    """What one template takes, found by trying it on made-up messages."""
+    """A dialect puts messages in the form that one template takes."""
 
     def __init__(self, template: ChatTemplate) -> None:
         self.template = template
 
     @classmethod
     def of(cls, encoding: Encoding, folder: Path) -> "Dialect":
-        """ValueError if the encoding's folder has no valid template."""
+        """Return an encoding's dialect. Raise ValueError if its folder has no valid template."""
         if encoding not in _dialects:
             _dialects[encoding] = cls(ChatTemplate(folder, encoding.embedded_config))
         return _dialects[encoding]
 
-    def served(self, message: Object, *, keeps_arguments: bool = False) -> Object:
-        """As vLLM gives it to the template: parts are joined by newlines for one that takes only
-        text, and a call's arguments are an object. With `keeps_arguments`, those that are JSON
-        text stay so for a template that writes such text as it is, as they do in transformers.
+    def adapt(self, message: Object, *, keeps_arguments: bool = False) -> Object:
+        """Return a message as vLLM would give it to the template.
+
+        Its parts are joined by newlines if the template takes only text, and a call's arguments
+        become an object. With `keeps_arguments`, arguments that are JSON text stay so if the
+        template writes such text unchanged, as they do in transformers.
         """
         content = message.get("content")
-        if type(content) is str and self._needs_parts:
-            message = message | {"content": [{"type": "text", "text": content}]}
-            content = message["content"]
-        elif type(content) is str and len(message) == 2:
-            return message
+        if type(content) is str:
+            if self._needs_parts:
+                content = [{"type": "text", "text": content}]
+                message = message | {"content": content}
+            elif len(message) == 2:  # It has only a role and text.
+                return message
+
         if isinstance(content, list) and content and message["role"] in self._roles_with_parts:
-            content = [_as_typed(part) for part in content]
+            content = [_adapt_part(part) for part in content]
         else:
             content = text_of(message, "\n")
         if not calls_of(message):
-            return {k: v for k, v in message.items() if k != "tool_calls"} | {"content": content}
-        no_content, parses_arguments = self._form_of_calls
+            adapted = message | {"content": content}
+            adapted.pop("tool_calls", None)
+            return adapted
+
+        empty_content, parses_arguments = self._call_form
         if keeps_arguments and parses_arguments and self._takes_text_arguments:
-            given = (call.get("function", call) for call in message.get("tool_calls", ()))
-            parses_arguments = not all(isinstance(one.get("arguments"), str) for one in given)
-        return _with_calls(message, content or no_content, parses_arguments)
-
-    @functools.cached_property
-    def _takes_text_arguments(self) -> bool:
-        calling = {"role": "assistant", "tool_calls": [_CALL]}
-        as_text, as_object = (
-            self._tried([_ASKED, _with_calls(calling, self._form_of_calls[0], parses)])
-            for parses in (False, True)
-        )
-        return as_text == as_object
-
-    @functools.cached_property
-    def _roles_with_parts(self) -> set[str]:
-        def shown(role: str, content: object) -> str:
-            said = {"role": role, "content": content}
-            around: dict[str, list[Any]] = {
-                "system": [said, _ASKED],
-                "user": [said],
-                "assistant": [_ASKED, said],
-            }
-            return self._tried(around[role])
-
-        parts = [{"type": "text", "text": _WORDS}]
-        roles = ("system", "user", "assistant")
-        return {
-            role
-            for role in roles
-            if self._needs_parts or shown(role, parts) == shown(role, _WORDS) != ""
-        }
+            parses_arguments = not _has_only_text_arguments(message)
+        return _with_calls(message, content or empty_content, parses_arguments)
 
     @functools.cached_property
     def _needs_parts(self) -> bool:
-        """Some templates for images write nothing of content that is only text."""
-        as_text, as_parts = (
-            self._tried([{"role": "user", "content": content}])
-            for content in (_WORDS, [{"type": "text", "text": _WORDS}])
-        )
-        return _WORDS not in as_text and _WORDS in as_parts
+        """Tell whether the template ignores content that is plain text, as some for images do."""
+        from_text = self._try_message("user", PROBE_TEXT)
+        from_parts = self._try_message("user", _PROBE_PARTS)
+        return PROBE_TEXT not in from_text and PROBE_TEXT in from_parts
 
     @functools.cached_property
-    def _form_of_calls(self) -> tuple[str | None, bool]:
-        """The content of a message that has only calls, and whether arguments are parsed."""
-        forms = [("", True), (None, True), ("", False), (None, False)]
-        calling = {"role": "assistant", "tool_calls": [_CALL]}
-        shows = (f for f in forms if _WORDS in self._tried([_ASKED, _with_calls(calling, *f)]))
-        return next(shows, forms[0])
+    def _roles_with_parts(self) -> set[str]:
+        """Return the roles whose content may be a list of parts."""
+        if self._needs_parts:
+            return set(_ROLES)
+        roles = set()
+        for role in _ROLES:
+            from_text = self._try_message(role, PROBE_TEXT)
+            if from_text and from_text == self._try_message(role, _PROBE_PARTS):
+                roles.add(role)
+        return roles
 
-    def _tried(self, messages: list[Object]) -> str:
+    @functools.cached_property
+    def _call_form(self) -> _CallForm:
+        for form in _CALL_FORMS:
+            if PROBE_TEXT in self._try_call(form):
+                return form
+        return _CALL_FORMS[0]
+
+    @functools.cached_property
+    def _takes_text_arguments(self) -> bool:
+        """Tell whether the template writes the same for arguments as text and as an object."""
+        from_text = self._try_call(self._call_form._replace(parses_arguments=False))
+        from_object = self._try_call(self._call_form._replace(parses_arguments=True))
+        return from_text == from_object
+
+    def _try_message(self, role: str, content: object) -> str:
+        """Render a message in the shortest conversation that allows its role."""
+        message = {"role": role, "content": content}
+        if role == "system":
+            return self._try([message, _PROBE_QUESTION])
+        if role == "assistant":
+            return self._try([_PROBE_QUESTION, message])
+        return self._try([message])
+
+    def _try_call(self, form: _CallForm) -> str:
+        call = _with_calls(_PROBE_CALL, form.empty_content, form.parses_arguments)
+        return self._try([_PROBE_QUESTION, call])
+
+    def _try(self, messages: list[Object]) -> str:
+        """Return what the template writes for some messages, or nothing if it refuses them."""
         try:
             return self.template.render(messages, add_generation_prompt=False)
         except ValueError:
             return ""
 
 
-def _as_typed(part: Object) -> Object:
-    """With the types that transformers' templates know."""
+def _adapt_part(part: Object) -> Object:
+    """Give a content part one of the types that transformers' templates know, if any fits."""
     if is_text(part):
         return {"type": "text", "text": text_of({"content": [part]})}
     kind = part_reason(part)
-    return {"type": kind} if kind in ("image", "audio") else dict(without_media(part, []))
+    if kind in ("image", "audio"):
+        return {"type": kind}
+    return dict(without_media(part, []))
+
+
+def _has_only_text_arguments(message: Object) -> bool:
+    functions = (call.get("function", call) for call in message.get("tool_calls", ()))
+    return all(isinstance(function.get("arguments"), str) for function in functions)
 
 
 def _with_calls(message: Object, content: object, parses_arguments: bool) -> Object:
+    """Return a message with this content, and with its calls in the shape of Chat Completions."""
     calls = []
     for call in calls_of(message):
         function: Object = {"name": call.name, "arguments": call.arguments}
         if parses_arguments:
-            with contextlib.suppress(ValueError):  # models do write arguments that are not JSON
+            with contextlib.suppress(ValueError):  # Models do write arguments that are not JSON.
                 function["arguments"] = parsed(call.arguments or "{}", "arguments")
-        named = {} if call.id is None else {"id": call.id}
-        calls.append(named | {"type": "function", "function": function})
+        id_field = {} if call.id is None else {"id": call.id}
+        calls.append(id_field | {"type": "function", "function": function})
     return message | {"content": content, "tool_calls": calls}

@@ -1,4 +1,7 @@
-"""Conversations of only roles and text, counted from Arrow's buffers with no Python object each."""
+"""This module counts plain conversations, whose messages have only a role and text.
+
+It works on Arrow's buffers, and makes no Python object for a row or a message.
+"""
 
 from typing import NamedTuple
 
@@ -12,84 +15,147 @@ from tokmill.calls.content.conversations import SPEAKERS
 from tokmill.calls.content.requests import SYSTEM_ROLES
 from tokmill.prompts.renderer import PlainCosts
 
-_OTHER, _SYSTEM, _USER, _ASSISTANT = range(4)
-_ROLES = dict.fromkeys(SYSTEM_ROLES, _SYSTEM) | {"user": _USER, "assistant": _ASSISTANT}
-_SPEAKERS = {
-    speaker: _ROLES.get(role, _OTHER)
+# Each message's role is kept as one of these codes.
+_OTHER = 0
+_SYSTEM = 1
+_USER = 2
+_ASSISTANT = 3
+
+_CODES_BY_ROLE = dict.fromkeys(SYSTEM_ROLES, _SYSTEM) | {"user": _USER, "assistant": _ASSISTANT}
+# ShareGPT has speakers in place of roles. Its `function_call` is the assistant's, but is not text.
+_CODES_BY_SPEAKER = {
+    speaker: _CODES_BY_ROLE.get(role, _OTHER)
     for speaker, role in SPEAKERS.items()
     if speaker != "function_call"
 }
-# A message with any of these is more than its role and text.
+# A message that has any of these fields is billed for more than its role and text.
 _BILLED_FIELDS = ("name", "tool_calls", "function_call", "refusal", "audio")
+_CANNOT_FIT = -1
+
+
+class _MessageFormat(NamedTuple):
+    role_field: str
+    text_field: str
+    role_codes: dict[str, int]
+
+
+_OPENAI = _MessageFormat("role", "content", _CODES_BY_ROLE)
+_SHAREGPT = _MessageFormat("from", "value", _CODES_BY_SPEAKER)
 
 
 class PlainCounts(NamedTuple):
+    """Each array has an element for each conversation."""
+
     prompt_tokens: I64
     completion_tokens: I64
-    drop_turns: I64  # -1 where no number of turns would do
-    has_earlier_reply: np.ndarray
+    drop_turns: I64  # the oldest turns to drop for the prompt to fit; -1 if no number would do
+    has_earlier_reply: np.ndarray  # the prompt has a message of the assistant's
 
 
 class PlainConversations(NamedTuple):
     """Conversation `c` is the messages from `offsets[c]` to `offsets[c + 1]`."""
 
     offsets: I64
-    roles: np.ndarray
-    texts: pa.Array
-    is_plain: np.ndarray
+    roles: np.ndarray  # a code for each message
+    texts: pa.Array  # a text for each message
+    is_plain: np.ndarray  # for each conversation; only these can be counted here
 
     @classmethod
     def of(cls, column: pa.Array) -> "PlainConversations | None":
-        """None unless the column is lists of structs that have a role and text."""
-        is_list = pa.types.is_list(column.type) or pa.types.is_large_list(column.type)
-        if not (is_list and pa.types.is_struct(kind := column.type.value_type)):
+        """Read a column of lists of structs that have a role and text. Return None for another."""
+        message_format = _message_format(column.type)
+        if message_format is None:
             return None
-        types = {field.name: field.type for field in kind}
-        role, text, known = ("role", "content", _ROLES)
-        if "role" not in types:
-            role, text, known = ("from", "value", _SPEAKERS)
-        if not all(name in types and _is_string(types[name]) for name in (role, text)):
-            return None
-
         sizes = column.value_lengths()
-        offsets = columns.running_totals(columns.to_numpy(sizes) * columns.present(sizes))
-        fields = dict(zip((field.name for field in kind), column.flatten().flatten(), strict=True))
-        words = columns.plain_text(fields[role]).dictionary_encode(null_encoding="encode")
-        spelt = (row.decode(errors="replace") for row in columns.text_rows(words.dictionary).rows())
-        codes = np.array([known.get(word.strip().lower(), _OTHER) for word in spelt], np.int8)
-        roles = codes[columns.to_numpy(words.indices)]
-        is_odd = (roles == _OTHER) | ~columns.present(fields[text])
+        offsets = columns.running_totals(
+            np.where(columns.present(sizes), columns.to_numpy(sizes), 0)
+        )
+        messages = column.flatten()
+        field_names = [field.name for field in messages.type]
+        fields = dict(zip(field_names, messages.flatten(), strict=True))
+        roles = _role_codes(fields[message_format.role_field], message_format.role_codes)
+        texts = fields[message_format.text_field]
+
+        is_special = (roles == _OTHER) | ~columns.present(texts)
         for name in fields.keys() & _BILLED_FIELDS:
-            is_odd |= columns.present(fields[name])
-        is_plain = (np.diff(offsets) > 0) & (np.diff(columns.running_totals(is_odd)[offsets]) == 0)
-        return cls(offsets, roles, fields[text], is_plain)
+            is_special |= columns.present(fields[name])
+        special_counts = np.diff(columns.running_totals(is_special)[offsets])
+        is_plain = (np.diff(offsets) > 0) & (special_counts == 0)
+        return cls(offsets, roles, texts, is_plain)
 
     def counted(
         self, rows: I64, encoding: Encoding, costs: PlainCosts, prompt_limits: I64
     ) -> PlainCounts:
-        """Of these plain conversations, in rising order, each with room for so many tokens."""
-        sizes, roles, texts = np.diff(self.offsets)[rows], self.roles, self.texts
-        offsets = columns.running_totals(sizes)
-        if offsets[-1] < len(texts):
-            chosen = np.arange(offsets[-1]) + np.repeat(self.offsets[rows] - offsets[:-1], sizes)
-            roles, texts = roles[chosen], texts.take(columns.to_arrow(chosen))
-        tokens = columns.to_numpy(encoding.count_arrow(texts, threads=1))
+        """Count the plain conversations at these rising rows, each against its own limit.
+
+        A conversation's last message is its completion, if it is the assistant's.
+        """
+        offsets, roles, texts, _ = self._taken(rows)
+        text_tokens = columns.to_numpy(encoding.count_arrow(texts, threads=1))
         is_reply = roles == _ASSISTANT
-        before = columns.running_totals(tokens + costs.per_message + costs.per_reply * is_reply)
+        framing = np.where(is_reply, costs.per_message + costs.per_reply, costs.per_message)
+        tokens_before = columns.running_totals(text_tokens + framing)
+        replies_before = columns.running_totals(is_reply)
 
-        starts, lasts = offsets[:-1], offsets[1:] - 1
-        ends = offsets[1:] - is_reply[lasts]  # of the prompts
-        prompts = costs.per_request + before[ends] - before[starts]
-        replies = columns.running_totals(is_reply)
+        starts = offsets[:-1]
+        last_messages = offsets[1:] - 1
+        has_completion = is_reply[last_messages]
+        prompt_ends = np.where(has_completion, last_messages, offsets[1:])
+        prompt_tokens = costs.per_request + tokens_before[prompt_ends] - tokens_before[starts]
+        excess = prompt_tokens - prompt_limits
+        return PlainCounts(
+            prompt_tokens=prompt_tokens,
+            completion_tokens=np.where(has_completion, text_tokens[last_messages], 0),
+            drop_turns=_turns_to_drop(roles, tokens_before, starts, prompt_ends, excess),
+            has_earlier_reply=replies_before[prompt_ends] > replies_before[starts],
+        )
 
-        not_system = np.append(np.flatnonzero(roles != _SYSTEM), len(roles))
-        firsts = not_system[np.searchsorted(not_system, starts)]
-        cuts = np.searchsorted(before, before[firsts] + prompts - prompt_limits)
-        drops = np.where(prompts <= prompt_limits, 0, np.where(cuts < ends, cuts - firsts, -1))
-        has_earlier_reply = replies[ends] > replies[starts]
-        return PlainCounts(prompts, tokens[lasts] * is_reply[lasts], drops, has_earlier_reply)
+    def _taken(self, rows: I64) -> "PlainConversations":
+        """Return only the conversations at these rising rows."""
+        sizes = np.diff(self.offsets)[rows]
+        offsets = columns.running_totals(sizes)
+        message_count = offsets[-1]
+        if message_count == len(self.texts):
+            return PlainConversations(offsets, self.roles, self.texts, self.is_plain[rows])
+        shifts = self.offsets[rows] - offsets[:-1]
+        messages = np.arange(message_count) + np.repeat(shifts, sizes)
+        texts = self.texts.take(columns.to_arrow(messages))
+        return PlainConversations(offsets, self.roles[messages], texts, self.is_plain[rows])
 
 
-def _is_string(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+def _turns_to_drop(
+    roles: np.ndarray, tokens_before: I64, starts: I64, prompt_ends: I64, excess: I64
+) -> I64:
+    """Return how many turns after its system prompt each prompt must drop to lose its excess."""
+    non_system = np.append(np.flatnonzero(roles != _SYSTEM), len(roles))
+    first_turns = non_system[np.searchsorted(non_system, starts)]
+    first_kept = np.searchsorted(tokens_before, tokens_before[first_turns] + excess)
+    drops = np.where(first_kept < prompt_ends, first_kept - first_turns, _CANNOT_FIT)
+    return np.where(excess > 0, drops, 0)
+
+
+def _message_format(column_type: pa.DataType) -> _MessageFormat | None:
+    is_list = pa.types.is_list(column_type) or pa.types.is_large_list(column_type)
+    if not is_list or not pa.types.is_struct(column_type.value_type):
+        return None
+    types = {field.name: field.type for field in column_type.value_type}
+    message_format = _OPENAI if "role" in types else _SHAREGPT
+    for name in (message_format.role_field, message_format.text_field):
+        if name not in types or not _is_string(types[name]):
+            return None
+    return message_format
+
+
+def _is_string(data_type: pa.DataType) -> bool:
+    if pa.types.is_dictionary(data_type):
+        data_type = data_type.value_type
+    return data_type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _role_codes(roles: pa.Array, known: dict[str, int]) -> np.ndarray:
+    """Return the code of each role. Each distinct spelling is looked up only once."""
+    encoded = columns.plain_text(roles).dictionary_encode(null_encoding="encode")
+    spellings = columns.text_rows(encoded.dictionary).rows()
+    names = [spelling.decode(errors="replace").strip().lower() for spelling in spellings]
+    codes = np.array([known.get(name, _OTHER) for name in names], np.int8)
+    return np.asarray(codes[columns.to_numpy(encoded.indices)])

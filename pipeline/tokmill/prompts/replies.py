@@ -1,9 +1,12 @@
-"""Where the assistant's turns stand in the text that a chat template makes of a conversation.
+"""This module finds the assistant's replies in the text that a chat template writes.
 
-A template's own `{% generation %}` tags say so. Without them, a turn is what the template's loop
-wrote in that message's round, less its header. That holds even where the template writes earlier
-turns differently from the last. Where a round is not one message's alone, a turn is what its
-message adds to the text of those before it. If that is not part of the whole, nothing is guessed.
+There are three ways, and the first that applies is used.
+
+1. The template's own `{% generation %}` tags mark the replies.
+2. A reply is what the template's loop wrote in that message's iteration, less its header. This
+   holds even where the template writes earlier replies differently from the last.
+3. Where an iteration may have written more than one message, a reply is what its message adds to
+   the text of the messages before it. If the whole text does not start so, nothing is guessed.
 """
 
 import itertools
@@ -14,195 +17,268 @@ from typing import NamedTuple
 from tokmill.calls.content.conversations import REASONING
 from tokmill.calls.content.requests import SYSTEM_ROLES, Request, calls_of, text_of
 from tokmill.calls.json_values import Object, compact
-from tokmill.prompts.dialect import Dialect
-from tokmill.prompts.sandbox import Written
+from tokmill.prompts.dialect import PROBE_TEXT, Dialect
+from tokmill.prompts.sandbox import TemplateOutput
 
-Stretch = tuple[int, int]
+Stretch = tuple[int, int]  # the start and the end of some characters of the text
 
-# Comparing texts takes time for each turn that grows with the conversation.
-MOST_TURNS_COMPARED = 500
+# The third way renders the conversation again for each reply, which takes quadratic time.
+_MAX_MESSAGES_COMPARED = 500
+_MAX_CACHED_FRAMINGS = 64
 
-_WORDS = "tokmill_probe"
-_PROBE = [{"role": role, "content": _WORDS} for role in ("user", "assistant") * 2]
-_PLAIN_WORDS = re.compile(r"\w[\w ]{0,40}")  # no template escapes these
-_MOST_FRAMINGS = 64
+_PROBE_CONVERSATION = [
+    {"role": role, "content": PROBE_TEXT} for role in ("user", "assistant", "user", "assistant")
+]
+_PLAIN_WORDS = re.compile(r"\w[\w ]{0,40}")  # No template escapes these.
 
 
-class _Framing(NamedTuple):
-    asking: str  # what the template adds to ask for a reply
+class _ReplyFraming(NamedTuple):
+    """This is what a template writes around a reply."""
+
+    generation_prompt: str  # what it adds to ask for a reply
     header: str  # what it writes before the text of an earlier reply
-    has_ending: bool  # it ends a reply with more than white space
+    has_end_of_turn: bool  # it ends a reply with more than white space
 
 
 class Replies:
-    """`controls` matches the tokenizer's special tokens."""
-
     def __init__(self, dialect: Dialect, controls: re.Pattern[str]) -> None:
-        self._dialect, self._controls = dialect, controls
-        self._framings: dict[str, _Framing | None] = {}
+        """Prepare to find replies. `controls` matches the tokenizer's special tokens."""
+        self._dialect = dialect
+        self._controls = controls
+        self._framings: dict[str, _ReplyFraming | None] = {}
 
-    def find(self, whole: Request, places: Sequence[int]) -> tuple[str, list[Stretch]]:
-        """The text, and the stretches of the assistant's messages at these rising places, each
-        through the token that ends it. ValueError if they cannot be found for certain.
+    def find(
+        self, conversation: Request, reply_indices: Sequence[int]
+    ) -> tuple[str, list[Stretch]]:
+        """Return a conversation's text, and where the replies at these rising indices are in it.
+
+        A reply runs through the token that ends its turn. Raise ValueError if the replies cannot
+        be found for certain, or if the template leaves a message out.
         """
-        messages = [self._dialect.served(one, keeps_arguments=True) for one in whole.messages]
-        written = self._write(whole, messages)
-        text, rounds = written.text, _rounds_by_place(written)
-        if written.generated:
-            found = _tagged(written, rounds, messages, places)
+        messages = [
+            self._dialect.adapt(message, keeps_arguments=True) for message in conversation.messages
+        ]
+        output = self._write(conversation, messages)
+        iterations = _iterations_by_message(output)
+        if output.generation_bounds:
+            replies = _find_by_tags(output, iterations, messages, reply_indices)
         else:
-            framing = self._framing(whole.template_keywords)
-            found, shown = [], None
-            for place in places:
-                if not (
-                    framing and (own := self._in_round(text, rounds, messages, place, framing))
-                ):
-                    shown = shown or self._as_shown(whole, messages, text)
-                    own = self._by_comparing(whole, shown, place, text, framing)
-                found.append(own)
-        for place, message in enumerate(messages):
+            replies = self._find_without_tags(
+                conversation, messages, output.text, iterations, reply_indices
+            )
+        for index, message in enumerate(messages):
+            # Every template writes a user's or an assistant's message of only a role and content.
             if len(message) > 2 or message["role"] not in ("user", "assistant"):
-                _check_written(message, place, text, rounds.get(place))
-        return text, found
+                _check_is_written(message, index, output.text, iterations.get(index))
+        return output.text, replies
 
-    def _write(self, whole: Request, messages: list[Object], *, asks: bool = False) -> Written:
+    def _write(
+        self, settings: Request, messages: list[Object], *, add_generation_prompt: bool = False
+    ) -> TemplateOutput:
+        """Run the template on these messages, with the tools and keywords of `settings`."""
         return self._dialect.template.write(
             messages,
-            tools=whole.tools or None,
-            add_generation_prompt=asks,
-            keywords=whole.template_keywords,
+            tools=settings.tools or None,
+            add_generation_prompt=add_generation_prompt,
+            keywords=settings.template_keywords,
         )
 
-    def _framing(self, keywords: Object) -> _Framing | None:
-        name = compact(keywords) if keywords else ""
-        try:
-            return self._framings[name]
-        except KeyError:
-            framing = self._probed(Request([], template_keywords=keywords))
-        if len(self._framings) < _MOST_FRAMINGS:
-            self._framings[name] = framing
+    def _find_without_tags(
+        self,
+        conversation: Request,
+        messages: list[Object],
+        text: str,
+        iterations: dict[int, Stretch],
+        reply_indices: Sequence[int],
+    ) -> list[Stretch]:
+        framing = self._framing(conversation.template_keywords)
+        visible_messages = None  # Few conversations need these, so they are found on demand.
+        replies = []
+        for index in reply_indices:
+            reply = None
+            if framing:
+                reply = self._find_in_iteration(text, iterations, messages, index, framing)
+            if reply is None:
+                if visible_messages is None:
+                    visible_messages = self._without_hidden_reasoning(conversation, messages, text)
+                reply = self._find_by_comparing(
+                    conversation, visible_messages, index, text, framing
+                )
+            replies.append(reply)
+        return replies
+
+    def _framing(self, keywords: Object) -> _ReplyFraming | None:
+        """Return the framing of replies, which may depend on the template's keywords."""
+        key = compact(keywords) if keywords else ""
+        if key in self._framings:
+            return self._framings[key]
+        framing = self._probe_framing(keywords)
+        if len(self._framings) < _MAX_CACHED_FRAMINGS:
+            self._framings[key] = framing
         return framing
 
-    def _probed(self, settings: Request) -> _Framing | None:
-        """None if the template does not write each message in a round of its own."""
+    def _probe_framing(self, keywords: Object) -> _ReplyFraming | None:
+        """Find the framing by trial. Return None unless each message has its own iteration."""
+        settings = Request([], template_keywords=keywords)
         try:
-            asked, whole = (
-                self._write(settings, _PROBE[:1], asks=True),
-                self._write(settings, _PROBE),
-            )
-            asking = asked.text[_rounds_by_place(asked)[0][1] :]
-            header, ending = whole.text[slice(*_rounds_by_place(whole)[1])].split(_WORDS)
+            question = self._write(settings, _PROBE_CONVERSATION[:1], add_generation_prompt=True)
+            _, question_end = _iterations_by_message(question)[0]
+            dialogue = self._write(settings, _PROBE_CONVERSATION)
+            reply_start, reply_end = _iterations_by_message(dialogue)[1]
+            header, ending = dialogue.text[reply_start:reply_end].split(PROBE_TEXT)
         except (ValueError, KeyError):
             return None
-        return _Framing(asking, header.rstrip(" "), bool(ending.strip()))
+        return _ReplyFraming(
+            generation_prompt=question.text[question_end:],
+            header=header.rstrip(" "),
+            has_end_of_turn=bool(ending.strip()),
+        )
 
-    def _in_round(
+    def _find_in_iteration(
         self,
         text: str,
-        rounds: dict[int, Stretch],
+        iterations: dict[int, Stretch],
         messages: list[Object],
-        place: int,
-        framing: _Framing,
+        index: int,
+        framing: _ReplyFraming,
     ) -> Stretch | None:
-        for near in range(max(0, place - 1), min(len(messages), place + 2)):
-            if near not in rounds and messages[near]["role"] not in SYSTEM_ROLES:
-                return None  # it may be written in its neighbour's round
-        start, end = rounds[place]
-        for header in (framing.asking or framing.header, framing.header):
-            # The first round may also have what starts the whole text.
-            at = text.find(header, start, start + len(header) if place else end)
-            if at >= 0:
-                return at + len(header), self._end_of_turn(text, at + len(header), end, framing)
+        """Return a reply as its iteration less its header, or None if that may be wrong."""
+        for nearby in range(max(0, index - 1), min(len(messages), index + 2)):
+            if nearby not in iterations and messages[nearby]["role"] not in SYSTEM_ROLES:
+                return None  # That message may have been written in its neighbour's iteration.
+        start, end = iterations[index]
+        for header in (framing.generation_prompt or framing.header, framing.header):
+            # Only the first iteration may have something before its header, such as a start token.
+            search_end = end if index == 0 else start + len(header)
+            header_start = text.find(header, start, search_end)
+            if header_start >= 0:
+                reply_start = header_start + len(header)
+                return reply_start, self._end_of_turn(text, reply_start, end, framing)
         return None
 
-    def _end_of_turn(self, text: str, start: int, end: int, framing: _Framing | None) -> int:
-        """Generation stops at the end-of-turn token, before the template's newline. In a template
-        that has none, it stops at the control token that starts the next turn.
+    def _end_of_turn(self, text: str, start: int, end: int, framing: _ReplyFraming | None) -> int:
+        """Return where generation would stop, for a reply that was written from `start` to `end`.
+
+        It stops at the end-of-turn token, before the template's newline. If the template has no
+        such token, it stops at the control token that starts the next turn.
         """
-        if framing and not framing.has_ending:
+        if framing and not framing.has_end_of_turn:
             control = self._controls.match(text, end)
             return control.end() if control else end
         while end > start and text[end - 1].isspace():
             end -= 1
         return end
 
-    def _as_shown(self, whole: Request, messages: list[Object], text: str) -> list[Object]:
-        """Without the reasoning before the user's last turn, if the text shows none of it."""
-        if len(messages) > MOST_TURNS_COMPARED:
-            raise ValueError(
-                f"there are over {MOST_TURNS_COMPARED} messages, the limit for this chat template"
-            )
-        last = max((place for place, m in enumerate(messages) if m["role"] == "user"), default=0)
-        earlier = [{k: v for k, v in m.items() if k not in REASONING} for m in messages[:last]]
-        shown = [*earlier, *messages[last:]]
-        return shown if shown != messages and self._write(whole, shown).text == text else messages
+    def _without_hidden_reasoning(
+        self, conversation: Request, messages: list[Object], text: str
+    ) -> list[Object]:
+        """Drop the reasoning from before the user's last message, if the text shows none of it.
 
-    def _by_comparing(
+        A shorter conversation would show that reasoning, and so would not match the whole text.
+        """
+        if len(messages) > _MAX_MESSAGES_COMPARED:
+            raise ValueError(
+                f"there are over {_MAX_MESSAGES_COMPARED} messages, "
+                "the limit for this chat template"
+            )
+        questions = [index for index, message in enumerate(messages) if message["role"] == "user"]
+        last_question = max(questions, default=0)
+        visible = [*map(_without_reasoning, messages[:last_question]), *messages[last_question:]]
+        if visible != messages and self._write(conversation, visible).text == text:
+            return visible
+        return messages
+
+    def _find_by_comparing(
         self,
-        whole: Request,
+        conversation: Request,
         messages: list[Object],
-        place: int,
+        index: int,
         text: str,
-        framing: _Framing | None,
+        framing: _ReplyFraming | None,
     ) -> Stretch:
-        if not place:
+        """Return a reply as what its message adds to the text of the messages before it."""
+        if index == 0:
             raise ValueError(
                 "the first message is the assistant's, and has no prompt to tell it by"
             )
-        asked = self._write(whole, messages[:place], asks=True).text
-        if framing and not text.startswith(asked) and asked.endswith(framing.asking):
-            asked = asked.removesuffix(framing.asking) + framing.header
-        answered = self._write(whole, messages[: place + 1]).text.rstrip()
-        if not text.startswith(answered):  # a template may end the whole text with a token
-            last = [*self._controls.finditer(answered, len(asked))][-1:]
-            answered = (
-                answered[: last[0].start()] if last and last[0].end() == len(answered) else ""
-            )
-        if not (text.startswith(answered) and answered.startswith(asked) and answered != asked):
+        prompt = self._write(conversation, messages[:index], add_generation_prompt=True).text
+        if framing and not text.startswith(prompt) and prompt.endswith(framing.generation_prompt):
+            # The template heads a finished reply otherwise than it asks for one.
+            prompt = prompt.removesuffix(framing.generation_prompt) + framing.header
+        with_reply = self._write(conversation, messages[: index + 1]).text.rstrip()
+        if not text.startswith(with_reply):  # The template may end every whole text with a token.
+            with_reply = self._without_final_control(with_reply, len(prompt))
+
+        adds_to_prompt = with_reply.startswith(prompt) and len(with_reply) > len(prompt)
+        if not (adds_to_prompt and text.startswith(with_reply)):
             raise ValueError(
-                f"the chat template writes message {place + 1}, or those before it, differently "
+                f"the chat template writes message {index + 1}, or those before it, differently "
                 "once others follow, so its tokens cannot be found for certain. Give the template "
                 "{% generation %} tags"
             )
-        return len(asked), self._end_of_turn(text, len(asked), len(answered), framing)
+        return len(prompt), self._end_of_turn(text, len(prompt), len(with_reply), framing)
+
+    def _without_final_control(self, text: str, search_start: int) -> str:
+        """Remove the control token that a text ends with, if it ends with one."""
+        for control in self._controls.finditer(text, search_start):
+            if control.end() == len(text):
+                return text[: control.start()]
+        return text
 
 
-def _rounds_by_place(written: Written) -> dict[int, Stretch]:
-    """For each message of which exactly one round wrote anything."""
-    found: dict[int, Stretch] = {}
-    twice = []
-    for (place, start), (_, end) in itertools.pairwise(written.rounds):
-        if place is not None and start < end and not written.text[start:end].isspace():
-            if place in found:
-                twice.append(place)
-            found[place] = start, end
-    return {p: one for p, one in found.items() if p not in twice} if twice else found
+def _without_reasoning(message: Object) -> Object:
+    return {key: value for key, value in message.items() if key not in REASONING}
 
 
-def _tagged(
-    written: Written, rounds: dict[int, Stretch], messages: list[Object], places: Sequence[int]
+def _iterations_by_message(output: TemplateOutput) -> dict[int, Stretch]:
+    """Map the index of a message to its iteration, if exactly one wrote more than white space."""
+    iterations: dict[int, Stretch] = {}
+    written_twice = []
+    for (index, start), (_, end) in itertools.pairwise(output.iterations):
+        if index is not None and start < end and not output.text[start:end].isspace():
+            if index in iterations:
+                written_twice.append(index)
+            iterations[index] = (start, end)
+    for index in written_twice:
+        iterations.pop(index, None)
+    return iterations
+
+
+def _find_by_tags(
+    output: TemplateOutput,
+    iterations: dict[int, Stretch],
+    messages: list[Object],
+    reply_indices: Sequence[int],
 ) -> list[Stretch]:
-    stretches = list(zip(written.generated[::2], written.generated[1::2], strict=False))
-    turns = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
-    if len(places) == len(turns):
-        return stretches
-    if all(place in rounds for place in places):
-        chosen = [rounds[place] for place in places]
-        return [s for s in stretches if any(start <= s[0] < end for start, end in chosen)]
-    if len(stretches) == len(turns):
-        return [stretches[turns.index(place)] for place in places]
+    """Return the `{% generation %}` blocks that belong to the replies at these indices."""
+    starts = output.generation_bounds[::2]
+    ends = output.generation_bounds[1::2]
+    blocks = list(zip(starts, ends, strict=False))
+    all_replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+    if len(reply_indices) == len(all_replies):
+        return blocks
+    if all(index in iterations for index in reply_indices):
+        wanted = [iterations[index] for index in reply_indices]
+        return [block for block in blocks if _starts_within_any(block, wanted)]
+    if len(blocks) == len(all_replies):
+        return [blocks[all_replies.index(index)] for index in reply_indices]
     raise ValueError("the chat template's generation tags cannot be matched to the messages")
 
 
-def _check_written(message: Object, place: int, text: str, own: Stretch | None) -> None:
-    """A template that knows no tools, or not some role, leaves them out without a word."""
+def _starts_within_any(block: Stretch, stretches: list[Stretch]) -> bool:
+    block_start, _ = block
+    return any(start <= block_start < end for start, end in stretches)
+
+
+def _check_is_written(message: Object, index: int, text: str, iteration: Stretch | None) -> None:
+    """Refuse a text that lacks a message. A template silently skips what it does not know."""
     if message["role"] == "assistant":
-        start, end = own or (0, len(text))
+        start, end = iteration or (0, len(text))
         if any(text.find(call.name, start, end) < 0 for call in calls_of(message)):
-            raise ValueError(f"the chat template leaves out the tool call in message {place + 1}")
-        return
-    words = None if own else _PLAIN_WORDS.search(text_of(message, "\n"))
-    if words and words[0].rstrip() not in text:
-        raise ValueError(
-            f"the chat template leaves out message {place + 1}, whose role is {message['role']}"
-        )
+            raise ValueError(f"the chat template leaves out the tool call in message {index + 1}")
+    elif iteration is None:
+        words = _PLAIN_WORDS.search(text_of(message, "\n"))
+        if words and words.group().rstrip() not in text:
+            raise ValueError(
+                f"the chat template leaves out message {index + 1}, whose role is {message['role']}"
+            )

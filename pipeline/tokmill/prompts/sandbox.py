@@ -1,4 +1,8 @@
-"""Jinja's sandbox, set up as transformers sets it up, with a record of what each loop wrote."""
+"""This module runs a chat template in Jinja's sandbox, set up as transformers sets it up.
+
+It also records where in the output each iteration of an outermost loop starts, and where each
+`{% generation %}` block lies. That is how a message is later found in the text.
+"""
 
 import datetime as dt
 import functools
@@ -15,98 +19,115 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-# What a template sees when it reads the clock, so that a count does not depend on the day.
-TODAY = dt.datetime(2025, 1, 1)
+# A template that reads the clock sees this, so that a count does not depend on the day.
+_TODAY = dt.datetime(2025, 1, 1)
 
-_NOTES = "the notes"  # no template can spell this name
-_OF_DICT = frozenset(dir(dict))
-# What is written in these becomes a value, which may reach the output later or never.
-_BUFFERED = (nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock)
+# A running template's output is under this variable. The space keeps templates from naming it.
+_OUTPUT_VARIABLE = "the output"
+# Calls to these two filters are added to a template's syntax tree.
+_RECORD_ITERATION = "record_iteration"
+_RECORD_GENERATION = "record_generation"
+# What is written inside these becomes a value, which may reach the output later or never.
+_BUFFERING_NODES = (nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock)
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+# For these types, whether an attribute is safe depends only on its name.
+_SIMPLE_TYPES = (str, dict, Namespace, LoopContext)
 
 
-class Written(NamedTuple):
-    """The offsets index the text."""
+class TemplateOutput(NamedTuple):
+    """This is the text that a template wrote. Each offset is an index into that text."""
 
     text: str
-    # Each round of an outermost loop: its item, and where it starts. After a loop, None.
-    rounds: list[tuple[Any, int]]
-    generated: list[int]  # the start and the end of each `{% generation %}` block
+    # Each iteration of an outermost loop has its item and its offset here. After a loop's last
+    # iteration comes the offset of the loop's end, with None for an item.
+    iterations: list[tuple[Any, int]]
+    generation_bounds: list[int]  # the start and then the end of each `{% generation %}` block
 
 
-class Pieces(NamedTuple):
-    """As `Written`, with the text not yet joined, and offsets that count its pieces."""
+class OutputPieces(NamedTuple):
+    """This is a TemplateOutput whose text is not yet joined. Its offsets count pieces of text."""
 
     texts: list[str]
-    rounds: list[tuple[Any, int]]
-    generated: list[int]
+    iterations: list[tuple[Any, int]]
+    generation_bounds: list[int]
 
-    def joined(self) -> Written:
+    def joined(self) -> TemplateOutput:
         offsets = [0, *itertools.accumulate(map(len, self.texts))]
-        rounds = [(item, offsets[done]) for item, done in self.rounds]
-        return Written("".join(self.texts), rounds, [offsets[done] for done in self.generated])
+        iterations = [(item, offsets[piece]) for item, piece in self.iterations]
+        generation_bounds = [offsets[piece] for piece in self.generation_bounds]
+        return TemplateOutput("".join(self.texts), iterations, generation_bounds)
 
 
-class Program:
-    """A compiled template. ValueError if it is not valid."""
-
+class CompiledTemplate:
     def __init__(self, source: str) -> None:
+        """Compile a template's source. Raise ValueError if it is not valid."""
         sandbox = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
         )
-        sandbox.filters.update(tojson=_to_json, noted=_noted)
+        sandbox.filters["tojson"] = _to_json
+        sandbox.filters[_RECORD_ITERATION] = _record_iteration
+        sandbox.filters[_RECORD_GENERATION] = _record_generation
         try:
             tree = sandbox.parse(source)
-            buffered = (
-                n for holder in tree.find_all(_BUFFERED) for n in holder.find_all(nodes.Filter)
-            )
-            self.has_generation_tags = any(map(_is_tag, tree.find_all(nodes.Filter))) and not any(
-                map(_is_tag, buffered)
-            )
-            _note_rounds(tree)
-            self._template = sandbox.from_string(tree.set_environment(sandbox))  # type: ignore[arg-type]
+            self.has_usable_generation_tags = _has_usable_generation_tags(tree)
+            _add_recording_to_loops(tree)
+            tree.set_environment(sandbox)
+            self._template = sandbox.from_string(tree)
         except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise ValueError(f"the chat template is not valid Jinja: {error}") from None
-        self._globals = sandbox.globals | {"raise_exception": _refuse, "strftime_now": _now}
+        self._globals = sandbox.globals | {
+            "raise_exception": _raise_exception,
+            "strftime_now": _strftime_now,
+        }
 
-    def run(self, variables: dict[str, Any]) -> Pieces:
-        pieces: list[str] = []
-        notes: tuple[list[tuple[Any, int]], list[tuple[Any, int]]] = ([], [])
-        known = {**self._globals, **variables, _NOTES: (pieces, notes)}
+    def run(self, variables: dict[str, Any]) -> OutputPieces:
+        """Run the template. Raise ValueError if it refuses these variables, or fails."""
+        output = OutputPieces([], [], [])
+        all_variables = {**self._globals, **variables, _OUTPUT_VARIABLE: output}
         try:
-            context = self._template.new_context(known, shared=True)
-            pieces.extend(self._template.root_render_func(context))  # which notes see grow
-        except Exception as error:  # a template is a program, and can raise anything
+            context = self._template.new_context(all_variables, shared=True)
+            # The list must grow while the template runs, since the filters record its length.
+            output.texts.extend(self._template.root_render_func(context))
+        except Exception as error:  # A template is a program, and can raise anything.
             raise ValueError(f"the chat template failed: {error}") from None
-        return Pieces(pieces, notes[False], [done for _, done in notes[True]])
+        return output
 
 
-compiled = functools.lru_cache(maxsize=16)(Program)
+@functools.lru_cache(maxsize=16)
+def compile_template(source: str) -> CompiledTemplate:
+    return CompiledTemplate(source)
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    """The checks take most of a template's time. These are shortcuts to the same answers."""
+    """Jinja's safety checks take most of a template's time. This gives the same answers sooner."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self._found_safe: set[tuple[type, str]] = set()
+        self._safe_attributes: set[tuple[type, str]] = set()
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        kind = type(obj)
-        if kind is dict and attribute not in _OF_DICT:
-            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if (kind, attribute) in self._found_safe:
+        obj_type = type(obj)
+        if obj_type is dict and attribute not in _DICT_ATTRIBUTES:  # as in `message.role`
+            if attribute in obj:
+                return obj[attribute]
+            return self.undefined(obj=obj, name=attribute)
+        if (obj_type, attribute) in self._safe_attributes:
             try:
                 return getattr(obj, attribute)
             except AttributeError:
-                pass
+                pass  # One namespace may lack what another has. Jinja's own code handles that.
         value = super().getattr(obj, attribute)
-        is_plain = kind in (str, dict, Namespace, LoopContext) and "format" not in attribute
-        if is_plain and not isinstance(value, jinja2.Undefined):
-            self._found_safe.add((kind, attribute))
+        # Jinja wraps `format` and `format_map` to make them safe, so they must always go by it.
+        can_skip_check = obj_type in _SIMPLE_TYPES and "format" not in attribute
+        if can_skip_check and not isinstance(value, jinja2.Undefined):
+            self._safe_attributes.add((obj_type, attribute))
         return value
 
     def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # A template can only have such a method if `getattr` found it safe.
         if type(callee) is BuiltinMethodType and type(callee.__self__) in (str, dict):
+            # Jinja adds these two arguments for its own use.
             kwargs.pop("_loop_vars", None)
             kwargs.pop("_block_vars", None)
             return callee(*args, **kwargs)
@@ -114,29 +135,45 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 @jinja2.pass_context
-def _noted(context: Context, item: Any, is_tag: bool) -> None:
-    pieces, notes = context.parent[_NOTES]
-    notes[is_tag].append((item, len(pieces)))
+def _record_iteration(context: Context, item: Any) -> None:
+    output = context.parent[_OUTPUT_VARIABLE]
+    output.iterations.append((item, len(output.texts)))
 
 
-def _note(item: nodes.Expr, *, is_tag: bool = False) -> nodes.ExprStmt:
-    return nodes.ExprStmt(nodes.Filter(item, "noted", [nodes.Const(is_tag)], [], None, None))
+@jinja2.pass_context
+def _record_generation(context: Context, _: None) -> None:
+    output = context.parent[_OUTPUT_VARIABLE]
+    output.generation_bounds.append(len(output.texts))
 
 
-def _is_tag(node: nodes.Filter) -> bool:
-    return node.name == "noted" and node.args == [nodes.Const(True)]
+def _filter_statement(name: str, value: nodes.Expr) -> nodes.ExprStmt:
+    """Return a statement that runs `value | name`, and writes nothing."""
+    return nodes.ExprStmt(nodes.Filter(value, name, [], [], None, None))
 
 
-def _note_rounds(parent: nodes.Node) -> None:
+def _add_recording_to_loops(parent: nodes.Node) -> None:
+    """Make each outermost loop record where its iterations start, and where it ends."""
     for _, children in parent.iter_fields():
-        for place, node in reversed(
-            list(enumerate(children if isinstance(children, list) else ()))
-        ):
+        if not isinstance(children, list):
+            continue
+        for index in reversed(range(len(children))):  # An insertion moves only later nodes.
+            node = children[index]
             if isinstance(node, nodes.For) and isinstance(node.target, nodes.Name):
-                node.body.insert(0, _note(nodes.Name(node.target.name, "load")))
-                children.insert(place + 1, _note(nodes.Const(None)))
+                item = nodes.Name(node.target.name, "load")
+                node.body.insert(0, _filter_statement(_RECORD_ITERATION, item))
+                children.insert(index + 1, _filter_statement(_RECORD_ITERATION, nodes.Const(None)))
             elif isinstance(node, nodes.If | nodes.Scope | nodes.With):
-                _note_rounds(node)
+                _add_recording_to_loops(node)
+
+
+def _has_usable_generation_tags(tree: nodes.Template) -> bool:
+    """Tell whether a template has generation tags, and all of them write straight to the output."""
+    is_any_buffered = any(map(_has_generation_tag, tree.find_all(_BUFFERING_NODES)))
+    return _has_generation_tag(tree) and not is_any_buffered
+
+
+def _has_generation_tag(parent: nodes.Node) -> bool:
+    return any(node.name == _RECORD_GENERATION for node in parent.find_all(nodes.Filter))
 
 
 class _GenerationTag(Extension):
@@ -145,21 +182,27 @@ class _GenerationTag(Extension):
     tags = {"generation"}  # noqa: RUF012
 
     def parse(self, parser: Parser) -> nodes.Node:
-        next(parser.stream)
-        body = parser.parse_statements(("name:endgeneration",), True)
-        start, end = (_note(nodes.Const(None), is_tag=True) for _ in range(2))
+        next(parser.stream)  # This is the tag's own name.
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        start = _filter_statement(_RECORD_GENERATION, nodes.Const(None))
+        end = _filter_statement(_RECORD_GENERATION, nodes.Const(None))
         return nodes.Scope([start, *body, end])
 
 
-def _refuse(message: str) -> NoReturn:
+def _raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
-def _now(layout: str) -> str:
-    return TODAY.strftime(layout)
+def _strftime_now(layout: str) -> str:
+    return _TODAY.strftime(layout)
 
 
-def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **layout: Any) -> str:
-    """Jinja's own filter would escape HTML and sort the keys."""
-    chosen = {name: layout[name] for name in ("separators", "sort_keys") if name in layout}
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **chosen)
+def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:
+    """Write JSON as transformers does. Jinja's own filter would escape HTML and sort the keys."""
+    return json.dumps(
+        value,
+        ensure_ascii=ensure_ascii,
+        indent=indent,
+        separators=options.get("separators"),
+        sort_keys=options.get("sort_keys", False),
+    )

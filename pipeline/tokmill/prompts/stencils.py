@@ -1,153 +1,206 @@
-"""What a template writes around the texts of plain messages, found once for each order of roles.
+"""A *stencil* is what a template writes around the texts of plain messages.
 
-The template is run on blanks in place of the texts. A blank can be joined to other text, stripped
-and printed. Asked anything else that has a usual answer, such as whether it holds `</think>`, it
-gives that answer and notes the question. A stencil then serves just the texts for which all those
-answers are true. A template that looks at a blank in any other way has no stencil.
+It is found once for each order of roles, and filling it in is much quicker than running Jinja.
+
+To find it, the template is run on *blanks* in place of the texts. A blank can be joined to other
+text, stripped and printed, and the stencil records each such step. A blank can also be asked a
+question whose answer is usually no, such as whether it contains `</think>`. It says no, and the
+stencil records that assumption. The stencil then serves only the texts for which every assumption
+holds. A template that inspects a blank in any other way has no stencil.
+
+A stencil's values are kept in one list, and a *slot* is an index into it. The messages' texts come
+first, and then the result of each step. The constants come last. Their slots are negative, since
+the number of steps is not known until tracing ends.
 """
 
-import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from tokmill.prompts.sandbox import Pieces, Written
+from tokmill.prompts.sandbox import OutputPieces, TemplateOutput
 
-# A function of two values. A value is known by its place: the texts, then the constants, from the
-# end, and between them what steps have made.
-_Step = tuple[Callable[[Any, Any], Any], int, int]
+_Function = Callable[[Any, Any], Any]
+# An operation is a function and the slots of its two arguments. Each row unpacks all of them, and
+# a plain tuple unpacks faster than a named one.
+_Operation = tuple[_Function, int, int]
 
 
-class _LookedAt(BaseException):
-    """Not an Exception, which some of Jinja's tests would catch."""
+class _BlankInspected(BaseException):
+    """This is not an Exception, since some of Jinja's tests would catch that."""
 
 
 class Stencil:
-    def __init__(self, messages: int) -> None:
-        self._messages, self._constants, self.prints = messages, list[str | None](), 0
-        self._steps: list[_Step] = []
-        self._denials: list[_Step] = []  # each must be false
-        self._order: list[int] = []
-        self._rounds: list[tuple[Any, int]] = []
-        self._generated: list[int] = []
+    def __init__(self, message_count: int) -> None:
+        self._message_count = message_count
+        self._constants: list[str | None] = []
+        self._steps: list[_Operation] = []
+        self._assumed_false: list[_Operation] = []
+        self._output_slots: list[int] = []
+        # These two are as in OutputPieces, with offsets that count output slots.
+        self._iterations: list[tuple[Any, int]] = []
+        self._generation_bounds: list[int] = []
+        self.print_count = 0  # how often the template has turned a blank into text
 
     @classmethod
-    def traced(cls, messages: int, run: Callable[[list[Any]], Pieces]) -> "Stencil | None":
-        """`run` takes a text for each message."""
-        stencil = cls(messages)
-        with contextlib.suppress(_LookedAt, ValueError):
-            pieces = run([_Blank(stencil, (place,)) for place in range(messages)])
-            # Any other print went into a value, which the template may have looked at.
-            if stencil.prints == sum(type(piece) is _Printed for piece in pieces.texts):
-                stencil._lay_out(pieces)
-                return stencil
-        return None
+    def trace(
+        cls, message_count: int, run_template: Callable[[list[Any]], OutputPieces]
+    ) -> "Stencil | None":
+        """Return a template's stencil, if it has one. `run_template` takes each message's text."""
+        stencil = cls(message_count)
+        blanks = [_Blank(stencil, (slot,)) for slot in range(message_count)]
+        try:
+            output = run_template(blanks)
+        except (_BlankInspected, ValueError):
+            return None
+        # A printed blank that is not in the output went into a value, which the template may have
+        # inspected unseen.
+        prints_in_output = sum(type(piece) is _PrintedBlank for piece in output.texts)
+        if prints_in_output != stencil.print_count:
+            return None
+        stencil._record_output(output)
+        return stencil
 
-    def filled(self, texts: Sequence[str]) -> Written | None:
-        """None if the template would take another way for these texts."""
+    def fill(self, texts: Sequence[str]) -> TemplateOutput | None:
+        """Return the template's output for these texts, or None if they break an assumption."""
+        # Each step only stands in for its result, until the loop replaces it.
         values: list[Any] = [*texts, *self._steps, *self._constants]
-        for place, (step, first, second) in enumerate(self._steps, len(texts)):
-            values[place] = step(values[first], values[second])
-        for test, first, second in self._denials:
+        for slot, (function, first, second) in enumerate(self._steps, len(texts)):
+            values[slot] = function(values[first], values[second])
+        for test, first, second in self._assumed_false:
             if test(values[first], values[second]):
                 return None
-        pieces = list(map(values.__getitem__, self._order))
-        return Pieces(pieces, self._rounds, self._generated).joined()
+        pieces = list(map(values.__getitem__, self._output_slots))
+        return OutputPieces(pieces, self._iterations, self._generation_bounds).joined()
 
-    def constant(self, value: str | None) -> int:
+    def add_constant(self, value: str | None) -> int:
+        """Record a constant, and return its slot."""
         self._constants.insert(0, value)
         return -len(self._constants)
 
-    def made(self, *step: Any) -> int:
-        self._steps.append(step)
-        return self._messages + len(self._steps) - 1
+    def add_step(self, function: _Function, first: int, second: int) -> int:
+        """Record a function of the values in two slots, and return the slot of its result."""
+        self._steps.append((function, first, second))
+        return self._message_count + len(self._steps) - 1
 
-    def denied(self, *test: Any) -> bool:
-        if test not in self._denials:
-            self._denials.append(test)
-        return False
+    def assume_false(self, test: _Function, first: int, second: int) -> None:
+        """Record that a test of the values in two slots must fail, for the stencil to be used."""
+        assumption = (test, first, second)
+        if assumption not in self._assumed_false:
+            self._assumed_false.append(assumption)
 
-    def _lay_out(self, pieces: Pieces) -> None:
-        laid = [0]
-        for piece in pieces.texts:
-            self._order += piece.values if type(piece) is _Printed else [self.constant(piece)]
-            laid.append(len(self._order))
-        self._rounds = [(item, laid[done]) for item, done in pieces.rounds]
-        self._generated = [laid[done] for done in pieces.generated]
+    def _record_output(self, output: OutputPieces) -> None:
+        slots_before_piece = [0]
+        for piece in output.texts:
+            if type(piece) is _PrintedBlank:
+                self._output_slots += piece.slots
+            else:
+                self._output_slots.append(self.add_constant(piece))
+            slots_before_piece.append(len(self._output_slots))
+        self._iterations = [(item, slots_before_piece[index]) for item, index in output.iterations]
+        self._generation_bounds = [slots_before_piece[index] for index in output.generation_bounds]
 
 
-class _Printed(str):
-    """Whatever Python makes of a subclass of `str` is a plain copy, so this is seen untouched."""
+class _PrintedBlank(str):
+    """This is the text that a blank prints as.
 
-    values: tuple[int, ...]
+    Any operation on a subclass of `str` gives a plain `str`. So a piece of output that still has
+    this type is known to be unchanged.
+    """
+
+    slots: tuple[int, ...]
 
 
 class _Blank:
-    """Some values, joined. It passes for a `str` in Python's code, and C's refuses it."""
+    """A blank stands for the values in some slots, joined.
+
+    It passes `isinstance(blank, str)`, so Python code takes it for text. Code in C refuses it.
+    """
 
     __class__ = property(lambda _: str)
 
-    def __init__(self, stencil: Stencil, values: tuple[int, ...]) -> None:
-        self._stencil, self._values = stencil, values
+    def __init__(self, stencil: Stencil, slots: tuple[int, ...]) -> None:
+        self._stencil = stencil
+        self._slots = slots
 
-    def _values_of(self, other: Any) -> tuple[int, ...]:
-        if type(other) is _Blank:
-            return other._values
-        return (self._stencil.constant(other),) if type(other) is str else self._refuse()
+    def _slots_of(self, text: Any) -> tuple[int, ...]:
+        """Return the slots of a blank, or a new slot for real text."""
+        if type(text) is _Blank:
+            return text._slots
+        if type(text) is str:
+            return (self._stencil.add_constant(text),)
+        raise _BlankInspected
 
-    def _whole(self, other: Any) -> int:
-        """As one value."""
-        first, *rest = self._values_of(other)
-        for value in rest:
-            first = self._stencil.made(operator.add, first, value)
-        return first
+    def _single_slot_of(self, text: Any) -> int:
+        """Return a slot that holds the whole of a blank, or of real text."""
+        joined, *rest = self._slots_of(text)
+        for slot in rest:
+            joined = self._stencil.add_step(operator.add, joined, slot)
+        return joined
 
-    def _stripped(self, strip: Callable[..., str], characters: Any) -> "_Blank":
-        given = self._stencil.constant(None) if characters is None else self._whole(characters)
-        return _Blank(self._stencil, (self._stencil.made(strip, self._whole(self), given),))
+    def _strip_with(self, strip: _Function, characters: Any) -> "_Blank":
+        if characters is None:
+            characters_slot = self._stencil.add_constant(None)
+        else:
+            characters_slot = self._single_slot_of(characters)
+        stripped = self._stencil.add_step(strip, self._single_slot_of(self), characters_slot)
+        return _Blank(self._stencil, (stripped,))
 
-    def _deny(self, test: Callable[[str, str], bool], other: Any) -> bool:
-        return self._stencil.denied(test, self._whole(self), self._whole(other))
+    def _answer_no(self, test: _Function, other: Any) -> bool:
+        self._stencil.assume_false(test, self._single_slot_of(self), self._single_slot_of(other))
+        return False
 
     def __add__(self, other: Any) -> "_Blank":
-        return _Blank(self._stencil, self._values + self._values_of(other))
+        return _Blank(self._stencil, self._slots + self._slots_of(other))
 
     def __radd__(self, other: Any) -> "_Blank":
-        return _Blank(self._stencil, self._values_of(other) + self._values)
+        return _Blank(self._stencil, self._slots_of(other) + self._slots)
 
     def strip(self, characters: Any = None, /) -> "_Blank":
-        return self._stripped(str.strip, characters)
+        return self._strip_with(str.strip, characters)
 
     def lstrip(self, characters: Any = None, /) -> "_Blank":
-        return self._stripped(str.lstrip, characters)
+        return self._strip_with(str.lstrip, characters)
 
     def rstrip(self, characters: Any = None, /) -> "_Blank":
-        return self._stripped(str.rstrip, characters)
+        return self._strip_with(str.rstrip, characters)
 
     def startswith(self, other: Any, /) -> bool:
-        return self._deny(str.startswith, other)
+        return self._answer_no(str.startswith, other)
 
     def endswith(self, other: Any, /) -> bool:
-        return self._deny(str.endswith, other)
+        return self._answer_no(str.endswith, other)
 
     def __contains__(self, other: Any) -> bool:
-        return self._deny(operator.contains, other)
+        return self._answer_no(operator.contains, other)
 
     def __eq__(self, other: Any) -> bool:
-        return other is self or (isinstance(other, str) and self._deny(operator.eq, other))
+        if other is self:
+            return True
+        if not isinstance(other, str):
+            return False
+        return self._answer_no(operator.eq, other)
 
     def __bool__(self) -> bool:
-        return not self._deny(operator.eq, "")
+        is_empty = self._answer_no(operator.eq, "")
+        return not is_empty
 
     def __str__(self) -> str:
-        printed = _Printed("?")
-        printed.values = self._values
-        self._stencil.prints += 1
+        printed = _PrintedBlank("?")
+        printed.slots = self._slots
+        self._stencil.print_count += 1
         return printed
 
     def _refuse(self, *_: Any) -> NoReturn:
-        raise _LookedAt
+        raise _BlankInspected
 
     # Without these, Python would answer for a blank, or raise an error that Jinja catches.
-    __getattr__ = __getitem__ = __iter__ = __len__ = __hash__ = __repr__ = __format__ = _refuse
-    __int__ = __float__ = __index__ = _refuse
+    __getattr__ = _refuse
+    __getitem__ = _refuse
+    __iter__ = _refuse
+    __len__ = _refuse
+    __hash__ = _refuse
+    __repr__ = _refuse
+    __format__ = _refuse
+    __int__ = _refuse
+    __float__ = _refuse
+    __index__ = _refuse

@@ -1,1 +1,1 @@
-"""How OpenAI's models frame a prompt. The rules are fitted to billed requests."""
+"""This package frames prompts as OpenAI's models do, both the hosted ones and gpt-oss."""

@@ -1,39 +1,49 @@
-"""The two simple formulas that older numbers came from. Both see only the text of messages."""
+"""Older counts often came from one of these two formulas. Both see only the text of messages."""
 
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.requests import Request, calls_of, is_text, parts_of, text_of
-from tokmill.calls.json_values import expect
+from tokmill.calls.json_values import Object, expect
 from tokmill.prompts.openai.hosted import HostedRenderer
 from tokmill.prompts.renderer import Part, PlainCosts, part_of
+
+_COOKBOOK_PER_REQUEST = 3
+_USUAL_ROLES = ("system", "developer", "user", "assistant")
 
 
 class _Formula(HostedRenderer):
     def __init__(self, encoding: Encoding, input_limit: int | None, *, is_0301: bool) -> None:
+        """Both formulas have other constants for gpt-3.5-turbo-0301, which `is_0301` selects."""
         super().__init__(encoding)
         self.input_limit = input_limit
-        self._per_message, self._per_name = (4, -1) if is_0301 else (3, 1)
+        self._per_message = 4 if is_0301 else 3
+        self._per_name = -1 if is_0301 else 1
 
     def _add_parts(self, request: Request, parts: dict[Part, int], reasons: set[str]) -> None:
-        for place, message in enumerate(request.messages):
+        for index, message in enumerate(request.messages):
             tokens = self._per_message + self.encoding.count(text_of(message))
-            parts[part_of(request, place)] += tokens
+            parts[part_of(request, index)] += tokens
         parts["framing"] = self._framed_tokens(request, reasons) - sum(parts.values())
 
     def _text_tokens(self, request: Request, reasons: set[str]) -> int:
-        has_more = (calls_of(m) or not all(map(is_text, parts_of(m))) for m in request.messages)
-        if request.tools or request.json_schema or any(has_more):
+        """Count what the formulas share: each message's text, and a constant for each."""
+        messages = request.messages
+        if request.tools or request.json_schema or any(map(_has_more_than_text, messages)):
             reasons.add("left out by the formula")
-        return sum(self._per_message + self.encoding.count(text_of(m)) for m in request.messages)
+        text_tokens = sum(self.encoding.count(text_of(message)) for message in messages)
+        return text_tokens + self._per_message * len(messages)
 
 
 class Cookbook(_Formula):
+    """This is the formula of OpenAI's cookbook. It also counts roles and names."""
+
     def __init__(self, encoding: Encoding, input_limit: int | None, *, is_0301: bool) -> None:
         super().__init__(encoding, input_limit, is_0301=is_0301)
-        if set(map(encoding.count, ("system", "developer", "user", "assistant"))) == {1}:
-            self.plain_costs = PlainCosts(3, self._per_message + 1)
+        # Plain messages share one framing only if each role is a single token.
+        if all(encoding.count(role) == 1 for role in _USUAL_ROLES):
+            self.plain_costs = PlainCosts(_COOKBOOK_PER_REQUEST, self._per_message + 1)
 
     def _framed_tokens(self, request: Request, reasons: set[str]) -> int:
-        tokens = 3 + self._text_tokens(request, reasons)
+        tokens = _COOKBOOK_PER_REQUEST + self._text_tokens(request, reasons)
         for message in request.messages:
             tokens += self.encoding.count(message["role"])
             if name := message.get("name"):
@@ -42,13 +52,22 @@ class Cookbook(_Formula):
 
 
 class Golc(_Formula):
+    """This is the formula of the Go library golc. It counts neither roles nor the text of names."""
+
     def __init__(self, encoding: Encoding, input_limit: int | None, *, is_0301: bool) -> None:
         super().__init__(encoding, input_limit, is_0301=is_0301)
-        self.plain_costs = PlainCosts(0, self._per_message)
+        self.plain_costs = PlainCosts(per_request=0, per_message=self._per_message)
 
     def _framed_tokens(self, request: Request, reasons: set[str]) -> int:
-        named = sum(m["role"] == "function" and bool(m.get("name")) for m in request.messages)
-        return self._text_tokens(request, reasons) + named * self._per_name
+        tokens = self._text_tokens(request, reasons)
+        for message in request.messages:
+            if message["role"] == "function" and message.get("name"):
+                tokens += self._per_name
+        return tokens
+
+
+def _has_more_than_text(message: Object) -> bool:
+    return bool(calls_of(message)) or not all(map(is_text, parts_of(message)))
 
 
 FORMULAS: dict[str, type[Cookbook | Golc]] = {"cookbook": Cookbook, "golc": Golc}

@@ -1,4 +1,8 @@
-"""Tools as gpt-oss reads them. The layout is openai-harmony's, with its oddities."""
+"""This module writes tools as gpt-oss reads them.
+
+The layout is that of the package openai-harmony, and a test holds the two equal. So what looks
+inconsistent here is on purpose. An empty description, for one, is not the same as a missing one.
+"""
 
 from typing import Any
 
@@ -12,31 +16,50 @@ from tokmill.calls.content.schemas import (
 )
 from tokmill.calls.json_values import Object, compact
 
+_MEMBER_INDENT = "    "
+_VARIANT_INDENT = "   "
+
 
 def tools_section(functions: list[Object]) -> str:
     return namespace("".join(map(_declaration, functions)))
 
 
 def _declaration(function: Object) -> str:
-    *ended, last = (_text(function, "description") or "").split("\n")
-    lines = [line.removesuffix("\r") for line in ended] + [last] * bool(last)
-    argument = f"_: {_type(function['parameters'], '', 0)}" if "parameters" in function else ""
-    comments = "".join(f"// {line}\n" for line in lines)
+    description = _text_field(function, "description") or ""
+    comments = "".join(f"// {line}\n" for line in _lines(description))
+    argument = ""
+    if "parameters" in function:
+        argument = "_: " + _type(function["parameters"], indent="", depth=0)
     return f"{comments}type {function['name']} = ({argument}) => any;\n\n"
 
 
-def _text(schema: Object, key: str) -> str | None:
-    return value if isinstance(value := schema.get(key), str) else None
+def _lines(text: str) -> list[str]:
+    """Split a text at LF and at CRLF. `str.splitlines` would split at other characters too."""
+    *ended_lines, rest = text.split("\n")
+    lines = [line.removesuffix("\r") for line in ended_lines]
+    if rest:
+        lines.append(rest)
+    return lines
+
+
+def _text_field(schema: Object, key: str) -> str | None:
+    value = schema.get(key)
+    return value if isinstance(value, str) else None
+
+
+def _comments(indent: str, *texts: str | None) -> list[str]:
+    return [f"{indent}// {text}" for text in texts if text is not None]
 
 
 def _type(value: Any, indent: str, depth: int) -> str:
     check_depth(depth)
     schema = as_schema(value)
     if isinstance(schema.get("oneOf"), list):
-        return "".join(
-            "\n" + _variant(one, _text(one, "description"), indent, depth, quotes_enum=True)
-            for one in map(as_schema, schema["oneOf"])
-        )
+        text = ""
+        for variant in map(as_schema, schema["oneOf"]):
+            description = _text_field(variant, "description")
+            text += "\n" + _variant(variant, description, indent, depth, quotes_enum=True)
+        return text
     if kinds := [kind for kind in listed(schema, "type") if isinstance(kind, str)]:
         return " | ".join("number" if kind == "integer" else kind for kind in kinds)
     match schema.get("type"):
@@ -47,8 +70,8 @@ def _type(value: Any, indent: str, depth: int) -> str:
         case "array":
             return "Array<any>"
         case "string":
-            words = (f'"{word}"' for word in listed(schema, "enum") if isinstance(word, str))
-            return " | ".join(words) or "string"
+            choices = (f'"{word}"' for word in listed(schema, "enum") if isinstance(word, str))
+            return " | ".join(choices) or "string"
         case "number" | "integer":
             return "number"
         case "boolean":
@@ -58,57 +81,87 @@ def _type(value: Any, indent: str, depth: int) -> str:
 
 def _nullable_type(schema: Object, indent: str, depth: int) -> str:
     text = _type(schema, indent, depth + 1)
-    return f"{text} | null" if schema.get("nullable") is True and "null" not in text else text
+    if schema.get("nullable") is True and "null" not in text:
+        return f"{text} | null"
+    return text
 
 
 def _default(schema: Object, *, quotes_enum: bool = False) -> str | None:
+    """Return the comment that gives a schema's default, if it has one."""
     if "default" not in schema:
         return None
-    value, is_enum = schema["default"], bool(listed(schema, "enum"))
-    if not isinstance(value, str) or (is_enum and quotes_enum):
+    value = schema["default"]
+    if not isinstance(value, str):
         return f"default: {compact(value)}"
-    return f"default: {value}" if is_enum else f'default: "{value}"'
+    if not listed(schema, "enum"):
+        return f'default: "{value}"'  # Nothing in it is escaped.
+    return f"default: {compact(value) if quotes_enum else value}"
 
 
 def _variant(
     schema: Object, description: str | None, indent: str, depth: int, *, quotes_enum: bool = False
 ) -> str:
-    notes = [n for n in (description, _default(schema, quotes_enum=quotes_enum)) if n is not None]
-    comment = f" // {' '.join(notes)}" if notes else ""
-    return f"{indent} | {_nullable_type(schema, indent + '   ', depth)}{comment}"
+    """Return the line for one alternative of a `oneOf`."""
+    line = f"{indent} | {_nullable_type(schema, indent + _VARIANT_INDENT, depth)}"
+    default = _default(schema, quotes_enum=quotes_enum)
+    remarks = [remark for remark in (description, default) if remark is not None]
+    if remarks:
+        line += " // " + " ".join(remarks)
+    return line
 
 
 def _object(schema: Object, indent: str, depth: int) -> str:
-    lines = [*_comments(indent, _text(schema, "description")), "{"]
+    lines = _comments(indent, _text_field(schema, "description"))
+    lines.append("{")
     required = required_names(schema)
     for name, value in members_of(schema.get("properties")).items():
-        label = f"{indent}{name}{'' if name in required else '?'}:"
-        lines += _member(label, as_schema(value), indent, depth)
-    return "\n".join([*lines, indent + "}"])
+        label = f"{indent}{name}:" if name in required else f"{indent}{name}?:"
+        member = as_schema(value)
+        lines += _comments_above_member(member, indent)
+        if isinstance(member.get("oneOf"), list):
+            lines += _one_of_member(label, member, indent, depth)
+        else:
+            lines.append(_simple_member(label, member, indent, depth))
+    lines.append(indent + "}")
+    return "\n".join(lines)
 
 
-def _comments(indent: str, *texts: str | None) -> list[str]:
-    return [f"{indent}// {text}" for text in texts if text is not None]
-
-
-def _member(label: str, schema: Object, indent: str, depth: int) -> list[str]:
-    title, description = _text(schema, "title"), _text(schema, "description")
-    lines = [] if title is None else [*_comments(indent, title), f"{indent}//"]
+def _comments_above_member(schema: Object, indent: str) -> list[str]:
+    lines = []
+    title = _text_field(schema, "title")
+    if title is not None:
+        lines += [f"{indent}// {title}", f"{indent}//"]
     if "oneOf" not in schema:
-        lines += _comments(indent, description)
+        lines += _comments(indent, _text_field(schema, "description"))
     if examples := listed(schema, "examples"):
-        quoted = (f'- "{example}"' for example in examples if isinstance(example, str))
-        lines += _comments(indent, "Examples:", *quoted)
-    if not isinstance(schema.get("oneOf"), list):
-        default = None if "oneOf" in schema else _default(schema)
-        kind = _nullable_type(schema, indent + "    ", depth)
-        return [*lines, f"{label} {kind}," + "".join(_comments(" ", default))]
+        items = (f'- "{example}"' for example in examples if isinstance(example, str))
+        lines += _comments(indent, "Examples:", *items)
+    return lines
 
-    variants = [as_schema(one) for one in schema["oneOf"]]
-    described = [_text(one, "description") for one in variants]
-    above = None if described[:1] == [description] else description
-    lines += [*_comments(indent, above, _default(schema)), label]
-    for index, (variant, own) in enumerate(zip(variants, described, strict=True)):
-        is_hidden = own == description or (index == 0 and above is not None)
-        lines.append(_variant(variant, None if is_hidden else own, indent, depth))
-    return [*lines, f"{indent},"]
+
+def _simple_member(label: str, schema: Object, indent: str, depth: int) -> str:
+    line = f"{label} {_nullable_type(schema, indent + _MEMBER_INDENT, depth)},"
+    default = _default(schema)
+    if default is not None and "oneOf" not in schema:
+        line += f" // {default}"
+    return line
+
+
+def _one_of_member(label: str, schema: Object, indent: str, depth: int) -> list[str]:
+    """Return the lines of a member that has a line for each of its alternatives."""
+    variants = [as_schema(variant) for variant in schema["oneOf"]]
+    description = _text_field(schema, "description")
+    # The member's description stands above it, unless its first variant has the same one.
+    heading = description
+    if variants and _text_field(variants[0], "description") == description:
+        heading = None
+
+    lines = [*_comments(indent, heading, _default(schema)), label]
+    for index, variant in enumerate(variants):
+        variant_description = _text_field(variant, "description")
+        is_under_heading = index == 0 and heading is not None
+        if is_under_heading or variant_description == description:
+            variant_description = None
+        lines.append(_variant(variant, variant_description, indent, depth))
+    lines.append(f"{indent},")
+    return lines
