@@ -14,6 +14,7 @@ from tokmill.base.errors import UsageError, did_you_mean, quoted
 from tokmill.base.settings_files import read_toml, with_plain_keys
 from tokmill.prices.listings import published_key, seller_at
 from tokmill.prices.price_list import Period, flat_rates
+from tokmill.prices.published import published_providers
 
 _MAX_PRICE = 1000  # dollars for a million tokens
 _MAX_WINDOW = 10**12
@@ -92,11 +93,14 @@ def _read_model_tables(tables: Any, path: Path) -> tuple[dict[str, OwnModel], di
             else:  # `name = "gpt-4o"` is short for a table with only an alias.
                 settings = {"alias": table}
             if "discount" in settings:
-                discounts[name] = _discount(settings.get("discount"))
+                discounts[name] = _discount(settings["discount"])
             if settings.keys() != {"discount"}:
                 models[name] = _model(name, settings, path)
             elif not published_key(name):
-                raise ValueError("has a discount, but no published price to take it from")
+                raise ValueError(
+                    "it has a discount, but no published price to take that from. Give it an "
+                    "alias, or input-price and output-price"
+                )
     return models, discounts
 
 
@@ -107,14 +111,20 @@ def _read_provider_tables(tables: Any, path: Path) -> dict[str, str]:
     discounts = {}
     for given_name, table in tables.items():
         with _naming_faults(f"provider {given_name}"):
-            provider = seller_at(given_name.strip().lower())
-            if not provider:
-                raise ValueError(
-                    "is not in the price table, which has openai, aws, google and more"
-                )
+            provider = _provider_id(given_name.strip().lower())
             settings = _checked_settings(table, _PROVIDER_KEYS, path)
-            discounts[provider] = _discount(settings.get("discount"))
+            if "discount" not in settings:
+                raise ValueError('its table is empty. Give it a discount, as in discount = "15%"')
+            discounts[provider] = _discount(settings["discount"])
     return discounts
+
+
+def _provider_id(name: str) -> str:
+    if provider := seller_at(name):
+        return provider
+    known = sorted(published_providers())
+    hint = did_you_mean(name, known) or f" Its providers are: {', '.join(known)}."
+    raise ValueError(f"the price table has no such provider.{hint}")
 
 
 def _checked_settings(table: dict[str, Any], known: tuple[str, ...], path: Path) -> dict[str, Any]:
@@ -123,8 +133,9 @@ def _checked_settings(table: dict[str, Any], known: tuple[str, ...], path: Path)
     for given_key, (key, value) in zip(table, settings.items(), strict=True):
         if key in known:
             continue
-        if known is _MODEL_KEYS and isinstance(value, dict):
-            # TOML reads [models.gpt-4.1] as a table called 1 within the model gpt-4.
+        # TOML reads an unquoted gpt-4.1 as the key 1 within the model gpt-4.
+        is_rest_of_name = isinstance(value, dict) or key[:1].isdigit()
+        if known is _MODEL_KEYS and is_rest_of_name:
             hint = ' Put a name that has a dot in quotes, as in [models."gpt-4.1"].'
         else:
             hint = did_you_mean(key, known, most=3) or f" The keys are: {', '.join(known)}."
@@ -225,7 +236,8 @@ def _with_inheritance(models: dict[str, OwnModel]) -> dict[str, OwnModel]:
             name = models[name].alias
         # A model without an alias is its own alias, and that is no circle.
         if name in chain and models[name].alias != name:
-            raise ValueError(f"the aliases of {name} go round in a circle")
+            circle = " -> ".join([*chain, name])
+            raise ValueError(f"the aliases go round in a circle: {circle}")
 
         parent = resolved.get(name, OwnModel(name))
         for child_name, child in reversed(chain.items()):

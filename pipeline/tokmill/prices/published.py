@@ -45,6 +45,11 @@ def published_window(key: str) -> int | None:
     return _GEMINI_WINDOW if _GEMINI_WITHOUT_WINDOW.fullmatch(key) else None
 
 
+def published_providers() -> list[str]:
+    """Return the id of each provider in the table."""
+    return list(_table().url_patterns)
+
+
 def provider_at(url: str) -> str | None:
     """Return the id of the provider that serves this URL."""
     for provider, pattern in _table().url_patterns.items():
