@@ -5,6 +5,7 @@ The helpers raise ValueError, and each caller adds where the fault is: the model
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -115,7 +116,13 @@ def _read_provider_tables(tables: Any, path: Path) -> dict[str, str]:
             settings = _checked_settings(table, _PROVIDER_KEYS, path)
             if "discount" not in settings:
                 raise ValueError('its table is empty. Give it a discount, as in discount = "15%"')
-            discounts[provider] = _discount(settings["discount"])
+            discount = _discount(settings["discount"])
+            # Several names can mean one provider, as google and vertex do.
+            if discounts.get(provider, discount) != discount:
+                raise ValueError(
+                    f"an earlier table gives {provider} another discount. Keep only one of them"
+                )
+            discounts[provider] = discount
     return discounts
 
 
@@ -146,12 +153,13 @@ def _checked_settings(table: dict[str, Any], known: tuple[str, ...], path: Path)
 def _discount(value: Any) -> str:
     """Return a discount such as "15%" or 0.15 as the decimal text of its share."""
     text = str(value).strip()
+    is_percentage = text.endswith("%")
     with contextlib.suppress(ArithmeticError):  # Decimal raises this for what is not a number.
         share = Decimal(text.removesuffix("%"))
-        if text.endswith("%"):
+        if is_percentage:
             share /= 100
         # A bare 1 is refused, since it may be meant as 1%.
-        if 0 <= share < 1 or text == "100%":
+        if 0 <= share < 1 or (share == 1 and is_percentage):
             return f"{round(share, _DISCOUNT_DECIMALS).normalize():f}"
     raise ValueError(f'discount is {quoted(value)}, not a share such as "15%" or 0.15')
 
@@ -171,8 +179,8 @@ def _tokenizer(settings: dict[str, Any], folder: Path) -> str | None:
     tokenizer = _text(settings, "tokenizer")
     if tokenizer is None:
         return None
-    is_path = tokenizer.startswith((".", "~")) or (folder / tokenizer).exists()
-    return str(folder / Path(tokenizer).expanduser()) if is_path else tokenizer
+    is_path = tokenizer.startswith((".", "~")) or os.path.exists(folder / tokenizer)
+    return str(folder / os.path.expanduser(tokenizer)) if is_path else tokenizer
 
 
 def _context_window(settings: dict[str, Any]) -> int | None:
