@@ -1,4 +1,4 @@
-"""Exact, fast token counts, chat budgets and draft-acceptance figures for datasets."""
+"""tokmill gives exact, fast token counts, chat budgets and draft acceptance for datasets."""
 
 import logging
 from importlib import import_module
@@ -53,8 +53,8 @@ __all__ = [
 ]
 
 # Names are imported on first use, so that `tokmill --help` loads neither Numba nor pyarrow.
-# A job's function is not listed: it is in the module of `tasks` that has its name.
-_HOMES = {
+# A job's function is not listed: it is in the package of `tasks` that has its name.
+_MODULE_BY_NAME = {
     "DataError": "base.errors",
     "UsageError": "base.errors",
     "Result": "runner.result",
@@ -73,11 +73,13 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    home = "tokmill." + _HOMES.get(name, f"tasks.{name}")
-    if not (name.isidentifier() and name[0] != "_" and find_spec(home)):
+    module_name = "tokmill." + _MODULE_BY_NAME.get(name, f"tasks.{name}")
+    could_be_public = name.isidentifier() and not name.startswith("_")
+    if not could_be_public or find_spec(module_name) is None:
         raise AttributeError(f"module 'tokmill' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(home), name)
-    return globals()[name]
+    value = getattr(import_module(module_name), name)
+    globals()[name] = value  # so that Python finds it next time without calling this
+    return value
 
 
 def __dir__() -> list[str]:

@@ -1,1 +1,1 @@
-"""What every other package may use: errors, typed options, and helpers for Arrow columns."""
+"""Every other package may use this one: errors, typed options, and helpers for Arrow columns."""

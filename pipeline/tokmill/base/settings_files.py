@@ -1,4 +1,4 @@
-"""Reading the TOML files that people write: jobs, and models."""
+"""This module reads the TOML files that people write, for jobs and for models."""
 
 import tomllib
 from pathlib import Path
@@ -7,14 +7,15 @@ from typing import Any
 from tokmill.base.errors import UsageError
 
 _MAX_BYTES = 1 << 20
-_SPELLINGS = {"input": "inputs", "jobs": "job"}
+_KEY_ALIASES = {"input": "inputs", "jobs": "job"}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Return the file's table, or raise a UsageError that names the file."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise UsageError(f"{path}: is over the limit of 1 MiB for a file of settings.")
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(path.read_text("utf-8-sig"))  # allows a byte order mark
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -24,10 +25,12 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def with_plain_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Return the table with each key in its one standard form: lower case, with dashes."""
     plain: dict[str, Any] = {}
     for key, value in table.items():
         name = key.strip().lower().replace("_", "-")
-        if (name := _SPELLINGS.get(name, name)) in plain:
+        name = _KEY_ALIASES.get(name, name)
+        if name in plain:
             raise UsageError(f"{path}: {name} is given twice, once as {key}.")
         plain[name] = value
     return plain

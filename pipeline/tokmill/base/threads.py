@@ -1,4 +1,4 @@
-"""Running kernels side by side. They release the GIL, so Python's threads are enough."""
+"""This module runs kernels side by side. They release the GIL, so Python's threads are enough."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +10,7 @@ Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
+    """Return the number of cores that this process is allowed to run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -18,7 +19,10 @@ def usable_cores() -> int:
 def map_in_threads(
     function: Callable[[Item], Result], items: Sequence[Item], threads: int | None
 ) -> list[Result]:
-    """The threads live for this call only, so a forked child misses none."""
+    """Return `function(item)` for each item, using at most `threads`, or else all usable cores.
+
+    The threads last only for this call. A lasting pool would have none in a forked child.
+    """
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be 1 or more, not {threads}")
     threads = min(threads or usable_cores(), len(items))
@@ -28,6 +32,7 @@ def map_in_threads(
     try:
         results = list(pool.map(function, items))
     except BaseException:
+        # A `with` block would wait for the running calls, even after Ctrl-C.
         pool.shutdown(wait=False, cancel_futures=True)
         raise
     pool.shutdown()
@@ -35,9 +40,9 @@ def map_in_threads(
 
 
 def made_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Another thread makes each item while the one before is used. None must not be among them."""
+    """Yield the items, while another thread makes the next one. No item may be None."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+        upcoming = pool.submit(next, items, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = pool.submit(next, items, None)
             yield item
