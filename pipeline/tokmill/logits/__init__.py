@@ -1,6 +1,10 @@
-"""Log-probabilities, top-K and the comparison of two models, from rows of logits.
+"""This package computes logprobs and the top K from rows of logits, and compares two models.
 
-logprobs, entries (public) -> scoring (allocates) -> kernels -> top, blocks -> lanes
+Each module calls those to its right:
 
-`floors` is for rows that llama.cpp stored, and `top_lists` for those with only their best tokens.
+    logprobs -> scoring -> kernels -> top -> blocks -> stored_rows -> lanes
+
+`logprobs` and `entries` have the public functions, and `scoring` allocates the arrays that the
+kernels fill. The last three emit LLVM IR. `floors` is for rows that llama.cpp stored, and
+`top_lists` for rows that hold only their best tokens.
 """

@@ -1,4 +1,4 @@
-"""Scoring rows of logits in one pass over memory, and comparing two models' rows."""
+"""These kernels score rows of logits in one pass over memory, and compare two models' rows."""
 
 import math
 from typing import TypeAlias
@@ -9,33 +9,43 @@ from tokmill.jit.kernel import entry_point, inlined, kernel
 from tokmill.logits.blocks import BLOCK, Row, divergence_and_overlap, logit_at, peak_of, weights_of
 from tokmill.logits.top import choose_blocks, count_better, find_best
 
-SCORED, EMPTY, HAS_NAN, HAS_INFINITY, ALL_MASKED, NO_SUCH_ID = range(6)
+# A row has one of these statuses. Those above EMPTY are faults.
+SCORED = 0
+EMPTY = 1
+HAS_NAN = 2
+HAS_INFINITY = 3
+ALL_MASKED = 4
+NO_SUCH_ID = 5
 
 Top: TypeAlias = tuple[F64, I64]  # logprobs and ids, of at least one token
 Scratch: TypeAlias = tuple[F64, I64]  # two floats and an integer for each block of a row
 
 
 class LogitRows(Bundle):
-    """Row `r` holds `widths[r]` logits, from `starts[r]` on."""
+    """Row `r` holds `widths[r]` logits, from logit number `starts[r]` of the data on."""
 
     data: U8
-    storage: int
-    item_size: int
+    storage: int  # one of those in `stored_rows`
+    item_size: int  # the bytes of a logit
     starts: I64
     widths: I64
 
 
 class Scores(Bundle):
-    """By row. A token's logprob is `(logit - peak) * scale - log_mass`."""
+    """Each array has a value for each row, except for those of the rows' top lists.
 
-    status: U8  # the rest means something only where this is SCORED
-    peak: F64
+    A token's logprob is `(logit - peak) * scale - log_mass`.
+    """
+
+    status: U8  # the other arrays mean something only where this is SCORED
+    peak: F64  # the highest logit
     log_mass: F64
     entropy: F64
     selected_ids: I64
-    logprob: F64
-    rank: I64
-    top_offsets: I64  # of each row's entries in the next two; a row with logits has at least one
+    logprob: F64  # of the selected token
+    rank: I64  # of the selected token, from 1
+    # These mark each row's top list in the next two arrays. Only an empty row has an empty list.
+    top_offsets: I64
     top_ids: I64
     top_logprobs: F64
 

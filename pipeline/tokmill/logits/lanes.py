@@ -1,48 +1,50 @@
-"""Vectors of floats in generic LLVM IR: their arithmetic, and loading them from stored logits."""
+"""These classes emit arithmetic on vectors of floats, as generic LLVM IR.
 
-import contextlib
+Their methods run while a kernel is compiled, and not when it runs: see `jit/emitting.py`.
+"""
+
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from tokmill.jit.emitting import (
-    WORD,
-    call_llvm,
-    copy_bytes,
-    each_index,
-    element_pointer,
-    splat,
-    unpacked,
-    variable,
-)
+from tokmill.jit.emitting import HALF_WORD, call_llvm, pick_lanes, splat, variable
 
 LANES = 32
-FLOAT32, FLOAT16, BFLOAT16, FLOAT64 = range(4)  # the ways in which logits are stored
-SINGLE, DOUBLE = ir.FloatType(), ir.DoubleType()
+SINGLE = ir.FloatType()
+DOUBLE = ir.DoubleType()
 
-_INT16, _INT32 = ir.IntType(16), ir.IntType(32)
-_MINUS_INFINITY = {  # as each of them spells it
-    FLOAT32: SINGLE(-math.inf),
-    FLOAT16: _INT16(0xFC00),
-    BFLOAT16: _INT16(0xFF80),
-    FLOAT64: DOUBLE(-math.inf),
-}
+
+class _FloatLayout(NamedTuple):
+    bits: int
+    mantissa_bits: int
+    exponent_bias: int
+    series_degree: int  # of the Taylor series that `exp2` uses for this precision
+
+
+_SINGLE_LAYOUT = _FloatLayout(bits=32, mantissa_bits=23, exponent_bias=127, series_degree=6)
+_DOUBLE_LAYOUT = _FloatLayout(bits=64, mantissa_bits=52, exponent_bias=1023, series_degree=10)
+_UNDERFLOW_MARGIN = 10.0  # a power of two within this many of the lowest exponent counts as 0
 
 
 class Lanes:
-    """A vector whose operators emit IR. The other operand is a vector, a float or an IR scalar."""
+    """This wraps an IR vector, so that its operators emit instructions.
+
+    The other operand may be Lanes too, or a Python float or an IR scalar for every lane.
+    """
 
     def __init__(self, builder: Any, value: Any) -> None:
-        self.builder, self.value, self.element = builder, value, value.type.element
+        self.builder = builder
+        self.value = value
+        self.element = value.type.element
 
     def _operand(self, other: Any) -> Any:
         if isinstance(other, Lanes):
             return other.value
         if isinstance(other, float):
             return self.value.type(other)
-        return splat(self.builder, _converted(self.builder, other, self.element), LANES)
+        return splat(self.builder, _convert(self.builder, other, self.element), LANES)
 
     def __add__(self, other: Any) -> "Lanes":
         return Lanes(self.builder, self.builder.fadd(self.value, self._operand(other)))
@@ -54,63 +56,80 @@ class Lanes:
         return Lanes(self.builder, self.builder.fmul(self.value, self._operand(other)))
 
     def times_plus(self, factor: Any, term: Any) -> "Lanes":
+        """Return `self * factor + term`, as one instruction where the CPU has it."""
         name = f"llvm.fmuladd.v{LANES}{self.element.intrinsic_name}"
-        operands = self.value, self._operand(factor), self._operand(term)
+        operands = (self.value, self._operand(factor), self._operand(term))
         return Lanes(self.builder, call_llvm(self.builder, name, self.value.type, *operands))
 
-    def test(self, relation: str, other: Any) -> Any:
-        """A bit for each lane, which is 0 where either side is NaN."""
+    def compare(self, relation: str, other: Any) -> Any:
+        """Return a bit for each lane: whether the relation holds. It never does with NaN."""
         return self.builder.fcmp_ordered(relation, self.value, self._operand(other))
 
     def replaced(self, where: Any, other: Any) -> "Lanes":
+        """Return `other` in the lanes whose bit is set in `where`, and these lanes elsewhere."""
         return Lanes(self.builder, self.builder.select(where, self._operand(other), self.value))
 
     def at_least(self, other: Any) -> "Lanes":
-        """A NaN here stays, and one in `other` is passed over."""
-        return self.replaced(self.test("<", other), other)
+        """Return the greater of each pair. A NaN here stays, and one in `other` is ignored."""
+        return self.replaced(self.compare("<", other), other)
 
     def to(self, element: Any) -> "Lanes":
-        return Lanes(self.builder, _converted(self.builder, self.value, element))
+        """Convert the lanes to SINGLE or DOUBLE."""
+        return Lanes(self.builder, _convert(self.builder, self.value, element))
+
+    def first(self) -> Any:
+        """Return the first lane, as a double."""
+        lane = self.builder.extract_element(self.value, HALF_WORD(0))
+        return _convert(self.builder, lane, DOUBLE)
 
     def folded(self, combine: Callable[["Lanes", "Lanes"], "Lanes"]) -> Any:
-        """All lanes combined into one double, always in the same order."""
-        builder, rest = self.builder, self
-        while half := rest.value.type.count // 2:
-            picks = (ir.VectorType(_INT32, half)([*range(n, n + half)]) for n in (0, half))
-            halves = (builder.shuffle_vector(rest.value, rest.value, pick) for pick in picks)
-            rest = combine(*(Lanes(builder, one) for one in halves))
-        return _converted(builder, builder.extract_element(rest.value, _INT32(0)), DOUBLE)
+        """Combine all lanes into one double, half with half, and so always in the same order."""
+        builder = self.builder
+        rest = self
+        count = self.value.type.count
+        while count > 1:
+            low_half = pick_lanes(builder, rest.value, rest.value, range(count // 2))
+            high_half = pick_lanes(builder, rest.value, rest.value, range(count // 2, count))
+            rest = combine(Lanes(builder, low_half), Lanes(builder, high_half))
+            count //= 2
+        return rest.first()
 
     def exp2(self) -> "Lanes":
-        """2 ** lanes, for lanes that are at most about 0. What is near underflow becomes 0.
+        """Return `2 ** x`, for lanes that are at most about 0. What is near underflow becomes 0.
 
-        2 ** x is 2 ** round(x), written straight into a float's exponent, times a Taylor series
-        for the rest. The relative error is under 3e-7 for floats and 1e-12 for doubles.
+        It is `2 ** round(x)`, written straight into a float's exponent, times a Taylor series for
+        the fraction. The relative error is under 3e-7 for floats and 1e-12 for doubles.
         """
         builder = self.builder
-        bits, mantissa_bits, bias, degree = (
-            (32, 23, 127, 6) if self.element == SINGLE else (64, 52, 1023, 10)
-        )
-        # Adding this rounds to an integer, and leaves its biased value in the lowest bits.
-        rounder = 1.5 * 2**mantissa_bits + bias
+        layout = _SINGLE_LAYOUT if self.element == SINGLE else _DOUBLE_LAYOUT
+        # Adding this rounds to an integer, and leaves that plus the bias in the lowest bits.
+        rounder = 1.5 * 2**layout.mantissa_bits + layout.exponent_bias
         rounded = self + rounder
-        rest = self - (rounded - rounder)
-        *terms, highest = (math.log(2) ** n / math.factorial(n) for n in range(degree + 1))
-        series = filled(builder, self.element, highest)
-        for term in reversed(terms):
-            series = series.times_plus(rest, term)
-        integers = ir.VectorType(ir.IntType(bits), LANES)
-        power = builder.shl(builder.bitcast(rounded.value, integers), integers(mantissa_bits))
-        result = series * Lanes(builder, builder.bitcast(power, self.value.type))
-        return result.replaced(self.test("<", 10.0 - bias), 0.0)
+        fraction = self - (rounded - rounder)
+        series = fraction._exp2_by_series(layout.series_degree)
+
+        integers = ir.VectorType(ir.IntType(layout.bits), LANES)
+        rounded_bits = builder.bitcast(rounded.value, integers)
+        power_bits = builder.shl(rounded_bits, integers(layout.mantissa_bits))
+        result: Lanes = series * Lanes(builder, builder.bitcast(power_bits, self.value.type))
+        is_near_underflow = self.compare("<", _UNDERFLOW_MARGIN - layout.exponent_bias)
+        return result.replaced(is_near_underflow, 0.0)
+
+    def _exp2_by_series(self, degree: int) -> "Lanes":
+        """Sum the Taylor series of `2 ** x` by Horner's rule."""
+        coefficients = [math.log(2) ** n / math.factorial(n) for n in range(degree + 1)]
+        series = filled(self.builder, self.element, coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            series = series.times_plus(self, coefficient)
+        return series
 
 
-class Running:
-    """Lanes that a loop updates."""
+class Accumulator:
+    """An accumulator is a variable of Lanes, which a loop updates through `lanes`."""
 
-    def __init__(self, start: Lanes) -> None:
-        self._builder = start.builder
-        self._slot = variable(start.builder, start.value)
+    def __init__(self, builder: Any, element: Any, initial: float) -> None:
+        self._builder = builder
+        self._slot = variable(builder, filled(builder, element, initial).value)
 
     @property
     def lanes(self) -> Lanes:
@@ -121,93 +140,25 @@ class Running:
         self._builder.store(lanes.value, self._slot)
 
     def total(self) -> Any:
+        """Return the sum of the lanes, as a double."""
         return self.lanes.folded(Lanes.__add__)
+
+    def highest(self) -> Any:
+        """Return the highest of the lanes, as a double."""
+        return self.lanes.folded(Lanes.at_least)
 
 
 def filled(builder: Any, element: Any, value: float) -> Lanes:
+    """Return Lanes of SINGLE or DOUBLE that all have this value."""
     return Lanes(builder, ir.VectorType(element, LANES)(value))
 
 
-def _converted(builder: Any, value: Any, element: Any) -> Any:
-    """To the other size of float. The builder leaves a value of the right type as it is."""
-    is_vector = isinstance(value.type, ir.VectorType)
-    kind = ir.VectorType(element, value.type.count) if is_vector else element
-    return builder.fpext(value, kind) if element == DOUBLE else builder.fptrunc(value, kind)
-
-
-class StoredRow:
-    """The bytes of a row of logits, in a storage that is known while code is emitted."""
-
-    def __init__(self, context: Any, builder: Any, data: Any, storage: int) -> None:
-        self._context, self._builder, self._data, self._storage = context, builder, data, storage
-        self._masked = _MINUS_INFINITY[storage]
-        self.item_size = context.get_abi_sizeof(self._masked.type)
-        self.element = DOUBLE if storage == FLOAT64 else SINGLE  # holds its values exactly
-
-    def address(self, index: Any, count: int = 0) -> Any:
-        offset = self._builder.mul(index, WORD(self.item_size))
-        size = count * self.item_size
-        return element_pointer(self._context, self._builder, self._data, offset, size)
-
-    def one(self, index: Any) -> Any:
-        builder = self._builder
-        pointer = builder.bitcast(self.address(index, 1), self._masked.type.as_pointer())
-        lanes = self._widened(splat(builder, builder.load(pointer, align=1), LANES))
-        return _converted(builder, builder.extract_element(lanes.value, _INT32(0)), DOUBLE)
-
-    def lanes(self, index: Any) -> Lanes:
-        """From `index` on, with -inf for what lies past the row's end, which is never touched."""
-        builder, stored = self._builder, ir.VectorType(self._masked.type, LANES)
-        offset = builder.mul(index, WORD(self.item_size))
-        left = builder.sub(builder.extract_value(self._data, 1), offset)
-        address = self.address(index)
-        source = variable(builder, builder.bitcast(address, stored.as_pointer()))
-        is_short = builder.icmp_signed("<", left, WORD(LANES * self.item_size))
-        with builder.if_then(is_short, likely=False):
-            padded = variable(builder, stored([self._masked] * LANES))
-            copy_bytes(builder, "memcpy", padded, address, left)
-            builder.store(padded, source)
-        return self._widened(builder.load(builder.load(source), align=1))
-
-    def _widened(self, stored: Any) -> Lanes:
-        builder = self._builder
-        words, floats = ir.VectorType(_INT32, LANES), ir.VectorType(SINGLE, LANES)
-        if self._storage == BFLOAT16:
-            high_halves = builder.shl(builder.zext(stored, words), words(16))
-            return Lanes(builder, builder.bitcast(high_halves, floats))
-        if self._storage == FLOAT16:
-            return _from_float16(builder, stored)
-        return Lanes(builder, stored)
-
-
-def _from_float16(builder: Any, stored: Any) -> Lanes:
-    """LLVM's own conversion calls a function that the C library lacks, on CPUs without F16C."""
-    words, floats = ir.VectorType(_INT32, LANES), ir.VectorType(SINGLE, LANES)
-    moved = builder.shl(builder.sext(stored, words), words(13))
-    finite = Lanes(builder, builder.bitcast(builder.and_(moved, words(0x8FFFE000)), floats))
-    not_finite = Lanes(builder, builder.bitcast(builder.or_(moved, words(0x7F800000)), floats))
-    exponent = words(0x0F800000)
-    is_highest = builder.icmp_unsigned("==", builder.and_(moved, exponent), exponent)
-    return (finite * 2.0 ** (127 - 15)).replaced(is_highest, not_finite)
-
-
-def for_its_storage(context: Any, builder: Any, row: Any, emit: Callable[[StoredRow], Any]) -> Any:
-    """Emit code for each storage, and choose when it runs: so one kernel serves them all."""
-    data, storage = unpacked(builder, row)
-    done, results = builder.append_basic_block(), []
-    cases = {one: builder.append_basic_block() for one in _MINUS_INFINITY}
-    switch = builder.switch(storage, cases[FLOAT32])
-    for one, block in cases.items():
-        switch.add_case(WORD(one), block)
-        builder.position_at_end(block)
-        results.append((emit(StoredRow(context, builder, data, one)), builder.block))
-        builder.branch(done)
-    builder.position_at_end(done)
-    chosen = builder.phi(results[0][0].type)
-    for result in results:
-        chosen.add_incoming(*result)
-    return chosen
-
-
-def each_vector(builder: Any, start: Any, stop: Any) -> contextlib.AbstractContextManager[Any]:
-    return each_index(builder, start, stop, LANES)
+def _convert(builder: Any, value: Any, element: Any) -> Any:
+    """Convert a float or a vector to SINGLE or DOUBLE. One that has that type is left as it is."""
+    if isinstance(value.type, ir.VectorType):
+        result_type = ir.VectorType(element, value.type.count)
+    else:
+        result_type = element
+    if element == DOUBLE:
+        return builder.fpext(value, result_type)
+    return builder.fptrunc(value, result_type)

@@ -1,11 +1,10 @@
-"""`top_logprobs`."""
+"""`top_logprobs` checks its arguments, and shares the rows among threads for the kernel."""
 
 import math
 import operator
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,19 +13,34 @@ from tokmill.base.array_types import F64, I64
 from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.logits import kernels, scoring
 
-_SLICE_BYTES = 4 << 20, 64 << 20  # from what is worth a thread to what Ctrl-C can wait for
-_COPIED_SLICE_BYTES = 1 << 19  # of logits that the kernels cannot read where they lie
+_LEAST_SLICE_BYTES = 4 << 20  # less is not worth a thread
+_MOST_SLICE_BYTES = 64 << 20  # Ctrl-C has to wait for a slice
+_COPIED_SLICE_BYTES = 1 << 19  # for logits that the kernel cannot read where they lie
 
 
 @dataclass(frozen=True, eq=False)
 class Logprobs:
-    """Arrays shaped as the logits are without their last axis. The top two have K in its place."""
+    """Each array has the shape of the logits without their last axis.
+
+    `top_ids` and `top_logprobs` have a last axis of K in its place.
+    """
 
     selected_ids: I64
     selected: F64
     rank: I64
     entropy: F64
     top_ids: I64
+    top_logprobs: F64
+
+
+class _KernelOutputs(NamedTuple):
+    """`score_matrix` fills these arrays, and takes them in this order."""
+
+    selected_ids: I64  # an input, unless the best tokens are wanted
+    selected: F64
+    rank: I64
+    entropy: F64
+    top_ids: I64  # at least one for each row
     top_logprobs: F64
 
 
@@ -38,7 +52,7 @@ def top_logprobs(
     temperature: float = 1.0,
     threads: int | None = None,
 ) -> Logprobs:
-    """For each row: the selected token's logprob and rank, the entropy, and the top K, in nats.
+    """Return each row's entropy and top K, and its selected token's logprob and rank, in nats.
 
     The last axis of `logits` is the vocabulary. A uint16 array is taken as the bits of bfloat16.
     `selected` has an id for each row; by default it is the most probable one. Ties go to the
@@ -48,84 +62,128 @@ def top_logprobs(
     >>> top_logprobs([1.0, 3.0, 3.0], 0, top_k=2).top_ids.tolist()
     [1, 2]
     """
-    array, scale = _as_array(logits), scoring.scale_for(temperature)
-    if (top_k := operator.index(top_k)) < 0:
+    array = _as_array(logits)
+    scale = scoring.scale_for(temperature)
+    top_k = operator.index(top_k)
+    if top_k < 0:
         raise ValueError(f"top_k must be 0 or more, not {top_k}")
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be 1 or more, not {threads}")
+
     width = array.shape[-1]
-    shape, top_k = array.shape[:-1] if width else (0,), min(top_k, width)
-    is_greedy, top_shape = selected is None or not array.size, (*shape, top_k or 1)
-    ids = np.empty(shape, np.int64) if is_greedy else _as_ids(selected, shape)
-    by_row = ids, np.empty(shape), np.empty(shape, np.int64), np.empty(shape)
-    top_ids, top = np.empty(top_shape, np.int64), np.empty(top_shape)
-    results = *by_row, top_ids, top
+    rows_shape = array.shape[:-1] if width > 0 else (0,)
+    top_k = min(top_k, width)
+    top_shape = (*rows_shape, top_k or 1)  # the kernel always finds the best token
+    is_greedy = selected is None or array.size == 0
+    selected_ids = np.empty(rows_shape, np.int64) if is_greedy else _as_ids(selected, rows_shape)
+    logprob = np.empty(rows_shape)
+    rank = np.empty(rows_shape, np.int64)
+    entropy = np.empty(rows_shape)
+    top_ids = np.empty(top_shape, np.int64)
+    top = np.empty(top_shape)
+    outputs = _KernelOutputs(selected_ids, logprob, rank, entropy, top_ids, top)
 
     is_readable = array.flags.c_contiguous and array.dtype in scoring.STORAGES
-    if is_readable and 0 < array.nbytes <= _SLICE_BYTES[0]:  # as a decoding loop calls it
-        _score(array, scale, is_greedy, results, 0, shape)
-    elif array.size:
-        native, count = array.dtype.newbyteorder("="), math.prod(shape)
-        dtype = native if native in scoring.STORAGES else np.dtype(np.float64)
-        (least, most), share = _SLICE_BYTES, array.nbytes // (threads or usable_cores())
-        slice_bytes = min(max(least, share), most) if is_readable else _COPIED_SLICE_BYTES
-        step = math.ceil(slice_bytes / (width * dtype.itemsize))
+    if is_readable and 0 < array.nbytes <= _LEAST_SLICE_BYTES:  # as a decoding loop calls it
+        _score(array, scale, is_greedy, outputs, 0, rows_shape)
+    elif array.size > 0:
+        _score_in_slices(array, is_readable, scale, is_greedy, outputs, threads)
 
-        def score_slice(first: int) -> None:
-            last = min(first + step, count)
-            if is_readable or not shape:
-                values = array.reshape(count, width)[first:last]
-            else:
-                values = array[np.unravel_index(np.arange(first, last), shape)]
-            own = [result.reshape(count, -1)[first:last] for result in results]
-            _score(np.ascontiguousarray(values, dtype), scale, is_greedy, own, first, shape)
+    if top_k == 0:
+        top_ids = top_ids[..., :0]
+        top = top[..., :0]
+    return Logprobs(selected_ids, logprob, rank, entropy, top_ids, top)
 
-        map_in_threads(score_slice, range(0, count, step), threads)
-    return Logprobs(*by_row, *((top_ids, top) if top_k else (top_ids[..., :0], top[..., :0])))
+
+def _score_in_slices(
+    array: np.ndarray,
+    is_readable: bool,
+    scale: float,
+    is_greedy: bool,
+    outputs: _KernelOutputs,
+    threads: int | None,
+) -> None:
+    """Score slices of rows in threads. If the kernel cannot read the array, copy each slice."""
+    rows_shape = array.shape[:-1]
+    width = array.shape[-1]
+    row_count = math.prod(rows_shape)
+    dtype = array.dtype.newbyteorder("=")
+    if dtype not in scoring.STORAGES:
+        dtype = np.dtype(np.float64)
+    if is_readable:
+        bytes_per_thread = array.nbytes // (threads or usable_cores())
+        slice_bytes = min(max(_LEAST_SLICE_BYTES, bytes_per_thread), _MOST_SLICE_BYTES)
+    else:
+        slice_bytes = _COPIED_SLICE_BYTES
+    slice_rows = math.ceil(slice_bytes / (width * dtype.itemsize))
+
+    def score_slice(start: int) -> None:
+        stop = min(start + slice_rows, row_count)
+        if is_readable or array.ndim == 1:
+            values = array.reshape(row_count, width)[start:stop]
+        else:  # `reshape` might copy the whole array
+            values = array[np.unravel_index(np.arange(start, stop), rows_shape)]
+        values = np.ascontiguousarray(values, dtype)
+        slices = [output.reshape(row_count, -1)[start:stop] for output in outputs]
+        _score(values, scale, is_greedy, _KernelOutputs._make(slices), start, rows_shape)
+
+    map_in_threads(score_slice, range(0, row_count, slice_rows), threads)
 
 
 def _score(
     values: np.ndarray,
     scale: float,
     is_greedy: bool,
-    results: Sequence[Any],
-    first: int,
-    shape: tuple[int, ...],
+    outputs: _KernelOutputs,
+    first_row: int,
+    rows_shape: tuple[int, ...],
 ) -> None:
-    """The rows from `first` on, of all that have that shape."""
-    width, storage = values.shape[-1], scoring.STORAGES[values.dtype]
-    score: Any = kernels.score_matrix.native()
+    """Run the kernel. `first_row` and `rows_shape` serve only to name a bad row in the error."""
+    width = values.shape[-1]
+    storage = scoring.STORAGES[values.dtype]
     scratch = scoring.scratch_for(width)
-    status, row = score(values.view(np.uint8), storage, width, scale, is_greedy, *results, *scratch)
+    score_matrix = kernels.score_matrix.native()
+    status, bad_row = score_matrix(
+        values.view(np.uint8), storage, width, scale, is_greedy, *outputs, *scratch
+    )
     if status != kernels.SCORED:
-        place = ", ".join(map(str, np.unravel_index(first + row, shape or (1,))))
-        fault = scoring.fault(status, width, results[0].flat[row])
-        raise ValueError(f"row {place} of the logits {fault}")
+        indices = np.unravel_index(first_row + bad_row, rows_shape or (1,))
+        row_name = ", ".join(map(str, indices))
+        fault = scoring.fault(status, width, int(outputs.selected_ids.flat[bad_row]))
+        raise ValueError(f"row {row_name} of the logits {fault}")
 
 
 def _as_array(logits: Any) -> np.ndarray:
-    if (torch := sys.modules.get("torch")) and isinstance(logits, torch.Tensor):
+    """Return the logits as a NumPy array, with bfloat16 as its bits in uint16."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(logits, torch.Tensor):
         logits = logits.detach()
-        logits = logits.view(torch.uint16) if logits.dtype == torch.bfloat16 else logits
+        if logits.dtype == torch.bfloat16:
+            logits = logits.view(torch.uint16)
     array = np.asarray(logits)
-    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # that of ml_dtypes and JAX
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # from ml_dtypes or JAX
         array = array.view(np.uint16)
     if array.dtype.kind not in "fiu":
         raise TypeError(f"logits must be real numbers, not {array.dtype}")
-    if not array.ndim:
+    if array.ndim == 0:
         raise ValueError("logits must be a row or a matrix, not one number")
     return array
 
 
-def _as_ids(selected: Any, shape: tuple[int, ...]) -> I64:
-    """A copy, in that shape."""
+def _as_ids(selected: Any, rows_shape: tuple[int, ...]) -> I64:
+    """Return a copy of the selected ids in the rows' shape. Axes of length 1 need not match."""
     ids = np.asarray(selected)
     kind = ids.dtype.kind
+    # NumPy holds a Python int that is too large for any of its types as an object.
     if kind == "O" or (kind == "u" and (ids >= 2**63).any()):
         raise ValueError("a selected id is out of range, or is not an integer")
     if kind not in "iu":
         raise TypeError(f"selected must be integer ids, not {ids.dtype}")
-    is_one = ids.size == 1 == math.prod(shape)
-    if not is_one and ids.squeeze().shape != tuple(size for size in shape if size != 1):
-        raise ValueError(f"selected must have an id for each row: shape {shape}, not {ids.shape}")
-    return ids.astype(np.int64, order="C").reshape(shape)
+    is_one_id_for_one_row = ids.size == 1 and math.prod(rows_shape) == 1  # the quick, usual case
+    if not is_one_id_for_one_row:
+        squeezed_shape = tuple(length for length in rows_shape if length != 1)
+        if ids.squeeze().shape != squeezed_shape:
+            raise ValueError(
+                f"selected must have an id for each row: shape {rows_shape}, not {ids.shape}"
+            )
+    return ids.astype(np.int64, order="C").reshape(rows_shape)

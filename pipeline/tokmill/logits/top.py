@@ -1,4 +1,4 @@
-"""The K best tokens of a row, by way of the peaks of its blocks, and a token's rank.
+"""These kernels find a token's rank, and the K best tokens of a row by way of its blocks' peaks.
 
 One token is *better* than another if its logit is higher, or is equal and its id is lower.
 A *heap* is a pair of arrays, values and ids, that has its worst entry first.
