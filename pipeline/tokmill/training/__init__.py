@@ -1,1 +1,1 @@
-"""What a trainer reads: labels, lengths, the validation split, the order and token files."""
+"""This package makes what a trainer reads: labels, lengths, splits, shuffles and token files."""

@@ -1,8 +1,8 @@
-"""From stretches of text to the tokens that overlap them, which are those that have a label."""
+"""A token gets a label if it overlaps one of the stretches of text that are to be trained on."""
 
 import bisect
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,77 +12,111 @@ from tokmill.training.sequences import Sequences
 
 NO_LOSS = -100  # the label that PyTorch's cross entropy ignores
 
-Stretch = tuple[int, int]
+Stretch = tuple[int, int]  # a start and an end, in characters
 
-_LONGEST_REMEMBERED, _MOST_REMEMBERED = 100, 1000
+_NEVER_MATCHES = re.compile("(?!)")
+_LONGEST_CACHED_TEXT = 100
+_MOST_CACHED_TEXTS = 1000
 
 
 class Labeller:
-    """Text is encoded apart between special tokens. So the tokens before a place in the text are
-    those before the last special token, and those of the few characters from there on. This needs
-    no offsets, and holds for a tokenizer that normalizes text or adds spaces to it.
+    """A labeller finds the token at a position in a text, without the tokenizer's offsets.
+
+    The text between two special tokens is encoded by itself. So a special token is an *anchor*,
+    whose position is known both in the text and in the ids. The tokens before any position are
+    those before the last anchor, and those of the few characters from there on. This holds even
+    for a tokenizer that normalizes text or adds spaces to it.
     """
 
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
         specials = frozenset(encoding.special_tokens_set)
-        self.controls = any_of(specials) if specials else re.compile("(?!)")
-        self._is_control = np.zeros(encoding.n_vocab, bool)
-        self._is_control[list(map(encoding.encode_single_token, specials))] = True
-        self._short: dict[str, list[int]] = {}
+        self.controls = any_of(specials) if specials else _NEVER_MATCHES  # finds them in a text
+        special_ids = [encoding.encode_single_token(special) for special in specials]
+        self._is_special = np.zeros(encoding.n_vocab, bool)
+        self._is_special[special_ids] = True
+        self._ids_by_short_text: dict[str, list[int]] = {}
 
     def labels(
         self, texts: Sequence[str], stretches: Sequence[Sequence[Stretch]], ids: Sequences
     ) -> Sequences:
-        """`ids` are those of the texts, with their special tokens parsed."""
-        labels, view = np.full(len(ids.values), NO_LOSS, np.int32), ids.values.data
-        found = np.flatnonzero(self._is_control[ids.values])
-        bounds, controls = np.searchsorted(found, ids.offsets).tolist(), found.tolist()
+        """Return the ids, with NO_LOSS for each token that overlaps none of its text's stretches.
+
+        `ids` must be those of the texts, with their special tokens parsed.
+        """
+        labels = np.full(len(ids.values), NO_LOSS, np.int32)
+        id_view = ids.values.data  # a memoryview is quicker to slice than an array
         offsets = ids.offsets.tolist()
-        for row, (text, own) in enumerate(zip(texts, stretches, strict=True)):
-            in_text = [0, *map(re.Match.start, self.controls.finditer(text))]
-            in_ids = [offsets[row], *controls[bounds[row] : bounds[row + 1]]]
-            if len(in_text) != len(in_ids):  # as with an unknown token, or one that needs a word
-                del in_text[1:]
-            for start, end in own:
+        special_index_array = np.flatnonzero(self._is_special[ids.values])
+        special_indices = special_index_array.tolist()
+        specials_before_row = np.searchsorted(special_index_array, ids.offsets).tolist()
+
+        for row, (text, row_stretches) in enumerate(zip(texts, stretches, strict=True)):
+            # The start of the row is an anchor too.
+            text_anchors = [0, *map(re.Match.start, self.controls.finditer(text))]
+            row_specials = special_indices[specials_before_row[row] : specials_before_row[row + 1]]
+            id_anchors = [offsets[row], *row_specials]
+            if len(text_anchors) != len(id_anchors):
+                # They cannot be paired. Plain text may have become the unknown token, or a special
+                # token that counts only as a whole word may stand inside one.
+                text_anchors = [0]
+
+            ids_to_row_end = id_view[: offsets[row + 1]]
+            for start, end in row_stretches:
                 if start < end:
-                    first, last = self._tokens(
-                        text, start, end, in_text, in_ids, view[: offsets[row + 1]]
+                    first = self._token_boundary(
+                        text, start, text_anchors, id_anchors, ids_to_row_end, rounds_up=False
                     )
-                    labels[first:last] = ids.values[first:last]
+                    stop = self._token_boundary(
+                        text, end, text_anchors, id_anchors, ids_to_row_end, rounds_up=True
+                    )
+                    labels[first:stop] = ids.values[first:stop]
         return Sequences(ids.offsets, labels)
 
-    def _tokens(
+    def _token_boundary(
         self,
         text: str,
-        start: int,
-        end: int,
-        in_text: list[int],
-        in_ids: list[int],
+        position: int,
+        text_anchors: list[int],
+        id_anchors: list[int],
         ids: memoryview,
-    ) -> Iterator[int]:
-        """The first token that overlaps a stretch, and the one after the last."""
-        for place, rounds_up in ((start, False), (end, True)):
-            anchor = max(0, bisect.bisect_left(in_text, place) - 1)
-            before, at = self._encoded(text[in_text[anchor] : place]), in_ids[anchor]
-            if ids[at : at + len(before)].tolist() == before:
-                yield at + len(before)
-            else:
-                yield at + self._covering(before, ids[at:], rounds_up)
+        rounds_up: bool,
+    ) -> int:
+        """Return the index in `ids` of the token that starts at a position in the text.
 
-    def _covering(self, before: list[int], ids: memoryview, rounds_up: bool) -> int:
-        """How many ids have the bytes of `before`, where a token lies across their end."""
-        pairs = enumerate(zip(before, ids, strict=False))
-        count = next((n for n, (one, other) in pairs if one != other), min(len(before), len(ids)))
-        left = sum(map(len, self._encoding.decode_tokens_bytes(before[count:])))
-        while left > 0 and count < len(ids):
-            left -= len(self._encoding.decode_single_token_bytes(ids[count]))
-            count += left >= 0 or rounds_up
+        If a token lies across the position, return its index, or with `rounds_up` the next one.
+        """
+        anchor = max(0, bisect.bisect_left(text_anchors, position) - 1)
+        anchor_index = id_anchors[anchor]
+        prefix_ids = self._encode(text[text_anchors[anchor] : position])
+        boundary = anchor_index + len(prefix_ids)
+        if ids[anchor_index:boundary].tolist() == prefix_ids:
+            return boundary
+        return anchor_index + self._count_covering(prefix_ids, ids[anchor_index:], rounds_up)
+
+    def _count_covering(self, prefix_ids: list[int], ids: memoryview, rounds_up: bool) -> int:
+        """Count the leading ids that hold the bytes of a prefix, which alone has other ids.
+
+        A token that lies across the prefix's end is counted only with `rounds_up`.
+        """
+        count = 0
+        for prefix_id, id_ in zip(prefix_ids, ids, strict=False):
+            if prefix_id != id_:
+                break
+            count += 1
+        bytes_left = sum(map(len, self._encoding.decode_tokens_bytes(prefix_ids[count:])))
+        while bytes_left > 0 and count < len(ids):
+            bytes_left -= len(self._encoding.decode_single_token_bytes(ids[count]))
+            if bytes_left >= 0 or rounds_up:
+                count += 1
         return count
 
-    def _encoded(self, text: str) -> list[int]:
-        if (ids := self._short.get(text)) is None:
+    def _encode(self, text: str) -> list[int]:
+        """Encode with a cache, since the text from an anchor is often the same header of a turn."""
+        ids = self._ids_by_short_text.get(text)
+        if ids is None:
             ids = self._encoding.encode(text, allowed_special="all")
-            if len(text) <= _LONGEST_REMEMBERED and len(self._short) < _MOST_REMEMBERED:
-                self._short[text] = ids
+            has_room = len(self._ids_by_short_text) < _MOST_CACHED_TEXTS
+            if has_room and len(text) <= _LONGEST_CACHED_TEXT:
+                self._ids_by_short_text[text] = ids
         return ids

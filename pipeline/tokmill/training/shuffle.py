@@ -1,8 +1,9 @@
-"""Shuffling rows in a fixed amount of memory.
+"""This module shuffles rows in a fixed amount of memory.
 
-Each row gets a key from the seed and its place, and the rows come out in the order of their keys.
-Too many to sort at once are first dealt to files by their keys' leading bits. So the order depends
-neither on the memory nor on how the rows came in batches.
+Each row gets a key from the seed and its index, and the rows come out in the order of their keys.
+If there are too many to sort at once, they are first partitioned into files by their keys' leading
+bits, and each file is then sorted in the same way. So the order depends neither on the memory nor
+on how the rows came in batches.
 """
 
 import contextlib
@@ -17,64 +18,106 @@ import pyarrow as pa
 
 from tokmill.base import columns
 
-_KEY = "#key"
-_SORTED_BYTES = 16 << 20
-_DEALT_BITS = 6
+_KEY_COLUMN = "#key"
+_KEY_BITS = 64
+_SORTED_BYTES = 16 << 20  # about this much is sorted in memory at a time
+_PARTITION_BITS = 6
+_PARTITIONS = 1 << _PARTITION_BITS
 
 
 def shuffled(
     batches: Iterable[pa.RecordBatch], seed: int, scratch: Path
 ) -> Iterator[pa.RecordBatch]:
-    """`scratch` is a folder with room for a copy of the rows."""
-    for batch in _sorted(_with_keys(batches, seed), 64, scratch):
-        yield batch.drop_columns([_KEY])
+    """Yield the rows in the seed's order. `scratch` is a folder with room for a copy of them."""
+    for batch in _sorted_by_key(_with_keys(batches, seed), _KEY_BITS, scratch):
+        yield batch.drop_columns([_KEY_COLUMN])
 
 
 def _with_keys(batches: Iterable[pa.RecordBatch], seed: int) -> Iterator[pa.RecordBatch]:
-    """SplitMix64's outputs, no two of which are equal."""
-    state, done = np.frombuffer(hashlib.sha256(str(seed).encode()).digest()[:8], "<u8"), 0
+    seed_hash = hashlib.sha256(str(seed).encode()).digest()
+    initial_state = np.frombuffer(seed_hash[:8], "<u8")
+    rows_before = 0
     for batch in batches:
-        keys = state + np.arange(done, done + len(batch), dtype=np.uint64) * 0x9E3779B97F4A7C15
-        keys = (keys ^ keys >> 30) * 0xBF58476D1CE4E5B9
-        keys = (keys ^ keys >> 27) * 0x94D049BB133111EB
-        yield batch.append_column(_KEY, columns.to_arrow(keys ^ keys >> 31))
-        done += len(batch)
+        indices = np.arange(rows_before, rows_before + len(batch), dtype=np.uint64)
+        keys = _splitmix64(initial_state, indices)
+        yield batch.append_column(_KEY_COLUMN, columns.to_arrow(keys))
+        rows_before += len(batch)
 
 
-def _sorted(
-    batches: Iterable[pa.RecordBatch], bits: int, scratch: Path
+def _splitmix64(initial_state: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Return the outputs of the SplitMix64 generator at these indices. No two of them are equal."""
+    mixed = initial_state + indices * 0x9E3779B97F4A7C15
+    mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9
+    mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB
+    outputs: np.ndarray = mixed ^ (mixed >> 31)
+    return outputs
+
+
+def _sorted_by_key(
+    batches: Iterable[pa.RecordBatch], unsorted_bits: int, scratch: Path
 ) -> Iterator[pa.RecordBatch]:
-    """The keys differ only in their last so many bits."""
+    """Sort rows whose keys differ only in their lowest `unsorted_bits`."""
     runs = _sorted_runs(batches)
-    first = list(itertools.islice(runs, 2))
-    if len(first) < 2 or bits < _DEALT_BITS:
-        yield from itertools.chain(first, runs)
+    first_runs = list(itertools.islice(runs, 2))
+    if len(first_runs) < 2 or unsorted_bits < _PARTITION_BITS:
+        yield from first_runs
+        yield from runs
         return
-    bits -= _DEALT_BITS
+
+    unsorted_bits -= _PARTITION_BITS
+    schema = first_runs[0].schema
+    all_runs = itertools.chain(_drained(first_runs), runs)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        paths = [Path(folder, str(pile)) for pile in range(1 << _DEALT_BITS)]
-        with contextlib.ExitStack() as stack:
-            files = (stack.enter_context(pa.OSFile(bytes(path), "wb")) for path in paths)
-            writers = [stack.enter_context(pa.ipc.new_stream(f, first[0].schema)) for f in files]
-            for run in itertools.chain((first.pop() for _ in range(2)), runs):
-                piles = columns.to_numpy(run[_KEY]) >> bits & (len(paths) - 1)
-                bounds = np.searchsorted(piles, np.arange(len(paths) + 1, dtype=np.uint64)).tolist()
-                for writer, (start, end) in zip(writers, itertools.pairwise(bounds), strict=True):
-                    if start < end:
-                        writer.write_batch(run[start:end])
+        paths = [Path(folder, str(partition)) for partition in range(_PARTITIONS)]
+        _write_partitions(all_runs, schema, unsorted_bits, paths)
         for path in paths:
             with pa.OSFile(bytes(path)) as file:
-                yield from _sorted(pa.ipc.open_stream(file), bits, scratch)
+                yield from _sorted_by_key(pa.ipc.open_stream(file), unsorted_bits, scratch)
             path.unlink()
 
 
+def _drained(runs: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Take the runs out of the list, so that each one's memory is freed once it has been used."""
+    while runs:
+        yield runs.pop()
+
+
+def _write_partitions(
+    runs: Iterable[pa.RecordBatch], schema: pa.Schema, lower_bits: int, paths: list[Path]
+) -> None:
+    """Write each row of these sorted runs to a file, by its key's bits above `lower_bits`."""
+    with contextlib.ExitStack() as stack:
+        writers = []
+        for path in paths:
+            file = stack.enter_context(pa.OSFile(bytes(path), "wb"))
+            writers.append(stack.enter_context(pa.ipc.new_stream(file, schema)))
+        for run in runs:
+            keys = columns.to_numpy(run[_KEY_COLUMN])
+            partitions = (keys >> lower_bits) & (_PARTITIONS - 1)
+            offsets = np.searchsorted(partitions, np.arange(_PARTITIONS + 1, dtype=np.uint64))
+            bounds = itertools.pairwise(offsets.tolist())
+            for writer, (start, stop) in zip(writers, bounds, strict=True):
+                if start < stop:
+                    writer.write_batch(run[start:stop])
+
+
 def _sorted_runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    waiting, size = list[pa.RecordBatch](), 0
-    for batch in itertools.chain(batches, [None]):
-        if batch is not None:
-            waiting.append(batch)
-            size += batch.nbytes
-        if waiting and (batch is None or size >= _SORTED_BYTES):
-            run, waiting, size = pa.concat_batches(waiting), [], 0
-            run = run.take(columns.to_arrow(np.argsort(columns.to_numpy(run[_KEY]))))
-            yield run
+    """Join the batches into runs of about _SORTED_BYTES, and sort each run."""
+    pending: list[pa.RecordBatch] = []
+    pending_bytes = 0
+    for batch in batches:
+        pending.append(batch)
+        pending_bytes += batch.nbytes
+        if pending_bytes >= _SORTED_BYTES:
+            yield _take_sorted_run(pending)
+            pending_bytes = 0
+    if pending:
+        yield _take_sorted_run(pending)
+
+
+def _take_sorted_run(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Return the rows in order of key, and empty the list, to free its memory before the sort."""
+    joined = pa.concat_batches(batches)
+    batches.clear()
+    order = np.argsort(columns.to_numpy(joined[_KEY_COLUMN]))
+    return joined.take(columns.to_arrow(order))
