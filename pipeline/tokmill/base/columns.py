@@ -112,7 +112,8 @@ def _only_column(array: pa.ChunkedArray) -> pa.ChunkedArray:
     if not pa.types.is_struct(array.type):
         return array
     if array.type.num_fields != 1:
-        raise TypeError(f"expected one column, not a table of {some_of(array.type.names)}")
+        names = some_of(array.type.names)
+        raise TypeError(f"expected one column, not a table with the columns {names}. Select one.")
     return array.flatten()[0]
 
 

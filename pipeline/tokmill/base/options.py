@@ -157,10 +157,12 @@ def as_text(given: Any) -> str:
     """Return a value from Python or from a job file as it would be typed on the command line."""
     has_text_form = isinstance(given, str | os.PathLike | dt.date | numbers.Number)
     if isinstance(given, bool) or not has_text_form:
-        raise ValueError(f"cannot be {quoted(given)}")
+        raise ValueError(f"cannot be {quoted(given)}. Give its value as text or as a number")
     typed = os.fsdecode(given) if isinstance(given, os.PathLike) else str(given)
-    if not typed or "\0" in typed:
-        raise ValueError("is empty, or has a NUL character")
+    if not typed:
+        raise ValueError("is empty. If you used a shell variable, check that it is set")
+    if "\0" in typed:
+        raise ValueError(f"must not have a NUL character, as {quoted(typed)} does")
     return typed
 
 

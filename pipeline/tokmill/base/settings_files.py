@@ -31,6 +31,6 @@ def with_plain_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
         name = key.strip().lower().replace("_", "-")
         name = _KEY_ALIASES.get(name, name)
         if name in plain:
-            raise UsageError(f"{path}: {name} is given twice, once as {key}.")
+            raise UsageError(f"{path}: {name} is given twice, once as {key}. Remove one of them.")
         plain[name] = value
     return plain
