@@ -109,7 +109,7 @@ def _read_provider_tables(tables: Any, path: Path) -> dict[str, str]:
     """Return the discounts by provider."""
     if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
         raise ValueError("give each provider a table of its own, as in [providers.anthropic]")
-    discounts = {}
+    discounts: dict[str, str] = {}
     for given_name, table in tables.items():
         with _naming_faults(f"provider {given_name}"):
             provider = _provider_id(given_name.strip().lower())
