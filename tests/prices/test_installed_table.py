@@ -1,4 +1,4 @@
-"""The one test that reads the installed genai-prices. It holds whatever the prices are."""
+"""Only this test reads the installed genai-prices. It passes whatever the prices are."""
 
 import json
 import os
@@ -25,7 +25,8 @@ print(json.dumps(costs))
 
 def test_a_bill_is_what_the_installed_package_says():
     frozen = str(apart.folder_of(apart.FROZEN_PRICES))
-    others = [folder for folder in os.environ["PYTHONPATH"].split(os.pathsep) if folder != frozen]
+    search_path = os.environ["PYTHONPATH"].split(os.pathsep)
+    others = [folder for folder in search_path if folder != frozen]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(others)}
     printed = subprocess.check_output([sys.executable, "-c", PROGRAM, frozen], env=env)
     for model, (ours, theirs) in json.loads(printed).items():

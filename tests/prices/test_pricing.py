@@ -1,4 +1,5 @@
 import datetime as dt
+import itertools
 import subprocess
 import sys
 from decimal import Decimal
@@ -15,12 +16,16 @@ from tokmill.prices.price_list import SCALE, Price, decode_periods
 from tokmill.prices.published import makers_key, published_prices
 
 TIMES = [
-    dt.datetime(*fields, tzinfo=dt.UTC)
-    for fields in [(2025, 6, 9, 23, 59, 59), (2025, 6, 10), (2026, 12, 1, 2), (2026, 12, 1, 17)]
+    # o3's price fell between these two.
+    dt.datetime(2025, 6, 9, 23, 59, 59, tzinfo=dt.UTC),
+    dt.datetime(2025, 6, 10, tzinfo=dt.UTC),
+    # DeepSeek's rates differ between these hours.
+    dt.datetime(2026, 12, 1, 2, tzinfo=dt.UTC),
+    dt.datetime(2026, 12, 1, 17, tzinfo=dt.UTC),
 ]
 
 
-class Usage(NamedTuple):
+class Tokens(NamedTuple):
     prompt: int
     completion: int
     cache_read: int = 0
@@ -29,52 +34,68 @@ class Usage(NamedTuple):
 
 
 def costs(key, usages, times, service=""):
-    amounts = dict(zip(Usage._fields, np.array(usages).T, strict=True))
+    """Return the dollars for each usage at its time, or None where it has no price."""
+    amounts = dict(zip(Tokens._fields, np.array(usages).T, strict=True))
     seconds = np.array([int(time.timestamp()) for time in times])
     price = Price(key, decode_periods(published_prices()[key]))
-    got = pricing.costs(price, service, pricing.Usage(amounts, amounts["prompt"], seconds))
-    pairs = zip(got.by_kind.sum(axis=0).tolist(), got.is_known, strict=True)
-    return [Decimal(cost).scaleb(-SCALE) if is_known else None for cost, is_known in pairs]
+    priced = pricing.costs(price, service, pricing.Usage(amounts, amounts["prompt"], seconds))
+    totals = priced.by_kind.sum(axis=0).tolist()
+    return [
+        Decimal(total).scaleb(-SCALE) if is_known else None
+        for total, is_known in zip(totals, priced.is_known, strict=True)
+    ]
+
+
+def cost_by_genai_prices(model, tokens, time, service):
+    rates = model.get_prices(time, {"processing": service} if service else None)
+    if rates.input_mtok is None or rates.output_mtok is None:
+        return None
+    usage = genai_prices.Usage(
+        input_tokens=tokens.prompt,
+        output_tokens=tokens.completion,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write + tokens.cache_write_1h,
+        cache_write_1h_tokens=tokens.cache_write_1h,
+    )
+    return rates.calc_price(usage)["total_price"]
+
+
+def times_by_service(model):
+    """Return the times to compare at. The table has no Batch rates for the earlier ones."""
+    times = {"": TIMES}
+    if any(variant.when == {"processing": "batch"} for variant in model.price_variants or ()):
+        times["batch"] = [time for time in TIMES if time.year == 2026]
+    return times
 
 
 @pytest.mark.parametrize("provider_id", ["openai", "anthropic", "google", "deepseek", "x-ai"])
 def test_equal_to_genai_prices(provider_id):
-    provider = next(one for one in providers if one.id == provider_id)
-    usages = [Usage(size, 70, 300, 200, 100) for size in (1000, 200_000, 200_001, 272_001)]
-    cases = [(usage, time) for usage in usages for time in TIMES]
-    compared = 0
+    provider = next(provider for provider in providers if provider.id == provider_id)
+    usages = [
+        Tokens(prompt, completion=70, cache_read=300, cache_write=200, cache_write_1h=100)
+        for prompt in (1000, 200_000, 200_001, 272_001)  # around the long-context thresholds
+    ]
+    priced_cases = 0
     for model in provider.models:
-        services = [("", cases)]
-        if any(one.when == {"processing": "batch"} for one in model.price_variants or ()):
-            services.append(("batch", [case for case in cases if case[1].year == 2026]))
-        for service, chosen in services:
-            ours = costs(f"{provider_id}/{model.id}", *zip(*chosen, strict=True), service)
-            for cost, (usage, time) in zip(ours, chosen, strict=True):
-                theirs = genai_prices.Usage(
-                    input_tokens=usage.prompt,
-                    output_tokens=70,
-                    cache_read_tokens=300,
-                    cache_write_tokens=300,
-                    cache_write_1h_tokens=100,
-                )
-                context = {"processing": service} if service else None
-                rates = model.get_prices(time, context)
-                if rates.input_mtok is None or rates.output_mtok is None:
-                    assert cost is None, model.id
-                else:
-                    assert cost == rates.calc_price(theirs)["total_price"], (model.id, service)
-                    compared += 1
-    assert compared > 50
+        for service, times in times_by_service(model).items():
+            cases = list(itertools.product(usages, times))
+            case_usages, case_times = zip(*cases, strict=True)
+            ours = costs(f"{provider_id}/{model.id}", case_usages, case_times, service)
+            theirs = [cost_by_genai_prices(model, usage, time, service) for usage, time in cases]
+            assert ours == theirs, (model.id, service)
+            priced_cases += sum(cost is not None for cost in theirs)
+    assert priced_cases > 50
 
 
 def test_batches_were_half_price_before_the_table_lists_them():
     for key in ("openai/gpt-4o", "openai/o3", "anthropic/claude-3-5-sonnet"):
-        arguments = (key, [Usage(1000, 100)], TIMES[:1])
-        assert costs(*arguments, "batch")[0] * 2 == costs(*arguments)[0]
+        [standard] = costs(key, [Tokens(1000, 100)], TIMES[:1])
+        [batch] = costs(key, [Tokens(1000, 100)], TIMES[:1], "batch")
+        assert batch * 2 == standard
 
 
 def test_a_service_with_no_rates_is_unpriced():
-    assert costs("openai/gpt-4", [Usage(1000, 100)], TIMES[-1:], "flex") == [None]
+    assert costs("openai/gpt-4", [Tokens(1000, 100)], TIMES[-1:], "flex") == [None]
 
 
 @pytest.mark.parametrize(
@@ -95,7 +116,8 @@ def test_whose_price_holds(name, key):
 
 def test_the_cached_table_is_the_installed_one_and_spares_the_import():
     assert published_prices() == genai_table.prices()
-    assert all(makers_key(n) == genai_table.makers_key(n) for n in genai_table.usual_names())
+    for name in genai_table.usual_names():
+        assert makers_key(name) == genai_table.makers_key(name)
     program = (
         "import sys; from tokmill.prices.listings import published_key\n"
         "for name in ('gpt-4o-2024-08-06', 'azure/o3'):\n"

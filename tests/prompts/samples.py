@@ -1,4 +1,4 @@
-"""Made-up pieces of requests, and tiktoken to count their parts with."""
+"""This module makes up pieces of requests, and counts their text with tiktoken."""
 
 from hypothesis import strategies as st
 
@@ -6,6 +6,7 @@ from tests.oracles import tiktoken_encoding
 
 
 def t(text, encoding="o200k_base"):
+    """Count the tokens of a text, as tiktoken does."""
     return len(tiktoken_encoding(encoding).encode_ordinary(text))
 
 
@@ -14,6 +15,7 @@ def said(role, content, **fields):
 
 
 def calling(*calls, **fields):
+    """Return an assistant's message that makes calls. Each is an id, a name and arguments."""
     listed = [
         {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
         for id_, name, arguments in calls
@@ -31,6 +33,7 @@ def tool(parameters, name="tides", description="Look up the tides"):
 
 
 def having(**properties):
+    """Return the schema of an object with these properties."""
     return {"type": "object", "properties": properties}
 
 
@@ -54,6 +57,7 @@ _types = st.sampled_from(["string", "integer", "number", "boolean", "array", "ob
 
 
 def _schema(inner):
+    """Return a strategy for schemas, whose subschemas come from `inner` if that is given."""
     optional = {
         "type": _types | st.just("object") | st.lists(_types, max_size=3),
         "title": words,
@@ -66,7 +70,8 @@ def _schema(inner):
     }
     if inner is not None:
         optional["items"] = inner
-        optional["oneOf"] = optional["anyOf"] = st.lists(inner, max_size=2)
+        optional["oneOf"] = st.lists(inner, max_size=2)
+        optional["anyOf"] = st.lists(inner, max_size=2)
         optional["properties"] = st.dictionaries(st.sampled_from("abc"), inner, max_size=2)
     return st.fixed_dictionaries({}, optional=optional)
 

@@ -1,3 +1,5 @@
+"""These tests hold the counts for OpenAI's hosted models to the rules that its bills show."""
+
 import base64
 import collections
 import contextlib
@@ -23,7 +25,7 @@ from tests.prompts.samples import (
 from tokmill.prompts.counting import count_request
 from tokmill.prompts.openai.declarations import declarations
 
-ASKED = t(QUESTION["content"])
+QUESTION_TOKENS = t(QUESTION["content"])
 DECLARED = "// Look up the tides\ntype tides = (_: {\n// Its name\nport: string,\n}) => any;\n\n"
 NAMESPACE = (
     f"# Tools\n\n## functions\n\nnamespace functions {{\n\n{DECLARED}}} // namespace functions"
@@ -36,11 +38,12 @@ def count(model, messages=(QUESTION,), **body):
 
 
 def added(model, messages=(QUESTION,), **body):
-    """Beyond the question alone."""
+    """Count what a Chat Completions request costs beyond the question alone."""
     return count(model, messages, **body).tokens - count(model).tokens
 
 
 def added_to_input(model, items=(QUESTION,), **body):
+    """Count what a Responses request costs beyond the question alone."""
     return count_request({"input": list(items), **body}, model=model).tokens - count(model).tokens
 
 
@@ -64,7 +67,8 @@ def test_framing(model, encoding, framing):
 
 
 def test_the_shapes_of_one_request_agree():
-    system, parts = said("system", "Be brief."), ["When is high ti", "de in Brest?"]
+    system = said("system", "Be brief.")
+    parts = ["When is high ti", "de in Brest?"]
     shapes = [
         [system, QUESTION],
         json.dumps({"messages": [system, QUESTION | {"name": None, "tool_calls": []}]}),
@@ -72,13 +76,17 @@ def test_the_shapes_of_one_request_agree():
         [{"from": "system", "value": "Be brief."}, {"from": "human", "value": "".join(parts)}],
         {"instructions": "Be brief.", "input": "".join(parts), "model": "gpt-4"},
     ]
-    counts = [count_request(shape, model="gpt-4o") for shape in shapes]
-    assert {(one.tokens, one.estimated) for one in counts} == {(11 + t("Be brief.") + ASKED, False)}
+    for shape in shapes:
+        counted = count_request(shape, model="gpt-4o")
+        assert counted.tokens == 11 + t("Be brief.") + QUESTION_TOKENS
+        assert not counted.estimated
 
 
 def test_names():
     named = [QUESTION | {"name": "user"}]
-    assert [added(model, named) for model in ("gpt-4", "gpt-4o", "gpt-3.5-turbo-0301")] == [2, 1, 0]
+    assert added("gpt-4", named) == 2
+    assert added("gpt-4o", named) == 1
+    assert added("gpt-3.5-turbo-0301", named) == 0
 
 
 def test_tool_definitions():
@@ -87,9 +95,11 @@ def test_tool_definitions():
     assert added("gpt-4o", functions=[TIDES["function"]]) == 4 + t(NAMESPACE) - 1
     assert added("o3", tools=[TIDES]) == 4 + t(NAMESPACE)
     assert added("gpt-5", tools=[TIDES]) == definitions + 95
-    led = [said("system", "Be brief"), QUESTION]
-    assert added("gpt-4o", led, tools=[TIDES]) == 4 + t(f"Be brief\n\n{NAMESPACE}") - 1
-    assert added("gpt-5", led, tools=[TIDES]) == 4 + t("Be brief\n\n") - 1 + definitions + 95
+    with_system = [said("system", "Be brief"), QUESTION]
+    assert added("gpt-4o", with_system, tools=[TIDES]) == 4 + t(f"Be brief\n\n{NAMESPACE}") - 1
+    assert (
+        added("gpt-5", with_system, tools=[TIDES]) == 4 + t("Be brief\n\n") - 1 + definitions + 95
+    )
     assert added_to_input("gpt-4o", tools=[FLAT_TIDES]) == t(NAMESPACE) - 3
     assert added_to_input("gpt-5", tools=[FLAT_TIDES]) == definitions + 13
     assert (
@@ -102,7 +112,9 @@ def test_tool_choice():
         return added(model, tools=[TIDES], tool_choice=choice) - added(model, tools=[TIDES])
 
     named = {"type": "function", "function": {"name": "tides"}}
-    assert [cost("gpt-4o", one) for one in ("auto", "none", named)] == [0, 1, 7 + t(".tides")]
+    assert cost("gpt-4o", "auto") == 0
+    assert cost("gpt-4o", "none") == 1
+    assert cost("gpt-4o", named) == 7 + t(".tides")
     assert cost("gpt-5", named) == 0
 
 
@@ -132,7 +144,8 @@ def test_declarations(member, text):
 
 
 def test_a_call_and_its_result():
-    turns, texts = TOOL_TURNS[:3], t('{"port":"Brest"}') + t("06:12")
+    turns = TOOL_TURNS[:3]
+    texts = t('{"port":"Brest"}') + t("06:12")
     names = t("functions.tides") + t("tides")
     assert added("gpt-4o", turns) == 12 + names + texts
     assert added("gpt-5", turns) == 18 + names + texts
@@ -172,6 +185,7 @@ def test_response_formats():
 
 
 def showing(url, **fields):
+    """Return messages that ask the question about an image."""
     parts = [{"type": "text", "text": QUESTION["content"]}]
     return [said("user", [*parts, {"type": "image_url", "image_url": {"url": url, **fields}}])]
 
@@ -194,7 +208,8 @@ def showing(url, **fields):
     ],
 )
 def test_inline_images(model, size, kind, detail, tokens):
-    Image.new("L", size).save(data := io.BytesIO(), kind)
+    data = io.BytesIO()
+    Image.new("L", size).save(data, kind)
     url = f"data:image/{kind.lower()};base64,{base64.b64encode(data.getvalue()).decode()}"
     assert added(model, showing(url, detail=detail)) == tokens
 
@@ -218,7 +233,8 @@ def test_inline_images(model, size, kind, detail, tokens):
 )
 def test_estimates_say_why(model, messages, body, reason):
     counted = count(model, messages, **body)
-    assert (counted.estimated, counted.reasons) == (True, (reason,))
+    assert counted.estimated
+    assert counted.reasons == (reason,)
 
 
 def test_a_low_detail_image_needs_no_size():
@@ -280,10 +296,13 @@ def test_bad_requests(body, words):
         count_request(body)
 
 
-def places(value):
-    for key in range(len(value)) if isinstance(value, list) else value:
-        yield value, key
-        yield from places(value[key]) if isinstance(value[key], list | dict) else ()
+def containers_and_keys(container):
+    """Yield each value's list or dict and its key there, at every depth."""
+    keys = range(len(container)) if isinstance(container, list) else container
+    for key in keys:
+        yield container, key
+        if isinstance(container[key], list | dict):
+            yield from containers_and_keys(container[key])
 
 
 def test_any_damage_gives_a_count_or_a_value_error():
@@ -299,28 +318,31 @@ def test_any_damage_gives_a_count_or_a_value_error():
         {"type": "function_call_output", "call_id": "a", "output": [{"type": "input_image"}]},
     ]
     responses = {"input": items, "instructions": "Hi", "reasoning": {"effort": "low"}, "text": {}}
-    rng, counted = random.Random(0), 0
+    rng = random.Random(0)
+    counted = 0
     for _ in range(3000):
         body = copy.deepcopy(rng.choice([chat, chat, responses]))
-        holder, key = rng.choice(list(places(body)))
-        holder[key] = rng.choice([None, 3, True, "", "x", [], [[]], [None], {}, {"x": []}])
+        container, key = rng.choice(list(containers_and_keys(body)))
+        container[key] = rng.choice([None, 3, True, "", "x", [], [[]], [None], {}, {"x": []}])
         with contextlib.suppress(ValueError):
             model = rng.choice(["gpt-3.5-turbo", "gpt-4o", "gpt-5-nano", "gpt-oss-20b"])
             rules = rng.choice(["billed", "billed", "cookbook"])
-            counted += count_request(body, model=model, rules=rules).tokens > 0
+            if count_request(body, model=model, rules=rules).tokens > 0:
+                counted += 1
     assert 1000 < counted < 3000
 
 
 def test_recorded_bills(reference_data):
-    rows, exact = collections.Counter(), collections.Counter()
+    rows = collections.Counter()
+    exact = collections.Counter()
     for row in map(json.loads, (reference_data / "chat/billed.jsonl").read_bytes().splitlines()):
-        is_exact = count_request(row["request"], model=row["model"]).tokens in row["usage"].values()
+        tokens = count_request(row["request"], model=row["model"]).tokens
         rows.update([row["kind"], "all"])
-        exact.update([row["kind"], "all"] * is_exact)
-    floors = {"all": 97, "text": 99, "tools": 96, "tool_calls": 98, "response_format": 99}
-    assert {kind: 100 * exact[kind] // rows[kind] >= floors[kind] for kind in floors} == (
-        dict.fromkeys(floors, True)
-    )
+        if tokens in row["usage"].values():
+            exact.update([row["kind"], "all"])
+    least_percent = {"all": 97, "text": 99, "tools": 96, "tool_calls": 98, "response_format": 99}
+    for kind, percent in least_percent.items():
+        assert 100 * exact[kind] // rows[kind] >= percent, kind
 
 
 def test_what_a_reference_only_reads_counts_towards_its_limit():
@@ -330,16 +352,17 @@ def test_what_a_reference_only_reads_counts_towards_its_limit():
         count("gpt-4o", tools=[tool(schema | {"$defs": {"x": target}})])
 
 
+def count_with_format(schema):
+    return count("gpt-4o", response_format={"type": "json_schema", "name": "x", "schema": schema})
+
+
 def test_null_members_of_an_exported_struct_are_absent():
     port = {"type": "string"}
-    clean, padded = having(port=port), having(port=port | {"format": None}, city=None)
+    clean = having(port=port)
+    padded = having(port=port | {"format": None}, city=None)
     assert count("gpt-4o", tools=[tool(padded)]) == count("gpt-4o", tools=[tool(clean)])
     assert count("gpt-4o", tools=[tool(having(a=None))]) == count("gpt-4o", tools=[tool(having())])
-    formats = [
-        {"type": "json_schema", "name": "x", "schema": schema}
-        for schema in (clean, having(port=port, city=None))
-    ]
-    assert len({count("gpt-4o", response_format=one) for one in formats}) == 1
+    assert count_with_format(having(port=port, city=None)) == count_with_format(clean)
 
 
 @pytest.mark.parametrize("empty", ["null", "[]", ""])
@@ -371,10 +394,11 @@ def responses(model, *items, **body):
 
 
 def called(*ports, **fields):
-    """Items: one turn's calls, and then their results."""
+    """Return the Responses items for one turn's calls, and then for their results."""
     call = {"type": "function_call", "name": "tides", **fields}
     calls = [call | {"call_id": port, "arguments": f'{{"port":"{port}"}}'} for port in ports]
-    return calls + [{"type": "function_call_output", "call_id": p, "output": "Six"} for p in ports]
+    output = {"type": "function_call_output", "output": "Six"}
+    return calls + [output | {"call_id": port} for port in ports]
 
 
 def test_parallel_calls_in_responses():
@@ -385,7 +409,7 @@ def test_parallel_calls_in_responses():
     uses = [{"recipient_name": "functions.tides", "parameters": {"port": port}} for port in "abc"]
     as_one = t(json.dumps({"tool_uses": uses}, separators=(",", ":")))
     each = 6 + t("functions.tides") + t("Six")
-    assert more("gpt-5.4", *called(*"abc")) == 16 + as_one + 3 * each
+    assert more("gpt-5.4", *called("a", "b", "c")) == 16 + as_one + 3 * each
     assert more("gpt-4o", *called("a", "b", id="fc_1")) == 2 * more("gpt-4o", *called("a"))
     assert not responses("gpt-4o", *called("a")).estimated
     stored = responses("gpt-4o", *called("a", id="fc_1"))
@@ -400,19 +424,14 @@ def test_o4_mini_is_billed_for_tools_much_as_gpt_5_is():
 
 def test_only_chat_repeats_a_description_for_each_type():
     function = tool(having(a={"type": ["string", "null"], "description": "Port"}))["function"]
-    assert [
-        declarations([function], set(), api).count("Port") for api in ("chat", "responses")
-    ] == [3, 1]
+    assert declarations([function], set(), "chat").count("Port") == 3
+    assert declarations([function], set(), "responses").count("Port") == 1
 
 
 def test_what_a_format_allows_beside_its_properties_is_free():
-    def tokens(schema):
-        return count(
-            "gpt-4o", response_format={"type": "json_schema", "name": "x", "schema": schema}
-        )
-
-    assert tokens(having() | {"additionalProperties": {"type": "string"}}) == tokens(having())
-    assert tokens(having() | {"$schema": "draft-07"}) == tokens(having())
+    plain = count_with_format(having())
+    assert count_with_format(having() | {"additionalProperties": {"type": "string"}}) == plain
+    assert count_with_format(having() | {"$schema": "draft-07"}) == plain
 
 
 def test_responses_drops_formats_that_a_strict_function_cannot_have():

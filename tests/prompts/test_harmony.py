@@ -1,3 +1,5 @@
+"""These tests hold gpt-oss's prompts equal to those of the package openai-harmony."""
+
 import openai_harmony as harmony
 import pytest
 from hypothesis import given, settings
@@ -31,7 +33,8 @@ def oracle():
 def developer(instructions, tools):
     content = harmony.DeveloperContent(instructions=instructions)
     if tools:
-        content.with_function_tools([harmony.ToolDescription(**one["function"]) for one in tools])
+        described = [harmony.ToolDescription(**tool["function"]) for tool in tools]
+        content.with_function_tools(described)
     return Message.from_role_and_content(Role.DEVELOPER, content)
 
 
@@ -40,16 +43,14 @@ def assistant(text, channel):
 
 
 def both_ways(kind, text):
-    """OpenAI-style messages, and the same in harmony's terms."""
+    """Return a turn as OpenAI-style messages, and as the oracle's messages."""
     if kind == "user":
         named = Message.from_author_and_content(Author.new(Role.USER, "ann"), text)
         return [said("user", text, name="ann")], [named]
     thought = assistant("Let me see.", "analysis")
     if kind == "answer":
-        return [said("assistant", text, thinking="Let me see.")], [
-            thought,
-            assistant(text, "final"),
-        ]
+        answer = said("assistant", text, thinking="Let me see.")
+        return [answer], [thought, assistant(text, "final")]
     call = assistant('{"a": 1}', "commentary").with_recipient("functions.tides")
     output = Message.from_author_and_content(Author.new(Role.TOOL, "functions.tides"), text)
     return (
@@ -76,14 +77,17 @@ def test_conversations(oracle, instructions, tools, effort, turns):
     system = harmony.SystemContent(reasoning_effort=harmony.ReasoningEffort(effort))
     ours = [] if instructions is None else [said("system", instructions)]
     theirs = [Message.from_role_and_content(Role.SYSTEM, system)]
-    theirs += [developer(instructions, tools)] if ours or tools else []
-    for turn in turns:
-        messages, entries = both_ways(*turn)
-        ours, theirs = ours + messages, theirs + entries
+    if instructions is not None or tools:
+        theirs.append(developer(instructions, tools))
+    for kind, text in turns:
+        our_messages, their_messages = both_ways(kind, text)
+        ours += our_messages
+        theirs += their_messages
     ids = oracle.render_conversation_for_completion(Conversation(messages=theirs), Role.ASSISTANT)
     body = {"messages": ours, "tools": tools, "reasoning_effort": effort.lower()}
     counted = count_request(body, model="openai/gpt-oss-120b")
-    assert (counted.tokens, counted.estimated) == (len(ids), False)
+    assert counted.tokens == len(ids)
+    assert not counted.estimated
     rendered = renderer_for("gpt-oss-20b", None, "billed").render_prompt(read_request(body))
     assert rendered.ids.tolist() == ids
 
@@ -93,13 +97,14 @@ def test_conversations(oracle, instructions, tools, effort, turns):
 def test_tool_schemas(oracle, schema, description):
     tools = [tool(having(a=schema), description=description), tool(schema)]
     expected = oracle.decode(oracle.render(developer(None, tools)))
-    ours = tools_section([one["function"] for one in tools])
+    ours = tools_section([described["function"] for described in tools])
     assert f"<|start|>developer<|message|>{ours}<|end|>" == expected
 
 
 def test_a_reply_completes_the_training_sequence(oracle):
-    (reply,), entries = both_ways("answer", "At six.")
+    [reply], their_messages = both_ways("answer", "At six.")
     renderer = renderer_for("gpt-oss-20b", None, "billed")
     tokens = renderer.reply_tokens(read_request({"messages": [QUESTION]}), reply, set())
-    primed = oracle.encode("<|start|>assistant", allowed_special="all")
-    assert tokens == sum(len(oracle.render(entry)) for entry in entries) - len(primed)
+    generation_prompt = oracle.encode("<|start|>assistant", allowed_special="all")
+    their_tokens = sum(len(oracle.render(message)) for message in their_messages)
+    assert tokens == their_tokens - len(generation_prompt)

@@ -1,4 +1,4 @@
-"""Bodies of other APIs, media, repeats, and the parts of a prompt."""
+"""These tests count other APIs' bodies, media and repeated messages, and the parts of a prompt."""
 
 import base64
 import copy
@@ -31,7 +31,8 @@ ANTHROPIC_IMAGE = {"type": "image", "source": {"type": "base64", "data": PNG}}
 
 
 def test_gemini_and_bedrock_read_as_openai():
-    ask, arguments = [{"text": QUESTION["content"]}], {"port": "Brest"}
+    ask = [{"text": QUESTION["content"]}]
+    arguments = {"port": "Brest"}
     gemini = {
         "systemInstruction": {"parts": [{"text": "Be brief."}]},
         "contents": [
@@ -105,7 +106,9 @@ def test_every_openai_model_with_a_price_has_a_counter():
     ],
 )
 def test_text_with_no_framing(body, tokens):
-    assert (count_request(body).tokens, count_request(body).reasons) == (tokens, ())
+    counted = count_request(body)
+    assert counted.tokens == tokens
+    assert counted.reasons == ()
 
 
 def test_what_repeats_counts_as_it_does_afresh(monkeypatch):
@@ -136,7 +139,8 @@ def test_the_parts_of_a_hosted_prompt():
     parts = renderer_for("gpt-4o", None, "billed").tokens_by_part(read_request(body), set())
     whole = count_request(body, model="gpt-4o").tokens
     assert parts["tools"] == whole - count_request(body["messages"], model="gpt-4o").tokens
-    assert (parts["system"], parts["framing"]) == (4 + t("Be brief."), 3)
+    assert parts["system"] == 4 + t("Be brief.")
+    assert parts["framing"] == 3
     assert parts["tool_results"] == 5 + t("tides") + t("06:12")
     assert parts["last_message"] == 4 + t("And in Cádiz?")
     assert sum(parts.values()) == whole

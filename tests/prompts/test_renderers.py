@@ -11,7 +11,7 @@ from tokmill.calls.content.requests import read_request
 from tokmill.prompts.counting import renderer_of
 
 RIVER = "Name a river."
-U = said("user", RIVER)
+ASKING = said("user", RIVER)
 FINDING = calling(("a", "find", '{"kind": "river"}'), content=None)
 USING = said("assistant", [{"type": "tool_use", "id": "a", "name": "find", "input": {"k": "v"}}])
 
@@ -19,15 +19,16 @@ USING = said("assistant", [{"type": "tool_use", "id": "a", "name": "find", "inpu
 @pytest.fixture
 def encoding_of(request):
     def named(name):
-        is_open = not name.startswith("o200k")
-        return load_encoding(request.getfixturevalue("open_tokenizers") / name if is_open else name)
+        if name.startswith("o200k"):
+            return load_encoding(name)
+        return load_encoding(request.getfixturevalue("open_tokenizers") / name)
 
     return named
 
 
 def test_text_in_parts_or_in_an_unknown_key():
     in_parts = {"role": "user", "parts": [{"type": "text", "text": RIVER}]}
-    assert count_request([in_parts], model="gpt-4o") == count_request([U], model="gpt-4o")
+    assert count_request([in_parts], model="gpt-4o") == count_request([ASKING], model="gpt-4o")
     assert count_request([in_parts], model="gpt-4o").tokens == 11
     with pytest.raises(ValueError, match="message 1 has no content, and its key 'utterance'"):
         count_request([{"role": "user", "utterance": RIVER}], model="gpt-4o")
@@ -36,10 +37,10 @@ def test_text_in_parts_or_in_an_unknown_key():
 @pytest.mark.parametrize(
     ("messages", "tokens"),
     [
-        ([U], 12),
+        ([ASKING], 12),
         ([said("user", [{"type": "text", "text": RIVER}])], 12),
         ([said("user", [{"type": "text", "value": RIVER}])], 12),
-        ([U, FINDING, result("a", "Nile")], 46),
+        ([ASKING, FINDING, result("a", "Nile")], 46),
     ],
 )
 def test_a_template_that_takes_only_text(encoding_of, messages, tokens):
@@ -55,7 +56,7 @@ def test_a_template_that_takes_parts_gets_them(encoding_of):
 
 def test_a_template_that_wants_null_content_and_arguments_as_text(encoding_of):
     deepseek = encoding_of("deepseek_v3")
-    ids, _ = renderer_of(deepseek).render_prompt(read_request({"messages": [U, FINDING]}))
+    ids, _ = renderer_of(deepseek).render_prompt(read_request({"messages": [ASKING, FINDING]}))
     assert 'find\n```json\n{"kind": "river"}' in deepseek.decode(ids.tolist())
 
 
@@ -64,12 +65,13 @@ def test_drafts_reads_what_chat_does(tokmill_cli, tmp_path):
         path = write(tmp_path / "log.jsonl", [row])
         return tokmill_cli("drafts", path, "--drafter=ceiling", "--json").summary["drafters"]
 
-    as_openai = replayed(messages=[U, calling(("a", "find", '{"k":"v"}'))])
-    assert replayed(messages=[U, USING]) == as_openai
-    rule, reply = "Always say the blue Nile.", said("assistant", "Always say the blue Nile.")
-    beside = replayed(messages=[U, reply], system=rule)
-    assert beside == replayed(messages=[said("system", rule), U, reply])
-    assert beside != replayed(messages=[U, reply])
+    as_openai = replayed(messages=[ASKING, calling(("a", "find", '{"k":"v"}'))])
+    assert replayed(messages=[ASKING, USING]) == as_openai
+    rule = "Always say the blue Nile."
+    reply = said("assistant", rule)
+    beside = replayed(messages=[ASKING, reply], system=rule)
+    assert beside == replayed(messages=[said("system", rule), ASKING, reply])
+    assert beside != replayed(messages=[ASKING, reply])
 
 
 @pytest.mark.parametrize("name", ["qwen3", "llama3_1", "deepseek_v3", "o200k_harmony"])
@@ -77,17 +79,21 @@ def test_chat_counts_the_ids_that_drafts_replays(encoding_of, name):
     renderer = renderer_of(encoding_of(name))
     parts = said("user", [{"type": "text", "text": word} for word in ("And", "here?")])
     whole = read_request({"messages": [*TOOL_TURNS[:4], parts, USING], "tools": [TIDES]})
-    places = [1, 3, 5]
+    reply_indices = [1, 3, 5]
     if name in ("llama3_1", "deepseek_v3"):  # these copies of their templates mangle tool calls
         turns = [QUESTION, TOOL_TURNS[3], parts, TOOL_TURNS[3]]
-        whole, places = read_request({"messages": turns}), [1, 3]
-    for place, (prompt, reply) in zip(places, renderer.exchanges(whole, places), strict=True):
-        asked, answer = whole.before(place), whole.messages[place]
+        whole = read_request({"messages": turns})
+        reply_indices = [1, 3]
+    # Qwen writes a newline after its end of turn, which is trained on but not generated.
+    newline = 1 if name == "qwen3" else 0
+    exchanges = renderer.exchanges(whole, reply_indices)
+    for index, (prompt, reply) in zip(reply_indices, exchanges, strict=True):
+        asked = whole.before(index)
+        answer = whole.messages[index]
         assert renderer.prompt_tokens(asked, set()) == len(prompt)
-        newline = name == "qwen3"  # after its end of turn, which is trained on and not generated
         assert renderer.reply_tokens(asked, answer, set()) == len(reply) + newline
         assert renderer.render_prompt(asked).ids.tolist() == prompt.tolist()
-        [(_, reply_alone)] = renderer.exchanges(asked.followed_by(answer), [place])
+        [(_, reply_alone)] = renderer.exchanges(asked.followed_by(answer), [index])
         assert reply_alone.tolist() == reply.tolist()
 
 
@@ -97,12 +103,16 @@ def test_spans_say_what_each_id_is(encoding_of, name):
     body = {"messages": [said("system", "Be brief."), *TOOL_TURNS], "tools": [TIDES]}
     request = read_request(body)
     ids, spans = renderer_of(encoding).render_prompt(request)
-    assert (spans[0].start, spans[-1].end) == (0, len(ids))
-    assert all(one.end == other.start for one, other in itertools.pairwise(spans))
+    assert spans[0].start == 0
+    assert spans[-1].end == len(ids)
+    assert all(span.end == following.start for span, following in itertools.pairwise(spans))
+
+    def decode(some_ids):
+        """Decode ids without those of the plain framing, which are in no vocabulary."""
+        return encoding.decode([id_ for id_ in some_ids.tolist() if id_ < encoding.n_vocab])
 
     def text_of(part):
-        chosen = (token for s in spans if s.part == part for token in ids[s.start : s.end].tolist())
-        return encoding.decode([token for token in chosen if token < encoding.n_vocab])
+        return "".join(decode(ids[span.start : span.end]) for span in spans if span.part == part)
 
     expected = {
         "system": "Be brief",
@@ -111,11 +121,12 @@ def test_spans_say_what_each_id_is(encoding_of, name):
         "tool_results": "06:12",
         "last_message": "Cádiz",
     }
-    assert {part: words for part, words in expected.items() if words in text_of(part)} == expected
+    for part, words in expected.items():
+        assert words in text_of(part), part
     assert "Look up" not in text_of("system") + text_of("history") + text_of("framing")
     answered = request.followed_by(said("assistant", "At nine."))
     [(_, reply)] = renderer_of(encoding).exchanges(answered, [len(request.messages)])
-    assert "At nine." in encoding.decode([t for t in reply.tolist() if t < encoding.n_vocab])
+    assert "At nine." in decode(reply)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +138,7 @@ def test_spans_say_what_each_id_is(encoding_of, name):
         ({"add_generation_prompt": False}, 9),
         (
             {
-                "messages": [U, said("assistant", "The")],
+                "messages": [ASKING, said("assistant", "The")],
                 "continue_final_message": True,
                 "add_generation_prompt": False,
             },
@@ -136,10 +147,13 @@ def test_spans_say_what_each_id_is(encoding_of, name):
     ],
 )
 def test_the_keywords_of_a_body_reach_the_template(encoding_of, body, tokens):
-    assert count_request({"messages": [U]} | body, tokenizer=encoding_of("qwen3")).tokens == tokens
+    assert (
+        count_request({"messages": [ASKING]} | body, tokenizer=encoding_of("qwen3")).tokens
+        == tokens
+    )
 
 
 def test_a_prompt_cannot_both_go_on_and_ask():
-    body = {"messages": [U], "continue_final_message": True, "add_generation_prompt": "True"}
+    body = {"messages": [ASKING], "continue_final_message": True, "add_generation_prompt": "True"}
     with pytest.raises(ValueError, match="both true"):
         read_request(body)

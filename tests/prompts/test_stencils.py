@@ -20,6 +20,7 @@ PIECES = [
     "<tool_response>",
     "</tool_response>",
 ]
+# Each is the body of a loop, where `m` is a message and `c` is its content.
 SERVED = [
     "{{ '<' + m.role + c + '>' }}",
     "{{ c | trim }}{{ c.lstrip('\\n') }}{{ (' ' + c + c).rstrip() }}{{ c | string }}",
@@ -31,39 +32,64 @@ SERVED = [
     "{% generation %}{{ c }}{% endgeneration %}.",
 ]
 NOT_SERVED = [
-    *(f"{{{{ c | {name} }}}}" for name in ("length", "upper", "tojson", "int", "float", "list")),
-    *(f"{{{{ c | {name} }}}}" for name in ("safe", "first", "reverse", "replace('a', 'b')")),
-    *(f"{{{{ c is {name} }}}}" for name in ("iterable", "sequence", "lower")),
-    *("{{ c[:1] }}", "{{ c.text is defined }}", "{{ c < 'b' }}", "{{ c in 'a?' }}", "{{ m }}"),
-    *("{{ {'a': 1}[c] }}", "{{ [1][c] }}", "{{ ('%s' % c) | trim }}", "{{ '{}'.format(c) }}"),
-    *("{{ (c ~ '') | trim }}", "{{ [c] | join | trim }}", "{{ c.startswith(('a', '?')) }}"),
+    "{{ c | length }}",
+    "{{ c | upper }}",
+    "{{ c | tojson }}",
+    "{{ c | int }}",
+    "{{ c | float }}",
+    "{{ c | list }}",
+    "{{ c | safe }}",
+    "{{ c | first }}",
+    "{{ c | reverse }}",
+    "{{ c | replace('a', 'b') }}",
+    "{{ c is iterable }}",
+    "{{ c is sequence }}",
+    "{{ c is lower }}",
+    "{{ c[:1] }}",
+    "{{ c.text is defined }}",
+    "{{ c < 'b' }}",
+    "{{ c in 'a?' }}",
+    "{{ m }}",
+    "{{ {'a': 1}[c] }}",
+    "{{ [1][c] }}",
+    "{{ ('%s' % c) | trim }}",
+    "{{ '{}'.format(c) }}",
+    "{{ (c ~ '') | trim }}",
+    "{{ [c] | join | trim }}",
+    "{{ c.startswith(('a', '?')) }}",
     "{% macro own(x) %}{{ x }}{% endmacro %}{{ own(c) | trim }}",
     "{% set own %}{{ c }}{% endset %}{{ own if 'a' in own else '' }}",
     "{% filter trim %}{{ c }}{% endfilter %}",
 ]
 
 
-def stencils_after_checking(template):
-    """How many conversations a stencil served."""
-    rng, served = random.Random(0), 0
+def check_against_jinja(template):
+    """Check the template on random conversations, and return how many a stencil served."""
+    rng = random.Random(0)
+    served = 0
     for _ in range(80):
-        roles = ["system"] * rng.randrange(2) + ["user", "assistant"] * rng.randint(1, 2)
+        roles = ["system"] if rng.randrange(2) else []
+        roles += ["user", "assistant"] * rng.randint(1, 2)
         texts = ["".join(rng.choices(PIECES, k=rng.randint(1, 2))) for _ in roles]
-        messages, asks = list(map(said, roles, texts)), rng.random() < 0.5
-        if rng.random() < 0.2:
+        messages = list(map(said, roles, texts))
+        add_generation_prompt = rng.random() < 0.5
+        if rng.random() < 0.2:  # The content comes before the role.
             messages = [dict(reversed(message.items())) for message in messages]
-        expected = template._run(messages, None, asks, {}).joined()
-        assert template.write(messages, add_generation_prompt=asks) == expected
-        served += bool((stencil := template._stencil(messages, asks)) and stencil.fill(texts))
+        from_jinja = template._run(messages, None, add_generation_prompt, {}).joined()
+        assert template.write(messages, add_generation_prompt=add_generation_prompt) == from_jinja
+        stencil = template._stencil(messages, add_generation_prompt)
+        if stencil and stencil.fill(texts):
+            served += 1
     return served
 
 
 @pytest.mark.parametrize("body", SERVED + NOT_SERVED)
 def test_whatever_a_template_does_with_a_text(tmp_path, body):
     source = f"{{% for m in messages %}}{{% set c = m.content %}}{body}{{% endfor %}}"
-    assert bool(stencils_after_checking(template_in(tmp_path, source))) == (body in SERVED)
+    served = check_against_jinja(template_in(tmp_path, source))
+    assert (served > 0) == (body in SERVED)
 
 
 @pytest.mark.parametrize("name", ["smollm2", "qwen3", "llama3_1", "deepseek_v3", "gemma3"])
 def test_real_templates(open_tokenizers, name):
-    assert stencils_after_checking(ChatTemplate(open_tokenizers / name)) > 25
+    assert check_against_jinja(ChatTemplate(open_tokenizers / name)) > 25

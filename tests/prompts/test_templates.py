@@ -1,3 +1,5 @@
+"""These tests hold the loading and running of chat templates to what transformers does."""
+
 import json
 import pickle
 
@@ -33,8 +35,11 @@ def test_equal_to_transformers(open_tokenizers, name):
     from transformers import AutoTokenizer
 
     oracle = AutoTokenizer.from_pretrained(open_tokenizers / name)
-    encoding, compared = load_encoding(open_tokenizers / name), 0
-    for body in REQUESTS[: 4 if name == "deepseek_v3" else None]:  # it wants calls another way
+    encoding = load_encoding(open_tokenizers / name)
+    # DeepSeek's template wants the last request's tool call in another form.
+    bodies = REQUESTS[:-1] if name == "deepseek_v3" else REQUESTS
+    compared = 0
+    for body in bodies:
         try:
             encoded = oracle.apply_chat_template(
                 body["messages"], tools=body.get("tools"), add_generation_prompt=True
@@ -61,7 +66,8 @@ def test_the_dialect_of_transformers(tmp_path):
 def test_which_template_is_used(tmp_path):
     listed = [{"name": "default", "template": "plain"}, {"name": "tool_use", "template": "tools"}]
     first = template_in(tmp_path, listed)
-    assert (rendered(first), rendered(first, tools=[TIDES])) == ("plain", "tools")
+    assert rendered(first) == "plain"
+    assert rendered(first, tools=[TIDES]) == "tools"
     (tmp_path / "chat_template.jinja").write_text("file")
     assert rendered(ChatTemplate(tmp_path)) == "file"
     assert ChatTemplate(tmp_path).fingerprint != first.fingerprint
