@@ -1,4 +1,4 @@
-"""From sums over requests to the figures that people choose a setting by."""
+"""This module turns sums over requests into the figures that people choose a setting by."""
 
 import math
 import statistics
@@ -10,13 +10,19 @@ import numpy as np
 from tokmill.base.array_types import I64
 from tokmill.serving.replay import METRICS
 
-_UPPER_QUANTILE = 0.975
+_UPPER_QUANTILE = 0.975  # of a two-sided interval of 95%
 
 
 def terms(counts: I64) -> dict[str, np.ndarray]:
-    """What each request adds to the sums that `figures` takes. `counts` is by metric."""
-    tokens, steps = counts[:2].astype(np.float64)  # squares could overflow an integer's sum
-    return dict(zip(METRICS, counts, strict=True)) | {
+    """Return what each request adds to the sums that `figures` takes.
+
+    `counts` has a row for each of METRICS.
+    """
+    by_metric = dict(zip(METRICS, counts, strict=True))
+    # As integers, the sums of squares could overflow.
+    tokens = by_metric["tokens"].astype(np.float64)
+    steps = by_metric["steps"].astype(np.float64)
+    return by_metric | {
         "replies": tokens > 0,
         "tokens_squared": tokens * tokens,
         "tokens_by_steps": tokens * steps,
@@ -25,14 +31,22 @@ def terms(counts: I64) -> dict[str, np.ndarray]:
 
 
 def figures(sums: Mapping[str, Any], lengths: Mapping[int, int], time: float) -> dict[str, Any]:
-    """`lengths` counts the drafts by accepted length, and `time` is in plain steps. A rate of
-    nothing is None."""
-    tokens, steps, drafts, drafted, accepted = (sums[metric] for metric in METRICS)
-    histogram = [lengths.get(length, 0) for length in range(max(lengths, default=-1) + 1)]
-    with_more = (drafts - np.cumsum(histogram[:-1])).tolist()
+    """Return the figures of one setting. A ratio whose denominator is 0 is None.
+
+    `lengths` counts the drafts by their accepted length, and `time` is in plain steps.
+    """
+    tokens = sums["tokens"]
+    steps = sums["steps"]
+    drafts = sums["drafts"]
+    drafted = sums["drafted"]
+    accepted = sums["accepted"]
+    longest = max(lengths, default=-1)
+    histogram = [lengths.get(length, 0) for length in range(longest + 1)]
+    # For each length but the longest, so many drafts had more tokens accepted.
+    drafts_beyond = (drafts - np.cumsum(histogram[:-1])).tolist()
     return {metric: sums[metric] for metric in METRICS} | {
         "tokens_per_step": _ratio(tokens, steps),
-        "tokens_per_step_interval": _interval(sums),
+        "tokens_per_step_interval": _tokens_per_step_interval(sums),
         "estimated_speedup": _ratio(tokens, time),
         "break_even_verify_cost": _ratio(tokens - steps, drafted),
         "draft_share": _ratio(drafts, steps),
@@ -41,39 +55,45 @@ def figures(sums: Mapping[str, Any], lengths: Mapping[int, int], time: float) ->
         # These three are vLLM's, and leave out the steps with no draft.
         "acceptance_rate": _ratio(accepted, drafted),
         "mean_acceptance_length": _ratio(drafts + accepted, drafts),
-        "acceptance_by_position": [count / drafts for count in with_more],
+        "acceptance_by_position": [count / drafts for count in drafts_beyond],
     }
 
 
-def _ratio(above: float, below: float) -> float | None:
-    return above / below if below else None
+def _ratio(numerator: float, denominator: float) -> float | None:
+    return numerator / denominator if denominator else None
 
 
-def _interval(sums: Mapping[str, Any]) -> list[float] | None:
-    """95% for tokens per step, as a ratio of two means over requests, by the delta method."""
-    if (replies := sums["replies"]) < 2:
+def _tokens_per_step_interval(sums: Mapping[str, Any]) -> list[float] | None:
+    """Return the 95% interval of a ratio of two means over replies, by the delta method."""
+    replies = sums["replies"]
+    if replies < 2:
         return None
     ratio = sums["tokens"] / sums["steps"]
-    residuals = (
+    # This is the sum of `(tokens - ratio * steps) ** 2`. Rounding can take it below 0.
+    squared_residuals = (
         sums["tokens_squared"]
         - 2 * ratio * sums["tokens_by_steps"]
         + ratio**2 * sums["steps_squared"]
     )
-    error = math.sqrt(max(0, residuals) * replies / (replies - 1)) / sums["steps"]
-    margin = student_quantile(replies - 1) * error
-    return [max(1.0, ratio - margin), ratio + margin]
+    standard_error = math.sqrt(max(0, squared_residuals) * replies / (replies - 1)) / sums["steps"]
+    margin = student_quantile(replies - 1) * standard_error
+    return [max(1.0, ratio - margin), ratio + margin]  # Every step gives at least one token.
 
 
 def is_within_noise(differences: Sequence[float]) -> bool | None:
-    """Whether paired differences could have the mean 0, at 95%. None if there are too few."""
+    """Say whether paired differences could have a mean of 0, at 95%. One is too few to say."""
     if len(differences) < 2:
         return None
-    error = statistics.stdev(differences) / math.sqrt(len(differences))
-    return abs(statistics.fmean(differences)) <= student_quantile(len(differences) - 1) * error
+    standard_error = statistics.stdev(differences) / math.sqrt(len(differences))
+    margin = student_quantile(len(differences) - 1) * standard_error
+    return abs(statistics.fmean(differences)) <= margin
 
 
 def student_quantile(degrees: int) -> float:
-    """Of Student's t, for a 95% interval: exact for one degree, then Fisher's series to 1%."""
+    """Return the quantile of Student's t that a 95% interval needs.
+
+    It is exact for one degree of freedom. For more it is Fisher's series, which is within 1%.
+    """
     if degrees == 1:
         return math.tan(math.pi * (_UPPER_QUANTILE - 0.5))
     z = statistics.NormalDist().inv_cdf(_UPPER_QUANTILE)

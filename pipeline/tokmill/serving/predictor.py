@@ -1,4 +1,4 @@
-"""`InputLookupPredictor`: the `input-lookup` drafter, a step at a time."""
+"""This module offers the `input-lookup` drafter to a decoding loop, one step at a time."""
 
 import collections
 from collections.abc import Iterable
@@ -12,11 +12,11 @@ from tokmill.serving.specs import parse_specs
 
 
 class InputLookupPredictor:
-    """Drafts tokens by finding the end of the history in an input, as node-llama-cpp's
-    `InputLookupTokenPredictor` does.
+    """This predictor drafts tokens by finding the end of the history in an input.
 
-    A match has `min` to `max` tokens and a draft `min_draft` to `k`. As upstream, `max` and `k`
-    are raised to `min`, so the default `max` of 0 means 1.
+    It follows node-llama-cpp's `InputLookupTokenPredictor`. A match has `min` to `max` tokens, and
+    a draft `min_draft` to `k`. As upstream, `max` and `k` are raised to `min`, so the default `max`
+    of 0 means 1.
 
     >>> predictor = InputLookupPredictor()
     >>> predictor.set_input([1, 2, 3, 4, 5])
@@ -25,59 +25,73 @@ class InputLookupPredictor:
     [3, 4, 5]
     """
 
+    # The index in the input at which the next draft starts. At the input's end there is no such
+    # draft, and `predict` searches for a match.
+    _cursor: int
+
     def __init__(self, *, min: int = 1, max: int = 0, min_draft: int = 1, k: int = 3) -> None:
-        ((drafter, values),) = parse_specs(
-            [f"input-lookup:min={min},max={max},min_draft={min_draft},k={k}"]
+        (setting,) = parse_specs([f"input-lookup:min={min},max={max},min_draft={min_draft},k={k}"])
+        self._shortest_match: int = setting.values["min"]
+        self._shortest_draft: int = setting.values["min_draft"]
+        self._longest_draft = setting.longest_draft
+        # Only as much of the history is kept as a match can use.
+        self._history: collections.deque[int] = collections.deque(
+            maxlen=longest_match(setting.values)
         )
-        self._shortest: int = values["min"]
-        self._min_draft: int = values["min_draft"]
-        self._k = drafter.longest_draft(values)
-        self._tail = collections.deque[int](maxlen=longest_match(values))
         self.set_input(())
 
     def reset(self, tokens: Iterable[int] = ()) -> None:
         """Start the history again, with these tokens. The input stays."""
         ids = _checked(tokens)
-        self._tail.clear()
+        self._history.clear()
         self._cursor = len(self._input)
         self.push_tokens(ids)
 
     def set_input(self, tokens: Iterable[int]) -> None:
-        """The text to search. The history stays."""
+        """Set the tokens to search. The history stays."""
         self._input = _checked(tokens)
-        self._cursor = len(self._input)  # at the end, it is as good as none
-        searched = self._input[: max(0, len(self._input) - self._min_draft + 1)]
-        self._by_token = np.argsort(searched, kind="stable")
-        self._sorted_tokens = searched[self._by_token].astype(np.int64)
+        self._cursor = len(self._input)
+        last_match_end = max(0, len(self._input) - self._shortest_draft + 1)
+        searched = self._input[:last_match_end]
+        self._indices_by_token = np.argsort(searched, kind="stable")
+        self._sorted_tokens = searched[self._indices_by_token].astype(np.int64)
 
     def push_tokens(self, tokens: Iterable[int]) -> None:
-        """Add tokens that were emitted, be they accepted drafts or not."""
+        """Add tokens that were emitted, whether or not they were drafted."""
         ids = _checked(tokens)
-        self._tail.extend(ids.tolist())
-        after = self._cursor + len(ids)
-        is_followed = np.array_equal(self._input[self._cursor : after], ids)
-        self._cursor = after if is_followed else len(self._input)
+        self._history.extend(ids.tolist())
+        advanced = self._cursor + len(ids)
+        follows_input = np.array_equal(self._input[self._cursor : advanced], ids)
+        self._cursor = advanced if follows_input else len(self._input)
 
     def predict(self) -> list[int]:
-        """The draft for the next step, which may be empty."""
-        if self._cursor == len(self._input) and self._tail:
+        """Return the draft for the next step, which may be empty."""
+        if self._cursor == len(self._input) and self._history:
             self._cursor = self._search()
-        return self._input[self._cursor : self._cursor + self._k].tolist()  # type: ignore[no-any-return]
+        draft: list[int] = self._input[self._cursor : self._cursor + self._longest_draft].tolist()
+        return draft
 
     def _search(self) -> int:
-        tail = reversed(self._tail)
-        last = next(tail)
-        first, stop = np.searchsorted(self._sorted_tokens, [last, last + 1])
-        starts, length = self._by_token[first:stop], 1  # of the matches that are longest so far
-        for token in tail:
-            longer = starts[starts > 0] - 1
-            if not len(longer := longer[self._input[longer] == token]):
+        """Return the end of the earliest longest match, or the input's end if none will do."""
+        backwards = reversed(self._history)
+        last_token = next(backwards)
+        first, stop = np.searchsorted(self._sorted_tokens, [last_token, last_token + 1])
+        match_starts = self._indices_by_token[first:stop]
+        match_length = 1
+        for token in backwards:
+            earlier_starts = match_starts[match_starts > 0] - 1
+            longer_starts = earlier_starts[self._input[earlier_starts] == token]
+            if not len(longer_starts):
                 break
-            starts, length = longer, length + 1
-        if not len(starts) or length < self._shortest:
-            return len(self._input)
-        end = int(starts[0]) + length
-        return end if min(self._k, len(self._input) - end) >= self._min_draft else len(self._input)
+            match_starts = longer_starts
+            match_length += 1
+
+        input_end = len(self._input)
+        if not len(match_starts) or match_length < self._shortest_match:
+            return input_end
+        match_end = int(match_starts[0]) + match_length
+        draft_length = min(self._longest_draft, input_end - match_end)
+        return match_end if draft_length >= self._shortest_draft else input_end
 
 
 def _checked(tokens: Iterable[int]) -> I32:

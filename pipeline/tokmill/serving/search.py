@@ -1,159 +1,230 @@
-"""Finding each drafter's best setting on a sample: a coarse grid, and then steps uphill.
+"""This module finds each drafter's best setting on a sample: first a coarse grid, then a climb.
 
-Each key that matters lists its `searched_values`. A setting's neighbours have the next value up or
-down for one key. The finalists are then replayed on all of the input.
+Each key that matters lists its `searched_values`. A *neighbour* of a setting has the next of those
+values, up or down, for one key. The search ends with its *finalists*, which the job then replays on
+all of the input.
 """
 
 import collections
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tokmill.serving import replay
 from tokmill.serving.drafters.llamacpp.mod import LlamacppMod
 from tokmill.serving.drafters.llamacpp.simple import LlamacppSimple
-from tokmill.serving.drafters.shared.drafter import LONGEST_DRAFT, Drafter, Number, Setting
+from tokmill.serving.drafters.shared.drafter import LONGEST_DRAFT, Drafter, Number, Setting, Values
 from tokmill.serving.engines import Engine
 from tokmill.serving.specs import chain_of, known_drafters, parse_specs
 from tokmill.serving.step_cost import Costs
 
-_MOST_ROUNDS = 8
-LEAST_GAIN = 1.001  # a smaller one is no reason to go on
+LEAST_GAIN = 1.001  # A setting counts as better only if it is faster by more than this factor.
 
-Sample = Sequence[Sequence[replay.Traffic]]  # for each server
+_MOST_ROUNDS = 8
+_LONG_MATCH = 8  # The first drafter of a chain is also tried with matches of at least this length.
+
+Sample = Sequence[Sequence[replay.Traffic]]  # For each server, it has some runs of requests.
 
 
 def coarse_grid(engine: Engine | None, *, has_draft_ids: bool) -> list[Setting]:
-    """Of the drafters that the engine runs, and the bound. Each one's defaults come first."""
-    drafters = [
-        d for _, d in sorted(known_drafters().items()) if has_draft_ids or not d.needs_draft_ids
-    ]
-    specs = [f"{d.name}:{keys}" for d in drafters for keys in d.default_sweep]
+    """Return the settings that the search starts from, with each drafter's defaults first.
+
+    If an engine is given, they are those that it runs, and the bound.
+    """
+    specs = []
+    for name, drafter in sorted(known_drafters().items()):
+        if has_draft_ids or not drafter.needs_draft_ids:
+            specs += [f"{name}:{keys}" for keys in drafter.default_sweep]
     grid = parse_specs(specs, engine)
-    return [one for one in grid if not (engine and one.drafter.engine) or one.runs_on(engine)]
+    if engine is None:
+        return grid
+    return [setting for setting in grid if setting.is_bound or setting.runs_on(engine)]
 
 
 def one_of_each_kind() -> list[Setting]:
-    """A setting of each drafter, and of the one chain that the search tries."""
-    by_drafter = {one.drafter: one for one in coarse_grid(None, has_draft_ids=True)}
-    return [*by_drafter.values(), chain_of(by_drafter[LlamacppSimple], by_drafter[LlamacppMod])]
+    """Return a setting of each drafter, and one of the chain that the search tries."""
+    by_drafter = {setting.drafter: setting for setting in coarse_grid(None, has_draft_ids=True)}
+    chain = chain_of(by_drafter[LlamacppSimple], by_drafter[LlamacppMod])
+    return [*by_drafter.values(), chain]
 
 
 def finalists(
     grid: Sequence[Setting], sample: Sample, costs: Costs, threads: int | None
 ) -> list[Setting]:
-    """For each drafter its defaults, its best setting, and that one's neighbours. One that is quick
-    to replay also has its best for each length of draft, which another cost may favour."""
-    search = _Search(sample, costs, threads)
-    served = [one for one in grid if one.drafter.engine]
-    drafters = list(dict.fromkeys(one.drafter for one in served))
-    tunable = [one for one in drafters if _searched_values(one, costs)]
-    search.try_out([one for one in served if one.drafter in tunable])
-    bests: dict[type[Drafter], Setting] = {}
-    for _ in range(_MOST_ROUNDS):
-        moved = [best for one in tunable if (best := search.best(one)) != bests.get(one)]
-        bests |= {best.drafter: best for best in moved}
-        search.try_out([near for best in moved for near in _around(best, costs)])
+    """Search from the grid, and return the settings that are worth replaying in full.
 
-    chosen = [one for one in grid if not one.drafter.engine]
-    for drafter in drafters:
-        chosen.append(next(one for one in served if one.drafter is drafter))
+    They are the bound, and each drafter's defaults, its best setting and that one's neighbours. A
+    drafter that remembers nothing is quick to replay, so it also gets its best setting for each
+    length of draft, which another cost may favour.
+    """
+    servable = [setting for setting in grid if not setting.is_bound]
+    defaults: dict[type[Drafter], Setting] = {}
+    for setting in servable:
+        defaults.setdefault(setting.drafter, setting)
+    tunable = [drafter for drafter in defaults if _searched_values(drafter, costs)]
+
+    trials = _Trials(sample, costs, threads)
+    trials.run([setting for setting in servable if setting.drafter in tunable])
+    _climb(trials, tunable, costs)
+
+    chosen = [setting for setting in grid if setting.is_bound]
+    for drafter, default in defaults.items():
+        chosen.append(default)
         if drafter in tunable:
-            best = search.best(drafter)
+            best = trials.best(drafter)
             chosen += [best, *_neighbours(best, costs)]
-            chosen += [] if best.remembers else search.best_by_length(drafter)
-    if LlamacppSimple in drafters and LlamacppMod in drafters:
-        chosen.append(search.best_chain())
-    return list({one.spec: one for one in chosen}.values())
+            if not best.remembers:
+                chosen += trials.best_by_draft_length(drafter)
+    if LlamacppSimple in defaults and LlamacppMod in defaults:
+        chosen.append(_best_chain(trials))
+    return _distinct(chosen)
 
 
-class _Search:
+class _Trials:
+    """The trials replay settings on the sample, each only once, and keep their times."""
+
     def __init__(self, sample: Sample, costs: Costs, threads: int | None) -> None:
-        self._sample, self._costs, self._threads = sample, costs, threads
-        self._tried: dict[str, tuple[Setting, float]] = {}  # with its time
+        self._sample = sample
+        self._costs = costs
+        self._threads = threads
+        self._tried: list[Setting] = []
+        self._times_by_spec: dict[str, float] = {}
 
-    def try_out(self, settings: Sequence[Setting]) -> None:
-        new = list({one.spec: one for one in settings if one.spec not in self._tried}.values())
-        sizes = [collections.Counter[int]() for _ in new]
-        for server in self._sample if new else ():
-            replayer = replay.Replayer(new, with_lengths=True)
+    def run(self, settings: Sequence[Setting]) -> None:
+        untried = [setting for setting in settings if setting.spec not in self._times_by_spec]
+        untried = _distinct(untried)
+        if not untried:
+            return
+        for setting, steps_by_size in zip(untried, self._count_steps(untried), strict=True):
+            time = self._costs.time(steps_by_size, has_draft_model=setting.needs_draft_ids)
+            self._tried.append(setting)
+            self._times_by_spec[setting.spec] = time
+
+    def _count_steps(self, settings: Sequence[Setting]) -> list[collections.Counter[int]]:
+        """Return, for each setting, how many steps of each size it takes on the sample."""
+        counters: list[collections.Counter[int]] = [collections.Counter() for _ in settings]
+        for server in self._sample:
+            replayer = replay.Replayer(settings, with_lengths=True)
             for traffic in server:
                 outcome = replayer.replay(traffic, self._threads)
-                for (number, size), steps in replay.summed(outcome.sizes[1:]):
-                    sizes[number][size] += steps
-        for one, steps_by_size in zip(new, sizes, strict=True):
-            time = self._costs.time(steps_by_size, has_draft_model=one.needs_draft_ids)
-            self._tried[one.spec] = one, time
+                for (number, size), steps in replay.summed_over_requests(outcome.sizes):
+                    counters[number][size] += steps
+        return counters
 
-    def _best_of(self, settings: Sequence[Setting]) -> Setting:
-        """One whose steps the curve covers, if there is one."""
-        longest = self._costs.longest_known_draft
-        best, *others = [one for one in settings if one.longest_draft <= longest] or settings
+    def tried(self, drafter: type[Drafter]) -> list[Setting]:
+        return [setting for setting in self._tried if setting.drafter is drafter]
+
+    def best_of(self, settings: Sequence[Setting]) -> Setting:
+        """Return the fastest, if possible among those whose steps the cost curve covers."""
+        longest_known = self._costs.longest_known_draft
+        covered = [setting for setting in settings if setting.longest_draft <= longest_known]
+        best, *others = covered or settings
         for other in others:
-            if self._tried[other.spec][1] * LEAST_GAIN < self._tried[best.spec][1]:
+            if self._times_by_spec[other.spec] * LEAST_GAIN < self._times_by_spec[best.spec]:
                 best = other
         return best
 
-    def _of(self, drafter: type[Drafter]) -> list[Setting]:
-        return [one for one, _ in self._tried.values() if one.drafter is drafter]
-
     def best(self, drafter: type[Drafter]) -> Setting:
-        return self._best_of(self._of(drafter))
+        return self.best_of(self.tried(drafter))
 
-    def best_by_length(self, drafter: type[Drafter]) -> list[Setting]:
+    def best_by_draft_length(self, drafter: type[Drafter]) -> list[Setting]:
         by_length = collections.defaultdict(list)
-        for one in self._of(drafter):
-            by_length[one.longest_draft].append(one)
-        return [self._best_of(by_length[length]) for length in sorted(by_length)]
+        for setting in self.tried(drafter):
+            by_length[setting.longest_draft].append(setting)
+        return [self.best_of(by_length[length]) for length in sorted(by_length)]
 
-    def best_chain(self) -> Setting:
-        """llama.cpp tries `simple` first, so that may need a longer match than it does alone."""
-        simple, mod = self.best(LlamacppSimple), self.best(LlamacppMod)
-        strict = [one for one in self._of(LlamacppSimple) if one.values["n"] >= 8]
-        chains = [chain_of(first, mod) for first in (simple, self._best_of(strict))]
-        self.try_out(chains)
-        return self._best_of(chains)
+
+def _climb(trials: _Trials, drafters: Sequence[type[Drafter]], costs: Costs) -> None:
+    """Try the settings around each drafter's best, and do so again whenever that changes."""
+    explored: dict[type[Drafter], Setting] = {}
+    for _ in range(_MOST_ROUNDS):
+        candidates: list[Setting] = []
+        for drafter in drafters:
+            best = trials.best(drafter)
+            if best != explored.get(drafter):
+                explored[drafter] = best
+                candidates += _settings_around(best, costs)
+        trials.run(candidates)
+
+
+def _best_chain(trials: _Trials) -> Setting:
+    """Return the better of two chains of llama.cpp's `simple` and `mod`.
+
+    llama.cpp asks `simple` first, so in a chain that may need a longer match than it does alone.
+    """
+    simple = trials.tried(LlamacppSimple)
+    with_long_match = [setting for setting in simple if setting.values["n"] >= _LONG_MATCH]
+    best_mod = trials.best(LlamacppMod)
+    chains = [
+        chain_of(trials.best_of(simple), best_mod),
+        chain_of(trials.best_of(with_long_match), best_mod),
+    ]
+    trials.run(chains)
+    return trials.best_of(chains)
+
+
+def _distinct(settings: Sequence[Setting]) -> list[Setting]:
+    return list({setting.spec: setting for setting in settings}.values())
 
 
 def _searched_values(drafter: type[Drafter], costs: Costs) -> dict[str, list[float]]:
-    """A draft's length also takes the curve's own points, and goes no further than the last."""
+    """Return the values that the search may give to each key, in rising order.
+
+    With a measured curve, the length of a draft also takes the curve's own points, and goes no
+    further than the last of them.
+    """
     searched = {}
     for name, key in drafter.keys.items():
-        if isinstance(key, Number) and key.searched_values:
-            values = set(key.searched_values)
-            if key.most == LONGEST_DRAFT and costs.is_curve:
-                values |= {size - 1 for size in costs.step.sizes[1:]}
-                values = {one for one in values if one <= min(costs.longest_known_draft, key.most)}
-            searched[name] = sorted(values)
+        if not isinstance(key, Number) or not key.searched_values:
+            continue
+        values = set(key.searched_values)
+        is_draft_length = key.most == LONGEST_DRAFT
+        if is_draft_length and costs.is_curve:
+            values |= {size - 1 for size in costs.step.sizes if size > 1}
+            longest = min(costs.longest_known_draft, key.most)
+            values = {value for value in values if value <= longest}
+        searched[name] = sorted(values)
     return searched
 
 
-def _values_beside(setting: Setting, costs: Costs) -> dict[str, list[float]]:
-    beside = {}
+def _adjacent_values(setting: Setting, costs: Costs) -> dict[str, list[float]]:
+    """Return, for each searched key, the next value down and the next up, where they exist."""
+    adjacent = {}
     for name, values in _searched_values(setting.drafter, costs).items():
-        value = setting.values[name]
-        beside[name] = [v for v in values if v < value][-1:] + [v for v in values if v > value][:1]
-    return beside
-
-
-def _changed(setting: Setting, changes: Sequence[dict[str, float]]) -> Iterator[Setting]:
-    for change in changes:
-        with contextlib.suppress(ValueError):  # the engine would refuse it
-            yield Setting(setting.drafter, setting.drafter.completed({**setting.values, **change}))
+        lower = [value for value in values if value < setting.values[name]]
+        higher = [value for value in values if value > setting.values[name]]
+        adjacent[name] = lower[-1:] + higher[:1]
+    return adjacent
 
 
 def _neighbours(setting: Setting, costs: Costs) -> Iterator[Setting]:
-    beside = _values_beside(setting, costs)
-    return _changed(setting, [{name: value} for name in beside for value in beside[name]])
+    return _changed(setting, _one_key_at_a_time(_adjacent_values(setting, costs)))
 
 
-def _around(setting: Setting, costs: Costs) -> Iterator[Setting]:
-    """Where settings share their work, also those that differ in several keys, or far in one."""
+def _settings_around(setting: Setting, costs: Costs) -> Iterator[Setting]:
+    """Yield the neighbours, and more settings where those cost next to nothing to replay.
+
+    The others are one value away in every key, or any distance away in one key.
+    """
     yield from _neighbours(setting, costs)
     if setting.drafter.shares_work:
-        searched, beside = _searched_values(setting.drafter, costs), _values_beside(setting, costs)
-        corners = (
-            dict(zip(beside, values, strict=True)) for values in itertools.product(*beside.values())
-        )
-        lines = ({name: value} for name in searched for value in searched[name])
-        yield from _changed(setting, [*corners, *lines])
+        yield from _changed(setting, _all_keys_at_once(_adjacent_values(setting, costs)))
+        yield from _changed(setting, _one_key_at_a_time(_searched_values(setting.drafter, costs)))
+
+
+def _one_key_at_a_time(values_by_key: dict[str, list[float]]) -> Iterator[Values]:
+    for name, values in values_by_key.items():
+        for value in values:
+            yield {name: value}
+
+
+def _all_keys_at_once(values_by_key: dict[str, list[float]]) -> Iterator[Values]:
+    for values in itertools.product(*values_by_key.values()):
+        yield dict(zip(values_by_key, values, strict=True))
+
+
+def _changed(setting: Setting, changes: Iterable[Values]) -> Iterator[Setting]:
+    """Yield the setting with each of these changes, but for those that the engine would refuse."""
+    for change in changes:
+        with contextlib.suppress(ValueError):
+            yield setting.changed(change)

@@ -1,4 +1,4 @@
-"""From specs such as `vllm-ngram:min=1..4,max=4,k=3|5` to the settings that they stand for."""
+"""This module expands a spec, such as `vllm-ngram:min=1..4,max=4,k=3|5`, into its settings."""
 
 import contextlib
 import functools
@@ -11,15 +11,16 @@ from typing import Any
 from tokmill.base.discovery import classes_in
 from tokmill.serving import drafters
 from tokmill.serving.drafters.shared.chain import Chain
-from tokmill.serving.drafters.shared.drafter import Drafter, Number, Setting, Word
+from tokmill.serving.drafters.shared.drafter import Drafter, Number, Setting, Values, Word
 from tokmill.serving.engines import Engine
 
 MOST_SETTINGS = 1000
-MOST_REMEMBERING = 64  # each may hold a large table for as long as the replay lasts
+MOST_REMEMBERING = 64  # Each such setting may keep a large table for as long as the replay lasts.
 LONGEST_CHAIN = 6
+
 _LONGEST_SPEC = 4096
-_RANGE = re.compile(r"(\d+)\s*\.\.\s*(\d+)")
-_LINK = re.compile(r"\+(?!\d)")  # not that of 1e+3
+_RANGE = re.compile(r"(?P<first>\d+)\s*\.\.\s*(?P<last>\d+)")
+_CHAIN_PLUS = re.compile(r"\+(?!\d)")  # The plus in 1e+3 is not one.
 
 
 @functools.cache
@@ -34,9 +35,10 @@ def chain_of(*members: Setting) -> Setting:
 
 
 def parse_specs(specs: Iterable[str], engine: Engine | None = None) -> list[Setting]:
-    """Each distinct setting once, in the order given. ValueError names the spec and the cause.
+    """Return each distinct setting once, in the order given.
 
-    Keys that the engine's version gives no flag for default to what it does.
+    Where the engine's version has no flag for a key, that key defaults to what the version does.
+    A ValueError names the spec and what is wrong with it.
     """
     settings: dict[str, Setting] = {}
     for spec in specs:
@@ -45,13 +47,15 @@ def parse_specs(specs: Iterable[str], engine: Engine | None = None) -> list[Sett
         if len(spec) > _LONGEST_SPEC:
             raise ValueError(f"a spec is over the limit of {_LONGEST_SPEC:,} characters")
         try:
-            settings |= {setting.spec: setting for setting in _chains(spec, engine)}
+            for setting in _expand_spec(spec, engine):
+                settings[setting.spec] = setting
             _check_count(len(settings))
         except ValueError as error:
             raise ValueError(f"{spec}: {error}") from None
     if not settings:
         raise ValueError("no drafter was given")
-    if sum(setting.remembers for setting in settings.values()) > MOST_REMEMBERING:
+    remembering = [setting for setting in settings.values() if setting.remembers]
+    if len(remembering) > MOST_REMEMBERING:
         raise ValueError(f"at most {MOST_REMEMBERING} settings may remember earlier requests")
     return list(settings.values())
 
@@ -61,38 +65,34 @@ def _check_count(count: int) -> None:
         raise ValueError(f"a sweep may have at most {MOST_SETTINGS:,} settings")
 
 
-def _chains(spec: str, engine: Engine | None) -> list[Setting]:
-    links = _LINK.split(spec)
-    if len(links) > LONGEST_CHAIN:
+def _expand_spec(spec: str, engine: Engine | None) -> list[Setting]:
+    """Expand the spec of one drafter, or of a chain of them."""
+    member_specs = _CHAIN_PLUS.split(spec)
+    if len(member_specs) > LONGEST_CHAIN:
         raise ValueError(f"a chain may have at most {LONGEST_CHAIN} drafters")
-    choices = [_expanded(link, engine) for link in links]
-    _check_count(math.prod(map(len, choices)))
-    return [chain_of(*c) if len(c) > 1 else c[0] for c in itertools.product(*choices)]
+    settings_by_member = [_expand_drafter(member, engine) for member in member_specs]
+    if len(settings_by_member) == 1:
+        return settings_by_member[0]
+    _check_count(math.prod(map(len, settings_by_member)))
+    return [chain_of(*members) for members in itertools.product(*settings_by_member)]
 
 
-def _expanded(spec: str, engine: Engine | None) -> list[Setting]:
-    """The last key changes fastest. Combinations that the engine would refuse are left out."""
+def _expand_drafter(spec: str, engine: Engine | None) -> list[Setting]:
+    """Return a setting for each combination of values, with the last key changing fastest.
+
+    Combinations that the engine would refuse are left out, and are an error only if all are.
+    """
     name, _, pairs = spec.lower().partition(":")
-    if not (drafter := known_drafters().get(name.strip().replace("_", "-"))):
-        raise ValueError(f"the drafters are {', '.join(sorted(known_drafters()))}")
-    choices: dict[str, Sequence[Any]] = {}
-    for pair in filter(str.strip, pairs.split(",")):
-        key, has_value, text = (part.strip() for part in pair.partition("="))
-        if not has_value:
-            raise ValueError(f"expected key=value, not {key!r}. Several values are a..b or a|b")
-        if (key := key.replace("-", "_")) not in drafter.keys:
-            raise ValueError(f"{drafter.name} has no key {key!r}, only {', '.join(drafter.keys)}")
-        if key in choices:
-            raise ValueError(f"{key} is given twice")
-        parts = (_values(key, drafter.keys[key], part.strip()) for part in text.split("|"))
-        choices[key] = list(itertools.chain.from_iterable(parts))
+    drafter = _drafter_named(name.strip().replace("_", "-"))
+    choices = _choices_by_key(drafter, pairs)
     _check_count(math.prod(map(len, choices.values())))
 
-    fixed = next((s.fixed_keys for s in drafter.support if engine and s.covers(engine)), {})
-    settings, refusals = [], []
+    fixed = _fixed_keys(drafter, engine)
+    settings = []
+    refusals = []
     for values in itertools.product(*choices.values()):
+        given = dict(zip(choices, values, strict=True))
         try:
-            given = dict(zip(choices, values, strict=True))
             settings.append(Setting(drafter, drafter.completed({**fixed, **given})))
         except ValueError as refusal:
             refusals.append(refusal)
@@ -101,28 +101,68 @@ def _expanded(spec: str, engine: Engine | None) -> list[Setting]:
     return settings
 
 
-def _values(name: str, key: Number | Word, text: str) -> Sequence[Any]:
+def _drafter_named(name: str) -> type[Drafter]:
+    known = known_drafters()
+    if name not in known:
+        raise ValueError(f"the drafters are {', '.join(sorted(known))}")
+    return known[name]
+
+
+def _fixed_keys(drafter: type[Drafter], engine: Engine | None) -> Values:
+    for support in drafter.support:
+        if engine and support.covers(engine):
+            return support.fixed_keys
+    return {}
+
+
+def _choices_by_key(drafter: type[Drafter], pairs: str) -> dict[str, list[Any]]:
+    """Read pairs such as `min=1..4,k=3|5` into the values that each key is to take."""
+    choices: dict[str, list[Any]] = {}
+    for pair in pairs.split(","):
+        if not pair.strip():
+            continue
+        name, equals_sign, text = (part.strip() for part in pair.partition("="))
+        if not equals_sign:
+            raise ValueError(f"expected key=value, not {name!r}. Several values are a..b or a|b")
+        name = name.replace("-", "_")
+        if name not in drafter.keys:
+            raise ValueError(f"{drafter.name} has no key {name!r}, only {', '.join(drafter.keys)}")
+        if name in choices:
+            raise ValueError(f"{name} is given twice")
+        choices[name] = []
+        for alternative in text.split("|"):
+            choices[name].extend(_parse_values(name, drafter.keys[name], alternative.strip()))
+    return choices
+
+
+def _parse_values(name: str, key: Number | Word, text: str) -> Sequence[Any]:
+    """Read one word, one number, or one range of whole numbers."""
     if isinstance(key, Word):
-        if (word := text.replace("_", "-")) not in key.choices:
+        word = text.replace("_", "-")
+        if word not in key.choices:
             raise ValueError(f"{name} must be {' or '.join(key.choices)}, not {text!r}")
         return [word]
-    if not (ends := _RANGE.fullmatch(text)):
-        return [_number(name, key, text)]
-    first, last = (int(_number(name, key, end)) for end in ends.groups())
+    match = _RANGE.fullmatch(text)
+    if not match:
+        return [_parse_number(name, key, text)]
+    first = int(_parse_number(name, key, match["first"]))
+    last = int(_parse_number(name, key, match["last"]))
     if first > last:
         raise ValueError(f"the range {text} is empty")
     _check_count(last - first + 1)
     return range(first, last + 1)
 
 
-def _number(name: str, key: Number, text: str) -> float:
-    """An int if it is whole, so that one value has one spelling."""
-    takes_fractions = isinstance(key.least, float)
+def _parse_number(name: str, key: Number, text: str) -> float:
+    """Read a number. A whole one becomes an int, so that each value has one spelling."""
     with contextlib.suppress(ValueError):
         value = float(text)
-        if key.least <= value <= key.most and (takes_fractions or value.is_integer()):
-            return int(value) if value.is_integer() else value
-    kind = "a number" if takes_fractions else "a whole number"
+        if key.least <= value <= key.most:
+            if value.is_integer():
+                return int(value)
+            if key.takes_fractions:
+                return value
+    kind = "a number" if key.takes_fractions else "a whole number"
     raise ValueError(
         f"{name} must be {kind} from {key.least:,.0f} to {key.most:,.0f}, not {text!r}"
     )

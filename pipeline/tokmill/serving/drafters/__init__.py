@@ -1,4 +1,4 @@
-"""Each module here defines a subclass of `Drafter`, and is found by being here.
+"""Each module in this package defines a subclass of `Drafter`, and is found by being here.
 
-What they have in common is in `shared/`. Start at `shared/decoding.py`.
+What the drafters have in common is in `shared/`. Start at `shared/decoding.py`.
 """

@@ -1,4 +1,4 @@
-"""The fewest steps that copying one span of the request's history could take.
+"""The ceiling takes the fewest steps that copying one span of the request's history could take.
 
 It drafts the longest span that will be accepted. That is optimal: the rest of a span is a span
 too, so starting a step later never makes it end sooner.
@@ -9,10 +9,7 @@ from typing import ClassVar
 from tokmill.base.array_types import I32
 from tokmill.jit.kernel import inlined
 from tokmill.serving.drafters.shared.decoding import Hooks
-from tokmill.serving.drafters.shared.drafter import (
-    Values,
-    match_length,
-)
+from tokmill.serving.drafters.shared.drafter import Values, match_length
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
 from tokmill.serving.drafters.shared.requests import Requests

@@ -1,4 +1,4 @@
-"""A second model as the drafter, known by its most probable token at each place of the reply.
+"""This drafter is a second model, known by its most probable token at each position of the reply.
 
 Under greedy decoding that is enough: up to its first miss, the draft model has seen the true reply.
 What it would say after a miss is unknown, and is rejected anyway.
@@ -15,21 +15,11 @@ from tokmill.jit.intrinsics import copy
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared.decoding import Hooks
-from tokmill.serving.drafters.shared.drafter import (
-    Drafter,
-    Values,
-    draft_length,
-    vllm_flag,
-)
+from tokmill.serving.drafters.shared.drafter import Drafter, Values, draft_length, vllm_flag
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.engines import Engine, Support
 
-_FLAGS = {
-    engines.LLAMA_CPP: "--spec-type draft-simple --spec-draft-model DRAFT_MODEL "
-    "--spec-draft-n-max {k} --spec-draft-p-min 0",
-    engines.SGLANG: "--speculative-algorithm STANDALONE --speculative-draft-model-path DRAFT_MODEL "
-    "--speculative-num-steps {k} --speculative-eagle-topk 1 --speculative-num-draft-tokens {step}",
-}
+_MODEL = "DRAFT_MODEL"  # In the printed flags, the user replaces this with the model.
 
 
 class _Draft(Bundle):
@@ -57,13 +47,25 @@ class DraftModel(Drafter):
     keys: ClassVar = {"k": draft_length(5)}
     default_sweep = ("", "k=1|3|8|16")
     hooks = Hooks(_Draft, _propose)
-    shares_work = needs_draft_ids = True
+    shares_work = True
+    needs_draft_ids = True
 
     @classmethod
     def engine_settings(cls, values: Values, engine: Engine) -> str:
+        k = values["k"]
         if engine.name == engines.VLLM:
-            return vllm_flag("draft_model", {**values, "model": "DRAFT_MODEL"}, model="model")
-        return _FLAGS[engine.name].format(k=values["k"], step=values["k"] + 1)
+            return vllm_flag("draft_model", k, model=_MODEL)
+        if engine.name == engines.SGLANG:
+            return (
+                f"--speculative-algorithm STANDALONE --speculative-draft-model-path {_MODEL} "
+                f"--speculative-num-steps {k} --speculative-eagle-topk 1 "
+                f"--speculative-num-draft-tokens {k + 1}"
+            )
+        return (
+            f"--spec-type draft-simple --spec-draft-model {_MODEL} "
+            f"--spec-draft-n-max {k} --spec-draft-p-min 0"
+        )
 
     def states(self, requests: Requests) -> Iterator[tuple[int, _Draft]]:
-        return enumerate(_Draft(np.zeros(values["k"], np.int32)) for values in self.settings)
+        for setting, values in enumerate(self.settings):
+            yield setting, _Draft(np.zeros(values["k"], np.int32))

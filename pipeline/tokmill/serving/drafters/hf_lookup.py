@@ -1,4 +1,7 @@
-"""Prompt lookup in transformers: the earliest of the longest matches, cut before an end token."""
+"""This is the prompt lookup of transformers.
+
+It drafts what follows the earliest of the longest matches, and stops before an end token.
+"""
 
 from typing import ClassVar
 
@@ -7,16 +10,13 @@ from tokmill.jit.arrays import Bundle
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared.decoding import Hooks
-from tokmill.serving.drafters.shared.drafter import (
-    Number,
-    Values,
-    draft_length,
-    match_length,
-)
+from tokmill.serving.drafters.shared.drafter import Number, Values, draft_length, match_length
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.engines import Engine, Support
+
+_NO_EOS = -1
 
 
 class _Lookup(Bundle):
@@ -43,7 +43,7 @@ class HfLookup(HistoryDrafter):
     keys: ClassVar = {
         "max": match_length(2),
         "k": draft_length(10),
-        "eos": Number(None, 0, 2**31 - 1),
+        "eos": Number(default=None, least=0, most=2**31 - 1),
     }
     default_sweep = ("", "max=2|8,k=1|3|8|16|32")
     hooks = Hooks(_Lookup, _propose, drafts_first_token=True)
@@ -55,4 +55,4 @@ class HfLookup(HistoryDrafter):
         return "prompt_lookup_num_tokens={k}, max_matching_ngram_size={max}".format(**values)
 
     def state(self, matches: Matches, setting: int, values: Values) -> _Lookup:
-        return _Lookup(matches, values["k"], values.get("eos", -1))
+        return _Lookup(matches, k=values["k"], eos=values.get("eos", _NO_EOS))

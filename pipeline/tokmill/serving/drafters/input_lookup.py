@@ -1,4 +1,9 @@
-"""node-llama-cpp's InputLookupTokenPredictor: it searches the input, then follows a cursor."""
+"""This is node-llama-cpp's InputLookupTokenPredictor.
+
+It finds the end of the history in an input, which is the prompt or the last user message, and puts
+a *cursor* after that match. It drafts from the cursor, and searches again only when the reply has
+stopped following the input.
+"""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -25,17 +30,20 @@ from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.engines import Engine, Support
 
 LAST_USER = "last-user"
-_CURSOR, _SEEN = range(2)  # the cursor is for the history that ends at the second
+
+# These are the indices of `_Input.state`.
+_CURSOR = 0
+_SEEN = 1  # where the history ended when the cursor was last moved
 
 
 def longest_match(values: Values) -> int:
-    """Upstream means 0 as no limit, but raises it to `min` like any other value."""
+    """Return `max`, raised to `min`. Upstream does that even to 0, which it means as no limit."""
     return int(max(values["max"], values["min"]))
 
 
 class _Input(Bundle):
     matches: Matches
-    ends: I64  # of each request's input; a cursor there is as good as none
+    ends: I64  # where each request's input ends; a cursor that stands there is no cursor
     shortest: int
     min_draft: int
     k: int
@@ -64,10 +72,10 @@ class InputLookup(Drafter):
     support = (Support(engines.NODE_LLAMA_CPP),)
     keys: ClassVar = {
         "min": match_length(1),
-        "max": Number(0, 0, LONGEST_MATCH, SEARCHED_MATCH_LENGTHS),
+        "max": Number(0, least=0, most=LONGEST_MATCH, searched_values=SEARCHED_MATCH_LENGTHS),
         "min_draft": draft_length(1, searched_values=()),
         "k": draft_length(3),
-        "scope": Word("prompt", ("prompt", LAST_USER)),
+        "scope": Word("prompt", choices=("prompt", LAST_USER)),
     }
     default_sweep = ("", "min=1|3,max=8,k=1|3|8|16|32")
     hooks = Hooks(_Input, _propose, drafts_first_token=True)
@@ -76,7 +84,8 @@ class InputLookup(Drafter):
 
     @staticmethod
     def longest_draft(values: Values) -> int:
-        return int(max(values["k"], values["min"]))  # upstream does not look at `min_draft` here
+        # Upstream raises `k` to `min`, and not to `min_draft`.
+        return int(max(values["k"], values["min"]))
 
     @classmethod
     def engine_settings(cls, values: Values, engine: Engine) -> str:
@@ -86,17 +95,33 @@ class InputLookup(Drafter):
         ).format(**values)
 
     def states(self, requests: Requests) -> Iterator[tuple[int, _Input]]:
-        searches: dict[tuple[str, int], dict[int, int]] = {}
+        # Settings that search the same text share one search.
+        sharing: dict[tuple[str, int], list[int]] = {}
         for setting, values in enumerate(self.settings):
-            caps = searches.setdefault((values["scope"], values["min_draft"]), {})
-            caps[setting] = longest_match(values)
-        for (scope, min_draft), caps in searches.items():
-            starts, ends = requests.starts, requests.reply_starts
-            if scope == LAST_USER:
-                starts, ends = requests.message_starts, requests.starts
-            shortest = min(self.settings[setting]["min"] for setting in caps)
-            matches = in_input(requests, starts, ends - min_draft + 1, shortest)
-            for setting in by_rising_cap(matches, caps):
-                values, state = self.settings[setting], np.full(2, -1, np.int64)
-                k = self.longest_draft(values)
-                yield setting, _Input(matches, ends, values["min"], min_draft, k, state)
+            sharing.setdefault((values["scope"], values["min_draft"]), []).append(setting)
+        for (scope, min_draft), settings in sharing.items():
+            yield from self._states_of_search(requests, scope, min_draft, settings)
+
+    def _states_of_search(
+        self, requests: Requests, scope: str, min_draft: int, settings: list[int]
+    ) -> Iterator[tuple[int, _Input]]:
+        if scope == LAST_USER:
+            starts = requests.message_starts
+            ends = requests.starts
+        else:
+            starts = requests.starts
+            ends = requests.reply_starts
+        shortest = min(self.settings[setting]["min"] for setting in settings)
+        matches = in_input(requests, starts, last_ends=ends - min_draft + 1, shortest=shortest)
+        caps = {setting: longest_match(self.settings[setting]) for setting in settings}
+        for setting in by_rising_cap(matches, caps):
+            values = self.settings[setting]
+            state = _Input(
+                matches=matches,
+                ends=ends,
+                shortest=values["min"],
+                min_draft=min_draft,
+                k=self.longest_draft(values),
+                state=np.full(2, -1, np.int64),
+            )
+            yield setting, state

@@ -1,10 +1,11 @@
-"""SGLang's NGRAM: a tree of guesses, from one trie that all requests share.
+"""SGLang's NGRAM drafts a tree of guesses, from one trie that all requests share.
 
-The tree's longest path that equals the reply is accepted, so that path stands for it as the draft,
-filled up to the tree's size with tokens that no reply has.
+The model accepts the tree's longest path that equals the reply. So the replay takes that path as
+the draft, and fills it up to the tree's size with tokens that no reply has.
 
-Upstream inserts the last `depth` tokens again at every step. For `match=prob` so does the replay.
-Recency, which is all that `match=bfs` reads, comes out the same if only the new tokens are added.
+Upstream inserts the last `depth` tokens into the trie again at every step. For `match=prob` the
+replay does so too. `match=bfs` reads only which child is newest, and that comes out the same if
+only the new tokens are added.
 """
 
 from collections.abc import Sequence
@@ -41,9 +42,14 @@ from tokmill.serving.drafters.shared.trie import (
 )
 from tokmill.serving.engines import Engine, Support
 
-_PROMPT_TOKENS = 1024
-_PADDING = 0  # the token of unused slots, which hang from the root
-_SEEN, _LAST_PROMPT_SIZE, _LAST_SIZE = range(3)  # the places of `_Tree.state`
+_PROMPT_TOKENS = 1024  # Only so many of a prompt's last tokens go into the trie.
+_PADDING = 0  # the token of the tree's unused slots, which hang from its root
+
+# These are the indices of `_Tree.state`.
+_SEEN = 0  # the position up to which this request is in the trie
+_LAST_PROMPT_SIZE = 1  # the tokens in the latest prompt
+_LAST_SIZE = 2  # the tokens in that prompt and its reply so far
+_STATE_SIZE = 3
 
 
 class _Tree(Bundle):
@@ -52,14 +58,13 @@ class _Tree(Bundle):
     min_breadth: int
     max_breadth: int
     state: I64
-    last_text: I32  # ends with the last request's prompt and reply
-    slots: I64  # parent slot << 32 | token; slot 0 is the root
-    # The trie's nodes that wait to be expanded (bfs) or chosen (prob), each with a slot (its own,
-    # or its parent's), its length, and a weight: its breadth, or its probability.
+    last_text: I32  # This ends with the last request's prompt and reply.
+    slots: I64  # the tree of guesses, each as `parent slot << 32 | token`; slot 0 is the root
+    # These four arrays list the trie's nodes that are yet to be expanded (bfs) or chosen (prob).
     nodes: I64
-    node_slots: I64
-    lengths: I64
-    weights: F64
+    node_slots: I64  # the node's own slot (bfs), or its parent's (prob)
+    lengths: I64  # the length of its string
+    weights: F64  # its breadth (bfs), or its probability (prob)
     draft: I32
 
 
@@ -198,12 +203,12 @@ class SglangNgram(TrieDrafter):
     engine = "SGLang"
     support = (Support(engines.SGLANG),)
     keys: ClassVar = {
-        "k": draft_length(11, (1, 2, 3, 5, 7, 11, 15, 23, 31, 47, 63)),
-        "depth": Number(18, 2, LONGEST_MATCH),
-        "min_breadth": Number(1, 1, 64),
-        "max_breadth": Number(10, 1, 64, (1, 2, 3, 6, 10, 16)),
-        "match": Word("bfs", ("bfs", "prob")),
-        "capacity": Number(10**7, 1, 10**8, is_hidden_at_default=True),
+        "k": draft_length(11, searched_values=(1, 2, 3, 5, 7, 11, 15, 23, 31, 47, 63)),
+        "depth": Number(18, least=2, most=LONGEST_MATCH),
+        "min_breadth": Number(1, least=1, most=64),
+        "max_breadth": Number(10, least=1, most=64, searched_values=(1, 2, 3, 6, 10, 16)),
+        "match": Word("bfs", choices=("bfs", "prob")),
+        "capacity": Number(10**7, least=1, most=10**8, is_hidden_at_default=True),
     }
     default_sweep = ("", "k=3|7,max_breadth=2")
     hooks = Hooks(_Tree, _propose, observe=_observe, has_capacity=_has_capacity, is_tree=True)
@@ -215,7 +220,9 @@ class SglangNgram(TrieDrafter):
 
     @classmethod
     def completed(cls, given: Values) -> Values:
-        return check_order(super().completed(given), "min_breadth", "max_breadth")
+        values = super().completed(given)
+        check_order(values, "min_breadth", "max_breadth")
+        return values
 
     @staticmethod
     def remembers(values: Values) -> bool:
@@ -223,29 +230,34 @@ class SglangNgram(TrieDrafter):
 
     @classmethod
     def engine_settings(cls, values: Values, engine: Engine) -> str:
+        tree_size = values["k"] + 1  # SGLang counts the root too.
         return (
-            "--speculative-algorithm NGRAM --speculative-num-draft-tokens {0} "
-            "--speculative-ngram-max-trie-depth {depth} --speculative-ngram-match-type {1} "
-            "--speculative-ngram-min-bfs-breadth {min_breadth} "
-            "--speculative-ngram-max-bfs-breadth {max_breadth} "
-            "--speculative-ngram-capacity {capacity}"
-        ).format(values["k"] + 1, values["match"].upper(), **values)
+            f"--speculative-algorithm NGRAM --speculative-num-draft-tokens {tree_size} "
+            f"--speculative-ngram-max-trie-depth {values['depth']} "
+            f"--speculative-ngram-match-type {values['match'].upper()} "
+            f"--speculative-ngram-min-bfs-breadth {values['min_breadth']} "
+            f"--speculative-ngram-max-bfs-breadth {values['max_breadth']} "
+            f"--speculative-ngram-capacity {values['capacity']}"
+        )
 
 
 def _new_tree(
     k: int, depth: int, min_breadth: int, max_breadth: int, match: str, capacity: int
 ) -> _Tree:
-    """Upstream keeps the `capacity` nodes that were used last. A new token takes up to `depth` of
-    them, and is inserted up to `depth` times for `prob`."""
-    listed = (k + 2) * max_breadth
+    is_by_count = match == "prob"
+    # Upstream keeps the `capacity` nodes that were used last, and a new token takes up to `depth`
+    # of them. For `prob`, the text here already has each token up to `depth` times.
+    fitting_tokens = capacity if is_by_count else capacity // depth
+    slots = k + 2  # the root, the guesses, and one more that ends a search
+    listed = slots * max_breadth
     return _Tree(
-        tries.new_trie(depth, is_by_count=match == "prob"),
-        max(depth, capacity if match == "prob" else capacity // depth),
-        min_breadth,
-        max_breadth,
-        state=np.zeros(3, np.int64),
+        trie=tries.new_trie(depth, is_by_count=is_by_count),
+        kept_tokens=max(depth, fitting_tokens),
+        min_breadth=min_breadth,
+        max_breadth=max_breadth,
+        state=np.zeros(_STATE_SIZE, np.int64),
         last_text=np.zeros(_PROMPT_TOKENS, np.int32),
-        slots=np.zeros(k + 2, np.int64),
+        slots=np.zeros(slots, np.int64),
         nodes=np.zeros(listed, np.int64),
         node_slots=np.zeros(listed, np.int64),
         lengths=np.zeros(listed, np.int64),

@@ -1,1 +1,1 @@
-"""llama.cpp's drafters."""
+"""This package has llama.cpp's drafters."""

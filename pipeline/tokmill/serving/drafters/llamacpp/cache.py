@@ -1,4 +1,4 @@
-"""llama.cpp's ngram-cache: the token that most often followed the last 4, 3, 2 or 1 tokens."""
+"""llama.cpp's ngram-cache drafts the token that most often followed the last 4, 3, 2 or 1."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -12,10 +12,7 @@ from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared import trie as tries
 from tokmill.serving.drafters.shared.decoding import Hooks
-from tokmill.serving.drafters.shared.drafter import (
-    Values,
-    draft_length,
-)
+from tokmill.serving.drafters.shared.drafter import Values, draft_length
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.shared.siblings import BEHIND, CHILDREN_COUNT, COUNT, TOKEN
 from tokmill.serving.drafters.shared.trie import (
@@ -35,7 +32,7 @@ class _Counts(Bundle):
     trie: Trie
     kept_tokens: int
     seen: I64  # where the counted part of this request ends
-    suffixes: I32  # of the history and the draft so far
+    suffixes: I32  # as `Trie.suffixes`, for the history followed by the draft so far
     draft: I32
 
 
@@ -94,26 +91,27 @@ def _propose(counts: _Counts, requests: Requests, request: int, at: int) -> I32:
 class LlamacppCache(TrieDrafter):
     name = "llamacpp-cache"
     engine = "llama.cpp"
-    # Build 9222 counts only n-grams that lie within the tokens of one step.
-    support = (Support(engines.LLAMA_CPP, (9223,), fixed_keys={"k": 8}),)
+    # Build 9222 is left out, since it counts only n-grams that lie within the tokens of one step.
+    support = (Support(engines.LLAMA_CPP, since=engines.SECOND_BUILD, fixed_keys={"k": 8}),)
     keys: ClassVar = {"k": draft_length(8, searched_values=())}
     default_sweep = ("",)
     hooks = Hooks(_Counts, _propose, observe=_observe, has_capacity=_has_capacity)
     caveat = "llama.cpp breaks ngram-cache's ties in no set order; the replay takes the lowest id."
-    kept_tokens = 1 << 24  # upstream has no limit
+    kept_tokens = 1 << 24  # Older text is forgotten. Upstream has no such limit.
 
     def __init__(self, settings: Sequence[Values]) -> None:
         super().__init__(settings)
-        self.servers = [
-            _Counts(
-                tries.new_trie(_LONGEST_NGRAM + 1),
-                self.kept_tokens,
-                seen=np.zeros(1, np.int64),
-                suffixes=np.zeros(_LONGEST_NGRAM + 2, np.int32),
-                draft=np.empty(values["k"], np.int32),
-            )
-            for values in settings
-        ]
+        self.servers = [self._new_counts(values) for values in settings]
+
+    def _new_counts(self, values: Values) -> _Counts:
+        trie = tries.new_trie(depth=_LONGEST_NGRAM + 1)  # an n-gram and the token after it
+        return _Counts(
+            trie=trie,
+            kept_tokens=self.kept_tokens,
+            seen=np.zeros(1, np.int64),
+            suffixes=np.zeros_like(trie.suffixes),
+            draft=np.empty(values["k"], np.int32),
+        )
 
     @staticmethod
     def remembers(values: Values) -> bool:

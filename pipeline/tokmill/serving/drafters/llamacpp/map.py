@@ -1,14 +1,17 @@
-"""llama.cpp's ngram-map-k and ngram-map-k4v: a table of where each n-gram, or *key*, was seen.
+"""llama.cpp's ngram-map-k and ngram-map-k4v keep a table of where each n-gram, or *key*, was seen.
 
 Both copy what follows the key, but no more than was accepted the last time. The second also counts
 up to four different continuations, or *values*, and drafts only if one of them stands out.
 
-Each request is replayed as the first of its slot. Upstream keeps its mark of what is indexed from
-one request to the next, and so skips about as much of a prompt as the last prompt was long.
+Each request is replayed as if it were the first in its slot of the server. Upstream keeps, from
+one request to the next, the position up to which it has indexed the text. So after a prompt of N
+tokens, it leaves about the first N tokens of the next prompt out of the table.
 
-Positions rise from one request to the next, so an entry that lies before this request is free.
+The tables are never cleared here. Positions rise from one request to the next, so an entry counts
+as free if it lies before the present request.
 """
 
+import math
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -33,26 +36,35 @@ from tokmill.serving.engines import Engine, Support
 _MULTIPLIER = 2654435761
 _HIGHEST_COUNT = 16380
 
-# A record has a key's position plus one, where its count of values got to, its look-ups, and its
-# values. Each of those has its position, its count, and how much of it was last accepted.
-_KEY, _COUNTED, _HITS, _VALUES = range(4)
-_POSITION, _COUNT, _ACCEPTED = range(3)
+# Each key that has matched has a *record*. These are the offsets of its fields.
+_KEY = 0  # the key's position, plus one
+_COUNTED = 1  # the position up to which its values have been counted
+_HITS = 2  # how often it was looked up
+_VALUES = 3  # where its values start
+# These are the offsets of a value's fields.
+_POSITION = 0
+_COUNT = 1
+_ACCEPTED = 2  # how many of its tokens were accepted the last time
 _VALUE_SIZE = 3
-_RECORD_SIZE = _VALUES + 4 * _VALUE_SIZE
-_INDEXED, _DRAFTING = range(2)  # the places of `_Map.state`: the last start, and a value
+_MOST_VALUES = 4
+_RECORD_SIZE = _VALUES + _MOST_VALUES * _VALUE_SIZE
+
+# These are the indices of `_Map.state`.
+_INDEXED = 0  # the start of the last n-gram that was indexed, or -1
+_DRAFTING = 1  # where the value that was last drafted is in `_Map.records`
 
 
 class _Map(Bundle):
-    n: int
-    m: int
+    n: int  # the length of a key
+    m: int  # the length of a value
     min_hits: int  # 0 for map-k, which counts no values
-    shrinks: int
+    shrinks: int  # whether a draft is cut to what was accepted the last time
     oldest_weight: int  # multiplier ** n
-    table: I32  # upstream's: by slot, the start that was indexed first
-    slots: I32  # of the n-gram at each position of the request
+    table: I32  # upstream's table: by slot, the start that was indexed first
+    slots: I32  # the slot of the n-gram at each position of the request
     asked: I64  # a bit for each slot that this reply will look up; no other needs indexing
-    first_in_slot: I32  # for k4v: by slot, the request's first start
-    next_in_slot: I32  # and by position, the next start with the same slot
+    first_in_slot: I32  # for k4v, by slot: the request's first start
+    next_in_slot: I32  # for k4v, by position: the next start with the same slot
     records: I32  # a hash table
     state: I64
 
@@ -190,14 +202,19 @@ class LlamacppMapK(Drafter):
     name = "llamacpp-map-k"
     engine = "llama.cpp"
     support: ClassVar[tuple[Support, ...]] = (
-        Support(engines.LLAMA_CPP, (9223,), fixed_keys={"shrinks": 1}),
-        Support(engines.LLAMA_CPP, (9222,), (9222,), {"shrinks": 0}),
+        Support(engines.LLAMA_CPP, since=engines.SECOND_BUILD, fixed_keys={"shrinks": 1}),
+        Support(
+            engines.LLAMA_CPP,
+            since=engines.FIRST_BUILD,
+            through=engines.FIRST_BUILD,
+            fixed_keys={"shrinks": 0},
+        ),
     )
     keys: ClassVar = {
         "n": match_length(12, searched_values=()),
         "m": draft_length(48, searched_values=()),
-        "min_hits": Number(1, 1, _HIGHEST_COUNT),
-        "shrinks": Number(1, 0, 1, is_hidden_at_default=True),
+        "min_hits": Number(1, least=1, most=_HIGHEST_COUNT),
+        "shrinks": Number(1, least=0, most=1, is_hidden_at_default=True),
     }
     default_sweep = ("",)
     hooks = Hooks(_Map, _propose, observe=_observe, after_verify=_after_verify)
@@ -212,17 +229,25 @@ class LlamacppMapK(Drafter):
 
     @classmethod
     def engine_settings(cls, values: Values, engine: Engine) -> str:
-        kind = cls.name.replace("llamacpp", "ngram")
-        # That build accepts k4v's own flags and ignores them.
-        prefix = "--spec-ngram-map-k" if engine.version == engines.FIRST_BUILD else f"--spec-{kind}"
-        flags = "--spec-type {0} {1}-size-n {n} {1}-size-m {m}"
-        flags += " {1}-min-hits {min_hits}" * cls.counts_values
-        return flags.format(kind, prefix, **values)
+        spec_type = cls.name.replace("llamacpp", "ngram")
+        prefix = f"--spec-{spec_type}"
+        if engine.version == engines.FIRST_BUILD:
+            prefix = "--spec-ngram-map-k"  # That build accepts k4v's own flags, but ignores them.
+        flags = [
+            f"--spec-type {spec_type}",
+            f"{prefix}-size-n {values['n']}",
+            f"{prefix}-size-m {values['m']}",
+        ]
+        if cls.counts_values:
+            flags.append(f"{prefix}-min-hits {values['min_hits']}")
+        return " ".join(flags)
 
     def states(self, requests: Requests) -> Iterator[tuple[int, _Map]]:
-        longest = (requests.ends - requests.starts).max()
-        records = 2 << int((requests.ends - requests.reply_starts).max()).bit_length()
-        slots, next_in_slot = np.empty((2, longest), np.int32)
+        longest_request = (requests.ends - requests.starts).max()
+        longest_reply = int((requests.ends - requests.reply_starts).max())
+        # A step adds at most one record, so their table stays under half full.
+        records = 2 << longest_reply.bit_length()
+        slots, next_in_slot = np.empty((2, longest_request), np.int32)
         for setting, values in enumerate(self.settings):
             state = _Map(
                 n=values["n"],
@@ -232,8 +257,8 @@ class LlamacppMapK(Drafter):
                 oldest_weight=pow(_MULTIPLIER, values["n"], self.slots),
                 table=np.zeros(self.slots, np.int32),
                 slots=slots,
-                asked=np.zeros(-(-self.slots // 64), np.int64),
-                first_in_slot=np.zeros(self.slots * self.counts_values, np.int32),
+                asked=np.zeros(math.ceil(self.slots / 64), np.int64),
+                first_in_slot=np.zeros(self.slots if self.counts_values else 0, np.int32),
                 next_in_slot=next_in_slot,
                 records=np.zeros(records * _RECORD_SIZE, np.int32),
                 state=np.zeros(2, np.int64),

@@ -1,4 +1,4 @@
-"""llama.cpp's ngram-simple: what follows the latest match of exactly n tokens."""
+"""llama.cpp's ngram-simple drafts what follows the latest match of exactly n tokens."""
 
 from typing import ClassVar
 
@@ -7,11 +7,7 @@ from tokmill.jit.arrays import Bundle
 from tokmill.jit.kernel import inlined
 from tokmill.serving import engines
 from tokmill.serving.drafters.shared.decoding import Hooks
-from tokmill.serving.drafters.shared.drafter import (
-    Values,
-    draft_length,
-    match_length,
-)
+from tokmill.serving.drafters.shared.drafter import Values, draft_length, match_length
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
 from tokmill.serving.drafters.shared.matches import Matches
 from tokmill.serving.drafters.shared.requests import Requests
@@ -20,8 +16,8 @@ from tokmill.serving.engines import Engine, Support
 
 class _Simple(Bundle):
     matches: Matches
-    n: int
-    m: int
+    n: int  # the length of a match, and of the shortest draft
+    m: int  # the length of the longest draft
 
 
 @inlined
@@ -46,7 +42,8 @@ class LlamacppSimple(HistoryDrafter):
     default_sweep = ("", "n=1,m=1|3", "n=2|4|8,m=4|8|16|32", "n=16,m=16|32")
     hooks = Hooks(_Simple, _propose)
     shares_work = True
-    longest_match_key = shortest_match_key = "n"
+    longest_match_key = "n"
+    shortest_match_key = "n"
 
     @staticmethod
     def longest_draft(values: Values) -> int:

@@ -1,1 +1,1 @@
-"""What drafters are made of."""
+"""This package has the parts that drafters are made of."""

@@ -1,4 +1,4 @@
-"""The decoding loop that every drafter is replayed in, and the hooks that a drafter gives it.
+"""This module has the decoding loop that replays every drafter, and the hooks that the loop calls.
 
 A drafter keeps what it needs in a *state*, a bundle of its own. Each hook is a kernel that takes
 the state first. `at` is the position of the next token, so the history is all that is before it.
@@ -13,35 +13,44 @@ from tokmill.jit.kernel import EntryPoint, entry_point, inlined
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.shared.score import Score, verify
 
-# It takes (state, score, setting, request, at). It goes on from that request and position, and
-# gives the two where it stopped.
+# A loop takes (state, score, setting, request, at), and goes on from that request and position. It
+# returns the request and position at which it stopped: past the last request, unless the state
+# must be grown.
 Loop: TypeAlias = EntryPoint[..., tuple[int, int]]
 
-START = -1  # stands for `at` before a request has begun
+START = -1  # This stands for `at` before a request has begun.
 
 
 class Hooks(NamedTuple):
-    state: Any  # its class
-    # The draft, which may be empty: (state, requests, request, at).
+    """The hooks tell the decoding loop how one drafter behaves."""
+
+    # The class of the drafter's state.
+    state: Any
+    # `propose(state, requests, request, at)` returns the draft, which may be empty.
     propose: Callable[[Any, Requests, int, int], I32]
-    drafts_first_token: bool = False  # if not, that comes from the prefill
-    # Takes the same. It is called before each step, whoever drafts, and at the reply's end.
+    # Whether it drafts a reply's first token. If not, that token comes from the prefill.
+    drafts_first_token: bool = False
+    # `observe(state, requests, request, at)` is called before each step and at the reply's end,
+    # even where another member of a chain drafts.
     observe: Callable[[Any, Requests, int, int], None] | None = None
-    # After a draft of its own: (state, tokens proposed, tokens accepted).
+    # `after_verify(state, proposed, accepted)` is given the token counts of each of its own drafts.
     after_verify: Callable[[Any, int, int], None] | None = None
-    # Whether the state can take the next step. If not, the loop stops for it to be grown.
+    # `has_capacity(state, requests, request, at)` says whether the state has room for the next
+    # step. If not, the loop returns, so that Python can grow the state.
     has_capacity: Callable[[Any, Requests, int, int], bool] | None = None
-    is_tree: bool = False  # then its size is fixed, and `max_tokens` does not cut it
+    # Whether a draft stands for a tree, whose size is fixed and is not cut by `max_tokens`.
+    is_tree: bool = False
 
 
 @functools.cache
 def propose_when_due(hooks: Hooks) -> Callable[[Any, Requests, int, int], I32]:
-    """`propose`, for the steps at which a server would call it."""
-    propose, skipped = hooks.propose, 0 if hooks.drafts_first_token else 1
+    """Wrap `hooks.propose`, so that it is called only at the steps where a server would call it."""
+    propose = hooks.propose
+    prefill_tokens = 0 if hooks.drafts_first_token else 1
 
     @inlined
     def propose_if_due(state: hooks.state, requests: Requests, request: int, at: int) -> I32:  # type: ignore[name-defined]
-        if at < requests.reply_starts[request] + skipped:
+        if at < requests.reply_starts[request] + prefill_tokens:
             return requests.tokens[:0]
         return propose(state, requests, request, at)
 
@@ -50,8 +59,12 @@ def propose_when_due(hooks: Hooks) -> Callable[[Any, Requests, int, int], I32]:
 
 @functools.cache
 def decoding_loop(hooks: Hooks) -> Loop:
-    propose, is_tree = propose_when_due(hooks), hooks.is_tree
-    observe, after_verify, has_capacity = hooks.observe, hooks.after_verify, hooks.has_capacity
+    """Return the loop for these hooks, which are compiled into it as constants."""
+    propose = propose_when_due(hooks)
+    observe = hooks.observe
+    after_verify = hooks.after_verify
+    has_capacity = hooks.has_capacity
+    is_tree = hooks.is_tree
 
     @entry_point
     def decode(

@@ -1,4 +1,4 @@
-"""The base of drafters that copy from a match in the request's own history."""
+"""This module has the base of the drafters that copy from the request's own history."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -10,11 +10,14 @@ from tokmill.serving.drafters.shared.requests import Requests
 
 
 class HistoryDrafter(Drafter):
-    """One search serves all of its settings."""
+    """This drafter is given the longest match at every position, from one search for all settings.
+
+    A subclass names the keys that bound the length of a match, and builds its `state` on them.
+    """
 
     longest_match_key: ClassVar[str] = "max"
-    shortest_match_key: ClassVar[str] = "min"  # a drafter without it uses a match of any length
-    needs_latest_match: ClassVar[bool] = True  # one that uses only the earliest is quicker
+    shortest_match_key: ClassVar[str] = "min"  # Without such a key, a match of any length is used.
+    needs_latest_match: ClassVar[bool] = True  # A search for only the earliest match is quicker.
 
     def states(self, requests: Requests) -> Iterator[tuple[int, Any]]:
         shortest = min(values.get(self.shortest_match_key, 1) for values in self.settings)
@@ -27,4 +30,4 @@ class HistoryDrafter(Drafter):
 
     @abstractmethod
     def state(self, matches: Matches, setting: int, values: Values) -> Any:
-        """The matches are capped as this setting asks."""
+        """Return the state of one setting. No match is longer than that setting allows."""

@@ -1,11 +1,13 @@
-"""The best earlier match for every position of the replies, found one length at a time.
+"""This module finds the best earlier match for every position of the replies, a length at a time.
 
-A server searches its history at each step. A replay knows the reply, so it asks all the questions
-at once. A *query* is a position in a reply, and a *source* is a position where a match may end.
-After round L, two positions have the same *class* if the L tokens before them are the same. Each
-round puts the queries in a small table, keyed by class and one more token, streams the sources
-past it, and drops whatever has no partner left. So the work is the sum of the match lengths, each
-capped at the last round, whatever the text repeats.
+A server searches its history at each step. A replay knows the reply, so it makes all of those
+searches at once. A *query* is a position in a reply, and a *source* is a position where a match may
+end. Round L finds the matches of L tokens. After it, two positions have the same *class* if the L
+tokens before them are the same.
+
+Each round puts the queries in a small table, keyed by their class and one more token. It then looks
+up each source there, and drops the queries and sources that have no partner left. So however much
+the text repeats, the work is the sum of the match lengths, each capped at the last round.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,14 +20,18 @@ from tokmill.jit.intrinsics import highest_bit, shift_down, wrapping_multiply
 from tokmill.jit.kernel import entry_point, inlined
 from tokmill.serving.drafters.shared.requests import Requests
 
-_NOWHERE = 2**31 - 1
-_SLOTS_PER_QUERY = 4  # at least; so most probes end at their first slot
+_NOWHERE = 2**31 - 1  # This is later than every position.
+_SLOTS_PER_QUERY = 4  # With at least so many, most probes end at their first slot.
 _TOKEN_SLOTS = 2048
 _GOLDEN_RATIO = 0x61C8864680B583EB
+_LATEST_FIRST_ROUND = 2  # The key of the first round has room for two tokens.
 
 
 class Survivors(Bundle):
-    """Rising positions and their classes, for one request after another."""
+    """These are the queries, or the sources, that may still be part of a longer match.
+
+    They are listed for one request after another, by rising position.
+    """
 
     counts: I64  # by request
     positions: I32
@@ -33,12 +39,16 @@ class Survivors(Bundle):
 
 
 class Matches(Bundle):
-    """The results are at `position + shifts[request]`, from a reply's start through its end."""
+    """This bundle holds the results of a search so far, and what its next round needs.
+
+    There is a result for each position from a reply's start through its end. It is at the index
+    `position + shifts[request]` of the four arrays that follow `shifts`.
+    """
 
     shifts: I64
-    length: I32  # of the longest match, up to the last round; 0 for none
+    length: I32  # the length of the longest match, up to the last round, or 0 if there is none
     earliest: I32  # the end of the first match of that length
-    latest: I32  # and of the last, if it is needed
+    latest: I32  # the end of the last such match, if `needs_latest`
     copyable: I32  # how many tokens from here on, up to the last round, are a span of the history
 
     requests: Requests
@@ -48,16 +58,17 @@ class Matches(Bundle):
     first_round: int  # 1, or 2 if matches of one token are of no use
     sources: Survivors
     queries: Survivors
-    keys: I64  # the table; a class is a slot's number, and 0 marks a free slot
+    # These four arrays are the table of one round, by slot. A class is the number of a slot.
+    keys: I64  # 0 marks a free slot.
     first_source: I32
     last_source: I32
     last_query: I32
-    last_of_token: I64  # a small table: the request and the token that was last in each slot
+    last_of_token: I64  # a small table by token: the request and the token last seen in each slot
 
 
 def in_history(requests: Requests, shortest: int, *, needs_latest: bool) -> Matches:
-    """A search of the prompt and of the reply so far. Matches under `shortest` may be missed."""
-    last_ends = requests.reply_starts - 1
+    """Start a search of the prompt and the reply so far. It may miss matches under `shortest`."""
+    last_ends = requests.reply_starts - 1  # Later ends are queries, which match each other.
     return _new_matches(
         requests,
         requests.starts,
@@ -69,19 +80,22 @@ def in_history(requests: Requests, shortest: int, *, needs_latest: bool) -> Matc
 
 
 def in_input(requests: Requests, starts: I64, last_ends: I64, shortest: int) -> Matches:
-    """A search of a fixed text for each request, for matches that end by `last_ends`."""
+    """Start a search of a fixed text for each request, for matches that end by `last_ends`."""
     return _new_matches(
         requests, starts, last_ends, shortest, searches_reply=False, needs_latest=False
     )
 
 
 def by_rising_cap(matches: Matches, caps: Mapping[int, int]) -> Iterator[int]:
-    """Each key of `caps`, at the time when the matches are capped at its value."""
-    rounds = matches.first_round - 1
-    for setting in sorted(caps, key=caps.__getitem__):
-        while rounds < caps[setting]:
-            rounds += 1
-            _lengthen(matches, rounds)
+    """Run the rounds of a search, and yield each setting when the matches have reached its cap.
+
+    `caps` has the length of the longest match that each setting uses.
+    """
+    length = matches.first_round - 1
+    for setting in sorted(caps, key=lambda setting: caps[setting]):
+        while length < caps[setting]:
+            length += 1
+            _lengthen(matches, length)
         yield setting
 
 
@@ -94,25 +108,26 @@ def _new_matches(
     searches_reply: bool,
     needs_latest: bool,
 ) -> Matches:
-    def survivors(counts: I64) -> Survivors:
-        return Survivors(counts, *np.empty((2, counts.sum()), np.int32))
-
-    queries = requests.ends - requests.reply_starts + 1
-    places_through = queries.cumsum()
-    places, slots = places_through[-1], 2 * _SLOTS_PER_QUERY * queries.max()
+    source_counts = np.maximum(last_ends - starts, 0)
+    query_counts = requests.ends - requests.reply_starts + 1
+    result_ends = query_counts.cumsum()
+    result_starts = result_ends - query_counts
+    results = result_ends[-1]
+    # A request's table is rounded up to a power of two, which at most doubles it.
+    slots = 2 * _SLOTS_PER_QUERY * query_counts.max()
     matches = Matches(
-        shifts=places_through - queries - requests.reply_starts,
-        length=np.zeros(places, np.int32),
-        earliest=np.empty(places, np.int32),
-        latest=np.empty(places, np.int32),
-        copyable=np.zeros(places, np.int32),
+        shifts=result_starts - requests.reply_starts,
+        length=np.zeros(results, np.int32),
+        earliest=np.empty(results, np.int32),
+        latest=np.empty(results, np.int32),
+        copyable=np.zeros(results, np.int32),
         requests=requests,
         source_starts=starts,
         searches_reply=searches_reply,
         needs_latest=needs_latest,
-        first_round=min(shortest, 2),
-        sources=survivors(np.maximum(last_ends - starts, 0)),
-        queries=survivors(queries),
+        first_round=min(shortest, _LATEST_FIRST_ROUND),
+        sources=_new_survivors(source_counts),
+        queries=_new_survivors(query_counts),
         keys=np.empty(slots, np.int64),
         first_source=np.empty(slots, np.int32),
         last_source=np.empty(slots, np.int32),
@@ -121,6 +136,11 @@ def _new_matches(
     )
     _sieve(matches)
     return matches
+
+
+def _new_survivors(counts: I64) -> Survivors:
+    positions, classes = np.empty((2, counts.sum()), np.int32)
+    return Survivors(counts, positions, classes)
 
 
 @inlined

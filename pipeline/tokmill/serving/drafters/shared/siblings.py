@@ -1,26 +1,43 @@
-"""The nodes of a trie, and the order of each one's children: by falling count, or newest first.
+"""This module lays out the nodes of a trie, and keeps each node's children in order.
 
-In the first order, neighbours with one count form a *run* that knows its two ends, so a child
-passes any number of others in one move.
+The children form a doubly linked list, either by falling count or with the newest first. In the
+order by count, neighbours with the same count form a *run*, which knows its two ends. So a child
+whose count changes passes any number of others in one move.
 """
 
 from tokmill.base.array_types import I32, I64
 from tokmill.jit.arrays import Bundle
 from tokmill.jit.kernel import inlined, kernel
 
-# A node is the index of its first field in `Nodes.fields`. Node 0 stands for none.
+# A node is the index of its first field in `Nodes.fields`, and node 0 stands for none. These are
+# the offsets of its fields.
+PARENT = 0
+TOKEN = 1
+SAME_BUCKET = 2  # the next node in its bucket of the trie's hash table, or the next free node
+COUNT = 3  # how often its string occurs
+FIRST_PENDING = 4  # the ends of the list of occurrences that have not gone on to its children
+LAST_PENDING = 5
+CHILDREN_COUNT = 6  # the sum of its children's counts
+FIRST_CHILD = 7
+LAST_CHILD = 8
+AHEAD = 9  # the sibling before it
+BEHIND = 10  # the sibling after it
+RUN = 11
 NODE_SIZE = 12
-PARENT, TOKEN, SAME_BUCKET, COUNT, FIRST_WAITING, LAST_WAITING = range(6)
-CHILDREN_COUNT, FIRST_CHILD, LAST_CHILD, AHEAD, BEHIND, RUN = range(6, NODE_SIZE)
-# A run is the index of its head in `Nodes.runs`. A free run's head is the next free run.
+
+# A run is the index in `Nodes.runs` that holds its first node, or *head*. Its last node is at the
+# offset _TAIL. A free run has the next free run in place of its head.
 _TAIL = 1
 RUN_SIZE = 2
-RUNS_END, FREE_RUN = range(2)
+
+# These are the indices of `Nodes.run_state`.
+RUNS_END = 0  # where the part of `Nodes.runs` that has never been used starts
+FREE_RUN = 1  # the first free run, or 0
 
 
 class Nodes(Bundle):
     fields: I32
-    runs: I32  # room for one run a node
+    runs: I32  # It has room for one run for each node.
     run_state: I64
 
 

@@ -1,9 +1,12 @@
-"""A trie that counts every substring, up to a depth, of a queue of texts. It is built on demand.
+"""This trie counts every substring, up to a depth, of a queue of texts. It is built on demand.
 
-Each position of the text is an *occurrence*, which *waits* at a node whose string starts there. To
-*open* a node is to pass those that wait at it on to its children, in their order. So a node's
-children are right once it has been opened, if its ancestors were opened before it. Text that no
-draft asks about, which is most of a prompt, never goes further than one node.
+Each position of the text is an *occurrence*, which is *pending* at a node whose string starts at
+that position. To *open* a node is to pass its pending occurrences on to its children, in their
+order. So a node's children are right once it has been opened, if its ancestors were opened before
+it. Text that no draft asks about, which is most of a prompt, never goes further than one node.
+
+Only the newest text of the queue grows. The trie also follows a *context*, the tokens that the next
+draft will continue, by keeping the nodes of its suffixes.
 """
 
 import dataclasses
@@ -23,10 +26,10 @@ from tokmill.serving.drafters.shared.siblings import (
     CHILDREN_COUNT,
     COUNT,
     FIRST_CHILD,
-    FIRST_WAITING,
+    FIRST_PENDING,
     FREE_RUN,
     LAST_CHILD,
-    LAST_WAITING,
+    LAST_PENDING,
     NODE_SIZE,
     PARENT,
     RUN_SIZE,
@@ -42,44 +45,61 @@ from tokmill.serving.drafters.shared.siblings import (
     unlink,
 )
 
-ROOT = NODE_SIZE  # no draft starts there, so its children are in no list
-_NOT_YET = -1  # the token after the last
+ROOT = NODE_SIZE  # No draft starts at the root, so its children are in no list of siblings.
+_NOT_YET = -1  # This stands in the text after the last token.
 
-# The places of `Trie.state`. TRACKED is the length of the longest suffix in `Trie.suffixes`, OLDEST
-# and END bound the positions that are kept, and the growing text starts at TEXT_START.
-TRACKED, OLDEST, TEXT_START, END, _NODES_END, _FREE_NODE, _LIVE_NODES, _BUCKETS = range(8)
-_NODES_WANTED, _TEXT_WANTED = 8, 9
-_FIRST_SIZE = 1 << 12
-_MOST_NODES = 1 << 27  # so that a node fits an int32
-_LISTED = 1 << 30  # added to a position in a waiting list, where 0 is the end
-_ODD = 0x2545F4914F6CDD1D
+# These are the indices of `Trie.state`. `forget_all` clears those before _BUCKETS.
+TRACKED = 0  # the length of the longest suffix in `Trie.suffixes`
+OLDEST = 1  # the first position that is kept
+TEXT_START = 2  # the position at which the growing text starts
+END = 3  # the position after the last token
+_NODES_END = 4  # where the part of `Nodes.fields` that has never been used starts
+_FREE_NODE = 5  # the first free node, or 0
+_LIVE_NODES = 6  # how many nodes are in use
+_BUCKETS = 7  # how many buckets are in use
+_NODES_WANTED = 8  # the room that `has_capacity` last asked for, in nodes
+_TEXT_WANTED = 9  # the same in positions
+_STATE_SIZE = 10
+
+_FIRST_SIZE = 1 << 12  # A new trie has room for so many nodes, and so many positions.
+_MOST_NODES = 1 << 27  # With more, a node would not fit an int32.
+_LISTED = 1 << 30  # This is added to a position in a list of pending ones, where 0 is the end.
+_HASH_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 class Trie(Bundle):
     depth: int
-    is_by_count: int  # else a node's children are in the order of their last occurrence
+    is_by_count: int  # If this is 0, a node's children are in the order of their last occurrence.
     nodes: Nodes
-    buckets: I32  # of nodes, by parent and token; only as many are used as the nodes need
-    # Three rings, by position.
+    buckets: I32  # a hash table of nodes by parent and token, of which only a start is in use
+    # These three are rings, by position.
     text: I32
     counted_length: U16  # how many tokens from here on are counted
-    next_waiting: I32
+    next_pending: I32  # the next occurrence that is pending at the same node
     suffixes: I32  # by length: the node of each suffix of the context that may have children
     state: I64
 
 
 def new_trie(depth: int, *, is_by_count: bool = True) -> Trie:
-    state = np.zeros(_TEXT_WANTED + 1, np.int64)
-    state[_NODES_END], state[_BUCKETS] = ROOT + NODE_SIZE, _FIRST_SIZE
+    state = np.zeros(_STATE_SIZE, np.int64)
+    state[_NODES_END] = ROOT + NODE_SIZE
+    state[_BUCKETS] = _FIRST_SIZE
     nodes = Nodes(
-        np.zeros(_FIRST_SIZE * NODE_SIZE, np.int32),
-        np.zeros(_FIRST_SIZE * RUN_SIZE, np.int32),
-        np.array([RUN_SIZE, 0], np.int64),
+        fields=np.zeros(_FIRST_SIZE * NODE_SIZE, np.int32),
+        runs=np.zeros(_FIRST_SIZE * RUN_SIZE, np.int32),
+        run_state=np.zeros(2, np.int64),
     )
-    buckets, text, next_waiting = np.zeros((3, _FIRST_SIZE), np.int32)
-    counted_length, suffixes = np.zeros(_FIRST_SIZE, np.uint16), np.full(depth + 1, ROOT, np.int32)
+    nodes.run_state[RUNS_END] = RUN_SIZE  # Run 0 stands for none.
     return Trie(
-        depth, is_by_count, nodes, buckets, text, counted_length, next_waiting, suffixes, state
+        depth=depth,
+        is_by_count=is_by_count,
+        nodes=nodes,
+        buckets=np.zeros(_FIRST_SIZE, np.int32),
+        text=np.zeros(_FIRST_SIZE, np.int32),
+        counted_length=np.zeros(_FIRST_SIZE, np.uint16),
+        next_pending=np.zeros(_FIRST_SIZE, np.int32),
+        suffixes=np.full(depth + 1, ROOT, np.int32),
+        state=state,
     )
 
 
@@ -97,24 +117,43 @@ def has_capacity(trie: Trie, added: int, forgotten: int) -> bool:
 
 
 def grown(trie: Trie) -> Trie:
-    """The same contents, with the room that `has_capacity` last asked for."""
-    state, changes = trie.state, dict[str, Any]()
-    if state[_NODES_WANTED] > _MOST_NODES:
+    """Return a trie with the same contents, and the room that `has_capacity` last asked for."""
+    nodes_wanted = int(trie.state[_NODES_WANTED])
+    text_wanted = int(trie.state[_TEXT_WANTED])
+    if nodes_wanted > _MOST_NODES:
         raise MemoryError(f"a trie is over its limit of {_MOST_NODES:,} nodes")
-    if state[_TEXT_WANTED] > len(trie.text):  # every position finds its own under the wider mask
-        times = (1 << int(state[_TEXT_WANTED]).bit_length()) // len(trie.text)
-        changes = {
-            n: np.tile(getattr(trie, n), times) for n in ("text", "counted_length", "next_waiting")
-        }
-    if state[_NODES_WANTED] > len(trie.buckets):
-        size, nodes = min(4 << int(state[_NODES_WANTED]).bit_length(), _MOST_NODES), trie.nodes
-        changes["buckets"] = _padded(trie.buckets[: state[_BUCKETS]], size)
-        changes["nodes"] = Nodes(
-            _padded(nodes.fields[: state[_NODES_END]], size * NODE_SIZE),
-            _padded(nodes.runs[: nodes.run_state[RUNS_END]], size * RUN_SIZE),
-            nodes.run_state,
-        )
-    return dataclasses.replace(trie, **changes)
+    if text_wanted > len(trie.text):
+        trie = _with_longer_rings(trie, _power_of_two_above(text_wanted))
+    if nodes_wanted > len(trie.buckets):
+        trie = _with_more_nodes(trie, min(4 * _power_of_two_above(nodes_wanted), _MOST_NODES))
+    return trie
+
+
+def _power_of_two_above(number: int) -> int:
+    return 1 << number.bit_length()
+
+
+def _with_longer_rings(trie: Trie, size: int) -> Trie:
+    # In a ring that repeats the old one, every position finds its value under the wider mask.
+    copies = size // len(trie.text)
+    return dataclasses.replace(
+        trie,
+        text=np.tile(trie.text, copies),
+        counted_length=np.tile(trie.counted_length, copies),
+        next_pending=np.tile(trie.next_pending, copies),
+    )
+
+
+def _with_more_nodes(trie: Trie, size: int) -> Trie:
+    # Only the parts in use are copied, since memory that is never touched costs nothing.
+    old = trie.nodes
+    nodes = Nodes(
+        fields=_padded(old.fields[: trie.state[_NODES_END]], size * NODE_SIZE),
+        runs=_padded(old.runs[: old.run_state[RUNS_END]], size * RUN_SIZE),
+        run_state=old.run_state,
+    )
+    buckets = _padded(trie.buckets[: trie.state[_BUCKETS]], size)
+    return dataclasses.replace(trie, nodes=nodes, buckets=buckets)
 
 
 def _padded(array: I32, size: int) -> I32:
@@ -124,15 +163,16 @@ def _padded(array: I32, size: int) -> I32:
 
 
 class TrieDrafter(Drafter):
-    """Its states hold tries, and last from one run of requests to the next."""
+    """This drafter's states hold tries, and last from one slice of requests to the next."""
 
-    servers: list[Any]
+    servers: list[Any]  # the states, which a subclass makes
 
     def states(self, requests: Requests) -> Iterator[tuple[int, Any]]:
         return enumerate(self.servers)
 
     def grown(self, setting: int, state: Any) -> Any:
-        tries = {name: grown(one) for name, one in vars(state).items() if isinstance(one, Trie)}
+        fields = state.by_name()
+        tries = {name: grown(value) for name, value in fields.items() if isinstance(value, Trie)}
         self.servers[setting] = dataclasses.replace(state, **tries)
         return self.servers[setting]
 
@@ -140,7 +180,7 @@ class TrieDrafter(Drafter):
 @inlined
 def _bucket(trie: Trie, parent: int, token: int) -> int:
     mask: int = trie.state[_BUCKETS] - 1
-    return shift_down(wrapping_multiply(parent << 31 | token, _ODD), 35) & mask
+    return shift_down(wrapping_multiply(parent << 31 | token, _HASH_MULTIPLIER), 35) & mask
 
 
 @inlined
@@ -188,21 +228,21 @@ def _new_child(trie: Trie, parent: int, token: int) -> int:
 
 
 @inlined
-def _wait_at(trie: Trie, node: int, listed: int) -> None:
+def _add_pending(trie: Trie, node: int, listed: int) -> None:
     fields, mask = trie.nodes.fields, len(trie.text) - 1
-    if fields[node + FIRST_WAITING]:
-        trie.next_waiting[fields[node + LAST_WAITING] & mask] = listed
+    if fields[node + FIRST_PENDING]:
+        trie.next_pending[fields[node + LAST_PENDING] & mask] = listed
     else:
-        fields[node + FIRST_WAITING] = listed
-    fields[node + LAST_WAITING], trie.next_waiting[listed & mask] = listed, 0
+        fields[node + FIRST_PENDING] = listed
+    fields[node + LAST_PENDING], trie.next_pending[listed & mask] = listed, 0
 
 
 @kernel
 def _pass_on(trie: Trie, node: int, length: int) -> None:
     fields, mask = trie.nodes.fields, len(trie.text) - 1
-    listed = fields[node + FIRST_WAITING]
+    listed = fields[node + FIRST_PENDING]
     while listed:
-        token, following = trie.text[(listed + length) & mask], trie.next_waiting[listed & mask]
+        token, following = trie.text[(listed + length) & mask], trie.next_pending[listed & mask]
         if length < trie.counted_length[listed & mask]:
             if token == _NOT_YET:
                 break
@@ -222,15 +262,15 @@ def _pass_on(trie: Trie, node: int, length: int) -> None:
                     put_behind(fields, child, 0)
             fields[node + CHILDREN_COUNT] += 1
             if length + 1 < trie.depth:
-                _wait_at(trie, child, listed)
+                _add_pending(trie, child, listed)
         listed = following
-    fields[node + FIRST_WAITING] = listed
+    fields[node + FIRST_PENDING] = listed
 
 
 @inlined
 def first_child(trie: Trie, node: int, length: int) -> int:
     """Open the node, whose string has that length."""
-    if trie.nodes.fields[node + FIRST_WAITING]:
+    if trie.nodes.fields[node + FIRST_PENDING]:
         _pass_on(trie, node, length)
     return int(trie.nodes.fields[node + FIRST_CHILD])
 
@@ -251,7 +291,7 @@ def extend(trie: Trie, tokens: I32, uncounted: int) -> None:
                 fields[node + COUNT] += 1
             else:
                 node = _new_child(trie, ROOT, tokens[place])
-            _wait_at(trie, node, listed)
+            _add_pending(trie, node, listed)
     trie.state[END] += len(tokens)
     trie.text[trie.state[END] & mask] = _NOT_YET
 
@@ -271,29 +311,29 @@ def start_text(trie: Trie) -> None:
 
 
 @kernel
-def step_down(trie: Trie, suffixes: I32, tracked: int, token: int, held: int) -> int:
+def step_down(trie: Trie, suffixes: I32, tracked: int, token: int, in_text: int) -> int:
     """Make `suffixes` those of a context that has one more token, and give their new number.
 
-    The growing text holds the last `held` tokens of the context, so a suffix within them that is
+    The growing text holds the last `in_text` tokens of the context, so a suffix within them that is
     counted once has nothing after it.
     """
     longest = 0
     for length in range(min(tracked, trie.depth - 2), -1, -1):
         first_child(trie, suffixes[length], length)
         node = suffixes[length + 1] = child_of(trie, suffixes[length], token)
-        if trie.nodes.fields[node + COUNT] > (length < held):
+        if trie.nodes.fields[node + COUNT] > (length < in_text):
             longest = max(longest, length + 1)
     return longest
 
 
 @kernel
-def track(trie: Trie, tokens: I32, held: int) -> None:
-    """Add to the context. `held` is as in `step_down`, once all of the tokens are added."""
+def track(trie: Trie, tokens: I32, in_text: int) -> None:
+    """Add to the context. `in_text` is as in `step_down`, once all of the tokens are added."""
     first = max(0, len(tokens) - trie.depth + 1)
     tracked = 0 if first else trie.state[TRACKED]
     for place in range(first, len(tokens)):
         later = len(tokens) - 1 - place
-        tracked = step_down(trie, trie.suffixes, tracked, tokens[place], held - later)
+        tracked = step_down(trie, trie.suffixes, tracked, tokens[place], in_text - later)
     trie.state[TRACKED] = tracked
 
 

@@ -1,1 +1,1 @@
-"""vLLM's drafters."""
+"""This package has vLLM's drafters."""

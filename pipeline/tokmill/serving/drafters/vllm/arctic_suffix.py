@@ -1,4 +1,4 @@
-"""SuffixDecoding as vLLM serves it: the likeliest path in two tries of substring counts.
+"""SuffixDecoding, as vLLM serves it, drafts the likeliest path in two tries of substring counts.
 
 The tries do not depend on what was drafted, so settings with one depth and history share them,
 and go through each reply side by side.
@@ -36,21 +36,30 @@ from tokmill.serving.drafters.shared.trie import (
 )
 from tokmill.serving.engines import Engine, Support
 
-_SEEN, _REPLIES, _LONGEST_REPLY = range(3)  # the places of `_Server.state`
+# These are the indices of `_Server.state`.
+_SEEN = 0  # the position up to which this request is in the tries
+_REPLIES = 1  # how many replies have been started
+_LONGEST_REPLY = 2
+_STATE_SIZE = 3
+
+_FIRST_RING_SIZE = 1 << 14  # `_Server.reply_starts` doubles from this size as replies arrive.
 
 
 class _Server(Bundle):
+    """The settings that share one server's tries are its *members*."""
+
     own: Trie  # this request's prompt and reply
     replies: Trie
-    history: int
+    history: int  # how many replies are remembered
     reply_starts: I64  # a ring: where each reply starts in the trie
     state: I64
-    # By member: the settings that share these tries.
+    # These five arrays are by member.
     settings: I64
     k: I64
     factor: F64
     min_probability: F32
-    next_step: I64
+    next_step: I64  # the position at which the member's next step starts
+    # These have room for the path that is being scored, and for the best so far.
     path: I32
     draft: I32
 
@@ -167,13 +176,20 @@ def _decode_together(
 class Suffix(TrieDrafter):
     name = "suffix"
     engine = "vLLM with Arctic Inference"
-    support = (Support(engines.VLLM, (0, 11, 1), (0, 33)),)
+    support = (Support(engines.VLLM, since=(0, 11, 1), through=(0, 33)),)
     keys: ClassVar = {
         "depth": match_length(24, searched_values=()),
-        "k": draft_length(24, (1, 2, 3, 4, 6, 8, 12, 16, 24)),
-        "factor": Number(1, 0.0, 1024.0, (0.1, 0.25, 0.5, 1, 1.5, 2, 3, 4, 8, 16)),
-        "min_prob": Number(0.1, 0.0, 1.0, (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)),
-        "history": Number(10_000, 0, 10**9),
+        "k": draft_length(24, searched_values=(1, 2, 3, 4, 6, 8, 12, 16, 24)),
+        "factor": Number(
+            1, least=0.0, most=1024.0, searched_values=(0.1, 0.25, 0.5, 1, 1.5, 2, 3, 4, 8, 16)
+        ),
+        "min_prob": Number(
+            0.1,
+            least=0.0,
+            most=1.0,
+            searched_values=(0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9),
+        ),
+        "history": Number(10_000, least=0, most=10**9),
     }
     default_sweep = ("factor=0.25|1|4,min_prob=0.1|0.5", "k=3|8,factor=2")
     hooks = Hooks(_Server, _propose, observe=_observe, has_capacity=_has_capacity)
@@ -184,40 +200,48 @@ class Suffix(TrieDrafter):
         for setting, values in enumerate(settings):
             sharing.setdefault((values["depth"], values["history"]), []).append(setting)
         self.servers = [
-            _Server(
-                tries.new_trie(depth),
-                tries.new_trie(depth),
-                history,
-                reply_starts=np.zeros(min(history, 1 << 14), np.int64),
-                state=np.zeros(3, np.int64),
-                settings=np.array(members, np.int64),
-                k=np.array([settings[member]["k"] for member in members], np.int64),
-                factor=np.array([settings[member]["factor"] for member in members], np.float64),
-                min_probability=np.array([settings[m]["min_prob"] for m in members], np.float32),
-                next_step=np.zeros(len(members), np.int64),
-                path=np.empty(depth, np.int32),
-                draft=np.empty(depth, np.int32),
-            )
+            self._new_server(depth, history, members)
             for (depth, history), members in sharing.items()
         ]
 
+    def _new_server(self, depth: int, history: int, members: list[int]) -> _Server:
+        def by_member(key: str, dtype: type) -> np.ndarray:
+            return np.array([self.settings[member][key] for member in members], dtype)
+
+        return _Server(
+            own=tries.new_trie(depth),
+            replies=tries.new_trie(depth),
+            history=history,
+            reply_starts=np.zeros(min(history, _FIRST_RING_SIZE), np.int64),
+            state=np.zeros(_STATE_SIZE, np.int64),
+            settings=np.array(members, np.int64),
+            k=by_member("k", np.int64),
+            factor=by_member("factor", np.float64),
+            min_probability=by_member("min_prob", np.float32),
+            next_step=np.zeros(len(members), np.int64),
+            path=np.empty(depth, np.int32),
+            draft=np.empty(depth, np.int32),
+        )
+
     @staticmethod
     def remembers(values: Values) -> bool:
-        return bool(values["history"] > 1)
+        return bool(values["history"] > 1)  # The history includes the present reply.
 
     @classmethod
     def engine_settings(cls, values: Values, engine: Engine) -> str:
         return vllm_flag(
             "suffix",
-            values,
-            suffix_decoding_max_tree_depth="depth",
-            suffix_decoding_max_spec_factor="factor",
-            suffix_decoding_min_token_prob="min_prob",
-            suffix_decoding_max_cached_requests="history",
+            values["k"],
+            suffix_decoding_max_tree_depth=values["depth"],
+            suffix_decoding_max_spec_factor=values["factor"],
+            suffix_decoding_min_token_prob=values["min_prob"],
+            suffix_decoding_max_cached_requests=values["history"],
         )
 
     def grown(self, setting: int, state: _Server) -> Any:
-        if len(state.reply_starts) == state.state[_REPLIES] < state.history:
+        replies = state.state[_REPLIES]
+        is_ring_full = replies == len(state.reply_starts)
+        if is_ring_full and replies < state.history:
             state = replace(state, reply_starts=np.tile(state.reply_starts, 2))
         return super().grown(setting, state)
 

@@ -1,4 +1,4 @@
-"""vLLM's n-gram drafter for the CPU: what follows the earliest of the longest matches."""
+"""vLLM's n-gram drafter for the CPU drafts what follows the earliest of the longest matches."""
 
 from typing import ClassVar
 
@@ -47,14 +47,23 @@ class VllmNgram(HistoryDrafter):
 
     @classmethod
     def completed(cls, given: Values) -> Values:
-        alone = given.get("min", given.get("max"))  # either copies the other
-        return check_order(
-            super().completed({"min": alone, "max": alone, **given} if alone else given)
-        )
+        # If only one of `min` and `max` is given, vLLM gives the other the same value.
+        if "min" in given:
+            given = {"max": given["min"], **given}
+        elif "max" in given:
+            given = {"min": given["max"], **given}
+        values = super().completed(given)
+        check_order(values)
+        return values
 
     @classmethod
     def engine_settings(cls, values: Values, engine: Engine) -> str:
-        return vllm_flag(cls.method, values, prompt_lookup_min="min", prompt_lookup_max="max")
+        return vllm_flag(
+            cls.method,
+            values["k"],
+            prompt_lookup_min=values["min"],
+            prompt_lookup_max=values["max"],
+        )
 
     def state(self, matches: Matches, setting: int, values: Values) -> Ngram:
-        return Ngram(matches, values["min"], np.empty(values["k"], np.int32))
+        return Ngram(matches, shortest=values["min"], draft=np.empty(values["k"], np.int32))

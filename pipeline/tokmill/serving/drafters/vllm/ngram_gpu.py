@@ -1,4 +1,7 @@
-"""vLLM's n-gram drafter for the GPU: the latest of the longest matches, always filled up to k."""
+"""vLLM's n-gram drafter for the GPU drafts what follows the latest of the longest matches.
+
+Its draft is always filled up to k tokens.
+"""
 
 from tokmill.base.array_types import I32
 from tokmill.jit.kernel import inlined

@@ -1,7 +1,10 @@
-"""vLLM's own suffix drafter, from 0.35 on: the request's history, or a vote among earlier replies.
+"""This is vLLM's own suffix drafter, from version 0.35 on.
 
-Finished replies lie in a ring. Two hash tables lead to their positions, by the 4 and by the 2
-tokens before each. An *entry* is the number of its document, plus one, and then its position.
+It copies from the request's history, or lets the matches in earlier replies vote on each token.
+
+Each finished reply is stored as a *document* in a ring, the *corpus*. Two hash tables lead to the
+positions in it, one by the 4 tokens before each and one by the 2. An *entry* of those tables is
+`(document + 1) << 32 | position`.
 """
 
 from collections.abc import Sequence
@@ -37,11 +40,17 @@ from tokmill.serving.drafters.vllm.ngram_gpu import propose_filled
 from tokmill.serving.engines import Engine, Support
 
 _MULTIPLIER = 0x9E3779B97F4A7C15 - 2**64
-_SEPARATOR = -1
+_SEPARATOR = -1  # This follows each document in the ring.
+_TABLES = 2
+_FEWEST_BUCKETS = 16
 _BUCKET_SLOTS = 8
-_PROMPT_TOKENS = 3  # stored ahead of each reply
-_POSITION = 0xFFFFFFFF
-_HEAD, _DOCUMENTS = range(2)
+_PROMPT_TOKENS = 3  # So many of the prompt's last tokens are stored ahead of each reply.
+_POSITION = 0xFFFFFFFF  # These bits of an entry hold its position.
+_USUAL_K = 8
+
+# These are the indices of `_Corpus.state`.
+_HEAD = 0  # where the next document goes in the ring
+_DOCUMENTS = 1  # how many have been stored
 
 
 class _Corpus(Bundle):
@@ -49,10 +58,9 @@ class _Corpus(Bundle):
     entries: I64  # by table, bucket and slot
     state: I64
     depth: int
-    # The *voters* of one step: entries that match the history, and by how many tokens.
-    voters: I64
-    lengths: I64
-    path: I32
+    voters: I64  # the entries that match the history at this step
+    lengths: I64  # by voter: how many tokens match
+    path: I32  # the tokens that won the last vote
 
 
 class _Suffixes(Bundle):
@@ -166,8 +174,8 @@ class VllmSuffix(HistoryDrafter):
     support = (Support(engines.VLLM, since=(0, 35)),)
     keys: ClassVar = {
         "depth": match_length(24, searched_values=()),
-        "k": draft_length(8),
-        "corpus": Number(1 << 20, 0, 1 << 26),
+        "k": draft_length(_USUAL_K),
+        "corpus": Number(1 << 20, least=0, most=1 << 26),
     }
     default_sweep = ("", "k=1|3|16")
     hooks = Hooks(_Suffixes, _propose, observe=_observe)
@@ -179,7 +187,9 @@ class VllmSuffix(HistoryDrafter):
 
     @classmethod
     def completed(cls, given: Values) -> Values:
-        return super().completed({"k": min(8, given.get("depth", 8)), **given})
+        if "k" not in given and "depth" in given:
+            given = {**given, "k": min(_USUAL_K, given["depth"])}
+        return super().completed(given)
 
     @staticmethod
     def remembers(values: Values) -> bool:
@@ -187,24 +197,29 @@ class VllmSuffix(HistoryDrafter):
 
     @classmethod
     def engine_settings(cls, values: Values, engine: Engine) -> str:
-        keys = {
-            "suffix_decoding_max_tree_depth": "depth",
-            "suffix_decoding_corpus_tokens": "corpus",
-        }
-        return vllm_flag("suffix", values, **keys)
+        return vllm_flag(
+            "suffix",
+            values["k"],
+            suffix_decoding_max_tree_depth=values["depth"],
+            suffix_decoding_corpus_tokens=values["corpus"],
+        )
 
     def state(self, matches: Matches, setting: int, values: Values) -> _Suffixes:
-        return _Suffixes(Ngram(matches, 1, np.empty(values["k"], np.int32)), self._corpora[setting])
+        own = Ngram(matches, shortest=1, draft=np.empty(values["k"], np.int32))
+        return _Suffixes(own, self._corpora[setting])
 
 
 def _new_corpus(depth: int, k: int, corpus: int) -> _Corpus:
-    buckets = 1 << (max(16, corpus // 4) - 1).bit_length()
+    # A table has a bucket for every four tokens, rounded up to a power of two.
+    least_buckets = max(_FEWEST_BUCKETS, corpus // 4)
+    buckets = 1 << (least_buckets - 1).bit_length()
+    most_voters = _TABLES * _BUCKET_SLOTS
     return _Corpus(
-        np.full(corpus, _SEPARATOR, np.int32),
-        np.zeros(2 * buckets * _BUCKET_SLOTS, np.int64),
-        np.zeros(2, np.int64),
-        depth,
-        voters=np.zeros(2 * _BUCKET_SLOTS, np.int64),
-        lengths=np.zeros(2 * _BUCKET_SLOTS, np.int64),
+        ring=np.full(corpus, _SEPARATOR, np.int32),
+        entries=np.zeros(_TABLES * buckets * _BUCKET_SLOTS, np.int64),
+        state=np.zeros(2, np.int64),
+        depth=depth,
+        voters=np.zeros(most_voters, np.int64),
+        lengths=np.zeros(most_voters, np.int64),
         path=np.empty(k, np.int32),
     )
