@@ -1,1 +1,1 @@
-"""Sample data for each job, and the tour that `make demo` gives."""
+"""This package writes sample data for each job, and gives the tour of `make demo`."""

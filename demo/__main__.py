@@ -1,4 +1,4 @@
-"""python -m demo FOLDER: write the sample data there, and each job's answer and report."""
+"""`python -m demo FOLDER` writes the sample data to FOLDER, and runs each job on it."""
 
 import re
 import shlex
@@ -11,7 +11,8 @@ from pathlib import Path
 from demo.data import write_all
 from demo.tour import TOUR
 
-NEXT = """
+_SCREEN_WIDTH = 96
+_NEXT_STEPS = """
 Each job above showed its first lines. Each also has a report, such as
 {folder}/results/chat/report.html. To go on:
 
@@ -23,29 +24,39 @@ Each job above showed its first lines. Each also has a report, such as
 docs/guides/ goes from a file of yours to a decision."""
 
 
-def answer_of(screen: str) -> str:
-    """Up to the first line that ends a sentence, or a paragraph."""
-    return re.split(r"(?<=\.)\n|\n\n", screen, maxsplit=1)[0]
+def run_tokmill(arguments: str, folder: Path) -> str:
+    """Run the command in `folder` and return its output. If it fails, exit with its error."""
+    command = [sys.executable, "-m", "tokmill_jobs", *shlex.split(arguments)]
+    process = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if process.returncode != 0:
+        sys.exit(process.stderr)
+    return process.stdout
+
+
+def as_typed_in_a_shell(arguments: str) -> str:
+    lines = textwrap.wrap(f"$ tokmill {arguments}", _SCREEN_WIDTH, break_on_hyphens=False)
+    return " \\\n    ".join(lines)
+
+
+def first_lines(output: str) -> str:
+    """Return the output up to the first line that ends a sentence or a paragraph."""
+    return re.split(r"(?<=\.)\n|\n\n", output, maxsplit=1)[0]
 
 
 def main(folder: Path) -> None:
-    def tokmill(arguments: str) -> str:
-        command = [sys.executable, "-m", "tokmill_jobs", *shlex.split(arguments)]
-        ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if ran.returncode:
-            sys.exit(ran.stderr)
-        return ran.stdout
-
     print("The first run on a machine compiles each job's kernels, for half a minute in all.")
     write_all(folder)
-    for job, (title, arguments) in TOUR.items():
-        shutil.rmtree(folder / "results" / job, ignore_errors=True)
-        arguments = f"{job} {arguments} --out results/{job}"
-        lines = textwrap.wrap(f"$ tokmill {arguments}", 96, break_on_hyphens=False)
-        print(f"\n# {title}", " \\\n    ".join(lines), sep="\n", flush=True)
-        print(answer_of(tokmill(arguments)), flush=True)
-        tokmill(f"report results/{job}")
-    print(NEXT.format(folder=folder))
+    for job, stop in TOUR.items():
+        out = f"results/{job}"
+        shutil.rmtree(folder / out, ignore_errors=True)
+        arguments = f"{job} {stop.arguments} --out {out}"
+        print(f"\n# {stop.title}")
+        print(as_typed_in_a_shell(arguments), flush=True)
+        output = run_tokmill(arguments, folder)
+        print(first_lines(output), flush=True)
+        run_tokmill(f"report {out}", folder)
+    print(_NEXT_STEPS.format(folder=folder))
 
 
-main(Path(sys.argv[1]))
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

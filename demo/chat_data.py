@@ -1,19 +1,48 @@
-"""Made-up request logs and conversations for `tokmill chat`."""
+"""This module makes up request logs and conversations for `tokmill chat`."""
 
 import datetime as dt
 import json
 import random
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+JsonObject = dict[str, Any]
+
+
+class _Team(NamedTuple):
+    system_text: str
+    models: list[str]
+    weight: int  # how often it calls, relative to the other teams
+
+
 _START = dt.datetime(2026, 3, 2, tzinfo=dt.UTC)
+_DAYS = 14
+_SECONDS_PER_DAY = 24 * 60 * 60
+_REQUESTS = 600
+_CONVERSATIONS = 400
+# OpenAI caches only long prompts, and only in whole blocks.
+_CACHE_THRESHOLD_TOKENS = 1024
+_CACHE_BLOCK_TOKENS = 128
+
 _TEAMS = {
-    "support": ("You answer customers of a bicycle shop. Be brief.", ["gpt-4o-mini", "gpt-4o"]),
-    "search": ("Answer from the passages only, and cite them.", ["gpt-4.1-mini", "gpt-5-mini"]),
-    "research": ("You are a careful analyst.", ["gpt-5", "o3", "claude-sonnet-4-5"]),
+    "support": _Team(
+        system_text="You answer customers of a bicycle shop. Be brief.",
+        models=["gpt-4o-mini", "gpt-4o"],
+        weight=5,
+    ),
+    "search": _Team(
+        system_text="Answer from the passages only, and cite them.",
+        models=["gpt-4.1-mini", "gpt-5-mini"],
+        weight=3,
+    ),
+    "research": _Team(
+        system_text="You are a careful analyst.",
+        models=["gpt-5", "o3", "claude-sonnet-4-5"],
+        weight=2,
+    ),
 }
 _QUESTIONS = [
     "Where is order {n}? It was due on Tuesday.",
@@ -30,7 +59,7 @@ _SENTENCES = [
     "La livraison prend de trois à cinq jours ouvrés.",
     "Stock is counted each night, so the figure may be a day old.",
 ]
-_TOOL = {
+_FIND_ORDER_TOOL = {
     "type": "function",
     "function": {
         "name": "find_order",
@@ -45,71 +74,117 @@ _TOOL = {
 
 
 def write(folder: Path) -> None:
+    """Write `requests.jsonl`, `conversations.parquet` and `gateway.csv`."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = random.Random(5)
-    times = sorted(_START + dt.timedelta(seconds=rng.randrange(14 * 86400)) for _ in range(600))
-    lines = (json.dumps(_logged(rng, time), ensure_ascii=False) + "\n" for time in times)
-    (folder / "requests.jsonl").write_text("".join(lines), "utf-8")
+    _write_request_log(rng, folder / "requests.jsonl")
+    _write_conversations(rng, folder / "conversations.parquet")
+    _write_daily_totals(rng, folder / "gateway.csv")
 
-    teams = rng.choices(list(_TEAMS), k=400)
-    conversations = [[*_messages(rng, team), _reply(rng)] for team in teams]
-    table = pa.table({"team": teams, "messages": conversations})
-    pq.write_table(table, folder / "conversations.parquet")
 
-    days = (f"{(_START + dt.timedelta(days=n)):%Y-%m-%d}" for n in range(14))
-    sums = (f"{day},gpt-4o,{rng.randrange(10**5)},{rng.randrange(10**4)}\n" for day in days)
-    (folder / "gateway.csv").write_text("day,engine,sent,received\n" + "".join(sums))
+def _write_request_log(rng: random.Random, path: Path) -> None:
+    seconds = sorted(rng.randrange(_DAYS * _SECONDS_PER_DAY) for _ in range(_REQUESTS))
+    lines = []
+    for second in seconds:
+        row = _logged_call(rng, _START + dt.timedelta(seconds=second))
+        lines.append(json.dumps(row, ensure_ascii=False) + "\n")
+    path.write_text("".join(lines), "utf-8")
+
+
+def _write_conversations(rng: random.Random, path: Path) -> None:
+    teams = rng.choices(list(_TEAMS), k=_CONVERSATIONS)
+    conversations = [[*_prompt_messages(rng, team), _reply(rng)] for team in teams]
+    pq.write_table(pa.table({"team": teams, "messages": conversations}), path)
+
+
+def _write_daily_totals(rng: random.Random, path: Path) -> None:
+    """Write usage under column names that tokmill does not know, for the examples of `--map`."""
+    lines = ["day,engine,sent,received\n"]
+    for number in range(_DAYS):
+        day = _START + dt.timedelta(days=number)
+        sent = rng.randrange(100_000)
+        received = rng.randrange(10_000)
+        lines.append(f"{day:%Y-%m-%d},gpt-4o,{sent},{received}\n")
+    path.write_text("".join(lines))
+
+
+def _skewed_size(rng: random.Random, typical: int) -> int:
+    """Draw a size of at least 1, which is now and then several times the typical one."""
+    return 1 + int(typical * rng.lognormvariate(0, 0.8))
 
 
 def _prose(rng: random.Random, typical_sentences: int) -> str:
-    size = 1 + int(typical_sentences * rng.lognormvariate(0, 0.8))
-    return " ".join(rng.choices(_SENTENCES, k=size))
+    sentences = _skewed_size(rng, typical_sentences)
+    return " ".join(rng.choices(_SENTENCES, k=sentences))
 
 
-def _reply(rng: random.Random) -> dict[str, Any]:
-    return {"role": "assistant", "content": _prose(rng, 4)}
+def _reply(rng: random.Random) -> JsonObject:
+    return {"role": "assistant", "content": _prose(rng, typical_sentences=4)}
 
 
-def _messages(rng: random.Random, team: str) -> list[dict[str, Any]]:
-    messages: list[dict[str, Any]] = [{"role": "system", "content": _TEAMS[team][0]}]
-    for _ in range(rng.choice([1, 1, 2, 3, 6])):
-        passages = "" if team == "support" else f"{_prose(rng, 25)}\n\n"
+def _prompt_messages(rng: random.Random, team: str) -> list[JsonObject]:
+    """Make up a conversation that ends with the user's question."""
+    messages: list[JsonObject] = [{"role": "system", "content": _TEAMS[team].system_text}]
+    exchanges = rng.choice([1, 1, 2, 3, 6])
+    for _ in range(exchanges):
+        passages = "" if team == "support" else _prose(rng, typical_sentences=25) + "\n\n"
         question = rng.choice(_QUESTIONS).format(n=rng.randrange(100, 999))
-        messages += [{"role": "user", "content": passages + question}, _reply(rng)]
+        messages.append({"role": "user", "content": passages + question})
+        messages.append(_reply(rng))
     return messages[:-1]
 
 
-def _logged(rng: random.Random, time: dt.datetime) -> dict[str, Any]:
-    team = rng.choices(list(_TEAMS), [5, 3, 2])[0]
-    model, messages = rng.choice(_TEAMS[team][1]), _messages(rng, team)
-    request: dict[str, Any] = {"model": model, "messages": messages}
+def _logged_call(rng: random.Random, time: dt.datetime) -> JsonObject:
+    weights = [team.weight for team in _TEAMS.values()]
+    (team,) = rng.choices(list(_TEAMS), weights)
+    model = rng.choice(_TEAMS[team].models)
+    messages = _prompt_messages(rng, team)
+    request: JsonObject = {"model": model, "messages": messages}
     if team == "support":
-        request["tools"] = [_TOOL]
+        request["tools"] = [_FIND_ORDER_TOOL]
         if rng.random() < 0.3:
-            function = {"name": "find_order", "arguments": '{"number": 417}'}
-            call = {"id": "call_1", "type": "function", "function": function}
-            messages.append({"role": "assistant", "tool_calls": [call]})
-            messages.append({"role": "tool", "tool_call_id": "call_1", "content": _prose(rng, 1)})
+            messages.extend(_tool_call_and_result(rng))
         elif model == "gpt-4o" and rng.random() < 0.1:
             photo = {"type": "image_url", "image_url": {"url": "https://example.com/wheel.jpg"}}
             messages.append({"role": "user", "content": [photo]})
+
     row = {"time": time.isoformat(), "team": team, "model": model, "request": request}
     is_claude = model.startswith("claude")
-    if is_claude or rng.random() < 0.95:  # a stream that is cut off logs no usage
+    # One in twenty of the other calls is a stream that was cut off, and so logs no usage.
+    if is_claude or rng.random() < 0.95:
         row["usage"] = _usage(rng, request, is_claude=is_claude)
     return row
 
 
-def _usage(rng: random.Random, request: dict[str, Any], *, is_claude: bool) -> dict[str, Any]:
-    """Made up from our own count, with a few tokens more now and then."""
+def _tool_call_and_result(rng: random.Random) -> list[JsonObject]:
+    function = {"name": "find_order", "arguments": '{"number": 417}'}
+    call = {"id": "call_1", "type": "function", "function": function}
+    return [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call_1", "content": _prose(rng, typical_sentences=1)},
+    ]
+
+
+def _usage(rng: random.Random, request: JsonObject, *, is_claude: bool) -> JsonObject:
+    """Make up a usage from tokmill's own count, with a few tokens more now and then."""
     from tokmill.prompts.counting import count_request
 
-    prompt = count_request(request, model="gpt-4o" if is_claude else None).tokens
-    prompt += rng.choices([0, 3], [30, 1])[0]
-    cached = prompt // 128 * 128 if prompt > 1024 and rng.random() < 0.6 else 0
-    reply = 1 + int(120 * rng.lognormvariate(0, 0.8))
+    prompt_tokens = count_request(request, model="gpt-4o" if is_claude else None).tokens
+    (extra_tokens,) = rng.choices([0, 3], weights=[30, 1])
+    prompt_tokens += extra_tokens
+    cached_tokens = 0
+    if prompt_tokens > _CACHE_THRESHOLD_TOKENS and rng.random() < 0.6:
+        cached_tokens = prompt_tokens // _CACHE_BLOCK_TOKENS * _CACHE_BLOCK_TOKENS
+    reply_tokens = _skewed_size(rng, typical=120)
+
     if is_claude:
-        uncached = prompt - cached
-        return {"input_tokens": uncached, "cache_read_input_tokens": cached, "output_tokens": reply}
-    details = {"cached_tokens": cached}
-    return {"prompt_tokens": prompt, "completion_tokens": reply, "prompt_tokens_details": details}
+        return {
+            "input_tokens": prompt_tokens - cached_tokens,
+            "cache_read_input_tokens": cached_tokens,
+            "output_tokens": reply_tokens,
+        }
+    return {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": reply_tokens,
+        "prompt_tokens_details": {"cached_tokens": cached_tokens},
+    }

@@ -4,6 +4,6 @@ from demo import cache_data, chat_data, count_data, drafts_data, logprobs_data, 
 
 
 def write_all(folder: Path) -> None:
-    """Every file that the tour, the manual's commands and `configs/` read."""
-    for job in (count_data, tokenize_data, chat_data, drafts_data, cache_data, logprobs_data):
-        job.write(folder)
+    """Write every file that the tour, the manual's commands and `configs/` read."""
+    for module in (count_data, tokenize_data, chat_data, drafts_data, cache_data, logprobs_data):
+        module.write(folder)

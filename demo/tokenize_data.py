@@ -1,13 +1,18 @@
-"""`toy-model/`: what `tokenize --labels` reads of an open model, made with no download."""
+"""This module writes `toy-model/`, which stands in for an open model and needs no download.
+
+It has all that `tokenize --labels` reads: a tokenizer, its special tokens and a chat template.
+"""
 
 import json
 from pathlib import Path
+from typing import Any
 
 import tokmill
+from demo.byte_level_bpe import vocab_and_merges
 
-_TOKENS = 8000  # the first of GPT-2's
-_SPECIAL = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
-_TEMPLATE = """\
+_ORDINARY_TOKENS = 8000  # the first of GPT-2's
+_SPECIAL_TOKENS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
+_CHAT_TEMPLATE = """\
 {% for message in messages %}
 <|im_start|>{{ message.role }}
 {{ message.content }}<|im_end|>
@@ -19,25 +24,26 @@ _TEMPLATE = """\
 
 
 def write(folder: Path) -> None:
-    visible = {*range(33, 127), *range(161, 173), *range(174, 256)}
-    hidden = {byte: 256 + n for n, byte in enumerate(sorted(set(range(256)) - visible))}
-    tokens = tokmill.get_encoding("r50k_base").decode_tokens_bytes(range(_TOKENS))
-    ids = {token.decode("latin-1").translate(hidden): id_ for id_, token in enumerate(tokens)}
-    halves = ((token[:at], token[at:]) for token in ids for at in range(1, len(token)))
-    merges = [pair for pair in halves if pair[0] in ids and pair[1] in ids]
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    bytes_ = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
-    tokenizer = {
-        "added_tokens": [
-            {"id": id_, "content": text, "special": True, **flags}
-            for id_, text in enumerate(_SPECIAL, _TOKENS)
-        ],
-        "pre_tokenizer": bytes_,
-        "decoder": bytes_,
-        "model": {"type": "BPE", "vocab": ids, "merges": merges},
-    }
+    model_folder = folder / "toy-model"
+    model_folder.mkdir(parents=True, exist_ok=True)
     config = {"eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"}
-    (model := folder / "toy-model").mkdir(parents=True, exist_ok=True)
-    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
-    (model / "tokenizer_config.json").write_text(json.dumps(config))
-    (model / "chat_template.jinja").write_text(_TEMPLATE)
+    (model_folder / "tokenizer.json").write_text(json.dumps(_tokenizer()))
+    (model_folder / "tokenizer_config.json").write_text(json.dumps(config))
+    (model_folder / "chat_template.jinja").write_text(_CHAT_TEMPLATE)
+
+
+def _tokenizer() -> dict[str, Any]:
+    tokens = tokmill.get_encoding("r50k_base").decode_tokens_bytes(range(_ORDINARY_TOKENS))
+    vocab, merges = vocab_and_merges({token: rank for rank, token in enumerate(tokens)})
+    flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
+    added_tokens = [
+        {"id": token_id, "content": text, "special": True, **flags}
+        for token_id, text in enumerate(_SPECIAL_TOKENS, start=_ORDINARY_TOKENS)
+    ]
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    return {
+        "added_tokens": added_tokens,
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": vocab, "merges": merges},
+    }
