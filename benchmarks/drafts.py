@@ -1,173 +1,154 @@
-"""Replaying drafters on one thread, against a rescan at each step and at length; and the search."""
+"""This suite times the replay of drafters on one thread, and the whole search for a setting.
 
-import time
+The replay is compared with a drafter that rescans at each step, and is tried on very long requests.
+"""
+
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import TOKMILL, folder_from, medians, print_table, run_process
+from benchmarks.harness import (
+    TOKMILL,
+    Contender,
+    medians,
+    print_table,
+    reference_data,
+    run_process,
+    seconds_of,
+)
+from benchmarks.rescanning import Setting, steps_in_compiled_loop, steps_in_python_loop
 from tokmill.serving.replay import replay_drafts
 from tokmill.serving.specs import known_drafters, parse_specs
 
 FILES = ("chat", "agent", "rag", "summary")
 SWEEP = "vllm-ngram:min=1..4,max=4,k=1..10"
-# The drafters that copy from their own request, with the min, max and k of the rescan for each.
-RESCANS = {
-    "vllm-ngram": (5, 5, 5),
-    "vllm-ngram:min=2,max=4": (2, 4, 5),
-    "vllm-ngram-gpu": (5, 5, 5),
-    "hf-lookup": (1, 2, 10),
-    "input-lookup": (1, 1, 3),
-    "llamacpp-simple": (12, 12, 48),
-    "llamacpp-map-k": (12, 12, 48),
-    "llamacpp-map-k4v": (12, 12, 48),
+# These drafters copy from their own request. Each is timed against a rescan of the same lengths.
+RESCAN_SETTINGS = {
+    "vllm-ngram": Setting(shortest_match=5, longest_match=5, draft_tokens=5),
+    "vllm-ngram:min=2,max=4": Setting(shortest_match=2, longest_match=4, draft_tokens=5),
+    "vllm-ngram-gpu": Setting(shortest_match=5, longest_match=5, draft_tokens=5),
+    "hf-lookup": Setting(shortest_match=1, longest_match=2, draft_tokens=10),
+    "input-lookup": Setting(shortest_match=1, longest_match=1, draft_tokens=3),
+    "llamacpp-simple": Setting(shortest_match=12, longest_match=12, draft_tokens=48),
+    "llamacpp-map-k": Setting(shortest_match=12, longest_match=12, draft_tokens=48),
+    "llamacpp-map-k4v": Setting(shortest_match=12, longest_match=12, draft_tokens=48),
 }
-NAMES = sorted(name for name, drafter in known_drafters().items() if not drafter.needs_draft_ids)
+DRAFTERS = sorted(name for name, drafter in known_drafters().items() if not drafter.needs_draft_ids)
 
 
 def run(samples: int) -> None:
     long_requests(samples)
-    folder = folder_from("TOKMILL_REFERENCE_DATA") / "drafts"
-    tables = [pq.read_table(folder / f"{name}.parquet") for name in FILES]
+    paths = [reference_data() / f"drafts/{name}.parquet" for name in FILES]
+    tables = [pq.read_table(path) for path in paths]
     against_rescanning(tables, samples)
-    with_memory(tables, samples)
-    whole_search(folder, samples)
-
-
-def timed(work: Callable[..., object], *arguments: Any) -> Callable[[], float]:
-    def sample() -> float:
-        start = time.perf_counter()
-        work(*arguments)
-        return time.perf_counter() - start
-
-    return sample
+    drafters_that_remember(tables, samples)
+    whole_search(paths, samples)
 
 
 def replayed_steps(tables: list[pa.Table], *specs: str) -> int:
-    replays = (replay_drafts(t["prompt_ids"], t["reply_ids"], specs, threads=1) for t in tables)
-    return sum(int(replay["steps"].to_numpy().sum()) for replay in replays)
+    steps = 0
+    for table in tables:
+        replay = replay_drafts(table["prompt_ids"], table["reply_ids"], specs, threads=1)
+        steps += int(replay["steps"].to_numpy().sum())
+    return steps
+
+
+def replay_timer(tables: list[pa.Table], spec: str) -> Contender:
+    return partial(seconds_of, replayed_steps, tables, spec)
 
 
 def reply_tokens(tables: list[pa.Table]) -> int:
     return sum(len(table["reply_ids"].combine_chunks().flatten()) for table in tables)
 
 
-@numba.njit  # type: ignore[untyped-decorator]
-def _earliest_longest_match(history: Any, longest: int) -> tuple[int, int]:
-    """Its length and end, by one Knuth-Morris-Pratt pass from the last token to the first."""
-    borders = np.zeros(longest, np.int64)
-    last, best, best_end, length = len(history) - 1, 0, 0, 0
-    for back in range(1, len(history)):
-        while length and history[last - back] != history[last - length]:
-            length = borders[length - 1]
-        length += history[last - back] == history[last - length]
-        if length >= best:
-            best, best_end = length, last - back + length
-        if back < longest:
-            borders[back] = length
-        if length == longest:
-            length = borders[longest - 1]
-    return best, best_end
-
-
-@numba.njit  # type: ignore[untyped-decorator]
-def _rescanned_draft(history: Any, shortest: int, longest: int, k: int) -> Any:
-    length, source = _earliest_longest_match(history, longest)
-    return history[source : source + k] if length >= shortest else history[:0]
-
-
-def _rescanned_steps(tokens: Any, at: int, shortest: int, longest: int, k: int) -> int:
-    steps, at = 1, at + 1
-    while at < len(tokens):
-        draft, accepted = _rescanned_draft(tokens[:at], shortest, longest, k), 0
-        most = min(len(draft), len(tokens) - at)
-        while accepted < most and draft[accepted] == tokens[at + accepted]:
-            accepted += 1
-        steps, at = steps + 1, at + accepted + 1
-    return steps
-
-
 def against_rescanning(tables: list[pa.Table], samples: int) -> None:
-    """vLLM calls its Numba drafter from Python at each step. The second peer compiles that too."""
-    requests = [
-        (np.concatenate([prompt.values, reply.values]), len(prompt))
-        for table in tables
-        for prompt, reply in zip(table["prompt_ids"], table["reply_ids"], strict=True)
-    ]
-    peers = (_rescanned_steps, numba.njit(_rescanned_steps))
+    requests = []
+    for table in tables:
+        for prompt, reply in zip(table["prompt_ids"], table["reply_ids"], strict=True):
+            tokens = np.concatenate([prompt.values, reply.values])
+            requests.append((tokens, len(prompt)))
 
-    def rescanned_steps(peer: Callable[..., int], *setting: int) -> int:
-        return sum(peer(*request, *setting) for request in requests)
+    def rescanned_steps(count_steps: Callable[..., int], setting: Setting) -> int:
+        return sum(count_steps(*request, *setting) for request in requests)
 
     rows = []
-    for spec, lengths in RESCANS.items():
+    for spec, setting in RESCAN_SETTINGS.items():
         steps = replayed_steps(tables, spec)
-        if spec.partition(":")[0] == "vllm-ngram":  # whose very rule the peers follow
-            assert {rescanned_steps(peer, *lengths) for peer in peers} == {steps}
+        # The rescan follows this drafter's own rule, so here the steps must be equal.
+        if spec.partition(":")[0] == "vllm-ngram":
+            assert rescanned_steps(steps_in_python_loop, setting) == steps
+            assert rescanned_steps(steps_in_compiled_loop, setting) == steps
         contenders = {
-            "replay": timed(replayed_steps, tables, spec),
-            "looped": timed(rescanned_steps, peers[0], *lengths),
-            "compiled": timed(rescanned_steps, peers[1], *lengths),
+            "replay": replay_timer(tables, spec),
+            "Python loop": partial(seconds_of, rescanned_steps, steps_in_python_loop, setting),
+            "compiled loop": partial(seconds_of, rescanned_steps, steps_in_compiled_loop, setting),
         }
-        ours, *others = medians(contenders, samples).values()
-        ratios = (f"{1e3 * other:.0f} ({other / ours:.0f}x)" for other in others)
-        rows.append([f"`{spec}`", f"{1e3 * ours:.1f}", *ratios])
+        times = medians(contenders, samples)
+        ours = times.pop("replay")
+        rescans = [f"{1e3 * theirs:.0f} ({theirs / ours:.0f}x)" for theirs in times.values()]
+        rows.append([f"`{spec}`", f"{1e3 * ours:.1f}", *rescans])
     headers = ["setting", "replay", "rescan, Python loop", "rescan, compiled loop"]
     print_table(f"ms for {reply_tokens(tables):,} reply tokens", headers, rows)
 
 
-def with_memory(tables: list[pa.Table], samples: int) -> None:
-    specs = [name for name in NAMES if parse_specs([name])[0].remembers] + [SWEEP]
-    replayed_steps(tables, *specs)
-    contenders = {f"`{spec}`": timed(replayed_steps, tables, spec) for spec in specs}
+def drafters_that_remember(tables: list[pa.Table], samples: int) -> None:
+    specs = [name for name in DRAFTERS if parse_specs([name])[0].remembers]
+    specs.append(SWEEP)
+    replayed_steps(tables, *specs)  # loads the kernels
+    contenders = {spec: replay_timer(tables, spec) for spec in specs}
     rows = [
-        [label, f"{1e3 * seconds:.0f}", f"{reply_tokens(tables) / seconds:,.0f}"]
-        for label, seconds in medians(contenders, samples).items()
+        [f"`{spec}`", f"{1e3 * seconds:.0f}", f"{reply_tokens(tables) / seconds:,.0f}"]
+        for spec, seconds in medians(contenders, samples).items()
     ]
     title = "Drafters that remember earlier requests, and a sweep of 40 settings"
     print_table(title, ["drafter", "ms", "reply tokens/s"], rows)
 
 
-def whole_search(folder: Path, samples: int) -> None:
-    files = [folder / f"{name}.parquet" for name in FILES]
-    job = (*TOKMILL, "drafts", *files, "--prompt-column=prompt_ids", "--reply-column=reply_ids")
-    run_process(*job)
+def whole_search(paths: list[Path], samples: int) -> None:
+    command = [*TOKMILL, "drafts", *paths, "--prompt-column=prompt_ids", "--reply-column=reply_ids"]
+    run_process(*command)  # the kernels are cached from here on
     contenders = {
-        "one setting, `vllm-ngram`": lambda: run_process(*job, "--drafter=vllm-ngram").seconds,
-        "the default search": lambda: run_process(*job).seconds,
+        "one setting, `vllm-ngram`": lambda: run_process(*command, "--drafter=vllm-ngram").seconds,
+        "the default search": lambda: run_process(*command).seconds,
     }
-    seconds = medians(contenders, samples)
-    least = min(seconds.values())
-    rows = [[label, f"{one:.2f}", f"{one / least:.1f}"] for label, one in seconds.items()]
+    times = medians(contenders, samples)
+    fastest = min(times.values())
+    rows = [
+        [label, f"{seconds:.2f}", f"{seconds / fastest:.1f}"] for label, seconds in times.items()
+    ]
     print_table("The whole command, on all cores", ["job", "seconds", "times"], rows)
 
 
 def long_requests(samples: int) -> None:
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     texts = {
-        "one token": np.full(10**6, 7),
-        "two tokens at random": random.integers(0, 2, 10**6),
-        "Zipf": random.zipf(1.2, 10**6) % 200_000,
+        "one token": np.full(1_000_000, 7),
+        "two tokens at random": rng.integers(0, 2, 1_000_000),
+        "Zipf": rng.zipf(1.2, 1_000_000) % 200_000,
     }
     rows = []
-    for name in NAMES:
-        row = [f"`{name}`"]
-        for text in texts.values():
-            requests = (_halves(text[:size]) for size in (10**5, 10**6))
-            short, long = (timed(replayed_steps, [request], name) for request in requests)
-            short()
-            less, more = medians({"short": short, "long": long}, samples).values()
-            row.append(f"{1e3 * less:.1f} to {1e3 * more:.0f} ({more / less:.0f}x)")
-        rows.append(row)
+    for drafter in DRAFTERS:
+        cells = [_growth_with_length(drafter, ids, samples) for ids in texts.values()]
+        rows.append([f"`{drafter}`", *cells])
     title = "One request, half of it the reply: ms for 100,000 and 1,000,000 tokens"
     print_table(title, ["drafter", *texts], rows)
 
 
-def _halves(text: np.ndarray) -> pa.Table:
-    prompt, reply = np.split(text.astype(np.int32), 2)
+def _growth_with_length(drafter: str, ids: np.ndarray, samples: int) -> str:
+    """Time a request of the first 100,000 ids and one of them all, and return the table's cell."""
+    contenders = {
+        "short": replay_timer([_as_one_request(ids[:100_000])], drafter),
+        "long": replay_timer([_as_one_request(ids)], drafter),
+    }
+    contenders["short"]()  # loads the kernels
+    short, long = medians(contenders, samples).values()
+    return f"{1e3 * short:.1f} to {1e3 * long:.0f} ({long / short:.0f}x)"
+
+
+def _as_one_request(ids: np.ndarray) -> pa.Table:
+    prompt, reply = np.split(ids.astype(np.int32), 2)
     return pa.table({"prompt_ids": [prompt], "reply_ids": [reply]})

@@ -1,49 +1,81 @@
-"""The ids of the three corpora against tiktoken's and those of tokenizers 1.0. Nothing is timed."""
+"""This suite compares the ids of the three corpora with those of tiktoken and tokenizers 1.0.
 
-from typing import Any
+Nothing is timed.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from benchmarks import corpora
 from benchmarks.harness import in_fresh_process, print_table
 from tests import oracles
 
-OPENAI = ("r50k_base", "p50k_base", "cl100k_base", "o200k_base")
-OPEN = (
-    *("gpt2", "roberta", "smollm2", "llama3_1", "qwen3", "deepseek_v3", "command_r_plus"),
-    *("gemma3", "llama2", "t5", "bert"),
+OPENAI_ENCODINGS = ("r50k_base", "p50k_base", "cl100k_base", "o200k_base")
+OPEN_MODELS = (
+    "gpt2",
+    "roberta",
+    "smollm2",
+    "llama3_1",
+    "qwen3",
+    "deepseek_v3",
+    "command_r_plus",
+    "gemma3",
+    "llama2",
+    "t5",
+    "bert",
 )
 
 
-def compare(tokenizer: str) -> list[Any]:
+class Comparison(NamedTuple):
+    engine: str
+    documents: int
+    tokens: int
+    differing_documents: int
+
+
+def run(samples: int) -> None:
+    rows = []
+    differing_documents = 0
+    for tokenizer in (*OPENAI_ENCODINGS, *OPEN_MODELS):
+        result = Comparison(*in_fresh_process(compare, tokenizer))
+        sizes = [f"{result.documents:,}", f"{result.tokens:,}"]
+        rows.append([tokenizer, result.engine, *sizes, result.differing_documents])
+        differing_documents += result.differing_documents
+    headers = ["Tokenizer", "Engine", "Documents", "Tokens", "Documents that differ"]
+    print_table("Equal ids", headers, rows)
+    if differing_documents > 0:
+        raise SystemExit("Some ids differ.")
+
+
+def compare(tokenizer: str) -> Comparison:
     import numpy as np
 
     import tokmill
     from tokmill.base.threads import map_in_threads
 
-    if tokenizer in OPENAI:
-        oracle = oracles.tiktoken_encoding(tokenizer)
+    expected_ids = _oracle(tokenizer)
 
-        def expected(text: str) -> Any:
-            return oracle.encode_to_numpy(text, disallowed_special=())
-    else:
-        expected = oracles.LibraryTokenizer(corpora.tokenizer_path(tokenizer).read_text()).ordinary
-    encoding, documents, tokens, differing = tokmill.load_encoding(corpora.spec(tokenizer)), 0, 0, 0
+    def is_as_expected(ids_and_text: tuple[Any, Any]) -> bool:
+        ids, text = ids_and_text
+        return np.array_equal(ids.values, expected_ids(text.as_py()))
+
+    encoding = tokmill.load_encoding(corpora.tokenizer_argument(tokenizer))
+    documents = 0
+    tokens = 0
+    differing_documents = 0
     for name in corpora.CORPORA:
-        column = corpora.column(name)
-        ours = encoding.encode_arrow(column)
-        is_equal = map_in_threads(
-            lambda pair: np.array_equal(pair[0].values, expected(pair[1].as_py())),
-            list(zip(ours, column, strict=True)),
-            None,
-        )
-        documents, tokens = documents + len(column), tokens + len(ours.values)
-        differing += is_equal.count(False)
-    return [tokenizer, encoding.engine.name, f"{documents:,}", f"{tokens:,}", differing]
+        texts = corpora.column(name)
+        ids = encoding.encode_arrow(texts)
+        matches = map_in_threads(is_as_expected, list(zip(ids, texts, strict=True)), None)
+        documents += len(texts)
+        tokens += len(ids.values)
+        differing_documents += matches.count(False)
+    return Comparison(encoding.engine.name, documents, tokens, differing_documents)
 
 
-def run(samples: int) -> None:
-    rows = [in_fresh_process(compare, tokenizer) for tokenizer in (*OPENAI, *OPEN)]
-    print_table(
-        "Equal ids", ["Tokenizer", "Engine", "Documents", "Tokens", "Documents that differ"], rows
-    )
-    if any(row[-1] for row in rows):
-        raise SystemExit("Some ids differ.")
+def _oracle(tokenizer: str) -> Callable[[str], Any]:
+    """Return the other library's function from a text to its ids."""
+    if tokenizer in OPENAI_ENCODINGS:
+        encoding = oracles.tiktoken_encoding(tokenizer)
+        return lambda text: encoding.encode_to_numpy(text, disallowed_special=())
+    return oracles.LibraryTokenizer(corpora.tokenizer_path(tokenizer).read_text()).ordinary

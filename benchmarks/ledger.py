@@ -1,81 +1,103 @@
-"""A ledger: 10,000 simulated histories; and time and memory for many files and many groups."""
+"""This suite measures a ledger with many files and many groups, and simulates 10,000 histories."""
 
-import collections
 import json
 import logging
 import shutil
 import tempfile
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.harness import TOKMILL, WORK, Process, in_fresh_process, print_table, run_process
+from benchmarks.harness import TOKMILL, WORK, FinishedProcess, print_table, run_process, write_once
 
 HISTORIES = 10_000
 INPUTS = WORK / "ledger"
+_OUT = WORK / "out"
 
 
-def one_history(seed: int) -> collections.Counter[str]:
-    from tests.runner.ledger import simulation
-
-    logging.disable()
-    in_memory = "/dev/shm" if Path("/dev/shm").is_dir() else None
-    with tempfile.TemporaryDirectory(dir=in_memory) as folder:
-        try:
-            return simulation.history(seed, Path(folder)) + collections.Counter(histories=1)
-        except Exception as error:
-            print(f"Seed {seed}: {error!r}", flush=True)
-            return collections.Counter({"histories": 1, "FAILED": 1})
+def run(samples: int) -> None:
+    at_scale()
+    simulate(range(HISTORIES))
 
 
 def write_inputs() -> None:
+    _write_files_that_start_alike(INPUTS / "alike")
+    _write_a_year_of_days(INPUTS / "year")
+    _write_a_million_groups(INPUTS / "million.parquet")
+
+
+def _write_files_that_start_alike(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    shared_line = json.dumps({"text": "The same long system prompt. " * 200})
+    for number in range(5000):
+        distinct_line = json.dumps({"text": "x" * number})
+        (folder / f"{number}.jsonl").write_text(f"{shared_line}\n{distinct_line}\n")
+
+
+def _write_a_year_of_days(folder: Path) -> None:
     import numpy as np
+
+    folder.mkdir(parents=True, exist_ok=True)
+    users = [f"user-{number}" for number in range(2000)]
+    for day in np.arange("2025-01", "2026-01", dtype="datetime64[D]"):
+        rows = ({"text": "a call", "user": user, "at": str(day)} for user in users)
+        (folder / f"{day}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def _write_a_million_groups(path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    for name in ("alike", "year"):
-        (INPUTS / name).mkdir(parents=True, exist_ok=True)
-    start = json.dumps({"text": "The same long system prompt. " * 200}) + "\n"
-    for number in range(5000):
-        own = json.dumps({"text": "x" * number})
-        (INPUTS / f"alike/{number}.jsonl").write_text(f"{start}{own}\n")
-    for day in np.arange("2025-01", "2026-01", dtype="datetime64[D]"):
-        rows = ({"text": "a call", "user": f"user-{n}", "at": str(day)} for n in range(2000))
-        (INPUTS / f"year/{day}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     users = [f"user-{number}" for number in range(1_000_000)]
-    pq.write_table(pa.table({"text": users, "user": users}), INPUTS / "million.parquet")
-    (INPUTS / "complete").touch()
+    pq.write_table(pa.table({"text": users, "user": users}), path)
 
 
-def scale() -> None:
-    if not (INPUTS / "complete").exists():
-        in_fresh_process(write_inputs)
+def _update_ledger(name: str, *flags: str) -> FinishedProcess:
+    return run_process(*TOKMILL, "count", INPUTS / name, "-o", _OUT, "--missing=keep", *flags)
 
-    def count(name: str, *groups: str, is_first: bool = False) -> Process:
-        if is_first:
-            shutil.rmtree(WORK / "out", ignore_errors=True)
-        grouping = (f"--group-by={group}" for group in groups)
-        return run_process(
-            *TOKMILL, "count", INPUTS / name, "-o", WORK / "out", "--missing=keep", *grouping
-        )
 
-    runs = {"5,000 files that start alike, first run": count("alike", is_first=True)}
+def _start_ledger(name: str, *flags: str) -> FinishedProcess:
+    shutil.rmtree(_OUT, ignore_errors=True)
+    return _update_ledger(name, *flags)
+
+
+def at_scale() -> None:
+    write_once(write_inputs, INPUTS)
+    runs = {}
+    runs["5,000 files that start alike, first run"] = _start_ledger("alike")
     for path in (INPUTS / "alike").iterdir():
         path.touch()
-    runs["The same, all touched"] = count("alike")
-    runs["A million groups"] = count("million.parquet", "user", is_first=True)
-    runs["A year of 2,000 users by day, first run"] = count("year", "user", "at:day", is_first=True)
-    runs["The same, unchanged"] = count("year", "user", "at:day")
-    rows = [[what, f"{ran.seconds:.1f}", f"{ran.peak_mb:.0f}"] for what, ran in runs.items()]
+    runs["The same, all touched"] = _update_ledger("alike")
+    runs["A million groups"] = _start_ledger("million.parquet", "--group-by=user")
+    by_user_and_day = ("--group-by=user", "--group-by=at:day")
+    runs["A year of 2,000 users by day, first run"] = _start_ledger("year", *by_user_and_day)
+    runs["The same, unchanged"] = _update_ledger("year", *by_user_and_day)
+    rows = [
+        [label, f"{process.seconds:.1f}", f"{process.peak_mb:.0f}"]
+        for label, process in runs.items()
+    ]
     print_table("A ledger at scale", ["Run", "Seconds", "Peak MB"], rows)
 
 
 def simulate(seeds: range, workers: int | None = None) -> None:
+    totals: Counter[str] = Counter()
     with ProcessPoolExecutor(workers) as pool:
-        counts = sum(pool.map(one_history, seeds, chunksize=50), collections.Counter[str]())
-    print_table("Simulated ledgers", ["What", "Count"], [[n, f"{c:,}"] for n, c in counts.items()])
-    assert not counts["FAILED"]
+        for events in pool.map(simulate_history, seeds, chunksize=50):
+            totals += events
+    rows = [[event, f"{count:,}"] for event, count in totals.items()]
+    print_table("Simulated ledgers", ["What", "Count"], rows)
+    assert totals["FAILED"] == 0
 
 
-def run(samples: int) -> None:
-    scale()
-    simulate(range(HISTORIES))
+def simulate_history(seed: int) -> Counter[str]:
+    """Run one history of the tests' simulation, and count what happened in it."""
+    from tests.runner.ledger import simulation
+
+    logging.disable()
+    ram_disk = "/dev/shm" if Path("/dev/shm").is_dir() else None
+    with tempfile.TemporaryDirectory(dir=ram_disk) as folder:
+        try:
+            return simulation.history(seed, Path(folder)) + Counter(histories=1)
+        except Exception as error:
+            print(f"Seed {seed}: {error!r}", flush=True)
+            return Counter(histories=1, FAILED=1)

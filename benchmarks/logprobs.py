@@ -1,52 +1,29 @@
-"""`top_logprobs` on one thread against scipy, with rows of 128,256 logits and K = 20."""
+"""This suite times `top_logprobs` against scipy on one thread, with 128,256 logits and K = 20."""
 
-import functools
-import importlib.util
 import timeit
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Unavailable, in_fresh_process, medians, print_table
+from benchmarks.harness import in_fresh_process, medians, print_table, require
 from tokmill.logits.logprobs import top_logprobs
 
-ROWS, WIDTH, TOP_K = 256, 128_256, 20
+ROWS = 256
+VOCAB_SIZE = 128_256
+TOP_K = 20
 # A peer is given its best: few rows at a time keep its temporaries in the CPU's cache.
-PEER_ROWS = 1, 8, ROWS
-SELECTED = np.random.default_rng(1).integers(0, WIDTH, ROWS)
+PEER_ROWS_PER_CALL = (1, 8, ROWS)
+SELECTED_IDS = np.random.default_rng(1).integers(0, VOCAB_SIZE, ROWS)
+
+Workload = Callable[[], object]  # goes through all the rows once
 
 
-def require(*packages: str) -> None:
-    if missing := [name for name in packages if not importlib.util.find_spec(name)]:
-        raise Unavailable(f"{' and '.join(missing)} must be installed")
-
-
-def random_logits(rows: int = ROWS) -> np.ndarray:
-    return 3 * np.random.default_rng(0).standard_normal((rows, WIDTH), np.float32)
-
-
-def ours(logits: Any) -> Callable[[], object]:
-    return functools.partial(top_logprobs, logits, SELECTED, top_k=TOP_K, threads=1)
-
-
-def in_slices(call: Callable[[Any], object], logits: Any, rows: int) -> Callable[[], object]:
-    return lambda: [call(logits[first : first + rows]) for first in range(0, ROWS, rows)]
-
-
-def microseconds_a_row(calls: Mapping[str, Callable[[], object]], samples: int) -> dict[str, float]:
-    for call in calls.values():
-        call()
-    timers = {
-        name: functools.partial(timeit.timeit, call, number=1) for name, call in calls.items()
-    }
-    return {name: seconds / ROWS * 1e6 for name, seconds in medians(timers, samples).items()}
-
-
-def print_speeds(title: str, times: Mapping[str, float], peer: str) -> None:
-    best = min(time for name, time in times.items() if name.startswith(peer))
-    rows = [[name, f"{time:,.0f}", f"{best / time:.1f}"] for name, time in times.items()]
-    print_table(title, ["", "µs a row", f"speed, {peer}'s best = 1"], rows)
+def run(samples: int) -> None:
+    require("scipy")
+    title = "top_logprobs and scipy's log_softmax with argpartition"
+    print_speeds(title, in_fresh_process(measure, samples), "scipy")
 
 
 def measure(samples: int) -> dict[str, float]:
@@ -57,26 +34,59 @@ def measure(samples: int) -> dict[str, float]:
         ids = np.argpartition(logprobs, -TOP_K, axis=1)[:, -TOP_K:].copy()
         return ids, np.take_along_axis(logprobs, ids, 1)
 
+    def with_tokmill(row: np.ndarray) -> object:
+        return top_logprobs(row, 7, top_k=TOP_K)  # any selected id will do
+
     logits = random_logits()
-    ids, logprobs = with_scipy(logits[:8])
+    expected_ids, expected_logprobs = with_scipy(logits[:8])
     result = top_logprobs(logits[:8], top_k=TOP_K)
-    np.testing.assert_array_equal(np.sort(result.top_ids), np.sort(ids))
-    np.testing.assert_allclose(np.sort(result.top_logprobs), np.sort(logprobs), rtol=1e-5)
-    calls: dict[str, Callable[[], object]] = {
-        "float32": ours(logits),
-        "float32, ascending rows": ours(np.sort(logits)),
-        "float32, a call for each row": in_slices(
-            lambda row: top_logprobs(row, 7, top_k=TOP_K), logits, 1
-        ),
-        "float16": ours(logits.astype(np.float16)),
-        "bfloat16": ours((logits.view(np.uint32) >> 16).astype(np.uint16)),
-        **{f"scipy, {n} rows a call": in_slices(with_scipy, logits, n) for n in PEER_ROWS},
-        "only reading the float32 array": logits.max,
+    np.testing.assert_array_equal(np.sort(result.top_ids), np.sort(expected_ids))
+    np.testing.assert_allclose(np.sort(result.top_logprobs), np.sort(expected_logprobs), rtol=1e-5)
+
+    workloads = {
+        "float32": in_one_call(logits),
+        "float32, ascending rows": in_one_call(np.sort(logits)),
+        "float32, a call for each row": in_slices(with_tokmill, logits, rows_per_call=1),
+        "float16": in_one_call(logits.astype(np.float16)),
+        "bfloat16": in_one_call(_as_bfloat16_bits(logits)),
     }
-    return microseconds_a_row(calls, samples)
+    for rows in PEER_ROWS_PER_CALL:
+        workloads[f"scipy, {rows} rows a call"] = in_slices(with_scipy, logits, rows)
+    workloads["only reading the float32 array"] = logits.max
+    return microseconds_per_row(workloads, samples)
 
 
-def run(samples: int) -> None:
-    require("scipy")
-    title = "top_logprobs and scipy's log_softmax with argpartition"
-    print_speeds(title, in_fresh_process(measure, samples), "scipy")
+def random_logits(rows: int = ROWS) -> np.ndarray:
+    return 3 * np.random.default_rng(0).standard_normal((rows, VOCAB_SIZE), np.float32)
+
+
+def _as_bfloat16_bits(values: np.ndarray) -> np.ndarray:
+    """Keep the upper half of each float32. NumPy has no bfloat16, so tokmill takes it as uint16."""
+    return (values.view(np.uint32) >> 16).astype(np.uint16)
+
+
+def in_one_call(logits: Any) -> Workload:
+    """Return the workload that gives all rows to `top_logprobs` at once."""
+    return partial(top_logprobs, logits, SELECTED_IDS, top_k=TOP_K, threads=1)
+
+
+def in_slices(function: Callable[[Any], object], logits: Any, rows_per_call: int) -> Workload:
+    starts = range(0, ROWS, rows_per_call)
+    return lambda: [function(logits[start : start + rows_per_call]) for start in starts]
+
+
+def microseconds_per_row(workloads: Mapping[str, Workload], samples: int) -> dict[str, float]:
+    contenders = {}
+    for name, workload in workloads.items():
+        workload()  # warms it up
+        contenders[name] = partial(timeit.timeit, workload, number=1)
+    return {name: seconds / ROWS * 1e6 for name, seconds in medians(contenders, samples).items()}
+
+
+def print_speeds(title: str, microseconds: Mapping[str, float], peer: str) -> None:
+    """Print each time, and its ratio to the best of those whose name starts with `peer`."""
+    peer_best = min(time for name, time in microseconds.items() if name.startswith(peer))
+    rows = [
+        [name, f"{time:,.0f}", f"{peer_best / time:.1f}"] for name, time in microseconds.items()
+    ]
+    print_table(title, ["", "µs a row", f"speed, {peer}'s best = 1"], rows)

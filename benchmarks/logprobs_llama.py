@@ -1,25 +1,44 @@
-"""`tokmill logprobs` on llama.cpp's files, against llama-perplexity and against NumPy.
+"""This suite runs `tokmill logprobs` on llama.cpp's .kld files, against llama-perplexity and NumPy.
 
-The text is the start of Python's language reference. What llama-perplexity makes of it is kept.
+The text is the start of Python's language reference. The output of llama-perplexity is kept for
+later runs.
 """
 
-import json
 import re
+import struct
 import subprocess
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import llama_cpp
-from benchmarks.harness import TOKMILL, WORK, call_process, medians, print_table, run_process
-from benchmarks.logprobs import require
+from benchmarks.harness import (
+    TOKMILL,
+    WORK,
+    call_process,
+    medians,
+    print_table,
+    require,
+    run_process,
+)
 
-_BASE, _QUANTIZATIONS = "F16", ("Q8_0", "Q4_0")
-_CONTEXT, _CHUNKS = 256, 8
-_COPIES = 10  # of the chunks, in the files that are timed
-_STEP = 16 / 65535  # between the logprobs that a file can hold
-_PRINTED = {
+_FOLDER = WORK / "kld"
+_BASE = "F16"
+_QUANTIZATIONS = ("Q8_0", "Q4_0")
+_TIMED_QUANTIZATION = "Q4_0"
+_CONTEXT = 256
+_CHUNKS = 8
+_COPIES = 10  # the files that are timed have the chunks this many times
+_NUMPY_ROWS_PER_SLICE = 4
+
+_HEADER = struct.Struct("<8siii")  # the magic, context, vocabulary size and number of chunks
+_LOGPROB_RANGE = 16
+_LOGPROB_STEP = _LOGPROB_RANGE / 65535  # a file holds each logprob in 16 bits
+# This finds each figure of tokmill's summary in the output of llama-perplexity.
+_FIGURE_PATTERNS = {
     "perplexity": r"Mean PPL\(base\) +: +(\S+)",
     "against_perplexity": r"Mean PPL\(Q\) +: +(\S+)",
     "mean_kl": r"Mean +KLD: +(\S+)",
@@ -31,101 +50,132 @@ _PRINTED = {
 }
 
 
-def _perplexity(name: str, quantization: str, *options: object) -> str:
-    """What llama-perplexity printed, on the one run of that name."""
-    if not (log := WORK / "kld" / f"{name}.log").exists():
-        model = llama_cpp.model_file(quantization)
-        command = llama_cpp.program("llama-perplexity"), "-m", model, "-c", _CONTEXT, *options
-        ran = subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True)
-        log.write_text(ran.stdout + ran.stderr)
-    return log.read_text()
-
-
-def _kld_file(quantization: str) -> Path:
-    text, path = WORK / "kld/text.txt", WORK / "kld" / f"{quantization}.kld"
-    text.parent.mkdir(parents=True, exist_ok=True)
-    text.write_text(" ".join(" ".join(topics.values()).split())[:40_000], "utf-8")
-    options = "-f", text, "--chunks", _CHUNKS, "--kl-divergence-base", path
-    _perplexity(quantization, quantization, *options)
-    return path
-
-
-def _compare(quantization: str) -> None:
-    base, other = _kld_file(_BASE), _kld_file(quantization)
-    options = "--kl-divergence-base", base, "--kl-divergence"
-    printed = _perplexity(f"{quantization}-against", quantization, *options)
-    summary = json.loads(
-        run_process(*TOKMILL, "logprobs", base, "--against", other, "--json").stdout
-    )
-    rows = []
-    for name, pattern in _PRINTED.items():
-        (spelt,) = re.findall(pattern, printed)
-        theirs = float(spelt) / (100 if name == "top1_agreement" else 1)
-        gap = abs(summary[name] - theirs) / (theirs if "perplexity" in name else 1)
-        rows.append([name, f"{summary[name]:.6f}", f"{theirs:.6f}", f"{gap:.0e}"])
-        # Rounding can tie the two best tokens of a row.
-        assert gap < (2 / summary["scored_rows"] if name == "top1_agreement" else _STEP / 2), rows
-    title = (
-        f"{llama_cpp.MODEL}, {quantization} against {_BASE}, on {summary['scored_rows']:,} tokens"
-    )
-    print_table(
-        title, ["", "tokmill", "llama-perplexity", "difference (relative, of a perplexity)"], rows
-    )
-
-
-def _parts(path: str) -> tuple[np.ndarray, np.ndarray]:
-    context, width, chunks = np.fromfile(path, "<i4", 3, offset=8).tolist()
-    record = [("scale", "<f4"), ("minimum", "<f4"), ("values", "<u2", width + width % 2)]
-    tokens = np.fromfile(path, "<i4", chunks * context, offset=20)
-    return tokens, np.memmap(path, record, "r", 20 + tokens.nbytes)
-
-
-def lengthen(source: str, target: str) -> None:
-    tokens, records = _parts(source)
-    sizes = np.fromfile(source, "<i4", 3, offset=8) * np.int32([1, 1, _COPIES])
-    with Path(target).open("wb") as file:
-        file.writelines(
-            [b"_logits_", sizes.data, *[tokens.data] * _COPIES, *[records.data] * _COPIES]
-        )
-
-
-def mean_kl_in_numpy(base: str, other: str) -> float:
-    """Only the KL, in float32 and a few rows at a time, which is NumPy's best."""
-    (_, ours), (_, theirs), total = _parts(base), _parts(other), 0.0
-    for first in range(0, len(ours), 4):
-        log_p, log_q = (
-            rows["values"] * rows["scale"][:, None] + rows["minimum"][:, None]
-            for rows in (ours[first : first + 4], theirs[first : first + 4])
-        )
-        total += float((np.exp(log_p) * (log_p - log_q) * (log_p > -16)).sum())
-    return total / len(ours)
-
-
-def _time(samples: int) -> None:
-    names = _BASE, _QUANTIZATIONS[-1]
-    base, other = paths = [WORK / "kld" / f"long-{name}.kld" for name in names]
-    try:
-        for name, path in zip(names, paths, strict=True):
-            call_process(lengthen, _kld_file(name), path)
-        command = *TOKMILL, "logprobs", base, "--against", other, "--json", "--workers"
-        ours, numpy = run_process(*command, 2), call_process(mean_kl_in_numpy, base, other)
-        assert abs(json.loads(ours.stdout)["mean_kl"] - float(numpy.stdout)) < 1e-5
-        contenders = {
-            "tokmill, all figures, two threads": lambda: run_process(*command, 2).seconds,
-            "tokmill, all figures, one thread": lambda: run_process(*command, 1).seconds,
-            "NumPy, the mean KL alone": lambda: call_process(mean_kl_in_numpy, base, other).seconds,
-        }
-        seconds, size = medians(contenders, samples), 2 * base.stat().st_size / 1e9
-    finally:
-        for path in paths:
-            path.unlink(missing_ok=True)
-    rows = [[name, f"{time:.2f}", f"{size / time:.2f}"] for name, time in seconds.items()]
-    title = f"Two .kld files, {size:.1f} GB, whole process; tokmill peaks at {ours.peak_mb:.0f} MB"
-    print_table(title, ["", "s", "GB/s"], rows)
+class KldContents(NamedTuple):
+    context: int
+    vocab_size: int
+    chunks: int
+    tokens: np.ndarray
+    records: np.ndarray  # one for each scored token
 
 
 def run(samples: int) -> None:
     require("gguf", "safetensors", "huggingface_hub")
     for quantization in _QUANTIZATIONS:
-        _compare(quantization)
-    _time(samples)
+        against_llama_perplexity(quantization)
+    against_numpy(samples)
+
+
+def _llama_perplexity(log_name: str, quantization: str, *options: object) -> str:
+    """Return the output of llama-perplexity. It runs only if there is no log of that name yet."""
+    log = _FOLDER / f"{log_name}.log"
+    if not log.exists():
+        model = llama_cpp.model_file(quantization)
+        command = [llama_cpp.program("llama-perplexity"), "-m", model, "-c", _CONTEXT, *options]
+        arguments = [str(argument) for argument in command]
+        process = subprocess.run(arguments, check=True, capture_output=True, text=True)
+        log.write_text(process.stdout + process.stderr)
+    return log.read_text()
+
+
+def _kld_file(quantization: str) -> Path:
+    """Return the file with this quantization's logprobs for the text."""
+    _FOLDER.mkdir(parents=True, exist_ok=True)
+    text_path = _FOLDER / "text.txt"
+    words = " ".join(topics.values()).split()
+    text_path.write_text(" ".join(words)[:40_000], "utf-8")
+    path = _FOLDER / f"{quantization}.kld"
+    options = ["-f", text_path, "--chunks", _CHUNKS, "--kl-divergence-base", path]
+    _llama_perplexity(quantization, quantization, *options)
+    return path
+
+
+def against_llama_perplexity(quantization: str) -> None:
+    base = _kld_file(_BASE)
+    other = _kld_file(quantization)
+    options = ["--kl-divergence-base", base, "--kl-divergence"]
+    output = _llama_perplexity(f"{quantization}-against", quantization, *options)
+    summary = run_process(*TOKMILL, "logprobs", base, "--against", other, "--json").json()
+    tokens = summary["scored_rows"]
+
+    rows = []
+    for name, pattern in _FIGURE_PATTERNS.items():
+        (printed,) = re.findall(pattern, output)
+        theirs = float(printed)
+        tolerance = _LOGPROB_STEP / 2
+        if name == "top1_agreement":
+            theirs /= 100  # it is printed as a percentage
+            tolerance = 2 / tokens  # rounding can tie the two best tokens of a row
+        difference = abs(summary[name] - theirs)
+        if "perplexity" in name:
+            difference /= theirs
+        rows.append([name, f"{summary[name]:.6f}", f"{theirs:.6f}", f"{difference:.0e}"])
+        assert difference < tolerance, rows
+    title = f"{llama_cpp.MODEL}, {quantization} against {_BASE}, on {tokens:,} tokens"
+    headers = ["", "tokmill", "llama-perplexity", "difference (relative, of a perplexity)"]
+    print_table(title, headers, rows)
+
+
+def against_numpy(samples: int) -> None:
+    base = _FOLDER / f"long-{_BASE}.kld"
+    other = _FOLDER / f"long-{_TIMED_QUANTIZATION}.kld"
+    run_ours = partial(run_process, *TOKMILL, "logprobs", base, "--against", other, "--json")
+    run_numpy = partial(call_process, mean_kl_in_numpy, base, other)
+    contenders = {
+        "tokmill, all figures, two threads": lambda: run_ours("--workers", 2).seconds,
+        "tokmill, all figures, one thread": lambda: run_ours("--workers", 1).seconds,
+        "NumPy, the mean KL alone": lambda: run_numpy().seconds,
+    }
+    try:
+        call_process(write_lengthened, _kld_file(_BASE), base)
+        call_process(write_lengthened, _kld_file(_TIMED_QUANTIZATION), other)
+        ours = run_ours("--workers", 2)
+        assert abs(ours.json()["mean_kl"] - run_numpy().json()) < 1e-5
+        times = medians(contenders, samples)
+        gigabytes = 2 * base.stat().st_size / 1e9
+    finally:
+        base.unlink(missing_ok=True)
+        other.unlink(missing_ok=True)
+    rows = [
+        [name, f"{seconds:.2f}", f"{gigabytes / seconds:.2f}"] for name, seconds in times.items()
+    ]
+    title = (
+        f"Two .kld files, {gigabytes:.1f} GB, whole process; tokmill peaks at {ours.peak_mb:.0f} MB"
+    )
+    print_table(title, ["", "s", "GB/s"], rows)
+
+
+def _read_kld(path: str) -> KldContents:
+    with Path(path).open("rb") as file:
+        _, context, vocab_size, chunks = _HEADER.unpack(file.read(_HEADER.size))
+    tokens = np.fromfile(path, "<i4", chunks * context, offset=_HEADER.size)
+    even_vocab_size = vocab_size + vocab_size % 2
+    record_type = [("scale", "<f4"), ("minimum", "<f4"), ("values", "<u2", even_vocab_size)]
+    records = np.memmap(path, record_type, "r", offset=_HEADER.size + tokens.nbytes)
+    return KldContents(context, vocab_size, chunks, tokens, records)
+
+
+def write_lengthened(source: str, target: str) -> None:
+    kld = _read_kld(source)
+    with Path(target).open("wb") as file:
+        file.write(_HEADER.pack(b"_logits_", kld.context, kld.vocab_size, kld.chunks * _COPIES))
+        for _ in range(_COPIES):
+            file.write(kld.tokens.data)
+        for _ in range(_COPIES):
+            file.write(kld.records.data)
+
+
+def mean_kl_in_numpy(base: str, other: str) -> float:
+    """Compute only the KL, in float32 and a few rows at a time, which is NumPy's fastest way."""
+    base_records = _read_kld(base).records
+    other_records = _read_kld(other).records
+    total = 0.0
+    for start in range(0, len(base_records), _NUMPY_ROWS_PER_SLICE):
+        rows = slice(start, start + _NUMPY_ROWS_PER_SLICE)
+        log_p, log_q = [_logprobs(records[rows]) for records in (base_records, other_records)]
+        # Like llama-perplexity, the last factor masks the tokens that are too unlikely to store.
+        total += float((np.exp(log_p) * (log_p - log_q) * (log_p > -_LOGPROB_RANGE)).sum())
+    return total / len(base_records)
+
+
+def _logprobs(records: np.ndarray) -> np.ndarray:
+    return records["values"] * records["scale"][:, None] + records["minimum"][:, None]

@@ -1,37 +1,48 @@
-"""Timed calls of tokmill or a peer. Each is run in a fresh process, so caches start empty.
+"""Each function here times one way to encode a text, by tokmill or by a peer.
 
-Loading the tokenizer, and putting the text in the form that the call takes, are never timed.
+Each is meant to run in a fresh process, so that caches start empty. Loading the tokenizer, and
+putting the text in the form that the call takes, are never timed.
 """
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks import corpora
 from tests.oracles import tiktoken_encoding
 
-Passes = tuple[list[float], int]  # the MB a second of each, and the number of tokens
+PASSES = 2  # the second pass finds in the cache what the first has left there
+
+
+class Measurement(NamedTuple):
+    mb_per_second: list[float]  # for each pass
+    tokens: int
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    """Return a call's seconds and its result, so that freeing the result is not timed."""
     start = time.perf_counter()
     result = call()
     return time.perf_counter() - start, result
 
 
-def _passes(call: Callable[[], Any], tokens: Callable[[Any], int], column: Any) -> Passes:
-    """The second pass finds in its cache what the first has left there."""
-    seconds, counts = [], set()
-    for _ in range(2):
-        taken, result = timed(call)
-        seconds.append(taken)
-        counts.add(int(tokens(result)))
-        del result
-    (count,) = counts
-    return [_size(column) / taken / 1e6 for taken in seconds], count
+def _measure(
+    column: Any, *, call: Callable[[], Any], tokens_in: Callable[[Any], int]
+) -> Measurement:
+    """Time a call that encodes all of `column`. `tokens_in` counts the tokens of its result."""
+    pass_seconds = []
+    token_counts = set()
+    for _ in range(PASSES):
+        seconds, result = timed(call)
+        pass_seconds.append(seconds)
+        token_counts.add(int(tokens_in(result)))
+        del result  # the next pass must not have to allocate beside it
+    (tokens,) = token_counts
+    size = _text_bytes(column)
+    return Measurement([size / seconds / 1e6 for seconds in pass_seconds], tokens)
 
 
-def _size(column: Any) -> int:
+def _text_bytes(column: Any) -> int:
     import pyarrow.compute as pc
 
     return int(pc.sum(pc.binary_length(column)).as_py())
@@ -42,53 +53,62 @@ def _load_tokmill(tokenizer: str) -> Any:
 
     import tokmill
 
-    encoding = tokmill.load_encoding(corpora.spec(tokenizer))
+    encoding = tokmill.load_encoding(corpora.tokenizer_argument(tokenizer))
     encoding.count_arrow(pa.array([""]))  # loads the kernels, and makes the empty cache
     return encoding
 
 
-def count_arrow(tokenizer: str, text: str) -> Passes:
-    encoding, column = _load_tokmill(tokenizer), corpora.column(text)
-    return _passes(
-        lambda: encoding.count_arrow(column, threads=1), lambda n: n.sum().as_py(), column
+def _measure_encode_arrow(encoding: Any, column: Any) -> Measurement:
+    return _measure(
+        column,
+        call=lambda: encoding.encode_arrow(column, threads=1),
+        tokens_in=lambda ids: len(ids.values),
     )
 
 
-def encode_arrow(tokenizer: str, text: str) -> Passes:
-    encoding, column = _load_tokmill(tokenizer), corpora.column(text)
-    return _passes(
-        lambda: encoding.encode_arrow(column, threads=1), lambda i: len(i.values), column
+def count_arrow(tokenizer: str, text: str) -> Measurement:
+    encoding = _load_tokmill(tokenizer)
+    column = corpora.column(text)
+    return _measure(
+        column,
+        call=lambda: encoding.count_arrow(column, threads=1),
+        tokens_in=lambda counts: counts.sum().as_py(),
     )
 
 
-def _with_unknown_pattern(library: Any, tokenizer: str) -> Any:
-    """A group around one branch changes no match, but the kernels' scanner no longer knows it."""
-    known = tiktoken_encoding(tokenizer)
-    pattern = known._pat_str.replace(r"|\s+(?!\S)", r"|(?:\s+(?!\S))")
-    assert pattern != known._pat_str
-    return library.Encoding(
-        "", pat_str=pattern, mergeable_ranks=known._mergeable_ranks, special_tokens={}
-    )
+def encode_arrow(tokenizer: str, text: str) -> Measurement:
+    encoding = _load_tokmill(tokenizer)
+    return _measure_encode_arrow(encoding, corpora.column(text))
 
 
-def unknown_pattern(tokenizer: str, text: str) -> Passes:
+def _load_with_unknown_pattern(tokenizer: str) -> Any:
+    """Put a group around one branch. That changes no match, but the scanner no longer knows it."""
     import tokmill
 
-    encoding, column = _with_unknown_pattern(tokmill, tokenizer), corpora.sample(text)
-    assert encoding.engine.name == "regex"
-    encoding.count_arrow([""])
-    return _passes(
-        lambda: encoding.encode_arrow(column, threads=1), lambda i: len(i.values), column
+    original = tiktoken_encoding(tokenizer)
+    pattern = original._pat_str.replace(r"|\s+(?!\S)", r"|(?:\s+(?!\S))")
+    assert pattern != original._pat_str
+    return tokmill.Encoding(
+        "", pat_str=pattern, mergeable_ranks=original._mergeable_ranks, special_tokens={}
     )
 
 
-def tiktoken(tokenizer: str, text: str) -> Passes:
-    encoding, column = tiktoken_encoding(tokenizer), corpora.sample(text)
+def unknown_pattern(tokenizer: str, text: str) -> Measurement:
+    encoding = _load_with_unknown_pattern(tokenizer)
+    column = corpora.sample(text)
+    assert encoding.engine.name == "regex"
+    encoding.count_arrow([""])
+    return _measure_encode_arrow(encoding, column)
+
+
+def tiktoken(tokenizer: str, text: str) -> Measurement:
+    encoding = tiktoken_encoding(tokenizer)
+    column = corpora.sample(text)
     rows = column.to_pylist()
-    return _passes(
-        lambda: [encoding.encode_to_numpy(row, disallowed_special=()) for row in rows],
-        lambda ids: sum(map(len, ids)),
+    return _measure(
         column,
+        call=lambda: [encoding.encode_to_numpy(row, disallowed_special=()) for row in rows],
+        tokens_in=lambda ids_by_row: sum(len(ids) for ids in ids_by_row),
     )
 
 
@@ -96,35 +116,39 @@ def load_gigatoken(tokenizer: str) -> Any:
     import gigatoken
 
     path = corpora.tokenizer_path(tokenizer)
-    return (
-        gigatoken.Tokenizer.from_tiktoken if path.suffix == ".tiktoken" else gigatoken.Tokenizer
-    )(path)
+    if path.suffix == ".tiktoken":
+        return gigatoken.Tokenizer.from_tiktoken(path)
+    return gigatoken.Tokenizer(path)
 
 
-def gigatoken(tokenizer: str, text: str) -> Passes:
+def gigatoken(tokenizer: str, text: str) -> Measurement:
     import awkward
 
-    encoder, column = load_gigatoken(tokenizer), corpora.column(text)
-    # Its fastest input: Arrow's own buffers for many short rows, and bytes objects for documents.
+    encoder = load_gigatoken(tokenizer)
+    column = corpora.column(text)
+    # It gets its fastest input: Arrow's buffers for short rows, and bytes objects for documents.
     if text == corpora.SHORT_ROWS:
         rows = awkward.from_arrow(column.cast("large_binary"))
     else:
         rows = [row.encode() for row in column.to_pylist()]
     encoder.encode_batch([b""], parallel=False)
-    return _passes(
-        lambda: encoder.encode_batch(rows, parallel=False),
-        lambda ids: awkward.sum(awkward.num(ids)),
+    return _measure(
         column,
+        call=lambda: encoder.encode_batch(rows, parallel=False),
+        tokens_in=lambda ids: awkward.sum(awkward.num(ids)),
     )
 
 
-def tokenizers(tokenizer: str, text: str) -> Passes:
+def tokenizers(tokenizer: str, text: str) -> Measurement:
+    """Time tokenizers 1.0 on a text that has a single row."""
     from tokenizers import Tokenizer
 
     encoder = Tokenizer.from_file(str(corpora.as_tokenizer_json(tokenizer))).compile()
     column = corpora.column(text)
     (row,) = column.to_pylist()
     encoder.encode("")
-    return _passes(
-        lambda: encoder.encode(row, add_special_tokens=False), lambda e: len(e.ids), column
+    return _measure(
+        column,
+        call=lambda: encoder.encode(row, add_special_tokens=False),
+        tokens_in=lambda encoded: len(encoded.ids),
     )

@@ -1,22 +1,35 @@
-"""More workers, more input, more files and more groups: time and peak memory of `tokmill count`."""
+"""This suite measures `tokmill count` with more workers, input, files and groups."""
 
-import functools
-import json
 import shutil
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks import corpora
 from benchmarks.harness import (
     TOKMILL,
     WORK,
-    Process,
-    in_fresh_process,
+    FinishedProcess,
     medians,
     print_table,
     run_process,
+    write_once,
 )
 
 INPUTS = WORK / "scaling"
+_OUT = WORK / "out"
+_COPIES = (1, 10)
+_FILES = 1000
+_ROWS_PER_FILE = 11
+_GROUPS = 100_000
+
+
+def run(samples: int) -> None:
+    write_once(write_inputs, INPUTS)
+    count("files", "--head", 1)  # the kernels are cached from here on
+    more_workers(min(samples, 3))
+    more_input()
+    more_files_and_groups()
 
 
 def write_inputs() -> None:
@@ -25,82 +38,92 @@ def write_inputs() -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    prose, code, short = map(corpora.column, ("prose", "code", corpora.SHORT_ROWS))
-    hundred_mb = pa.chunked_array([prose, code[:3600]])
-    lines = b"".join(msgspec.json.encode({"text": t}) + b"\n" for t in hundred_mb.to_pylist())
-
-    def one_row_group(name: str, column: pa.ChunkedArray, **others: np.ndarray) -> None:
-        table, path = pa.table({"text": column, **others}), INPUTS / f"{name}.parquet"
-        pq.write_table(table, path, row_group_size=len(table), compression="zstd")
+    prose = corpora.column("prose")
+    short_rows = corpora.column(corpora.SHORT_ROWS)
+    hundred_mb = pa.chunked_array([prose, corpora.column("code")[:3600]])
+    lines = b"".join(msgspec.json.encode({"text": text}) + b"\n" for text in hundred_mb.to_pylist())
 
     (INPUTS / "files").mkdir(parents=True, exist_ok=True)
-    for times in (1, 10):
-        one_row_group(f"group-x{times}", pa.chunked_array(hundred_mb.chunks * times))
-        (INPUTS / f"lines-x{times}.jsonl").write_bytes(lines * times)
-        (INPUTS / f"corpora-x{times}").mkdir(exist_ok=True)
-        for copy in range(times):
-            for path in corpora.folder().glob("*.parquet"):
-                shutil.copy(path, INPUTS / f"corpora-x{times}/{copy}-{path.name}")
-    one_row_group("short-rows", pa.chunked_array([short] * 30))
-    one_row_group("groups", short, user=np.arange(len(short)) % 100_000)
-    for number in range(1000):
-        pq.write_table(
-            pa.table({"text": prose[11 * number :][:11]}), INPUTS / f"files/{number}.parquet"
-        )
-    (INPUTS / "complete").touch()
+    for copies in _COPIES:
+        _write_one_row_group(f"group-x{copies}", text=pa.chunked_array(hundred_mb.chunks * copies))
+        (INPUTS / f"lines-x{copies}.jsonl").write_bytes(lines * copies)
+        _copy_corpora(INPUTS / f"corpora-x{copies}", copies)
+    _write_one_row_group("short-rows", text=pa.chunked_array([short_rows] * 30))
+    _write_one_row_group("groups", text=short_rows, user=np.arange(len(short_rows)) % _GROUPS)
+    for number in range(_FILES):
+        texts = prose.slice(number * _ROWS_PER_FILE, _ROWS_PER_FILE)
+        pq.write_table(pa.table({"text": texts}), INPUTS / f"files/{number}.parquet")
 
 
-def count(name: str, *options: object, workers: int = 2) -> Process:
+def _write_one_row_group(name: str, **columns: Any) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pa.table(columns)
+    pq.write_table(table, INPUTS / f"{name}.parquet", row_group_size=len(table), compression="zstd")
+
+
+def _copy_corpora(folder: Path, copies: int) -> None:
+    folder.mkdir(exist_ok=True)
+    for number in range(copies):
+        for path in corpora.folder().glob("*.parquet"):
+            shutil.copy(path, folder / f"{number}-{path.name}")
+
+
+def count(name: str, *options: object, workers: int = 2) -> FinishedProcess:
     return run_process(*TOKMILL, "count", INPUTS / name, "--json", "--workers", workers, *options)
 
 
-def fresh_out() -> Path:
-    shutil.rmtree(WORK / "out", ignore_errors=True)
-    return WORK / "out"
+def count_to_new_folder(name: str, *options: object) -> FinishedProcess:
+    shutil.rmtree(_OUT, ignore_errors=True)
+    return count(name, *options, "-o", _OUT)
 
 
-def run(samples: int) -> None:
-    if not (INPUTS / "complete").exists():
-        in_fresh_process(write_inputs)
-    count("files", "--head", 1)
-
-    def seconds(name: str, workers: int) -> float:
+def more_workers(samples: int) -> None:
+    def time_count(name: str, workers: int) -> float:
         return count(name, workers=workers).seconds
 
+    inputs = {
+        "The corpora ten times, 1.8 GB": "corpora-x10",
+        "30 million short rows in one row group, 1.5 GB": "short-rows.parquet",
+    }
     rows = []
-    for what, name in (
-        ("The corpora ten times, 1.8 GB", "corpora-x10"),
-        ("30 million short rows in one row group, 1.5 GB", "short-rows.parquet"),
-    ):
-        contenders = {str(n): functools.partial(seconds, name, n) for n in (1, 2)}
-        one, two = medians(contenders, min(samples, 3)).values()
-        rows.append([what, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}x"])
+    for label, name in inputs.items():
+        contenders = {
+            "one worker": partial(time_count, name, workers=1),
+            "two workers": partial(time_count, name, workers=2),
+        }
+        with_one, with_two = medians(contenders, samples).values()
+        rows.append([label, f"{with_one:.2f}", f"{with_two:.2f}", f"{with_one / with_two:.2f}x"])
     print_table("Workers, seconds", ["Input", "One", "Two", "Speed ratio"], rows)
 
-    rows = [
-        [what, *(f"{count(name.format(n), '-o', fresh_out()).peak_mb:.0f}" for n in (1, 10))]
-        for what, name in (
-            ("The corpora, 178 MB", "corpora-x{}"),
-            ("One row group, 100 MB", "group-x{}.parquet"),
-            ("JSON Lines, 100 MB", "lines-x{}.jsonl"),
-        )
-    ]
+
+def more_input() -> None:
+    inputs = {
+        "The corpora, 178 MB": "corpora-x{copies}",
+        "One row group, 100 MB": "group-x{copies}.parquet",
+        "JSON Lines, 100 MB": "lines-x{copies}.jsonl",
+    }
+    rows = []
+    for label, name in inputs.items():
+        row = [label]
+        for copies in _COPIES:
+            process = count_to_new_folder(name.format(copies=copies))
+            row.append(f"{process.peak_mb:.0f}")
+        rows.append(row)
     print_table("Peak memory with two workers and --out, MB", ["Input", "Once", "Ten times"], rows)
 
+
+def more_files_and_groups() -> None:
     runs = {
-        "1,000 files, first run": count("files", "-o", fresh_out()),
-        "1,000 files, unchanged": count("files", "-o", WORK / "out"),
-        "A million rows in 100,000 groups": count(
-            "groups.parquet", "--group-by", "user", "-o", fresh_out()
+        "1,000 files, first run": count_to_new_folder("files"),
+        "1,000 files, unchanged": count("files", "-o", _OUT),
+        "A million rows in 100,000 groups": count_to_new_folder(
+            "groups.parquet", "--group-by", "user"
         ),
     }
-    rows = [
-        [
-            what,
-            f"{ran.seconds:.2f}",
-            f"{ran.peak_mb:.0f}",
-            json.loads(ran.stdout)["shards"]["computed"],
-        ]
-        for what, ran in runs.items()
-    ]
+    rows = []
+    for label, process in runs.items():
+        computed_shards = process.json()["shards"]["computed"]
+        rows.append([label, f"{process.seconds:.2f}", f"{process.peak_mb:.0f}", computed_shards])
     print_table("Files and groups", ["Run", "Seconds", "Peak MB", "Shards computed"], rows)

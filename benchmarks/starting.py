@@ -1,18 +1,19 @@
-"""The cost of starting: first runs, which compile, and small calls once the code is stored."""
+"""This suite times first runs, which compile, and small calls once the code is stored."""
 
 import json
 import shlex
 import sys
 import tempfile
 import timeit
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from benchmarks import corpora, peers, scripts
 from benchmarks.harness import (
     TOKMILL,
     WORK,
+    Contender,
     call_process,
     in_fresh_process,
     medians,
@@ -22,9 +23,20 @@ from benchmarks.harness import (
 from demo.tour import TOUR
 from tests.oracles import tiktoken_encoding
 
+Command = list[object]  # the words after `tokmill`
+
 _ONE_ROW = WORK / "one-row.parquet"
 _ONE_CALL = WORK / "one-call.jsonl"
 _DEMO = WORK / "demo"
+_TEMPORARY_FOLDER = "{folder}"  # stands in a command for the folder of that sample
+_SHORT_CALLS = 20_000
+
+
+def run(samples: int) -> None:
+    WORK.mkdir(parents=True, exist_ok=True)
+    in_fresh_process(write_inputs)
+    first_runs(samples)
+    later_runs(samples)
 
 
 def write_inputs() -> None:
@@ -39,96 +51,116 @@ def write_inputs() -> None:
     _ONE_CALL.write_text(json.dumps({"model": "gpt-4o", "usage": usage}) + "\n")
 
 
-def demo_jobs() -> list[list[object]]:
-    commands: list[list[object]] = []
-    for job, stop in TOUR.items():
-        source, *flags = shlex.split(stop.arguments)
-        commands.append([job, _DEMO / source, *flags, "--out", "{folder}/" + job])
-    return commands
-
-
-def with_an_empty_cache(commands: list[list[object]]) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        env = {"TOKMILL_CACHE_DIR": str(Path(folder, "kernels"))}
-        placed = ([str(word).replace("{folder}", folder) for word in one] for one in commands)
-        return sum(run_process(*TOKMILL, *command, env=env).seconds for command in placed)
-
-
-def only_importing() -> float:
-    return run_process(sys.executable, "-c", "import numpy, pyarrow, click").seconds
-
-
 def first_runs(samples: int) -> None:
-    runs: dict[str, list[list[object]]] = {
+    qwen3 = corpora.tokenizer_argument("qwen3")
+    runs: dict[str, list[Command]] = {
         "`count` of one row": [["count", _ONE_ROW]],
-        "The same with Qwen 3": [["count", _ONE_ROW, "-t", corpora.spec("qwen3")]],
+        "The same with Qwen 3": [["count", _ONE_ROW, "-t", qwen3]],
         "A bill from usage": [["chat", _ONE_CALL]],
-        "The demo's six jobs": demo_jobs(),
+        "The demo's six jobs": demo_commands(),
         "`tokmill compile`": [["compile"]],
     }
-    contenders = {name: partial(with_an_empty_cache, commands) for name, commands in runs.items()}
-    seconds = medians({**contenders, "imports": only_importing}, samples)
-    imports = seconds.pop("imports")
-    rows = [[name, f"{own:.1f}", f"{own / imports:.0f}"] for name, own in seconds.items()]
+    contenders: dict[str, Contender] = {
+        label: partial(time_with_empty_cache, commands) for label, commands in runs.items()
+    }
+    contenders["imports"] = time_imports
+    times = medians(contenders, samples)
+    import_seconds = times.pop("imports")
+    rows = [
+        [label, f"{seconds:.1f}", f"{seconds / import_seconds:.0f}"]
+        for label, seconds in times.items()
+    ]
     headers = ["What", "Seconds", "Times the import of NumPy, pyarrow and Click"]
     print_table("First runs, with an empty cache, on two cores", headers, rows)
 
 
-def short_call(library: str, method: str) -> float:
-    import tokmill
+def demo_commands() -> list[Command]:
+    commands: list[Command] = []
+    for job, stop in TOUR.items():
+        source, *flags = shlex.split(stop.arguments)
+        commands.append([job, _DEMO / source, *flags, "--out", f"{_TEMPORARY_FOLDER}/{job}"])
+    return commands
 
-    load = tokmill.get_encoding if library == "tokmill" else tiktoken_encoding
-    names = {"call": getattr(load("o200k_base"), method)}
-    return min(timeit.repeat("call('hello world')", globals=names, number=20000, repeat=5)) * 50
+
+def time_with_empty_cache(commands: list[Command]) -> float:
+    """Return the total seconds of the commands. They share one cache, which starts empty."""
+    seconds = 0.0
+    with tempfile.TemporaryDirectory() as folder:
+        env = {"TOKMILL_CACHE_DIR": str(Path(folder, "kernels"))}
+        for command in commands:
+            words = [str(word).replace(_TEMPORARY_FOLDER, folder) for word in command]
+            seconds += run_process(*TOKMILL, *words, env=env).seconds
+    return seconds
 
 
-def load(library: str, path: str) -> float:
-    """Imports apart, until the first token."""
-    if library == "tokmill":
-        from tokmill import load_encoding
-
-        return peers.timed(lambda: load_encoding(path).encode("a"))[0]
-    from tokenizers import Tokenizer
-
-    return peers.timed(lambda: Tokenizer.from_file(path).compile().encode("a"))[0]
+def time_imports() -> float:
+    return run_process(sys.executable, "-c", "import numpy, pyarrow, click").seconds
 
 
 def later_runs(samples: int) -> None:
-    def pair(what: str, peer: str, ours: Any, theirs: Any, rounds: int = samples) -> list[str]:
-        ours()  # from here on, its code and its tables are stored
-        found = medians({"ours": ours, "theirs": theirs}, rounds)
-        shown = (f"{found[name]:.3g}" for name in ("theirs", "ours"))
-        return [what, peer, *shown, f"{found['ours'] / found['theirs']:.2f}"]
-
-    def both(what: str, peer: str, function: Any, argument: object) -> list[str]:
-        calls = (partial(in_fresh_process, function, name, argument) for name in ("tokmill", peer))
-        return pair(what, peer, *calls)
-
-    def count() -> float:
-        return run_process(*TOKMILL, "count", _ONE_ROW).seconds
-
-    def bill() -> float:
-        return run_process(*TOKMILL, "chat", _ONE_CALL).seconds
-
-    def with_tiktoken() -> float:
-        return call_process(scripts.with_tiktoken, "o200k_base", [_ONE_ROW]).seconds
-
-    imports = "Importing NumPy, pyarrow and Click"
-    rows = [
-        pair("`count` of one row (s)", imports, count, only_importing, 5 * samples),
-        pair("A bill of one call (s)", imports, bill, only_importing, 5 * samples),
-        pair("`count` of one row (s)", "tiktoken and pyarrow", count, with_tiktoken),
-    ]
-    for method in ("encode", "encode_ordinary"):
-        rows.append(both(f"`{method}('hello world')` (µs)", "tiktoken", short_call, method))
-    for name in ("qwen3", "llama3_1"):
-        path = corpora.tokenizer_path(name)
-        rows.append(both(f"A second load of {name} (s)", "tokenizers", load, path))
+    rows = [*_command_rows(samples), *_library_rows(samples)]
     print_table("With stored code", ["What", "Peer", "Peer's", "tokmill's", "Time ratio"], rows)
 
 
-def run(samples: int) -> None:
-    WORK.mkdir(parents=True, exist_ok=True)
-    in_fresh_process(write_inputs)
-    first_runs(samples)
-    later_runs(samples)
+def _command_rows(samples: int) -> list[list[str]]:
+    def time_count() -> float:
+        return run_process(*TOKMILL, "count", _ONE_ROW).seconds
+
+    def time_bill() -> float:
+        return run_process(*TOKMILL, "chat", _ONE_CALL).seconds
+
+    def time_tiktoken() -> float:
+        return call_process(scripts.with_tiktoken, "o200k_base", [_ONE_ROW]).seconds
+
+    count = "`count` of one row (s)"
+    imports = "Importing NumPy, pyarrow and Click"
+    return [
+        [count, imports, *_compared(time_count, time_imports, 5 * samples)],
+        ["A bill of one call (s)", imports, *_compared(time_bill, time_imports, 5 * samples)],
+        [count, "tiktoken and pyarrow", *_compared(time_count, time_tiktoken, samples)],
+    ]
+
+
+def _library_rows(samples: int) -> list[list[str]]:
+    def row(label: str, peer: str, timer: Callable[[str, str], float], argument: str) -> list[str]:
+        ours = partial(in_fresh_process, timer, "tokmill", argument)
+        theirs = partial(in_fresh_process, timer, peer, argument)
+        return [label, peer, *_compared(ours, theirs, samples)]
+
+    rows = []
+    for method in ("encode", "encode_ordinary"):
+        rows.append(row(f"`{method}('hello world')` (µs)", "tiktoken", time_short_call, method))
+    for name in ("qwen3", "llama3_1"):
+        path = str(corpora.tokenizer_path(name))
+        rows.append(row(f"A second load of {name} (s)", "tokenizers", time_loading, path))
+    return rows
+
+
+def _compared(ours: Contender, theirs: Contender, samples: int) -> list[str]:
+    """Return three cells: the peer's median time, tokmill's, and their ratio."""
+    ours()  # from here on, tokmill's code and tables are stored
+    our_time, their_time = medians({"ours": ours, "theirs": theirs}, samples).values()
+    return [f"{their_time:.3g}", f"{our_time:.3g}", f"{our_time / their_time:.2f}"]
+
+
+def time_short_call(library: str, method: str) -> float:
+    """Return the microseconds that one call takes on a short string."""
+    import tokmill
+
+    get_encoding = tokmill.get_encoding if library == "tokmill" else tiktoken_encoding
+    namespace = {"call": getattr(get_encoding("o200k_base"), method)}
+    totals = timeit.repeat("call('hello world')", globals=namespace, number=_SHORT_CALLS, repeat=5)
+    return min(totals) / _SHORT_CALLS * 1e6
+
+
+def time_loading(library: str, path: str) -> float:
+    """Return the seconds from a tokenizer's file to its first token, without the imports."""
+    if library == "tokmill":
+        from tokmill import load_encoding
+
+        seconds, _ = peers.timed(lambda: load_encoding(path).encode("a"))
+    else:
+        from tokenizers import Tokenizer
+
+        seconds, _ = peers.timed(lambda: Tokenizer.from_file(path).compile().encode("a"))
+    return seconds
