@@ -5,6 +5,7 @@ from tokmill.serving import id_lists
 from tokmill.serving.replay import replay_drafts
 from tokmill.serving.search import coarse_grid
 from tokmill.serving.specs import known_drafters, parse_specs
+from tokmill.serving.step_cost import parse_step_cost
 
 PROMPTS, REPLIES = [[1, 2, 3, 4, 5], [6, 7, 8, 9, 6]], [[2, 3, 4], [7, 8, 1]]
 
@@ -92,23 +93,25 @@ def test_specs_are_spelt_one_way_with_their_defaults(spec, expected):
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
-        ("eagle", "the drafters are ceiling, draft-model"),
-        ("suffix+sglang-ngram", "trees cannot be in a chain"),
-        ("suffix+", "the drafters are"),
+        ("eagle", "no drafter named 'eagle'. The drafters are ceiling, draft-model"),
+        ("sufix", r"Did you mean suffix\? The drafters are"),
+        ("suffix+sglang-ngram", "sglang-ngram drafts a tree .* cannot be in a chain"),
+        ("suffix+", "no drafter named ''. The drafters are"),
+        ("+".join(["suffix"] * 7), "at most 6 drafters, but this has 7"),
         ("ceiling:n=3", "no key 'n', only k"),
         ("ceiling:k=3,5", "expected key=value, not '5'"),
         ("ceiling:k=1,k=2", "k is given twice"),
         ("ceiling:k=0", "k must be a whole number from 1 to 256"),
         ("ceiling:k=1.5", "whole number"),
         ("ceiling:k=", "whole number"),
-        ("ceiling:k=5..2", "is empty"),
+        ("ceiling:k=5..2", "k=5..2 is empty"),
         ("suffix:min_prob=nan", "min_prob must be a number from 0 to 1"),
         ("vllm-ngram:min=5,max=2", "min=5 is above max=2"),
         ("llamacpp-mod:max=16", "min=48 is above max=16"),
         ("input-lookup:scope=all", "prompt or last-user"),
         ("suffix:history=0..999999999", "at most 1,000 settings"),
-        ("vllm-ngram:min=1..200,max=1..200,k=1..200", "at most 1,000 settings"),
-        ("llamacpp-mod:n=1..65", "at most 64 settings may remember"),
+        ("vllm-ngram:min=1..200,max=1..200,k=1..200", "at most 1,000 settings, .* 8,000,000"),
+        ("llamacpp-mod:n=1..65", "at most 64 settings may remember .* but 65 of these do"),
         pytest.param("ceiling:k=" + "1|" * 5000, "4,096 characters", id="long"),
     ],
 )
@@ -128,5 +131,30 @@ def test_a_draft_model_and_a_limit():
     draft_ids = pa.array([[0, 2, 3, 0, 5, 6, 7], None])
     table = replay_drafts(prompts, replies, "draft-model:k=3", draft_ids=draft_ids, max_tokens=6)
     assert list(table.to_pylist()[0].values())[2:] == [6, 3, 2, 4, 3]
-    with pytest.raises(ValueError, match=r"draft_ids\[0\] is not as long"):
-        replay_drafts(prompts, replies, "draft-model", draft_ids=prompts)
+
+
+@pytest.mark.parametrize(
+    ("draft_ids", "words"),
+    [
+        (None, "needs draft_ids"),
+        ([[1, 2, 3]], "2 replies but 1 lists in draft_ids"),
+        ([[1], [1, 2, 3]], r"draft_ids\[0\] is not as long .* 1 and 3"),
+        ([[1, 2, 3], []], r"draft_ids\[1\] is not as long .* 0 and 3"),
+    ],
+)
+def test_draft_ids_must_match_the_replies(draft_ids, words):
+    with pytest.raises(ValueError, match=words):
+        replay_drafts(PROMPTS, REPLIES, "draft-model", draft_ids=draft_ids)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("1:3", "takes TOKENS=TIME .* not '1:3'"),
+        ("1=3,2000000=9", "steps of 1 to 1,000,000 tokens, .* not '2000000=9'"),
+        ("1=3,2=4,2=5", "two different times for the step size 2: 4 and 5"),
+    ],
+)
+def test_a_bad_step_cost_is_refused_with_its_cause(text, words):
+    with pytest.raises(ValueError, match=words):
+        parse_step_cost(text)

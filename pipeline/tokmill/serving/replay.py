@@ -227,7 +227,10 @@ def replay_drafts(
     """
     settings = parse_specs([drafters] if isinstance(drafters, str) else drafters)
     if needs_conversations(settings):
-        raise ValueError(f"scope={LAST_USER} needs conversations, which `tokmill drafts` reads")
+        raise ValueError(
+            f"scope={LAST_USER} needs conversations, since lists of ids do not show the last user "
+            "message. Use scope=prompt, or give the conversations to tokmill.drafts"
+        )
     prompt_lists = _checked_lists("prompts", prompts)
     reply_lists = _checked_lists("replies", replies)
     if len(prompt_lists) != len(reply_lists):
@@ -288,12 +291,22 @@ def _checked_lists(name: str, given: columns.Column) -> pa.Array:
 def _checked_draft_ids(
     given: columns.Column | None, traffic: Traffic, is_whole: np.ndarray
 ) -> IdRows:
-    lists = None if given is None else _checked_lists("draft_ids", given)
-    if lists is None or len(lists) != len(is_whole):
-        raise ValueError("draft-model needs draft_ids, with a list for each reply")
+    if given is None:
+        raise ValueError("draft-model needs draft_ids, with that model's ids for each reply")
+    lists = _checked_lists("draft_ids", given)
+    if len(lists) != len(is_whole):
+        raise ValueError(
+            f"there are {len(is_whole):,} replies but {len(lists):,} lists in draft_ids"
+        )
     draft_ids = id_lists.id_rows(lists.filter(columns.to_arrow(is_whole)))
-    mismatches = np.flatnonzero(np.diff(draft_ids.offsets) != np.diff(traffic.replies.offsets))
+    draft_lengths = np.diff(draft_ids.offsets)
+    reply_lengths = np.diff(traffic.replies.offsets)
+    mismatches = np.flatnonzero(draft_lengths != reply_lengths)
     if len(mismatches):
-        row = np.flatnonzero(is_whole)[mismatches[0]]
-        raise ValueError(f"draft_ids[{row}] is not as long as its reply")
+        request = mismatches[0]
+        row = np.flatnonzero(is_whole)[request]
+        raise ValueError(
+            f"draft_ids[{row}] is not as long as its reply: their lengths are "
+            f"{draft_lengths[request]:,} and {reply_lengths[request]:,}"
+        )
     return draft_ids

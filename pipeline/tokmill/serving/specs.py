@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tokmill.base.discovery import classes_in
+from tokmill.base.errors import did_you_mean
 from tokmill.serving import drafters
 from tokmill.serving.drafters.shared.chain import Chain
 from tokmill.serving.drafters.shared.drafter import Drafter, Number, Setting, Values, Word
@@ -29,8 +30,9 @@ def known_drafters() -> dict[str, type[Drafter]]:
 
 
 def chain_of(*members: Setting) -> Setting:
-    if any(member.drafter.hooks.is_tree for member in members):
-        raise ValueError("a drafter of trees cannot be in a chain")
+    for member in members:
+        if member.drafter.hooks.is_tree:
+            raise ValueError(f"{member.name} drafts a tree of guesses, so it cannot be in a chain")
     return Setting(Chain, {"members": members})
 
 
@@ -45,7 +47,9 @@ def parse_specs(specs: Iterable[str], engine: Engine | None = None) -> list[Sett
         if not isinstance(spec, str):
             raise TypeError(f"a drafter's spec is a string, not {type(spec).__name__}")
         if len(spec) > _LONGEST_SPEC:
-            raise ValueError(f"a spec is over the limit of {_LONGEST_SPEC:,} characters")
+            raise ValueError(
+                f"a spec may have at most {_LONGEST_SPEC:,} characters, but one has {len(spec):,}"
+            )
         try:
             for setting in _expand_spec(spec, engine):
                 settings[setting.spec] = setting
@@ -56,20 +60,28 @@ def parse_specs(specs: Iterable[str], engine: Engine | None = None) -> list[Sett
         raise ValueError("no drafter was given")
     remembering = [setting for setting in settings.values() if setting.remembers]
     if len(remembering) > MOST_REMEMBERING:
-        raise ValueError(f"at most {MOST_REMEMBERING} settings may remember earlier requests")
+        raise ValueError(
+            f"at most {MOST_REMEMBERING} settings may remember earlier requests, since each needs "
+            f"its own memory, but {len(remembering):,} of these do. Split them over several runs"
+        )
     return list(settings.values())
 
 
 def _check_count(count: int) -> None:
     if count > MOST_SETTINGS:
-        raise ValueError(f"a sweep may have at most {MOST_SETTINGS:,} settings")
+        raise ValueError(
+            f"a run may replay at most {MOST_SETTINGS:,} settings, but this makes {count:,} or "
+            "more. Give the keys fewer values"
+        )
 
 
 def _expand_spec(spec: str, engine: Engine | None) -> list[Setting]:
     """Expand the spec of one drafter, or of a chain of them."""
     member_specs = _CHAIN_PLUS.split(spec)
     if len(member_specs) > LONGEST_CHAIN:
-        raise ValueError(f"a chain may have at most {LONGEST_CHAIN} drafters")
+        raise ValueError(
+            f"a chain may have at most {LONGEST_CHAIN} drafters, but this has {len(member_specs)}"
+        )
     settings_by_member = [_expand_drafter(member, engine) for member in member_specs]
     if len(settings_by_member) == 1:
         return settings_by_member[0]
@@ -104,7 +116,10 @@ def _expand_drafter(spec: str, engine: Engine | None) -> list[Setting]:
 def _drafter_named(name: str) -> type[Drafter]:
     known = known_drafters()
     if name not in known:
-        raise ValueError(f"the drafters are {', '.join(sorted(known))}")
+        raise ValueError(
+            f"there is no drafter named {name!r}.{did_you_mean(name, known)} "
+            f"The drafters are {', '.join(sorted(known))}"
+        )
     return known[name]
 
 
@@ -123,7 +138,10 @@ def _choices_by_key(drafter: type[Drafter], pairs: str) -> dict[str, list[Any]]:
             continue
         name, equals_sign, text = (part.strip() for part in pair.partition("="))
         if not equals_sign:
-            raise ValueError(f"expected key=value, not {name!r}. Several values are a..b or a|b")
+            raise ValueError(
+                f"expected key=value, not {name!r}. To give a key several values, write a range "
+                "such as k=1..4, or a choice such as k=3|5"
+            )
         name = name.replace("-", "_")
         if name not in drafter.keys:
             raise ValueError(f"{drafter.name} has no key {name!r}, only {', '.join(drafter.keys)}")
@@ -148,7 +166,7 @@ def _parse_values(name: str, key: Number | Word, text: str) -> Sequence[Any]:
     first = int(_parse_number(name, key, match["first"]))
     last = int(_parse_number(name, key, match["last"]))
     if first > last:
-        raise ValueError(f"the range {text} is empty")
+        raise ValueError(f"the range {name}={text} is empty. Put the lower number first")
     _check_count(last - first + 1)
     return range(first, last + 1)
 

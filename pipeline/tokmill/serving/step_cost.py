@@ -14,7 +14,7 @@ ASSUMED_VERIFY_COST = 0.05
 _LARGEST_SIZE = 10**6
 _LEAST_TIME = 1e-12
 _MOST_TIME = 1e12
-_EXAMPLE = "such as 1=26,2=54,9=169 (tokens in a step = its time)"
+_EXAMPLE = "as in 1=26,2=54,9=169"
 
 
 class StepCost(NamedTuple):
@@ -85,7 +85,10 @@ def parse_step_cost(given: Any) -> StepCost:
             continue
         size, time = _parse_point(point.strip())
         if size in times_by_size and times_by_size[size] != time:
-            raise ValueError(f"has two times for a step of {size} tokens")
+            raise ValueError(
+                f"gives two different times for the step size {size}: "
+                f"{times_by_size[size]:g} and {time:g}"
+            )
         times_by_size[size] = time
     if 1 not in times_by_size or len(times_by_size) < 2:
         raise ValueError(f"needs the time of a step of 1 token and of a larger one, {_EXAMPLE}")
@@ -99,7 +102,12 @@ def _parse_point(point: str) -> tuple[int, float]:
         size = int(size_text)
         time = float(time_text)
     except ValueError:
-        raise ValueError(f"takes points {_EXAMPLE}, not {point!r}") from None
+        raise ValueError(
+            f"takes TOKENS=TIME for each size of step, {_EXAMPLE}, not {point!r}"
+        ) from None
     if not (1 <= size <= _LARGEST_SIZE and _LEAST_TIME <= time <= _MOST_TIME):
-        raise ValueError(f"needs a size of 1 or more and a time above 0, not {point!r}")
+        raise ValueError(
+            f"takes steps of 1 to {_LARGEST_SIZE:,} tokens, and times from {_LEAST_TIME:g} to "
+            f"{_MOST_TIME:g}, not {point!r}"
+        )
     return size, time

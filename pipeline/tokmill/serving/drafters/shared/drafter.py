@@ -205,7 +205,10 @@ class Setting(NamedTuple):
 def check_order(values: Values, low: str = "min", high: str = "max") -> None:
     """Raise ValueError if the value of the key `low` is above that of `high`."""
     if values[low] > values[high]:
-        raise ValueError(f"{low}={values[low]} is above {high}={values[high]}")
+        raise ValueError(
+            f"{low}={values[low]} is above {high}={values[high]}, which the engine refuses. "
+            f"Give a lower {low} or a higher {high}"
+        )
 
 
 def vllm_flag(method: str, draft_tokens: int, **more_config: Any) -> str:
