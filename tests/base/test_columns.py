@@ -1,4 +1,4 @@
-"""`count_arrow`, `encode_arrow` and `replay_drafts` on the columns of other libraries."""
+"""`count_arrow`, `encode_arrow` and `replay_drafts` take the columns of other libraries."""
 
 import datasets
 import duckdb
@@ -16,9 +16,23 @@ REPLIES = [[2, 3, 1, 2], [5], [1], [7, 8, 7, 8]]
 
 
 def reordered_dataset(rows):
+    """Return a dataset whose column `x` has these rows, though its table has them in reverse."""
     table = pa.table({"n": range(len(rows) + 1), "x": [rows[0], *rows[::-1]]})
     dataset = datasets.Dataset(table, fingerprint="given")  # it cannot make one on pyarrow 24
     return dataset.select(range(len(rows), 0, -1))
+
+
+def transformed_column(rows):
+    """Return a dataset's column that stores indices, which a transform turns into these rows."""
+
+    def look_up(batch):
+        return {"x": [rows[index] for index in batch["x"]]}
+
+    return reordered_dataset([0, 1, 2, 3]).with_transform(look_up)["x"]
+
+
+def series_with_nan(rows):
+    return pd.Series([np.nan if row is None else row for row in rows], dtype=object)
 
 
 MAKERS = {
@@ -26,17 +40,13 @@ MAKERS = {
     "iterator": iter,
     "numpy": lambda rows: np.array(rows, object),
     "pandas": lambda rows: pd.Series(rows, index=[9, 3, 5, 1]),
-    "pandas with NaN": lambda rows: pd.Series(
-        [np.nan if r is None else r for r in rows], dtype="O"
-    ),
+    "pandas with NaN": series_with_nan,
     "pandas values": lambda rows: pd.Series(rows).array,
     "polars": pl.Series,
     "polars frame": lambda rows: pl.DataFrame({"x": rows}),
     "duckdb": lambda rows: duckdb.from_arrow(pa.table({"x": rows, "y": rows})).x,
     "datasets": lambda rows: reordered_dataset(rows)["x"],
-    "datasets transformed": lambda rows: (
-        reordered_dataset([0, 1, 2, 3]).with_transform(lambda b: {"x": [rows[i] for i in b["x"]]})
-    )["x"],
+    "datasets transformed": transformed_column,
     "dataset": lambda rows: reordered_dataset(rows).select_columns("x"),
 }
 
@@ -58,14 +68,21 @@ def test_any_column_gives_what_arrow_does(encoding, make):
 def test_the_types_that_only_one_library_has(encoding):
     texts = ["a\0b é", "hello", "a\0b é"]
     for column in (
-        *(np.array(texts, kind) for kind in ("U", "T")),
+        np.array(texts, np.str_),
+        np.array(texts, np.dtypes.StringDType()),
         np.array([text.encode() for text in texts]),
         pd.Series(texts, dtype="category"),
         pl.Series(texts, dtype=pl.Categorical),
     ):
         assert encoding.encode_arrow(column).to_pylist() == encoding.encode_batch(texts)
+
+
+def test_a_column_with_no_values_has_only_nulls(encoding):
     for empty in ([], np.array([]), pd.Series([np.nan])):
         assert encoding.count_arrow(empty).to_pylist() == [None] * len(empty)
+
+
+def test_a_matrix_of_ids_is_a_column_in_any_layout():
     matrix = np.array([[1, 2], [2, 1], [1, 2]]).T
     expected = tokmill.replay_drafts(matrix.tolist(), matrix.tolist(), "hf-lookup")
     assert tokmill.replay_drafts(matrix, matrix.astype(">u2"), "hf-lookup") == expected

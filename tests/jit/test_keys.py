@@ -1,3 +1,5 @@
+"""A kernel's key changes with all that it is compiled from, and with nothing else."""
+
 import importlib
 import os
 import pkgutil
@@ -50,18 +52,24 @@ def entry(outer: helpers.Outer) -> int:
 """
 
 
-def key_with(source):
+def key_with(helpers_source):
+    """Return the key of the kernel in ENTRY, when the module that it uses has this source."""
     helpers = types.ModuleType("helpers")
-    vars(helpers)["__name__"] = __name__  # dataclasses look their module up
-    exec(source, vars(helpers))
-    exec(ENTRY, scope := {"helpers": helpers, "__name__": "entry"})
+    vars(helpers)["__name__"] = __name__  # `dataclasses` needs a module that can be looked up
+    exec(helpers_source, vars(helpers))
+    scope = {"helpers": helpers, "__name__": "entry"}
+    exec(ENTRY, scope)
     return scope["entry"].key()
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        *((str(number), "7") for number in (100, 200, 300, 400, 500)),
+        ("100", "7"),  # a constant of another module
+        ("200", "7"),  # an array
+        ("300", "7"),  # a property that an operation's emitter uses
+        ("400", "7"),  # a set
+        ("500", "7"),  # a callee's literal
         ("500", "500.0"),
         ("b.add", "b.sub"),
         ("@inlined", "@kernel"),
@@ -74,19 +82,21 @@ def test_all_that_a_kernel_reaches_is_in_its_key(old, new):
     assert key_with(HELPERS.replace(old, new)) != key_with(HELPERS)
 
 
-def test_nothing_else_is():
+def test_what_a_kernel_does_not_reach_is_not_in_its_key():
     edited = "# A comment\n" + HELPERS.replace("800", "7").replace("900", "7")
     assert key_with(edited) == key_with(HELPERS)
 
 
 def all_keys():
-    names = [found.name for found in pkgutil.walk_packages(tokmill.__path__, "tokmill.")]
-    values = [value for name in names for value in vars(importlib.import_module(name)).values()]
-    return [kernel.key() for kernel in dict.fromkeys(v for v in values if isinstance(v, Kernel))]
+    kernels = []
+    for found in pkgutil.walk_packages(tokmill.__path__, "tokmill."):
+        module = importlib.import_module(found.name)
+        kernels += [value for value in vars(module).values() if isinstance(value, Kernel)]
+    return [kernel.key() for kernel in dict.fromkeys(kernels)]
 
 
 def test_every_process_finds_the_same_keys():
-    """One that held an address, or the order of a set, would compile in every run."""
+    """A kernel whose key depended on an address, or on a set's order, would always compile."""
     command = [sys.executable, "-c", "from tests.jit.test_keys import *; print(*all_keys())"]
     env = os.environ | {"PYTHONHASHSEED": "1"}
     ran = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, check=True)

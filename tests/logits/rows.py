@@ -1,12 +1,13 @@
-"""Rows of logits that are hard in some way, and the promised tolerance."""
+"""This module makes rows of logits that are hard in some way, and has the promised tolerance."""
 
 import numpy as np
 import pytest
 from hypothesis import strategies as st
 
 TYPES = ["float32", "float16", "bfloat16", "float64"]
-# Around the sizes of a vector and of a block.
+# These lie around the sizes of a vector and of a block.
 WIDTHS = st.sampled_from([1, 2, 7, 31, 32, 33, 64, 1023, 1024, 1025, 2048, 3100, 5000])
+# Each of these makes a row from one of standard normal values.
 _PATTERNS = {
     "normal": lambda normal: 4 * normal,
     "peaked": lambda normal: 60 * normal,
@@ -24,6 +25,7 @@ _PATTERNS = {
 
 
 def stored_as(values, kind):
+    """Convert the values to one of TYPES. bfloat16 is given as its bits, in uint16."""
     values = np.asarray(values, np.float64)
     if kind == "bfloat16":
         return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
@@ -32,9 +34,12 @@ def stored_as(values, kind):
 
 @st.composite
 def hard_rows(draw, widths=WIDTHS):
-    normal = np.random.default_rng(draw(st.integers(0, 999))).standard_normal(draw(widths))
-    pattern = _PATTERNS[draw(st.sampled_from(list(_PATTERNS)))]
-    return stored_as(pattern(normal), draw(st.sampled_from(TYPES)))
+    seed = draw(st.integers(0, 999))
+    width = draw(widths)
+    pattern_name = draw(st.sampled_from(list(_PATTERNS)))
+    kind = draw(st.sampled_from(TYPES))
+    normal = np.random.default_rng(seed).standard_normal(width)
+    return stored_as(_PATTERNS[pattern_name](normal), kind)
 
 
 def close_to(expected):

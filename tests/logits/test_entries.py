@@ -1,3 +1,5 @@
+"""`logprob_entries` gives the JSON of an API, with any kind of decoder."""
+
 import json
 import math
 import types
@@ -20,17 +22,21 @@ def test_entries_have_the_shape_of_openai_and_ollama():
 
 def test_a_finite_mask_is_written_as_an_infinite_one():
     (entry,) = logprob_entries(top_logprobs([-math.inf, -3e38, 0], 0, top_k=3), chr)
-    assert [one["logprob"] for one in (entry, *entry["top_logprobs"])] == [-9999, 0, -9999, -9999]
+    assert entry["logprob"] == -9999
+    assert [top["logprob"] for top in entry["top_logprobs"]] == [0, -9999, -9999]
 
 
 def test_bytes_join_up_across_tokens_and_padding_has_none():
     encoding = tokmill.get_encoding("r50k_base")
     ids = [*encoding.encode("🧭"), encoding.eot_token, 50_300]
-    *pieces, end, padding = logprob_entries(top_logprobs([[0] * 50_304] * len(ids), ids), encoding)
+    padded_logits = [[0] * 50_304] * len(ids)  # the vocabulary has only 50,257 tokens
+    *pieces, end, padding = logprob_entries(top_logprobs(padded_logits, ids), encoding)
     assert b"".join(bytes(piece["bytes"]) for piece in pieces).decode() == "🧭"
     assert {piece["token"] for piece in pieces} == {"\ufffd"}
     assert end["token"] == "<|endoftext|>"
-    assert (padding["token"], padding["bytes"], padding["top_logprobs"]) == ("", None, [])
+    assert padding["token"] == ""
+    assert padding["bytes"] is None
+    assert padding["top_logprobs"] == []
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""`top_logprobs` agrees with its definition, for any type, layout and number of threads."""
+
 import math
 import os
 import subprocess
@@ -34,10 +36,11 @@ def assert_same(left, right):
     st.sampled_from([0, 1, 2, 3, 5, 20, 1500, 10**30]),
     st.sampled_from([1.0, 0.7, 0.01, 50.0]),
 )
-def test_equals_the_naive_twin(row, place, top_k, temperature):
-    selected = place % len(row)
+def test_equals_the_naive_twin(row, any_number, top_k, temperature):
+    selected = any_number % len(row)
     result = top_logprobs(row, selected, top_k=top_k, temperature=temperature)
-    logprobs, order = naive.log_softmax(row, temperature), naive.best_first(row)
+    logprobs = naive.log_softmax(row, temperature)
+    order = naive.best_first(row)
     assert result.top_ids.tolist() == order[:top_k]
     assert result.rank == order.index(selected) + 1
     assert result.selected == close_to(logprobs[selected])
@@ -50,13 +53,17 @@ def test_equals_the_naive_twin(row, place, top_k, temperature):
 def test_equals_scipy_on_a_real_vocabulary(kind):
     plateau = np.r_[0, np.full(128_255, -11.8)]  # half of the mass is in terms too small to add
     logits = stored_as([*normal(2, 128_256), np.sort(normal(128_256)), plateau], kind)
-    selected, exact = [0, 128_255, 64_000, 77], naive.as_float64(logits)
-    result, expected = top_logprobs(logits, selected, top_k=20), special.log_softmax(exact, axis=1)
+    selected = [0, 128_255, 64_000, 77]
+    result = top_logprobs(logits, selected, top_k=20)
+
+    exact = naive.as_float64(logits)
+    expected = special.log_softmax(exact, axis=1)
     order = np.argsort(-exact, axis=1, kind="stable")
+    ranks = np.argsort(order) + 1
     assert result.top_ids.tolist() == order[:, :20].tolist()
     assert result.top_logprobs == close_to(np.take_along_axis(expected, order[:, :20], 1))
     assert result.selected == close_to(expected[range(4), selected])
-    assert result.rank.tolist() == (np.argsort(order)[range(4), selected] + 1).tolist()
+    assert result.rank.tolist() == ranks[range(4), selected].tolist()
     assert result.entropy == close_to(special.entr(np.exp(expected)).sum(axis=1))
 
 
@@ -69,7 +76,8 @@ def test_every_finite_16_bit_value_is_read_exactly(dtype):
 
 
 def test_extreme_logits_stay_finite():
-    lowest, highest = np.finfo(np.float32).min, np.finfo(np.float32).max
+    lowest = np.finfo(np.float32).min
+    highest = np.finfo(np.float32).max
     result = top_logprobs(np.array([lowest, highest, highest], np.float32), 0, top_k=2)
     assert result.selected == close_to(2.0 * float(lowest))
     assert result.top_logprobs == close_to([-math.log(2)] * 2)
@@ -84,13 +92,16 @@ def test_float64_is_not_rounded_to_float32():
 
 def test_a_certain_token_has_exactly_no_surprise():
     result = top_logprobs([-INF, 5.0, -INF], 2, top_k=3)
-    assert (result.selected, result.rank, result.entropy) == (-INF, 3, 0)
+    assert result.selected == -INF
+    assert result.rank == 3
+    assert result.entropy == 0
     assert result.top_logprobs.tolist() == [0, -INF, -INF]
 
 
 def test_the_best_token_is_selected_by_default():
     result = top_logprobs([[1, 3, 3], [9, 0, 0]])
-    assert (result.selected_ids.tolist(), result.rank.tolist()) == ([1, 0], [1, 1])
+    assert result.selected_ids.tolist() == [1, 0]
+    assert result.rank.tolist() == [1, 1]
     assert result.top_ids.shape == result.top_logprobs.shape == (2, 0)
 
 
@@ -123,12 +134,15 @@ def test_empty_input_gives_nothing(empty, selected):
 )
 def test_any_layout_in_memory(view):
     logits = view(normal(3, 4, 60_000))
-    assert_same(top_logprobs(logits, top_k=3), top_logprobs(logits.astype("f4", "C"), top_k=3))
+    plain_copy = logits.astype(np.float32, order="C")
+    assert_same(top_logprobs(logits, top_k=3), top_logprobs(plain_copy, top_k=3))
 
 
 def test_threads_change_nothing():
-    logits, selected = normal(100, 128_256), np.arange(100)
-    alone, together = (top_logprobs(logits, selected, top_k=3, threads=n) for n in (1, 3))
+    logits = normal(100, 128_256)
+    selected = np.arange(100)
+    alone = top_logprobs(logits, selected, top_k=3, threads=1)
+    together = top_logprobs(logits, selected, top_k=3, threads=3)
     assert_same(alone, together)
     assert alone.selected[99] == top_logprobs(logits[99], 99).selected
 
@@ -137,7 +151,7 @@ def test_threads_change_nothing():
 @pytest.mark.parametrize("step", [1, 2])
 def test_there_is_no_full_size_temporary(kind, step):
     logits = stored_as(np.zeros((128, 128_256)), kind)[::step]
-    top_logprobs(logits[0])
+    top_logprobs(logits[0])  # so that loading the kernel is not measured
     tracemalloc.start()
     top_logprobs(logits, top_k=20, threads=1)
     _, peak = tracemalloc.get_traced_memory()
@@ -146,12 +160,13 @@ def test_there_is_no_full_size_temporary(kind, step):
 
 
 @pytest.mark.parametrize("kind", TYPES)
-@pytest.mark.parametrize("place", [0, 31, 1024, 2099])
+@pytest.mark.parametrize("bad_id", [0, 31, 1024, 2099])
 @pytest.mark.parametrize("others", [1.0, -INF])
 @pytest.mark.parametrize(("value", "cause"), [(math.nan, "NaN"), (-math.nan, "NaN"), (INF, ".inf")])
-def test_nan_and_infinity_are_errors_wherever_they_are(kind, place, others, value, cause):
+def test_nan_and_infinity_are_errors_wherever_they_are(kind, bad_id, others, value, cause):
     logits = np.zeros((3, 2100))
-    logits[1], logits[1, place] = others, value
+    logits[1] = others
+    logits[1, bad_id] = value
     with pytest.raises(ValueError, match=f"row 1 of the logits has {cause}"):
         top_logprobs(stored_as(logits, kind))
 
@@ -182,10 +197,12 @@ def test_an_error_names_its_row_in_any_slice():
     ],
 )
 def test_bad_arguments(arguments, error, words):
+    all_arguments = {"logits": normal(2, 3)} | arguments
     with pytest.raises(error, match=words):
-        top_logprobs(**{"logits": normal(2, 3)} | arguments)
+        top_logprobs(**all_arguments)
 
 
+# This runs in a process of its own, since bounds checks and the CPU are fixed at import.
 _EVERY_PATH = """
 import numpy as np
 from tokmill import top_logprobs

@@ -1,4 +1,4 @@
-"""Softmax and its figures by their definitions, in float64, and a real speculative sampler."""
+"""This computes softmax and its figures by their definitions, and really samples speculatively."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def as_float64(stored):
-    """uint16 holds the high half of a float32."""
+    """Convert stored logits exactly. uint16 stands for bfloat16, the high half of a float32."""
     stored = np.asarray(stored)
     if stored.dtype == np.uint16:
         stored = (stored.astype(np.uint32) << 16).view(np.float32)
@@ -22,17 +22,18 @@ def log_softmax(row, temperature=1.0):
 
 
 def best_first(row):
+    """Return all ids from the highest logit down. Ties go to the lower id."""
     row = as_float64(row).tolist()
     return sorted(range(len(row)), key=lambda id_: (-row[id_], id_))
 
 
 def entropy(logprobs):
-    return -math.fsum(math.exp(one) * one for one in logprobs if math.exp(one))
+    return -math.fsum(math.exp(log_p) * log_p for log_p in logprobs if math.exp(log_p) > 0)
 
 
 def kl(log_p, log_q):
     pairs = zip(log_p, log_q, strict=True)
-    return math.fsum(math.exp(p) * (p - q) for p, q in pairs if math.exp(p))
+    return math.fsum(math.exp(p) * (p - q) for p, q in pairs if math.exp(p) > 0)
 
 
 def accept_prob(log_p, log_q):
@@ -40,7 +41,10 @@ def accept_prob(log_p, log_q):
 
 
 def speculative_step(next_distributions, draft_length, random):
-    """The tokens of one step. `next_distributions()` gives the main and the draft model's."""
+    """Sample the tokens of one step.
+
+    `next_distributions()` gives the next token's probabilities in the main and the draft model.
+    """
 
     def sample(weights):
         return random.choices(range(len(weights)), weights)[0]
@@ -49,7 +53,10 @@ def speculative_step(next_distributions, draft_length, random):
     for _ in range(draft_length):
         p, q = next_distributions()
         drafted = sample(q)
-        if random.random() >= p[drafted] / q[drafted]:
-            return [*tokens, sample([max(a - b, 0) for a, b in zip(p, q, strict=True)])]
+        is_rejected = random.random() >= p[drafted] / q[drafted]
+        if is_rejected:
+            residual = [max(main - draft, 0) for main, draft in zip(p, q, strict=True)]
+            return [*tokens, sample(residual)]
         tokens.append(drafted)
-    return [*tokens, sample(next_distributions()[0])]
+    p, _ = next_distributions()
+    return [*tokens, sample(p)]
