@@ -1,4 +1,4 @@
-"""Packages that tests and benchmarks need in one old version.
+"""Tests and benchmarks need some packages in one old version.
 
 Each is installed in a folder of its own on first use. So the environment itself holds what a user
 gets, and no extra has to pin or cap anything that tokmill imports.
@@ -19,6 +19,7 @@ TRANSFORMERS = ["transformers==5.27.1", "tokenizers==0.23.3", "huggingface-hub==
 
 
 def folder_of(pins):
+    """Return the folder that has these versions, and install them there if it is missing."""
     folder = BUILD / "apart" / "+".join(pins)
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -30,9 +31,11 @@ def folder_of(pins):
 
 
 def use(pins):
-    """In this process and in those that it starts, in place of the environment's own versions."""
+    """Import these versions in place of the environment's, here and in child processes."""
     folder = str(folder_of(pins))
     if folder not in sys.path:
         sys.path.insert(0, folder)
-        inherited = os.environ.get("PYTHONPATH")
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, inherited]))
+        search_path = [folder]
+        if inherited := os.environ.get("PYTHONPATH"):
+            search_path.append(inherited)
+        os.environ["PYTHONPATH"] = os.pathsep.join(search_path)

@@ -1,4 +1,7 @@
-"""tiktoken as an oracle, with no download: it finds the tables in its cache, and checks them."""
+"""tiktoken and Hugging Face's `tokenizers` are the oracles for ids.
+
+tiktoken downloads nothing: it finds tokmill's tables in its cache, and checks their hashes.
+"""
 
 import functools
 import gzip
@@ -11,15 +14,20 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 BUILD = ROOT / "build"
 TABLES = ROOT / "pipeline/tokmill/bpe/data"
+_LAST_BYTE_CHARACTER = chr(0x143)  # byte-level BPE writes each byte as a character up to this one
 
 
 def fill_tiktoken_cache():
-    """Returns the folder, which also has each table under its own name."""
+    """Put every table in tiktoken's cache, and return that folder.
+
+    tiktoken names a table by the hash of its URL. Each is there under its plain name too.
+    """
     folder = BUILD / "tiktoken"
     folder.mkdir(parents=True, exist_ok=True)
     for packed in TABLES.glob("*.tiktoken.gz"):
         url = f"https://openaipublic.blob.core.windows.net/encodings/{packed.stem}"
-        for path in (folder / hashlib.sha1(url.encode()).hexdigest(), folder / packed.stem):
+        url_hash = hashlib.sha1(url.encode()).hexdigest()
+        for path in (folder / url_hash, folder / packed.stem):
             if not path.exists():
                 draft = folder / uuid.uuid4().hex
                 draft.write_bytes(gzip.decompress(packed.read_bytes()))
@@ -38,38 +46,45 @@ def tiktoken_encoding(name):
 
 
 def _without_raw_characters(content):
-    """Command R's vocabulary has emoji that are not spelt in bytes, so no text should reach them.
+    """Rename the tokens of a byte-level tokenizer.json that are a character and not its bytes.
 
-    Version 1.0 gives their ids all the same. The versions before it are checked on the whole file.
+    Command R's vocabulary has such emoji, which no text should reach. `tokenizers` 1.0 gives their
+    ids all the same. The versions before it are checked on the unchanged file.
     """
     config = json.loads(content)
     if config["model"].get("type") != "BPE" or "ByteLevel" not in str(config["pre_tokenizer"]):
         return content
-    vocabulary, last_byte = config["model"]["vocab"], chr(0x143)
-    raw = {token for token in vocabulary if len(token) == 1 and token > last_byte}
-    for token in raw - {added["content"] for added in config["added_tokens"]}:
+    vocabulary = config["model"]["vocab"]
+    raw_tokens = {token for token in vocabulary if len(token) == 1 and token > _LAST_BYTE_CHARACTER}
+    if not raw_tokens:
+        return content
+    added_tokens = {added["content"] for added in config["added_tokens"]}
+    for token in raw_tokens - added_tokens:
         id_ = vocabulary.pop(token)
         vocabulary[f"<unreached-{id_}>"] = id_
-    return json.dumps(config) if raw else content
+    return json.dumps(config)
 
 
 class LibraryTokenizer:
-    """Hugging Face `tokenizers`, 0.2x or 1.x, without its automatic BOS and EOS."""
+    """This encodes with Hugging Face's `tokenizers`, 0.2x or 1.x, and adds no BOS or EOS."""
 
     def __init__(self, content):
         from tokenizers import Tokenizer
 
-        self.config, self._is_compiled = json.loads(content), hasattr(Tokenizer, "compile")
-        if self._is_compiled:
+        self.config = json.loads(content)
+        self._is_version_1 = hasattr(Tokenizer, "compile")
+        if self._is_version_1:
             self.tokenizer = Tokenizer.from_str(_without_raw_characters(content)).compile()
         else:
             self.tokenizer = Tokenizer.from_str(content)
 
     def ordinary(self, text, specials_are_text=True):
-        options = {"encode_special_tokens": specials_are_text}
-        if not self._is_compiled:
-            self.tokenizer.encode_special_tokens = options.pop("encode_special_tokens")
-        return self.tokenizer.encode(text, add_special_tokens=False, **options).ids
+        if self._is_version_1:
+            return self.tokenizer.encode(
+                text, add_special_tokens=False, encode_special_tokens=specials_are_text
+            ).ids
+        self.tokenizer.encode_special_tokens = specials_are_text
+        return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     def with_specials(self, text):
         return self.ordinary(text, specials_are_text=False)
