@@ -1,8 +1,8 @@
-"""Some rows of the input as a job sees them, whatever format they came from."""
+"""A batch is some rows of the input as a job sees them, whatever format they came from."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +17,26 @@ BATCH_ROWS = 1 << 15
 MAX_ROW_BYTES = 128 << 20
 TOO_LARGE = f"is over the limit of {MAX_ROW_BYTES >> 20} MiB for one row"
 
-_MOST_NESTED_NAMES = 200
-PLACE_COLUMNS = ("_file", "_dir")  # a column of the file cannot stand in for these
+# These always come from the file's path, even if the file has a column of the same name.
+PLACE_COLUMNS = ("_file", "_dir")
+
+_MOST_COLUMNS_WITH_FIELDS = 200  # `names(nested=True)` looks into no more columns than this
+
+
+class _Subset(NamedTuple):
+    """A subset says which rows of a larger batch a batch was chosen from."""
+
+    parent: "Batch"
+    indices: I64
 
 
 class Batch:
-    """Columns by name, in the type that the job wants. Dots reach into objects and lists.
+    """A batch gives columns by name, in the type that the job wants.
 
-    A column that is not there is all null. A cell that cannot be had in the wanted type is null,
-    and its row is rejected. An index is a place in the batch; `rows` has the places in the file.
+    Dots in a name reach into objects and lists. A column that is not there is all null. A cell
+    that cannot be had in the wanted type is null, and its row is rejected.
+
+    An *index* counts the rows of the batch from 0. `rows` has their numbers in the file.
     """
 
     def __init__(
@@ -37,72 +48,94 @@ class Batch:
     ) -> None:
         """`lines` has the line that each row starts on, and `faults` the unreadable rows."""
         self.rows = np.arange(first_row, first_row + len(cells))
-        self.constants: Mapping[str, str | None] = {}  # of its place, and the partition keys
         self.rejections: dict[int, str] = {}
-        # Reads these columns of all the rows of its file, for a row that leans on earlier ones.
+        # The columns that come from the file's path: PLACE_COLUMNS and the partition keys.
+        self.constants: Mapping[str, str | None] = {}
+        # This reads the named columns of the whole file, for a row that depends on earlier ones.
         self.whole_file: Callable[[Sequence[str]], Iterator[Batch]] = lambda _: iter(())
-        self._cells, self._lines = cells, lines
-        self._found: dict[str, Cells | None] = {}
-        self._parent: tuple[Batch, I64] | None = None  # for some rows of another batch
+        self._cells = cells
+        self._lines = lines
+        self._cached_columns: dict[str, Cells | None] = {}
+        self._subset: _Subset | None = None
         for index, fault in faults.items():
             self.reject(index, fault)
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    # Batches that are made from this one.
+
     def where(self, is_chosen: np.ndarray) -> "Batch":
-        """Some of the rows, with their rejections. What it rejects is rejected here too."""
-        indices, some = np.flatnonzero(is_chosen), copy.copy(self)
-        some.rows, some._parent, some._found = self.rows[indices], (self, indices), {}
-        some._lines = None if self._lines is None else self._lines[indices]
-        some.rejections = {}
-        some._take_rejections()
-        return some
+        """Return the chosen rows, with their rejections. What they reject is rejected here too."""
+        indices = np.flatnonzero(is_chosen)
+        chosen = copy.copy(self)
+        chosen.rows = self.rows[indices]
+        chosen.rejections = {}
+        chosen._lines = None if self._lines is None else self._lines[indices]
+        chosen._cached_columns = {}
+        chosen._subset = _Subset(self, indices)
+        chosen._inherit_rejections(chosen._subset)
+        return chosen
 
     def aside(self) -> "Batch":
-        """The same rows, for a trial: what it rejects is not rejected here."""
-        same = copy.copy(self)
-        same.rejections, same._found = {}, {}
-        same._parent = self._parent and (self._parent[0].aside(), self._parent[1])
-        return same
+        """Return the same rows for a trial: what the trial rejects is not rejected here."""
+        trial = copy.copy(self)
+        trial.rejections = {}
+        trial._cached_columns = {}
+        if self._subset:
+            trial._subset = _Subset(self._subset.parent.aside(), self._subset.indices)
+        return trial
 
     def items(self, name: str) -> "tuple[I64, Batch]":
-        """A column of lists: where each row's items start, and the items as rows of their own."""
+        """Flatten a column of lists into the offsets of each row's items, and a batch of those."""
         offsets, items = self._column(name).items()
         return offsets, Batch(items)
 
+    # Which columns there are.
+
     def add_column(self, name: str, column: pa.Array) -> None:
-        self._found[name] = ArrowCells(column)
+        self._cached_columns[name] = ArrowCells(column)
 
     def names(self, *, nested: bool = False) -> list[str]:
-        """The file's own columns, as far as these rows show. With `nested`, their fields too."""
+        """Return the file's columns, as far as these rows show. With `nested`, add their fields."""
+        top_level = self._whole_rows().names()
+        if not nested:
+            return top_level
         names = []
-        for name in self._whole_rows().names()[: _MOST_NESTED_NAMES if nested else None]:
-            inner = self._column(name).names() if nested else []
-            names += [name, *(f"{name}.{field}" for field in inner)]
+        for name in top_level[:_MOST_COLUMNS_WITH_FIELDS]:
+            names.append(name)
+            names.extend(f"{name}.{field}" for field in self.fields(name))
         return names
 
+    def fields(self, name: str) -> list[str]:
+        """Return the fields that any of the column's objects has."""
+        return self._column(name).names()
+
     def has(self, name: str) -> bool:
-        """Whether the file has the column in these rows, if only as null."""
-        return self._find(name) is not None
+        """Say whether the file has the column in these rows, even if only as null."""
+        return self._stored_column(name) is not None
 
     def present(self, name: str) -> np.ndarray:
-        """For each row, whether the column is not null."""
+        """Say for each row whether its cell is not null."""
         return self._column(name).present()
 
     def is_text(self, name: str) -> np.ndarray:
+        """Say for each row whether its cell is text."""
         return self._column(name).is_text()
 
+    # A column, in each of the types that a job can ask for.
+
     def declared(self, name: str) -> pa.Array | None:
-        """The column, if the file declares one type for it."""
-        return getattr(self._column(name), "array", None)
+        """Return the column if the file declares one type for it, as JSON does not."""
+        cells = self._column(name)
+        return cells.array if isinstance(cells, ArrowCells) else None
 
     def column(self, name: str) -> pa.Array:
-        """In the type that it has. Where each row has its own, see `column_types.from_json`."""
+        """Return the column in its own type. For mixed types, see `column_types.from_json`."""
         return self._column(name).column(self._rejecting(name))
 
     def text(self, name: str) -> pa.Array:
-        """It may not be valid UTF-8."""
+        """Return the column as text, which may not be valid UTF-8: see `valid_text`."""
         text = self._column(name).text(self._rejecting(name))
         if text.nbytes <= MAX_ROW_BYTES:
             return text
@@ -110,18 +143,15 @@ class Batch:
         return self.without(text, np.flatnonzero(is_too_large).tolist(), f"{name} {TOO_LARGE}")
 
     def integers(self, name: str, what: str = "a whole number") -> pa.Array:
+        """Return the column as int64. A rejection says that the cell is not `what`."""
         return self._column(name).integers(what, self._rejecting(name))
 
     def counts(self, name: str) -> I64:
-        """Whole numbers from 0 up, and NO_COUNT or NOT_A_COUNT. It rejects nothing."""
+        """Return whole numbers from 0 up, or else NO_COUNT or NOT_A_COUNT. No row is rejected."""
         return self._column(name).counts()
 
-    def fields(self, name: str) -> list[str]:
-        """Those that any of the column's objects has."""
-        return self._column(name).names()
-
     def numbers(self, name: str) -> pa.Array:
-        """As float64. NaN is null."""
+        """Return the column as float64, with null for NaN."""
         return self._column(name).numbers(self._rejecting(name))
 
     def integer_lists(self, name: str, what: str = "whole numbers") -> pa.Array:
@@ -131,38 +161,47 @@ class Batch:
         return self._column(name).lists(np.float64, "numbers", self._rejecting(name))
 
     def values(self, name: str) -> list[Any]:
-        """As Python objects. A null field of an Arrow struct is left out."""
+        """Return the column as Python objects. A null field of an Arrow struct is left out."""
         return self._column(name).values(self._rejecting(name))
 
     def by_row(
         self, name: str, only: np.ndarray | bool = True, parse: Parse | None = None
     ) -> dict[int, Any]:
-        """By index, the values that are not null. Only those are built: from JSON, by `parse`."""
-        if not (is_wanted := self.present(name) & only).any():
+        """Return the values that are not null, by index, in the rows that `only` marks.
+
+        No other value is built. If the cells are JSON and `parse` is given, it builds them.
+        """
+        is_wanted = self.present(name) & only
+        if not is_wanted.any():
             return {}
-        some = self.where(is_wanted)
-        cells, reject = some._column(name), some._rejecting(name)
+        wanted = self.where(is_wanted)
+        cells = wanted._column(name)
+        reject = wanted._rejecting(name)
         values = cells.parsed_by(parse, reject) if parse else cells.values(reject)
         pairs = zip(np.flatnonzero(is_wanted).tolist(), values, strict=True)
         return {index: value for index, value in pairs if value is not None}
 
     def records(self) -> list[dict[str, Any]]:
-        """Whole rows, with at least the columns that the job reads."""
-        return [record or {} for record in self._whole_rows().values(self._rejecting("a value"))]
+        """Return whole rows, which have at least the columns that the job reads."""
+        records = self._whole_rows().values(self._rejecting("a value"))
+        return [record or {} for record in records]
+
+    # Bad rows.
 
     def reject(self, index: int, reason: str) -> None:
-        """Mark a row as bad. The first reason given stands."""
+        """Mark a row as bad. If it is marked several times, the first reason is kept."""
         line = "" if self._lines is None else f"line {self._lines[index]}: "
         self.rejections.setdefault(index, line + reason)
-        if self._parent:
-            parent, indices = self._parent
+        if self._subset:
+            parent, indices = self._subset
             parent.reject(int(indices[index]), reason)
 
     def valid_text(self, name: str, text: pa.Array) -> pa.Array:
+        """Reject the rows in which `text` is not UTF-8, and return it with those made null."""
         return self.without(text, list(columns.rows_not_utf8(text)), f"{name} is not valid UTF-8")
 
     def without(self, column: pa.Array, bad_rows: list[int], reason: str) -> pa.Array:
-        """Reject those rows, and make them null."""
+        """Reject the rows at these indices, and return the column with those made null."""
         is_kept = np.ones(len(self), bool)
         is_kept[bad_rows] = False
         for index in bad_rows:
@@ -170,36 +209,50 @@ class Batch:
         return columns.null_unless(column, is_kept)
 
     def _rejecting(self, name: str) -> Reject:
+        """Return a function that rejects a row for a fault of this column."""
         return lambda index, fault: self.reject(index, f"{name} {fault}")
 
-    def _take_rejections(self) -> None:
-        assert self._parent
-        parent, indices = self._parent
-        if parent.rejections:
-            for index in np.flatnonzero(np.isin(indices, list(parent.rejections))).tolist():
-                self.rejections.setdefault(index, parent.rejections[int(indices[index])])
+    def _inherit_rejections(self, subset: _Subset) -> None:
+        parent, indices = subset
+        if not parent.rejections:
+            return
+        is_rejected = np.isin(indices, list(parent.rejections))
+        for index in np.flatnonzero(is_rejected).tolist():
+            self.rejections.setdefault(index, parent.rejections[int(indices[index])])
+
+    # Looking columns up.
 
     def _whole_rows(self) -> Cells:
-        return self._chosen(self._parent[0]._whole_rows()) if self._parent else self._cells
+        if not self._subset:
+            return self._cells
+        return _take(self._subset.parent._whole_rows(), self._subset.indices)
 
-    def _chosen(self, cells: Cells) -> Cells:
-        assert self._parent
-        return cells if len(cells) == len(self) else cells.take(self._parent[1])
-
-    def _find(self, name: str) -> Cells | None:
-        if name not in self._found:
-            if not self._parent:
-                self._found[name] = self._cells.reach(name, self.reject)
-            elif (whole := self._parent[0]._find(name)) is not None:
-                self._found[name] = self._chosen(whole)
-                self._take_rejections()  # of cells that could not be reached into
-        return self._found.get(name)
+    def _stored_column(self, name: str) -> Cells | None:
+        """Return a column of the file itself, or None if these rows lack it."""
+        if name in self._cached_columns:
+            return self._cached_columns[name]
+        if not self._subset:
+            self._cached_columns[name] = self._cells.reach(name, self.reject)
+            return self._cached_columns[name]
+        of_parent = self._subset.parent._stored_column(name)
+        if of_parent is None:
+            return None
+        self._cached_columns[name] = _take(of_parent, self._subset.indices)
+        # The parent has just rejected the rows whose cells could not be reached into.
+        self._inherit_rejections(self._subset)
+        return self._cached_columns[name]
 
     def _column(self, name: str) -> Cells:
-        """Of the file, or else of its path."""
+        """Return a column of the file, or else one that its path gives, or else nulls."""
         constant = self.constants.get(name)
-        if name not in PLACE_COLUMNS and (stored := self._find(name)) is not None:
+        stored = None if name in PLACE_COLUMNS else self._stored_column(name)
+        if stored is not None:
             return stored if constant is None else stored.or_else(constant)
         if constant is None:
             return ArrowCells(pa.nulls(len(self)))
         return ArrowCells(columns.repeated(constant, len(self)))
+
+
+def _take(cells: Cells, indices: I64) -> Cells:
+    """Return the cells at these rising indices, with no copy if that is all of them."""
+    return cells if len(indices) == len(cells) else cells.take(indices)

@@ -1,4 +1,4 @@
-"""Knowing a file by its contents, whatever it is named and however it is compressed."""
+"""This module knows a file by its contents, whatever it is named and however it is compressed."""
 
 import hashlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.array_types import I64
+from tokmill.base.array_types import I64, U8
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Shard, Spans
 from tokmill.inputs.open_file import CHUNK_BYTES, HEAD_BYTES, open_file
@@ -17,11 +17,11 @@ from tokmill.jit.arrays import Text
 from tokmill.jit.hashing import hash_text
 from tokmill.jit.kernel import entry_point
 
-_NO_SIZES = np.zeros(0, np.int64)
+_EMPTY = np.zeros(0, np.int64)
 
 
 class Contents(NamedTuple):
-    """Of the uncompressed bytes."""
+    """This is the fingerprint of a file's uncompressed bytes."""
 
     size: int
     head_hash: str  # of the first HEAD_BYTES, to find candidates without reading whole files
@@ -29,24 +29,34 @@ class Contents(NamedTuple):
 
 
 class Hasher:
+    """A hasher works out a file's `Contents` from its bytes, as they are read."""
+
     def __init__(self, file: InputFile, start: Contents | None = None) -> None:
-        """The file counts as changed unless it has that `start`."""
-        self.size, self._head, self._hash = 0, b"", hashlib.sha256()
-        self._file, self._start = file, start
+        """If `start` is given, the file counts as changed unless it starts with those contents."""
+        self.size = 0
+        self._file = file
+        self._head = b""
+        self._hash = hashlib.sha256()
+        self._unchecked_start = start
 
     def update(self, block: bytes) -> None:
-        if self._start and (left := self._start.size - self.size) <= len(block):
-            start, self._start = self._start, None
-            self.update(block[:left])
+        start = self._unchecked_start
+        if start and self.size + len(block) >= start.size:
+            cut = start.size - self.size
+            self._unchecked_start = None
+            self._add(block[:cut])
             if self.contents() != start:
                 raise self._file.changed()
-            block = block[left:]
+            block = block[cut:]
+        self._add(block)
+
+    def _add(self, block: bytes) -> None:
         self.size += len(block)
         self._head += block[: HEAD_BYTES - len(self._head)]
         self._hash.update(block)
 
     def contents(self) -> Contents:
-        if self._start:
+        if self._unchecked_start:  # the file is shorter than it was
             raise self._file.changed()
         return Contents(self.size, hash_of(self._head), self._hash.hexdigest())
 
@@ -55,37 +65,52 @@ def hash_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def chunks_of(file: InputFile, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+def _chunks_of(file: InputFile, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+    """Yield a file's uncompressed bytes, or nothing for a stream, which reading would use up."""
     if not file.is_stream:
         with open_file(file) as opened:
             yield from opened.chunks(size)
 
 
 def read_head(file: InputFile) -> bytes:
-    return next(chunks_of(file, HEAD_BYTES), b"")
+    return next(_chunks_of(file, HEAD_BYTES), b"")
 
 
-def prefixes(file: InputFile, sizes: I64 = _NO_SIZES, line_ends: I64 = _NO_SIZES) -> list[Contents]:
-    """The file's contents as they were when it had each of these sizes, and last as they are.
+def prefixes(file: InputFile, sizes: I64 = _EMPTY, line_ends: I64 = _EMPTY) -> list[Contents]:
+    """Return the contents of the file's first bytes, for each of these sizes and last for all.
 
-    Of `line_ends`, only those count that lie next to a line end of this file. Both arrays rise.
+    `line_ends` has further sizes, which count only if they lie next to a line end of this file.
+    Both arrays rise.
     """
-    hasher, found = Hasher(file), []
-    for block in chunks_of(file):
-        span = hasher.size, hasher.size + len(block)
-        anywhere, ends = (
-            marks[slice(*np.searchsorted(marks, span, "right"))] - span[0]
-            for marks in (sizes, line_ends)
-        )
-        # A line end just after a mark may be in the next block.
-        data, done = np.frombuffer(block + b"\n" if len(ends) else b"", np.uint8), 0
-        ends = ends[(data[ends - 1] == ord("\n")) | np.isin(data[ends], list(b"\r\n"))]
-        for mark in np.union1d(anywhere, ends).tolist():
-            hasher.update(block[done:mark])
+    hasher = Hasher(file)
+    found = []
+    for chunk in _chunks_of(file):
+        anywhere = _offsets_in(chunk, hasher.size, sizes)
+        at_line_ends = _next_to_line_ends(chunk, _offsets_in(chunk, hasher.size, line_ends))
+        done = 0
+        for offset in np.union1d(anywhere, at_line_ends).tolist():
+            hasher.update(chunk[done:offset])
             found.append(hasher.contents())
-            done = mark
-        hasher.update(block[done:])
+            done = offset
+        hasher.update(chunk[done:])
     return [*found, hasher.contents()]
+
+
+def _offsets_in(chunk: bytes, chunk_start: int, sizes: I64) -> I64:
+    """Return the sizes that are reached within this chunk, as offsets from its start."""
+    first, after_last = np.searchsorted(sizes, [chunk_start, chunk_start + len(chunk)], "right")
+    return sizes[first:after_last] - chunk_start
+
+
+def _next_to_line_ends(chunk: bytes, offsets: I64) -> I64:
+    """Return the offsets that lie just after a line end or just before one."""
+    if not len(offsets):
+        return offsets
+    # The next chunk may start with a line end, so the chunk's own end always counts.
+    data = np.frombuffer(chunk + b"\n", np.uint8)
+    is_after = data[offsets - 1] == ord("\n")
+    is_before = np.isin(data[offsets], list(b"\r\n"))
+    return np.asarray(offsets[is_after | is_before])
 
 
 def is_start_of(short: InputFile, long: InputFile) -> bool:
@@ -95,6 +120,7 @@ def is_start_of(short: InputFile, long: InputFile) -> bool:
 
 @entry_point
 def hash_spans(text: Text, starts: I64, ends: I64, hashes: I64) -> None:
+    """Hash each span to 64 bits, leaving out the spaces and control characters at its end."""
     for span in range(len(starts)):
         end = ends[span]
         while end > starts[span] and text[end - 1] <= 32:
@@ -102,22 +128,27 @@ def hash_spans(text: Text, starts: I64, ends: I64, hashes: I64) -> None:
         hashes[span] = hash_text(text, starts[span], end)
 
 
-def text_hashes(text: pa.Array) -> I64:
-    data, offsets = columns.text_rows(text)
-    return line_hashes(Spans(np.frombuffer(data, np.uint8), offsets[:-1], offsets[1:], offsets))
-
-
-def line_hashes(spans: Spans) -> I64:
-    """Of 64 bits, and blind to the spaces at a line's end."""
-    hashes = np.empty(len(spans.starts), np.int64)
-    hash_spans(spans.data, spans.starts, spans.ends, hashes)
+def _hashes(data: U8, starts: I64, ends: I64) -> I64:
+    hashes = np.empty(len(starts), np.int64)
+    hash_spans(data, starts, ends, hashes)
     return hashes
 
 
+def text_hashes(text: pa.Array) -> I64:
+    """Hash each row of a text column, as `hash_spans` does."""
+    data, offsets = columns.text_rows(text)
+    return _hashes(np.frombuffer(data, np.uint8), offsets[:-1], offsets[1:])
+
+
+def line_hashes(spans: Spans) -> I64:
+    """Hash each line of a block, as `hash_spans` does."""
+    return _hashes(spans.data, spans.starts, spans.ends)
+
+
 def line_hashes_of(file: InputFile) -> I64 | None:
-    """Of its whole lines, in order. None unless the file is a log."""
+    """Return the hashes of a log's whole lines, in order, or None if the file is not a log."""
     if not file.format.can_grow:
         return None
     blocks = Reading(file, Shard(0, file.size, whole_lines=True), ())
-    found = [line_hashes(block.spans) for block in blocks if block.spans]
-    return np.concatenate([_NO_SIZES, *found])
+    hashes = [line_hashes(block.spans) for block in blocks if block.spans]
+    return np.concatenate([_EMPTY, *hashes])

@@ -1,4 +1,4 @@
-"""One input, as it was when it was listed."""
+"""This module describes one input as it was when it was listed, and what its path says."""
 
 import collections
 import contextlib
@@ -16,7 +16,7 @@ from pyarrow import fs
 from tokmill.base.errors import DataError, first_line
 from tokmill.inputs.format import Format
 
-MANIFEST = "_state/manifest.sqlite"
+MANIFEST = "_state/manifest.sqlite"  # a folder that has this is an output folder, and no input
 COMPRESSIONS = {
     "gz": "gzip",
     "gzip": "gzip",
@@ -26,28 +26,46 @@ COMPRESSIONS = {
     "bz2": "bz2",
 }
 ROTATION_SUFFIX = r"[.-]\d[\d_-]*"  # a number or a date after a log's extension
+
 _TINY_BYTES = 8192
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-class Stream(Protocol):
-    """An input that lives in this process, and may be read only once."""
+class OpensInProcess(Protocol):
+    """A stream is an input that lives in this process, such as stdin, and may be read only once."""
 
-    def open(self, *, is_peek: bool) -> Any: ...
+    def open(self, *, is_peek: bool) -> Any:
+        """Return a handle for the format. What a peek reads is kept, to be read again."""
 
 
 @dataclasses.dataclass(frozen=True)
 class InputFile:
+    """An input file is a file as it was when it was listed, or a stream that stands for one."""
+
     filesystem: Any
-    path: str
-    location: str  # absolute, and free of credentials
-    name: str  # relative to its input root: the `_file` column
+    path: str  # as the file system takes it
+    location: str  # as messages show it: absolute, and free of credentials
+    name: str  # relative to its input's root: the `_file` column
     size: int
-    stamp: str  # changes when the contents may have; empty if it cannot be trusted to
+    stamp: str  # this changes when the contents may have, and is empty if it cannot be trusted to
     format: Format
     compression: str | None = None
-    inode: int = 0  # of a local file
-    stream: Stream | None = None  # in place of a file system and a path
+    inode: int = 0  # only a local file has one
+    stream: OpensInProcess | None = None  # in place of a file system and a path
     head: bytes | None = None  # what a log was seen to start with
+
+    @classmethod
+    def of_stream(cls, name: str, format_: Format, stream: OpensInProcess) -> "InputFile":
+        return cls(
+            filesystem=None,
+            path="",
+            location=f"<{name}>",
+            name=name,
+            size=0,
+            stamp="",
+            format=format_,
+            stream=stream,
+        )
 
     @property
     def is_local(self) -> bool:
@@ -59,14 +77,16 @@ class InputFile:
 
     @property
     def is_tiny(self) -> bool:
-        """Python's own work on it outweighs the kernels', so threads would only wait for turns."""
+        """Say whether Python's work on it outweighs the kernels', so that threads cannot help."""
         return self.is_local and self.size < _TINY_BYTES
 
     def changed(self) -> "InputChanged":
+        """Return the error to raise if the file is no longer what was listed."""
         return InputChanged(f"{self.location}: changed while it was being read. Run again.")
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
+        """Turn the errors of reading and decompressing into one that names this file."""
         try:
             yield
         except (OSError, EOFError, lzma.LZMAError, pa.ArrowException, UnicodeDecodeError) as error:
@@ -80,19 +100,24 @@ class InputChanged(DataError):
     """A file is no longer what was listed."""
 
 
+def path_columns(file: InputFile) -> dict[str, str | None]:
+    """Return all the columns that a file's path gives its rows."""
+    return partitions_of(file.location) | place_columns(file.name)
+
+
 def place_columns(name: str) -> dict[str, str]:
-    """The columns that a file's name gives its rows."""
+    """Return the columns that a file's name gives its rows."""
     return {"_file": name, "_dir": posixpath.dirname(name) or "."}
 
 
 def partitions_of(location: str) -> dict[str, str | None]:
-    """The Hive partition keys: folders named `key=value`, anywhere above the file."""
-    folders = (folder.partition("=") for folder in location.split("/")[:-1])
-    return {
-        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for key, equals, value in folders
-        if key and equals
-    }
+    """Return the Hive partitions: the folders named `key=value`, anywhere above the file."""
+    partitions = {}
+    for folder in location.split("/")[:-1]:
+        key, equals, value = folder.partition("=")
+        if key and equals:
+            partitions[unquote(key)] = None if value == _NULL_PARTITION else unquote(value)
+    return partitions
 
 
 def uncompressed_name(name: str) -> str:
@@ -101,26 +126,36 @@ def uncompressed_name(name: str) -> str:
 
 
 def with_unique_names(files: list[InputFile], taken: Sequence[Any] = ()) -> list[InputFile]:
-    """Where files, or a file and a stored one, share a name, add the folders that differ."""
+    """Add parent folders to the names that clash until they differ, and sort the files by name.
+
+    `taken` has stored files. They keep their names, so a file that clashes with one is renamed.
+    """
     while True:
-        holders = collections.defaultdict(set)
+        locations_by_name = collections.defaultdict(set)
         for file in [*files, *taken]:
-            holders[file.name].add(file.location)
-        renamed = [_with_parent(file) if len(holders[file.name]) > 1 else file for file in files]
+            locations_by_name[file.name].add(file.location)
+        clashing = {name for name, locations in locations_by_name.items() if len(locations) > 1}
+        renamed = [_with_parent(file) if file.name in clashing else file for file in files]
         if renamed == files:
             return sorted(files, key=lambda file: file.name)
         files = renamed
 
 
 def _with_parent(file: InputFile) -> InputFile:
-    folders = file.location.split("/")[-file.name.count("/") - 2 :]
-    return dataclasses.replace(file, name="/".join(folders))
+    depth = len(file.name.split("/")) + 1
+    parts = file.location.split("/")[-depth:]
+    return dataclasses.replace(file, name="/".join(parts))
 
 
 def local_stamp(status: os.stat_result) -> str:
-    """Tools can put back a file's mtime, but not its ctime."""
+    """Return a local file's stamp. It has the ctime, since tools can put back an mtime."""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def remote_stamp(info: Any) -> str:
     return f"{info.size} {info.mtime_ns}"
+
+
+def size_and_mtime(stamp: str) -> list[str]:
+    """Return the parts of a stamp that stay the same when a file is renamed."""
+    return stamp.split()[:2]

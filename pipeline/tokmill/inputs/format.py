@@ -1,8 +1,11 @@
-"""What the runner asks of a format, and how formats are found."""
+"""This module says what the runner asks of a format, and finds the formats that there are.
+
+A format lays a file out as *shards*, and cuts a shard into *blocks*. A block decodes to a `Batch`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Position(NamedTuple):
-    """The start of a line."""
+    """A position is the start of a line in a file."""
 
     byte: int = 0
     row: int = 0
@@ -25,32 +28,39 @@ class Position(NamedTuple):
 
 
 class Shard(NamedTuple):
-    """Rows of one file that are computed and committed together."""
+    """A shard is the rows of one file that are computed and committed together."""
 
     number: int
-    stored_bytes: int
+    stored_bytes: int  # its share of the file, for progress
     first_row: int = 0
-    rows: int | None = None  # None for all that there are
-    units: Sequence[int] = ()  # rising numbers, where the format has units
+    rows: int | None = None  # None means all that there are
+    units: Sequence[int] = ()  # the numbers of its units, rising, where the format has units
     batch_rows: int = BATCH_ROWS
-    batch_bytes: int = 0  # of lines, about; 0 for the usual
-    start: Position = Position()  # of what a log has gained since it was last read
-    whole_lines: bool = False  # whether a last line that is half written is left for next time
+    batch_bytes: int = 0  # about how many bytes of lines to read at once; 0 means the usual
+    start: Position = Position()  # where to go on from, in a log that was read before
+    whole_lines: bool = False  # if so, a last line that is half written is left for next time
 
 
 class Layout(NamedTuple):
+    """A layout is what a format can tell of a file before it reads the rows."""
+
     schema: pa.Schema | None  # None where the file does not declare one
     shards: list[Shard]  # at least one, and always the same for the same file
 
 
+class Bounds(NamedTuple):
+    """These are a column's least and greatest value in each unit. An unknown one is null."""
+
+    lows: pa.Array
+    highs: pa.Array
+
+
 class Units(NamedTuple):
-    """Runs of rows that can each be read alone, as Parquet's row groups can."""
+    """Units are runs of rows that can each be read alone, as Parquet's row groups can."""
 
     rows: I64
-    bytes: I64  # once unpacked
-    bounds: Mapping[
-        str, tuple[pa.Array, pa.Array]
-    ]  # a column's least and greatest; null if unknown
+    bytes: I64  # once uncompressed
+    bounds: Mapping[str, Bounds]  # by column
 
 
 class Spans(NamedTuple):
@@ -63,33 +73,34 @@ class Spans(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Rows that have been cut from a file. Any thread can decode them, even once it is closed."""
+    """A block is rows that were cut from a file. Any thread can decode it, even after closing."""
 
     rows: int
     stored_bytes: int  # its share of the file, for progress
     decode: Callable[[], Batch]
-    spans: Spans | None = None  # of a log's lines, by which a ledger tells new ones from corrected
+    spans: Spans | None = None  # a log's lines, by which a ledger tells new ones from corrected
 
 
 class Format(ABC):
-    """Each subclass that has a name, in a file of `formats/`, is found there."""
+    """A format reads one kind of file. Each named subclass in `formats/` is found there."""
 
     name = ""
     extensions: tuple[str, ...] = ()
     is_primary = False  # if a folder has such files, those of other formats only describe them
-    can_grow = False  # whether rows can be added by appending bytes
+    can_grow = False  # whether rows can be added by appending bytes, as to a log
     holds_arrays = False  # if so, it is only for a job that names a main column
-    is_refused = False  # it is known only so that its files get a message of their own
-    must_seek = False  # whether it cannot be read from a pipe
+    is_refused = False  # if so, it is known only so that its files get a message of their own
+    must_seek = False  # if so, it cannot be read from a pipe
 
     def __init__(self, main_column: str | None = None) -> None:
         self.main_column = main_column
 
     def layout(self, file: "InputFile", *, one_shard: bool) -> Layout:
+        """Return the file's schema and shards. With `one_shard`, the file must not be split."""
         return Layout(None, [Shard(0, file.size)])
 
     def units(self, file: "InputFile", columns: Sequence[str]) -> Units | None:
-        """With the bounds of those columns, where they are known."""
+        """Return the file's units, if it has any, with the known bounds of these columns."""
         return None
 
     @abstractmethod
@@ -97,16 +108,34 @@ class Format(ABC):
         """Cut the shard, in order, into blocks of at most `shard.batch_rows` rows.
 
         Only one thread can be here, so all that can wait is left to `Block.decode`. With no
-        `columns`, all are wanted. One may be a pattern: see `with_matches`.
+        `columns`, all are wanted. A column may be a pattern: see `with_matches`.
         """
 
 
 def all_formats(main_column: str | None = None) -> list[Format]:
+    """Return one of each format. Formats that hold arrays come only with a `main_column`."""
     kinds = classes_in(formats, Format)
     return [kind(main_column) for kind in kinds if main_column or not kind.holds_arrays]
 
 
 def with_matches(columns: Sequence[str], names: Iterable[str]) -> list[str]:
-    """The columns, and those of the names that have the word of one such as `*token*`."""
-    words = [one.strip("*") for one in columns if one.startswith("*") and one.endswith("*")]
-    return [*columns, *(name for name in names if any(w in name.lower() for w in words))]
+    """Return the columns, and the names that match a pattern among them, such as `*token*`."""
+    patterns = [column for column in columns if column.startswith("*") and column.endswith("*")]
+    words = [pattern.strip("*") for pattern in patterns]
+    matches = [name for name in names if any(word in name.lower() for word in words)]
+    return [*columns, *matches]
+
+
+def wanted_indices(names: Sequence[Any], columns: Sequence[str]) -> list[int]:
+    """Return the indices of the top-level `names` that must be read to get these `columns`.
+
+    The column `usage.tokens` needs the name `usage`. With no `columns`, all names are wanted.
+    """
+    if not columns:
+        return list(range(len(names)))
+    paths = [f"{column}." for column in with_matches(columns, map(str, names))]
+    return [
+        index
+        for index, name in enumerate(names)
+        if any(path.startswith(f"{name}.") for path in paths)
+    ]

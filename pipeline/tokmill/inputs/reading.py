@@ -1,4 +1,4 @@
-"""From a shard of any format to its blocks."""
+"""This module reads a shard of any format as blocks."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -9,18 +9,18 @@ import pyarrow as pa
 from tokmill.base.errors import DataError
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
-from tokmill.inputs.files import InputFile, partitions_of, place_columns
+from tokmill.inputs.files import InputFile, path_columns
 from tokmill.inputs.format import Block, Position, Shard
 from tokmill.inputs.open_file import Hashing, open_file
 
-_NOTHING = Block(0, 0, lambda: Batch(ArrowCells(pa.nulls(0))))
+_EMPTY_BLOCK = Block(0, 0, lambda: Batch(ArrowCells(pa.nulls(0))))
 
 
 class Reading:
-    """Gives at least one block, and no more rows than the shard has.
+    """A reading yields at least one block, and no more rows than the shard has.
 
     By the end, `hasher` has seen the whole file, or all that was read of one that can grow.
-    A stream can be read once, after any number of readings that are a peek.
+    A stream can be read only once, though any number of peeks may come first.
     """
 
     def __init__(
@@ -32,37 +32,53 @@ class Reading:
         *,
         is_peek: bool = False,
     ) -> None:
-        self._file, self._shard, self._columns = file, shard, columns
-        self._hasher, self._is_peek = hasher, is_peek
-        self._constants = partitions_of(file.location) | place_columns(file.name)
+        self._file = file
+        self._shard = shard
+        self._columns = columns
+        self._hasher = hasher
+        self._is_peek = is_peek
+        self._constants = path_columns(file)
+        # These two are known once the last block is out. `OpenFile` says what they mean.
         self.stopped: Position | None = None
         self.unread_bytes = 0
 
     def __iter__(self) -> Iterator[Block]:
-        file, left, is_empty = self._file, self._shard.rows, True
+        file = self._file
+        rows_left = self._shard.rows
+        is_empty = True
         with open_file(file, self._hasher, is_peek=self._is_peek) as opened:
             for block in file.format.blocks(opened, self._shard, self._columns):
-                rows, is_empty = block.rows if left is None else min(block.rows, left), False
-                yield self._first_rows(block, rows)
-                if left is not None and not (left := left - rows):
-                    break
+                is_empty = False
+                rows = block.rows if rows_left is None else min(block.rows, rows_left)
+                yield self._finished_block(block, rows)
+                if rows_left is not None:
+                    rows_left -= rows
+                    if rows_left == 0:
+                        break
             if is_empty:
-                yield self._first_rows(_NOTHING, 0)
+                yield self._finished_block(_EMPTY_BLOCK, 0)
             if not file.is_stream:
                 opened.finish()
-            self.stopped, self.unread_bytes = opened.stopped, opened.unread_bytes
+            self.stopped = opened.stopped
+            self.unread_bytes = opened.unread_bytes
 
-    def _first_rows(self, block: Block, rows: int) -> Block:
+    def _finished_block(self, block: Block, rows: int) -> Block:
+        """Cut a format's block to its first `rows`, and make its batch know which file it is of."""
         return block._replace(rows=rows, decode=functools.partial(self._decode, block, rows))
 
     def _decode(self, block: Block, rows: int) -> Batch:
         with self._file.reading():
             batch = block.decode()
-        batch.constants, batch.whole_file = self._constants, self._whole_file
-        return batch if rows == len(batch) else batch.where(np.arange(len(batch)) < rows)
+        batch.constants = self._constants
+        batch.whole_file = self._whole_file
+        if rows == len(batch):
+            return batch
+        return batch.where(np.arange(len(batch)) < rows)
 
     def _whole_file(self, columns: Sequence[str]) -> Iterator[Batch]:
-        if (file := self._file).is_stream:
+        file = self._file
+        if file.is_stream:
             raise DataError(f"{file.location}: these rows must be read twice. Save them to a file.")
         for shard in file.format.layout(file, one_shard=True).shards:
-            yield from (block.decode() for block in Reading(file, shard, columns))
+            for block in Reading(file, shard, columns):
+                yield block.decode()

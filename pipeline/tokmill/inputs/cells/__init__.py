@@ -1,1 +1,1 @@
-"""The values of one column, in each of the ways that formats hold them."""
+"""Cells are the values of one column. There is a class for each way that formats hold them."""

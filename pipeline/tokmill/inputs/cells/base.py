@@ -1,4 +1,4 @@
-"""What a batch asks of a column. Numbers go through Python unless a subclass can do better."""
+"""This module says what a batch asks of a column, however its values are stored."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,61 +12,77 @@ from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.base.errors import quoted
 
-Reject = Callable[[int, str], None]  # is told a cell's index, and a fault that lacks its subject
+# This is told a bad cell's index, and its fault without a subject, such as "is not text but 5".
+Reject = Callable[[int, str], None]
+# This builds a value from JSON text, or raises a ValueError whose message is such a fault.
 Parse = Callable[[memoryview], Any]
-NO_COUNT, NOT_A_COUNT = -1, -2  # a cell that is missing; one that is anything but plain digits
+
+# `Cells.counts` gives these in place of a count.
+NO_COUNT = -1  # the cell is missing
+NOT_A_COUNT = -2  # the cell is anything but plain digits
+
+_FLOAT_LIMIT = 10**308  # a float64 holds any integer below this, if not exactly
 
 
 class Cells(ABC):
-    """One value for each row. A batch's rows are cells too, whose fields are its columns."""
+    """Cells hold one value for each row.
+
+    A batch's rows are cells too, whose fields are its columns. This class converts to numbers
+    through Python objects, and a subclass overrides that where it has a quicker way.
+    """
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def names(self) -> list[str]:
-        """The fields that any cell has."""
+        """Return the fields that any cell has."""
 
     @abstractmethod
     def reach(self, name: str, reject: Reject) -> "Cells | None":
-        """A field, or None if no cell has it. Dots reach into objects, lists and JSON text."""
+        """Return a field, or None if no cell has it. Dots reach into objects, lists and JSON."""
 
     @abstractmethod
     def items(self) -> "tuple[I64, Cells]":
-        """The items of the cells that are lists, and where each cell's items start."""
+        """Return the offsets of each cell's items, and the items. Only a list has any."""
 
     @abstractmethod
     def take(self, indices: I64) -> Self: ...
 
     @abstractmethod
-    def present(self) -> np.ndarray: ...
+    def present(self) -> np.ndarray:
+        """Say for each cell whether it is not null."""
 
     @abstractmethod
-    def is_text(self) -> np.ndarray: ...
+    def is_text(self) -> np.ndarray:
+        """Say for each cell whether it is text."""
 
     @abstractmethod
-    def values(self, reject: Reject) -> list[Any]: ...
-
-    def parsed_by(self, parse: Parse, reject: Reject) -> list[Any]:
-        """The values. Cells that are JSON go through `parse`, whose ValueError names a fault."""
-        return self.values(reject)
+    def values(self, reject: Reject) -> list[Any]:
+        """Return the cells as Python objects."""
 
     @abstractmethod
     def column(self, reject: Reject) -> pa.Array:
-        """In one Arrow type, which loses no value."""
+        """Return the cells in one Arrow type, which loses no value."""
 
     @abstractmethod
-    def text(self, reject: Reject) -> pa.Array: ...
+    def text(self, reject: Reject) -> pa.Array:
+        """Return the cells that are text, and reject the others that are not null."""
 
     @abstractmethod
-    def counts(self) -> I64: ...
+    def counts(self) -> I64:
+        """Return each cell's whole number from 0 up, or else NO_COUNT or NOT_A_COUNT."""
+
+    def parsed_by(self, parse: Parse, reject: Reject) -> list[Any]:
+        """Return the cells as Python objects, which `parse` builds if the cells are JSON."""
+        return self.values(reject)
 
     def or_else(self, text: str) -> Self:
-        """With that text in the cells of rows that lack the field."""
+        """Put `text` in the cells of rows that lack the field, which only JSON's rows can."""
         return self
 
     def number_values(self, reject: Reject) -> list[Any]:
-        """The values, for a caller that wants numbers or lists of them."""
+        """Return the cells as Python objects, for a caller that wants numbers or lists of them."""
         return self.values(reject)
 
     def integers(self, what: str, reject: Reject) -> pa.Array:
@@ -75,34 +91,41 @@ class Cells(ABC):
     def numbers(self, reject: Reject) -> pa.Array:
         return self._scalars(np.float64, "a number", reject)
 
+    def lists(self, dtype: type, what: str, reject: Reject) -> pa.Array:
+        """Return the cells as lists of numbers. A rejection calls those numbers `what`."""
+        empty: np.ndarray = np.zeros(0, dtype)
+        rows = [empty] * len(self)
+        is_present = np.zeros(len(self), bool)
+        for index, value in enumerate(self.number_values(reject)):
+            if value is None:
+                continue
+            try:
+                rows[index] = _number_list(value, dtype, what)
+            except ValueError as fault:
+                reject(index, str(fault))
+            else:
+                is_present[index] = True
+        sizes = np.fromiter(map(len, rows), np.int64, len(rows))
+        items = columns.to_arrow(np.concatenate([empty, *rows]))
+        return columns.to_arrow_lists(columns.running_totals(sizes), items, is_present)
+
     def _scalars(self, dtype: type, what: str, reject: Reject) -> pa.Array:
         numbers: np.ndarray = np.zeros(len(self), dtype)
         is_present = np.zeros(len(self), bool)
         for index, value in enumerate(self.number_values(reject)):
-            if value is None or value != value:  # NaN is how pandas writes a missing number
+            # Only NaN differs from itself, and it is how pandas writes a missing number.
+            if value is None or value != value:
                 continue
-            is_present[index] = type(value) in (int, float, Decimal) and _fits(value, dtype)
-            if is_present[index]:
+            if type(value) in (int, float, Decimal) and _fits(value, dtype):
                 numbers[index] = value
+                is_present[index] = True
             else:
                 reject(index, f"is not {what} but {quoted(value)}")
         return columns.to_arrow(numbers, is_present)
 
-    def lists(self, dtype: type, what: str, reject: Reject) -> pa.Array:
-        rows: list[np.ndarray] = [np.zeros(0, dtype)] * len(self)
-        is_present = np.zeros(len(self), bool)
-        for index, value in enumerate(self.number_values(reject)):
-            if value is not None:
-                try:
-                    rows[index], is_present[index] = _number_list(value, dtype, what), True
-                except ValueError as fault:
-                    reject(index, str(fault))
-        offsets = columns.running_totals(np.fromiter(map(len, rows), np.int64, len(rows)))
-        flat = columns.to_arrow(np.concatenate([np.zeros(0, dtype), *rows]))
-        return columns.to_arrow_lists(offsets, flat, is_present)
-
     def _reject_all_but_text(self, reject: Reject) -> None:
-        if not len(others := np.flatnonzero(self.present() & ~self.is_text())):
+        others = np.flatnonzero(self.present() & ~self.is_text())
+        if not len(others):
             return
         values = self.take(others).values(lambda index, fault: reject(int(others[index]), fault))
         for index, value in zip(others.tolist(), values, strict=True):
@@ -112,16 +135,18 @@ class Cells(ABC):
 def _fits(number: Any, dtype: type) -> bool:
     if dtype is np.int64:
         return bool(-(2**63) <= number < 2**63 and number == int(number))
-    return type(number) is not int or abs(number) < 10**308
+    return type(number) is not int or abs(number) < _FLOAT_LIMIT
 
 
 def _number_list(value: Any, dtype: type, what: str) -> np.ndarray:
+    """Return a list of numbers as an array, or raise a ValueError that names its fault."""
     if not isinstance(value, list):
         raise ValueError(f"is not a list of {what} but {quoted(value)}")
     allowed = {int} if dtype is np.int64 else {int, float}
     if not set(map(type, value)) <= allowed:
-        odd = next(item for item in value if type(item) not in allowed)
-        raise ValueError(f"has {'a null' if odd is None else quoted(odd)} among its {what}")
+        wrong_item = next(item for item in value if type(item) not in allowed)
+        shown = "a null" if wrong_item is None else quoted(wrong_item)
+        raise ValueError(f"has {shown} among its {what}")
     try:
         return np.array(value, dtype)
     except OverflowError:

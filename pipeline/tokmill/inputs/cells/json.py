@@ -1,4 +1,4 @@
-"""Columns that are JSON text. Each cell has its own type, and is built only if it is asked for."""
+"""These cells are JSON text. Each has its own type, and is built only if it is asked for."""
 
 import json
 from typing import Any, NamedTuple, Self
@@ -15,13 +15,27 @@ from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Parse, Rejec
 from tokmill.jit.intrinsics import BLOCK_BYTES
 
 _decode = msgspec.json.Decoder().decode
-_KEYS_SOUGHT_BLINDLY = 4  # past that, it is quicker to list the keys that there are
-_KEY_SLOTS = 1 << 12
-_MOST_BYTES_EXPLAINED = 16 << 20  # to say where JSON goes wrong, Python builds all before that
+
+# A value's first byte tells its type.
+_ABSENT = 0
+_OBJECT = ord("{")
+_LIST = ord("[")
+_STRING = ord('"')
+_NULL = ord("n")
+
+# Once this many keys have been searched for, it is quicker to list the keys that there are.
+_SEARCHES_BEFORE_LISTING_KEYS = 4
+_RECENT_KEY_SLOTS = 1 << 12
+_LONGEST_ESCAPE = len(r"\u0000")
+# To say where JSON goes wrong, Python builds all that comes before. That is too costly past this.
+_MOST_BYTES_EXPLAINED = 16 << 20
+# These make the first guess at how many members the cells have.
+_GUESSED_MEMBERS_PER_CELL = 4
+_GUESSED_BYTES_PER_MEMBER = 24
 
 
 def parse_json(data: bytes | memoryview) -> Any:
-    """ValueError names what is wrong."""
+    """Build the value of JSON text, or raise a ValueError that names what is wrong."""
     try:
         try:
             return _decode(data)
@@ -38,41 +52,49 @@ def parse_json(data: bytes | memoryview) -> Any:
         raise ValueError("is nested too deeply") from None
 
 
-class _Members(NamedTuple):
-    verdicts: U8
-    firsts: I64
-    spans: I64  # a row of `kernels.MEMBER_WORDS` for each member
+class _MemberIndex(NamedTuple):
+    """This locates the *members* of each cell: an object's entries, or a list's items."""
+
+    validity: U8  # for each cell, VALID, EXTREME or INVALID
+    offsets: I64  # cell `c` has the members from `offsets[c]` to `offsets[c + 1]`
+    members: I64  # a row for each member, with the spans of its key and its value
 
 
 class JsonCells(Cells):
-    """Cell `c` is the valid JSON `data[starts[c] : ends[c]]`, which is empty if it is absent."""
+    """Cell `c` is the valid JSON `data[starts[c] : ends[c]]`. An absent cell is an empty span."""
 
     def __init__(self, data: U8, starts: I64, ends: I64) -> None:
-        self._data, self._starts, self._ends = data, starts, ends
+        self._data = data
+        self._starts = starts
+        self._ends = ends
+        # These are all worked out on first use.
         self._fields: dict[str, JsonCells | None] = {}
-        self._indexed: _Members | None = None
+        self._member_index: _MemberIndex | None = None
         self._keys: set[str] | None = None
-        self._openers: U8 | None = None
+        self._first_bytes: U8 | None = None
 
     @classmethod
     def checked(cls, data: U8, starts: I64, ends: I64) -> tuple[Self, dict[int, str]]:
-        """From spans, in rising order, that may hold anything. Those with a fault become absent."""
-        cells, faults = cls(data, starts.copy(), ends.copy()), {}
-        verdicts = cells._members.verdicts
-        suspects = np.flatnonzero((verdicts != kernels.VALID) & (ends > starts)).tolist()
-        spans = columns.to_arrow_text(data, np.append(starts, ends[-1:]))
-        for index in {*suspects, *columns.rows_not_utf8(spans)}:
-            spelt, is_invalid = data[starts[index] : ends[index]].data, False
-            if verdicts[index] == kernels.INVALID:
-                faults[index], is_invalid = "is not valid JSON", True
-            try:
-                if len(spelt) and not (is_invalid and len(spelt) > _MOST_BYTES_EXPLAINED):
-                    parse_json(spelt)
-            except ValueError as error:
-                faults[index] = str(error)
+        """Make cells of spans that may hold anything, and that come in rising order.
+
+        A span that is not JSON becomes an absent cell. The faults of those are returned too.
+        """
+        # The starts are copied because indexing moves each past any leading space.
+        cells = cls(data, starts.copy(), ends.copy())
+        validity = cells._indexed().validity
+        suspects = set(np.flatnonzero((validity != kernels.VALID) & (ends > starts)).tolist())
+        # Each of these rows runs to the start of the next, so that none need be copied.
+        as_rows = columns.to_arrow_text(data, np.append(starts, ends[-1:]))
+        suspects.update(columns.rows_not_utf8(as_rows))
+        faults = {}
+        for index in suspects:
+            text = data[starts[index] : ends[index]].data
+            if fault := _fault_of(text, is_invalid=validity[index] == kernels.INVALID):
+                faults[index] = fault
         return cells.without(list(faults)), faults
 
     def without(self, indices: list[int]) -> Self:
+        """Return the same cells, with those at these indices absent."""
         if not indices:
             return self
         ends = self._ends.copy()
@@ -82,103 +104,139 @@ class JsonCells(Cells):
     def __len__(self) -> int:
         return len(self._starts)
 
-    @property
-    def openers(self) -> U8:
-        """Each cell's first byte, which tells its type. 0 if it is absent."""
+    def take(self, indices: I64) -> Self:
+        return type(self)(self._data, self._starts[indices], self._ends[indices])
+
+    # The type of each cell.
+
+    def _types(self) -> U8:
+        """Return each cell's first byte, or _ABSENT."""
         if not len(self._data):
-            return np.zeros(len(self), np.uint8)
-        if self._openers is None:
-            firsts = self._data.take(self._starts, mode="clip")
-            self._openers = firsts * (self._ends > self._starts)
-        return self._openers
+            return np.full(len(self), _ABSENT, np.uint8)
+        if self._first_bytes is None:
+            self._first_bytes = self._data.take(self._starts, mode="clip")
+            self._first_bytes[self._ends <= self._starts] = _ABSENT
+        return self._first_bytes
 
-    @property
-    def _members(self) -> _Members:
-        if self._indexed is None:
-            self._indexed = self._index(
-                4 * len(self) + int((self._ends - self._starts).sum()) // 24
-            )
-        return self._indexed
+    def present(self) -> np.ndarray:
+        types = self._types()
+        return np.asarray((types != _ABSENT) & (types != _NULL))
 
-    def _index(self, room: int) -> _Members:
-        verdicts, firsts = np.empty(len(self), np.uint8), np.empty(len(self) + 1, np.int64)
-        spans = np.empty((room, kernels.MEMBER_WORDS), np.int64)
+    def is_text(self) -> np.ndarray:
+        return np.asarray(self._types() == _STRING)
+
+    def is_object(self) -> np.ndarray:
+        return np.asarray(self._types() == _OBJECT)
+
+    def is_list(self) -> np.ndarray:
+        return np.asarray(self._types() == _LIST)
+
+    # Reaching into objects and lists.
+
+    def _indexed(self) -> _MemberIndex:
+        if self._member_index is None:
+            size = int((self._ends - self._starts).sum())
+            room = _GUESSED_MEMBERS_PER_CELL * len(self) + size // _GUESSED_BYTES_PER_MEMBER
+            self._member_index = self._index_members(room)
+        return self._member_index
+
+    def _index_members(self, room: int) -> _MemberIndex:
+        """Index the cells with room for so many members, and again if there are more."""
+        validity = np.empty(len(self), np.uint8)
+        offsets = np.empty(len(self) + 1, np.int64)
+        members = np.empty((room, kernels.MEMBER_WORDS), np.int64)
         stack = np.empty(kernels.MAX_DEPTH, np.uint8)
-        kernels.index_members(self._data, self._starts, self._ends, stack, verdicts, firsts, spans)
-        count = int(firsts[-1])
-        return self._index(count) if count > room else _Members(verdicts, firsts, spans[:count])
+        kernels.index_members(
+            self._data, self._starts, self._ends, stack, validity, offsets, members
+        )
+        count = int(offsets[-1])
+        if count > room:
+            return self._index_members(count)
+        return _MemberIndex(validity, offsets, members[:count])
 
     def names(self) -> list[str]:
-        if not (self.openers == ord("{")).any():  # a list's items are many, and have no names
+        if not self.is_object().any():  # this spares indexing lists, whose items can be many
             return []
-        _, _, spans = self._members
-        starts, ends = np.empty((2, len(spans)), np.int64)
-        found = kernels.new_keys(self._data, spans, np.zeros(_KEY_SLOTS, np.int64), starts, ends)
-        spelt = self._unescaped(starts[:found], ends[:found])
-        return spelt.unique().to_pylist()  # type: ignore[no-any-return]
+        members = self._indexed().members
+        starts, ends = np.empty((2, len(members)), np.int64)
+        recent = np.zeros(_RECENT_KEY_SLOTS, np.int64)
+        count = kernels.new_keys(self._data, members, recent, starts, ends)
+        keys: list[str] = self._unescaped(starts[:count], ends[:count]).unique().to_pylist()
+        return keys
 
     def reach(self, name: str, reject: Reject) -> "JsonCells | None":
+        """Try the name as one key, and then each dot in it as a step into a field.
+
+        A key may have dots of its own, so each cell takes the first reading that it has.
+        """
         found = self._field(name)
-        for dot in (place for place, letter in enumerate(name) if letter == "."):
+        for dot in (index for index, letter in enumerate(name) if letter == "."):
             parent = self._field(name[:dot])
-            if parent is not None and (inner := parent.reach(name[dot + 1 :], reject)) is not None:
-                found = inner if found is None else found._or(inner)
+            if parent is None:
+                continue
+            inner = parent.reach(name[dot + 1 :], reject)
+            if inner is not None:
+                found = inner if found is None else found._filled_from(inner)
         return found
 
     def _field(self, key: str) -> "JsonCells | None":
-        if len(self._fields) == _KEYS_SOUGHT_BLINDLY and self._keys is None:
+        """Return the value of a key in each object, or of a number in each list."""
+        if len(self._fields) == _SEARCHES_BEFORE_LISTING_KEYS and self._keys is None:
             self._keys = set(self.names())
         if self._keys is not None and key not in self._keys and not key.isdecimal():
             return None
         if key not in self._fields:
-            _, firsts, spans = self._members
-            starts, ends = np.zeros((2, len(self)), np.int64)
-            spelt = key.encode(errors="replace")
-            scratch = np.empty(6 * len(spelt) + BLOCK_BYTES, np.uint8)
-            kernels.find_key(self._data, firsts, spans, spelt, scratch, starts, ends)
-            if key.isdecimal() and (number := int(key)) < len(spans):
-                has_it = (self.openers == ord("[")) & (np.diff(firsts) > number)
-                items = spans[firsts[:-1][has_it] + number]
-                starts[has_it], ends[has_it] = items[:, kernels.VALUE_START :].T
-            self._fields[key] = JsonCells(self._data, starts, ends) if ends.any() else None
+            self._fields[key] = self._search(key)
         return self._fields[key]
 
-    def _or(self, other: "JsonCells") -> Self:
-        """`other` lies in the same data, or in more of it."""
+    def _search(self, key: str) -> "JsonCells | None":
+        _, offsets, members = self._indexed()
+        starts, ends = np.zeros((2, len(self)), np.int64)
+        encoded = key.encode(errors="replace")
+        scratch = np.empty(_LONGEST_ESCAPE * len(encoded) + BLOCK_BYTES, np.uint8)
+        kernels.find_key(self._data, offsets, members, encoded, scratch, starts, ends)
+        if key.isdecimal() and int(key) < len(members):
+            number = int(key)
+            has_item = self.is_list() & (np.diff(offsets) > number)
+            items = members[offsets[:-1][has_item] + number]
+            starts[has_item] = items[:, kernels.VALUE_START]
+            ends[has_item] = items[:, kernels.VALUE_END]
+        return JsonCells(self._data, starts, ends) if ends.any() else None
+
+    def _filled_from(self, other: "JsonCells") -> Self:
+        """Take the absent cells from `other`, whose data must start with this data."""
         is_here = self._ends > self._starts
         starts = np.where(is_here, self._starts, other._starts)
-        return type(self)(other._data, starts, np.where(is_here, self._ends, other._ends))
+        ends = np.where(is_here, self._ends, other._ends)
+        return type(self)(other._data, starts, ends)
 
     def or_else(self, text: str) -> Self:
-        if self.openers.all():
+        if _ABSENT not in self._types():
             return self
         data = np.concatenate([self._data, np.frombuffer(json.dumps(text).encode(), np.uint8)])
-        starts, ends = (np.full(len(self), len(part)) for part in (self._data, data))
-        return self._or(JsonCells(data, starts, ends))
+        starts = np.full(len(self), len(self._data))
+        ends = np.full(len(self), len(data))
+        return self._filled_from(JsonCells(data, starts, ends))
 
     def items(self) -> tuple[I64, Cells]:
-        _, firsts, spans = self._members
-        sizes = np.diff(firsts) * (self.openers == ord("["))
-        starts, ends = spans[spans[:, kernels.KEY_START] == 0, kernels.VALUE_START :].T.copy()
+        _, offsets, members = self._indexed()
+        sizes = np.where(self.is_list(), np.diff(offsets), 0)
+        is_item = members[:, kernels.KEY_START] == 0  # an item of a list has no key
+        starts, ends = members[is_item, kernels.VALUE_START :].T.copy()
         return columns.running_totals(sizes), JsonCells(self._data, starts, ends)
 
-    def take(self, indices: I64) -> Self:
-        return type(self)(self._data, self._starts[indices], self._ends[indices])
-
-    def present(self) -> np.ndarray:
-        return np.asarray((self.openers != 0) & (self.openers != ord("n")))
-
-    def is_text(self) -> np.ndarray:
-        return np.asarray(self.openers == ord('"'))
+    # Building values.
 
     def values(self, reject: Reject) -> list[Any]:
         return self.parsed_by(parse_json, reject)
 
     def parsed_by(self, parse: Parse, reject: Reject) -> list[Any]:
         values: list[Any] = [None] * len(self)
-        data, here = self._data.data, np.flatnonzero(self.present())
-        spans = here.tolist(), self._starts[here].tolist(), self._ends[here].tolist()
-        for index, start, end in zip(*spans, strict=True):
+        data = self._data.data
+        indices = np.flatnonzero(self.present())
+        starts = self._starts[indices].tolist()
+        ends = self._ends[indices].tolist()
+        for index, start, end in zip(indices.tolist(), starts, ends, strict=True):
             try:
                 values[index] = parse(data[start:end])
             except ValueError as error:
@@ -186,11 +244,12 @@ class JsonCells(Cells):
         return values
 
     def lists(self, dtype: type, what: str, reject: Reject) -> pa.Array:
-        """Token ids need no Python object each."""
-        is_list = self.openers == ord("[")
+        """Read lists of plain digits, such as token ids, with no Python object for each."""
+        is_list = self.is_list()
         if dtype is np.int64 and (is_list == self.present()).all():
             ends = np.where(is_list, self._ends, self._starts)
-            counts = np.empty((ends - self._starts).sum() // 2, np.int64)
+            most_items = (ends - self._starts).sum() // 2  # each takes a digit and a comma at least
+            counts = np.empty(most_items, np.int64)
             offsets = np.zeros(len(self) + 1, np.int64)
             if kernels.read_count_lists(self._data, self._starts, ends, counts, offsets):
                 items = columns.to_arrow(counts[: offsets[-1]])
@@ -198,9 +257,10 @@ class JsonCells(Cells):
         return super().lists(dtype, what, reject)
 
     def _scalars(self, dtype: type, what: str, reject: Reject) -> pa.Array:
-        if ((counts := self.counts()) < NO_COUNT).any():
+        counts = self.counts()
+        if (counts == NOT_A_COUNT).any():
             return super()._scalars(dtype, what, reject)
-        return columns.to_arrow(np.maximum(counts, 0).astype(dtype), counts >= 0)
+        return columns.to_arrow(np.maximum(counts, 0).astype(dtype), counts != NO_COUNT)
 
     def counts(self) -> I64:
         counts = np.where(self.present(), NOT_A_COUNT, NO_COUNT)
@@ -208,14 +268,16 @@ class JsonCells(Cells):
         return counts
 
     def column(self, reject: Reject) -> pa.Array:
-        if self.is_text().any() and (self.is_text() == self.present()).all():
+        """Return the cells in one type. An object or a list becomes its compact JSON text."""
+        is_text = self.is_text()
+        if is_text.any() and (is_text == self.present()).all():
             return self.text(reject).cast(pa.string())
         values = self.values(reject)
-        for index in np.flatnonzero(np.isin(self.openers, list(b"{["))).tolist():
+        for index in np.flatnonzero(self.is_object() | self.is_list()).tolist():
+            if values[index] is None:  # it has been rejected
+                continue
             try:
-                values[index] = (
-                    None if values[index] is None else column_types.as_text(values[index])
-                )
+                values[index] = column_types.as_text(values[index])
             except RecursionError:  # writing takes more of the stack than parsing did
                 reject(index, "is nested too deeply")
                 values[index] = None
@@ -224,10 +286,27 @@ class JsonCells(Cells):
     def text(self, reject: Reject) -> pa.Array:
         self._reject_all_but_text(reject)
         is_text = self.is_text()
-        return self._unescaped((self._starts + 1) * is_text, (self._ends - 1) * is_text, is_text)
+        after_quote = np.where(is_text, self._starts + 1, 0)
+        before_quote = np.where(is_text, self._ends - 1, 0)
+        return self._unescaped(after_quote, before_quote, is_text)
 
     def _unescaped(self, starts: I64, ends: I64, is_present: np.ndarray | None = None) -> pa.Array:
+        """Return the text of strings, given the spans inside their quotes."""
         text = np.empty((ends - starts).sum() + BLOCK_BYTES, np.uint8)
         offsets = np.empty(len(starts) + 1, np.int64)
         kernels.unescape(self._data, starts, ends, text, offsets)
         return columns.to_arrow_text(text, offsets, is_present)
+
+
+def _fault_of(text: memoryview, *, is_invalid: bool) -> str | None:
+    """Say what is wrong with a suspect cell, in the parser's words where that is affordable.
+
+    `is_invalid` says that the kernel has refused it. Otherwise it may prove to be good.
+    """
+    is_too_costly = is_invalid and len(text) > _MOST_BYTES_EXPLAINED
+    if len(text) and not is_too_costly:
+        try:
+            parse_json(text)
+        except ValueError as error:
+            return str(error)
+    return "is not valid JSON" if is_invalid else None

@@ -1,4 +1,4 @@
-"""Finding values in JSON text without building them.
+"""These kernels find values in JSON text without building them.
 
 A value is a span of the text. The grammar is that of Python's `json`, which also takes NaN,
 Infinity and half a surrogate pair. Bytes over 127 pass: the caller checks UTF-8.
@@ -19,26 +19,52 @@ from tokmill.jit.intrinsics import (
 )
 from tokmill.jit.kernel import entry_point, inlined
 
-# A member of an object or a list is four words. The span of its key is without the quotes.
-KEY_START, KEY_END, VALUE_START, VALUE_END, MEMBER_WORDS = range(5)
-# Valid JSON is EXTREME where Python may refuse to build it, for its depth or a number's length.
-VALID, EXTREME, INVALID = range(3)
-MAX_DEPTH = 1 << 14
+# A *member* is an entry of an object or an item of a list, and is recorded as these four words.
+# The span of a key is without its quotes. An item has no key, so its KEY_START is 0.
+KEY_START = 0
+KEY_END = 1
+VALUE_START = 2
+VALUE_END = 3
+MEMBER_WORDS = 4
 
-_PLAIN_DEPTH, _PLAIN_DIGITS = 200, 1000
+# A value's *validity* is one of these.
+VALID = 0
+EXTREME = 1  # it is valid, but so deep or with so long a number that Python may refuse to build it
+INVALID = 2
+
+MAX_DEPTH = 1 << 14  # a value that is nested this deeply is INVALID
+_PLAIN_DEPTH = 200  # past either of these, a value is EXTREME
+_PLAIN_DIGITS = 1000
 _COUNT_DIGITS = 18  # so many fit in 64 bits
-_QUOTE, _BACKSLASH, _COMMA, _COLON, _U = b'"\\,:u'
+
+_QUOTE = ord('"')
+_BACKSLASH = ord("\\")
+_COMMA = ord(",")
+_COLON = ord(":")
 _SPACE = ord(" ")
-_OBJECT, _LIST, _TO_CLOSER = ord("{"), ord("["), ord("}") - ord("{")
-_MINUS, _PLUS, _POINT, _ZERO, _NINE, _E = b"-+.09e"
+_OBJECT = ord("{")
+_LIST = ord("[")
+_TO_CLOSER = ord("}") - ord("{")  # "]" lies just as far after "["
+_MINUS = ord("-")
+_PLUS = ord("+")
+_POINT = ord(".")
+_ZERO = ord("0")
+_NINE = ord("9")
+_E = ord("e")
+_U = ord("u")
+
+# Each literal is kept as the word that its bytes make, and its length.
 _WORDS = tuple(
     (int.from_bytes(word, "little", signed=True), len(word))
     for word in (b"null", b"true", b"false", b"NaN", b"Infinity")
 )
 _INFINITY = _WORDS[-1][0]
 _BOM = int.from_bytes(b"\xef\xbb\xbf", "little")
+
+# This gives what a byte stands for after a backslash, or 0 if that is no short escape.
 _ESCAPED = np.zeros(256, np.int64)
 _ESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
+# This gives a byte's value as a hexadecimal digit, or -1 if it is none.
 _HEX = np.full(256, -1, np.int64)
 _HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
@@ -57,7 +83,7 @@ def _after_space(text: Text, at: int, end: int) -> int:
 
 @inlined
 def _code_unit(text: Text, at: int, end: int) -> int:
-    """What the `\\uXXXX` at `at` stands for. Negative if there is none."""
+    """Return what the `\\uXXXX` at `at` stands for, or a negative number if there is none."""
     if at + 6 > end or text[at] != _BACKSLASH or text[at + 1] != _U:
         return -1
     high = _HEX[text[at + 2]] << 12 | _HEX[text[at + 3]] << 8
@@ -66,7 +92,7 @@ def _code_unit(text: Text, at: int, end: int) -> int:
 
 @inlined
 def _after_string(text: Text, at: int, end: int) -> int:
-    """From just inside its opening quote. -1 if it is not valid."""
+    """Return where a string ends, or -1 if it is not valid. `at` is after its opening quote."""
     while at < end:
         block = text_block(text, at)
         stops = bytes_equal(block, _QUOTE) | bytes_equal(block, _BACKSLASH)
@@ -90,7 +116,7 @@ def _after_string(text: Text, at: int, end: int) -> int:
 
 @inlined
 def _after_digits(text: Text, at: int, end: int) -> int:
-    """-1 if there are none."""
+    """Return where the digits at `at` end, or -1 if there are none."""
     first = at
     while _ZERO <= _byte(text, at, end) <= _NINE:
         at += 1
@@ -103,8 +129,8 @@ def _after_number_or_word(text: Text, at: int, end: int) -> int:
     at += is_negative
     if _byte(text, at, end) > _NINE:
         for word, size in _WORDS:
-            is_spelt = (text_word(text, at) ^ word) << (64 - 8 * size) == 0
-            if is_spelt and at + size <= end and (word == _INFINITY or not is_negative):
+            is_match = (text_word(text, at) ^ word) << (64 - 8 * size) == 0
+            if is_match and at + size <= end and (word == _INFINITY or not is_negative):
                 return at + size
         return -1
     at = at + 1 if _byte(text, at, end) == _ZERO else _after_digits(text, at, end)
@@ -118,8 +144,11 @@ def _after_number_or_word(text: Text, at: int, end: int) -> int:
 
 @inlined
 def _scan(text: Text, at: int, end: int, openers: U8, members: I64, count: int) -> tuple[int, int]:
-    """Check one value, and note its members if there is room. Gives a verdict, and their count."""
-    depth, verdict, key_start, key_end, value_start = 0, VALID, 0, 0, 0
+    """Check one value, and record its members after the first `count`, if there is room.
+
+    Return its validity and the new count. `openers` is the stack of the open brackets.
+    """
+    depth, validity, key_start, key_end, value_start = 0, VALID, 0, 0, 0
     while True:
         if depth and openers[depth] == _OBJECT:
             after = _after_string(text, at + 1, end) if _byte(text, at, end) == _QUOTE else -1
@@ -143,11 +172,11 @@ def _scan(text: Text, at: int, end: int, openers: U8, members: I64, count: int) 
                 if depth == MAX_DEPTH:
                     return INVALID, count
                 openers[depth] = first
-                verdict = EXTREME if depth > _PLAIN_DEPTH else verdict
+                validity = EXTREME if depth > _PLAIN_DEPTH else validity
                 continue
         else:
             after = _after_number_or_word(text, at, end)
-            verdict = EXTREME if after - at > _PLAIN_DIGITS else verdict
+            validity = EXTREME if after - at > _PLAIN_DIGITS else validity
         if after < 0:
             return INVALID, count
 
@@ -160,7 +189,7 @@ def _scan(text: Text, at: int, end: int, openers: U8, members: I64, count: int) 
                 count += 1
             at = _after_space(text, after, end)
             if depth == 0:
-                return (verdict if at == end else INVALID), count
+                return (validity if at == end else INVALID), count
             if _byte(text, at, end) == _COMMA:
                 break
             if _byte(text, at, end) != openers[depth] + _TO_CLOSER:
@@ -171,11 +200,12 @@ def _scan(text: Text, at: int, end: int, openers: U8, members: I64, count: int) 
 
 @entry_point
 def index_members(
-    text: Text, starts: I64, ends: I64, openers: U8, verdicts: U8, firsts: I64, members: I64
+    text: Text, starts: I64, ends: I64, openers: U8, validities: U8, firsts: I64, members: I64
 ) -> None:
-    """Value `v` gets the members from `firsts[v]` to `firsts[v + 1]`, and starts past any space.
+    """Check each value, record its members, and move its start past any BOM and space.
 
-    If `members` is too short for `firsts[-1]` of them, the caller tries again.
+    Value `v` gets the members from `firsts[v]` to `firsts[v + 1]`. If `members` is too short for
+    `firsts[-1]` of them, the caller tries again.
     """
     firsts[0] = 0
     for value in range(len(starts)):
@@ -183,9 +213,9 @@ def index_members(
         if at + 3 <= end and text_word(text, at) & 0xFFFFFF == _BOM:
             at += 3
         starts[value] = at = _after_space(text, at, end)
-        verdict, count = _scan(text, at, end, openers, members, firsts[value])
-        verdicts[value] = verdict
-        firsts[value + 1] = firsts[value] if verdict == INVALID else count
+        validity, count = _scan(text, at, end, openers, members, firsts[value])
+        validities[value] = validity
+        firsts[value + 1] = firsts[value] if validity == INVALID else count
 
 
 @inlined
@@ -225,7 +255,7 @@ def _unescape(text: Text, at: int, end: int, out: U8, size: int) -> int:
 
 @entry_point
 def unescape(text: Text, starts: I64, ends: I64, out: U8, offsets: I64) -> None:
-    """The insides of strings, as Arrow holds text."""
+    """Decode the insides of valid strings into `out` and `offsets`, as Arrow holds text."""
     offsets[0] = 0
     for value in range(len(starts)):
         offsets[value + 1] = _unescape(text, starts[value], ends[value], out, offsets[value])
@@ -241,9 +271,10 @@ def _is_same(left: Text, right: Text) -> bool:
 
 @entry_point
 def new_keys(text: Text, members: I64, recent: I64, starts: I64, ends: I64) -> int:
-    """The spans of the members' keys, less most of those that repeat one before. Gives how many.
+    """List the spans of the members' keys, leaving out most repeats, and return their count.
 
-    `recent` starts as zeros. It holds, by a key's length and ends, how many were found with it.
+    `recent` is a hash table that starts as zeros. A key's length, first byte and last byte choose
+    its slot, which holds the number, from 1, of the last key that was listed there.
     """
     found = 0
     for slot in range(0, len(members), MEMBER_WORDS):
@@ -261,9 +292,10 @@ def new_keys(text: Text, members: I64, recent: I64, starts: I64, ends: I64) -> i
 def find_key(
     text: Text, firsts: I64, members: I64, key: Text, scratch: U8, starts: I64, ends: I64
 ) -> None:
-    """The span of each object's value for `key`: the last, as in Python. Others are left alone.
+    """Set the span of each object's value for `key`. If it has none, its span is left alone.
 
-    `scratch` has room for a key of which each byte is spelt in six, and BLOCK_BYTES more.
+    Where a key is repeated the last one wins, as in Python. `scratch` has room for six bytes for
+    each byte of `key`, which is the longest escape, and BLOCK_BYTES more.
     """
     for value in range(len(starts)):
         for member in range(firsts[value + 1] - 1, firsts[value] - 1, -1):
@@ -280,8 +312,9 @@ def find_key(
 
 @entry_point
 def read_count_lists(text: Text, starts: I64, ends: I64, counts: I64, offsets: I64) -> bool:
-    """Whether each span, which is valid JSON, is empty or a list of plain digits. If so, span `s`
-    has the counts from `offsets[s]` to `offsets[s + 1]`.
+    """Read spans that are each empty or a valid JSON list, and say whether all items are counts.
+
+    If they are, span `s` has the counts from `offsets[s]` to `offsets[s + 1]`.
     """
     size = 0
     for value in range(len(starts)):
@@ -300,7 +333,7 @@ def read_count_lists(text: Text, starts: I64, ends: I64, counts: I64, offsets: I
 
 @entry_point
 def read_counts(text: Text, starts: I64, ends: I64, counts: I64) -> None:
-    """Spans that are digits, with or without ".0", become their number. Others are left alone."""
+    """Set the count of each span that is digits, with or without ".0". Others are left alone."""
     for value in range(len(starts)):
         start, end = starts[value], ends[value]
         if end - start > 2 and text[end - 2] == _POINT and text[end - 1] == _ZERO:

@@ -1,1 +1,1 @@
-"""Which rows are wanted: conditions, a span of time, and a sample."""
+"""This package decides which rows are wanted: by conditions, a span of time, or a sample."""

@@ -1,4 +1,7 @@
-"""The rows that a run wants, and the units that it need not read."""
+"""This module chooses the rows that a run wants, and the units that it need not read.
+
+A *unit* is a run of rows that can be read alone, as a Parquet row group can.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,91 +15,122 @@ from tokmill.inputs.cells.arrow import find_field
 from tokmill.inputs.choosing import sampling
 from tokmill.inputs.choosing.comparing import Comparison
 from tokmill.inputs.choosing.sampling import Draw
-from tokmill.inputs.files import InputFile, partitions_of, place_columns
+from tokmill.inputs.files import InputFile, path_columns
 from tokmill.inputs.format import Layout, Shard, Units
 
 
 class Narrowed(NamedTuple):
+    """This is a shard that keeps only the units that must be read."""
+
     shard: Shard
-    filtered_rows: int = 0  # in the units that were left out for their bounds
-    draw: Draw | None = None
+    filtered_rows: int = 0  # the rows of the units that were left out because none could pass
+    draw: Draw | None = None  # None unless some of its units were left to chance
 
 
 class Choice:
+    """A choice applies a run's conditions and its sample, first to units and then to rows."""
+
     def __init__(self, comparisons: Sequence[Comparison], share: float | None, seed: int) -> None:
-        self.comparisons, self.share, self._seed = comparisons, share, seed
+        """`share` is the share of rows to sample, or None for all of them."""
+        self.comparisons = comparisons
+        self.share = share
         self.columns = [comparison.column for comparison in comparisons]
+        self._seed = seed
 
     def narrowed(
         self, files: Sequence[tuple[InputFile, Layout]], *, draws_units: bool
     ) -> list[list[Narrowed]]:
-        """The shards of each file, with only the units that must be read."""
+        """Return the shards of each file, with only the units that must be read."""
+        shards = [[Narrowed(shard) for shard in layout.shards] for _, layout in files]
         share = self.share if draws_units else None
-        wanted = bool(self.comparisons or share)
-        units = [file.format.units(file, self.columns) if wanted else None for file, _ in files]
-        possible = [
-            some and some._replace(rows=some.rows * self._may_pass(*pair, some))
-            for pair, some in zip(files, units, strict=True)
-        ]
-        chances = iter(sampling.chances_of(list(filter(None, possible)), share or 1))
-        return [
-            self._narrow(file, layout.shards, whole, left, next(chances))
-            if whole and left
-            else list(map(Narrowed, layout.shards))
-            for (file, layout), whole, left in zip(files, units, possible, strict=True)
-        ]
+        if not (self.comparisons or share):
+            return shards
+
+        # These are keyed by a file's index, and have only the files whose format has units.
+        all_units: dict[int, Units] = {}
+        wanted_units: dict[int, Units] = {}  # here, a unit in which no row can pass has no rows
+        for index, (file, layout) in enumerate(files):
+            if units := file.format.units(file, self.columns):
+                may_pass = self._may_pass(file, layout, units)
+                all_units[index] = units
+                wanted_units[index] = units._replace(rows=np.where(may_pass, units.rows, 0))
+
+        all_chances = sampling.chances_of(list(wanted_units.values()), share or 1)
+        for index, chances in zip(all_units, all_chances, strict=True):
+            file, layout = files[index]
+            is_wanted = wanted_units[index].rows > 0
+            shards[index] = self._narrow(file, layout, all_units[index], is_wanted, chances)
+        return shards
 
     def _may_pass(self, file: InputFile, layout: Layout, units: Units) -> np.ndarray:
-        could = np.ones(len(units.rows), bool)
-        constants = partitions_of(file.location) | place_columns(file.name)
+        """Say for each unit whether any row could pass, going by its bounds and the file's path."""
+        may_pass = np.ones(len(units.rows), bool)
+        constants = path_columns(file)
         for comparison in self.comparisons:
             name = comparison.column
             is_stored = name not in PLACE_COLUMNS and find_field(layout.schema, name)
+            constant = constants.get(name)
             if is_stored and name in units.bounds:
-                could &= comparison.may_pass(*units.bounds[name])
-            elif not is_stored and (value := constants.get(name)) is not None:
-                could &= comparison.may_pass(*[columns.to_arrow_strings([value])] * 2)
-        return could
+                may_pass &= comparison.may_pass(*units.bounds[name])
+            elif not is_stored and constant is not None:
+                bound = columns.to_arrow_strings([constant])
+                may_pass &= comparison.may_pass(bound, bound)
+        return may_pass
 
     def _narrow(
-        self, file: InputFile, shards: list[Shard], whole: Units, left: Units, chances: np.ndarray
+        self,
+        file: InputFile,
+        layout: Layout,
+        units: Units,
+        is_wanted: np.ndarray,
+        chances: np.ndarray,
     ) -> list[Narrowed]:
-        is_possible, first_rows = left.rows > 0, columns.running_totals(whole.rows)
-        luck = sampling.uniform(np.arange(len(chances)), self._seed, file.name, "units")
+        """Leave each of a file's shards with the units that are both wanted and drawn."""
+        first_rows = columns.running_totals(units.rows)
+        rolls = sampling.uniform(np.arange(len(chances)), self._seed, file.name, "units")
         narrowed = []
-        for shard in shards:
-            own = np.array(shard.units, np.int64)
-            filtered, own = int(whole.rows[own] @ ~is_possible[own]), own[is_possible[own]]
-            drawn, draw = own[luck[own] < chances[own]], None
-            if (chances[own] < 1).any():
-                draw = Draw(
-                    first_rows[drawn], chances[drawn], float(chances[own] @ (chances[own] < 1))
-                )
-            size = shard.stored_bytes * len(drawn) // max(1, len(shard.units))
-            shard = shard._replace(units=drawn.tolist(), stored_bytes=size)
-            narrowed.append(Narrowed(shard, filtered, draw))
+        for shard in layout.shards:
+            numbers = np.array(shard.units, np.int64)
+            wanted = numbers[is_wanted[numbers]]
+            filtered = numbers[~is_wanted[numbers]]
+            drawn = wanted[rolls[wanted] < chances[wanted]]
+
+            draw = None
+            is_uncertain = chances[wanted] < 1
+            if is_uncertain.any():
+                expected = float(np.dot(chances[wanted], is_uncertain))  # the sum of those chances
+                draw = Draw(first_rows[drawn], chances[drawn], expected)
+
+            stored_bytes = shard.stored_bytes * len(drawn) // max(1, len(shard.units))
+            smaller = shard._replace(units=drawn.tolist(), stored_bytes=stored_bytes)
+            narrowed.append(Narrowed(smaller, int(units.rows[filtered].sum()), draw))
         return narrowed
 
     def sampled(self, batch: Batch, draw: Draw | None, keys: I64 | None) -> Batch:
-        """Rows with equal `keys`, which are hashes and 0 for none, are drawn together."""
+        """Return the rows that are in the sample.
+
+        `keys` has the hash of each row's key, or 0 if it has none. Rows with equal keys are drawn
+        together.
+        """
         if not self.share:
             return batch
-        luck = sampling.uniform(batch.rows, self._seed, batch.constants["_file"])
+        rolls = sampling.uniform(batch.rows, self._seed, batch.constants["_file"])
         if keys is not None:
-            luck = np.where(keys, sampling.uniform(keys, self._seed), luck)
-        if draw:
-            luck *= draw.chances[np.searchsorted(draw.first_rows, batch.rows, "right") - 1]
-        return batch.where(luck < self.share)
+            rolls = np.where(keys != 0, sampling.uniform(keys, self._seed), rolls)
+        if draw:  # a row's unit has used up part of the row's chance
+            unit_of_row = np.searchsorted(draw.first_rows, batch.rows, "right") - 1
+            rolls *= draw.chances[unit_of_row]
+        return batch.where(rolls < self.share)
 
     def filtered(self, batch: Batch) -> Batch:
-        """A row that cannot be told to fail stays, as a bad row."""
+        """Return the rows that meet every condition. One that cannot be compared stays, as bad."""
         if not self.comparisons:
             return batch
-        is_left = np.ones(len(batch), bool)
+        is_kept = np.ones(len(batch), bool)
         for comparison in self.comparisons:
-            rows = np.flatnonzero(is_left)
-            some = batch.where(is_left)
-            passes = comparison.passes(some)
-            passes[list(some.rejections)] = True
-            is_left[rows] = passes
-        return batch.where(is_left)
+            indices = np.flatnonzero(is_kept)
+            remaining = batch.where(is_kept)
+            passes = comparison.passes(remaining)
+            passes[list(remaining.rejections)] = True
+            is_kept[indices] = passes
+        return batch.where(is_kept)

@@ -1,8 +1,9 @@
-"""Drawing a sample in which every row has the same chance, so that it stands for the whole.
+"""This module draws a sample in which every row has the same chance.
 
 Where a file has units, some of them are drawn first, the larger the likelier, and the others are
-never read. The rows of a drawn unit then have the rest of their chance. Each draw is a hash of
-the seed and the place, so it does not depend on the workers, or on other files.
+never read. A row of a drawn unit is then kept with whatever chance brings its overall chance to
+the sample's share. Each draw is a hash of the seed, the file's name and the number of the row or
+the unit. So it does not depend on the workers, or on other files.
 """
 
 import hashlib
@@ -16,34 +17,42 @@ from tokmill.inputs.format import Units
 
 # An interval from fewer units than this is wrong too often where they differ.
 LEAST_UNITS = 30
-_WEIGHT_OF_BYTES = 0.8  # rows count too, since text that repeats takes few bytes
+# A unit's size is mostly its bytes. Its rows count too, since text that repeats takes few bytes.
+_WEIGHT_OF_BYTES = 0.8
 
 
 class Draw(NamedTuple):
-    """The drawn units of one shard."""
+    """A draw lists the units of one shard that were drawn."""
 
-    first_rows: I64
-    chances: np.ndarray
-    expected: float  # how many of its units that were not certain would be drawn, on average
+    first_rows: I64  # the number of each one's first row
+    chances: np.ndarray  # the chance that each one had
+    expected: float  # how many of the units whose chance was below 1 would be drawn, on average
 
 
 def chances_of(units: Sequence[Units], share: float) -> list[np.ndarray]:
-    """For the units of each file, of which those with no rows are not wanted."""
-    rows = max(1, sum(int(some.rows.sum()) for some in units))
-    size = max(1, sum(int(some.bytes @ (some.rows > 0)) for some in units))
-    count = sum(np.count_nonzero(some.rows) for some in units)
-    drawn = count if count <= 2 * LEAST_UNITS else max(LEAST_UNITS, share * count)
-    weights = (
-        _WEIGHT_OF_BYTES * some.bytes / size + (1 - _WEIGHT_OF_BYTES) * some.rows / rows
-        for some in units
-    )
-    return [np.clip(drawn * weight, 1 if drawn == count else share, 1) for weight in weights]
+    """Return the chance of each unit of each file. A unit with no rows is not wanted."""
+    count = sum(np.count_nonzero(of_file.rows) for of_file in units)
+    to_draw = max(LEAST_UNITS, share * count)
+    if count <= 2 * LEAST_UNITS or to_draw == count:
+        return [np.ones(len(of_file.rows)) for of_file in units]
+
+    all_rows = max(1, sum(int(of_file.rows.sum()) for of_file in units))
+    all_bytes = max(1, sum(int(of_file.bytes[of_file.rows > 0].sum()) for of_file in units))
+    chances = []
+    for of_file in units:
+        by_bytes = _WEIGHT_OF_BYTES * of_file.bytes / all_bytes
+        by_rows = (1 - _WEIGHT_OF_BYTES) * of_file.rows / all_rows
+        # A unit that was less likely than `share` could not give its rows that chance.
+        chances.append(np.clip(to_draw * (by_bytes + by_rows), share, 1))
+    return chances
 
 
 def uniform(numbers: I64, *salt: object) -> np.ndarray:
-    """For each number, one from 0 to 1 that looks random: SplitMix64's finalizer."""
+    """Hash each number, with the salt, to a float from 0 to 1. The hash is SplitMix64's."""
     start = int.from_bytes(hashlib.sha256(repr(salt).encode()).digest()[:8])
     mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(start)
-    for shift, odd in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(odd)
-    return np.asarray(((mixed ^ mixed >> np.uint64(31)) >> np.uint64(11)) / 2.0**53)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    mixed = mixed ^ (mixed >> np.uint64(31))
+    top_53_bits = mixed >> np.uint64(11)  # a float64 holds that many exactly
+    return np.asarray(top_53_bits / 2.0**53)

@@ -1,1 +1,1 @@
-"""What formats share: ways to cut a source into blocks."""
+"""This package has the ways to cut a source into blocks, which formats share."""

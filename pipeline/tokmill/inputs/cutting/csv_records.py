@@ -1,4 +1,4 @@
-"""Where the records of CSV text end. Quotes are taken as Arrow takes them."""
+"""These kernels find where the records of CSV text end. They take quotes as Arrow does."""
 
 from typing import NamedTuple
 
@@ -9,30 +9,45 @@ from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, trailing_zeros
 from tokmill.jit.kernel import entry_point, inlined
 
-MISQUOTED = -1  # in place of a width
+# A record has this width if a quote in it is never closed, or if text follows the closing one.
+MISQUOTED = -1
 
-_QUOTE, _LF, _CR, _SPACE, _TAB = b'"\n\r \t'
+_QUOTE = ord('"')
+_LF = ord("\n")
+_CR = ord("\r")
+_SPACE = ord(" ")
+_TAB = ord("\t")
 
 
 class Records(NamedTuple):
+    """Record `r` is `text[starts[r] : ends[r]]`, which leaves out its line end."""
+
     starts: I64
     ends: I64
-    lines: I64
-    widths: I64
+    lines: I64  # the line that it begins on
+    widths: I64  # the number of its cells, or MISQUOTED
 
 
 def find_records(
     text: U8, at: int, line: int, separator: int, most: int, is_last: bool, is_padded: bool = False
 ) -> tuple[Records, int, int]:
-    """The next whole records that have a cell with something in it, and `at` and `line` after."""
-    found = np.empty((4, min(most, len(text) - at)), np.int64)
-    count, at, line = scan_records(text, at, line, separator, is_last, is_padded, *found)
-    return Records(*found[:, :count]), at, line
+    """Find up to `most` whole records from the offset `at`, which is on `line`.
+
+    Return them, and the offset and the line to go on from. Blank records are left out. `is_last`
+    says that no text follows, so that a record is whole without a line end. With `is_padded`, a
+    space may stand between a separator and an opening quote.
+    """
+    room = min(most, len(text) - at)
+    starts, ends, lines, widths = np.empty((4, room), np.int64)
+    count, at, line = scan_records(
+        text, at, line, separator, is_last, is_padded, starts, ends, lines, widths
+    )
+    return Records(starts[:count], ends[:count], lines[:count], widths[:count]), at, line
 
 
 @inlined
 def _next_of(text: Text, at: int, one: int, other: int) -> int:
-    """The place of the next line end or either of these bytes, else `len(text)`."""
+    """Return the offset of the next line end or either of these bytes, or else `len(text)`."""
     while at < len(text):
         block = text_block(text, at)
         stops = bytes_equal(block, one) | bytes_equal(block, other)
@@ -45,7 +60,10 @@ def _next_of(text: Text, at: int, one: int, other: int) -> int:
 
 @inlined
 def _after_quotes(text: Text, at: int) -> tuple[int, int]:
-    """From an opening quote: the place after the closing one, or past the text; and the lines."""
+    """Return the offset after the quoted cell at `at`, and the number of line ends inside it.
+
+    If the cell is never closed, that offset lies past the end of the text.
+    """
     lines = 0
     while True:
         at = _next_of(text, at + 1, _QUOTE, _QUOTE)
@@ -63,8 +81,9 @@ def _after_quotes(text: Text, at: int) -> tuple[int, int]:
 def _record(
     text: Text, at: int, separator: int, is_last: bool, is_padded: bool
 ) -> tuple[int, int, int]:
-    """Its end, its width, and the line ends inside it. A misquoted one ends with its line, so
-    that a stray quote does not swallow the rows after it.
+    """Return the end of the record at `at`, its width, and the number of line ends inside it.
+
+    A misquoted record ends with its line, so that a stray quote does not swallow the rows after it.
     """
     width, lines = 1, 0
     while True:
@@ -86,7 +105,7 @@ def _record(
 
 @inlined
 def _is_blank(text: Text, at: int, end: int, separator: int) -> bool:
-    """A lone `""` is how an empty text is written, and so is a row."""
+    """Say whether no cell has anything in it. A lone `""` is an empty text, and is not blank."""
     is_lone = end - at == 2 and text[at] == _QUOTE
     while at < end:
         if text[at] == _QUOTE and at + 1 < end and text[at + 1] == _QUOTE:
@@ -112,6 +131,7 @@ def scan_records(
     lines: I64,
     widths: I64,
 ) -> tuple[int, int, int]:
+    """Fill the arrays as `find_records` says. Return the count, and the new `at` and `line`."""
     count = 0
     while at < len(text) and count < len(starts):
         end, width, inside = _record(text, at, separator, is_last, is_padded)

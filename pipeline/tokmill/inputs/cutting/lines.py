@@ -1,5 +1,6 @@
-"""Cutting a file into runs of whole lines, for the formats in which a line is a row."""
+"""This module cuts a file into blocks of lines, for the formats in which a line is a row."""
 
+import codecs
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,16 +21,20 @@ from tokmill.jit.kernel import entry_point
 
 _BLANK = np.zeros(256, bool)
 _BLANK[list(b" \t\r\x0b\x0c")] = True
-_BOM = int.from_bytes(b"\xef\xbb\xbf", "little")
+_BOM = int.from_bytes(codecs.BOM_UTF8, "little")
+_GZIP_MAGIC = b"\x1f\x8b"
+_ZIP_MAGIC = b"PK\3\4"  # a workbook is a zip file
 
-Decode = Callable[[Spans, int], Batch]  # is also given the number of the first row
+# This makes a batch from some lines and the number of their first row.
+Decode = Callable[[Spans, int], Batch]
 
 
 @entry_point
 def find_lines(text: Text, at: int, starts: I64, ends: I64, skipped: I64) -> tuple[int, int, int]:
-    """As many lines that are not blank as there is room for, and how many lines precede each.
+    """Find as many lines that are not blank as there is room for, from the offset `at`.
 
-    Gives their count, the count of line ends that were passed, and where it stopped.
+    A line's span leaves out its LF and any BOM. `skipped` gets the number of line ends between
+    `at` and each. Return their count, the number of line ends passed, and the offset to go on from.
     """
     count = passed = 0
     while at < len(text) and count < len(starts):
@@ -57,72 +62,103 @@ def line_blocks(
     check_head: Callable[[bytes], None],
     is_complete: Callable[[bytes], bool],
 ) -> Iterator[Block]:
-    """`is_complete` judges a last line that has no line end, if the shard wants whole lines."""
-    (_, row, line), cutter = shard.start, _Cutter(opened, shard)
-    for run in cutter.runs(check_head, is_complete):
+    """Cut a shard into blocks of lines.
+
+    `check_head` may refuse the file by its first bytes. If the shard wants whole lines,
+    `is_complete` says whether a last line that has no line end is one.
+    """
+    row = shard.start.row
+    line = shard.start.line
+    reader = _LineReader(opened, shard)
+    for run in reader.runs(check_head, is_complete):
         if run is None:
-            yield Block(1, opened.progress(), functools.partial(too_large, row, line))
+            yield Block(1, opened.progress(), functools.partial(_too_large, row, line))
             row += 1
-        at, data = 0, np.frombuffer(run or b"", np.uint8)
+            continue
+        data = np.frombuffer(run, np.uint8)
+        at = 0
         while at < len(data):
-            starts, ends, skipped = np.empty((3, min(shard.batch_rows, len(data))), np.int64)
-            count, passed, at = find_lines(data, at, starts, ends, skipped)
+            room = min(shard.batch_rows, len(data))
+            starts, ends, skipped = np.empty((3, room), np.int64)
+            count, lines_passed, at = find_lines(data, at, starts, ends, skipped)
             if count:
                 spans = Spans(data, starts[:count], ends[:count], line + skipped[:count])
                 yield Block(count, opened.progress(), functools.partial(decode, spans, row), spans)
-            row, line = row + count, line + passed
-    if cutter.ends_with_a_line:
-        opened.stopped = Position(cutter.done, row, line)
+            row += count
+            line += lines_passed
+    if reader.stopped_between_lines:
+        opened.stopped = Position(reader.position, row, line)
 
 
-def too_large(row: int, line: int) -> Batch:
+def _too_large(row: int, line: int) -> Batch:
     return Batch(ArrowCells(pa.nulls(1)), row, np.array([line]), {0: f"the line {TOO_LARGE}"})
 
 
-class _Cutter:
+class _LineReader:
+    """A line reader regroups a file's chunks into runs of whole lines, and hashes those."""
+
     def __init__(self, opened: OpenFile, shard: Shard) -> None:
-        self._opened, self._shard, self.done = opened, shard, shard.start.byte
-        self.ends_with_a_line = True
+        self._opened = opened
+        self._shard = shard
+        self.position = shard.start.byte  # all before this has been hashed
+        self.stopped_between_lines = True
 
     def runs(
         self, check_head: Callable[[bytes], None], is_complete: Callable[[bytes], bool]
     ) -> Iterator[bytes | None]:
-        """None stands for a line that is too large, and comes at once, not when that ends."""
-        started: list[bytes] = []  # the line that the last chunk ended in
-        size, shard = 0, self._shard
-        for chunk in self._opened.chunks(shard.batch_bytes, self.done, hashed=False):
-            if not (self.done or size):
-                check_head(chunk)
-            first, after_last = chunk.find(b"\n"), chunk.rfind(b"\n") + 1
-            first = len(chunk) if first < 0 else first
-            if size + first > MAX_ROW_BYTES:
-                if size <= MAX_ROW_BYTES:
-                    yield None
-                self._joined([*started, chunk[:first]])
-                started, size = [], size + first
-                chunk, after_last = chunk[first:], max(0, after_last - first)
-            if after_last:
-                run = self._joined([*started, memoryview(chunk)[:after_last]])
-                started, size = [], 0
-                yield run
-            started.append(chunk[after_last:])
-            size += len(started[-1])
-        if shard.whole_lines and 0 < size <= MAX_ROW_BYTES and not is_complete(b"".join(started)):
-            self._opened.unread_bytes = size
-        elif size:
-            self.ends_with_a_line = False
-            yield self._joined(started)
+        """Yield runs of whole lines, and None for each line that is too large.
 
-    def _joined(self, parts: Sequence[Any]) -> bytes:
-        run = b"".join(parts)
+        That None comes as soon as the line is past the limit. Only its line end is in a run.
+        """
+        partial: list[bytes] = []  # the pieces of the line that the last chunk ended in
+        partial_size = 0  # the size of that line so far, even if its pieces have been dropped
+        for chunk in self._opened.chunks(self._shard.batch_bytes, self.position, hashed=False):
+            if self.position == 0 and partial_size == 0:
+                check_head(chunk)
+            first_line_end = chunk.find(b"\n")
+            if first_line_end < 0:
+                first_line_end = len(chunk)
+            if partial_size + first_line_end > MAX_ROW_BYTES:
+                if partial_size <= MAX_ROW_BYTES:  # it has not been reported yet
+                    yield None
+                self._consume([*partial, chunk[:first_line_end]])
+                partial = []
+                partial_size += first_line_end
+                chunk = chunk[first_line_end:]
+
+            after_last_line = chunk.rfind(b"\n") + 1
+            if after_last_line:
+                run = self._consume([*partial, memoryview(chunk)[:after_last_line]])
+                partial = []
+                partial_size = 0
+                yield run
+            partial.append(chunk[after_last_line:])
+            partial_size += len(chunk) - after_last_line
+
+        if not partial_size:
+            return
+        may_be_left = self._shard.whole_lines and partial_size <= MAX_ROW_BYTES
+        if may_be_left and not is_complete(b"".join(partial)):
+            self._opened.unread_bytes = partial_size
+        else:
+            self.stopped_between_lines = False
+            yield self._consume(partial)
+
+    def _consume(self, pieces: Sequence[Any]) -> bytes:
+        """Join the pieces, hash them, and move past them."""
+        run = b"".join(pieces)
         self._opened.hash(run)
-        self.done += len(run)
+        self.position += len(run)
         return run
 
 
 def refuse_other_than_utf8(file: InputFile, head: bytes) -> None:
-    """Each of these would make every row a bad one, and with `skip` a count of zero."""
-    if b"\0" in head[:4] or head.startswith((b"\x1f\x8b", b"\xff\xfe", b"\xfe\xff", b"PK\3\4")):
+    """Refuse a file that plainly is no UTF-8 text.
+
+    Otherwise every row would be a bad one, and `--on-bad-row skip` would give a count of zero.
+    """
+    is_utf16 = b"\0" in head[:4] or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if is_utf16 or head.startswith((_GZIP_MAGIC, _ZIP_MAGIC)):
         raise DataError(
             f"{file.location}: is not UTF-8 text. If it is UTF-16 or a workbook, save it as "
             "UTF-8; if it is compressed, add .gz or .zst."

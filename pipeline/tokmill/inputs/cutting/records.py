@@ -1,4 +1,7 @@
-"""Cutting a file whose rows may span lines, so that only a scan from the start finds them."""
+"""This module cuts a file whose rows may span lines, so that only a scan from the start finds them.
+
+Such a row is called a *record*: one of CSV, or an item of a JSON list.
+"""
 
 import codecs
 import itertools
@@ -13,30 +16,46 @@ from tokmill.inputs.open_file import OpenFile
 
 
 class RecordCutter(ABC):
+    """A record cutter feeds a file's chunks to `cut`, and keeps what that leaves for next time."""
+
     def __init__(self, opened: OpenFile, shard: Shard) -> None:
-        self.opened, self.shard = opened, shard
-        self.row, self.line = 0, 1  # of the next record
+        self.opened = opened
+        self.shard = shard
+        # `cut` keeps these at the numbers of the next record's row and line.
+        self.row = 0
+        self.line = 1
 
     @abstractmethod
     def cut(self, data: bytes, *, is_last: bool) -> Generator[Block, None, int]:
-        """The blocks of the whole records that `data` starts with. Returns where they end."""
+        """Yield the blocks of the whole records that `data` starts with, and return their end.
+
+        `is_last` says that no more data follows.
+        """
 
     def blocks(self) -> Iterator[Block]:
         chunks = self.opened.chunks()
-        refuse_other_than_utf8(self.opened.file, head := next(chunks, b""))
-        waiting, size, enough = list[bytes](), 0, 0
+        head = next(chunks, b"")
+        refuse_other_than_utf8(self.opened.file, head)
+        uncut: list[bytes] = []
+        size = 0
+        size_to_cut_at = 0
         for chunk in itertools.chain([head.removeprefix(codecs.BOM_UTF8)], chunks):
-            waiting.append(chunk)
+            uncut.append(chunk)
             size += len(chunk)
-            if size >= enough:
-                waiting = [b"".join(waiting)]
-                waiting = [waiting[0][(yield from self.cut(waiting[0], is_last=False)) :]]
-                if (size := len(waiting[0])) > MAX_ROW_BYTES:
-                    raise self.refusal(f"the row {TOO_LARGE}, or a quote is never closed")
-                # A long record is scanned again only once it has doubled, which keeps this linear.
-                enough = min(2 * size, MAX_ROW_BYTES + 1)
-        yield from self.cut(b"".join(waiting), is_last=True)
+            if size < size_to_cut_at:
+                continue
+            data = b"".join(uncut)
+            uncut.clear()  # so that a long record is not in memory twice
+            end = yield from self.cut(data, is_last=False)
+            data = data[end:]
+            uncut.append(data)
+            size = len(data)
+            if size > MAX_ROW_BYTES:
+                raise self.refusal(f"the row {TOO_LARGE}, or a quote is never closed")
+            # A long record is scanned again only once it has doubled, which keeps this linear.
+            size_to_cut_at = min(2 * size, MAX_ROW_BYTES + 1)
+        yield from self.cut(b"".join(uncut), is_last=True)
 
     def refusal(self, cause: str) -> DataError:
-        """For a fault after which the next row cannot be found."""
+        """Return the error for a fault after which the next row cannot be found."""
         return DataError(f"{self.opened.file.location}: row {self.row}: line {self.line}: {cause}.")

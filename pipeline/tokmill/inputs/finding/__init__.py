@@ -1,1 +1,1 @@
-"""From what a user names to a list of inputs."""
+"""This package turns what a user names into a list of inputs. It starts at `search.py`."""

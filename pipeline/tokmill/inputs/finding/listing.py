@@ -1,6 +1,5 @@
-"""What lies in a folder, on this machine or elsewhere."""
+"""This module lists what lies in a folder, on this machine or elsewhere."""
 
-import contextlib
 import os
 import re
 import stat
@@ -15,14 +14,20 @@ from pyarrow import fs
 from tokmill.base.errors import UsageError, first_line
 from tokmill.inputs.files import local_stamp, remote_stamp
 
-_URI = re.compile(r"(\w[\w+.-]+)://([^/?]*)([^?]*)(\?.*)?", re.DOTALL)
+_URI = re.compile(
+    r"(?P<scheme>\w[\w+.-]+)://(?P<authority>[^/?]*)(?P<path>[^?]*)(?P<query>\?.*)?", re.DOTALL
+)
+_SECOND_NS = 10**9
+_SETTLING_NS = 3 * _SECOND_NS
 
 
 class Entry(NamedTuple):
+    """An entry is something in a folder. Only a file has a size, a stamp and an inode."""
+
     path: str
     kind: Literal["file", "folder", "pipe", "other"]
     size: int = 0
-    stamp: str = ""
+    stamp: str = ""  # see `InputFile.stamp`
     inode: int = 0
 
     @property
@@ -31,65 +36,91 @@ class Entry(NamedTuple):
 
 
 class Place:
-    """The file system that an input names, and the path in it."""
+    """A place is the file system that an input's path or URI names, and the path in it."""
 
     def __init__(self, text: str) -> None:
-        self.shown = text  # free of credentials
-        self.filesystem, self.path, self._prefix = fs.LocalFileSystem(), text, ""
+        self.shown = text  # as messages show it, free of credentials
+        self.filesystem = fs.LocalFileSystem()
+        self.path = text
+        self._prefix = ""  # what turns a path in the file system back into a URI
         if uri := _URI.fullmatch(text):
-            scheme, authority, path, query = uri.groups("")
-            host = authority.rpartition("@")[2]
-            self.shown = f"{scheme}://{host}{path}"
-            try:
-                spelt = f"{scheme}://{authority}{quote(path, safe='/%')}{query}"
-                self.filesystem, self.path = fs.FileSystem.from_uri(spelt)
-            except (OSError, pa.ArrowException) as error:
-                cause = first_line(error).replace(spelt, self.shown)
-                raise UsageError(f"cannot open {self.shown}: {cause}") from None
-            self._prefix = f"{scheme}://{host if self.path.startswith('/') else ''}"
+            self._open_uri(*uri.groups(""))
         self.is_local = isinstance(self.filesystem, fs.LocalFileSystem)
         if self.is_local:
-            self.path, self._prefix = Path(os.path.expanduser(self.path)).absolute().as_posix(), ""
+            self.path = Path(os.path.expanduser(self.path)).absolute().as_posix()
+            self._prefix = ""
+
+    def _open_uri(self, scheme: str, authority: str, path: str, query: str) -> None:
+        host = authority.rpartition("@")[2]  # credentials stand before the @
+        self.shown = f"{scheme}://{host}{path}"
+        uri = f"{scheme}://{authority}{quote(path, safe='/%')}{query}"
+        try:
+            self.filesystem, self.path = fs.FileSystem.from_uri(uri)
+        except (OSError, pa.ArrowException) as error:
+            cause = first_line(error).replace(uri, self.shown)
+            raise UsageError(f"cannot open {self.shown}: {cause}") from None
+        # In an object store, the host is the bucket, and each path starts with that already.
+        self._prefix = f"{scheme}://{host}" if self.path.startswith("/") else f"{scheme}://"
 
     def location(self, path: str) -> str:
+        """Return a path of this file system as messages show it."""
         return self._prefix + readable(path)
 
     def real_path(self, path: str) -> str:
+        """Return a name that is the same for all the paths that lead to one file."""
         return os.path.realpath(path) if self.is_local else self._prefix + path
 
     def entry(self, path: str) -> Entry | None:
-        if not self.is_local:
-            return _remote_entry(self.filesystem.get_file_info(path))
-        try:
-            status = Path(path).stat()
-        except (FileNotFoundError, NotADirectoryError):
-            return Entry(path, "other") if Path(path).is_symlink() else None
-        if stat.S_ISREG(status.st_mode):
-            stamp = local_stamp(status) * _is_settled(status.st_mtime_ns)
-            return Entry(path, "file", status.st_size, stamp, status.st_ino)
-        return Entry(path, "folder" if stat.S_ISDIR(status.st_mode) else "pipe")
+        """Return what lies at a path, or None if nothing does."""
+        if self.is_local:
+            return _local_entry(path)
+        return _remote_entry(self.filesystem.get_file_info(path))
 
     def entries(self, folder: str) -> list[Entry]:
-        """In order. What goes away meanwhile is left out."""
-        if not self.is_local:
+        """Return a folder's entries, in order. What goes away meanwhile is left out."""
+        if self.is_local:
+            try:
+                entries = [_local_entry(path.as_posix()) for path in Path(folder).iterdir()]
+            except FileNotFoundError:
+                return []
+        else:
             infos = self.filesystem.get_file_info(fs.FileSelector(folder))
-            return sorted(filter(None, map(_remote_entry, infos)))
-        with contextlib.suppress(FileNotFoundError):
-            return sorted(filter(None, (self.entry(p.as_posix()) for p in Path(folder).iterdir())))
-        return []
+            entries = [_remote_entry(info) for info in infos]
+        return sorted(entry for entry in entries if entry)
 
 
 def readable(path: str) -> str:
-    """The bytes of a name that are not UTF-8 are spelt as `\\xe9` is."""
+    """Write the bytes of a name that are not UTF-8 as escapes, such as `\\xe9`."""
     return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _local_entry(path: str) -> Entry | None:
+    try:
+        status = Path(path).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        is_broken_link = Path(path).is_symlink()
+        return Entry(path, "other") if is_broken_link else None
+    if stat.S_ISREG(status.st_mode):
+        stamp = local_stamp(status) if _can_be_trusted(status.st_mtime_ns) else ""
+        return Entry(path, "file", status.st_size, stamp, status.st_ino)
+    return Entry(path, "folder" if stat.S_ISDIR(status.st_mode) else "pipe")
 
 
 def _remote_entry(info: Any) -> Entry | None:
     if info.is_file:
-        return Entry(info.path, "file", info.size, remote_stamp(info) * _is_settled(info.mtime_ns))
-    return Entry(info.path.rstrip("/"), "folder") if info.type == fs.FileType.Directory else None
+        stamp = remote_stamp(info) if _can_be_trusted(info.mtime_ns) else ""
+        return Entry(info.path, "file", info.size, stamp)
+    if info.type == fs.FileType.Directory:
+        return Entry(info.path.rstrip("/"), "folder")
+    return None
 
 
-def _is_settled(mtime_ns: int | None) -> bool:
-    """Where times are in whole seconds, a file written just now can change again unseen."""
-    return bool(mtime_ns and (mtime_ns % 10**9 or abs(time.time_ns() - mtime_ns) >= 3 * 10**9))
+def _can_be_trusted(mtime_ns: int | None) -> bool:
+    """Say whether any later change to the file would change this mtime.
+
+    Where times are kept in whole seconds, a file that was written just now can change unseen.
+    """
+    if not mtime_ns:
+        return False
+    is_whole_second = mtime_ns % _SECOND_NS == 0
+    return not is_whole_second or abs(time.time_ns() - mtime_ns) >= _SETTLING_NS

@@ -1,4 +1,4 @@
-"""stdin, and other inputs that can be read only once."""
+"""This module handles stdin and named pipes, which can be read only once."""
 
 import atexit
 import functools
@@ -19,54 +19,75 @@ STDIN = "-"
 
 
 def pipe_file(path: str, format_: Format, *, must_be_saved: bool) -> InputFile:
-    """It is saved to a temporary file if it must be read twice, as a ledger must read it."""
-    name = "stdin" if path == STDIN else Path(path).name
+    """Make an input of a pipe.
+
+    It is first saved to a temporary file if it must be read twice, as a ledger must read it, or if
+    its format must seek.
+    """
     if path == STDIN and sys.stdin is None:
         raise DataError("stdin is closed.")
-    pipe = _opened(path, sys.stdin)
+    name = "stdin" if path == STDIN else Path(path).name
+    pipe = _open_pipe(path, sys.stdin)
     if not (must_be_saved or format_.must_seek):
-        return InputFile(None, "", f"<{name}>", name, 0, "", format_, stream=pipe)
-    status = Path(saved := pipe.saved()).stat()
-    place = fs.LocalFileSystem(), saved, f"<{name}>", name
-    return InputFile(*place, status.st_size, local_stamp(status), format_, inode=status.st_ino)
+        return InputFile.of_stream(name, format_, pipe)
+    saved = pipe.save()
+    status = Path(saved).stat()
+    return InputFile(
+        filesystem=fs.LocalFileSystem(),
+        path=saved,
+        location=f"<{name}>",
+        name=name,
+        size=status.st_size,
+        stamp=local_stamp(status),
+        format=format_,
+        inode=status.st_ino,
+    )
 
 
 @functools.cache
-def _opened(path: str, stdin: Any) -> "_Pipe":
-    """Once, since a job file's inputs are listed to check them and again to run them."""
+def _open_pipe(path: str, stdin: Any) -> "_Pipe":
+    """Open each pipe once, since a job file's inputs are listed to check them and again to run."""
     return _Pipe(stdin.buffer if path == STDIN else Path(path).open("rb"))
 
 
 class _Pipe:
+    """A pipe keeps the bytes that peeks have taken, so that each reader starts from its start."""
+
     def __init__(self, source: IO[bytes]) -> None:
-        self.source, self.peeked = source, bytearray()
-        self._saved = ""
-        self.is_spent = False
+        self.source = source
+        self.peeked = bytearray()
+        self.is_spent = False  # whether a reader that is no peek has taken bytes
+        self._saved_path = ""
 
-    def open(self, *, is_peek: bool) -> "_Reader":
-        return _Reader(self, is_peek)
+    def open(self, *, is_peek: bool) -> "_PipeReader":
+        return _PipeReader(self, is_peek)
 
-    def saved(self) -> str:
-        if not self._saved:
+    def save(self) -> str:
+        """Copy the pipe to a temporary file, if that has not been done, and return its path."""
+        if not self._saved_path:
             folder = tempfile.mkdtemp(prefix="tokmill-")
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
             with Path(folder, "pipe").open("wb") as file:
                 shutil.copyfileobj(self.open(is_peek=False), file)
-            self._saved = file.name
-        return self._saved
+            self._saved_path = file.name
+        return self._saved_path
 
 
-class _Reader(io.RawIOBase):
+class _PipeReader(io.RawIOBase):
     def __init__(self, pipe: _Pipe, is_peek: bool) -> None:
-        self._pipe, self._is_peek, self._at = pipe, is_peek, 0
+        self._pipe = pipe
+        self._is_peek = is_peek
+        self._position = 0
 
     def read(self, size: int = -1, /) -> bytes:
-        if self._pipe.is_spent and not self._at:
+        pipe = self._pipe
+        if pipe.is_spent and self._position == 0:
             raise DataError("a pipe can be read only once. Save its contents to a file.")
-        known = bytes(self._pipe.peeked[self._at : self._at + size])
-        fresh = self._pipe.source.read(size - len(known)) if len(known) < size else b""
+        peeked = bytes(pipe.peeked[self._position : self._position + size])
+        fresh = pipe.source.read(size - len(peeked)) if len(peeked) < size else b""
+        self._position += len(peeked) + len(fresh)
         if self._is_peek:
-            self._pipe.peeked += fresh
-        self._at += len(known) + len(fresh)
-        self._pipe.is_spent |= bool(self._at) and not self._is_peek
-        return known + fresh
+            pipe.peeked += fresh
+        elif self._position > 0:
+            pipe.is_spent = True
+        return peeked + fresh

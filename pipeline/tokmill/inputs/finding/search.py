@@ -1,188 +1,178 @@
-"""From the files, folders, globs, URIs and tables that a user gives to a sorted list of inputs."""
+"""This module turns the files, folders, globs, URIs and tables that a user gives into inputs."""
 
-import fnmatch
 import logging
 import os.path
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tokmill.base.errors import DataError, UsageError, first_line, some_of
-from tokmill.inputs.files import MANIFEST, InputFile, with_unique_names
+from tokmill.inputs.files import InputFile, with_unique_names
 from tokmill.inputs.finding import in_memory, pipes
-from tokmill.inputs.finding.kinds import Found, Kinds
+from tokmill.inputs.finding.data_files import FormatChooser, FoundFile
 from tokmill.inputs.finding.listing import Entry, Place, readable
+from tokmill.inputs.finding.walking import Walk
 from tokmill.inputs.format import Format
-from tokmill.inputs.tables import Folder, all_tables
 
 _log = logging.getLogger(__name__)
+
 _WILDCARD = re.compile(r"[*?[]")
+_PARQUET_MAGIC = b"PAR1"
+_LEAST_PARQUET_BYTES = 12  # the magic at each end, and the size of the footer
 
 
 class Wanted(NamedTuple):
+    """This says what a run needs of the files that are found for it."""
+
     formats: Sequence[Format]
     input_format: str | None = None
     own_paths: Sequence[Path] = ()  # what the run writes, which is never its input
     counted: Collection[str] | None = None  # the locations in a ledger, once it has begun
     is_ledger: bool = False
-    reads_twice: bool = False
-    is_quiet: bool = False  # about the files that are left out
+    reads_twice: bool = False  # if so, a pipe is saved to a file
+    is_quiet: bool = False  # if so, there is no warning of the files that are left out
 
 
 def find_files(inputs: Sequence[Any], wanted: Wanted) -> list[InputFile]:
-    """Each file once, however many inputs reach it, and in an order that ignores theirs."""
-    found: dict[str, InputFile] = {}
-    for text in (given for given in inputs if isinstance(given, str)):
-        search = _Search(text, wanted)
+    """Return each file once, however many inputs reach it, in an order that ignores theirs."""
+    paths = [given for given in inputs if isinstance(given, str)]
+    tables = [given for given in inputs if not isinstance(given, str)]
+    by_real_path: dict[str, InputFile] = {}
+    for text in paths:
+        search = _InputSearch(text, wanted)
         try:
             files = search.files()
         except (OSError, pa.ArrowException, UnicodeError) as error:
             raise DataError(f"cannot list {search.place.shown}: {first_line(error)}") from None
         for file in files:
             key = search.place.real_path(file.path) if file.path else file.location
-            found[key] = max(found.get(key, file), file, key=lambda f: (len(f.name), f.location))
-    tables = [given for given in inputs if not isinstance(given, str)]
-    return with_unique_names([*found.values(), *in_memory.as_files(tables)])
+            if key not in by_real_path or _preference(file) > _preference(by_real_path[key]):
+                by_real_path[key] = file
+    return with_unique_names([*by_real_path.values(), *in_memory.as_files(tables)])
 
 
-class _Search:
-    """The files of one input."""
+def _preference(file: InputFile) -> tuple[int, str]:
+    """Rank the ways in which one file was reached. The longest name wins."""
+    return len(file.name), file.location
+
+
+class _InputSearch:
+    """This finds the files of one path, glob or URI."""
 
     def __init__(self, text: str, wanted: Wanted) -> None:
-        self._text, self._wanted, self.place = text, wanted, Place(text)
-        self._kinds = Kinds(wanted.formats, wanted.input_format)
+        self.place = Place(text)
+        self._text = text
+        self._wanted = wanted
+        self._counted = wanted.counted or ()
+        self._formats = FormatChooser(wanted.formats, wanted.input_format)
         self._own_paths = tuple(f"{os.path.realpath(path)}/" for path in wanted.own_paths)
-        self._visited: set[tuple[str, int]] = set()
-        self._tables: dict[str, set[str]] = {}  # the live files, by the folder of their table
 
     def files(self) -> list[InputFile]:
         if self._text == pipes.STDIN:
             return [self._pipe(pipes.STDIN)]
-        root, pattern = self._root()
+        root, pattern = self._root_and_pattern()
         if root.kind == "pipe":
             return [self._pipe(root.path)]
-        if root.kind != "folder":
-            reached = [] if pattern else [Found(root, readable(root.name), True)]
+
+        walk = Walk(self.place, root.path, is_ledger=self._wanted.is_ledger)
+        if root.kind == "folder":
+            reached = walk.files(pattern)
+        elif pattern:  # nothing lies below a file
+            reached = []
         else:
-            self._note_table_above(root.path)
-            reached = list(self._walk(root.path, pattern, root.path.rstrip("/")))
-        reached = [found for found in reached if not self._is_own(found.entry)]
-        data = self._kinds.data_among(
+            reached = [FoundFile(root, readable(root.name), is_named=True)]
+        reached = [found for found in reached if not self._is_written_by_the_run(found.entry)]
+
+        data = self._formats.data_among(
             reached, self.place.shown, self._is_parquet, had_primary=self._had_primary(root)
         )
-        read = {found.name for found, _ in data}
-        ignored = [found.name for found in reached if found.name not in read]
-        if not (data or self._wanted.counted is not None or self._tables):
+        data_names = {found.name for found, _ in data}
+        ignored = [found.name for found in reached if found.name not in data_names]
+        # A ledger's files may all have expired, and a table may have no rows.
+        may_be_empty = self._wanted.counted is not None or walk.has_met_a_table
+        if not data and not may_be_empty:
             raise UsageError(self._why_empty(ignored))
         if ignored and not self._wanted.is_quiet:
             _log.warning("Not read, for their extension: %s", some_of(ignored))
-        return [self._file(*pair) for pair in data]
+        return [self._input_file(found, format_) for found, format_ in data]
 
-    def _root(self) -> tuple[Entry, list[str]]:
-        """What exists is taken as it is spelt, brackets and all. The rest is a pattern."""
-        root, pattern = PurePosixPath(self.place.path), list[str]()
-        while not (entry := self.place.entry(str(root))):
-            if not _WILDCARD.search(str(root)):
-                if self._is_between_rotations(str(root)):
-                    return Entry(str(root), "other"), ["*"]
+    def _root_and_pattern(self) -> tuple[Entry, list[str]]:
+        """Split the path into the longest start of it that exists, and a pattern below that.
+
+        So what exists is taken as it is written, brackets and all.
+        """
+        path = PurePosixPath(self.place.path)
+        pattern: list[str] = []
+        root = self.place.entry(str(path))
+        while root is None:
+            if not _WILDCARD.search(str(path)):
+                if self.place.location(str(path)) in self._counted:
+                    # A ledger's log has been rotated away and not made anew, so nothing matches.
+                    return Entry(str(path), "other"), ["*"]
                 raise UsageError(f"{self.place.shown}: no such file or folder.")
-            root, pattern = root.parent, [root.name, *pattern]
-        if ".." in root.parts and self.place.is_local:
-            entry = entry._replace(path=self.place.real_path(str(root)))
-        return entry, pattern
-
-    def _is_between_rotations(self, path: str) -> bool:
-        return self.place.location(path) in (self._wanted.counted or ())
+            pattern.insert(0, path.name)
+            path = path.parent
+            root = self.place.entry(str(path))
+        if ".." in path.parts and self.place.is_local:
+            root = root._replace(path=self.place.real_path(str(path)))
+        return root, pattern
 
     def _why_empty(self, ignored: list[str]) -> str:
         if not ignored:
             return f"{self.place.shown}: matches no files. Check the path or the pattern."
-        read = (name for name, kind in self._kinds.by_extension.items() if not kind.is_refused)
-        extensions = ", ".join(f".{extension}" for extension in sorted(read))
+        extensions = ", ".join(
+            f".{extension}"
+            for extension, format_ in sorted(self._formats.by_extension.items())
+            if not format_.is_refused
+        )
         return (
             f"{self.place.shown}: unsupported format ({some_of(ignored)}). The extensions read "
             f"are {extensions}. For another, name its format with --input-format."
         )
 
-    def _walk(self, folder: str, pattern: list[str], root: str) -> Iterator[Found]:
-        """The files in `folder` that `pattern` matches, and all those in folders that it does."""
-        if (self.place.real_path(folder), len(pattern)) in self._visited:  # a loop of links
-            return
-        self._visited.add((self.place.real_path(folder), len(pattern)))
-        entries = self.place.entries(folder)
-        self._note_table(folder, {entry.name for entry in entries})
-        if pattern[:1] == ["**"]:
-            yield from self._walk(folder, pattern[1:], root)
-        live = next(
-            (files for at, files in self._tables.items() if f"{folder}/".startswith(at)), None
-        )
-        for entry in entries:
-            name, wanted = entry.name, pattern[0] if pattern else "*"
-            # As in Spark, `_SUCCESS` and `.crc` files are hidden, and `_key=value` is not.
-            is_hidden = name[0] == "." or (name[0] == "_" and "=" not in name)
-            if name != wanted and (
-                not fnmatch.fnmatchcase(name, wanted) or (is_hidden and name[0] != wanted[0])
-            ):
-                continue
-            if entry.kind == "folder":
-                if not (self.place.is_local and Path(entry.path, MANIFEST).exists()):
-                    yield from self._walk(entry.path, pattern[wanted != "**" :], root)
-            elif len(pattern) <= 1 and wanted != "**" and (live is None or entry.path in live):
-                is_named = wanted != "*" or live is not None
-                yield Found(entry, readable(entry.path[len(root) + 1 :]), is_named)
-
-    def _note_table_above(self, folder: str) -> None:
-        """A partition, or Iceberg's `data`, belongs to the table around it."""
-        while "=" in (name := folder.rpartition("/")[2]) or name == "data":
-            folder = folder.rpartition("/")[0]
-            markers = (table.marker for table in all_tables())
-            self._note_table(folder, {m for m in markers if self.place.entry(f"{folder}/{m}")})
-
-    def _note_table(self, folder: str, names: set[str]) -> None:
-        for table in all_tables():
-            if table.marker not in names or f"{folder}/" in self._tables:
-                continue
-            location = self.place.location(folder)
-            live = table.live_files(Folder(self.place.filesystem, folder, location))
-            if live is None:
-                continue
-            if table.rewrites_files and self._wanted.is_ledger:
-                raise UsageError(
-                    f"{location}: a {table.name} table moves its rows to new files, which "
-                    "--missing keep would count again. Use --missing drop."
-                )
-            self._tables[f"{folder}/"] = paths = {f"{folder}/{name}" for name in live}
-            if lost := sorted(path for path in paths if not self.place.entry(path)):
-                raise DataError(f"{location}: this {table.name} lacks its files {some_of(lost)}.")
-
-    def _is_own(self, entry: Entry) -> bool:
-        paths = self._own_paths
-        return bool(paths) and f"{self.place.real_path(entry.path)}/".startswith(paths)
+    def _is_written_by_the_run(self, entry: Entry) -> bool:
+        if not self._own_paths:
+            return False
+        return f"{self.place.real_path(entry.path)}/".startswith(self._own_paths)
 
     def _had_primary(self, root: Entry) -> bool:
-        inside = self.place.location(root.path) + "/"
-        counted = self._wanted.counted or ()
-        earlier = (Entry(path, "file") for path in counted if path.startswith(inside))
-        return any(self._kinds.is_primary(Found(entry, "", False)) for entry in earlier)
+        """Say whether the ledger has counted a primary file below this root."""
+        folder = self.place.location(root.path) + "/"
+        for location in self._counted:
+            if location.startswith(folder):
+                counted = FoundFile(Entry(location, "file"), name="", is_named=False)
+                if self._formats.is_primary(counted):
+                    return True
+        return False
 
     def _is_parquet(self, entry: Entry) -> bool:
-        if entry.kind != "file" or entry.size < 12 or readable(entry.path) != entry.path:
+        if entry.kind != "file" or entry.size < _LEAST_PARQUET_BYTES:
+            return False
+        if readable(entry.path) != entry.path:  # Arrow cannot open a name that is not UTF-8
             return False
         with self.place.filesystem.open_input_file(entry.path) as file:
-            return bool(file.read(4) == b"PAR1")
+            return bool(file.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC)
 
-    def _file(self, found: Found, format_: Format) -> InputFile:
-        entry, location = found.entry, self.place.location(found.entry.path)
+    def _input_file(self, found: FoundFile, format_: Format) -> InputFile:
+        entry = found.entry
+        location = self.place.location(entry.path)
         if entry.kind != "file":
             raise DataError(f"{location}: is a broken link, or not a regular file.")
-        place = self.place.filesystem, entry.path, location, found.name
-        return InputFile(*place, entry.size, entry.stamp, format_, found.compression, entry.inode)
+        return InputFile(
+            filesystem=self.place.filesystem,
+            path=entry.path,
+            location=location,
+            name=found.name,
+            size=entry.size,
+            stamp=entry.stamp,
+            format=format_,
+            compression=found.compression,
+            inode=entry.inode,
+        )
 
     def _pipe(self, path: str) -> InputFile:
-        extension = Found(Entry(path, "pipe"), "", True).extension
-        kinds = self._kinds
-        format_ = kinds.chosen or kinds.by_extension.get(extension) or kinds.by_name["json"]
+        format_ = self._formats.of_pipe(PurePosixPath(path).name)
         return pipes.pipe_file(path, format_, must_be_saved=self._wanted.reads_twice)

@@ -1,1 +1,1 @@
-"""One file for each format of input."""
+"""Each format of input has one file here."""

@@ -1,4 +1,4 @@
-"""Arrow IPC, as a file or as a stream. Feather 2 is the first, and `datasets` saves the second."""
+"""Arrow IPC comes as a file, which is Feather 2, or as a stream, which `datasets` saves."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +10,7 @@ from tokmill.inputs.format import Block, Format, Layout, Shard
 from tokmill.inputs.open_file import OpenFile, open_file
 
 _FILE_MAGIC = b"ARROW1"
+_AS_BYTES = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
 
 class Arrow(Format):
@@ -19,23 +20,27 @@ class Arrow(Format):
 
     def layout(self, file: InputFile, *, one_shard: bool) -> Layout:
         with open_file(file) as opened:
-            return Layout(_open(opened)[0], [Shard(0, file.size)])
+            schema, _ = _open(opened)
+            return Layout(schema, [Shard(0, file.size)])
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
-        return slice_blocks(map(_checked, _open(opened)[1]), shard, columns)
+        _, slices = _open(opened)
+        return slice_blocks(map(_checked, slices), shard, columns)
 
 
 def _open(opened: OpenFile) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    if opened.file.compression or opened.unpacked().read(len(_FILE_MAGIC)) != _FILE_MAGIC:
-        stream = pa.ipc.open_stream(opened.unpacked())
+    if opened.file.compression or opened.uncompressed().read(len(_FILE_MAGIC)) != _FILE_MAGIC:
+        stream = pa.ipc.open_stream(opened.uncompressed())
         return stream.schema, iter(stream)
     file = pa.ipc.open_file(opened.handle)
     return file.schema, map(file.get_batch, range(file.num_record_batches))
 
 
 def _checked(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Arrow maps these buffers as they are, so a damaged file could point outside them."""
+    """Validate a slice. Arrow takes its buffers as they are, so damage could point outside them."""
     for column in rows.columns:
-        as_bytes = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}.get(column.type)
-        (column.view(as_bytes) if as_bytes else column).validate(full=True)
+        # Text is checked as bytes, so that bad UTF-8 costs only its own row.
+        if column.type in _AS_BYTES:
+            column = column.view(_AS_BYTES[column.type])
+        column.validate(full=True)
     return rows

@@ -1,7 +1,7 @@
-"""CSV as spreadsheets save it.
+"""This format reads CSV as spreadsheets save it.
 
-A kernel finds where each record ends and how many cells it has, so that Arrow can parse blocks
-side by side, and a bad record costs only itself.
+A kernel finds where each record ends and how many cells it has. So Arrow can parse blocks side by
+side, and a bad record costs only itself.
 """
 
 import functools
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import U8
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells, TextCells
 from tokmill.inputs.cells.base import Cells, Reject
@@ -21,7 +22,12 @@ from tokmill.inputs.cutting.records import RecordCutter
 from tokmill.inputs.format import Block, Format, Shard, Spans, with_matches
 from tokmill.inputs.open_file import OpenFile
 
-_PADDED_CELL = rb'(?:(%s) ?|(?<![^\r\n])(?="))("(?:[^"]|"")*+")?'
+# The two groups are all of a match but the space. A quoted cell is matched whole, so that a
+# separator inside it is passed over.
+_START_OF_PADDED_CELL = (
+    rb'(?:(%s) ?|(?<![^\r\n])(?="))'  # a separator and its space, or a line that starts in quotes
+    rb'("(?:[^"]|"")*+")?'  # the cell, if it is quoted
+)
 
 
 class Csv(Format):
@@ -31,72 +37,89 @@ class Csv(Format):
     separators = ",;\t|"  # the likeliest first
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
-        return _Cutter(opened, shard, columns, self.separators).blocks()
+        return _CsvCutter(opened, shard, columns, self.separators).blocks()
 
 
-class _Cutter(RecordCutter):
+class _CsvCutter(RecordCutter):
     def __init__(
         self, opened: OpenFile, shard: Shard, wanted: Sequence[str], separators: str
     ) -> None:
         super().__init__(opened, shard)
-        self._wanted, self._separators = wanted, separators
+        self._wanted = wanted
+        self._separators = separators
         self._header: Header | None = None
 
     def cut(self, data: bytes, *, is_last: bool) -> Generator[Block, None, int]:
         at = 0
         if not self._header:
-            found = find_header(self.opened.file, data, self._separators, self._wanted, is_last)
-            if not found:
+            file = self.opened.file
+            self._header = find_header(file, data, self._separators, self._wanted, is_last)
+            if not self._header:
                 return 0
-            self._header, at, self.line = found
-        header, text = self._header, np.frombuffer(data, np.uint8)
-        is_at_end = False  # once only a record with no line end is left
+            at = self._header.rows_start
+            self.line = self._header.rows_line
+
+        header = self._header
+        text = np.frombuffer(data, np.uint8)
+        # This is set once all that is left of the file is a record that could still go on.
+        is_at_end = False
         while at < len(data):
-            size, before = self.shard.batch_rows, at
-            records, at, self.line = find_records(
-                text, at, self.line, header.separator, size, is_at_end, header.is_padded
+            records, after, self.line = find_records(
+                text,
+                at,
+                self.line,
+                header.separator,
+                self.shard.batch_rows,
+                is_last=is_at_end,
+                is_padded=header.is_padded,
             )
             if is_at_end and self.shard.whole_lines and _is_half_written(data, records, header):
                 self.opened.unread_bytes = len(data) - int(records.starts[0])
-                break
-            if count := len(records.starts):
-                spans = Spans(text, records.starts, records.ends, records.lines)
-                decode = functools.partial(_batch, text, records, header, self._wanted, self.row)
-                yield Block(count, self.opened.progress(), decode, spans)
-                self.row += count
-            if at == before:
+                return after
+            if len(records.starts):
+                yield self._block(text, records, header)
+                self.row += len(records.starts)
+            if after == at:
                 if is_at_end or not is_last:
                     break
                 is_at_end = True
+            at = after
         return at
+
+    def _block(self, text: U8, records: Records, header: Header) -> Block:
+        decode = functools.partial(_batch, text, records, header, self._wanted, self.row)
+        spans = Spans(text, records.starts, records.ends, records.lines)
+        return Block(len(records.starts), self.opened.progress(), decode, spans)
 
 
 def _is_half_written(data: bytes, last: Records, header: Header) -> bool:
-    """If it has all its cells it is counted, and counted again if the file then grows."""
-    is_short = len(last.starts) and last.widths[0] < len(header.names)
-    return bool(is_short) and (last.widths[0] == MISQUOTED or not data.endswith((b"\n", b"\r")))
+    """Say whether a log's last record is still being written.
+
+    One that has all its cells counts as whole, and is counted again if the file then grows.
+    """
+    if not len(last.starts):
+        return False
+    width = last.widths[0]
+    if width == MISQUOTED:
+        return True
+    return width < len(header.names) and not data.endswith((b"\n", b"\r"))
 
 
 def _batch(
-    text: np.ndarray, records: Records, header: Header, wanted: Sequence[str], first_row: int
+    text: U8, records: Records, header: Header, wanted: Sequence[str], first_row: int
 ) -> Batch:
     is_good = records.widths == len(header.names)
     faults = {
         index: _fault(int(records.widths[index]), len(header.names))
         for index in np.flatnonzero(~is_good).tolist()
     }
-    places = header.places_of(with_matches(wanted, header.names))
-    parsed = [pa.nulls(0, pa.large_string())] * len(places)
-    if places and is_good.any():
-        ends = np.minimum(records.ends[is_good] + 1, len(text))
-        parsed = _parsed(columns.gathered_text(text, records.starts[is_good], ends), header, places)
-    if faults:
-        spread = columns.to_arrow(np.cumsum(is_good) - 1, is_good)
-        parsed = [column.take(spread) for column in parsed]
-    rows = pa.nulls(len(is_good), pa.struct([]))
-    if places:
-        rows = pa.StructArray.from_arrays(parsed, [header.names[place] for place in places])
-    return Batch(_Row(rows), first_row, records.lines, faults)
+    indices = header.indices_of(with_matches(wanted, header.names))
+    if indices:
+        cells = _columns(text, records, is_good, header, indices)
+        rows = pa.StructArray.from_arrays(cells, [header.names[index] for index in indices])
+    else:
+        rows = pa.nulls(len(is_good), pa.struct([]))
+    return Batch(_CsvRows(rows), first_row, records.lines, faults)
 
 
 def _fault(width: int, expected: int) -> str:
@@ -105,23 +128,40 @@ def _fault(width: int, expected: int) -> str:
     return f"the row has {width:,} cells, and the header has {expected:,}"
 
 
-def _parsed(records: pa.Array, header: Header, places: list[int]) -> list[pa.Array]:
+def _columns(
+    text: U8, records: Records, is_good: np.ndarray, header: Header, indices: list[int]
+) -> list[pa.Array]:
+    """Return the columns at these indices, with nulls in the records that are not good."""
+    if not is_good.any():
+        return [pa.nulls(len(is_good), pa.large_string()) for _ in indices]
+    after_line_ends = np.minimum(records.ends[is_good] + 1, len(text))
+    good_records = columns.gathered_text(text, records.starts[is_good], after_line_ends)
+    parsed = _parsed(good_records, header, indices)
+    if is_good.all():
+        return parsed
+    index_among_good = columns.to_arrow(np.cumsum(is_good) - 1, is_good)
+    return [column.take(index_among_good) for column in parsed]
+
+
+def _parsed(records: pa.Array, header: Header, indices: list[int]) -> list[pa.Array]:
+    """Let Arrow split good records into cells, which all stay text."""
     from pyarrow import csv
 
     data, offsets = columns.text_rows(records)
-    data = data[: offsets[-1]]
-    if header.is_padded:  # a quoted cell is passed over whole
-        cell_start = _PADDED_CELL % re.escape(bytes([header.separator]))
-        data = re.sub(cell_start, rb"\1\2", bytes(data))
-    names = [str(place) for place in range(len(header.names))]
+    size = int(offsets[-1])
+    data = data[:size]
+    if header.is_padded:
+        start_of_cell = _START_OF_PADDED_CELL % re.escape(bytes([header.separator]))
+        data = re.sub(start_of_cell, rb"\1\2", bytes(data))
+    names = [str(index) for index in range(len(header.names))]  # the header's own may repeat
     table = csv.read_csv(
         pa.py_buffer(data),
-        csv.ReadOptions(column_names=names, use_threads=False, block_size=int(offsets[-1]) + 1),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=size + 1),
         csv.ParseOptions(delimiter=chr(header.separator), newlines_in_values=True),
         csv.ConvertOptions(
-            include_columns=[names[place] for place in places],
+            include_columns=[names[index] for index in indices],
             column_types=dict.fromkeys(names, pa.large_string()),
-            check_utf8=False,  # that is for the row which is at fault
+            check_utf8=False,  # that is checked later, where it rejects only the row at fault
             null_values=[""],
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
@@ -130,16 +170,22 @@ def _parsed(records: pa.Array, header: Header, places: list[int]) -> list[pa.Arr
     return [column.combine_chunks() for column in table.columns]
 
 
-class _Row(ArrowCells):
-    """People type headers, so a name may have any letter case."""
+class _CsvRows(ArrowCells):
+    """These rows match a column's name in any letter case, since people type headers."""
 
     def reach(self, name: str, reject: Reject) -> Cells | None:
         names = self.names()
-        for fold in (str, str.casefold):
-            for place, own in enumerate(names):
-                if fold(own) == fold(name):
-                    return TextCells(self.array.field(place), own)
-        for place, own in enumerate(names):
-            if name.casefold().startswith(f"{own.casefold()}."):
-                return TextCells(self.array.field(place), own).reach(name[len(own) + 1 :], reject)
+        if name in names:
+            return self._column_at(names.index(name))
+        wanted = name.casefold()
+        folded_names = [header_name.casefold() for header_name in names]
+        if wanted in folded_names:
+            return self._column_at(folded_names.index(wanted))
+        for index, folded in enumerate(folded_names):
+            if wanted.startswith(f"{folded}."):  # the rest reaches into JSON in the cells
+                rest = name[len(names[index]) + 1 :]
+                return self._column_at(index).reach(rest, reject)
         return None
+
+    def _column_at(self, index: int) -> TextCells:
+        return TextCells(self.array.field(index), self.array.type.field(index).name)

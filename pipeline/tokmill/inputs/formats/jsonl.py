@@ -1,4 +1,4 @@
-"""JSON Lines. Each line is checked alone, so a bad one costs only itself."""
+"""This format reads JSON Lines. Each line is checked alone, so a bad one costs only itself."""
 
 import functools
 import re
@@ -16,9 +16,11 @@ from tokmill.inputs.open_file import OpenFile
 
 SNIFFED_BYTES = 1 << 16
 
-# A list, or an object that goes on past its first line with a key.
-_DOCUMENT = re.compile(
-    rb"[\s\xef\xbb\xbf]*+(?:\[\s*+[{\]]|[\[{][ \t\r]*+\n"
+_START_OF_DOCUMENT = re.compile(
+    rb"[\s\xef\xbb\xbf]*+"  # any space or BOM, and then one of these:
+    rb"(?:\[\s*+[{\]]"  # a list of objects, or an empty list
+    rb"|[\[{][ \t\r]*+\n"  # a bracket on a line of its own
+    # an object that goes on past its first line, with a key or with an indented object
     rb'|\{[^\n]*[,\[{]\r?\n[ \t]*+(?:"|(?<=[ \t])\{))'
 )
 
@@ -26,27 +28,35 @@ _DOCUMENT = re.compile(
 class JsonLines(Format):
     name = "jsonl"
     extensions: tuple[str, ...] = ("jsonl", "ndjson")
-    is_primary = can_grow = True
+    is_primary = True
+    can_grow = True
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
         check_head = functools.partial(_refuse_other_formats, opened.file)
-        return line_blocks(opened, shard, objects, check_head=check_head, is_complete=_is_json)
+        return line_blocks(
+            opened, shard, batch_of_objects, check_head=check_head, is_complete=_is_json
+        )
 
 
 def is_document(head: bytes) -> bool:
-    return bool(_DOCUMENT.match(head[:SNIFFED_BYTES]))
+    """Say whether a file that starts so is a JSON document, and not JSON Lines."""
+    return bool(_START_OF_DOCUMENT.match(head[:SNIFFED_BYTES]))
 
 
-def objects(spans: Spans, first_row: int, what: str = "the line") -> Batch:
-    cells, faults = JsonCells.checked(spans.data, spans.starts, spans.ends)
-    others = np.flatnonzero(cells.openers != ord("{")).tolist()
-    faults = {index: f"{what} {faults.get(index, 'is not a JSON object')}" for index in others}
-    return Batch(cells.without(others), first_row, spans.lines, faults)
+def batch_of_objects(spans: Spans, first_row: int, what: str = "the line") -> Batch:
+    """Make a row of each span. One that is no JSON object is rejected, and called `what`."""
+    cells, json_faults = JsonCells.checked(spans.data, spans.starts, spans.ends)
+    faults = {}
+    for index in np.flatnonzero(~cells.is_object()).tolist():
+        fault = json_faults.get(index, "is not a JSON object")
+        faults[index] = f"{what} {fault}"
+    return Batch(cells.without(list(faults)), first_row, spans.lines, faults)
 
 
 def _is_json(line: bytes) -> bool:
     data = np.frombuffer(line, np.uint8)
-    return not JsonCells.checked(data, np.array([0]), np.array([len(data)]))[1]
+    _, faults = JsonCells.checked(data, np.array([0]), np.array([len(data)]))
+    return not faults
 
 
 def _refuse_other_formats(file: InputFile, head: bytes) -> None:
@@ -56,7 +66,8 @@ def _refuse_other_formats(file: InputFile, head: bytes) -> None:
             f"{file.location}: is not JSON Lines but one JSON document. Read it with "
             "--input-format json."
         )
-    if b"}\r{" in head[:SNIFFED_BYTES] and b"\n" not in head[:SNIFFED_BYTES]:
+    sniffed = head[:SNIFFED_BYTES]
+    if b"}\r{" in sniffed and b"\n" not in sniffed:
         raise DataError(
             f"{file.location}: is not JSON Lines: its lines end in CR alone. Save it with LF or "
             "CRLF."

@@ -1,8 +1,9 @@
-"""Text in which each line that is not blank is a row, in the column `text`."""
+"""In this format, each line of text that is not blank is a row, in the column `text`."""
 
 import functools
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
@@ -19,12 +20,14 @@ class Lines(Format):
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
         check_head = functools.partial(refuse_other_than_utf8, opened.file)
+        # Only its line end can show that a line of plain text is complete.
         return line_blocks(
             opened, shard, _batch, check_head=check_head, is_complete=lambda _: False
         )
 
 
 def _batch(spans: Spans, first_row: int) -> Batch:
-    ends = spans.ends - (spans.data[spans.ends - 1] == ord("\r"))
+    ends_in_cr = spans.data[spans.ends - 1] == ord("\r")
+    ends = np.where(ends_in_cr, spans.ends - 1, spans.ends)
     text = columns.gathered_text(spans.data, spans.starts, ends)
     return Batch(ArrowCells(pa.RecordBatch.from_arrays([text], ["text"])), first_row, spans.lines)

@@ -1,90 +1,90 @@
-"""Parquet, with memory that follows the batch and page sizes and not the row group's.
+"""This format reads Parquet, in memory that follows the size of a batch and not of a row group.
 
-A row group can only be unpacked from its start, so that happens as blocks are cut.
+A row group can only be decompressed from its start, so that happens as blocks are cut.
 """
 
 import functools
 import itertools
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from tokmill.base.columns import running_totals, to_arrow, to_arrow_text
+from tokmill.base.columns import running_totals
 from tokmill.base.errors import DataError, UsageError
 from tokmill.inputs.batch import BATCH_BYTES, Batch
 from tokmill.inputs.cells.arrow import ArrowCells, find_field
-from tokmill.inputs.column_types import plain_type
+from tokmill.inputs.cutting.row_groups import row_groups
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Block, Format, Layout, Shard, Units, with_matches
 from tokmill.inputs.open_file import OpenFile, open_file
 
 SHARD_BYTES = 128 << 20
 SHARD_ROWS = 1 << 21
+
+# Nothing is known of the rows' size until some are read, so batches start small and grow.
 _FIRST_BATCH_ROWS = 8
-_FEW_ROWS, _SMALL_FILE_BYTES = 512, 1 << 16  # such a file, once unpacked, is read at once
-_RAW_TYPES = {"INT32": np.int32, "INT64": np.int64, "FLOAT": np.float32, "DOUBLE": np.float64}
-_TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
+_FASTEST_GROWTH = 8
+# A file within both of these limits, once uncompressed, is read at once.
+_SMALL_FILE_ROWS = 512
+_SMALL_FILE_BYTES = 1 << 16
 
 
 class Parquet(Format):
     name = "parquet"
     extensions = ("parquet", "pq", "parq")
-    is_primary = must_seek = True
+    is_primary = True
+    must_seek = True
 
     def layout(self, file: InputFile, *, one_shard: bool) -> Layout:
         with open_file(file) as opened:
-            parquet = _parquet(opened)
-            units, schema = _units(parquet), parquet.schema_arrow
-        shards: list[Shard] = []
-        first = first_row = rows = size = 0
-        for after, (more_rows, more_bytes) in enumerate(zip(*map(list, units[:2]), strict=True), 1):
-            rows, size = rows + int(more_rows), size + more_bytes
-            is_full = not one_shard and (size >= SHARD_BYTES or rows >= SHARD_ROWS)
-            if is_full or after == len(units.rows):
-                share = file.size * rows // max(1, parquet.metadata.num_rows)
-                shards.append(Shard(len(shards), share, first_row, rows, range(first, after)))
-                first, first_row, rows, size = after, first_row + rows, 0, 0
+            parquet = _open_parquet(opened)
+            units = row_groups(parquet)
+            schema = parquet.schema_arrow
+        first_rows = running_totals(units.rows).tolist()
+        shards = []
+        for number, groups in enumerate(_groups_by_shard(units, one_shard)):
+            first_row = first_rows[groups.start]
+            rows = first_rows[groups.stop] - first_row
+            share = file.size * rows // max(1, parquet.metadata.num_rows)
+            shards.append(Shard(number, share, first_row, rows, groups))
         return Layout(schema, shards or [Shard(0, file.size, rows=0)])
 
     def units(self, file: InputFile, columns: Sequence[str]) -> Units:
         with open_file(file) as opened:
-            return _units(_parquet(opened), columns)
+            return row_groups(_open_parquet(opened), columns)
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
-        parquet = _parquet(opened)
-        schema, units = parquet.schema_arrow, _units(parquet)
-        firsts = running_totals(units.rows).tolist()
-        flat = (field.name for field in schema if not pa.types.is_nested(field.type))
-        names = with_matches(columns, flat) or schema.names
-        paths = filter(None, (find_field(schema, name) for name in names))
-        stored = list(dict.fromkeys(map(_stored_name, paths)))
-        total = sum(firsts[number + 1] - firsts[number] for number in shard.units)
-        size = min(_FIRST_BATCH_ROWS, shard.batch_rows)
-        if firsts[-1] <= _FEW_ROWS and units.bytes.sum() <= _SMALL_FILE_BYTES:
-            size = shard.batch_rows
-        for run in _without_gaps(shard.units):
-            row, end = firsts[run[0]], firsts[run[-1] + 1]
-            batches = parquet.iter_batches(size, run, stored, use_threads=False)
+        parquet = _open_parquet(opened)
+        schema = parquet.schema_arrow
+        units = row_groups(parquet)
+        first_rows = running_totals(units.rows).tolist()
+        shard_rows = sum(first_rows[group + 1] - first_rows[group] for group in shard.units)
+        if not shard_rows:  # an empty block still gives the kept columns their types
+            no_rows = pa.nulls(0, pa.struct(schema))
+            yield Block(0, 0, functools.partial(Batch, ArrowCells(no_rows)))
+            return
+
+        names = _stored_names(schema, columns)
+        is_small = first_rows[-1] <= _SMALL_FILE_ROWS and units.bytes.sum() <= _SMALL_FILE_BYTES
+        batch_rows = shard.batch_rows if is_small else min(_FIRST_BATCH_ROWS, shard.batch_rows)
+        for groups in _consecutive_runs(shard.units):
+            row = first_rows[groups[0]]
+            end = first_rows[groups[-1] + 1]
+            batches = parquet.iter_batches(batch_rows, groups, names, use_threads=False)
             while row < end:
-                if (rows := next(batches, None)) is None:
+                rows = next(batches, None)
+                if rows is None:
                     location = opened.file.location
                     raise DataError(f"{location}: is corrupt: it has fewer rows than it says.")
-                # Sizes in the footer say little once values repeat, so follow the rows as read.
-                # Arrow asks for the batch size anew before each batch.
-                fitting = BATCH_BYTES * len(rows) // max(1, _decoded_bytes(rows))
-                size = max(1, min(fitting, 8 * size, shard.batch_rows))
-                parquet.reader.set_batch_size(size)
-                share = shard.stored_bytes * len(rows) // total
+                batch_rows = _next_batch_rows(rows, batch_rows, shard.batch_rows)
+                parquet.reader.set_batch_size(batch_rows)  # Arrow asks anew before each batch
+                share = shard.stored_bytes * len(rows) // shard_rows
                 yield Block(len(rows), share, functools.partial(Batch, ArrowCells(rows), row))
                 row += len(rows)
-        if not total:  # still gives the kept columns their types
-            yield Block(0, 0, functools.partial(Batch, ArrowCells(pa.nulls(0, pa.struct(schema)))))
 
 
-def _parquet(opened: OpenFile) -> Any:
+def _open_parquet(opened: OpenFile) -> Any:
     import pyarrow.parquet as pq
 
     if opened.file.compression:
@@ -98,60 +98,52 @@ def _parquet(opened: OpenFile) -> Any:
     )
 
 
-def _units(parquet: Any, columns: Sequence[str] = ()) -> Units:
-    metadata = parquet.metadata
-    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-    leaves = [metadata.schema.column(leaf) for leaf in range(metadata.num_columns * bool(columns))]
-    paths, bounds = [leaf.path for leaf in leaves], {}
-    for name in columns:
-        if paths.count(name) == 1 and (path := find_field(parquet.schema_arrow, name)):
-            known = [group.column(paths.index(name)).statistics for group in groups]
-            known = [one if one and one.has_min_max else None for one in known]
-            low, high = (
-                _bound(
-                    [one and getattr(one, end) for one in known], leaves[paths.index(name)], path
-                )
-                for end in ("min_raw", "max_raw")
-            )
-            bounds[name] = low, high
-    sizes = np.array([(g.num_rows, g.total_byte_size) for g in groups], np.int64).reshape(-1, 2)
-    return Units(sizes[:, 0], sizes[:, 1], bounds)
+def _groups_by_shard(units: Units, one_shard: bool) -> Iterator[range]:
+    """Yield the numbers of each shard's row groups. A shard ends with the group that fills it."""
+    first = 0
+    rows = 0
+    size = 0
+    for group in range(len(units.rows)):
+        rows += units.rows[group]
+        size += units.bytes[group]
+        is_full = not one_shard and (size >= SHARD_BYTES or rows >= SHARD_ROWS)
+        if is_full or group == len(units.rows) - 1:
+            yield range(first, group + 1)
+            first = group + 1
+            rows = 0
+            size = 0
 
 
-def _bound(raw: list[Any], leaf: Any, path: list[pa.Field]) -> pa.Array:
-    """Statistics in the type of their column. Python's own types would lose nanoseconds."""
-    kind, is_known = plain_type(path[-1].type), np.array([one is not None for one in raw], bool)
-    if kind == pa.string():
-        offsets = running_totals(np.array([len(one or b"") for one in raw], np.int64))
-        text = np.frombuffer(b"".join(filter(None, raw)), np.uint8)
-        return to_arrow_text(text, offsets, is_known)
-    if dtype := _RAW_TYPES.get(leaf.physical_type):
-        values = to_arrow(np.array([one or 0 for one in raw], dtype), is_known)
-        logical = json.loads(leaf.logical_type.to_json())
-        if logical["Type"] == "Timestamp" and pa.types.is_timestamp(kind):
-            return values.view(pa.timestamp(_TIME_UNITS[logical["timeUnit"]], kind.tz))
-        if (
-            kind in (pa.uint32(), pa.uint64(), pa.date32())
-            and kind.bit_width == values.type.bit_width
-        ):
-            return values.view(kind)
-        if pa.types.is_signed_integer(kind) or kind == values.type:
-            return values
-    return pa.nulls(len(raw))
+def _stored_names(schema: pa.Schema, columns: Sequence[str]) -> list[str]:
+    """Return what to ask Arrow for, so that these columns are read and little else."""
+    flat_names = (field.name for field in schema if not pa.types.is_nested(field.type))
+    names = []
+    for column in with_matches(columns, flat_names) or schema.names:
+        if path := find_field(schema, column):
+            # A field of a struct can be read alone, but an item of a list cannot.
+            structs = list(itertools.takewhile(lambda field: pa.types.is_struct(field.type), path))
+            names.append(".".join(field.name for field in path[: len(structs) + 1]))
+    return list(dict.fromkeys(names))
 
 
-def _stored_name(path: list[pa.Field]) -> str:
-    """A field of a struct can be read alone, but an item of a list cannot."""
-    structs = list(itertools.takewhile(lambda field: pa.types.is_struct(field.type), path))
-    return ".".join(field.name for field in path[: len(structs) + 1])
+def _consecutive_runs(numbers: Sequence[int]) -> list[list[int]]:
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and number == runs[-1][-1] + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return runs
 
 
-def _without_gaps(numbers: Sequence[int]) -> Iterator[list[int]]:
-    for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
-        yield [number for _, number in run]
+def _next_batch_rows(last: pa.RecordBatch, asked_rows: int, most_rows: int) -> int:
+    """Size the next batch by the last, since the footer's sizes say little once values repeat."""
+    fitting_rows = BATCH_BYTES * len(last) // max(1, _decoded_bytes(last))
+    return max(1, min(fitting_rows, _FASTEST_GROWTH * asked_rows, most_rows))
 
 
 def _decoded_bytes(rows: pa.RecordBatch) -> int:
+    """Estimate the size of the rows once their dictionaries are expanded."""
     total = 0
     for column in rows.columns:
         if pa.types.is_dictionary(column.type):

@@ -1,4 +1,4 @@
-"""What `torch.save` writes. A pickle can run code, so it is known only to be refused."""
+"""`torch.save` writes a pickle, which can run code. This format exists only to refuse it."""
 
 import posixpath
 import shlex

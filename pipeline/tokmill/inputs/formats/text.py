@@ -1,4 +1,4 @@
-"""Text in which a whole file is one row, in the column `text`."""
+"""In this format, a whole file of text is one row, in the column `text`."""
 
 import codecs
 import functools
@@ -19,8 +19,9 @@ class Text(Format):
     extensions = ("txt",)
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
-        chunks, size = list[bytes](), 0
-        for chunk in opened.chunks():
+        chunks = []
+        size = 0
+        for chunk in opened.chunks():  # a file that is too large is still read, for its hash
             size += len(chunk)
             if size <= MAX_ROW_BYTES:
                 chunks.append(chunk)
@@ -28,9 +29,15 @@ class Text(Format):
 
 
 def _batch(chunks: list[bytes], size: int) -> Batch:
-    data, faults = b"", {0: f"the file {TOO_LARGE}; read it with --input-format lines"}
-    if size <= MAX_ROW_BYTES:
-        data = b"".join(chunks).removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-        faults = {0: "the file is not UTF-8 text"} if b"\0" in data[:4] else {}
+    if size > MAX_ROW_BYTES:
+        return _one_row(b"", fault=f"the file {TOO_LARGE}; read it with --input-format lines")
+    data = b"".join(chunks).removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    if b"\0" in data[:4]:  # as in UTF-16 and UTF-32
+        return _one_row(data, fault="the file is not UTF-8 text")
+    return _one_row(data)
+
+
+def _one_row(data: bytes, fault: str | None = None) -> Batch:
     text = to_arrow_text(np.frombuffer(data, np.uint8), np.array([0, len(data)]))
-    return Batch(ArrowCells(pa.RecordBatch.from_arrays([text], ["text"])), faults=faults)
+    cells = ArrowCells(pa.RecordBatch.from_arrays([text], ["text"]))
+    return Batch(cells, faults={0: fault} if fault else {})

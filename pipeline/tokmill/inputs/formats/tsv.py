@@ -1,4 +1,4 @@
-"""Tab-separated values, which are read as CSV is."""
+"""Tab-separated values are read as CSV is, but a tab is their likeliest separator."""
 
 from tokmill.inputs.formats.csv import Csv
 

@@ -1,4 +1,4 @@
-"""A Delta table. Its folder keeps the files that were removed from it, until they are vacuumed."""
+"""A Delta table's folder keeps the files that were removed from it, until they are vacuumed."""
 
 import tempfile
 from pathlib import Path
@@ -10,35 +10,37 @@ from pyarrow import fs
 
 from tokmill.base.errors import DataError, UsageError, first_line, some_of
 from tokmill.inputs.files import partitions_of
-from tokmill.inputs.tables import Folder, Table
+from tokmill.inputs.tables import TableFolder, TableKind
 
-# These change nothing in how a live file is read. The last two are checked where they are used.
+# These change nothing in how a live file is read.
 _HARMLESS_FEATURES = {
-    *("timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "typeWidening", "variantType"),
-    *("deletionVectors", "columnMapping"),
+    "timestampNtz",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "typeWidening",
+    "variantType",
 }
+# A table may have these turned on, so long as it does not use them.
+_HARMLESS_UNTIL_USED = {"deletionVectors", "columnMapping"}
 
 
-class Delta(Table):
+class Delta(TableKind):
     name = "Delta"
     marker = "_delta_log"
     rewrites_files = True
 
-    def live_files(self, folder: Folder) -> list[str]:
+    def live_files(self, folder: TableFolder) -> list[str]:
         try:
             import deltalake
         except ImportError:
             raise UsageError(
                 f"{folder.location}: is a Delta table. Install tokmill's `delta` extra to read it."
             ) from None
-        with tempfile.TemporaryDirectory(prefix="tokmill-") as copy:
+        with tempfile.TemporaryDirectory(prefix="tokmill-") as scratch:
             root = folder.path
             if not isinstance(folder.filesystem, fs.LocalFileSystem):
-                # The log comes through the same file system and credentials as the data.
-                root, log = copy, Path(copy, self.marker)
-                log.mkdir()
-                source = f"{folder.path}/{self.marker}"
-                fs.copy_files(source, str(log), source_filesystem=folder.filesystem)
+                self._copy_log(folder, scratch)
+                root = scratch
             try:
                 return _live_files(deltalake.DeltaTable(root), folder.location)
             except deltalake.exceptions.DeltaError as error:
@@ -46,23 +48,37 @@ class Delta(Table):
                     f"{folder.location}: its Delta log cannot be read: {first_line(error)}"
                 ) from None
 
+    def _copy_log(self, folder: TableFolder, target: str) -> None:
+        """Fetch a remote log ourselves, with the same file system and credentials as the data."""
+        copy = Path(target, self.marker)
+        copy.mkdir()
+        source = f"{folder.path}/{self.marker}"
+        fs.copy_files(source, str(copy), source_filesystem=folder.filesystem)
+
 
 def _live_files(table: Any, location: str) -> list[str]:
-    features, metadata = set(table.protocol().reader_features or ()), table.metadata()
-    unapplied = sorted(features - _HARMLESS_FEATURES)
-    if metadata.configuration.get("delta.columnMapping.mode", "none") != "none":
-        unapplied.append("column mapping")
-    if "deletionVectors" in features and len(pa.table(table.deletion_vectors())):
-        unapplied.append("deletion vectors")
     added = pa.table(table.get_add_actions(flatten=True))
     paths = [unquote(path) for path in added["path"].to_pylist()] if len(added) else []
-    if any("://" in path or path.startswith(("/", "file:")) for path in paths):
-        unapplied.append("files outside its folder")
-    if any(set(metadata.partition_columns) - partitions_of(path).keys() for path in paths):
-        unapplied.append("partition values that are not in its paths")
-    if unapplied:
+    if unsupported := _unsupported_features(table, paths):
         raise UsageError(
-            f"{location}: this Delta table uses {some_of(unapplied)}, which tokmill does not "
+            f"{location}: this Delta table uses {some_of(unsupported)}, which tokmill does not "
             "apply. Export it to Parquet, or give a DuckDB relation to tokmill's Python function."
         )
     return paths
+
+
+def _unsupported_features(table: Any, paths: list[str]) -> list[str]:
+    """Name all that would give wrong rows if the live files were read as plain Parquet."""
+    features = set(table.protocol().reader_features or ())
+    metadata = table.metadata()
+    unsupported = sorted(features - _HARMLESS_FEATURES - _HARMLESS_UNTIL_USED)
+    if metadata.configuration.get("delta.columnMapping.mode", "none") != "none":
+        unsupported.append("column mapping")
+    if "deletionVectors" in features and len(pa.table(table.deletion_vectors())):
+        unsupported.append("deletion vectors")
+    if any("://" in path or path.startswith(("/", "file:")) for path in paths):
+        unsupported.append("files outside its folder")
+    partition_keys = set(metadata.partition_columns)
+    if not all(partition_keys.issubset(partitions_of(path)) for path in paths):
+        unsupported.append("partition values that are not in its paths")
+    return unsupported

@@ -1,0 +1,121 @@
+"""This module decides which of the files that an input reaches are its data, and their formats."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tokmill.base.errors import UsageError, some_of
+from tokmill.inputs.files import COMPRESSIONS, ROTATION_SUFFIX, uncompressed_name
+from tokmill.inputs.finding.listing import Entry
+from tokmill.inputs.format import Format
+
+_EXTENSION = re.compile(rf"\.([a-z]+)(?:{ROTATION_SUFFIX})?$")
+_ABOUT_THE_DATA = re.compile(
+    r"(readme|licen[cs]e|notice|changelog)(\.\w+)?|dataset_(dict|infos?)\.json"
+)
+
+
+class FoundFile(NamedTuple):
+    """This is a file that an input reaches, which may or may not be data."""
+
+    entry: Entry
+    name: str  # relative to its input's root
+    is_named: bool  # by the user, by their pattern, or by its table, and not just lying in a folder
+
+    @property
+    def compression(self) -> str | None:
+        suffix = self.entry.name.lower().rpartition(".")[2]
+        return COMPRESSIONS.get(suffix)
+
+    @property
+    def extension(self) -> str:
+        return extension_of(self.entry.name)
+
+    @property
+    def is_about_the_data(self) -> bool:
+        return bool(_ABOUT_THE_DATA.fullmatch(self.entry.name.lower()))
+
+
+def extension_of(name: str) -> str:
+    """Return the extension that tells a file's format, as `jsonl` does in `App.JSONL.2.gz`."""
+    match = _EXTENSION.search(uncompressed_name(name.lower()))
+    return match[1] if match else ""
+
+
+class FormatChooser:
+    """A format chooser picks the data among some files, from the formats that a job reads."""
+
+    def __init__(self, formats: Sequence[Format], input_format: str | None) -> None:
+        self.by_name = {format_.name: format_ for format_ in formats}
+        self.by_extension = {
+            extension: format_ for format_ in formats for extension in format_.extensions
+        }
+        if input_format and input_format not in self.by_name:
+            raise UsageError(f"--input-format must be one of {', '.join(self.by_name)}.")
+        self._given = self.by_name[input_format] if input_format else None
+
+    def of_pipe(self, name: str) -> Format:
+        """Return a pipe's format. The default is JSON, which takes JSON Lines too."""
+        return self._given or self.by_extension.get(extension_of(name)) or self.by_name["json"]
+
+    def is_primary(self, found: FoundFile) -> bool:
+        """Say whether a file is data for certain, so that others in its folder only describe it."""
+        if found.extension == "json" and "json" in self.by_name:
+            # Spark, and loggers that compress, name their JSON Lines `.json`.
+            return bool(found.is_named or found.compression or found.entry.name.startswith("part-"))
+        format_ = self.by_extension.get(found.extension)
+        return format_ is not None and format_.is_primary
+
+    def data_among(
+        self,
+        files: Sequence[FoundFile],
+        shown: str,
+        is_parquet: Callable[[Entry], bool],
+        *,
+        had_primary: bool,
+    ) -> list[tuple[FoundFile, Format]]:
+        """Return the files that are data, each with its format.
+
+        `shown` names the input in a message. `had_primary` says that a ledger has counted primary
+        files here. Those may all have expired since, and no others may then take their place.
+        """
+        if given := self._given:
+            return [(found, given) for found in files if self._may_be_read_as(found, given)]
+
+        primary = [found for found in files if self.is_primary(found)]
+        if primary or had_primary:
+            return self._with_formats(primary)
+
+        files = [found for found in files if found.is_named or not found.is_about_the_data]
+        if "parquet" in self.by_name:  # Hive and Athena give their parts no extension
+            unknown = [found for found in files if found.extension not in self.by_extension]
+            if parts := [found for found in unknown if is_parquet(found.entry)]:
+                return [(found, self.by_name["parquet"]) for found in parts]
+
+        known = [found for found in files if found.extension in self.by_extension]
+        data = self._with_formats(known)
+        _refuse_several_formats(data, shown)
+        return data
+
+    def _with_formats(self, files: list[FoundFile]) -> list[tuple[FoundFile, Format]]:
+        return [(found, self.by_extension[found.extension]) for found in files]
+
+    def _may_be_read_as(self, found: FoundFile, given: Format) -> bool:
+        """Let `--input-format` take a file, unless it is unnamed and plainly something else."""
+        if found.is_named:
+            return True
+        usual = self.by_extension.get(found.extension, given)
+        if given.name in ("text", "lines"):  # any file but a binary one is text, source code too
+            return not usual.must_seek
+        # JSON and JSON Lines are related in this way, as are CSV and TSV.
+        is_related = isinstance(usual, type(given)) or isinstance(given, type(usual))
+        return is_related and not found.is_about_the_data
+
+
+def _refuse_several_formats(data: list[tuple[FoundFile, Format]], shown: str) -> None:
+    examples = {format_.name: found.name for found, format_ in data if not found.is_named}
+    if len(examples) > 1:
+        raise UsageError(
+            f"{shown}: has files of several formats, such as {some_of(examples.values())}. "
+            f"Choose one with --input-format {' or '.join(examples)}, or with a pattern."
+        )

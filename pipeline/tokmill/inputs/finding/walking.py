@@ -1,0 +1,115 @@
+"""This module walks a folder for the files that match a pattern, and heeds the tables in it.
+
+A *pattern* is the parts of a glob below its root, such as `["**", "*.jsonl"]`. A folder that it
+matches is walked to any depth, so the empty pattern matches all.
+"""
+
+import fnmatch
+from collections.abc import Iterator
+from pathlib import Path
+
+from tokmill.base.errors import DataError, UsageError, some_of
+from tokmill.inputs.files import MANIFEST
+from tokmill.inputs.finding.data_files import FoundFile
+from tokmill.inputs.finding.listing import Entry, Place, readable
+from tokmill.inputs.tables import TableFolder, all_table_kinds
+
+
+class Walk:
+    """A walk finds the files below one root."""
+
+    def __init__(self, place: Place, root: str, *, is_ledger: bool) -> None:
+        self._place = place
+        self._root = root
+        self._is_ledger = is_ledger
+        # Each folder is here with the length of the pattern that it was searched for.
+        self._visited: set[tuple[str, int]] = set()
+        # The paths of each table's live files, by the table's folder with a slash at its end.
+        self._live_files: dict[str, set[str]] = {}
+
+    @property
+    def has_met_a_table(self) -> bool:
+        return bool(self._live_files)
+
+    def files(self, pattern: list[str]) -> list[FoundFile]:
+        self._note_tables_above(self._root)
+        return list(self._walk(self._root, pattern))
+
+    def _walk(self, folder: str, pattern: list[str]) -> Iterator[FoundFile]:
+        visit = (self._place.real_path(folder), len(pattern))
+        if visit in self._visited:  # links can make a loop
+            return
+        self._visited.add(visit)
+        entries = self._place.entries(folder)
+        self._note_tables(folder, {entry.name for entry in entries})
+
+        part = pattern[0] if pattern else "*"
+        if part == "**":
+            yield from self._walk(folder, pattern[1:])  # it may stand for no folder at all
+        pattern_below = pattern if part == "**" else pattern[1:]
+        matches_files = part != "**" and len(pattern) <= 1
+        live_files = self._live_files_around(folder)
+        for entry in entries:
+            if not _matches(entry.name, part):
+                continue
+            if entry.kind == "folder":
+                if not self._is_output_folder(entry):
+                    yield from self._walk(entry.path, pattern_below)
+            elif matches_files and live_files is None:
+                yield self._found(entry, is_named=part != "*")
+            elif matches_files and live_files and entry.path in live_files:
+                yield self._found(entry, is_named=True)
+
+    def _found(self, entry: Entry, *, is_named: bool) -> FoundFile:
+        name = entry.path[len(self._root.rstrip("/")) + 1 :]
+        return FoundFile(entry, readable(name), is_named)
+
+    def _is_output_folder(self, folder: Entry) -> bool:
+        return self._place.is_local and Path(folder.path, MANIFEST).exists()
+
+    def _live_files_around(self, folder: str) -> set[str] | None:
+        """Return the live files of the table that a folder is part of, or None if there is none."""
+        for table_folder, live_files in self._live_files.items():
+            if f"{folder}/".startswith(table_folder):
+                return live_files
+        return None
+
+    def _note_tables_above(self, folder: str) -> None:
+        """Find the table that the root belongs to, if it is a partition or Iceberg's `data`."""
+        while True:
+            folder, _, name = folder.rpartition("/")
+            if "=" not in name and name != "data":
+                return
+            markers = [kind.marker for kind in all_table_kinds()]
+            present = {marker for marker in markers if self._place.entry(f"{folder}/{marker}")}
+            self._note_tables(folder, present)
+
+    def _note_tables(self, folder: str, names: set[str]) -> None:
+        """Record a folder's live files if the `names` in it show that it is a table."""
+        for kind in all_table_kinds():
+            if kind.marker not in names or f"{folder}/" in self._live_files:
+                continue
+            location = self._place.location(folder)
+            live_names = kind.live_files(TableFolder(self._place.filesystem, folder, location))
+            if live_names is None:
+                continue
+            if kind.rewrites_files and self._is_ledger:
+                raise UsageError(
+                    f"{location}: a {kind.name} table moves its rows to new files, which "
+                    "--missing keep would count again. Use --missing drop."
+                )
+            paths = {f"{folder}/{name}" for name in live_names}
+            if lost := sorted(path for path in paths if not self._place.entry(path)):
+                raise DataError(f"{location}: this {kind.name} lacks its files {some_of(lost)}.")
+            self._live_files[f"{folder}/"] = paths
+
+
+def _matches(name: str, part: str) -> bool:
+    """Match a name to one part of a pattern. A hidden name needs a part that starts as it does."""
+    if name == part:
+        return True
+    # As in Spark, `_SUCCESS` and `.crc` files are hidden, and `_key=value` is not.
+    is_hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
+    if is_hidden and name[0] != part[0]:
+        return False
+    return fnmatch.fnmatchcase(name, part)
