@@ -1,4 +1,4 @@
-"""The encoder's hot path. Text passes through ever smaller units, and most stops at the first:
+"""These are the encoder's kernels. Text passes through ever smaller units, most only the first:
 
     row -> chunks (`cuts`) -> pieces (`split`) -> fragments (`misses`) -> tokens (`merge`)
 

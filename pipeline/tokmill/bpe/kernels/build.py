@@ -1,4 +1,4 @@
-"""Filling a vocabulary's tables.
+"""These kernels fill a vocabulary's tables.
 
 Wherever a token is made, no merge has yet crossed its ends, so its bytes were merged just as
 they are alone. Only one pair can ever make it: the last of that run. The table keeps that pair

@@ -1,4 +1,4 @@
-"""Cutting text into chunks, 64 bytes at a time, at places that are always piece boundaries.
+"""These kernels cut text into chunks, 64 bytes at a time, where a piece must always end.
 
 A chunk splits alone exactly as it does in context. The rules need not find every boundary: one
 that they miss only makes a chunk longer. In every mask here, bit `i` stands for byte `i`, so

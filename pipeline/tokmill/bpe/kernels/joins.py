@@ -1,4 +1,4 @@
-"""Cutting text for a vocabulary that has no split pattern, as SentencePiece's have none.
+"""These kernels cut text for a vocabulary that has no split pattern, such as SentencePiece's.
 
 Two characters are *joined* if some token has them side by side. No merge crosses between two that
 are not, so each side encodes alone as it does in context.
@@ -13,8 +13,8 @@ from tokmill.jit.hashing import mix, slot_of
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_between, bytes_equal, text_block
 from tokmill.jit.kernel import entry_point, inlined
 
-# The kinds of byte that SIMD rules tell apart. ODD_SYMBOL is the one symbol that joins most unlike
-# the others, as `>` alone joins a blank in Gemma 3.
+# The kinds of byte that SIMD rules tell apart. ODD_SYMBOL is the one symbol that would spoil most
+# cuts for the others: in Gemma 3, `>` is the only symbol that joins a blank.
 LETTER, DIGIT, SYMBOL, ODD_SYMBOL, BLANK, LINE_FEED, CONTROL, WIDE = range(8)
 KINDS = 8
 CODE_BITS = 21
@@ -26,7 +26,7 @@ class Joins(Bundle):
     odd_symbol: int
 
 
-NO_JOINS = Joins(np.zeros(0, np.int64), np.zeros(0, np.int64), 0)
+NO_JOINS = Joins(pairs=np.zeros(0, np.int64), kinds=np.zeros(0, np.int64), odd_symbol=0)
 
 
 @inlined

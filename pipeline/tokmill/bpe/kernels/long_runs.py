@@ -1,4 +1,4 @@
-"""Merging a long unbroken run in linear time, with no memory of its size but the output."""
+"""These kernels merge a long unbroken run in linear time, with no large array but the output."""
 
 from tokmill.base.array_types import U32
 from tokmill.bpe.kernels.caching.cache import LONGEST_RECORD, WINDOW, recall, remember, set_span

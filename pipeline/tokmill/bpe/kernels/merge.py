@@ -1,4 +1,4 @@
-"""The merge loop: join the pair with the lowest symbol, the leftmost first, until none is left.
+"""The merge loop joins the pair with the lowest symbol, the leftmost first, until none is left.
 
 Each place holds a *candidate*, the symbol that it would make with its right neighbour. With the
 place's position in its low bits, the lowest candidate is the next merge. Two ways of finding it
@@ -30,8 +30,10 @@ from tokmill.jit.kernel import inlined, kernel
 
 # Text of up to this size is merged in a *lane*, which holds its candidates and then its symbols.
 # Both have an empty place at each end, and close up after a merge, one vector at a time.
-SHORT_BYTES, MOST_LANES = 62, 256
-_SYMBOLS, _LANE_SIZE = 80, 176  # an odd number of CPU cache lines, which spreads the lanes
+SHORT_BYTES = 62
+MOST_LANES = 256
+_SYMBOLS = 80  # where in a lane its symbols start
+_LANE_SIZE = 176  # an odd number of CPU cache lines, which spreads the lanes
 _PLACE_BITS = 6
 _NO_CANDIDATE = NO_SYMBOL << _PLACE_BITS
 
@@ -43,7 +45,7 @@ class ScratchTooSmallError(Exception):
 class Scratch(Bundle):
     lanes: U32
     lane_sizes: I64
-    unfinished: I64  # lanes
+    unfinished: I64  # the lanes that may still have a merge to make
     changed: I64  # for each new pair: where its candidate goes, its key, and its bucket
     symbols: U32
     tree: I64
@@ -51,12 +53,12 @@ class Scratch(Bundle):
 
 
 def new_scratch(longest_span: int) -> Scratch:
-    places, lanes = max(longest_span, SHORT_BYTES), MOST_LANES
+    places = max(longest_span, SHORT_BYTES)
     return Scratch(
-        lanes=line_aligned_zeros(lanes * _LANE_SIZE, np.uint32),
-        lane_sizes=np.empty(lanes, np.int64),
-        unfinished=np.empty(lanes, np.int64),
-        changed=np.empty(6 * lanes, np.int64),
+        lanes=line_aligned_zeros(MOST_LANES * _LANE_SIZE, np.uint32),
+        lane_sizes=np.empty(MOST_LANES, np.int64),
+        unfinished=np.empty(MOST_LANES, np.int64),
+        changed=np.empty(2 * 3 * MOST_LANES, np.int64),  # a merge makes two pairs, of three words
         symbols=np.empty(places, np.uint32),
         tree=np.empty(2 * places, np.int64),
         window=np.empty(places, np.uint32),

@@ -1,10 +1,10 @@
-"""Encoding the chunks of a batch that the cache did not have, merging as little as possible."""
+"""These kernels encode the chunks that the cache did not have, merging as little as possible."""
 
 from tokmill.base.array_types import I64, U32
 from tokmill.bpe.kernels.caching.cache import (
     CHUNK,
     FRAGMENT,
-    Spans,
+    TextSpans,
     copy_ids,
     recall,
     remember,
@@ -12,7 +12,7 @@ from tokmill.bpe.kernels.caching.cache import (
     span_kind,
     span_size,
 )
-from tokmill.bpe.kernels.caching.new_words import fill_in_repeats, set_repeats_aside
+from tokmill.bpe.kernels.caching.new_words import deduplicate_new_words, share_new_word_ids
 from tokmill.bpe.kernels.cuts import is_plain_word
 from tokmill.bpe.kernels.long_runs import merge_in_windows
 from tokmill.bpe.kernels.merge import MOST_LANES, SHORT_BYTES, lane_symbols, load_lane, merge_lanes
@@ -34,11 +34,11 @@ from tokmill.jit.kernel import inlined, kernel
 
 
 class InvalidUtf8Error(ValueError):
-    pass
+    """The text is not UTF-8. A kernel does not know the row, so its caller looks for that."""
 
 
 class UnknownByteError(ValueError):
-    pass
+    """The tokenizer cannot encode some of the text."""
 
 
 @inlined
@@ -171,7 +171,7 @@ def _merge_run(work: Workspace, text: Text, start: int, end: int, out: U32) -> i
 
 
 @inlined
-def _merge_in_lanes(work: Workspace, text: Text, spans: Spans, chosen: I64) -> None:
+def _merge_in_lanes(work: Workspace, text: Text, spans: TextSpans, chosen: I64) -> None:
     vocabulary, scratch = work.vocabulary, work.scratch
     for lane in range(len(chosen)):
         start, size = spans.starts[chosen[lane]], span_size(spans, chosen[lane])
@@ -186,7 +186,7 @@ def _merge_in_lanes(work: Workspace, text: Text, spans: Spans, chosen: I64) -> N
 
 
 @kernel
-def _merge_spans(work: Workspace, text: Text, spans: Spans, chosen: I64) -> None:
+def _merge_spans(work: Workspace, text: Text, spans: TextSpans, chosen: I64) -> None:
     """Fill in the counts and ids of these spans, each a piece or a fragment, and keep them."""
     vocabulary, short = work.vocabulary, 0
     for index in range(len(chosen)):
@@ -208,16 +208,16 @@ def _merge_spans(work: Workspace, text: Text, spans: Spans, chosen: I64) -> None
 def _encode_parts(work: Workspace, text: Text, size: int) -> None:
     parts, missed = work.parts, work.missed_parts
     misses = recall(work.cache, text, parts, size, missed)
-    distinct = set_repeats_aside(work.repeated_parts, text, parts, missed[:misses])
+    distinct = deduplicate_new_words(work.new_parts, text, parts, missed[:misses])
     _merge_spans(work, text, parts, missed[:distinct])
-    fill_in_repeats(work.repeated_parts, parts, misses - distinct)
+    share_new_word_ids(work.new_parts, parts, misses - distinct)
 
 
 @kernel
 def encode_misses(work: Workspace, text: Text, misses: int) -> None:
     """Fill in the counts and ids of the missed ones of `work.lacking`."""
     chunks, parts, first = work.lacking, work.parts, 0
-    distinct = set_repeats_aside(work.repeats, text, chunks, work.missed[:misses])
+    distinct = deduplicate_new_words(work.new_chunks, text, chunks, work.missed[:misses])
     divided, size = _divide(work, text, distinct)
     _merge_spans(work, text, chunks, work.missed[: distinct - divided])
     _encode_parts(work, text, size)
@@ -229,7 +229,7 @@ def encode_misses(work: Workspace, text: Text, misses: int) -> None:
             count += parts.counts[part]
         chunks.counts[chunk], first = count, work.parts_through[index]
     remember(work.cache, text, chunks, work.divided[:divided])
-    fill_in_repeats(work.repeats, chunks, misses - distinct)
+    share_new_word_ids(work.new_chunks, chunks, misses - distinct)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The encoder's entry points: cut a batch of text into chunks, and look them up in the cache."""
+"""The encoder's entry points cut a batch of text into chunks, and look them up in the cache."""
 
 from tokmill.base.array_types import I64, U32
 from tokmill.bpe.kernels.caching.cache import CHUNK, recall, set_span

@@ -1,4 +1,4 @@
-"""The split patterns of byte-level BPE, as one scanner over a table of character classes.
+"""One scanner, over a table of character classes, runs the split patterns of byte-level BPE.
 
 It takes the first of these that matches; `byte_level/patterns.py` says which characters are in
 which class for a given pattern.
@@ -19,9 +19,12 @@ from tokmill.jit.kernel import entry_point, inlined, kernel
 
 # A word is UPPER* LOWER+, or else UPPER+. Patterns that ignore case have only LOWER.
 UPPER, LOWER, LEAD, NUMBER, SYMBOL, TAIL, SPACE, LINE_BREAK, OTHER = (1 << bit for bit in range(9))
-NUMBER_ZONE, SCRIPT_ZONE = 1 << 9, 1 << 10
+NUMBER_ZONE = 1 << 9
+SCRIPT_ZONE = 1 << 10
 _ZONES = NUMBER_ZONE | SCRIPT_ZONE
-# The last is DeepSeek's kind: any ASCII symbol, and all the ASCII letters after it.
+
+# A contraction such as `'s` is nothing special, a piece of its own, or the end of a word's piece.
+# The last kind is DeepSeek's: any ASCII symbol, and all the ASCII letters after it.
 NO_CONTRACTIONS, CONTRACTIONS_ALONE, CONTRACTIONS_END_WORDS, ANY_ASCII_CONTRACTION = range(4)
 
 _BLANK, _APOSTROPHE = b" '"
@@ -31,7 +34,7 @@ _LL, _RE, _VE, _LONG_S = (int.from_bytes(s.encode(), "little") for s in ("ll", "
 
 
 class Splitter(Bundle):
-    """A pattern; or else `joins`; or with neither, for text that is split already."""
+    """A splitter cuts by a pattern or by `joins`. With neither, the text is split already."""
 
     classes: U16  # by code point; empty if there is no pattern
     contractions: int = NO_CONTRACTIONS

@@ -1,4 +1,4 @@
-"""Reading and checking UTF-8."""
+"""These kernels read and check UTF-8."""
 
 from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import (

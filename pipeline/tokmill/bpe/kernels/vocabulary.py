@@ -1,4 +1,4 @@
-"""A vocabulary as flat tables, and the look-ups in them. `build.py` fills them.
+"""A vocabulary is a set of flat tables. These kernels look things up, and `build.py` fills them.
 
 Merging works on *symbols*: 0 to 255 are the bytes, and 256 + n is what the merge rule of
 priority n makes. So of two possible merges the one with the lower symbol comes first.

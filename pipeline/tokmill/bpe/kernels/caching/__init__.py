@@ -1,1 +1,1 @@
-"""Keeping the tokens of text that has been seen, so that it is merged once."""
+"""This package keeps the tokens of text that has been seen, so that it is merged once."""

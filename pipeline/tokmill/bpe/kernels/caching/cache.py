@@ -1,4 +1,4 @@
-"""A fixed-size cache from bytes to tokens, for one thread at a time.
+"""The cache maps bytes to tokens. It has a fixed size, and serves one thread at a time.
 
 Records are packed into a log that is a ring, and found through an index. Before a segment of the
 log is written again, the index is swept of the records that were there.
@@ -33,24 +33,27 @@ SPARE_IDS = 4
 # A record is its count and its *label*, which is its size and kind; its text; and its tokens.
 LONGEST_RECORD = 1024
 RECORD_ROOM = 2 * LONGEST_RECORD
-_COUNT_SHIFT, _KIND_BITS, _STEP = 16, 2, 16
+_COUNT_SHIFT = 16
+_KIND_BITS = 2
+_STEP = 16  # text is hashed and compared this many bytes at a time
 
 # A slot of the index has a few bits of a hash, its tag, above a place in the log. Place 0 is an
 # empty record, and an empty slot is 0. A bucket of slots is one CPU cache line.
-_PLACE_BITS, _TAGS = 23, 0x1FF
+_PLACE_BITS = 23
+_TAGS = 0x1FF
 _PLACES = 1 << _PLACE_BITS
 _SEGMENTS = 8
 
 
-class Cache(Bundle):
+class TokenCache(Bundle):
     index: U32
     log: U32
     cursor: I64  # where the next record goes, and where the swept part of the log ends
-    masks: I64  # at 2 * size: those of the two words of so many bytes, up to _STEP
+    masks: I64  # at 2 * size: two words that keep the first `size` bytes, up to _STEP
 
 
-class Spans(Bundle):
-    """A list of stretches of text that are looked up together."""
+class TextSpans(Bundle):
+    """These stretches of text are looked up together. Each array has a value for each."""
 
     starts: I64
     labels: I64
@@ -62,24 +65,34 @@ class Spans(Bundle):
     ids: U32
 
 
-def new_cache(index: U32, log: U32) -> Cache:
-    """From zeros. The index has a power of two of slots, from 32 up, and the log up to 2**23."""
+def new_cache(index: U32, log: U32) -> TokenCache:
+    """Make a cache in two arrays of zeros.
+
+    The index has a power of two of slots, from 32 up. The log has at most 2**23 words.
+    """
+    first_place = 1  # place 0 is the empty record
+    swept_end = len(log) - RECORD_ROOM  # no slot points into a new log, so all of it is swept
     masks = b"".join((b"\xff" * size).ljust(_STEP, b"\0") for size in range(_STEP + 1))
-    return Cache(index, log, np.array([1, len(log) - RECORD_ROOM]), np.frombuffer(masks, np.int64))
+    return TokenCache(
+        index=index,
+        log=log,
+        cursor=np.array([first_place, swept_end]),
+        masks=np.frombuffer(masks, np.int64),
+    )
 
 
-def new_spans(most: int, ids: U32) -> Spans:
-    starts, labels, lows, highs, hashes, counts, places = np.empty((7, most), np.int64)
-    return Spans(starts, labels, lows, highs, hashes, counts, places, ids)
+def new_spans(most_spans: int, ids: U32) -> TextSpans:
+    starts, labels, lows, highs, hashes, counts, places = np.empty((7, most_spans), np.int64)
+    return TextSpans(starts, labels, lows, highs, hashes, counts, places, ids)
 
 
 @inlined
-def span_size(spans: Spans, span: int) -> int:
+def span_size(spans: TextSpans, span: int) -> int:
     return int(spans.labels[span] >> _KIND_BITS)
 
 
 @inlined
-def span_kind(spans: Spans, span: int) -> int:
+def span_kind(spans: TextSpans, span: int) -> int:
     return int(spans.labels[span] & ~(-1 << _KIND_BITS))
 
 
@@ -94,7 +107,7 @@ def copy_ids(source: U32, at: int, target: U32, to: int, count: int) -> None:
 
 
 @inlined
-def _first_bytes(cache: Cache, low: int, high: int, size: int) -> tuple[int, int]:
+def _first_bytes(cache: TokenCache, low: int, high: int, size: int) -> tuple[int, int]:
     row = 2 * min(size, _STEP)
     return low & cache.masks[row], high & cache.masks[row + 1]
 
@@ -106,13 +119,13 @@ def _mixed(hashed: int, low: int, high: int) -> int:
 
 
 @inlined
-def _bucket_and_tag(cache: Cache, hashed: int) -> tuple[int, int]:
+def _bucket_and_tag(cache: TokenCache, hashed: int) -> tuple[int, int]:
     return slot_of(hashed, len(cache.index)) & -LANES, (hashed >> 32 & _TAGS) << _PLACE_BITS
 
 
 @inlined
 def set_span(
-    cache: Cache, text: Text, spans: Spans, span: int, start: int, end: int, kind: int
+    cache: TokenCache, text: Text, spans: TextSpans, span: int, start: int, end: int, kind: int
 ) -> None:
     """For a text of up to LONGEST_RECORD bytes."""
     (low, high), label = text_words(text, start), end - start << _KIND_BITS | kind
@@ -130,7 +143,7 @@ def set_span(
 
 
 @inlined
-def is_same_span(text: Text, spans: Spans, one: int, other: int) -> bool:
+def is_same_span(text: Text, spans: TextSpans, one: int, other: int) -> bool:
     difference = spans.lows[one] ^ spans.lows[other] | spans.highs[one] ^ spans.highs[other]
     difference |= spans.labels[one] ^ spans.labels[other]
     first, second, size, at = spans.starts[one], spans.starts[other], span_size(spans, one), _STEP
@@ -142,7 +155,7 @@ def is_same_span(text: Text, spans: Spans, one: int, other: int) -> bool:
 
 
 @inlined
-def _find_record(cache: Cache, hashed: int) -> int:
+def _find_record(cache: TokenCache, hashed: int) -> int:
     """The place of the only record that can have this hash."""
     bucket, tag = _bucket_and_tag(cache, hashed)
     tagged = lanes_within(cache.index, bucket, tag, _PLACES)
@@ -156,7 +169,7 @@ def _first_token(place: int, size: int) -> int:
 
 
 @inlined
-def _is_record_of(cache: Cache, place: int, text: Text, spans: Spans, span: int) -> bool:
+def _is_record_of(cache: TokenCache, place: int, text: Text, spans: TextSpans, span: int) -> bool:
     log, size, done = cache.log, span_size(spans, span), 0
     difference = log[place] & ~(-1 << _COUNT_SHIFT) ^ spans.labels[span]
     low, high = spans.lows[span], spans.highs[span]
@@ -171,7 +184,7 @@ def _is_record_of(cache: Cache, place: int, text: Text, spans: Spans, span: int)
 
 
 @kernel
-def recall(cache: Cache, text: Text, spans: Spans, size: int, missed: I64) -> int:
+def recall(cache: TokenCache, text: Text, spans: TextSpans, size: int, missed: I64) -> int:
     """Fill in the counts, places and ids. Lists the missed spans, and returns their number.
 
     A missed span gets a place with room for an id to each byte, and SPARE_IDS more.
@@ -192,19 +205,19 @@ def recall(cache: Cache, text: Text, spans: Spans, size: int, missed: I64) -> in
 
 
 @kernel
-def _sweep_next_segment(cache: Cache) -> None:
+def _sweep_next_segment(cache: TokenCache) -> None:
     size, start = len(cache.log) - RECORD_ROOM, cache.cursor[1]
     if start >= size:
         cache.cursor[0] = start = 1
     end = cache.cursor[1] = min(size, start + size // _SEGMENTS + RECORD_ROOM)
     # A record may run past the end of its segment, as far as the room that is swept here too.
     for slot in range(len(cache.index)):
-        held = cache.index[slot]
-        cache.index[slot] = 0 if start <= held & _PLACES - 1 < end + RECORD_ROOM else held
+        entry = cache.index[slot]
+        cache.index[slot] = 0 if start <= entry & _PLACES - 1 < end + RECORD_ROOM else entry
 
 
 @inlined
-def _add_record(cache: Cache, text: Text, spans: Spans, span: int) -> None:
+def _add_record(cache: TokenCache, text: Text, spans: TextSpans, span: int) -> None:
     while cache.cursor[0] >= cache.cursor[1]:
         _sweep_next_segment(cache)
     log, place = cache.log, cache.cursor[0]
@@ -226,7 +239,7 @@ def _add_record(cache: Cache, text: Text, spans: Spans, span: int) -> None:
 
 
 @kernel
-def remember(cache: Cache, text: Text, spans: Spans, chosen: I64) -> None:
+def remember(cache: TokenCache, text: Text, spans: TextSpans, chosen: I64) -> None:
     """Keep these spans, whose counts and ids have been filled in."""
     for index in range(len(chosen)):
         _add_record(cache, text, spans, chosen[index])

@@ -1,4 +1,4 @@
-"""The front of the cache: a small table of short chunks, probed eight chunks at a time.
+"""The front of the cache is a small table of short chunks, probed eight chunks at a time.
 
 A chunk is its own key, and has just one entry that it can be in. So a probe has no branch, and
 the CPU runs many ahead of their reads from memory.
@@ -7,7 +7,7 @@ the CPU runs many ahead of their reads from memory.
 import numpy as np
 
 from tokmill.base.array_types import I64, U32
-from tokmill.bpe.kernels.caching.cache import Spans, copy_ids, span_size
+from tokmill.bpe.kernels.caching.cache import TextSpans, copy_ids, span_size
 from tokmill.jit.arrays import Bundle, Text, line_aligned_zeros
 from tokmill.jit.bit_lists import list_bits
 from tokmill.jit.hashing import MIXER, mix, slot_of
@@ -24,9 +24,12 @@ from tokmill.jit.words import (
 )
 
 # An entry is 32 bytes: 15 of text, 4 bits each for its size and its count, and 4 ids.
-KEY_BYTES, ENTRY_TOKENS = 15, 4
-ENTRY_SIZE, _IDS = 8, 4  # its length, and where its ids start, in the table's units
-_SIZE_SHIFT, _COUNT_SHIFT = 56, 60
+KEY_BYTES = 15
+ENTRY_TOKENS = 4
+ENTRY_SIZE = 8  # in the table's 32-bit words
+_IDS = 4  # the word of an entry at which its ids start
+_SIZE_SHIFT = 56
+_COUNT_SHIFT = 60
 
 _GROUP = 256  # chunks whose keys are made before any is looked up
 
@@ -39,8 +42,9 @@ class Front(Bundle):
 
 
 def new_front(table: U32, entries: int) -> Front:
-    """From zeros. `entries` is a power of two."""
-    return Front(table, entries * ENTRY_SIZE, line_aligned_zeros(2 * _GROUP, np.int64))
+    """Make a front in a table of zeros. `entries` is a power of two."""
+    keys = line_aligned_zeros(2 * _GROUP, np.int64)
+    return Front(table, entries_end=entries * ENTRY_SIZE, keys=keys)
 
 
 @inlined
@@ -104,7 +108,7 @@ def write_ids(front: Front, chunks: int, counts: I64, sources: I64, out: U32) ->
 
 
 @kernel
-def promote(front: Front, chunks: Spans, size: int) -> None:
+def promote(front: Front, chunks: TextSpans, size: int) -> None:
     """Give each of these chunks its entry, if it fits one."""
     for span in range(size):
         own_size, count = span_size(chunks, span), chunks.counts[span]
