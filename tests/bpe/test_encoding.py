@@ -268,7 +268,7 @@ def test_odd_and_faulty_arrays(ours):
 @pytest.mark.parametrize("room", [10, 5000, 10**9])
 def test_ids_that_outgrow_the_room_set_aside_for_them(ours, theirs, monkeypatch, room):
     monkeypatch.setattr("tokmill.bpe.arrow_rows._SLICE_BYTES", 300)
-    monkeypatch.setattr("tokmill.bpe.arrow_rows._MOST_ROOM", room)
+    monkeypatch.setattr("tokmill.bpe.arrow_rows._LARGEST_BUFFER", room)
     documents = texts.random_texts(14, 600)
     ids = ours.encode_arrow(pa.array(documents), threads=1)
     assert ids.to_pylist() == theirs.encode_ordinary_batch(documents)

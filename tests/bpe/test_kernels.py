@@ -15,7 +15,7 @@ from tests.kernels import from_python
 from tests.naive import bpe as naive
 from tokmill.base.columns import TextRows
 from tokmill.bpe.byte_level import patterns
-from tokmill.bpe.engine import KernelEngine
+from tokmill.bpe.kernel_engine import KernelEngine
 from tokmill.bpe.kernels import cuts, merge, split, utf8
 from tokmill.bpe.kernels.vocabulary import id_of
 from tokmill.bpe.matching.dialect import compile_pattern

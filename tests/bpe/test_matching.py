@@ -20,7 +20,7 @@ OTHERS = [KIMI, r"\d{1,3}(?=(?:\d{3})*\b)", r"(?=(\d{3})+(?!\d))", r"(?i)[]s[:di
 
 def program_for(split):
     arrays = assembly._Assembler(syntax.parse(split.regex)).arrays()
-    return assembly.machine.Program(**arrays, keeps_matches=True, keeps_rest=False)
+    return assembly.machine.PatternProgram(**arrays, keeps_matches=True, keeps_rest=False)
 
 
 def assert_splits_alike(pattern, documents):

@@ -58,14 +58,14 @@ def main():
     import tokmill
     from tokmill.base.columns import TextRows
     from tokmill.bpe.byte_level import patterns
-    from tokmill.bpe.engine import KernelEngine
+    from tokmill.bpe.kernel_engine import KernelEngine
     from tokmill.bpe.kernels.joins import Joins
     from tokmill.bpe.kernels.misses import InvalidUtf8Error
     from tokmill.bpe.kernels.split import without_pattern
     from tokmill.bpe.matching.assembly import program_for
     from tokmill.bpe.matching.engine import split_on_machine
     from tokmill.bpe.matching.syntax import BeyondMachineError
-    from tokmill.bpe.preparing.screen import RAW, new_screen, screen_rows
+    from tokmill.bpe.preparing.screen import RAW, SoughtToken, new_screen, screen_rows
 
     memory, vocabulary = fenced(1 << 16), tokmill.get_encoding("o200k_base").engine._vocabulary
     joins = Joins(np.arange(1 << 15), np.where(np.arange(64) % 3, 0, -1), ord(">"))
@@ -76,7 +76,7 @@ def main():
         patterns.ALREADY_SPLIT,
     ]
     engines = [KernelEngine(vocabulary, splitter, cache_slots=32) for splitter in splitters]
-    tokens = {bytes([byte]) * (1 + byte % 9): (byte, RAW) for byte in range(0, 256, 7)}
+    tokens = {bytes([byte]) * (1 + byte % 9): SoughtToken(byte, RAW) for byte in range(0, 256, 7)}
     screen = new_screen(
         tokens, b"", np.repeat(np.uint8([0, 1, 0, 1]), [128, 2048, 0x10F000 - 2176, 4096])
     )

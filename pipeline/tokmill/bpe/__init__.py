@@ -1,1 +1,1 @@
-"""Byte-pair encoding: vocabularies, splitting, merging, and the `Encoding` over them."""
+"""This package does byte-pair encoding, from vocabularies and kernels up to `Encoding`."""

@@ -1,12 +1,13 @@
-"""OpenAI's encodings, whose tables ship in `data/`."""
+"""This module defines OpenAI's encodings, whose tables ship in `data/`."""
 
 import gzip
 from importlib import resources
 from typing import NamedTuple
 
 from tokmill.base.errors import did_you_mean
+from tokmill.bpe.byte_level.engines import engine_for_pattern
 from tokmill.bpe.byte_level.patterns import PATTERNS
-from tokmill.bpe.encoding import Encoding, engine_for_pattern, fingerprint_of
+from tokmill.bpe.encoding import Encoding, fingerprint_of
 from tokmill.bpe.model_names import encoding_name_for_model
 from tokmill.bpe.tables import Tables, cached_tables, parse_ranks, vocabulary_from_ranks
 
@@ -25,8 +26,8 @@ class _Definition(NamedTuple):
     specials: dict[str, int]  # without their `<|` and `|>`
 
 
-def _fill_in_middle(first: int) -> dict[str, int]:
-    return {"fim_prefix": first, "fim_middle": first + 1, "fim_suffix": first + 2}
+def _fill_in_middle(first_id: int) -> dict[str, int]:
+    return {"fim_prefix": first_id, "fim_middle": first_id + 1, "fim_suffix": first_id + 2}
 
 
 _GPT2 = {"endoftext": 50256}
@@ -60,12 +61,12 @@ _loaded: dict[str, Encoding] = {}
 
 
 def list_encoding_names() -> list[str]:
-    """The names that `get_encoding` takes."""
+    """Return the names that `get_encoding` takes."""
     return list(_DEFINITIONS)
 
 
 def get_encoding(encoding_name: str) -> Encoding:
-    """One of OpenAI's encodings. Nothing is downloaded."""
+    """Return one of OpenAI's encodings. Nothing is downloaded."""
     if not isinstance(encoding_name, str):
         raise ValueError(f"Expected a string in get_encoding, got {type(encoding_name)}")
     if encoding_name not in _DEFINITIONS:
@@ -73,29 +74,39 @@ def get_encoding(encoding_name: str) -> Encoding:
             f"Unknown encoding {encoding_name}.{did_you_mean(encoding_name, _DEFINITIONS, most=3)} "
             f"The encodings are {', '.join(_DEFINITIONS)}."
         )
-    # Threads that race may each load it, but all get the first one's.
-    return _loaded.get(encoding_name) or _loaded.setdefault(encoding_name, _load(encoding_name))
+    if encoding_name not in _loaded:
+        # Threads that race may each load it, but all get the first one's.
+        _loaded.setdefault(encoding_name, _load(encoding_name))
+    return _loaded[encoding_name]
 
 
 def encoding_for_model(model_name: str) -> Encoding:
-    """The encoding of one of OpenAI's models. KeyError for a name that is not known."""
+    """Return the encoding of one of OpenAI's models. Raise KeyError for an unknown name."""
     return get_encoding(encoding_name_for_model(model_name))
 
 
 def read_table(table: str) -> bytes:
-    return gzip.decompress(
-        (resources.files("tokmill.bpe") / f"data/{table}.tiktoken.gz").read_bytes()
-    )
+    """Return the content of one of the rank files in the package."""
+    path = resources.files("tokmill.bpe") / f"data/{table}.tiktoken.gz"
+    return gzip.decompress(path.read_bytes())
 
 
 def _load(name: str) -> Encoding:
-    table, pattern, bare_specials = _DEFINITIONS[name]
-    vocabulary, _ = cached_tables(
-        TABLE_HASHES[table],
-        lambda: Tables(vocabulary_from_ranks(parse_ranks(read_table(table))), {}),
+    definition = _DEFINITIONS[name]
+
+    def build() -> Tables:
+        ranks = parse_ranks(read_table(definition.table))
+        return Tables(vocabulary_from_ranks(ranks), others={})
+
+    table_hash = TABLE_HASHES[definition.table]
+    vocabulary = cached_tables(table_hash, build).vocabulary
+    regex = PATTERNS[definition.pattern].regex
+    specials = {f"<|{token}|>": id_ for token, id_ in definition.specials.items()}
+    return Encoding._from_engine(
+        name,
+        engine_for_pattern(vocabulary, regex),
+        special_tokens=specials,
+        fingerprint=fingerprint_of(table_hash, regex, specials),
+        pat_str=regex,
+        reload=(get_encoding, (name,)),
     )
-    regex = PATTERNS[pattern].regex
-    specials = {f"<|{token}|>": id_ for token, id_ in bare_specials.items()}
-    fingerprint = fingerprint_of(TABLE_HASHES[table], regex, sorted(specials.items()))
-    engine = engine_for_pattern(vocabulary, regex)
-    return Encoding._loaded((get_encoding, (name,)), name, engine, specials, fingerprint, regex)

@@ -1,7 +1,7 @@
-"""Character properties of Unicode 16, the version that tiktoken and `tokenizers` follow.
+"""This module has the character properties of Unicode 16, which tiktoken and `tokenizers` follow.
 
-Python and `regex` each follow another, and a character that one takes for a letter and the other
-does not splits differently.
+Python and `regex` each follow another version. Text splits differently if a character is a letter
+in one version and not in the other.
 """
 
 import functools
@@ -18,48 +18,67 @@ WHITESPACE = (
     "\u2028\u2029\u202f\u205f\u3000"
 )
 
-# What the table of properties puts before a value of each kind.
-_PREFIXES = {
-    **dict.fromkeys(["", "gc", "generalcategory", "sc", "script"], ""),
-    **dict.fromkeys(["scx", "scriptextensions"], "scx="),
+# A pattern names a property as `Value` or `Kind=Value`. The table lists it as the value alone, but
+# for script extensions, whose values are those of scripts.
+_PREFIXES_BY_KIND = {
+    "": "",
+    "gc": "",
+    "generalcategory": "",
+    "sc": "",
+    "script": "",
+    "scx": "scx=",
+    "scriptextensions": "scx=",
 }
 
 
 def data_table(name: str) -> str:
-    """A file of `data/`, from the line after its comments on."""
+    """Return the text of a file in `data/`, without the comments at its top."""
     content = (resources.files("tokmill.bpe") / "data" / name).read_bytes()
-    table = (gzip.decompress(content) if name.endswith(".gz") else content).decode("ascii")
+    if name.endswith(".gz"):
+        content = gzip.decompress(content)
+    table = content.decode("ascii")
     while table.startswith("#"):
-        table = table.partition("\n")[2]
+        _, _, table = table.partition("\n")
     return table
 
 
 @functools.cache
 def category_runs() -> tuple[list[str], np.ndarray]:
-    """The general category of each run of code points, from 0 upwards, and the runs' lengths."""
+    """Return the general category of each run of code points, from 0 up, and the runs' lengths."""
     fields = data_table("categories.txt").split()
     starts = [int(start, 16) for start in fields[::2]]
-    return fields[1::2], np.diff([*starts, CODE_POINTS])
+    categories = fields[1::2]
+    return categories, np.diff([*starts, CODE_POINTS])
 
 
-def having(spelt: str) -> np.ndarray | None:
-    """For each code point, whether it has a property, as in `Lu`, `Script=Han` or `Emoji`.
+def property_mask(name: str) -> np.ndarray | None:
+    """Return for each code point whether it has a property, such as `Lu`, `Script=Han` or `Emoji`.
 
-    None unless that is a general category, a script, a script's extension or a binary property.
+    Return None unless it is a general category, a script, a script extension or a binary property.
     """
-    kind, _, value = re.sub("[ _-]", "", spelt.lower()).replace(":", "=").rpartition("=")
-    if kind not in _PREFIXES:
+    plain_name = re.sub("[ _-]", "", name.lower()).replace(":", "=")
+    kind, _, value = plain_name.rpartition("=")
+    if kind not in _PREFIXES_BY_KIND:
         return None
-    names = (_PREFIXES[kind] + one for one in (value, value.removeprefix("is")))
-    edges = next((_properties()[name] for name in names if name in _properties()), None)
-    if edges is None:
-        return None
-    lengths = np.diff([0, *(int(edge, 16) for edge in edges.split()), CODE_POINTS])
-    return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
+    for spelling in (value, value.removeprefix("is")):
+        edges = _edges_by_property().get(_PREFIXES_BY_KIND[kind] + spelling)
+        if edges is not None:
+            return _mask_from_edges([int(edge, 16) for edge in edges.split()])
+    return None
+
+
+def _mask_from_edges(edges: list[int]) -> np.ndarray:
+    run_lengths = np.diff([0, *edges, CODE_POINTS])
+    is_run_inside = np.arange(len(run_lengths)) % 2 == 1
+    return np.repeat(is_run_inside, run_lengths)
 
 
 @functools.cache
-def _properties() -> dict[str, str]:
-    """By each of its names, the code points where a property starts and stops, by turns."""
-    lines = (line.partition(" ") for line in data_table("properties.txt.gz").splitlines())
-    return {name: edges for names, _, edges in lines for name in names.split(",")}
+def _edges_by_property() -> dict[str, str]:
+    """Map each name of a property to the code points, in hex, where it starts and stops."""
+    edges_by_name = {}
+    for line in data_table("properties.txt.gz").splitlines():
+        names, _, edges = line.partition(" ")
+        for name in names.split(","):
+            edges_by_name[name] = edges
+    return edges_by_name

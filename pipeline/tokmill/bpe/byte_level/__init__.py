@@ -1,1 +1,1 @@
-"""Byte-level BPE: a pattern splits the text into pieces, whose bytes are merged."""
+"""In byte-level BPE a pattern splits the text into pieces, whose bytes are then merged."""

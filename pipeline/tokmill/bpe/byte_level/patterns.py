@@ -1,7 +1,7 @@
-"""The split patterns that the kernels implement, as data. Others go to `bpe.matching`.
+"""This module describes the split patterns that the kernels know. Others go to `bpe.matching`.
 
-To add a relative of these, describe it here. The tests hold every entry against its regex, and
-every cut rule that follows from it against splitting the text whole.
+To add a relative of these, describe it here. The tests compare every entry with its regex, and
+check that each of its cut rules leaves the pieces as they are in the whole text.
 """
 
 import functools
@@ -16,7 +16,7 @@ from tokmill.bpe.kernels import cuts, split
 
 
 class Split(NamedTuple):
-    """One regex of a tokenizer, and whether its matches and the text between them are pieces."""
+    """A split cuts text by a regex. It keeps the matches as pieces, the rest, or both."""
 
     regex: str
     keeps_matches: bool = True
@@ -25,34 +25,51 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Pattern:
-    """The defaults are what most patterns since GPT-4 share. Categories are given by prefix."""
+    """A pattern is a regex, and the settings that make the scanner in `kernels/split.py` equal it.
+
+    The defaults are what most patterns since GPT-4 share. Unicode's general categories are given
+    by prefix, so "L" stands for all letters.
+    """
 
     regex: str
-    isolated_first: tuple[str, ...] = ()  # regexes whose matches are cut out before it applies
-    numbers_are_isolated: bool = False
-    isolated_script: tuple[range, ...] = ()
+    isolated_first: tuple[str, ...] = ()  # regexes whose matches are cut out before `regex` applies
+    numbers_are_isolated: bool = False  # one of those cuts out numbers
+    isolated_script: tuple[range, ...] = ()  # one of those cuts out runs of these code points
+    # A word is `upper`* `lower`+, or else `upper`+. A pattern that ignores case has only `lower`.
     lower: tuple[str, ...] = ("L",)
     upper: tuple[str, ...] = ()
     symbols: tuple[str, ...] = ("M", "P", "S", "C")
-    leads: tuple[str, ...] = ("M", "P", "S", "C")  # as does whitespace, but for line breaks
-    only_blank_leads: bool = False
-    line_breaks: str = "\r\n"
-    symbol_tail: str = "\r\n"
+    # One of these may come first in a word's piece. So may whitespace other than CR and LF.
+    leads: tuple[str, ...] = ("M", "P", "S", "C")
+    only_blank_leads: bool = False  # of whitespace, only U+0020 may
+    line_breaks: str = "\r\n"  # a run of whitespace is cut after the last of these
+    symbol_tail: str = "\r\n"  # a run of symbols takes these in after it
     contractions: int = split.CONTRACTIONS_ALONE
     contractions_ignore_case: bool = True
     numbers_take_blank: bool = False
     max_digits: int = 3
-    final_whitespace_is_whole: bool = False
+    final_whitespace_is_whole: bool = False  # at the end of the text, line breaks do not cut it
 
     @property
     def cut_rules(self) -> int:
-        rules = cuts.AFTER_LETTERS | cuts.AFTER_DIGITS | cuts.BEFORE_BLANK
-        rules |= cuts.AFTER_SYMBOLS | cuts.BEFORE_DIGITS
-        rules |= (cuts.AFTER_LINE | cuts.AROUND_GAP) * bool(self.line_breaks)
-        rules |= cuts.BEFORE_CAPITAL * ("Lu" in self.upper)
-        return rules | cuts.EVERY_THIRD_DIGIT * (self.max_digits in (1, 3))
+        """Return a mask of the rules in `kernels/cuts.py` that hold for this pattern."""
+        rules = (
+            cuts.AFTER_LETTERS
+            | cuts.AFTER_DIGITS
+            | cuts.BEFORE_BLANK
+            | cuts.AFTER_SYMBOLS
+            | cuts.BEFORE_DIGITS
+        )
+        if self.line_breaks:
+            rules |= cuts.AFTER_LINE | cuts.AROUND_GAP
+        if "Lu" in self.upper:
+            rules |= cuts.BEFORE_CAPITAL
+        if self.max_digits in (1, 3):
+            rules |= cuts.EVERY_THIRD_DIGIT
+        return rules
 
 
+_ANY_NUMBER = 2**62
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
 _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD = r"[^\r\n\p{L}\p{N}]"
@@ -68,7 +85,7 @@ _GPT2 = Pattern(
     symbol_tail="",
     contractions_ignore_case=False,
     numbers_take_blank=True,
-    max_digits=2**62,
+    max_digits=_ANY_NUMBER,
 )
 _O200K = Pattern(
     rf"{_LEAD}?{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}?{_UPPER}+{_LOWER}*{_CONTRACTION}?"
@@ -125,17 +142,21 @@ PATTERNS = {
     ),
 }
 
-# For pieces that `regex` has cut: each is taken whole.
+# This splitter is for pieces that a regex has cut already. It takes each one whole.
 ALREADY_SPLIT = split.without_pattern()
 
 
 def known_pattern(splits: Sequence[Split]) -> Pattern | None:
-    """The pattern that does what these splits do one after the other."""
-    spelt = tuple(split.regex.replace("\r", r"\r").replace("\n", r"\n") for split in splits)
-    found = next((p for p in PATTERNS.values() if (*p.isolated_first, p.regex) == spelt), None)
-    if found and all(split.keeps_matches for split in splits):
-        # A pattern that stands alone matches every character, so there is no rest to keep.
-        return found if len(splits) == 1 or all(split.keeps_rest for split in splits) else None
+    """Return the pattern that does what these splits do one after the other, if there is one."""
+    if not all(step.keeps_matches for step in splits):
+        return None
+    # A pattern that stands alone matches every character, so there is no rest to keep.
+    if len(splits) > 1 and not all(step.keeps_rest for step in splits):
+        return None
+    regexes = tuple(step.regex.replace("\r", r"\r").replace("\n", r"\n") for step in splits)
+    for pattern in PATTERNS.values():
+        if regexes == (*pattern.isolated_first, pattern.regex):
+            return pattern
     return None
 
 
@@ -153,25 +174,46 @@ def splitter_for(pattern: Pattern) -> split.Splitter:
 
 
 def _character_classes(pattern: Pattern) -> np.ndarray:
-    @functools.cache
-    def classes_of(category: str) -> int:
-        kinds = (
-            split.UPPER * category.startswith(pattern.upper)
-            | split.LOWER * category.startswith(pattern.lower)
-            | split.NUMBER * category.startswith("N")
-            | split.SYMBOL * category.startswith(pattern.symbols)
-        )
-        zone = split.NUMBER_ZONE * (pattern.numbers_are_isolated and category.startswith("N"))
-        return (kinds or split.OTHER) | split.LEAD * category.startswith(pattern.leads) | zone
-
-    categories, lengths = unicode.category_runs()
-    classes = np.repeat(np.array([classes_of(name) for name in categories], np.uint16), lengths)
+    """Return the scanner's classes of each code point, as bit masks."""
+    categories, run_lengths = unicode.category_runs()
+    by_category = {name: _classes_of_category(pattern, name) for name in set(categories)}
+    by_run = np.array([by_category[name] for name in categories], np.uint16)
+    classes = np.repeat(by_run, run_lengths)
     for space in unicode.WHITESPACE:
-        leads = space == " " or not (pattern.only_blank_leads or space in "\r\n")
-        is_break = space in pattern.line_breaks
-        classes[ord(space)] = split.SPACE | split.LEAD * leads | split.LINE_BREAK * is_break
+        classes[ord(space)] = _classes_of_whitespace(pattern, space)
     for character in pattern.symbol_tail:
         classes[ord(character)] |= split.TAIL
     for script in pattern.isolated_script:
         classes[script.start : script.stop] |= split.SCRIPT_ZONE
+    return classes
+
+
+def _classes_of_category(pattern: Pattern, category: str) -> int:
+    is_number = category.startswith("N")
+    classes = 0
+    if category.startswith(pattern.upper):
+        classes |= split.UPPER
+    if category.startswith(pattern.lower):
+        classes |= split.LOWER
+    if is_number:
+        classes |= split.NUMBER
+    if category.startswith(pattern.symbols):
+        classes |= split.SYMBOL
+    if not classes:
+        classes = split.OTHER
+
+    if category.startswith(pattern.leads):
+        classes |= split.LEAD
+    if is_number and pattern.numbers_are_isolated:
+        classes |= split.NUMBER_ZONE
+    return classes
+
+
+def _classes_of_whitespace(pattern: Pattern, space: str) -> int:
+    classes = split.SPACE
+    can_lead = space == " " if pattern.only_blank_leads else space not in "\r\n"
+    if can_lead:
+        classes |= split.LEAD
+    if space in pattern.line_breaks:
+        classes |= split.LINE_BREAK
     return classes

@@ -1,1 +1,1 @@
-"""Splitting by any regex, for the patterns that `kernels/split.py` does not know."""
+"""This package splits by any regex, for the patterns that `kernels/split.py` does not know."""

@@ -1,4 +1,4 @@
-"""A backtracking machine that runs any usual split pattern. `assembly.py` writes its programs."""
+"""This backtracking machine runs any usual split pattern. `assembly.py` writes its programs."""
 
 from tokmill.base.array_types import I64, U8, U16
 from tokmill.bpe.kernels.misses import InvalidUtf8Error
@@ -15,9 +15,11 @@ from tokmill.jit.kernel import entry_point, inlined
 #   OPEN   a sealed group: if it fails, go to `first`
 #   CLOSE  forget the group's other ways. With `first`, go back to where it started
 #   BACK   move back by one character
+#   FAIL   take up the last way that is not yet tried
+#   MATCH  end the match here
 RUN, GRAB, FORK, JUMP, OPEN, CLOSE, BACK, FAIL, MATCH = range(9)
 INSTRUCTION_WORDS = 4
-END_CLASS = 0  # of what follows the text
+END_CLASS = 0  # the class that stands for the end of the text
 
 # A frame is a way not yet tried: an instruction, a place in the text, and the lowest place that
 # it may also be tried at. That of a sealed group has _SEALED for the last.
@@ -27,10 +29,11 @@ _SEALED = 1 << 62
 _NO_MATCH = -1
 
 # Past this much backtracking a text is left to `regex`, which Ctrl-C can stop.
-_FAILURES_FOR_A_TEXT, _FAILURES_FOR_A_BYTE = 1 << 20, 256
+_FAILURES_FOR_A_TEXT = 1 << 20
+_FAILURES_FOR_A_BYTE = 256
 
 
-class Program(Bundle):
+class PatternProgram(Bundle):
     code: I64
     classes: U16  # by code point: characters that every set treats alike have one
     sets: U8  # at a set's start, which instructions hold, plus a class: whether it is a member
@@ -40,7 +43,7 @@ class Program(Bundle):
 
 
 @inlined
-def _class_at(program: Program, text: Text, at: int) -> tuple[int, int]:
+def _class_at(program: PatternProgram, text: Text, at: int) -> tuple[int, int]:
     """Also where the next character starts."""
     if at >= len(text):
         return END_CLASS, at
@@ -65,7 +68,9 @@ def _push(stack: I64, top: int, step: int, at: int, lowest: int) -> int:
 
 
 @inlined
-def _match_end(program: Program, text: Text, at: int, stack: I64, failures: int) -> tuple[int, int]:
+def _match_end(
+    program: PatternProgram, text: Text, at: int, stack: I64, failures: int
+) -> tuple[int, int]:
     """Where the match that starts at `at` ends, or _NO_MATCH; and how many failures are left."""
     code, step, top = program.code, program.entries[_class_at(program, text, at)[0]], 0
     while True:
@@ -122,7 +127,13 @@ def _add_piece(bounds: I64, is_kept: U8, pieces: int, end: int, keeps: bool) -> 
 
 @entry_point
 def split_rows(
-    program: Program, text: Text, offsets: I64, bounds: I64, is_kept: U8, through: I64, stack: I64
+    program: PatternProgram,
+    text: Text,
+    offsets: I64,
+    bounds: I64,
+    is_kept: U8,
+    through: I64,
+    stack: I64,
 ) -> int:
     """Cut the rows into matches and the text between them, and return the number of those pieces.
 

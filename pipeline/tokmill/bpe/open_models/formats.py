@@ -1,4 +1,4 @@
-"""From an open model's tokenizer file, in any of its formats, to an `Encoding`."""
+"""This module tells the format of an open model's tokenizer file, and makes an `Encoding` of it."""
 
 import hashlib
 import re
@@ -7,9 +7,9 @@ from pathlib import Path
 from tokmill.bpe.description import UnsupportedError
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.open_models import sentencepiece_model, tekken, tokenizer_json
-from tokmill.bpe.open_models.folder import Beside, read_beside
 from tokmill.bpe.open_models.gguf import metadata
 from tokmill.bpe.open_models.gguf import tokenizer as gguf
+from tokmill.bpe.open_models.sidecars import Sidecars, read_sidecars
 
 MAX_BYTES = 256 << 20
 FILE_NAMES = ("tokenizer.json", "tekken.json", "tokenizer.model")
@@ -20,16 +20,18 @@ _LOADERS = {
     "sentencepiece": sentencepiece_model.load,
     "gguf": gguf.load,
 }
-# A first field, which is a piece, whose own first field is its text.
+_HEAD_BYTES = 256
+_GIT_LFS_POINTER = b"version https://git-lfs"
+# In protobuf: the model's first piece, that piece's text, and the tag of its score.
 _SENTENCEPIECE_START = re.compile(rb"\n.\n.[^\n]*\x15", re.DOTALL)
+# A vision projector has no tokenizer, and of a model in several files only the first has one.
 _GGUF_WITHOUT_TOKENIZER = re.compile(r"mmproj|-(?!00001)\d{5}-of-\d{5}\.gguf$")
 
 
-def file_in(folder: Path) -> Path:
+def tokenizer_file_in(folder: Path) -> Path:
     for pattern in (*FILE_NAMES, "tokenizer.model.v*", "*.gguf"):
-        found = sorted(
-            p for p in folder.glob(pattern) if not _GGUF_WITHOUT_TOKENIZER.search(p.name)
-        )
+        matches = sorted(folder.glob(pattern))
+        found = [path for path in matches if not _GGUF_WITHOUT_TOKENIZER.search(path.name)]
         if len(found) > 1:
             raise ValueError(f"it has both {found[0].name} and {found[1].name}. Name one of them")
         if found:
@@ -44,38 +46,52 @@ def read_whole(path: Path) -> bytes:
 
 
 def from_file(name: str, path: Path) -> Encoding:
-    """The content tells the format, as Ollama's files have no extension. Nothing in it is run.
+    """Load a file, or raise a ValueError that says what is wrong with it. Nothing in it is run.
 
-    ValueError says what is wrong with the file.
+    The content tells the format, since Ollama's files have no extension.
     """
     folder = path.absolute().parent
     with path.open("rb") as file:
-        start = file.read(256)
-    if start.startswith(b"version https://git-lfs"):
+        head = file.read(_HEAD_BYTES)
+    if head.startswith(_GIT_LFS_POINTER):
         raise ValueError("it is only a Git LFS pointer. Run `git lfs pull` in its folder")
-    if start.startswith(metadata.MAGIC) or path.suffix.lower() == ".gguf":
+
+    if head.startswith(metadata.MAGIC) or path.suffix.lower() == ".gguf":
         content, config = gguf.extract(path, MAX_BYTES)
-        beside = Beside(config.get("bos_token"), config.get("eos_token"), embedded_config=config)
-        return from_content(name, "gguf", content, folder, beside)
+        sidecars = Sidecars(
+            start_token=config.get("bos_token"),
+            end_token=config.get("eos_token"),
+            embedded_config=config,
+        )
+        return _from_content(name, "gguf", content, folder, sidecars)
     content = read_whole(path)
-    if _SENTENCEPIECE_START.match(start):
-        return from_content(name, "sentencepiece", content, folder, read_beside(folder))
-    if tekken.SIGN in content:
-        return from_content(name, "tekken", content, folder, Beside())
-    return from_content(name, "json", content, folder, read_beside(folder))
+    if _SENTENCEPIECE_START.match(head):
+        return _from_content(name, "sentencepiece", content, folder, read_sidecars(folder))
+    if tekken.DISTINCTIVE_KEY in content:
+        return _from_content(name, "tekken", content, folder, Sidecars())
+    return _from_content(name, "json", content, folder, read_sidecars(folder))
 
 
-def from_content(name: str, kind: str, content: bytes, folder: Path, beside: Beside) -> Encoding:
-    source_hash = hashlib.sha256(content).hexdigest() + repr(beside)
+def _from_content(
+    name: str, file_format: str, content: bytes, folder: Path, sidecars: Sidecars
+) -> Encoding:
+    """Make an encoding that pickles as this same call, so another process needs no file for it."""
+    source_hash = hashlib.sha256(content).hexdigest() + repr(sidecars)
     try:
-        engine, specials, facts = _LOADERS[kind](content, source_hash, beside)
+        loaded = _LOADERS[file_format](content, source_hash, sidecars)
     except UnsupportedError as feature:
         raise ValueError(
             f"tokmill does not implement {feature} for this format. Give the model's tokenizer.json"
         ) from None
-    reload = from_content, (name, kind, content, folder, beside)
-    encoding = Encoding._loaded(reload, name, engine, specials, facts.fingerprint, "")
-    encoding.folder, encoding.embedded_config = folder, beside.embedded_config
-    encoding._start_token = beside.start_token or facts.start_token
-    encoding._end_token = beside.end_token or facts.end_token
+    encoding = Encoding._from_engine(
+        name,
+        loaded.engine,
+        special_tokens=loaded.special_ids,
+        fingerprint=loaded.facts.fingerprint,
+        reload=(_from_content, (name, file_format, content, folder, sidecars)),
+    )
+    encoding.folder = folder
+    encoding.embedded_config = sidecars.embedded_config
+    encoding._start_token = sidecars.start_token or loaded.facts.start_token
+    encoding._end_token = sidecars.end_token or loaded.facts.end_token
     return encoding

@@ -1,12 +1,13 @@
-"""A tokenizer.model: the `ModelProto` message of SentencePiece."""
+"""This module loads a tokenizer.model, which is SentencePiece's `ModelProto` message."""
 
 import hashlib
 import struct
-from collections.abc import Iterator
 from typing import Any
 
-from tokmill.bpe.description import Description, Facts, Loaded, UnsupportedError, load_described
-from tokmill.bpe.open_models.folder import Beside, with_listed_tokens
+from tokmill.bpe.description import Description, UnsupportedError
+from tokmill.bpe.open_models.loaded import LoadedTokenizer, TokenizerFacts, load_described
+from tokmill.bpe.open_models.protobuf import read_fields
+from tokmill.bpe.open_models.sidecars import Sidecars, with_sidecar_tokens
 from tokmill.bpe.preparing.steps import (
     BLANK_MARK,
     EVERY_STRETCH,
@@ -16,90 +17,107 @@ from tokmill.bpe.preparing.steps import (
     Steps,
 )
 from tokmill.bpe.sentencepiece import vocabulary as sentencepiece
-from tokmill.bpe.sentencepiece.vocabulary import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED
+from tokmill.bpe.sentencepiece.vocabulary import ADDED_TYPES, NORMAL, UNUSED, USER_DEFINED
 
-# Field numbers of sentencepiece_model.proto: of the model, and then of each of its three parts.
-_PIECE, _TRAINER, _NORMALIZER = 1, 2, 3
-_TEXT, _SCORE, _TYPE = 1, 2, 3
-_MODEL_TYPE, _BLANK_IS_SUFFIX, _BYTE_FALLBACK, _START_PIECE, _END_PIECE = 3, 24, 35, 46, 47
-_NAME, _CHARACTER_MAP, _ADDS_PREFIX, _REMOVES_BLANKS, _MARKS_BLANKS = 1, 2, 3, 4, 5
+
+# These four classes have the field numbers of sentencepiece_model.proto.
+class _ModelProto:
+    PIECES = 1
+    TRAINER_SPEC = 2
+    NORMALIZER_SPEC = 3
+
+
+class _Piece:
+    TEXT = 1
+    SCORE = 2
+    TYPE = 3
+
+
+class _TrainerSpec:
+    MODEL_TYPE = 3
+    TREAT_WHITESPACE_AS_SUFFIX = 24
+    BYTE_FALLBACK = 35
+    BOS_PIECE = 46
+    EOS_PIECE = 47
+
+
+class _NormalizerSpec:
+    NAME = 1
+    PRECOMPILED_CHARSMAP = 2
+    ADD_DUMMY_PREFIX = 3
+    REMOVE_EXTRA_WHITESPACES = 4
+    ESCAPE_WHITESPACES = 5
+
 
 _MODEL_TYPES = {1: "Unigram", 2: "BPE", 3: "word", 4: "character"}
-_VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+_DEFAULT_MODEL_TYPE = 1
+_ZERO_SCORE = struct.pack("<f", 0)
 
 
-def load(content: bytes, source_hash: str, beside: Beside) -> Loaded:
-    def read() -> tuple[Description, Facts]:
+def load(content: bytes, source_hash: str, sidecars: Sidecars) -> LoadedTokenizer:
+    def describe() -> tuple[Description, TokenizerFacts]:
         try:
-            return _describe(content, beside)
+            return _describe(content, sidecars)
         except (LookupError, TypeError, AttributeError, UnicodeError, struct.error):
             raise ValueError("it is not a whole SentencePiece model") from None
 
-    return load_described(source_hash, read)
+    return load_described(source_hash, describe)
 
 
-def _describe(content: bytes, beside: Beside) -> tuple[Description, Facts]:
-    parts = list(_fields(content))
-    trainer, normalizer = (dict(_fields(dict(parts)[part])) for part in (_TRAINER, _NORMALIZER))
+def _describe(content: bytes, sidecars: Sidecars) -> tuple[Description, TokenizerFacts]:
+    fields = list(read_fields(content))
+    by_number = dict(fields)
+    trainer = dict(read_fields(by_number[_ModelProto.TRAINER_SPEC]))
+    normalizer = dict(read_fields(by_number[_ModelProto.NORMALIZER_SPEC]))
     _check_supported(trainer, normalizer)
-    pieces = [dict(_fields(value)) for number, value in parts if number == _PIECE]
-    texts = [piece[_TEXT].decode() for piece in pieces]
-    types = [piece.get(_TYPE, NORMAL) for piece in pieces]
+
+    pieces = [dict(read_fields(value)) for number, value in fields if number == _ModelProto.PIECES]
+    texts = [piece[_Piece.TEXT].decode() for piece in pieces]
+    types = [piece.get(_Piece.TYPE, NORMAL) for piece in pieces]
     if UNUSED in types:
         raise UnsupportedError("pieces that are marked as unused")
-    scores = [struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0] for piece in pieces]
-    listed_as_special = {token.content for token in beside.added_tokens if token.special}
-    own = []
-    for id_, (text, kind) in enumerate(zip(texts, types, strict=True)):
-        if kind in (CONTROL, UNKNOWN, USER_DEFINED):
-            is_special = kind != USER_DEFINED or text in listed_as_special
-            own.append(AddedToken(text, id_, is_special, normalized=not is_special))
+    scores = [struct.unpack("<f", piece.get(_Piece.SCORE, _ZERO_SCORE))[0] for piece in pieces]
 
-    is_prefixed = bool(normalizer.get(_ADDS_PREFIX, True))
-    prefix = EVERY_STRETCH if beside.prefixes_every_stretch else FIRST_STRETCH
-    added = with_listed_tokens(own, beside.added_tokens)
-    steps = Steps(added, BLANK_MARK, prefix if is_prefixed else NOWHERE, is_prefixed, is_prefixed)
-    start, end = trainer.get(_START_PIECE, b"<s>"), trainer.get(_END_PIECE, b"</s>")
-    fingerprint = hashlib.sha256(content + repr(steps).encode()).hexdigest()
-    facts = Facts(fingerprint, *(t.decode() if t.decode() in texts else None for t in (start, end)))
+    steps = _steps(_added_tokens(texts, types, sidecars), normalizer, sidecars)
+    start_token = trainer.get(_TrainerSpec.BOS_PIECE, b"<s>").decode()
+    end_token = trainer.get(_TrainerSpec.EOS_PIECE, b"</s>").decode()
+    facts = TokenizerFacts(
+        fingerprint=hashlib.sha256(content + repr(steps).encode()).hexdigest(),
+        start_token=start_token if start_token in texts else None,
+        end_token=end_token if end_token in texts else None,
+    )
     return sentencepiece.describe_scored(texts, scores, types, steps), facts
 
 
 def _check_supported(trainer: dict[int, Any], normalizer: dict[int, Any]) -> None:
-    model_type = _MODEL_TYPES[trainer.get(_MODEL_TYPE, 1)]
-    features = {
-        f"a {model_type} model": model_type != "BPE",
-        "BPE without byte fallback": not trainer.get(_BYTE_FALLBACK),
-        "a blank that ends words": trainer.get(_BLANK_IS_SUFFIX),
-        f"the normalizer {normalizer.get(_NAME, b'').decode()}": normalizer.get(_CHARACTER_MAP),
-        "remove_extra_whitespaces": normalizer.get(_REMOVES_BLANKS, True),
-        "blanks that stay blanks": not normalizer.get(_MARKS_BLANKS, True),
-    }
-    for feature, is_used in features.items():
-        if is_used:
-            raise UnsupportedError(feature)
+    model_type = _MODEL_TYPES[trainer.get(_TrainerSpec.MODEL_TYPE, _DEFAULT_MODEL_TYPE)]
+    normalizer_name = normalizer.get(_NormalizerSpec.NAME, b"").decode()
+    if model_type != "BPE":
+        raise UnsupportedError(f"a {model_type} model")
+    if not trainer.get(_TrainerSpec.BYTE_FALLBACK):
+        raise UnsupportedError("BPE without byte fallback")
+    if trainer.get(_TrainerSpec.TREAT_WHITESPACE_AS_SUFFIX):
+        raise UnsupportedError("a blank that ends words")
+    if normalizer.get(_NormalizerSpec.PRECOMPILED_CHARSMAP):
+        raise UnsupportedError(f"the normalizer {normalizer_name}")
+    if normalizer.get(_NormalizerSpec.REMOVE_EXTRA_WHITESPACES, True):
+        raise UnsupportedError("remove_extra_whitespaces")
+    if not normalizer.get(_NormalizerSpec.ESCAPE_WHITESPACES, True):
+        raise UnsupportedError("blanks that stay blanks")
 
 
-def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
-    """Each field's number, and its integer or its bytes. LookupError if they are not all there."""
-    at = 0
-    while at < len(message):
-        key, at = _varint(message, at)
-        number, wire_type = divmod(key, 8)
-        if wire_type == _VARINT:
-            value, at = _varint(message, at)
-            yield number, value
-            continue
-        size, start = _varint(message, at) if wire_type == _SIZED else (_FIXED_SIZES[wire_type], at)
-        if (at := start + size) > len(message):
-            raise IndexError
-        yield number, message[start:at]
+def _added_tokens(texts: list[str], types: list[int], sidecars: Sidecars) -> list[AddedToken]:
+    special_in_sidecars = {token.content for token in sidecars.added_tokens if token.special}
+    tokens = []
+    for id_, (text, token_type) in enumerate(zip(texts, types, strict=True)):
+        if token_type in ADDED_TYPES:
+            is_special = token_type != USER_DEFINED or text in special_in_sidecars
+            tokens.append(AddedToken(text, id_, special=is_special, normalized=not is_special))
+    return with_sidecar_tokens(tokens, sidecars.added_tokens)
 
 
-def _varint(message: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for place in range(10):
-        value |= (message[at + place] & 0x7F) << 7 * place
-        if message[at + place] < 0x80:
-            return value, at + place + 1
-    raise IndexError
+def _steps(added: list[AddedToken], normalizer: dict[int, Any], sidecars: Sidecars) -> Steps:
+    if not normalizer.get(_NormalizerSpec.ADD_DUMMY_PREFIX, True):
+        return Steps(added, BLANK_MARK, NOWHERE)
+    prefix = EVERY_STRETCH if sidecars.prefixes_every_stretch else FIRST_STRETCH
+    return Steps(added, BLANK_MARK, prefix, prefix_is_normal_form=True, decoding_drops_prefix=True)

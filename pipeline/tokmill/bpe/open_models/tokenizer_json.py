@@ -1,4 +1,4 @@
-"""A tokenizer.json, on the fastest engine that is exact for it."""
+"""This module loads a tokenizer.json, on the fastest engine that is exact for it."""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,27 +6,51 @@ from typing import Any
 
 import msgspec
 
-from tokmill.bpe.description import Description, Facts, Loaded, UnsupportedError, load_described
+from tokmill.bpe.description import Description, UnsupportedError
 from tokmill.bpe.open_models import json_sections
-from tokmill.bpe.open_models.folder import Beside
+from tokmill.bpe.open_models.loaded import LoadedTokenizer, TokenizerFacts, load_described
+from tokmill.bpe.open_models.sidecars import Sidecars
 from tokmill.bpe.preparing.steps import AddedToken
 
+# Only these decide the ids, so only these go into the fingerprint.
 _DECIDING_SECTIONS = ("added_tokens", "normalizer", "pre_tokenizer", "model")
 
 
-def load(content: bytes, source_hash: str, beside: Beside) -> Loaded:
-    def read() -> tuple[Description, Facts]:
-        config = _parse(content)
-        try:
-            description = json_sections.describe(config, beside.added_tokens)
-            return description, _facts(config, _lacking(config, beside))
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise UnsupportedError(f"its layout ({error!r})") from None
-
+def load(content: bytes, source_hash: str, sidecars: Sidecars) -> LoadedTokenizer:
     try:
-        return load_described(source_hash, read)
+        return load_described(source_hash, lambda: _describe(content, sidecars))
     except UnsupportedError as feature:
-        return _on_library(_parse(content), beside, feature)
+        return _load_with_library(content, sidecars, feature)
+
+
+def _describe(content: bytes, sidecars: Sidecars) -> tuple[Description, TokenizerFacts]:
+    config = _parse(content)
+    try:
+        description = json_sections.describe(config, sidecars.added_tokens)
+        return description, _facts(config, _tokens_only_in_sidecars(config, sidecars))
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        # The library may know this layout. If it does not, it says what is wrong with the file.
+        raise UnsupportedError(f"its layout ({error!r})") from None
+
+
+def _load_with_library(
+    content: bytes, sidecars: Sidecars, feature: UnsupportedError
+) -> LoadedTokenizer:
+    config = _parse(content)
+    try:
+        from tokmill.bpe.open_models.fallback_engine import FallbackEngine
+    except ImportError:
+        raise ValueError(
+            f"the kernels do not implement {feature}, so it needs the `tokenizers` library. "
+            "Install tokmill's `hub` extra"
+        ) from None
+    try:
+        extra_tokens = _tokens_only_in_sidecars(config, sidecars)
+        entries = [*_added_entries(config), *map(_as_entry, extra_tokens)]
+        engine = FallbackEngine(config | {"added_tokens": entries}, reason=str(feature))
+        return LoadedTokenizer(engine, engine.special_ids, _facts(config, extra_tokens))
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"it is not a valid tokenizer.json ({error!r})") from None
 
 
 def _parse(content: bytes) -> dict[str, Any]:
@@ -41,37 +65,44 @@ def _parse(content: bytes) -> dict[str, Any]:
     return config
 
 
-def _lacking(config: dict[str, Any], beside: Beside) -> list[AddedToken]:
-    own = {token["content"] for token in config.get("added_tokens") or []}
-    return [token for token in beside.added_tokens if token.content not in own]
+def _added_entries(config: dict[str, Any]) -> list[dict[str, Any]]:
+    return config.get("added_tokens") or []
 
 
-def _facts(config: dict[str, Any], lacking: Sequence[AddedToken]) -> Facts:
-    deciding = [*(config.get(section) for section in _DECIDING_SECTIONS), *lacking]
-    fingerprint = hashlib.sha256(msgspec.json.encode(deciding, order="sorted")).hexdigest()
+def _as_entry(token: AddedToken) -> dict[str, Any]:
+    keys = ("content", "id", *json_sections.ADDED_TOKEN_FLAGS)
+    return {key: getattr(token, key) for key in keys}
+
+
+def _tokens_only_in_sidecars(config: dict[str, Any], sidecars: Sidecars) -> list[AddedToken]:
+    in_file = {entry["content"] for entry in _added_entries(config)}
+    return [token for token in sidecars.added_tokens if token.content not in in_file]
+
+
+def _facts(config: dict[str, Any], extra_tokens: Sequence[AddedToken]) -> TokenizerFacts:
+    sections = [config.get(name) for name in _DECIDING_SECTIONS]
+    deciding = msgspec.json.encode([*sections, *extra_tokens], order="sorted")
+    start_token, end_token = _start_and_end_tokens(config)
+    return TokenizerFacts(hashlib.sha256(deciding).hexdigest(), start_token, end_token)
+
+
+def _start_and_end_tokens(config: dict[str, Any]) -> tuple[str | None, str | None]:
+    """Return the tokens that the file's post-processor would put around a text."""
     for step in json_sections.steps_of(config.get("post_processor")):
         if step["type"] == "RobertaProcessing":
-            return Facts(fingerprint, step["cls"][0], step["sep"][0])
+            return step["cls"][0], step["sep"][0]  # each is a token's text and its id
         if step["type"] == "TemplateProcessing" and step["single"]:
-            start, end = (step["single"][at].get("SpecialToken", {}).get("id") for at in (0, -1))
-            return Facts(fingerprint, start, None if end == "[SEP]" else end)  # that only separates
-    specials = [token["content"] for token in config.get("added_tokens") or [] if token["special"]]
-    return Facts(fingerprint, None, specials[0] if specials == ["<|endoftext|>"] else None)
+            first = _special_token_of(step["single"][0])
+            last = _special_token_of(step["single"][-1])
+            if last == "[SEP]":  # BERT's last token only separates texts
+                return first, None
+            return first, last
+    # GPT-2 has no such step, and one special token.
+    specials = [entry["content"] for entry in _added_entries(config) if entry["special"]]
+    if specials == ["<|endoftext|>"]:
+        return None, "<|endoftext|>"
+    return None, None
 
 
-def _on_library(config: dict[str, Any], beside: Beside, feature: Exception) -> Loaded:
-    try:
-        from tokmill.bpe.open_models.fallback_engine import FallbackEngine
-    except ImportError:
-        raise ValueError(
-            f"the kernels do not implement {feature}, so it needs the `tokenizers` library. "
-            "Install tokmill's `hub` extra"
-        ) from None
-    try:
-        lacking = _lacking(config, beside)
-        entries = [{k: v for k, v in t._asdict().items() if k != "after_prefix"} for t in lacking]
-        added = [*(config.get("added_tokens") or []), *entries]
-        engine = FallbackEngine(config | {"added_tokens": added}, str(feature))
-        return Loaded(engine, engine.special_ids, _facts(config, lacking))
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"it is not a valid tokenizer.json ({error!r})") from None
+def _special_token_of(template_item: dict[str, Any]) -> Any:
+    return template_item.get("SpecialToken", {}).get("id")

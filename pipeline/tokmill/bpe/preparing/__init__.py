@@ -1,1 +1,1 @@
-"""What a tokenizer does to text before it splits it: added tokens, a normal form, a prefix."""
+"""This package takes the steps before the split: added tokens, a normal form and a prefix."""

@@ -1,4 +1,4 @@
-"""The tables of the normal forms NFC and NFKC, by Unicode 16 whichever libraries are installed.
+"""This module builds the tables of NFC and NFKC, by Unicode 16 whichever libraries are installed.
 
 BLANK_MARK counts as a form too: the one that turns that character into a blank.
 """
@@ -14,7 +14,7 @@ from tokmill.bpe.preparing.normalizing import CODE_BITS, NormalForm
 from tokmill.bpe.preparing.screen import JOINS, MAY_CHANGE, TAKES
 from tokmill.bpe.preparing.steps import BLANK_MARK
 
-# Two kinds of mapping, as data/normalization.txt spells them.
+# Two kinds of mapping, as data/normalization.txt writes them.
 _COMPOSES = "="
 _COMPATIBILITY = "~"
 
@@ -31,7 +31,7 @@ class _Mapping(NamedTuple):
 
 
 def tables_of(form: str) -> NormalForm:
-    """With no form, every table is empty."""
+    """Build the tables of "NFC", "NFKC" or BLANK_MARK. Those of "" are empty."""
     classes: dict[int, int] = {}
     mappings: dict[int, _Mapping] = {}
     if form == BLANK_MARK:
@@ -46,8 +46,10 @@ def tables_of(form: str) -> NormalForm:
         return [last for part in mappings[code].parts for last in decomposed(part)]
 
     codes = sorted({*classes, *mappings})
-    spellings = {code: decomposed(code) for code in codes}
-    parts = [classes.get(part, 0) << CODE_BITS | part for code in codes for part in spellings[code]]
+    decompositions = {code: decomposed(code) for code in codes}
+    parts = []
+    for code in codes:
+        parts += [classes.get(part, 0) << CODE_BITS | part for part in decompositions[code]]
     composed = {
         mapping.parts[0] << CODE_BITS | mapping.parts[1]: code
         for code, mapping in mappings.items()
@@ -55,9 +57,9 @@ def tables_of(form: str) -> NormalForm:
     }
     pairs = sorted(composed)
     return NormalForm(
-        quick_classes=_quick_classes(classes, mappings, spellings),
+        quick_classes=_quick_classes(classes, mappings, decompositions),
         codes=np.array(codes, np.int64),
-        part_starts=np.cumsum([0, *map(len, spellings.values())], dtype=np.uint32),
+        part_starts=np.cumsum([0, *map(len, decompositions.values())], dtype=np.uint32),
         parts=np.array(parts, np.uint32),
         composing_pairs=np.array(pairs, np.int64),
         composites=np.array([composed[pair] for pair in pairs], np.uint32),
@@ -65,16 +67,18 @@ def tables_of(form: str) -> NormalForm:
 
 
 def _read_unicode(*, with_compatibility: bool) -> tuple[dict[int, int], dict[int, _Mapping]]:
-    """The combining classes that are not 0, and the mappings."""
+    """Return the combining classes that are not 0, and the mappings, each by code point."""
     classes = {}
     mappings = dict(_syllable_mappings())
     for line in unicode.data_table("normalization.txt").splitlines():
-        spelt, combining_class, *mapping = line.split()
-        code = int(spelt, 16)
+        hex_code, combining_class, *mapping = line.split()
+        code = int(hex_code, 16)
         if combining_class != "0":
             classes[code] = int(combining_class)
-        if mapping and (with_compatibility or mapping[0] != _COMPATIBILITY):
-            mappings[code] = _Mapping(mapping[0], [int(part, 16) for part in mapping[1:]])
+        if mapping:
+            kind, *parts = mapping
+            if with_compatibility or kind != _COMPATIBILITY:
+                mappings[code] = _Mapping(kind, [int(part, 16) for part in parts])
     return classes, mappings
 
 
@@ -89,19 +93,19 @@ def _syllable_mappings() -> Iterator[tuple[int, _Mapping]]:
 
 
 def _quick_classes(
-    classes: dict[int, int], mappings: dict[int, _Mapping], spellings: dict[int, list[int]]
+    classes: dict[int, int], mappings: dict[int, _Mapping], decompositions: dict[int, list[int]]
 ) -> np.ndarray:
-    """For each code point, its combining class or what `screen` has in its place."""
+    """Return each code point's combining class, or what `screen` has in its place."""
 
     def is_stable(code: int) -> bool:
-        """Whether the form leaves this character as it is when it stands alone."""
+        """Tell whether the form leaves this character as it is when it stands alone."""
         if code not in mappings:
             return True
         return mappings[code].kind == _COMPOSES and all(map(is_stable, mappings[code].parts))
 
     stable = set(filter(is_stable, mappings))
-    absorbed = {part for code in stable for part in spellings[code][1:]}
-    leads_absorbed = {code for code in mappings if spellings[code][0] in absorbed}
+    absorbed = {part for code in stable for part in decompositions[code][1:]}
+    starts_with_absorbed = {code for code in mappings if decompositions[code][0] in absorbed}
 
     # A character that is no mark is absorbed only by the one just before it. Hangul is left out,
     # since the screen would then have to look at every syllable of Korean text.
@@ -110,12 +114,13 @@ def _quick_classes(
     firsts = {first for first, _ in adjacent}
     lasts = {last for _, last in adjacent}
 
+    # Each line overrides those before it.
     quick = np.zeros(unicode.CODE_POINTS if mappings else 0, np.uint8)
     quick[list(classes)] = list(classes.values())
     quick[list(absorbed)] = MAY_CHANGE
     quick[list(firsts)] = TAKES
     quick[list(lasts)] = JOINS
     quick[list(firsts & lasts)] = MAY_CHANGE
-    quick[list(leads_absorbed)] = MAY_CHANGE
+    quick[list(starts_with_absorbed)] = MAY_CHANGE
     quick[list(mappings.keys() - stable)] = MAY_CHANGE
     return quick

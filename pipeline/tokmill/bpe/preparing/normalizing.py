@@ -1,6 +1,7 @@
-"""Putting text in a normal form, in the three steps of Unicode's annex 15.
+"""These kernels put text in a normal form, in the three steps of Unicode's annex 15.
 
-They are taken only around the characters that the form may change. Any other starts afresh.
+The steps are taken only around the characters that the form may change. Any other character
+does not depend on what comes before it.
 """
 
 import numpy as np
@@ -32,10 +33,13 @@ def normalize(text: str, form: NormalForm) -> str:
     if text.isascii() or not len(form.quick_classes):
         return text
     codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-    out = np.empty(2 * len(codes), np.uint32)
-    while (size := _normalize(form, codes, out)) == _NO_ROOM:
-        out = np.empty(4 * len(out), np.uint32)
-    return str(out[:size].data, "utf-32-le")
+    capacity = 2 * len(codes)
+    while True:
+        out = np.empty(capacity, np.uint32)
+        size = _normalize(form, codes, out)
+        if size != _NO_ROOM:
+            return str(out[:size].data, "utf-32-le")
+        capacity *= 4
 
 
 @kernel

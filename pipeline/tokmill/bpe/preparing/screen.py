@@ -1,9 +1,10 @@
-"""Preparing rows without Python: cutting out added tokens and adding prefixes.
+"""The screen prepares rows without Python: it cuts out added tokens and adds prefixes.
 
 A row that needs more is only marked. Few do.
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,16 +27,30 @@ from tokmill.jit.intrinsics import (
 )
 from tokmill.jit.kernel import entry_point, inlined, kernel
 
-# In place of a combining class: the normal form may replace or absorb the character; or it does so
-# only where one that JOINS follows one that TAKES, as with Bengali's vowel signs.
-TAKES, JOINS, MAY_CHANGE = 253, 254, 255
-NEEDS_PYTHON, STAYS_TEXT = -1, -2  # in place of a token's id, or of a row's number of tokens
-RAW, NORMALIZED = 1, 2  # the two rounds in which tokens are sought
+# These stand in place of a combining class. The normal form may replace or absorb a character that
+# MAY_CHANGE. It absorbs one that JOINS only after one that TAKES, as with Bengali's vowel signs.
+TAKES = 253
+JOINS = 254
+MAY_CHANGE = 255
+
+# These stand in place of a token's id. NEEDS_PYTHON also stands for a row's number of tokens.
+NEEDS_PYTHON = -1
+STAYS_TEXT = -2
+
+# Tokens are sought in two rounds: in the raw text, and then in its normal form.
+RAW = 1
+NORMALIZED = 2
 
 _NO_TOKEN = -1
 _PREFIX_SLOTS = 1 << 16
+_LONGEST_PREFIX = 8
 _BLANK = 0x20
 _READ_AHEAD = 2048
+
+
+class SoughtToken(NamedTuple):
+    outcome: int  # the token's id, or NEEDS_PYTHON or STAYS_TEXT
+    round: int
 
 
 class Screen(Bundle):
@@ -48,52 +63,69 @@ class Screen(Bundle):
     prefixes: U8  # by `_prefix_slot`: whether a token may start so
     dropped_bytes: U8
     combining_classes: U8  # by code point; empty if there is no normal form
-    suspect_leads: U8  # the first and last of each range of bytes that start such a character
+    # A *suspect* is a character whose entry there is not 0, so that the form may change it.
+    suspect_leads: U8  # the first and last of each range of bytes that start a suspect
     suspect_starts: U8  # by the little-endian value of two bytes: whether they start one
 
 
-class Layout(Bundle):
+class StretchLayout(Bundle):
     """A row with `n` added tokens becomes `n + 1` stretches of text, which may be empty."""
 
     text: U8
     offsets: I64
     ids_after: I64  # by stretch; left as it is for the last of a row
-    prefixes_first: bool
-    prefixes_later: bool
-    prefixes_blanks: bool
+    prefixes_first: bool  # a row's first stretch gets a blank before it
+    prefixes_later: bool  # so do its others
+    prefixes_blanks: bool  # even one that starts with a blank already
 
 
-_NO_LAYOUT = Layout(
-    np.zeros(0, np.uint8), np.zeros(0, np.int64), np.zeros(0, np.int64), False, False, False
+_NO_LAYOUT = StretchLayout(
+    text=np.zeros(0, np.uint8),
+    offsets=np.zeros(0, np.int64),
+    ids_after=np.zeros(0, np.int64),
+    prefixes_first=False,
+    prefixes_later=False,
+    prefixes_blanks=False,
 )
 
 
 def new_screen(
-    tokens: Mapping[bytes, tuple[int, int]], dropped_bytes: bytes, combining_classes: U8
+    tokens: Mapping[bytes, SoughtToken], dropped_bytes: bytes, combining_classes: U8
 ) -> Screen:
-    """`tokens` has the id and the round of each."""
     texts = sorted(tokens)
     joined = TextRows.joining(texts)
-    suspects = (chr(code).encode() for code in np.flatnonzero(combining_classes))
-    starts = np.zeros((256, 256), bool)
-    for first, second in {suspect[:2] for suspect in suspects}:
-        starts[second, first] = True
-    edges = np.flatnonzero(np.diff(starts.any(axis=0), prepend=False)).reshape(-1, 2)
+    suspect_starts = _suspect_starts(combining_classes)
     screen = Screen(
         token_bytes=np.frombuffer(joined.text, np.uint8),
         token_starts=joined.offsets,
-        token_ids=np.array([tokens[text][0] for text in texts], np.int64),
-        token_rounds=np.array([tokens[text][1] for text in texts], np.uint8),
+        token_ids=np.array([tokens[text].outcome for text in texts], np.int64),
+        token_rounds=np.array([tokens[text].round for text in texts], np.uint8),
         first_bytes=np.array(sorted({text[0] for text in texts}), np.uint8),
-        prefix_size=min([8, *map(len, texts)]),
+        prefix_size=min([_LONGEST_PREFIX, *map(len, texts)]),
         prefixes=np.zeros(_PREFIX_SLOTS, np.uint8),
         dropped_bytes=np.frombuffer(dropped_bytes, np.uint8),
         combining_classes=combining_classes,
-        suspect_leads=(edges - [0, 1]).astype(np.uint8).ravel(),
-        suspect_starts=starts.view(np.uint8).ravel(),
+        suspect_leads=_byte_ranges(np.asarray(suspect_starts.any(axis=0))),
+        suspect_starts=suspect_starts.view(np.uint8).ravel(),
     )
     _note_prefixes(screen)
     return screen
+
+
+def _suspect_starts(combining_classes: U8) -> np.ndarray:
+    """Return a table that says at `[second, first]` whether those two bytes start a suspect."""
+    first_two_bytes = {chr(code).encode()[:2] for code in np.flatnonzero(combining_classes)}
+    table = np.zeros((256, 256), bool)
+    for first, second in first_two_bytes:
+        table[second, first] = True
+    return table
+
+
+def _byte_ranges(is_member: np.ndarray) -> U8:
+    """List the first and last byte of each run of members. The byte 0xFF is never one."""
+    starts_and_ends = np.flatnonzero(np.diff(is_member, prepend=False))
+    starts_and_ends[1::2] -= 1
+    return starts_and_ends.astype(np.uint8)
 
 
 @inlined
@@ -213,7 +245,7 @@ def _screen(screen: Screen, text: Text, offsets: I64, found: I64) -> None:
 
 
 @inlined
-def _add_stretch(layout: Layout, stretch: int, text: Text, is_first: bool) -> None:
+def _add_stretch(layout: StretchLayout, stretch: int, text: Text, is_first: bool) -> None:
     size = layout.offsets[stretch]
     is_prefixed = layout.prefixes_first if is_first else layout.prefixes_later
     if is_prefixed and len(text) and (layout.prefixes_blanks or text[0] != _BLANK):
@@ -223,7 +255,7 @@ def _add_stretch(layout: Layout, stretch: int, text: Text, is_first: bool) -> No
 
 
 @kernel
-def _lay_out(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layout) -> None:
+def _lay_out(screen: Screen, text: Text, offsets: I64, found: I64, layout: StretchLayout) -> None:
     stretch = 0
     for row in range(len(found)):
         start = at = offsets[row]
@@ -240,7 +272,9 @@ def _lay_out(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layou
 
 
 @entry_point
-def _either_step(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layout) -> None:
+def _either_step(
+    screen: Screen, text: Text, offsets: I64, found: I64, layout: StretchLayout
+) -> None:
     """They share most of their code, and loading it twice takes as long as encoding 2 MB."""
     if len(layout.offsets):
         _lay_out(screen, text, offsets, found, layout)
@@ -253,8 +287,10 @@ def screen_rows(screen: Screen, text: Text, offsets: I64, found: I64) -> None:
     _either_step(screen, text, offsets, found, _NO_LAYOUT)
 
 
-def lay_out_rows(screen: Screen, text: Text, offsets: I64, found: I64, layout: Layout) -> None:
-    """`found` is what `screen_rows` made it. A row that needs Python is one empty stretch."""
+def lay_out_rows(
+    screen: Screen, text: Text, offsets: I64, found: I64, layout: StretchLayout
+) -> None:
+    """Fill `layout` by what `screen_rows` found. A row that needs Python is one empty stretch."""
     _either_step(screen, text, offsets, found, layout)
 
 

@@ -1,4 +1,7 @@
-"""The steps before the split, as data."""
+"""`Steps` lists what a tokenizer does to text before it splits it.
+
+Fingerprints are hashes of these tuples, so their names, fields and values must stay as they are.
+"""
 
 from typing import NamedTuple
 
@@ -6,29 +9,31 @@ from tokmill.bpe.unicode import WHITESPACE
 
 BLANK_MARK = "▁"
 
-# Which stretches of text, between added tokens, get a blank before them.
+# A *stretch* is the text between two added tokens. These say which get a blank as their *prefix*.
 NOWHERE, FIRST_STRETCH, EVERY_STRETCH = range(3)
 
 
 class AddedToken(NamedTuple):
+    """An added token is matched in the text as a whole, and is not made by merging."""
+
     content: str
     id: int
-    special: bool = False
-    normalized: bool = False  # it is sought after the normal form, in what the others leave
-    single_word: bool = False
-    lstrip: bool = False
-    rstrip: bool = False
+    special: bool = False  # it is ordinary text unless the caller allows it
+    normalized: bool = False  # it is sought in the normal form of what the other tokens leave
+    single_word: bool = False  # it is not matched next to a word's character
+    lstrip: bool = False  # it takes in the whitespace before it
+    rstrip: bool = False  # it takes in the whitespace after it
     after_prefix: bool = False  # it is sought with a blank before it, which it takes in
 
 
 class Steps(NamedTuple):
     added_tokens: list[AddedToken]
-    normal_form: str = ""  # NFC, NFKC, or BLANK_MARK: that character is a blank
+    normal_form: str = ""  # "NFC", "NFKC", or BLANK_MARK, which turns that character into a blank
     prefix: int = NOWHERE
-    # Such a prefix is added in any case, before normalized tokens are sought. The other kind is
-    # added after that, and only where there is no blank yet.
+    # If this is set, the prefix is always added, before normalized tokens are sought. If not, it is
+    # added after that, and only to a stretch that does not start with a blank.
     prefix_is_normal_form: bool = False
     decoding_drops_prefix: bool = False
-    dropped_bytes: tuple[int, ...] = ()  # they have no token, and are left out before merging
-    dropped_bytes_divide: bool = False  # they are left out after it, so no token spans them
-    stripped: str = WHITESPACE  # what `lstrip` and `rstrip` take
+    dropped_bytes: tuple[int, ...] = ()  # these have no token, and are left out before merging
+    dropped_bytes_divide: bool = False  # they are left out after merging, so no token spans one
+    stripped: str = WHITESPACE  # what `lstrip` and `rstrip` take for whitespace

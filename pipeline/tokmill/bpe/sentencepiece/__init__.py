@@ -1,1 +1,1 @@
-"""BPE that starts from characters, with `▁` for a blank and bytes as the fallback."""
+"""SentencePiece-style BPE merges characters, writes a blank as `▁`, and falls back on bytes."""

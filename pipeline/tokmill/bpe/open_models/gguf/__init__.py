@@ -1,1 +1,1 @@
-"""The tokenizer and chat template in a GGUF file, the format of llama.cpp and Ollama."""
+"""This package reads the tokenizer and chat templates in a GGUF file, llama.cpp's format."""

@@ -1,4 +1,4 @@
-"""How text is split, by the name in `tokenizer.ggml.pre`. The file holds only that name."""
+"""A GGUF file only names its pre-tokenizer, in `tokenizer.ggml.pre`. Here are their regexes."""
 
 from tokmill.bpe.byte_level.patterns import PATTERNS, Split
 from tokmill.bpe.description import UnsupportedError
@@ -15,14 +15,12 @@ _NAMES_BY_PATTERN = {
     "tekken": "tekken pixtral",
     "deepseek3": "deepseek-v3 hunyuan-dense joyai-llm",
 }
-_GPT2, _BLOOM = PATTERNS["gpt2"].regex, r" ?[^(\s|.,!?…。，、।۔،)]+"
-_REGEXES = {
-    **{
-        name: (*PATTERNS[pattern].isolated_first, PATTERNS[pattern].regex)
-        for pattern, names in _NAMES_BY_PATTERN.items()
-        for name in names.split()
-    },
-    **dict.fromkeys(["bloom", "poro-chat", "gpt3-finnish"], (_BLOOM,)),
+_GPT2 = PATTERNS["gpt2"].regex
+_BLOOM = r" ?[^(\s|.,!?…。，、।۔،)]+"
+_OTHER_REGEXES: dict[str, tuple[str, ...]] = {
+    "bloom": (_BLOOM,),
+    "poro-chat": (_BLOOM,),
+    "gpt3-finnish": (_BLOOM,),
     "viking": (_BLOOM, r"\p{N}"),
     "default": (r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}"),
     "falcon": (r"[\p{P}$+<=>^~|`]+", _GPT2, "[0-9]{3}"),
@@ -35,13 +33,21 @@ _REGEXES = {
     ),
 }
 
-# Here a piece that is a token gets its id, whether or not merging reaches it.
+# With these, a piece that is a token gets its id, whether or not merging reaches it.
 MATCH_WHOLE_TOKENS = frozenset(
     "llama3 llama-v3 llama-bpe falcon3 falcon-h1 midm-2.0 lfm2 glm4 glm5 tekken pixtral".split()  # noqa: SIM905
 )
 
 
 def splits_of(name: str) -> list[Split]:
-    if name not in _REGEXES:
+    return [Split(regex) for regex in _regexes_of(name)]
+
+
+def _regexes_of(name: str) -> tuple[str, ...]:
+    for pattern_name, names in _NAMES_BY_PATTERN.items():
+        if name in names.split():
+            pattern = PATTERNS[pattern_name]
+            return (*pattern.isolated_first, pattern.regex)
+    if name not in _OTHER_REGEXES:
         raise UnsupportedError(f"the pre-tokenizer {name!r}")
-    return list(map(Split, _REGEXES[name]))
+    return _OTHER_REGEXES[name]

@@ -1,4 +1,4 @@
-"""A GGUF file's tokenizer, as llama.cpp runs it."""
+"""This module loads a GGUF file's tokenizer, to run as it does in llama.cpp."""
 
 import hashlib
 import string
@@ -8,22 +8,33 @@ from typing import Any
 import msgspec
 
 from tokmill.bpe.byte_level import vocabulary as byte_level
-from tokmill.bpe.description import Description, Facts, Loaded, UnsupportedError, load_described
-from tokmill.bpe.open_models.folder import Beside
+from tokmill.bpe.description import Description, UnsupportedError
 from tokmill.bpe.open_models.gguf import pre_tokenizers
 from tokmill.bpe.open_models.gguf.metadata import read_metadata
+from tokmill.bpe.open_models.loaded import LoadedTokenizer, TokenizerFacts, load_described
+from tokmill.bpe.open_models.sidecars import Sidecars
 from tokmill.bpe.preparing.steps import BLANK_MARK, EVERY_STRETCH, NOWHERE, AddedToken, Steps
 from tokmill.bpe.sentencepiece import vocabulary as sentencepiece
-from tokmill.bpe.sentencepiece.vocabulary import CONTROL, NORMAL, UNKNOWN, USER_DEFINED
+from tokmill.bpe.sentencepiece.vocabulary import ADDED_TYPES, NORMAL, USER_DEFINED
 
-_PREFIX, _TEMPLATE = "tokenizer.ggml.", "tokenizer.chat_template"
-_NAMED_TOKENS = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
-_SENTENCEPIECE_IDS = {"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+_KEY_PREFIX = "tokenizer.ggml."
+_TEMPLATE_KEY = "tokenizer.chat_template"
+# Each key of a tokenizer_config.json names a token whose id GGUF has under another.
+_ID_KEYS = {
+    "bos_token": "bos_token_id",
+    "eos_token": "eos_token_id",
+    "unk_token": "unknown_token_id",
+    "pad_token": "padding_token_id",
+}
+_SENTENCEPIECE_DEFAULT_IDS = {"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 _PHI3_KEEPS_BLANKS_AFTER = ("<unk>", "<s>", "<|endoftext|>")
 
 
 class _Tokenizer(msgspec.Struct):
-    """The values that decide the ids, by their keys after `tokenizer.ggml.`."""
+    """These values decide the ids. Their names are their keys after `tokenizer.ggml.`.
+
+    The fingerprint is a hash of this struct, so its fields must stay as they are.
+    """
 
     model: str
     tokens: list[str]
@@ -35,85 +46,126 @@ class _Tokenizer(msgspec.Struct):
     is_phi3: bool = False  # llama.cpp tells this from the model's name
 
 
-def extract(path: Path, most_bytes: int) -> tuple[bytes, dict[str, Any]]:
-    """The content for `load`, and what a tokenizer_config.json would say of the model."""
+def extract(path: Path, max_bytes: int) -> tuple[bytes, dict[str, Any]]:
+    """Return the content for `load`, and what a tokenizer_config.json would say of the model."""
     with path.open("rb") as file:
-        metadata = read_metadata(file, most_bytes)
-    own = {key.removeprefix(_PREFIX): v for key, v in metadata.items() if key.startswith(_PREFIX)}
-    if "tokens" not in own:
+        metadata = read_metadata(file, max_bytes)
+    values = {
+        key.removeprefix(_KEY_PREFIX): value
+        for key, value in metadata.items()
+        if key.startswith(_KEY_PREFIX)
+    }
+    if "tokens" not in values:
         raise ValueError("it holds no tokenizer. Of a model in several files, give the first")
-    name = str(metadata.get("general.name")).lower()
+    model_name = str(metadata.get("general.name")).lower()
+    values["is_phi3"] = "phi-3" in model_name or "phi3" in model_name
     try:
-        tokenizer = msgspec.convert(
-            own | {"is_phi3": "phi-3" in name or "phi3" in name}, _Tokenizer
-        )
+        tokenizer = msgspec.convert(values, _Tokenizer)
     except msgspec.ValidationError as error:
         raise ValueError(f"its tokenizer is not valid: {error}") from None
 
+    architecture = metadata.get("general.architecture")
     config = {
-        "model_max_length": metadata.get(f"{metadata.get('general.architecture')}.context_length"),
-        "chat_template": [
-            {"name": key[len(_TEMPLATE) + 1 :] or "default", "template": template}
-            for key, template in metadata.items()
-            if f"{key}.".startswith(f"{_TEMPLATE}.")
-        ],
+        "model_max_length": metadata.get(f"{architecture}.context_length"),
+        "chat_template": _chat_templates(metadata),
+        **_named_tokens(tokenizer, values),
     }
-    ids = _SENTENCEPIECE_IDS | own if tokenizer.model == "llama" else own
-    for short, key in _NAMED_TOKENS.items():
-        if isinstance(id_ := ids.get(f"{key}_token_id"), int) and 0 <= id_ < len(tokenizer.tokens):
-            config[f"{short}_token"] = tokenizer.tokens[id_]
     return msgspec.msgpack.encode(tokenizer), config
 
 
-def load(content: bytes, source_hash: str, beside: Beside) -> Loaded:
-    def read() -> tuple[Description, Facts]:
+def _chat_templates(metadata: dict[str, Any]) -> list[dict[str, Any]]:
+    templates = []
+    for key, template in metadata.items():
+        if key == _TEMPLATE_KEY or key.startswith(f"{_TEMPLATE_KEY}."):
+            name = key.removeprefix(_TEMPLATE_KEY).removeprefix(".")
+            templates.append({"name": name or "default", "template": template})
+    return templates
+
+
+def _named_tokens(tokenizer: _Tokenizer, values: dict[str, Any]) -> dict[str, str]:
+    if tokenizer.model == "llama":
+        values = _SENTENCEPIECE_DEFAULT_IDS | values
+    tokens = {}
+    for config_key, id_key in _ID_KEYS.items():
+        id_ = values.get(id_key)
+        if isinstance(id_, int) and 0 <= id_ < len(tokenizer.tokens):
+            tokens[config_key] = tokenizer.tokens[id_]
+    return tokens
+
+
+def load(content: bytes, source_hash: str, sidecars: Sidecars) -> LoadedTokenizer:
+    def describe() -> tuple[Description, TokenizerFacts]:
         tokenizer = msgspec.msgpack.decode(content, type=_Tokenizer)
-        ends = {beside.start_token, beside.end_token}
-        return _describe(tokenizer, ends), Facts(hashlib.sha256(content).hexdigest())
+        start_and_end = {sidecars.start_token, sidecars.end_token}
+        facts = TokenizerFacts(fingerprint=hashlib.sha256(content).hexdigest())
+        return _describe(tokenizer, start_and_end), facts
 
-    return load_described(source_hash, read)
+    return load_described(source_hash, describe)
 
 
-def _describe(tokenizer: _Tokenizer, ends: set[str | None]) -> Description:
+def _describe(tokenizer: _Tokenizer, start_and_end: set[str | None]) -> Description:
     texts = [text or f"[EMPTY_{id_}]" for id_, text in enumerate(tokenizer.tokens)]
-    types, ids = tokenizer.token_type or [NORMAL] * len(texts), {t: n for n, t in enumerate(texts)}
+    types = tokenizer.token_type or [NORMAL] * len(texts)
+    ids = {text: id_ for id_, text in enumerate(texts)}
     if not len(texts) == len(types) == len(ids):
         raise ValueError("its tokens are not all different, or do not each have a type")
-    added = [
-        AddedToken(
-            text,
-            id_,
-            special=kind != USER_DEFINED or text in ends,
-            rstrip=tokenizer.is_phi3 and text not in _PHI3_KEEPS_BLANKS_AFTER,
-        )
-        for id_, (text, kind) in enumerate(zip(texts, types, strict=True))
-        if kind in (CONTROL, UNKNOWN, USER_DEFINED) or text in ends
-    ]
-    if tokenizer.model == "llama":
-        if len(tokenizer.scores) != len(texts):
-            raise ValueError("its tokens do not each have a score")
-        is_prefixed = tokenizer.add_space_prefix
-        prefix = EVERY_STRETCH if is_prefixed else NOWHERE
-        steps = Steps(
-            added, BLANK_MARK, prefix, is_prefixed, is_prefixed, stripped=string.whitespace
-        )
-        return sentencepiece.describe_scored(texts, tokenizer.scores, types, steps)
-    if tokenizer.model not in ("gpt2", "gemma4"):
-        raise UnsupportedError(f"the tokenizer model {tokenizer.model!r}")
 
+    added = []
+    for id_, (text, token_type) in enumerate(zip(texts, types, strict=True)):
+        if token_type in ADDED_TYPES or text in start_and_end:
+            is_special = token_type != USER_DEFINED or text in start_and_end
+            takes_blanks = tokenizer.is_phi3 and text not in _PHI3_KEEPS_BLANKS_AFTER
+            added.append(AddedToken(text, id_, special=is_special, rstrip=takes_blanks))
+
+    match tokenizer.model:
+        case "llama":
+            return _describe_scored(tokenizer, texts, types, added)
+        case "gemma4":
+            rules = [(left + right, len(left)) for left, right in _merges(tokenizer, ids)]
+            return sentencepiece.describe(ids, rules, Steps(added, BLANK_MARK))
+        case "gpt2":
+            return _describe_byte_level(tokenizer, ids, added)
+        case _:
+            raise UnsupportedError(f"the tokenizer model {tokenizer.model!r}")
+
+
+def _describe_scored(
+    tokenizer: _Tokenizer, texts: list[str], types: list[int], added: list[AddedToken]
+) -> Description:
+    if len(tokenizer.scores) != len(texts):
+        raise ValueError("its tokens do not each have a score")
+    steps = Steps(
+        added,
+        normal_form=BLANK_MARK,
+        prefix=EVERY_STRETCH if tokenizer.add_space_prefix else NOWHERE,
+        prefix_is_normal_form=tokenizer.add_space_prefix,
+        decoding_drops_prefix=tokenizer.add_space_prefix,
+        stripped=string.whitespace,  # llama.cpp strips only ASCII whitespace
+    )
+    return sentencepiece.describe_scored(texts, tokenizer.scores, types, steps)
+
+
+def _describe_byte_level(
+    tokenizer: _Tokenizer, ids: dict[str, int], added: list[AddedToken]
+) -> Description:
+    merges = _merges(tokenizer, ids)
+    splits = pre_tokenizers.splits_of(tokenizer.pre or "default")
+    vocabulary, dropped_bytes = byte_level.from_merges(
+        ids, merges, tokens_match_whole=tokenizer.pre in pre_tokenizers.MATCH_WHOLE_TOKENS
+    )
+    steps = Steps(added, dropped_bytes=dropped_bytes, dropped_bytes_divide=True)
+    return Description(vocabulary, steps, splits)
+
+
+def _merges(tokenizer: _Tokenizer, ids: dict[str, int]) -> list[tuple[str, str]]:
     if not tokenizer.merges:
         raise ValueError("its tokenizer has no merges")
-    # Of a merge that is listed twice, the first counts. A left part may be a blank.
-    halves = ((merge[:1], *merge[1:].partition(" ")) for merge in dict.fromkeys(tokenizer.merges))
-    merges = [(first + rest, right) for first, rest, _, right in halves]
-    if any(left + right not in ids for left, right in merges):
-        raise UnsupportedError("a merge that leaves the vocabulary")
-    if tokenizer.model == "gemma4":
-        rules = [(left + right, len(left)) for left, right in merges]
-        return sentencepiece.describe(ids, rules, Steps(added, BLANK_MARK))
-    splits = pre_tokenizers.splits_of(tokenizer.pre or "default")
-    matches_whole = tokenizer.pre in pre_tokenizers.MATCH_WHOLE_TOKENS
-    vocabulary, dropped = byte_level.from_merges(ids, merges, tokens_match_whole=matches_whole)
-    return Description(
-        vocabulary, Steps(added, dropped_bytes=dropped, dropped_bytes_divide=True), splits
-    )
+    merges = []
+    for merge in dict.fromkeys(tokenizer.merges):  # of one that is listed twice, the first counts
+        # A left part may be a blank, so the first character is never the separator.
+        rest_of_left, _, right = merge[1:].partition(" ")
+        left = merge[:1] + rest_of_left
+        if left + right not in ids:
+            raise UnsupportedError("a merge that leaves the vocabulary")
+        merges.append((left, right))
+    return merges
