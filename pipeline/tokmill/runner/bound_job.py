@@ -12,6 +12,8 @@ from tokmill.runner.spec import Spec
 
 @dataclass(frozen=True)
 class BoundJob:
+    """This is what a cluster's workers are sent, so all of it must pickle."""
+
     job: Job
     spec: Spec
 

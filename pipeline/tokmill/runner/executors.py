@@ -1,4 +1,4 @@
-"""Where shards run: on this machine's threads, or on a Dask cluster."""
+"""An executor runs shards: on this machine's threads, or on a Dask cluster."""
 
 import collections
 import contextlib
@@ -18,21 +18,25 @@ import tokmill
 from tokmill.base.errors import DataError, TokmillError, UsageError, first_line
 from tokmill.base.progress import Advance
 from tokmill.base.threads import usable_cores
+from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.options import RunOptions
 from tokmill.runner.shard import ShardResult, ShardRun, ShardTask
 
-Results = Generator[list[tuple[ShardTask, ShardResult]], None, None]
+Finished = tuple[ShardTask, ShardResult]
+Results = Generator[list[Finished], None, None]
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_STOP = 1.0
-_SECONDS_TO_GATHER = 0.02  # results, while many are to come, so that they share one commit
 _SECONDS_TO_CONNECT = 10
+# While many shards are still to come, results are gathered for a moment, to share one commit.
 _MANY_SHARDS = 32
+_SECONDS_TO_GATHER = 0.02
+_THREAD_FOR_TINY_FILES = 0
 
 
 class Executor(Protocol):
     def run(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
-        """The results, some at a time as they finish. Closing the generator stops the rest.
+        """Yield the results, some at a time as they finish. Closing the generator stops the rest.
 
         Progress is counted in bytes of input.
         """
@@ -45,74 +49,104 @@ def executor_for(options: RunOptions) -> contextlib.AbstractContextManager[Execu
 
 
 class Threads:
-    """Each thread takes a shard of its own. When none is left, it joins one that is under way.
-
-    Tiny files are left to the first thread.
-    """
+    """This executor runs shards on threads of this process."""
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
 
     def run(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
-        waiting, running = collections.deque(tasks), dict[int, ShardRun]()
-        tiny = collections.deque[ShardTask]()  # that the other threads have passed over
-        choosing, finished = threading.Lock(), queue.Queue[Any]()
-
-        def next_run(thread: int) -> ShardRun | None:
-            with choosing:
-                while thread and waiting and waiting[0].file.is_tiny:
-                    tiny.append(waiting.popleft())
-                if own := (not thread and tiny) or waiting:
-                    run = ShardRun(own.popleft(), on_progress)
-                else:  # the one that has the fewest threads
-                    joinable = [run for run in running.values() if run.can_be_joined]
-                    if not joinable:
-                        return None
-                    run = min(joinable, key=joinable.count)
-                running[thread] = run
-                return run
-
-        def work(thread: int) -> None:
-            try:
-                while run := next_run(thread):
-                    if result := run.work():
-                        finished.put((run.task, result))
-            except BaseException as error:
-                finished.put(error)
-
         if tasks:
             tasks[0].bound.job.warm_up()
+        dispatcher = _Dispatcher(tasks, on_progress)
         threads = [
-            threading.Thread(target=work, args=[n], daemon=True) for n in range(self._workers)
+            threading.Thread(target=dispatcher.work, args=[number], daemon=True)
+            for number in range(self._workers)
         ]
         for thread in threads:
             thread.start()
         try:
-            left = len(tasks)
-            while left:
-                outcomes = [finished.get()]
-                if len(tiny) + len(waiting) > _MANY_SHARDS:
-                    time.sleep(_SECONDS_TO_GATHER)
-                outcomes += [finished.get() for _ in range(finished.qsize())]
-                errors = [one for one in outcomes if isinstance(one, BaseException)]
-                if results := [one for one in outcomes if not isinstance(one, BaseException)]:
-                    yield results
-                if errors:
-                    raise errors[0]
-                left -= len(outcomes)
+            yield from dispatcher.results()
         finally:
-            with choosing:
-                waiting.clear()
-                tiny.clear()
-                for run in running.values():
-                    run.stop()
+            dispatcher.stop()
             deadline = time.monotonic() + _SECONDS_TO_STOP
             for thread in threads:
                 thread.join(max(0, deadline - time.monotonic()))
 
 
+class _Dispatcher:
+    """Each thread takes a shard of its own. When none is left, it joins one that is under way.
+
+    Tiny files are left to one thread, since more would only wait for turns.
+    """
+
+    def __init__(self, tasks: Sequence[ShardTask], on_progress: Advance) -> None:
+        self._task_count = len(tasks)
+        self._on_progress = on_progress
+        self._outcomes: queue.Queue[Finished | BaseException] = queue.Queue()
+        self._lock = threading.Lock()  # guards all that follows
+        self._unstarted = collections.deque(tasks)
+        self._passed_over: collections.deque[ShardTask] = collections.deque()  # tiny ones
+        self._running: dict[int, ShardRun] = {}  # by thread
+
+    def work(self, thread: int) -> None:
+        """Work on shards until none is left to take or to join. Each thread runs this."""
+        try:
+            while run := self._next_run(thread):
+                if result := run.work():
+                    self._outcomes.put((run.task, result))
+        except BaseException as error:
+            self._outcomes.put(error)
+
+    def _next_run(self, thread: int) -> ShardRun | None:
+        with self._lock:
+            task = self._next_task(thread)
+            run = ShardRun(task, self._on_progress) if task else self._run_to_join()
+            if run:
+                self._running[thread] = run
+            return run
+
+    def _next_task(self, thread: int) -> ShardTask | None:
+        if thread != _THREAD_FOR_TINY_FILES:
+            while self._unstarted and self._unstarted[0].file.is_tiny:
+                self._passed_over.append(self._unstarted.popleft())
+        elif self._passed_over:
+            return self._passed_over.popleft()
+        return self._unstarted.popleft() if self._unstarted else None
+
+    def _run_to_join(self) -> ShardRun | None:
+        """Return the shard that has the fewest threads, of those that can take another."""
+        one_for_each_thread = [run for run in self._running.values() if run.can_be_joined]
+        return min(one_for_each_thread, key=one_for_each_thread.count, default=None)
+
+    def results(self) -> Results:
+        """Yield what the threads finish. Raise a thread's error after the results beside it."""
+        unfinished = self._task_count
+        while unfinished:
+            outcomes = self._next_outcomes()
+            finished = [item for item in outcomes if not isinstance(item, BaseException)]
+            if finished:
+                yield finished
+            for outcome in outcomes:
+                if isinstance(outcome, BaseException):
+                    raise outcome
+            unfinished -= len(finished)
+
+    def _next_outcomes(self) -> list[Finished | BaseException]:
+        first = self._outcomes.get()
+        if len(self._unstarted) + len(self._passed_over) > _MANY_SHARDS:
+            time.sleep(_SECONDS_TO_GATHER)
+        return [first, *(self._outcomes.get() for _ in range(self._outcomes.qsize()))]
+
+    def stop(self) -> None:
+        with self._lock:
+            self._unstarted.clear()
+            self._passed_over.clear()
+            for run in self._running.values():
+                run.stop()
+
+
 class Cluster:
-    """Workers read the input and write parts themselves, and send back only tallies.
+    """Dask's workers read the input and write parts themselves, and send back only tallies.
 
     Without `--out` they share no folder with the coordinator, so they send their parts too.
     """
@@ -133,40 +167,52 @@ class Cluster:
         self._client.close()
 
     def run(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
+        streams = [task for task in tasks if task.file.is_stream]  # only this process can read them
+        yield from Threads(usable_cores()).run(streams, on_progress)
+        if others := [task for task in tasks if not task.file.is_stream]:
+            yield from self._run_on_workers(others, on_progress)
+
+    def _run_on_workers(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
         import distributed
 
-        local = [task for task in tasks if task.file.is_stream]  # only this process can read them
-        yield from Threads(usable_cores()).run(local, on_progress)
-        if not (tasks := [task for task in tasks if not task.file.is_stream]):
-            return
         if not self._client.nthreads():
             _log.warning("The cluster has no workers. Waiting for one.")
-        with warnings.catch_warnings(action="ignore"):  # Dask warns of a job's size
-            # A job can hold a whole tokenizer, so it travels once and not with each task.
-            job = self._client.submit(_load_job, pickle.dumps(tasks[0].bound), tokmill.__version__)
-        bare = [vars(task) | {"bound": None} for task in tasks]
-        futures = self._client.map(
-            _run_on_worker, list(map(pickle.dumps, bare)), job=job, pure=False
-        )
-        pending = dict(zip(futures, tasks, strict=True))
+        pending = dict(zip(self._submit(tasks), tasks, strict=True))
         try:
-            for future in distributed.as_completed(futures):
+            for future in distributed.as_completed(list(pending)):
                 task = pending.pop(future)
-                try:
-                    result, shipped = future.result()
-                except TokmillError:
-                    raise
-                except Exception as error:
-                    cause = f"{type(error).__name__}: {first_line(error)}"
-                    raise DataError(f"{task.file.location}: the cluster failed: {cause}") from None
-                future.release()
-                for name, content in shipped.items():
-                    Path(task.staging or "", name).write_bytes(content)
+                result = _collect(future, task)
                 on_progress(task.shard.stored_bytes)
                 yield [(task, result)]
         finally:
             with contextlib.suppress(Exception):  # the scheduler may be what failed
                 self._client.cancel(list(pending))
+
+    def _submit(self, tasks: Sequence[ShardTask]) -> Any:
+        """Return a future for each task."""
+        with warnings.catch_warnings(action="ignore"):  # Dask warns of a job's size
+            # A job can hold a whole tokenizer, so it travels once and not with each task.
+            pickled_job = pickle.dumps(tasks[0].bound)
+            bound = self._client.submit(_load_job, pickled_job, tokmill.__version__)
+        without_job = [pickle.dumps(vars(task) | {"bound": None}) for task in tasks]
+        return self._client.map(_run_on_worker, without_job, bound=bound, pure=False)
+
+
+def _collect(future: Any, task: ShardTask) -> ShardResult:
+    """Return a finished task's result, and stage the parts that its worker sent."""
+    try:
+        outcome: tuple[ShardResult, dict[str, bytes]] = future.result()
+    except TokmillError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise DataError(f"{task.file.location}: the cluster failed: {cause}") from None
+    future.release()
+    result, sent_parts = outcome
+    for name, content in sent_parts.items():
+        assert task.staging
+        (task.staging / name).write_bytes(content)
+    return result
 
 
 def _load_job(pickled: bytes, version: str) -> Any:
@@ -175,12 +221,13 @@ def _load_job(pickled: bytes, version: str) -> Any:
     return pickle.loads(pickled)
 
 
-def _run_on_worker(pickled: bytes, job: Any) -> tuple[ShardResult | None, dict[str, bytes]]:
-    task = ShardTask(**pickle.loads(pickled) | {"bound": job})
-    if task.staging and not job.options.out:
-        with tempfile.TemporaryDirectory() as own:
-            result = ShardRun(dataclasses.replace(task, staging=Path(own))).work()
-            return result, {path.name: path.read_bytes() for path in Path(own).iterdir()}
+def _run_on_worker(pickled: bytes, bound: BoundJob) -> tuple[ShardResult | None, dict[str, bytes]]:
+    """Compute a shard. Return its result, and by name the parts that must be sent back."""
+    task = ShardTask(**pickle.loads(pickled) | {"bound": bound})
+    if task.staging and not bound.options.out:
+        with tempfile.TemporaryDirectory() as staging:
+            result = ShardRun(dataclasses.replace(task, staging=Path(staging))).work()
+            return result, {path.name: path.read_bytes() for path in Path(staging).iterdir()}
     if task.staging and not task.staging.is_dir():
-        raise DataError(f"a worker cannot see {job.options.out}. Mount it at that path on all.")
+        raise DataError(f"a worker cannot see {bound.options.out}. Mount it at that path on all.")
     return ShardRun(task).work(), {}

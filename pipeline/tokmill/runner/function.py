@@ -1,4 +1,4 @@
-"""A job as a Python function. This is imported for `--help`, so it imports nothing heavy."""
+"""This module makes a job a Python function. It is imported for `--help`, so it stays light."""
 
 import inspect
 import os
@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, cast
 
 from tokmill.base.arrow_stream import ArrowStream
+from tokmill.base.options import Option
 from tokmill.runner.options import RunOptions
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class HuggingFaceDataset(Protocol):
 OneSource: TypeAlias = str | os.PathLike[str] | ArrowStream | HuggingFaceDataset
 Source: TypeAlias = OneSource | Sequence[OneSource]
 
+_DOCSTRING_WIDTH = 96
 _ABOUT_SOURCES = """\
 `source` is a path, a glob or a URI, or a list of them; or a pyarrow, pandas, Polars or DuckDB
 table; or a Hugging Face dataset. Raises `UsageError` for options that cannot work, and
@@ -37,7 +39,7 @@ class JobFunction(Protocol[Keywords]):
 
 
 def job_function(make_options: Callable[Keywords, RunOptions]) -> JobFunction[Keywords]:
-    """The public function of a job. Its keywords are the fields of that class of options."""
+    """Return the public function of a job. Its keywords are the fields of that class of options."""
     options_class = cast(type[RunOptions], make_options)
 
     def function(source: Source, **options: Any) -> "Result":
@@ -45,20 +47,31 @@ def job_function(make_options: Callable[Keywords, RunOptions]) -> JobFunction[Ke
 
         return run(options_class(inputs=source, **options).job(), returns_rows=True)
 
-    declared = [option for name, option in options_class.declared().items() if name != "inputs"]
-    signature = inspect.signature(function)
-    keywords = (
-        inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default)
-        for option in declared
-    )
-    listed = (textwrap.fill(f"{o.name}: {o.help}", 96, subsequent_indent="    ") for o in declared)
-    function.__name__ = function.__qualname__ = options_class.job_name
+    keywords = [option for name, option in options_class.declared().items() if name != "inputs"]
+    # With these names, `pickle` finds the function in the job's own package.
+    function.__name__ = options_class.job_name
+    function.__qualname__ = options_class.job_name
     function.__module__ = options_class.__module__
-    function.__doc__ = f"{inspect.getdoc(options_class)}\n\n{_ABOUT_SOURCES}\n\n" + "\n".join(
-        listed
-    )
-    vars(function).update(
-        options_class=options_class,
-        __signature__=signature.replace(parameters=[signature.parameters["source"], *keywords]),
-    )
+    function.__doc__ = _docstring(options_class, keywords)
+    vars(function).update(options_class=options_class, __signature__=_signature(function, keywords))
     return cast(JobFunction[Keywords], function)
+
+
+def _docstring(options_class: type[RunOptions], keywords: Sequence[Option[Any, Any]]) -> str:
+    entries = "\n".join(
+        textwrap.fill(f"{option.name}: {option.help}", _DOCSTRING_WIDTH, subsequent_indent="    ")
+        for option in keywords
+    )
+    return f"{inspect.getdoc(options_class)}\n\n{_ABOUT_SOURCES}\n\n{entries}"
+
+
+def _signature(
+    function: Callable[..., Any], keywords: Sequence[Option[Any, Any]]
+) -> inspect.Signature:
+    """Return the function's signature, with each option in place of `**options`."""
+    signature = inspect.signature(function)
+    parameters = [
+        inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default)
+        for option in keywords
+    ]
+    return signature.replace(parameters=[signature.parameters["source"], *parameters])

@@ -1,4 +1,4 @@
-"""From one batch to what is kept of it: its output rows, its rejections and its tallies."""
+"""This module measures a batch, and gives what is kept of it: its tables and its tallies."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,38 +14,40 @@ from tokmill.inputs.choosing.sampling import Draw
 from tokmill.inputs.timestamps import Times
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.grouping import kept_column, sortable_column
-from tokmill.runner.job import Measured
+from tokmill.runner.job import Breakdown, Measured
 from tokmill.runner.metrics import OWN_TIME
+from tokmill.runner.option_values import GroupBy
+from tokmill.runner.row_status import RowStatus
 from tokmill.runner.selection import Selection, shortened
-from tokmill.runner.store.parts import DUPLICATE_KEYS, REDUCE_INPUT, REJECTED, ROWS
+from tokmill.runner.store import parts
 from tokmill.runner.totals import budgets, estimates, tally
-from tokmill.runner.totals.tally import FILTERED, GROUPS, Entries, value_counts_name
+from tokmill.runner.totals.tally import Entries
 
-OWN_COLUMNS = ("_file", "_row", "_status")
-STATUSES = ("ok", "null", "rejected", "duplicate")
+_Columns = dict[str, pa.Array]
 
 
-class Outcome(NamedTuple):
+class BatchResult(NamedTuple):
     rows: int  # of the output
     tables: dict[str, pa.Table]  # by kind of part
     tallies: dict[str, pa.Table]
     # Entries that are added up only once it is known whether their rows count, or what they are.
-    waiting: dict[str, Entries]
+    deferred: dict[str, Entries]
 
 
 def columns_read(bound: BoundJob, selection: Selection) -> list[str]:
-    options = bound.options
-    needed = [
-        name for need in bound.spec.required_columns for names in need.choices for name in names
-    ]
-    needed += (
-        *bound.spec.optional_columns,
-        *options.keep,
-        *options.unique_by,
-        *selection.choice.columns,
-    )
-    needed += (group.column for group in bound.input_groups())
-    return list(dict.fromkeys(needed + [OWN_TIME] * (OWN_TIME in bound.metrics.groupable)))
+    """Return the name of every input column that a run may look at."""
+    names: list[str] = []
+    for required in bound.spec.required_columns:
+        for choice in required.choices:
+            names += choice
+    names += bound.spec.optional_columns
+    names += bound.options.keep
+    names += bound.options.unique_by
+    names += selection.choice.columns
+    names += [group.column for group in bound.input_groups()]
+    if OWN_TIME in bound.metrics.groupable:
+        names.append(OWN_TIME)
+    return list(dict.fromkeys(names))
 
 
 def measure(
@@ -55,48 +57,69 @@ def measure(
     draw: Draw | None = None,
     *,
     with_rows: bool,
-) -> Outcome:
-    # These come first, since they can reject rows too.
-    grouped = {
-        group.label: bound.job.clock.times(batch, group.column)
-        if group.period
-        else sortable_column(batch, group.column)
-        for group in bound.input_groups()
-    }
+) -> BatchResult:
+    # The runner's columns are read before the job measures, since they can reject rows too.
+    grouped = {group.label: _group_values(bound, batch, group) for group in bound.input_groups()}
     kept = {name: kept_column(batch, name) for name in sorted(bound.options.keep)}
     unique_keys = selection.keys(batch)
-    own_times = bound.job.clock.times(batch, OWN_TIME) if _has_own_times(bound, batch) else None
-    output = _Output(bound, selection, batch, bound.job.measure(batch), own_times)
+    given_times = _given_times(bound, batch)
+    output = _OutputRows(bound, selection, batch, bound.job.measure(batch), given_times)
 
-    keys, tallies = output.group_keys(grouped)
-    entries = output.entries(keys)
+    group_keys, tallies = output.group_keys(grouped)
+    all_entries = output.entries(group_keys)
     if bound.options.sample:
-        entries[estimates.SAMPLE] = estimates.entries(entries[GROUPS], output.file_rows, draw)
-    tables = output.claims(unique_keys)
-    waits = output.waits(tables.get(DUPLICATE_KEYS))
-    waiting = {name: some.where(waits) for name, some in entries.items()} if waits.any() else {}
-    tallies |= {name: some.where(~waits).tally() for name, some in entries.items()}
+        groups = all_entries[tally.GROUPS]
+        all_entries[estimates.SAMPLE] = estimates.entries(groups, output.file_rows, draw)
+
+    duplicate_keys = output.duplicate_key_table(unique_keys)
+    is_deferred = output.is_deferred(duplicate_keys)
+    deferred = {}
+    if is_deferred.any():
+        deferred = {name: entries.where(is_deferred) for name, entries in all_entries.items()}
+    is_settled = ~is_deferred
+    for name, entries in all_entries.items():
+        tallies[name] = entries.where(is_settled).tally()
     if selection.of_metrics:
-        tallies[FILTERED] = tally.of_numbers(filtered_rows=len(batch) - int(output.is_first.sum()))
+        passing_rows = int(output.is_first.sum())
+        tallies[tally.FILTERED] = tally.of_numbers(filtered_rows=len(batch) - passing_rows)
+
+    tables = {}
+    if duplicate_keys is not None:
+        tables[parts.DUPLICATE_KEYS] = duplicate_keys
     if bound.metrics.stores_reduce_input_apart:
-        tables[REDUCE_INPUT] = _table(
-            {name: output.metrics[name] for name in bound.metrics.reduce_inputs}
-        )
+        reduce_input = {name: output.metrics[name] for name in bound.metrics.reduce_inputs}
+        tables[parts.REDUCE_INPUT] = _table(reduce_input)
     if with_rows:
-        tables |= output.stored(kept)
-    return Outcome(len(output.sources), tables, tallies, waiting)
+        tables |= output.public_tables(kept)
+    return BatchResult(len(output.sources), tables, tallies, deferred)
 
 
-def _has_own_times(bound: BoundJob, batch: Batch) -> bool:
-    """A column of that name, as Splunk's exports have, comes before the metric."""
-    named = [one.column for one in bound.options.group_by] + [
-        one.column for one in bound.options.where
-    ]
-    return OWN_TIME in bound.metrics.groupable and OWN_TIME in named and batch.has(OWN_TIME)
+def _group_values(bound: BoundJob, batch: Batch, group: GroupBy) -> pa.Array | Times:
+    if group.period:
+        return bound.job.clock.times(batch, group.column)
+    return sortable_column(batch, group.column)
 
 
-class _Output:
-    """The output rows of a batch that meet the conditions on metrics."""
+def _given_times(bound: BoundJob, batch: Batch) -> Times | None:
+    """Read an input column that is named as the job's own time, if the options name that.
+
+    Such a column, which Splunk's exports have, comes before the metric.
+    """
+    if OWN_TIME not in bound.metrics.groupable:
+        return None
+    named = [group.column for group in bound.options.group_by]
+    named += [condition.column for condition in bound.options.where]
+    if OWN_TIME in named and batch.has(OWN_TIME):
+        return bound.job.clock.times(batch, OWN_TIME)
+    return None
+
+
+class _OutputRows:
+    """These are the output rows of a batch that meet the conditions on metrics.
+
+    A job gives one or more output rows for each input row. Names with `all` or `passes` are by
+    output row before the conditions, and the others are by output row after them.
+    """
 
     def __init__(
         self,
@@ -104,142 +127,194 @@ class _Output:
         selection: Selection,
         batch: Batch,
         measured: Measured,
-        times: Times | None,
+        given_times: Times | None,
     ) -> None:
-        self._bound, self._batch, self._measured = bound, batch, measured
-        status = measured.is_null.astype(np.int8)  # each row has exactly one
-        status[list(batch.rejections)] = STATUSES.index("rejected")
-        sources = np.arange(len(batch)) if measured.sources is None else measured.sources
-        self._all_sources, status = sources, status[sources]
-        metrics = {n: columns.null_unless(got, status == 0) for n, got in measured.metrics.items()}
-        if times:
-            metrics[OWN_TIME] = columns.to_arrow(times.values[sources], times.is_known[sources])
-            metrics[OWN_TIME] = metrics[OWN_TIME].view(pa.timestamp("us", "UTC"))
-        self._passes = selection.pass_as_measured(metrics, len(sources))
-        self._passes |= status == STATUSES.index("rejected")
-        self._chosen = np.flatnonzero(self._passes)
-        self.sources, self._status = sources[self._chosen], status[self._chosen]
-        self.metrics = _take(metrics, self._chosen)
+        self._bound = bound
+        self._batch = batch
+        self._measured = measured
+        self._all_sources = np.arange(len(batch)) if measured.sources is None else measured.sources
+        all_statuses = _input_statuses(batch, measured)[self._all_sources]
+        is_ok = all_statuses == RowStatus.OK.value
+        all_metrics = {
+            name: columns.null_unless(values, is_ok) for name, values in measured.metrics.items()
+        }
+        if given_times:
+            times = _times_at(given_times, self._all_sources)
+            microseconds = columns.to_arrow(times.values, times.is_known)
+            all_metrics[OWN_TIME] = microseconds.view(pa.timestamp("us", "UTC"))
+
+        self._passes = selection.pass_as_measured(all_metrics, len(self._all_sources))
+        self._passes |= (
+            all_statuses == RowStatus.REJECTED.value
+        )  # it has no metrics to be judged by
+        self._passing = np.flatnonzero(self._passes)
+
+        self.sources = self._all_sources[self._passing]  # the input row of each
+        self.metrics = _take(all_metrics, self._passing)
+        self.file_rows = batch.rows[self.sources]
         self.is_first = np.ones(len(self.sources), bool)  # of its input row
         self.is_first[1:] = self.sources[1:] > self.sources[:-1]
-        self.file_rows = batch.rows[self.sources]
+        self._statuses = all_statuses[self._passing]
 
     def group_keys(
         self, grouped: Mapping[str, pa.Array | Times]
-    ) -> tuple[dict[str, pa.Array], dict[str, pa.Table]]:
-        """By output row; and the tallies by which budgets know the newest time."""
-        keys, tallies, clock = {}, dict[str, pa.Table](), self._bound.job.clock
+    ) -> tuple[_Columns, dict[str, pa.Table]]:
+        """Return the `--group-by` keys, and the tallies by which budgets know the newest time.
+
+        `grouped` has, by input row, the values of the groups that are not metrics.
+        """
+        keys = {}
+        tallies: dict[str, pa.Table] = {}
         for group in sorted(self._bound.options.group_by):
             values = grouped.get(group.label)
-            if isinstance(values, Times):
-                times = Times(values.values[self.sources], values.is_known[self.sources])
-            elif group.period:
-                metric = pa.RecordBatch.from_arrays([self.metrics[group.column]], [group.column])
-                times = clock.times(Batch(ArrowCells(metric)), group.column)
+            if group.period:
+                times = self._times_of(group, values)
+                keys[group.label] = self._bound.job.clock.periods(times, group.period)
+                tallies |= budgets.time_tallies(group, times, self._have(RowStatus.REJECTED))
+            elif values is None:
+                keys[group.label] = self.metrics[group.column]
             else:
-                own = values is None
-                keys[group.label] = self.metrics[group.column] if own else _at(values, self.sources)
-                continue
-            keys[group.label] = clock.periods(times, group.period or "")
-            tallies |= budgets.time_tallies(group, times, self._has_status("rejected"))
+                keys[group.label] = _take_one(values, self.sources)
         return keys, tallies
 
-    def entries(self, keys: dict[str, pa.Array]) -> dict[str, Entries]:
-        bound, rows = self._bound, np.arange(len(self.sources))
-        counts = {  # only an input row's first output row counts as a row
-            "rows": self.is_first,
-            "null_rows": self.is_first & self._has_status("null"),
-            "rejected_rows": self.is_first & self._has_status("rejected"),
-        }
-        sums = {
-            name: self.metrics[name]
-            for name in bound.metrics.summed
-            if name not in bound.metrics.reduced
-        }
-        entries = {GROUPS: Entries(rows, tally.ungrouped(keys, counts | sums))}
-        for name in bound.metrics.ranked:
-            known = np.flatnonzero(columns.present(self.metrics[name]))
-            values = {name: _at(self.metrics[name], known)}
-            table = tally.ungrouped(values, {"rows": np.ones(len(known), bool)})
-            entries[value_counts_name(name)] = Entries(known, table)
-        places = np.cumsum(self._passes) - 1
-        for name, (sources, own_keys, own_sums, by_output) in self._measured.breakdowns.items():
-            sources = sources if by_output else np.searchsorted(self._all_sources, sources)
-            counted = np.flatnonzero(self._passes[sources])
-            counted = counted[self._has_status("ok")[places[sources[counted]]]]
-            owners = places[sources[counted]]
-            all_keys = _take(keys, owners) | _take(own_keys, counted)
-            entries[name] = Entries(owners, tally.ungrouped(all_keys, _take(own_sums, counted)))
+    def _times_of(self, group: GroupBy, by_input_row: Times | None) -> Times:
+        if by_input_row is not None:
+            return _times_at(by_input_row, self.sources)
+        metric = pa.RecordBatch.from_arrays([self.metrics[group.column]], [group.column])
+        return self._bound.job.clock.times(Batch(ArrowCells(metric)), group.column)
+
+    def entries(self, group_keys: _Columns) -> dict[str, Entries]:
+        """Return what these rows add to each tally, by the tally's name."""
+        entries = {tally.GROUPS: self._entries_of_groups(group_keys)}
+        for name in self._bound.metrics.ranked:
+            entries[tally.value_counts_name(name)] = self._entries_of_values(name)
+        new_numbers = np.cumsum(self._passes) - 1  # from before the conditions to after them
+        for name, breakdown in self._measured.breakdowns.items():
+            entries[name] = self._entries_of_breakdown(breakdown, group_keys, new_numbers)
         return entries
 
-    def claims(self, unique_keys: pa.Array | None) -> dict[str, pa.Table]:
-        """A rejected row makes none. The output rows of an input row are unique together."""
-        made = [
-            DuplicateKeys(
-                role, _at(keys, self._chosen), None if ranks is None else ranks[self._chosen]
-            )
-            for role, keys, ranks in self._measured.duplicate_keys
-        ]
-        made += (
-            []
-            if unique_keys is None
-            else [DuplicateKeys(Role.UNIQUE, _at(unique_keys, self.sources))]
-        )
+    def _entries_of_groups(self, group_keys: _Columns) -> Entries:
+        metrics = self._bound.metrics
+        counts = {  # only an input row's first output row counts as a row
+            "rows": self.is_first,
+            "null_rows": self.is_first & self._have(RowStatus.NULL),
+            "rejected_rows": self.is_first & self._have(RowStatus.REJECTED),
+        }
+        sums = {name: self.metrics[name] for name in metrics.summed if name not in metrics.reduced}
+        return Entries(np.arange(len(self.sources)), tally.ungrouped(group_keys, counts | sums))
+
+    def _entries_of_values(self, metric: str) -> Entries:
+        """Count the rows by their value of a ranked metric."""
+        rows = np.flatnonzero(columns.present(self.metrics[metric]))
+        values = {metric: _take_one(self.metrics[metric], rows)}
+        return Entries(rows, tally.ungrouped(values, {"rows": np.ones(len(rows), bool)}))
+
+    def _entries_of_breakdown(
+        self, breakdown: Breakdown, group_keys: _Columns, new_numbers: np.ndarray
+    ) -> Entries:
+        """Keep a breakdown's entries whose rows pass and are `ok`, and add their groups' keys."""
+        owners = breakdown.sources
+        if not breakdown.by_output_row:  # an input row's entries go to its first output row
+            owners = np.searchsorted(self._all_sources, owners)
+        passing = np.flatnonzero(self._passes[owners])
+        counted = passing[self._have(RowStatus.OK)[new_numbers[owners[passing]]]]
+        rows = new_numbers[owners[counted]]
+        keys = _take(group_keys, rows) | _take(breakdown.keys, counted)
+        return Entries(rows, tally.ungrouped(keys, _take(breakdown.sums, counted)))
+
+    def duplicate_key_table(self, unique_keys: pa.Array | None) -> pa.Table | None:
+        """Return the job's duplicate keys and those of `--unique-by`, or None if no row has any."""
+        all_keys = [self._of_passing_rows(keys) for keys in self._measured.duplicate_keys]
+        if unique_keys is not None:
+            all_keys.append(DuplicateKeys(Role.UNIQUE, _take_one(unique_keys, self.sources)))
         tables = []
-        for role, keys, ranks in made:
-            rows = np.flatnonzero(columns.present(keys) & ~self._has_status("rejected"))
-            is_joined = ~self.is_first[rows] & (role == Role.UNIQUE)
-            numbers: dict[str, np.ndarray] = {
-                "role": np.full(len(rows), role, np.int8),
-                "row": rows,
-                "rank": (np.zeros(len(keys)) if ranks is None else ranks)[rows].astype(np.int64),
-                "is_joined": is_joined,  # to the claim before it
-            }
+        for keys in all_keys:
+            rows = np.flatnonzero(columns.present(keys.keys) & ~self._have(RowStatus.REJECTED))
             if len(rows):
-                named = {name: columns.to_arrow(values) for name, values in numbers.items()}
-                tables.append(_table(named | {"key": shortened(_at(keys, rows))}))
-        return {DUPLICATE_KEYS: pa.concat_tables(tables)} if tables else {}
+                tables.append(self._key_entries(keys, rows))
+        return pa.concat_tables(tables) if tables else None
 
-    def waits(self, claims: pa.Table | None) -> np.ndarray:
-        """For each output row. Those of one input row wait together."""
-        waits = np.full(len(self._batch), bool(self._bound.metrics.reduced))
-        for chunk in claims["row"].chunks if claims else ():
-            waits[self.sources[columns.to_numpy(chunk)]] = True
-        return np.asarray(waits[self.sources])
+    def _of_passing_rows(self, keys: DuplicateKeys) -> DuplicateKeys:
+        ranks = None if keys.ranks is None else keys.ranks[self._passing]
+        return DuplicateKeys(keys.role, _take_one(keys.keys, self._passing), ranks)
 
-    def stored(self, kept: dict[str, pa.Array]) -> dict[str, pa.Table]:
-        bound, batch = self._bound, self._batch
-        place = {"_file": batch.column("_file"), "_row": columns.to_arrow(batch.rows)}
-        statuses = columns.to_arrow_strings(list(STATUSES))
-        named = _take(place, self.sources)
-        named["_status"] = statuses.take(columns.to_arrow(self._status))
-        named |= _take(kept, self.sources)
-        for field in bound.metrics.row_schema:
-            is_late = field.name in bound.metrics.reduced
-            values = (
-                pa.nulls(len(self.sources), field.type) if is_late else self.metrics[field.name]
-            )
-            named[bound.options.stored_name(field.name)] = values
-        tables = {ROWS: _table(named)}
+    def _key_entries(self, keys: DuplicateKeys, rows: np.ndarray) -> pa.Table:
+        ranks = np.zeros(len(rows), np.int64) if keys.ranks is None else keys.ranks[rows]
+        # Under `--unique-by`, the output rows of an input row stand or fall together. So each but
+        # the first is joined to the entry before it.
+        is_joined = ~self.is_first[rows] if keys.role == Role.UNIQUE else np.zeros(len(rows), bool)
+        return _table(
+            {
+                "role": columns.to_arrow(np.full(len(rows), keys.role, np.int8)),
+                "row": columns.to_arrow(rows),
+                "rank": columns.to_arrow(ranks.astype(np.int64)),
+                "is_joined": columns.to_arrow(is_joined),
+                "key": shortened(_take_one(keys.keys, rows)),
+            }
+        )
+
+    def is_deferred(self, duplicate_keys: pa.Table | None) -> np.ndarray:
+        """Say for each row whether its sums must wait for the reduce stage.
+
+        The output rows of one input row wait together.
+        """
+        by_input_row = np.full(len(self._batch), bool(self._bound.metrics.reduced))
+        if duplicate_keys is not None:
+            for rows in duplicate_keys["row"].chunks:
+                by_input_row[self.sources[columns.to_numpy(rows)]] = True
+        return np.asarray(by_input_row[self.sources])
+
+    def public_tables(self, kept: _Columns) -> dict[str, pa.Table]:
+        """Return the tables for `rows/` and `rejected/`. `kept` is by input row."""
+        batch = self._batch
+        origins = {"_file": batch.column("_file"), "_row": columns.to_arrow(batch.rows)}
+        labels = columns.to_arrow_strings([status.label for status in RowStatus])
+        statuses = {"_status": labels.take(columns.to_arrow(self._statuses))}
+        rows = _take(origins, self.sources) | statuses | _take(kept, self.sources)
+        tables = {parts.ROWS: _table(rows | self._stored_metrics())}
         if rejected := sorted(batch.rejections):
             reasons = columns.to_arrow_strings([batch.rejections[index] for index in rejected])
-            tables[REJECTED] = _table(_take(place, np.array(rejected)) | {"reason": reasons})
+            rejections = _take(origins, np.array(rejected)) | {"reason": reasons}
+            tables[parts.REJECTED] = _table(rejections)
         return tables
 
-    def _has_status(self, status: str) -> np.ndarray:
-        return np.asarray(self._status == STATUSES.index(status))
+    def _stored_metrics(self) -> _Columns:
+        """Return the job's columns of `rows/`. The reduced ones are null until that stage."""
+        metrics = self._bound.metrics
+        stored = {}
+        for field in metrics.row_schema:
+            if field.name in metrics.reduced:
+                values = pa.nulls(len(self.sources), field.type)
+            else:
+                values = self.metrics[field.name]
+            stored[self._bound.options.stored_name(field.name)] = values
+        return stored
+
+    def _have(self, status: RowStatus) -> np.ndarray:
+        return np.asarray(self._statuses == status.value)
 
 
-def _at(column: pa.Array, indices: np.ndarray) -> pa.Array:
+def _input_statuses(batch: Batch, measured: Measured) -> np.ndarray:
+    statuses = np.where(measured.is_null, np.int8(RowStatus.NULL), np.int8(RowStatus.OK))
+    statuses[list(batch.rejections)] = RowStatus.REJECTED
+    return statuses
+
+
+def _times_at(times: Times, indices: np.ndarray) -> Times:
+    return Times(times.values[indices], times.is_known[indices])
+
+
+def _take_one(column: pa.Array, indices: np.ndarray) -> pa.Array:
     return _take({"": column}, indices)[""]
 
 
-def _take(named: Mapping[str, pa.Array], indices: np.ndarray) -> dict[str, pa.Array]:
-    is_all = all(len(column) == len(indices) for column in named.values())
-    if not named or (is_all and (indices == np.arange(len(indices))).all()):
+def _take(named: Mapping[str, pa.Array], indices: np.ndarray) -> _Columns:
+    """Take these rows of each column. If that is all rows in order, nothing is copied."""
+    is_same_length = all(len(column) == len(indices) for column in named.values())
+    if not named or (is_same_length and (indices == np.arange(len(indices))).all()):
         return dict(named)
     return {name: column.take(columns.to_arrow(indices)) for name, column in named.items()}
 
 
-def _table(named: dict[str, pa.Array]) -> pa.Table:
+def _table(named: _Columns) -> pa.Table:
     return pa.Table.from_arrays(list(named.values()), list(named))

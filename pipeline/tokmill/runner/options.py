@@ -1,24 +1,24 @@
-"""The options that every job has. This is imported for `--help`, so it imports nothing heavy."""
+"""Every job has these options. This is imported for `--help`, so it imports nothing heavy."""
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tokmill.base import options
 from tokmill.base.errors import UsageError, quoted
 from tokmill.inputs.choosing.spelling import Condition
-from tokmill.runner.option_values import Budget, GroupBy, OwnBudget
+from tokmill.runner.option_values import Budget, GroupBudget, GroupBy
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
 
 
-def _local_path(spelt: str) -> Path:
-    if "://" in spelt:
+def _local_path(text: str) -> Path:
+    if "://" in text:
         raise ValueError("must be in a local or a mounted folder, not a URI")
-    return Path(os.path.expanduser(spelt)).absolute()
+    return Path(os.path.expanduser(text)).absolute()
 
 
 class _Inputs(options.Option[Any, tuple[Any, ...]]):
@@ -28,39 +28,48 @@ class _Inputs(options.Option[Any, tuple[Any, ...]]):
         sources = given if isinstance(given, list | tuple) else [given]
         try:
             return tuple(
-                options.as_text(s) if isinstance(s, str | os.PathLike) else s for s in sources
+                options.as_text(source) if isinstance(source, str | os.PathLike) else source
+                for source in sources
             )
         except ValueError as error:
             raise UsageError(f"an input {error}.") from None
 
 
-class _OwnBudgets(options.Option[Any, tuple[OwnBudget, ...]]):
-    """Each is a pair of texts, or one text with both, or `{"team=red": {"tokens": 5}}`."""
+class _GroupBudgets(options.Option[Any, tuple[GroupBudget, ...]]):
+    """This option takes a list of pairs such as `("team=red", "tokens=5")`.
+
+    A pair can also be one text, with a space between its halves. And the whole can be a mapping,
+    such as `{"team=red": {"tokens": 5}}` or `{"team=red": "tokens=5"}`.
+    """
 
     def read(self, given: Any) -> Any:
         if isinstance(given, Mapping):
-            given = [
-                (group, budget)
-                for group, own in given.items()
-                for budget in (map("{0[0]}={0[1]}".format, own.items()) if _is_map(own) else [own])
-            ]
-        if not isinstance(given, list | tuple):
-            return super().read(given)
-        if len(given) == 2 and isinstance(given[1], str) and given[1].count("=") == 1:
-            given = [given]
-        joined = (" ".join(map(str, p)) if isinstance(p, list | tuple) else p for p in given)
-        return super().read(list(joined))
+            given = list(_pairs_of(given))
+        if isinstance(given, list | tuple):
+            if len(given) == 2 and isinstance(given[1], str) and given[1].count("=") == 1:
+                given = [given]
+            given = [_as_one_text(pair) for pair in given]
+        return super().read(given)
 
 
-def _is_map(value: object) -> bool:
-    return isinstance(value, Mapping)
+def _pairs_of(budgets_by_group: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for group, budgets in budgets_by_group.items():
+        if isinstance(budgets, Mapping):
+            yield from ((group, f"{metric}={limit}") for metric, limit in budgets.items())
+        else:
+            yield group, budgets
 
 
-def _share(spelt: str) -> float:
+def _as_one_text(pair: Any) -> Any:
+    return " ".join(map(str, pair)) if isinstance(pair, list | tuple) else pair
+
+
+def _share(text: str) -> float:
     with contextlib.suppress(ValueError):
-        if 0 < (share := float(spelt.removesuffix("%")) / (100 if "%" in spelt else 1)) <= 1:
+        share = float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)
+        if 0 < share <= 1:
             return share
-    raise ValueError(f"takes a share above 0 and up to 1, such as 0.01 or 1%, not {quoted(spelt)}")
+    raise ValueError(f"takes a share above 0 and up to 1, such as 0.01 or 1%, not {quoted(text)}")
 
 
 class ReadingOptions(options.Options):
@@ -151,9 +160,9 @@ class TotalsOptions(options.Options):
             decides_results=False,
         )
     )
-    budget_for: options.Option[Any, tuple[OwnBudget, ...]] = _OwnBudgets(
+    budget_for: options.Option[Any, tuple[GroupBudget, ...]] = _GroupBudgets(
         "That group's own limit, in place of --budget.",
-        lambda given: OwnBudget.parse(options.as_text(given)),
+        lambda given: GroupBudget.parse(options.as_text(given)),
         (),
         metavar="COL=VALUE METRIC=VALUE",
         values=2,
@@ -168,12 +177,14 @@ class TotalsOptions(options.Options):
     )
 
     def budget_groups(self) -> list[GroupBy]:
+        """Return the `--group-by` columns that `--budget-per` names."""
         return list(dict.fromkeys(self.group(name, "--budget-per") for name in self.budget_per))
 
     def group(self, name: str, flag: str) -> GroupBy:
-        """The `--group-by` column of that name, with or without its period."""
+        """Return the `--group-by` column of that name, which may leave out its period."""
         matches = [group for group in self.group_by if group == GroupBy.parse(name)]
-        matches = matches or [group for group in self.group_by if group.column == name]
+        if not matches:
+            matches = [group for group in self.group_by if group.column == name]
         if len(matches) != 1:
             labels = ", ".join(group.label for group in self.group_by) or "none"
             raise UsageError(f"{flag} {name} must be one --group-by column. Given: {labels}.")
@@ -249,7 +260,7 @@ class RunOptions(ReadingOptions, TimeOptions, TotalsOptions, StoringOptions, Com
     )
 
     def job(self) -> "Job":
-        """The job that these options describe. Its module is imported only now."""
+        """Return the job that these options describe. Its module is imported only now."""
         raise NotImplementedError
 
     def check(self) -> None:
@@ -257,9 +268,10 @@ class RunOptions(ReadingOptions, TimeOptions, TotalsOptions, StoringOptions, Com
             raise UsageError("no input is given.")
         if self.budget_per and not (self.budget or self.budget_for):
             raise UsageError("--budget-per needs a --budget.")
+        # Looking a column up refuses one that is not in `--group-by`.
         self.budget_groups()
-        for own in self.budget_for:
-            self.group(own.column, "--budget-for")
+        for group_budget in self.budget_for:
+            self.group(group_budget.column, "--budget-for")
         if self.sample and (self.budget or self.budget_for):
             raise UsageError("a sample cannot show that a budget is kept. Leave --sample out.")
         if self.is_ledger and (self.head or self.sample):
@@ -272,5 +284,5 @@ class RunOptions(ReadingOptions, TimeOptions, TotalsOptions, StoringOptions, Com
             "keep": sorted(self.keep),
             "where": sorted(map(str, self.where)),
             "unique_by": sorted(self.unique_by),
-            "sample": self.sample and {"share": self.sample, "seed": self.seed},
+            "sample": {"share": self.sample, "seed": self.seed} if self.sample else None,
         }

@@ -5,29 +5,36 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+_LISTED_CHOICES = 4
+
 
 class RequiredColumn(NamedTuple):
-    """A column that every file must have, under one of these names.
+    """Every file must have this column, under one of these names."""
 
-    A tuple is a name that counts only beside the others in it.
-    """
-
+    # A tuple stands for its first name, which counts only if the file has the others too.
     names: Sequence[str | tuple[str, ...]]
     accepts: Callable[[pa.DataType], bool]
     description: str  # of what it must hold
-    option: str = "--column"
+    option: str = "--column"  # that names another, as a message gives it
 
     @property
     def choices(self) -> list[tuple[str, ...]]:
-        return [(one,) if isinstance(one, str) else one for one in dict.fromkeys(self.names)]
+        """These are the distinct names, each as a tuple."""
+        return [(name,) if isinstance(name, str) else name for name in dict.fromkeys(self.names)]
+
+    @property
+    def usual_name(self) -> str:
+        return self.choices[0][0]
 
     def found(self, has: Callable[[str], object], partitions: Container[str]) -> Iterator[str]:
-        """The names under which a file has it."""
-        for name, *others in self.choices:
-            if has(name) and all(other in partitions or has(other) for other in others):
+        """Yield the names under which a file has this column. `has` tests for a stored column."""
+        for name, *companions in self.choices:
+            if has(name) and all(other in partitions or has(other) for other in companions):
                 yield name
 
     @property
     def spelt(self) -> str:
-        others = f" or other {self.description}" * (len(self.choices) > 4)
-        return " or ".join(map(" with ".join, self.choices[:4])) + others
+        listed = [" with ".join(choice) for choice in self.choices[:_LISTED_CHOICES]]
+        if len(self.choices) > _LISTED_CHOICES:
+            listed.append(f"other {self.description}")
+        return " or ".join(listed)

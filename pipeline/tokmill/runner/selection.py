@@ -1,6 +1,10 @@
-"""Which rows a run counts: `--where`, `--since`, `--until`, `--sample` and `--unique-by`."""
+"""A selection chooses the rows that a run counts.
+
+It stands for `--where`, `--since`, `--until`, `--sample` and `--unique-by`.
+"""
 
 import hashlib
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -15,87 +19,107 @@ from tokmill.inputs.choosing.comparing import Comparison
 from tokmill.inputs.choosing.sampling import Draw
 from tokmill.inputs.choosing.spelling import Condition
 from tokmill.inputs.contents import text_hashes
+from tokmill.inputs.timestamps import Clock
 from tokmill.runner.grouping import sortable_column
 from tokmill.runner.job import Job
 from tokmill.runner.metrics import OWN_TIME, Metrics
+from tokmill.runner.options import RunOptions
 
 _LONGEST_KEY = 64  # a longer one is stored as its SHA-256, in a length that no other key has
 
 
 class Selection:
+    """Conditions on input columns apply before the job measures, and those on metrics after."""
+
     def __init__(self, job: Job, metrics: Metrics) -> None:
         options = job.options
-        comparisons = [_comparison(job, flag, one) for flag, one in conditions_of(job, metrics)]
-        of_columns = [one for one in comparisons if one.column not in metrics.groupable]
+        of_columns = []
+        self.of_metrics = []
+        for flag, condition in conditions_of(options, metrics):
+            comparison = _comparison(flag, condition, job.clock)
+            if comparison.column in metrics.groupable:
+                self.of_metrics.append(comparison)
+            else:
+                of_columns.append(comparison)
         self.choice = Choice(of_columns, options.sample, options.seed)
-        self.of_metrics = [one for one in comparisons if one.column in metrics.groupable]
         self._unique_by = sorted(options.unique_by)
 
     def chosen(self, batch: Batch, draw: Draw | None) -> tuple[Batch, int]:
-        """The rows to measure, and how many of those that were drawn fail a condition."""
+        """Return the rows to measure, and how many of those that were drawn fail a condition."""
+        # Rows are drawn by their keys, so that all repeats of a row are drawn together.
         keys = self.keys(batch) if self.choice.share else None
-        hashes = None if keys is None else text_hashes(keys) * columns.present(keys)
+        hashes = None if keys is None else np.where(columns.present(keys), text_hashes(keys), 0)
         drawn = self.choice.sampled(batch, draw, hashes)
         passing = self.choice.filtered(drawn)
         return passing, len(drawn) - len(passing)
 
-    def pass_as_measured(self, metrics: dict[str, pa.Array], rows: int) -> np.ndarray:
+    def pass_as_measured(self, metrics: Mapping[str, pa.Array], rows: int) -> np.ndarray:
+        """Say for each output row whether it meets the conditions on metrics."""
         passes = np.ones(rows, bool)
-        for one in self.of_metrics:
-            cells = ArrowCells(pa.RecordBatch.from_arrays([metrics[one.column]], [one.column]))
-            passes &= one.passes(Batch(cells))
+        for comparison in self.of_metrics:
+            name = comparison.column
+            cells = ArrowCells(pa.RecordBatch.from_arrays([metrics[name]], [name]))
+            passes &= comparison.passes(Batch(cells))
         return passes
 
     def keys(self, batch: Batch) -> pa.Array | None:
-        """As text, so that 7 in Parquet, 7.0 in JSON and `7` in a CSV file are one key."""
+        """Return each row's `--unique-by` key, or None without that option.
+
+        Keys are text, so that 7 in Parquet, 7.0 in JSON and `7` in a CSV file are one key.
+        """
         if not self._unique_by:
             return None
         import pyarrow.compute as pc
 
-        parts = [column_types.as_texts(sortable_column(batch, name)) for name in self._unique_by]
-        if len(parts) == 1:
-            return parts[0]
-        sizes = [pc.binary_length(part).cast(pa.string()).cast(parts[0].type) for part in parts]
-        separator = columns.to_arrow_strings([","]).cast(parts[0].type)[0]
-        return pc.binary_join_element_wise(*sizes, *parts, separator)
+        texts = [column_types.as_texts(sortable_column(batch, name)) for name in self._unique_by]
+        if len(texts) == 1:
+            return texts[0]
+        # The lengths come first, so that no two rows of other values can give the same key.
+        text_type = texts[0].type
+        lengths = [pc.binary_length(text).cast(pa.string()).cast(text_type) for text in texts]
+        separator = columns.to_arrow_strings([","]).cast(text_type)[0]
+        return pc.binary_join_element_wise(*lengths, *texts, separator)
 
 
 def shortened(keys: pa.Array) -> pa.Array:
-    """Keys that have no nulls, as bytes of a bounded size."""
-    rows = columns.text_rows(keys := columns.plain_text(keys))
+    """Return keys, none of which may be null, as bytes of a bounded size."""
+    keys = columns.plain_text(keys)
+    rows = columns.text_rows(keys)
     if np.diff(rows.offsets).max(initial=0) > _LONGEST_KEY:
-        text, offsets = columns.TextRows.joining(
-            [
-                key if len(key) <= _LONGEST_KEY else b"#" + hashlib.sha256(key).hexdigest().encode()
-                for key in rows.rows()
-            ]
-        )
+        short_keys = [
+            key if len(key) <= _LONGEST_KEY else b"#" + hashlib.sha256(key).hexdigest().encode()
+            for key in rows.rows()
+        ]
+        text, offsets = columns.TextRows.joining(short_keys)
         keys = columns.to_arrow_text(np.frombuffer(text, np.uint8), offsets)
     return keys.cast(pa.large_binary())
 
 
-def conditions_of(job: Job, metrics: Metrics) -> list[tuple[str, Condition]]:
-    """Each with the flag that gave it."""
-    options = job.options
-    span = ("--since", ">=", options.since), ("--until", "<", options.until)
-    return [("--where", condition) for condition in options.where] + [
-        (flag, Condition(_time_column(job, metrics, flag), operator, time, is_time=True))
-        for flag, operator, time in span
-        if time
-    ]
+def conditions_of(options: RunOptions, metrics: Metrics) -> list[tuple[str, Condition]]:
+    """Return each condition, after the flag that gave it."""
+    conditions = [("--where", condition) for condition in options.where]
+    if options.since:
+        column = _time_column(options, metrics, "--since")
+        conditions.append(("--since", Condition(column, ">=", options.since, is_time=True)))
+    if options.until:
+        column = _time_column(options, metrics, "--until")
+        conditions.append(("--until", Condition(column, "<", options.until, is_time=True)))
+    return conditions
 
 
-def _time_column(job: Job, metrics: Metrics, flag: str) -> str:
-    grouped = {group.column for group in job.options.group_by if group.period}
-    if job.options.time_column or len(grouped) == 1:
-        return job.options.time_column or grouped.pop()
-    if OWN_TIME not in metrics.groupable:
-        raise UsageError(f"{flag} needs the column with each row's time. Give --time-column.")
-    return OWN_TIME
+def _time_column(options: RunOptions, metrics: Metrics, flag: str) -> str:
+    if options.time_column:
+        return options.time_column
+    grouped_by_period = {group.column for group in options.group_by if group.period}
+    if len(grouped_by_period) == 1:
+        return grouped_by_period.pop()
+    if OWN_TIME in metrics.groupable:
+        return OWN_TIME
+    raise UsageError(f"{flag} needs the column with each row's time. Give --time-column.")
 
 
-def _comparison(job: Job, flag: str, condition: Condition) -> Comparison:
+def _comparison(flag: str, condition: Condition, clock: Clock) -> Comparison:
     try:
-        return Comparison(condition, job.clock)
+        return Comparison(condition, clock)
     except ValueError as error:
         raise UsageError(f"{flag} has {quoted(condition.value)}, which {error}.") from None

@@ -1,4 +1,4 @@
-"""Computing one shard, on as many threads as care to join in."""
+"""This module computes one shard, on as many threads as care to join in."""
 
 import contextlib
 import threading
@@ -21,11 +21,11 @@ from tokmill.inputs.format import Block, Shard
 from tokmill.inputs.open_file import check_unchanged
 from tokmill.inputs.reading import Reading
 from tokmill.runner.bound_job import BoundJob
-from tokmill.runner.measuring import Outcome, columns_read, measure
-from tokmill.runner.reducing import waiting
+from tokmill.runner.measuring import BatchResult, columns_read, measure
+from tokmill.runner.reducing import deferred
 from tokmill.runner.selection import Selection
-from tokmill.runner.store.manifest import Facts, Rejection, StoredShard
-from tokmill.runner.store.parts import DUPLICATE_KEYS, LINES, ROWS, WAITING, PartWriter, of_lines
+from tokmill.runner.store import parts
+from tokmill.runner.store.manifest import Rejection, ShardFacts, StoredShard
 from tokmill.runner.totals import estimates, tally
 
 LISTED_REJECTIONS = 10
@@ -40,6 +40,7 @@ class ShardTask:
     start: Contents | None  # what the file must still start with, since it replaces or extends that
     staging: Path | None  # None if it has no parts
     with_rows: bool
+    with_line_hashes: bool
 
     @property
     def shard(self) -> Shard:
@@ -52,10 +53,10 @@ class ShardResult(NamedTuple):
     contents: Contents | None  # of the whole file, from the shard that hashed it
 
 
-class _Done(NamedTuple):
-    whole: Batch
-    chosen: Batch
-    outcome: Outcome
+class _ComputedBlock(NamedTuple):
+    all_rows: Batch
+    chosen_rows: Batch
+    result: BatchResult
     filtered_rows: int
     stored_bytes: int
 
@@ -69,34 +70,26 @@ class ShardRun:
     def __init__(
         self, task: ShardTask, on_progress: Callable[[int], None] = lambda _: None
     ) -> None:
-        self.task, self._on_progress = task, on_progress
-        options, shard = (
-            task.bound.options,
-            task.shard._replace(
-                batch_rows=task.bound.batch_rows, batch_bytes=task.bound.spec.batch_bytes
-            ),
-        )
-        is_hashed = options.out and not (options.head or options.sample)
-        is_first = shard.number == 0 or task.file.format.can_grow
-        self._hasher = Hasher(task.file, task.start) if is_hashed and is_first else None
-        self._keeps_lines = options.is_ledger and task.file.format.can_grow
-        self._selection = Selection(task.bound.job, task.bound.metrics)
-        names = columns_read(task.bound, self._selection)
+        bound = task.bound
+        self.task = task
+        self.can_be_joined = not (bound.spec.reads_files_whole or task.file.is_tiny)
+        self._measuring = bound.for_shard()
+        self._selection = Selection(bound.job, bound.metrics)
+        self._hasher = _hasher_for(task)
+        shard = task.shard._replace(batch_rows=bound.batch_rows, batch_bytes=bound.spec.batch_bytes)
+        names = columns_read(bound, self._selection)
         self._reading = Reading(task.file, shard, names, self._hasher)
+
+        self._cutting = threading.Lock()  # guards `_blocks`
         self._blocks = enumerate(self._reading)
-        self._cutting, self._recording = threading.Lock(), threading.Condition()
-        self._ready: dict[int, _Done] = {}
-        self._recorded = self._threads = 0
-        self._is_stopped = self._is_finished = self._has_columns = False
-        self._unseen = list(
-            task.bound.spec.required_columns
-        )  # the columns that no row has had so far
-        self._bound = task.bound.for_shard()
-        self.can_be_joined = not (task.bound.spec.reads_files_whole or task.file.is_tiny)
-        self._tallies, self._facts = tally.Tallies(), Facts(name=task.file.name)
-        self._filtered_rows = 0 if options.sample else task.narrowed.filtered_rows
-        self._rejections: list[Rejection] = []
-        self._writers: dict[str, PartWriter] = {}
+
+        self._recording = threading.Condition()  # guards all that follows
+        self._recorder = _Recorder(task, on_progress)
+        self._ready: dict[int, _ComputedBlock] = {}  # by number, until those before are recorded
+        self._next_to_record = 0
+        self._threads = 0
+        self._is_stopped = False
+        self._is_finished = False
 
     def work(self) -> ShardResult | None:
         """Work until no batch is left. The last thread to leave gets the result."""
@@ -113,104 +106,165 @@ class ShardRun:
             self.stop()
             raise
         with self._recording:
-            self.can_be_joined, self._threads = False, self._threads - 1
+            self.can_be_joined = False
+            self._threads -= 1
             if self._threads or self._is_stopped or self._is_finished:
                 return None
             self._is_finished = True
-        return self._finish()
+        shard, tallies = self._recorder.finish(self._reading)
+        return ShardResult(shard, tallies, self._hasher.contents() if self._hasher else None)
 
     def stop(self) -> None:
         with self._recording:
-            self._is_stopped, self.can_be_joined = True, False
+            self._is_stopped = True
+            self.can_be_joined = False
             self._recording.notify_all()
 
-    def _compute(self, block: Block) -> _Done:
-        whole, draw = block.decode(), self.task.narrowed.draw
-        chosen, filtered_rows = self._selection.chosen(whole, draw)
-        outcome = measure(self._bound, self._selection, chosen, draw, with_rows=self.task.with_rows)
-        if self._keeps_lines:
+    def _compute(self, block: Block) -> _ComputedBlock:
+        task = self.task
+        draw = task.narrowed.draw
+        all_rows = block.decode()
+        chosen, filtered_rows = self._selection.chosen(all_rows, draw)
+        result = measure(self._measuring, self._selection, chosen, draw, with_rows=task.with_rows)
+        if task.with_line_hashes:
             hashes = line_hashes(block.spans) if block.spans else np.zeros(0, np.int64)
-            outcome.tables[LINES] = of_lines(hashes, whole.rejections)
-        return _Done(whole, chosen, outcome, filtered_rows, block.stored_bytes)
+            result.tables[parts.LINE_HASHES] = parts.line_hash_table(hashes, all_rows.rejections)
+        return _ComputedBlock(all_rows, chosen, result, filtered_rows, block.stored_bytes)
 
-    def _hand_in(self, number: int, done: _Done) -> None:
+    def _hand_in(self, number: int, computed: _ComputedBlock) -> None:
+        """Record all blocks whose turn has come. Wait if too many are ahead of a slow one."""
         with self._recording:
-            self._ready[number] = done
-            while self._recorded in self._ready:
-                self._record(self._ready.pop(self._recorded))
-                self._recorded += 1
+            self._ready[number] = computed
+            while self._next_to_record in self._ready:
+                self._recorder.record(self._ready.pop(self._next_to_record))
+                self._next_to_record += 1
             self._recording.notify_all()
             self._recording.wait_for(
                 lambda: self._is_stopped or len(self._ready) < _BATCHES_AHEAD * self._threads
             )
 
-    def _record(self, done: _Done) -> None:
-        file, batch, outcome = self.task.file, done.chosen, done.outcome
-        for index in sorted(batch.rejections)[: LISTED_REJECTIONS - len(self._rejections)]:
-            row, reason = int(batch.rows[index]), batch.rejections[index]
-            if self.task.bound.options.on_bad_row == "fail":
+
+def _hasher_for(task: ShardTask) -> Hasher | None:
+    """Return a hasher if this shard is the one that finds its file's contents for the manifest."""
+    options = task.bound.options
+    is_trial = options.head or options.sample
+    # A later shard of a log holds the lines that it has gained, so the contents are new.
+    sees_new_contents = task.shard.number == 0 or task.file.format.can_grow
+    if options.out and not is_trial and sees_new_contents:
+        return Hasher(task.file, task.start)
+    return None
+
+
+class _Recorder:
+    """A recorder takes a shard's blocks in order, adds up their tallies and writes their parts."""
+
+    def __init__(self, task: ShardTask, on_progress: Callable[[int], None]) -> None:
+        self._task = task
+        self._on_progress = on_progress
+        self._options = task.bound.options
+        self._facts = ShardFacts(name=task.file.name, metrics=task.bound.metrics.row_schema.names)
+        self._tallies = tally.Tallies()
+        self._filtered_rows = 0 if self._options.sample else task.narrowed.filtered_rows
+        self._rejections: list[Rejection] = []
+        self._writers: dict[str, parts.PartWriter] = {}  # by kind of part
+        self._unseen_columns = list(task.bound.spec.required_columns)  # no row has had them yet
+        self._has_other_columns = False
+
+    def record(self, block: _ComputedBlock) -> None:
+        self._note_rejections(block.chosen_rows)
+        self._note_columns(block.all_rows)
+        self._tallies.add(block.result.tallies)
+        self._filtered_rows += block.filtered_rows
+        self._write(self._tables_of(block.result))
+        self._facts.output_rows += block.result.rows
+        self._on_progress(block.stored_bytes)
+
+    def _note_rejections(self, batch: Batch) -> None:
+        file = self._task.file
+        room = LISTED_REJECTIONS - len(self._rejections)
+        for index in sorted(batch.rejections)[:room]:
+            row = int(batch.rows[index])
+            reason = batch.rejections[index]
+            if self._options.on_bad_row == "fail":
                 check_unchanged(file)  # a log that is emptied while it is read seems to be torn
                 raise DataError(
                     f"{file.location}: row {row}: {reason}. "
                     "Mend it, or leave such rows out with --on-bad-row skip."
                 )
             self._rejections.append(Rejection(file.name, row, reason))
-        has, partitions = done.whole.has, done.whole.constants
-        self._unseen = [need for need in self._unseen if not any(need.found(has, partitions))]
-        self._has_columns = self._has_columns or bool(self._unseen and done.whole.names())
-        self._tallies.add(outcome.tallies)
-        self._filtered_rows += done.filtered_rows
-        self._write(outcome)
-        self._facts.output_rows += outcome.rows
-        self._on_progress(done.stored_bytes)
 
-    def _write(self, outcome: Outcome) -> None:
-        """In parts, output rows are numbered from the shard's first."""
-        tables, first, options = outcome.tables, self._facts.output_rows, self.task.bound.options
-        if claims := tables.get(DUPLICATE_KEYS):
-            if options.sample and (tally.numbers_of(claims, "role") != Role.UNIQUE).any():
-                raise UsageError(
-                    f"{self.task.file.location}: rows of this kind can repeat each other, which "
-                    "a sample would not show. Leave --sample out."
-                )
-            rows = columns.to_arrow(tally.numbers_of(claims, "row") + first)
-            tables[DUPLICATE_KEYS] = claims.set_column(
-                claims.column_names.index("row"), "row", rows
+    def _note_columns(self, batch: Batch) -> None:
+        self._unseen_columns = [
+            column
+            for column in self._unseen_columns
+            if not any(column.found(batch.has, batch.constants))
+        ]
+        if self._unseen_columns and not self._has_other_columns:
+            self._has_other_columns = bool(batch.names())
+
+    def _tables_of(self, result: BatchResult) -> dict[str, pa.Table]:
+        """Return what a batch adds to each part, with output rows numbered within the shard."""
+        tables = result.tables
+        first_row = self._facts.output_rows
+        if keys := tables.get(parts.DUPLICATE_KEYS):
+            self._check_can_sample(keys)
+            rows = columns.to_arrow(tally.numbers_of(keys, "row") + first_row)
+            row_column = keys.column_names.index("row")
+            tables[parts.DUPLICATE_KEYS] = keys.set_column(row_column, "row", rows)
+        if result.deferred:
+            tables[parts.DEFERRED_SUMS] = deferred.packed(result.deferred, first_row)
+        return tables
+
+    def _check_can_sample(self, keys: pa.Table) -> None:
+        if self._options.sample and (tally.numbers_of(keys, "role") != Role.UNIQUE).any():
+            raise UsageError(
+                f"{self._task.file.location}: rows of this kind can repeat each other, which "
+                "a sample would not show. Leave --sample out."
             )
-        if outcome.waiting:
-            tables[WAITING] = waiting.packed(outcome.waiting, first)
-        if self._facts.first_line is None and tables.get(LINES):
-            self._facts.first_line = tables[LINES]["hash"][0].as_py()
-        with self._writing():
+
+    def _write(self, tables: dict[str, pa.Table]) -> None:
+        if self._facts.first_line is None and tables.get(parts.LINE_HASHES):
+            self._facts.first_line = tables[parts.LINE_HASHES]["hash"][0].as_py()
+        with self._reporting_write_errors():
             for kind, table in tables.items():
-                assert self.task.staging
-                writer = PartWriter(self.task.staging, kind, is_durable=bool(options.out))
-                self._writers.setdefault(kind, writer).write(table)
+                self._writer_for(kind).write(table)
 
-    def _writing(self) -> contextlib.AbstractContextManager[None]:
-        return writing_to(self.task.bound.options.out or self.task.staging or Path())
+    def _writer_for(self, kind: str) -> parts.PartWriter:
+        if kind not in self._writers:
+            assert self._task.staging
+            is_durable = bool(self._options.out)
+            self._writers[kind] = parts.PartWriter(self._task.staging, kind, is_durable=is_durable)
+        return self._writers[kind]
 
-    def _finish(self) -> ShardResult:
-        lacks_column = bool(self._unseen and self._has_columns)
-        if lacks_column and self.task.bound.options.on_bad_row == "fail":
+    def _reporting_write_errors(self) -> contextlib.AbstractContextManager[None]:
+        return writing_to(self._options.out or self._task.staging or Path())
+
+    def finish(self, reading: Reading) -> tuple[StoredShard, bytes]:
+        """Close the parts, and return the shard with its packed tallies."""
+        lacks_column = bool(self._unseen_columns) and self._has_other_columns
+        if lacks_column and self._options.on_bad_row == "fail":
             raise DataError(
-                f"{self.task.file.location}: no row has the column {self._unseen[0].spelt}. "
+                f"{self._task.file.location}: no row has the column "
+                f"{self._unseen_columns[0].spelt}. "
                 "Move the file out of the input, or count its rows as null with --on-bad-row skip."
             )
-        with self._writing():
-            parts = {kind: writer.finish() for kind, writer in self._writers.items()}
-        bound, facts = self.task.bound, self._facts
-        written = self._writers[ROWS].schema if ROWS in parts else ()
-        kept = pa.schema([field for field in written if field.name in bound.options.keep])
-        facts.metrics = bound.metrics.row_schema.names
-        facts.stopped, facts.unread_bytes = self._reading.stopped, self._reading.unread_bytes
+        with self._reporting_write_errors():
+            written = {kind: writer.finish() for kind, writer in self._writers.items()}
+        self._facts.stopped = reading.stopped
+        self._facts.unread_bytes = reading.unread_bytes
+        is_faultless = not (self._rejections or lacks_column)
+        shard = StoredShard(
+            written, self._rejections, is_faultless, self._kept_schema(), self._facts
+        )
+        return shard, self._packed_tallies()
+
+    def _kept_schema(self) -> pa.Schema:
+        fields = self._writers[parts.ROWS].schema if parts.ROWS in self._writers else ()
+        return pa.schema([field for field in fields if field.name in self._options.keep])
+
+    def _packed_tallies(self) -> bytes:
         if self._filtered_rows:
             self._tallies.add({tally.FILTERED: tally.of_numbers(filtered_rows=self._filtered_rows)})
-        if draw := self.task.narrowed.draw:
+        if draw := self._task.narrowed.draw:
             self._tallies.add({estimates.DRAWS: estimates.of_draw(draw)})
-        is_faultless = not (self._rejections or lacks_column)
-        return ShardResult(
-            StoredShard(parts, self._rejections, is_faultless, kept, facts),
-            tally.pack(self._tallies.merged()),
-            self._hasher.contents() if self._hasher else None,
-        )
+        return tally.pack(self._tallies.merged())

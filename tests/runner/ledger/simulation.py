@@ -21,7 +21,8 @@ import pyarrow.parquet as pq
 from tokmill.base.errors import DataError
 from tokmill.inputs import open_file
 from tokmill.inputs.files import InputChanged
-from tokmill.runner import computing, executors, runner
+from tokmill.runner import executors, runner
+from tokmill.runner.ledger.rules import Ledger
 from tokmill.runner.shard import ShardRun
 from tokmill.tasks.count import CountOptions
 
@@ -208,7 +209,7 @@ def history(seed, root):
         except Killed:
             return "killed"
         except InputChanged:
-            assert len(weather.moves) >= computing.TRIES
+            assert len(weather.moves) >= Ledger.tries
             return "outrun by the rotator"
         except DataError as error:
             if weather.failure != "full" or "is full" not in str(error):

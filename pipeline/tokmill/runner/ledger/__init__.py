@@ -1,1 +1,1 @@
-"""Which stored results belong to which of today's files. This decides; it changes nothing."""
+"""This package decides which stored results belong to which of today's files. It writes nothing."""

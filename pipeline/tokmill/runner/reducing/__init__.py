@@ -1,1 +1,1 @@
-"""The stage after the shards, which sees across files: repeats, and `Job.reduce`."""
+"""The reduce stage follows the shards. It finds duplicates across files, and calls `reduce`."""

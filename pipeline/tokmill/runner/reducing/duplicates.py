@@ -1,8 +1,9 @@
-"""Which output rows are repeats, from the claims of all shards. Keys are compared whole."""
+"""This module finds the output rows that are duplicates, from the keys of all shards.
 
-import contextlib
-import tempfile
-from collections.abc import Iterator, Sequence
+Keys are compared whole, never only by a hash.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,75 +12,98 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.duplicate_keys import Role
+from tokmill.base.partitioning import partitioned
 from tokmill.inputs.contents import text_hashes
 from tokmill.runner.store import parts
 from tokmill.runner.totals.tally import numbers_of
 
-BYTES_IN_MEMORY = 48 << 20  # of claims; more are split on disk by the hash of their keys
-_MOST_SPLITS = 200  # files that are open at once
+BYTES_IN_MEMORY = 48 << 20  # of keys; more are partitioned on disk by their hashes
+_MOST_PARTITIONS = 200  # each is an open file
+
+# Given a number for each entry's key, and the entries, a rule says which entries lose.
+_Rule = Callable[[np.ndarray, pa.Table], np.ndarray]
 
 
-class Claims(NamedTuple):
+class StoredKeys(NamedTuple):
+    """This is one shard's part of duplicate keys."""
+
     path: Path
-    first_row: int  # of its shard, among the output rows of all
+    first_row: int  # of the shard, among the output rows of all shards
 
 
-def repeats(stored: Sequence[Claims], rows: int, scratch: Path) -> np.ndarray:
-    is_repeat = np.zeros(rows, bool)
-    splits = min(_MOST_SPLITS, 1 + sum(s.path.stat().st_size for s in stored) // BYTES_IN_MEMORY)
-    for roles in ([Role.UNIQUE], [Role.SAME], [Role.COVERED, Role.COVERS]):
-        for table in _by_key(_claims(stored, roles, is_repeat), splits, scratch):
-            keys = columns.to_numpy(table["key"].combine_chunks().dictionary_encode().indices)
-            lose = _covered if len(roles) > 1 else _outranked
-            is_repeat[numbers_of(table, "row")[lose(keys, table)]] = True
-    return is_repeat
+def find_duplicates(stored: Sequence[StoredKeys], rows: int, scratch: Path) -> np.ndarray:
+    """Return, for each of the output rows of all shards, whether it is a duplicate."""
+    is_duplicate = np.zeros(rows, bool)
+    stored_bytes = sum(keys.path.stat().st_size for keys in stored)
+    partitions = min(_MOST_PARTITIONS, 1 + stored_bytes // BYTES_IN_MEMORY)
+    rounds: list[tuple[list[Role], _Rule]] = [
+        ([Role.UNIQUE], _is_outranked),
+        ([Role.SAME], _is_outranked),
+        ([Role.COVERED, Role.COVERS], _is_covered),
+    ]
+    for roles, loses in rounds:
+        for entries in _by_key(_entries(stored, roles, is_duplicate), partitions, scratch):
+            encoded_keys = entries["key"].combine_chunks().dictionary_encode()
+            is_loser = loses(columns.to_numpy(encoded_keys.indices), entries)
+            is_duplicate[numbers_of(entries, "row")[is_loser]] = True
+    return is_duplicate
 
 
-def _claims(stored: Sequence[Claims], roles: list[Role], is_out: np.ndarray) -> Iterator[pa.Table]:
-    """Each has its `row` among all, and the `unit` with which it stands or falls."""
+def _entries(
+    stored: Sequence[StoredKeys], roles: list[Role], is_duplicate: np.ndarray
+) -> Iterator[pa.RecordBatch]:
+    """Yield the keys in these roles of the rows that still count.
+
+    Each has its `row` among all shards, and its `leader`: the row with which it stands or falls.
+    That is the row itself, unless its entry is joined to the one before.
+    """
     for path, first_row in stored:
         for table in parts.tables_of(path):
             rows = numbers_of(table, "row") + first_row
-            own = np.arange(len(rows))
-            units = rows[np.maximum.accumulate(own * (numbers_of(table, "is_joined") == 0))]
-            if (is_wanted := np.isin(numbers_of(table, "role"), roles) & ~is_out[rows]).any():
-                table = table.select(["key", "role", "rank"])
-                for name, values in (("row", rows), ("unit", units)):
-                    table = table.append_column(name, columns.to_arrow(values))
-                yield table.filter(columns.to_arrow(is_wanted))
+            is_wanted = np.isin(numbers_of(table, "role"), roles) & ~is_duplicate[rows]
+            if not is_wanted.any():
+                continue
+            indices_of_leaders = np.where(numbers_of(table, "is_joined"), 0, np.arange(len(rows)))
+            leaders = rows[np.maximum.accumulate(indices_of_leaders)]
+            entries = table.select(["key", "role", "rank"])
+            entries = entries.append_column("row", columns.to_arrow(rows))
+            entries = entries.append_column("leader", columns.to_arrow(leaders))
+            yield from entries.filter(columns.to_arrow(is_wanted)).to_batches()
 
 
-def _by_key(tables: Iterator[pa.Table], splits: int, scratch: Path) -> Iterator[pa.Table]:
-    """Tables that share no key. All that are given are read before the first is yielded."""
-    if splits == 1:
-        if every := list(tables):
-            yield pa.concat_tables(every)
+def _by_key(
+    entries: Iterator[pa.RecordBatch], partitions: int, scratch: Path
+) -> Iterator[pa.Table]:
+    """Yield tables that share no key. All entries are read before the first table is yielded."""
+    if partitions == 1:
+        if batches := list(entries):
+            yield pa.Table.from_batches(batches)
         return
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        paths, writers = [Path(folder, f"{number}.arrow") for number in range(splits)], {}
-        with contextlib.ExitStack() as stack:
-            for table in tables:
-                split = (text_hashes(table["key"].combine_chunks()) >> 32) % splits
-                table = table.take(columns.to_arrow(np.argsort(split, kind="stable")))
-                bounds = columns.running_totals(np.bincount(split, minlength=splits))
-                for number in np.flatnonzero(np.diff(bounds)).tolist():
-                    if number not in writers:
-                        sink = stack.enter_context(pa.OSFile(bytes(paths[number]), "wb"))
-                        writers[number] = stack.enter_context(pa.ipc.new_stream(sink, table.schema))
-                    writers[number].write_table(table[bounds[number] : bounds[number + 1]])
-        for number in writers:
-            yield pa.concat_tables(parts.tables_of(paths[number]))
+
+    def partition_of(batch: pa.RecordBatch) -> np.ndarray:
+        return (text_hashes(batch["key"]) >> 32) % partitions
+
+    for partition in partitioned(entries, partition_of, scratch):
+        yield pa.Table.from_batches(partition)
 
 
-def _outranked(keys: np.ndarray, table: pa.Table) -> np.ndarray:
-    ranks, units = numbers_of(table, "rank"), numbers_of(table, "unit")
-    best, last = np.full((2, keys.max() + 1), np.iinfo(np.int64).min)
-    np.maximum.at(best, keys, ranks)
-    np.maximum.at(last, keys, np.where(ranks == best[keys], units, -1))
-    return np.asarray(units != last[keys])
+def _is_outranked(keys: np.ndarray, entries: pa.Table) -> np.ndarray:
+    """Of the entries with one key, the highest rank wins, and of equal ranks the last row."""
+    ranks = numbers_of(entries, "rank")
+    leaders = numbers_of(entries, "leader")
+    best_ranks = _greatest_by_key(keys, ranks)
+    winners = _greatest_by_key(keys, np.where(ranks == best_ranks[keys], leaders, -1))
+    return np.asarray(leaders != winners[keys])
 
 
-def _covered(keys: np.ndarray, table: pa.Table) -> np.ndarray:
-    covers, is_covered = numbers_of(table, "role") == Role.COVERS, np.zeros(keys.max() + 1, bool)
-    is_covered[keys[covers]] = True
-    return np.asarray(is_covered[keys] & ~covers)
+def _greatest_by_key(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+    greatest = np.full(keys.max() + 1, np.iinfo(np.int64).min)
+    np.maximum.at(greatest, keys, values)
+    return greatest
+
+
+def _is_covered(keys: np.ndarray, entries: pa.Table) -> np.ndarray:
+    covers = numbers_of(entries, "role") == Role.COVERS
+    is_key_covered = np.zeros(keys.max() + 1, bool)
+    is_key_covered[keys[covers]] = True
+    return np.asarray(is_key_covered[keys] & ~covers)

@@ -1,6 +1,9 @@
-"""Bringing stored rows up to date, with no input: a new name, wider types, or a verdict."""
+"""This module brings stored rows up to date without their input.
 
-from collections.abc import Iterator
+A file may have a new name, a kept column a wider type, or a row new results from the reduce stage.
+"""
+
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,44 +12,57 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.inputs import column_types
 from tokmill.runner.bound_job import BoundJob
-from tokmill.runner.measuring import OWN_COLUMNS, STATUSES
-from tokmill.runner.reducing.waiting import IS_DUPLICATE
+from tokmill.runner.reducing.deferred import duplicates_in
+from tokmill.runner.row_status import OWN_COLUMNS, RowStatus
 from tokmill.runner.store import parts
-from tokmill.runner.totals.tally import numbers_of
 
 
-def renamed(path: Path, name: str) -> Iterator[pa.Table]:
+def renamed(path: Path, file_name: str) -> Iterator[pa.Table]:
+    """Read a part, with this name in its `_file` column."""
     for table in parts.tables_of(path):
-        yield _with(table, "_file", columns.repeated(name, len(table)))
+        yield _with_column(table, "_file", columns.repeated(file_name, len(table)))
 
 
 def updated(
-    bound: BoundJob, path: Path, name: str, kept: pa.Schema, verdict: pa.Table | None
+    bound: BoundJob,
+    path: Path,
+    file_name: str,
+    kept_schema: pa.Schema,
+    reduce_output: pa.Table | None,
 ) -> Iterator[pa.Table]:
-    """A metric that the rows are older than is null."""
-    metrics = {bound.options.stored_name(field.name): field for field in bound.metrics.row_schema}
-    first = 0
-    for table in renamed(path, name):
-        new = [f.with_name(n) for n, f in metrics.items() if n not in table.column_names]
-        table = column_types.cast(table, pa.schema([*kept, *new]))
-        table = table.select([*OWN_COLUMNS, *sorted(bound.options.keep), *metrics])
-        if verdict:
-            own, first = verdict[first : first + len(table)], first + len(table)
+    """Read a part of `rows/` as it should now be. A metric that the part lacks is null."""
+    stored_name = bound.options.stored_name
+    metrics = [field.with_name(stored_name(field.name)) for field in bound.metrics.row_schema]
+    metric_names = [field.name for field in metrics]
+    first_row = 0
+    for table in renamed(path, file_name):
+        lacking = [field for field in metrics if field.name not in table.column_names]
+        table = column_types.cast(table, pa.schema([*kept_schema, *lacking]))
+        table = table.select([*OWN_COLUMNS, *sorted(bound.options.keep), *metric_names])
+        if reduce_output:
+            output = reduce_output.slice(first_row, len(table))
             for metric in bound.metrics.reduced:
-                table = _with(table, bound.options.stored_name(metric), own[metric])
-            table = _marked(table, numbers_of(own, IS_DUPLICATE).astype(bool), list(metrics))
+                table = _with_column(table, stored_name(metric), output[metric])
+            table = _with_duplicates_marked(table, duplicates_in(output), metric_names)
+        first_row += len(table)
         yield table
 
 
-def _marked(table: pa.Table, is_duplicate: np.ndarray, metrics: list[str]) -> pa.Table:
+def _with_duplicates_marked(
+    table: pa.Table, is_duplicate: np.ndarray, metric_names: Iterable[str]
+) -> pa.Table:
+    """Give the duplicates their status, and make their metrics null."""
     if not is_duplicate.any():
         return table
-    for name in metrics:
-        table = _with(table, name, columns.null_unless(table[name].combine_chunks(), ~is_duplicate))
-    statuses = pa.concat_arrays([*table["_status"].chunks, columns.repeated(STATUSES[-1], 1)])
-    places = np.where(is_duplicate, len(table), np.arange(len(table)))
-    return _with(table, "_status", statuses.take(columns.to_arrow(places)))
+    for name in metric_names:
+        counted = columns.null_unless(table[name].combine_chunks(), ~is_duplicate)
+        table = _with_column(table, name, counted)
+    # Each row takes its own status, or else the one that is put after them all.
+    duplicate = columns.repeated(RowStatus.DUPLICATE.label, 1)
+    statuses = pa.concat_arrays([*table["_status"].chunks, duplicate])
+    indices = np.where(is_duplicate, len(table), np.arange(len(table)))
+    return _with_column(table, "_status", statuses.take(columns.to_arrow(indices)))
 
 
-def _with(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
+def _with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
     return table.set_column(table.column_names.index(name), name, column)

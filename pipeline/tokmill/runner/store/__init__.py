@@ -1,1 +1,1 @@
-"""The output folder: its manifest, its parts, and which inputs they belong to."""
+"""This package keeps a run's results: the files that hold them, and the manifest of those."""

@@ -1,10 +1,12 @@
-"""An output folder. Only the coordinator changes it, under a lock, and the manifest comes first:
-after a crash at any point, `tidy` makes the files agree with the manifest again.
+"""An output folder is the store of a run with `--out`.
+
+Only the coordinator changes it, under a lock, and the manifest comes first: after a crash at any
+point, `tidy` makes the files agree with the manifest again.
 """
 
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import filelock
@@ -13,11 +15,14 @@ from tokmill.base.atomic_files import replacing
 from tokmill.base.errors import DataError, UsageError, writing_to
 from tokmill.inputs.files import MANIFEST
 from tokmill.runner.store.manifest import Manifest
-from tokmill.runner.store.parts import REDUCE_INPUT, REJECTED, ROWS, Part, sync
+from tokmill.runner.store.parts import REJECTED, ROWS, Part, sync
+from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store, has_size, parts_of
 
 SUMMARY = "summary.json"
 
+_REPORT = "report.html"
+_STATE = "_state"
 _PART_NAME = re.compile(r"part-[0-9a-f]{32}\.parquet")
 _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep", ".gitignore"}
 
@@ -27,13 +32,17 @@ class OutputFolder(Store):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self.path, self._staging = path, path / "_state/staging"
-        self._lock = filelock.FileLock(path / "_state/lock")
+        self.path = path
+        self._staging = path / _STATE / "staging"
+        self._public_folders = {kind: path / kind for kind in (ROWS, REJECTED)}
+        self._private_folder = path / _STATE / "withheld"  # for the parts of all other kinds
+        self._part_folders = [*self._public_folders.values(), self._private_folder]
+        self._lock = filelock.FileLock(path / _STATE / "lock")
         with writing_to(path):
             # In this order, since another first run may make the manifest at any moment.
             is_unused = not path.exists() or self._is_unused()
             if (path / MANIFEST).exists():
-                self._take()
+                self._lock_and_open()
             elif not is_unused:
                 raise UsageError(
                     f"{path} is not empty, and is not an output folder of tokmill. "
@@ -46,45 +55,52 @@ class OutputFolder(Store):
 
     def create(self) -> None:
         if not self._manifest:
-            (self.path / "_state").mkdir(parents=True, exist_ok=True)
-            self._take()
-            if self.setting("options"):
+            (self.path / _STATE).mkdir(parents=True, exist_ok=True)
+            self._lock_and_open()
+            if self.setting(SettingKey.OPTIONS):
                 raise self._busy()  # another run came and went while this one was planning
-        for folder in (self.staging, *map(self._home, (ROWS, REJECTED, REDUCE_INPUT))):
+        for folder in (self.staging, *self._part_folders):
             folder.mkdir(exist_ok=True)
 
     def find(self, kind: str, part: Part) -> Path:
-        published = self._home(kind) / part.name
+        published = self._folder_for(kind) / part.name
         return published if published.exists() else self.staging / part.name
 
-    def publish(self, parts: Iterable[tuple[str, Part]], old: Iterable[tuple[str, Part]]) -> None:
-        super().publish(parts, old)
-        for kind, part in parts:
-            if (staged := self.staging / part.name).exists():
-                staged.replace(self._home(kind) / part.name)
+    def publish(self, new: Iterable[tuple[str, Part]], old: Iterable[tuple[str, Part]]) -> None:
+        super().publish(new, old)
+        for kind, part in new:
+            staged = self.staging / part.name
+            if staged.exists():
+                staged.replace(self._folder_for(kind) / part.name)
 
     def has_job_files(self) -> bool:
-        sizes = self.setting("assembled") or {}  # format 1 has only their names
-        return isinstance(sizes, dict) and all(has_size(self.path / n, sizes[n]) for n in sizes)
+        sizes = self._job_file_sizes()
+        return all(has_size(self.path / name, size) for name, size in sizes.items())
 
-    def take_job_files(self, workshop: Path) -> None:
-        made = {p.relative_to(workshop).as_posix(): p for p in workshop.rglob("*") if p.is_file()}
+    def take_job_files(self, made_in: Path) -> None:
+        made = {
+            path.relative_to(made_in).as_posix(): path
+            for path in made_in.rglob("*")
+            if path.is_file()
+        }
         self.withdraw_summary()
         with self.manifest.transaction():
-            self.manifest.set("assembled", {name: p.stat().st_size for name, p in made.items()})
+            sizes = {name: path.stat().st_size for name, path in made.items()}
+            self.manifest.set(SettingKey.JOB_FILES, sizes)
         for name, path in sorted(made.items()):
             sync(path)
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             path.replace(self.path / name)
 
     def withdraw_summary(self) -> None:
-        for name in (SUMMARY, "report.html", *(self.setting("assembled") or ())):
-            if ".." not in Path(name).parts and not Path(name).is_absolute():
+        for name in (SUMMARY, _REPORT, *self._job_file_sizes()):
+            is_inside = ".." not in Path(name).parts and not Path(name).is_absolute()
+            if is_inside:
                 (self.path / name).unlink(missing_ok=True)
         sync(self.path)
 
     def write_summary(self, chunks: Iterable[bytes]) -> None:
-        for folder in (*map(self._home, (ROWS, REJECTED, REDUCE_INPUT)), self.path):
+        for folder in (*self._part_folders, self.path):
             sync(folder)
         with replacing(self.path / SUMMARY, draft=self.staging / SUMMARY, sync=True) as file:
             file.writelines(chunks)
@@ -94,42 +110,54 @@ class OutputFolder(Store):
 
     def tidy(self) -> None:
         files = self.files()
-        wanted = {part.name for _, part in parts_of(files)}
-        for kind in (ROWS, REJECTED, REDUCE_INPUT):
-            for path in self._home(kind).iterdir():
-                if path.name not in wanted and (
-                    kind == REDUCE_INPUT or _PART_NAME.fullmatch(path.name)
-                ):
+        listed = {part.name for _, part in parts_of(files)}
+        self._remove_unlisted_parts(listed)
+        staged = self._clear_staging(listed)
+        of_complete_files = parts_of(file for file in files if file.is_complete)
+        unpublished = [(kind, part) for kind, part in of_complete_files if part.name in staged]
+        self.publish(unpublished, old=())
+
+    def _remove_unlisted_parts(self, listed: Collection[str]) -> None:
+        """Remove stray parts, but not the files that a user has put in a public folder."""
+        for folder in self._part_folders:
+            is_private = folder == self._private_folder
+            for path in folder.iterdir():
+                if path.name not in listed and (is_private or _PART_NAME.fullmatch(path.name)):
                     path.unlink()
+
+    def _clear_staging(self, listed: Collection[str]) -> set[str]:
+        """Remove all that the manifest does not list, and return the names that are left."""
         staged = set()
         for path in self.staging.iterdir():
-            if path.name in wanted:
+            if path.name in listed:
                 staged.add(path.name)
             elif path.is_dir():
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
-        complete = parts_of(file for file in files if file.is_complete)
-        self.publish(((kind, part) for kind, part in complete if part.name in staged), ())
+        return staged
 
-    def _home(self, kind: str) -> Path:
-        return self.path / (kind if kind in (ROWS, REJECTED) else f"_state/{REDUCE_INPUT}")
+    def _folder_for(self, kind: str) -> Path:
+        return self._public_folders.get(kind, self._private_folder)
+
+    def _job_file_sizes(self) -> dict[str, int]:
+        return self.setting(SettingKey.JOB_FILES) or {}
 
     def _is_unused(self) -> bool:
-        """Empty, but for what a run that was killed at its very start leaves."""
+        """Say whether it is empty, but for what a run that was killed at its very start leaves."""
         if not self.path.is_dir():
             return False
         names = {path.name for path in self.path.iterdir()} - _HARMLESS
-        state = {path.name for path in self.path.glob("_state/*")}
-        return names <= {"_state"} and state <= {"lock"}
+        names_in_state = {path.name for path in self.path.glob(f"{_STATE}/*")}
+        return names <= {_STATE} and names_in_state <= {"lock"}
 
-    def _take(self) -> None:
+    def _lock_and_open(self) -> None:
         try:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
             raise self._busy() from None
         try:
-            self._manifest = Manifest(self.path / MANIFEST, self.path)
+            self._manifest = Manifest(self.path / MANIFEST, self.path, self.find)
         except BaseException:
             self._lock.release()
             raise

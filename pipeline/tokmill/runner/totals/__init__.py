@@ -1,1 +1,1 @@
-"""From tallies to the figures of a summary."""
+"""This package turns the shards' tallies into totals, groups, estimates and overrun budgets."""

@@ -1,9 +1,10 @@
-"""`--budget`, `--budget-per` and `--budget-for`."""
+"""This module checks totals against `--budget`, `--budget-per` and `--budget-for`."""
 
 import logging
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,24 +15,31 @@ from tokmill.inputs.column_types import as_text
 from tokmill.inputs.timestamps import DAY, Times
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.metrics import Metrics
-from tokmill.runner.option_values import Budget, GroupBy, OwnBudget
+from tokmill.runner.option_values import Budget, GroupBy
 from tokmill.runner.options import RunOptions
 from tokmill.runner.totals import tally
 
-OUTDATED = "#outdated:"  # and a metric: the rows that were stored before there was such a metric
+# Before a metric's name, this names the sum of the rows that were stored before it existed.
+OUTDATED = "#outdated:"
+# Before a period group's label, these name the tallies of `time_tallies`.
+NEWEST = "#newest:"
+_UNDATED = "#undated:"
 
 _log = logging.getLogger(__name__)
 
-Over = dict[str, Any]
+Over = dict[str, Any]  # an entry of the summary's `over_budget`
+_Moment = TypeVar("_Moment", int, str)  # a time, or the name of a period
 
 
 def check_metrics(options: RunOptions, metrics: Metrics) -> None:
-    sums = (*metrics.summed, *tally.ROW_COUNTS)
-    for budget in (*options.budget, *(own.budget for own in options.budget_for)):
-        if budget.name not in (*sums, *metrics.means):
-            means = f" The means are {', '.join(metrics.means)}." * bool(metrics.means)
-            raise UsageError(f"--budget {budget.name}: the totals are {', '.join(sums)}.{means}")
-        if (mean := f"mean_{budget.name}") in metrics.means:
+    """Refuse a budget on what the job has no figure for."""
+    totals = (*metrics.summed, *tally.ROW_COUNTS)
+    for budget in (*options.budget, *(given.budget for given in options.budget_for)):
+        if budget.name not in totals and budget.name not in metrics.means:
+            means = f" The means are {', '.join(metrics.means)}." if metrics.means else ""
+            raise UsageError(f"--budget {budget.name}: the totals are {', '.join(totals)}.{means}")
+        mean = f"mean_{budget.name}"
+        if mean in metrics.means:
             _log.warning(
                 "--budget %s tests the sum over all rows, which grows with their number. For the "
                 "mean, give --budget %s.",
@@ -41,31 +49,61 @@ def check_metrics(options: RunOptions, metrics: Metrics) -> None:
 
 
 def time_tallies(group: GroupBy, times: Times, is_rejected: np.ndarray) -> dict[str, pa.Table]:
-    """A batch's newest times, and its skipped rows that have none, at the time of their batch."""
-    now, known = _now(), times.values[times.is_known]
-    newest = np.array([some.max() for some in (known[known <= now], known) if len(some)], np.int64)
-    seen = {"time": columns.to_arrow(np.append(newest, now)[:1])}
-    undated = np.array([np.count_nonzero(is_rejected & ~times.is_known)])
+    """Return two tallies of a batch, by which a budget finds the last day and what it lacks.
+
+    One has the newest time that is not in the future, and the newest of all. The other counts the
+    skipped rows that have no time, under the time of their batch.
+    """
+    now = _now()
+    known = times.values[times.is_known]
+    newest = [values.max() for values in (known[known <= now], known) if len(values)]
+    batch_time = newest[0] if newest else now
+    undated_rows = np.count_nonzero(is_rejected & ~times.is_known)
+    undated = tally.ungrouped(_time_key([batch_time]), {"rows": np.array([undated_rows])})
     return {
-        f"#newest:{group.label}": tally.tally({"time": columns.to_arrow(newest)}, {}),
-        f"#undated:{group.label}": tally.ungrouped(seen, {"rows": undated})[: min(1, undated[0])],
+        NEWEST + group.label: tally_of_times(newest),
+        _UNDATED + group.label: undated if undated_rows else undated.slice(0, 0),
     }
 
 
+def tally_of_times(times: Sequence[int]) -> pa.Table:
+    return tally.tally(_time_key(times), {})
+
+
+def _time_key(times: Sequence[int]) -> dict[str, pa.Array]:
+    return {"time": columns.to_arrow(np.array(times, np.int64))}
+
+
+class _GroupLimit(NamedTuple):
+    """This is a `--budget-for`, with the `--group-by` column that it names."""
+
+    group: GroupBy
+    value: str
+    budget: Budget
+
+
 def exceeded(bound: BoundJob, tallies: Mapping[str, pa.Table]) -> list[Over]:
-    """An entry for each budget and group that is over, or whose total is not known."""
-    options, per = bound.options, bound.options.budget_groups()
-    owners = [(options.group(own.column, "--budget-for"), own) for own in options.budget_for]
+    """Return an entry for each budget and group that is over, or whose total is not known."""
+    options = bound.options
+    per = options.budget_groups()
+    group_limits = [
+        _GroupLimit(options.group(given.column, "--budget-for"), given.value, given.budget)
+        for given in options.budget_for
+    ]
     over = []
-    for extra in dict.fromkeys([None, *(group for group, _ in owners if group not in per)]):
-        own = [(g.label, one) for g, one in owners if (g == extra if extra else g in per)]
-        if (common := () if extra else options.budget) or own:
-            over += _Check(bound, tallies, [*per, *filter(None, [extra])], common, own).exceeded()
+    within_per = [limit for limit in group_limits if limit.group in per]
+    if options.budget or within_per:
+        over += _BudgetCheck(bound, tallies, per, options.budget, within_per).exceeded()
+    # A `--budget-for` on another column is checked against the totals by that column too.
+    for group in dict.fromkeys(limit.group for limit in group_limits):
+        if group not in per:
+            of_group = [limit for limit in group_limits if limit.group == group]
+            over += _BudgetCheck(bound, tallies, [*per, group], (), of_group).exceeded()
     return over
 
 
-class _Check:
-    """The budgets that apply to the totals by some of the groups."""
+class _BudgetCheck:
+    """This checks some budgets against the totals by some of the groups."""
 
     def __init__(
         self,
@@ -73,98 +111,138 @@ class _Check:
         tallies: Mapping[str, pa.Table],
         per: Sequence[GroupBy],
         common: Sequence[Budget],
-        own: Sequence[tuple[str, OwnBudget]],
+        group_limits: Sequence[_GroupLimit],
     ) -> None:
-        self._bound, self._tallies, self._per = bound, tallies, per
-        self._common, self._own = common, own
-        self._all = [*common, *(one.budget for _, one in own)]
+        self._metrics = bound.metrics
+        self._clock = bound.job.clock
+        self._tallies = tallies
+        self._per = per
+        self._common = common
+        self._group_limits = group_limits
 
     def exceeded(self) -> list[Over]:
         table = tally.regrouped(self._tallies[tally.GROUPS], [group.label for group in self._per])
         self._warn_of_unknown_groups(table)
-        over = list[Over]()
+        of_undated_rows: list[Over] = []
         for group in self._per:
             if group.period:
-                table, skipped = self._of_the_last_day(table, group)
-                over += self._undated(group, skipped)
-        return [entry for row in tally.each_row(table) for entry in self._judged(*row)] + over
+                table, skipped_rows = self._of_the_last_day(table, group, group.period)
+                of_undated_rows += self._failed_by_skipped_rows(group, skipped_rows)
+        over: list[Over] = []
+        for key, sums in tally.each_row(table):
+            over += self._failed_by_group(key, sums)
+        return over + of_undated_rows
 
-    def _judged(self, key: dict[str, Any], sums: dict[str, Any]) -> Iterator[Over]:
-        own = [one.budget for label, one in self._own if _spelt(key[label]) == one.value]
-        budgets = [one for one in self._common if one.metric not in dict(own)] + own
-        # Rows with no key may be any group's, so what is unknown of them counts for all.
-        doubted = {one.budget.metric: one.budget for label, one in self._own if key[label] is None}
-        for budget in budgets + [b for m, b in doubted.items() if m not in dict(budgets)]:
-            mean = self._bound.metrics.means.get(budget.name)
-            value = mean.of(sums) if mean else sums[budget.name]
-            unknown = sum(sums.get(name, 0) for name in self._unknown_rows(budget.name))
+    def _failed_by_group(self, key: dict[str, Any], sums: dict[str, Any]) -> Iterator[Over]:
+        own = [
+            limit.budget
+            for limit in self._group_limits
+            if _as_given(key[limit.group.label]) == limit.value
+        ]
+        replaced = {budget.target for budget in own}
+        applying = [budget for budget in self._common if budget.target not in replaced] + own
+        for budget in applying:
+            value = self._value(budget, sums)
+            unknown_rows = self._unknown_rows(budget, sums)
             # NaN is not within a budget, nor is a mean of nothing.
-            is_over = value is None or value != value or budget.is_broken_by(value)
-            if unknown or (is_over and budget.metric in dict(budgets)):
-                yield self._entry(budget, value, unknown, key)
+            if unknown_rows or value is None or math.isnan(value) or budget.is_broken_by(value):
+                yield self._entry(budget, value, unknown_rows, key)
+
+        # Rows with no key may be any group's, so what is unknown of them counts for all.
+        doubted = {
+            limit.budget.target: limit.budget
+            for limit in self._group_limits
+            if key[limit.group.label] is None
+        }
+        for budget in applying:
+            doubted.pop(budget.target, None)
+        for budget in doubted.values():
+            if unknown_rows := self._unknown_rows(budget, sums):
+                yield self._entry(budget, self._value(budget, sums), unknown_rows, key)
+
+    def _failed_by_skipped_rows(self, group: GroupBy, skipped_rows: int) -> Iterator[Over]:
+        """Fail the budgets whose totals may lack these rows, which have no time."""
+        if not skipped_rows:
+            return
+        budgets = [*self._common, *(limit.budget for limit in self._group_limits)]
+        first_of_each_target = {budget.target: budget for budget in reversed(budgets)}
+        for budget in first_of_each_target.values():
+            if "rejected_rows" in self._metrics.unknown_if(budget.name):
+                yield self._entry(budget, 0, skipped_rows, {group.label: None})
+
+    def _value(self, budget: Budget, sums: Mapping[str, Any]) -> Any:
+        mean = self._metrics.means.get(budget.name)
+        return mean.of(sums) if mean else sums[budget.name]
+
+    def _unknown_rows(self, budget: Budget, sums: Mapping[str, Any]) -> int:
+        names = (OUTDATED + budget.name, *self._metrics.unknown_if(budget.name))
+        return sum(sums.get(name, 0) for name in names)
 
     def _entry(self, budget: Budget, value: Any, unknown_rows: int, key: dict[str, Any]) -> Over:
         entry = {"metric": budget.name, "limit": budget.limit, "value": value}
-        if means := self._bound.metrics.means:
-            entry["kind"] = "mean" if budget.name in means else "sum"
-        least = {"is_least": True} if budget.is_least else {}
-        return entry | least | {"unknown_rows": unknown_rows, "key": key}
+        if self._metrics.means:
+            entry["kind"] = "mean" if budget.name in self._metrics.means else "sum"
+        if budget.is_least:
+            entry["is_least"] = True
+        return entry | {"unknown_rows": unknown_rows, "key": key}
 
-    def _unknown_rows(self, metric: str) -> tuple[str, ...]:
-        return (OUTDATED + metric, *self._bound.metrics.unknown_if(metric))
+    def _of_the_last_day(
+        self, table: pa.Table, group: GroupBy, period: str
+    ) -> tuple[pa.Table, int]:
+        """Keep the periods that overlap the 24 hours before the newest row, and any later ones.
 
-    def _undated(self, group: GroupBy, skipped: int) -> Iterator[Over]:
-        for budget in {one.metric: one for one in reversed(self._all)}.values():
-            if skipped and "rejected_rows" in self._unknown_rows(budget.name):
-                yield self._entry(budget, 0, skipped, {group.label: None})
-
-    def _of_the_last_day(self, table: pa.Table, group: GroupBy) -> tuple[pa.Table, int]:
-        """The periods that overlap the 24 hours before the newest row, and how many skipped rows
-        may belong to them. A row from a clock that is ahead is checked, and is not the newest."""
-        keys, clock, period = (
-            tally.key_of(table, group.label),
-            self._bound.job.clock,
-            group.period or "",
-        )
-        if not (periods := set(keys.unique().to_pylist()) - {None}):
+        Also return how many skipped rows may belong to them. A row from a clock that is ahead is
+        checked, and is not the newest.
+        """
+        keys = tally.key_of(table, group.label)
+        periods = set(keys.unique().to_pylist()) - {None}
+        if not periods:
             return table, 0
-        undated = table.filter(keys.is_null())
-        rows, *others = (tally.numbers_of(undated, name).sum() for name in tally.ROW_COUNTS)
-        if count := rows - sum(others):
-            _log.warning("Rows with no %s, and so under no budget: %s", group.label, f"{count:,}")
-        first = _latest(periods, clock.period_of(_now(), period))
-        times = {time for time, _ in self._by_time(f"#newest:{group.label}")}
-        # Results of format 1 have only their periods to go by.
-        times |= {clock.parse(first)} if period == "day" else set()
-        start = _latest(times, _now()) - DAY if times else _now()
+        _warn_of_undated_rows(table.filter(keys.is_null()), group)
+        clock = self._clock
+        first = _newest(periods, clock.period_of(_now(), period))
+        times = {time for time, _ in self._by_time(NEWEST + group.label)}
+        if period == "day":
+            times.add(clock.parse(first))
+        start = _newest(times, _now()) - DAY if times else _now()
         if times and clock.period_of(start + DAY, period) >= first:
             first = clock.period_of(start, period)
-        skipped = sum(s["rows"] for t, s in self._by_time(f"#undated:{group.label}") if t >= start)
-        recent = columns.to_arrow_strings([one for one in periods if one >= first])
+        undated = self._by_time(_UNDATED + group.label)
+        skipped_rows = sum(sums["rows"] for batch_time, sums in undated if batch_time >= start)
+        recent = columns.to_arrow_strings([name for name in periods if name >= first])
         import pyarrow.compute as pc
 
-        return table.filter(pc.is_in(keys, recent)), skipped
+        return table.filter(pc.is_in(keys, recent)), skipped_rows
 
     def _by_time(self, name: str) -> list[tuple[int, dict[str, Any]]]:
         rows = tally.rows_of(self._tallies[name]) if name in self._tallies else []
         return [(key["time"], sums) for key, sums in rows]
 
     def _warn_of_unknown_groups(self, table: pa.Table) -> None:
-        for label in dict(self._own):
-            known = {
-                _spelt(key[label]) for key, _ in tally.each_row(tally.regrouped(table, [label]))
-            }
-            for value in sorted({one.value for own, one in self._own if own == label} - known):
+        for label in dict.fromkeys(limit.group.label for limit in self._group_limits):
+            by_label = tally.regrouped(table, [label])
+            known = {_as_given(key[label]) for key, _ in tally.each_row(by_label)}
+            named = {limit.value for limit in self._group_limits if limit.group.label == label}
+            for value in sorted(named - known):
                 _log.warning("--budget-for: no row has %s=%s. Check its spelling.", label, value)
 
 
-def _spelt(key: Any) -> str:
-    return as_text(key).strip('"') if not isinstance(key, str) else key
+def _warn_of_undated_rows(undated: pa.Table, group: GroupBy) -> None:
+    rows, *not_ok = (tally.numbers_of(undated, name).sum() for name in tally.ROW_COUNTS)
+    if ok_rows := rows - sum(not_ok):
+        _log.warning("Rows with no %s, and so under no budget: %s", group.label, f"{ok_rows:,}")
 
 
-def _latest(values: set[Any], now: Any) -> Any:
-    return max((value for value in values if value <= now), default=max(values))
+def _as_given(key: Any) -> str:
+    """Return a group's key as `--budget-for` would spell it."""
+    return key if isinstance(key, str) else as_text(key).strip('"')
+
+
+def _newest(moments: Collection[_Moment], now: _Moment) -> _Moment:
+    """Return the last that is not in the future, or the last of all if they all are."""
+    return max((moment for moment in moments if moment <= now), default=max(moments))
 
 
 def _now() -> int:
+    """Return the time in microseconds, as `Times` has them."""
     return time.time_ns() // 1000

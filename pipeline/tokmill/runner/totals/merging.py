@@ -12,27 +12,27 @@ from tokmill.runner.measuring import measure
 from tokmill.runner.reducing.stage import PlacedShard
 from tokmill.runner.selection import Selection
 from tokmill.runner.store.store import Store
-from tokmill.runner.totals import budgets, tally
+from tokmill.runner.store.upgrades import upgraded_tallies
+from tokmill.runner.totals import tally
 
 
 def merged_tallies(
     bound: BoundJob, store: Store, shards: Sequence[PlacedShard]
 ) -> dict[str, pa.Table]:
-    """Merge all shards' tallies, under each file's current name.
-
-    If a shard was stored before a metric existed, its rows count as outdated for that metric.
-    """
-    total, summed = tally.Tallies(), set(bound.metrics.summed) - set(bound.metrics.reduced)
+    """Merge all shards' tallies, under each file's current name."""
+    total = tally.Tallies()
     total.add({tally.FILTERED: tally.of_numbers(filtered_rows=0)})
     if all(placed.file.is_gone for placed in shards):
-        nothing = Batch(ArrowCells(pa.nulls(0)))
-        selection = Selection(bound.job, bound.metrics)
-        total.add(measure(bound, selection, nothing, with_rows=False).tallies)
-    for file, number, _, _ in shards:
-        for tallies in map(tally.unpack, store.manifest.tallies(file, number)):
-            groups = tallies[tally.GROUPS]
-            for name in sorted(summed - set(groups.column_names)):
-                groups = groups.append_column(budgets.OUTDATED + name, groups["rows"])
-            place, tallies[tally.GROUPS] = place_columns(file.name), groups
-            total.add({name: tally.with_keys(table, place) for name, table in tallies.items()})
+        total.add(_empty_tallies(bound))
+    for placed in shards:
+        name_keys = place_columns(placed.file.name)
+        for packed in store.manifest.tallies(placed.file, placed.number):
+            tallies = upgraded_tallies(tally.unpack(packed), bound)
+            total.add({name: tally.with_keys(table, name_keys) for name, table in tallies.items()})
     return total.merged()
+
+
+def _empty_tallies(bound: BoundJob) -> dict[str, pa.Table]:
+    """Measure no rows, so that each of the job's tallies exists even if no shard has it."""
+    no_rows = Batch(ArrowCells(pa.nulls(0)))
+    return measure(bound, Selection(bound.job, bound.metrics), no_rows, with_rows=False).tallies

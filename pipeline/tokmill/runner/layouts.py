@@ -1,0 +1,64 @@
+"""This module cuts files into the shards that a bound job reads."""
+
+from collections.abc import Iterator, Sequence
+
+from tokmill.base.threads import map_in_threads
+from tokmill.inputs.batch import Batch
+from tokmill.inputs.files import InputFile
+from tokmill.inputs.format import Layout, Shard
+from tokmill.inputs.reading import Reading
+from tokmill.runner.bound_job import BoundJob
+from tokmill.runner.ledger.rules import rules_for
+from tokmill.runner.measuring import columns_read
+from tokmill.runner.selection import Selection
+
+
+def layout_of(bound: BoundJob, file: InputFile) -> Layout:
+    layout = file.format.layout(file, one_shard=bound.spec.reads_files_whole)
+    whole_lines = rules_for(bound.options).waits_for_whole_lines(file)
+    shards = [shard._replace(whole_lines=whole_lines) for shard in layout.shards]
+    return layout._replace(shards=shards)
+
+
+def layouts_of(bound: BoundJob, files: Sequence[InputFile]) -> list[tuple[InputFile, Layout]]:
+    """Return each file with its layout. With `--head`, return only as many as it takes."""
+    options = bound.options
+    if options.head is not None:
+        return list(_first_rows(bound, files, options.head))
+    threads = 1 if all(file.is_tiny for file in files) else options.workers
+    layouts = map_in_threads(lambda file: layout_of(bound, file), files, threads)
+    return list(zip(files, layouts, strict=True))
+
+
+def _first_rows(
+    bound: BoundJob, files: Sequence[InputFile], rows_left: int
+) -> Iterator[tuple[InputFile, Layout]]:
+    """Yield files with their layouts, which are cut to give only that many rows in all."""
+    for file in files:
+        layout = layout_of(bound, file)
+        shards: list[Shard] = []
+        for shard in layout.shards:
+            rows = _rows_in(file, shard, most=rows_left)
+            if rows or not shards:  # a layout has at least one shard
+                shards.append(shard._replace(rows=rows))
+            rows_left -= rows
+        yield file, layout._replace(shards=shards)
+        if not rows_left:
+            return
+
+
+def _rows_in(file: InputFile, shard: Shard, *, most: int) -> int:
+    if shard.rows is not None:
+        return min(most, shard.rows)
+    blocks = Reading(file, shard._replace(rows=most), (), is_peek=True)
+    return sum(block.rows for block in blocks)
+
+
+def preview(bound: BoundJob, file: InputFile) -> Iterator[Batch]:
+    """Yield a file's rows that meet the conditions, without using up a stream."""
+    selection = Selection(bound.job, bound.metrics)
+    names = columns_read(bound, selection)
+    for shard in layout_of(bound, file).shards:
+        wanted = shard._replace(batch_rows=bound.batch_rows, rows=bound.options.head or shard.rows)
+        for block in Reading(file, wanted, names, is_peek=True):
+            yield selection.choice.filtered(block.decode())

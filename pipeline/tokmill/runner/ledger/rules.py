@@ -1,0 +1,110 @@
+"""A ledger differs from a plain output folder only in the rules of this module."""
+
+import functools
+from collections.abc import Collection, Sequence
+
+from tokmill.base.errors import DataError, UsageError, some_of
+from tokmill.inputs.files import InputFile
+from tokmill.inputs.finding.search import Wanted, find_files
+from tokmill.runner.ledger import copies, corrections
+from tokmill.runner.ledger.matching import Matches
+from tokmill.runner.options import RunOptions
+from tokmill.runner.store.manifest import StoredFile
+from tokmill.runner.store.store import Store
+
+
+class FolderRules:
+    """A plain folder holds the results of today's inputs, and no others."""
+
+    tries = 1  # at a run whose inputs change while it reads them
+    may_outlive_inputs = False
+
+    def __init__(self, options: RunOptions) -> None:
+        self._options = options
+
+    def find_inputs(self, wanted: Wanted, counted: Collection[str] | None) -> list[InputFile]:
+        """List today's files. `counted` has the locations with results, or is None at first."""
+        return find_files(self._options.inputs, wanted)
+
+    def settle_new_files(
+        self, files: Sequence[InputFile], matches: Matches, store: Store
+    ) -> list[InputFile]:
+        """Decide which results the unmatched files replace, and return the files that count."""
+        matches.replace_by_location(files)
+        return list(files)
+
+    def keeps_results_of(
+        self, gone: Sequence[StoredFile], store: Store, *, is_overwriting: bool
+    ) -> bool:
+        """Say whether the results of these files, whose input is gone, stay. Or refuse the run.
+
+        They can never be computed again, so they go only when the user says so.
+        """
+        if self._options.missing == "drop":
+            return False
+        if is_overwriting:
+            raise DataError(
+                f"--overwrite would lose the results of input that is gone: {_listed(gone)}. "
+                "Give another folder to --out, or give them up with --missing drop."
+            )
+        self._check_can_keep(gone, store)
+        return True
+
+    def _check_can_keep(self, gone: Sequence[StoredFile], store: Store) -> None:
+        raise DataError(
+            f"{self._options.out} holds results of input that is gone: {_listed(gone)}. "
+            "Keep them with --missing keep, or remove them with --missing drop."
+        )
+
+    def waits_for_whole_lines(self, file: InputFile) -> bool:
+        """Say whether a half-written last line is left for the next run, or is a bad row."""
+        return False
+
+    def keeps_line_hashes(self, file: InputFile) -> bool:
+        """Say whether a hash of each line is stored, to tell a correction from a new log later."""
+        return False
+
+
+class Ledger(FolderRules):
+    """A ledger keeps the results of logs that have expired, and counts each of their rows once.
+
+    Its logs may be live: they can grow, and be rotated, copied or compressed, even during a run.
+    """
+
+    tries = 5
+    may_outlive_inputs = True
+
+    def find_inputs(self, wanted: Wanted, counted: Collection[str] | None) -> list[InputFile]:
+        inputs = self._options.inputs
+        wanted = wanted._replace(is_ledger=True, counted=counted)
+        files = find_files(inputs, wanted)
+        if any(file.is_stream for file in files):
+            raise UsageError("--missing keep knows rows by their files. Save the table to one.")
+        list_again = functools.partial(find_files, inputs, wanted._replace(is_quiet=True))
+        return copies.without_copies(copies.pinned(files, list_again))
+
+    def settle_new_files(
+        self, files: Sequence[InputFile], matches: Matches, store: Store
+    ) -> list[InputFile]:
+        return corrections.settle_new_files(files, matches, store, self._options.corrected)
+
+    def _check_can_keep(self, gone: Sequence[StoredFile], store: Store) -> None:
+        if damaged := [old for old in gone if not store.is_intact(old)]:
+            raise DataError(
+                f"the stored rows of {_listed(damaged)} are missing or damaged, and that input is "
+                f"gone. Restore {self._options.out} from a backup."
+            )
+
+    def waits_for_whole_lines(self, file: InputFile) -> bool:
+        return not file.compression  # a log that has been compressed is no longer written to
+
+    def keeps_line_hashes(self, file: InputFile) -> bool:
+        return file.format.can_grow
+
+
+def rules_for(options: RunOptions) -> FolderRules:
+    return Ledger(options) if options.is_ledger else FolderRules(options)
+
+
+def _listed(files: Sequence[StoredFile]) -> str:
+    return some_of(file.location for file in files)

@@ -1,0 +1,12 @@
+"""A manifest holds a few values about its whole folder, as JSON."""
+
+import enum
+
+
+class SettingKey(enum.StrEnum):
+    """The values are the spellings that folders store."""
+
+    OPTIONS = "options"  # the options that decided the results
+    SAVED_STATE = "notes"  # the last run's `Spec.saved_state`
+    REDUCED = "reduced"  # a hash of what the reduce stage last read, and the figures that it gave
+    JOB_FILES = "assembled"  # the size of each file that the job's `reduce` wrote, by its name

@@ -1,0 +1,137 @@
+"""This module brings what older releases stored up to date. No other code knows of old formats.
+
+The manifest is upgraded when it is opened. What a folder lacks because it is older than an option
+or a metric depends on the job, so that is filled in as the options and the tallies are loaded.
+"""
+
+import json
+import sqlite3
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tokmill.runner.bound_job import BoundJob
+from tokmill.runner.options import RunOptions
+from tokmill.runner.row_status import OWN_COLUMNS
+from tokmill.runner.store.parts import ROWS, Part
+from tokmill.runner.store.setting_keys import SettingKey
+from tokmill.runner.totals import budgets, tally
+
+FindPart = Callable[[str, Part], Path]
+
+# For each format, the statements that make its tables from those of the format before.
+_MIGRATIONS = (
+    (
+        "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+        """CREATE TABLE files (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, location TEXT NOT NULL, name TEXT NOT NULL,
+            stamp TEXT NOT NULL, revision TEXT NOT NULL, shard_count INTEGER NOT NULL,
+            declared_schema BLOB NOT NULL, contents TEXT)""",
+        """CREATE TABLE shards (
+            file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE, number INTEGER NOT NULL,
+            parts TEXT NOT NULL, rejections TEXT NOT NULL, is_faultless INTEGER NOT NULL,
+            kept_schema BLOB NOT NULL, tallies BLOB NOT NULL, PRIMARY KEY (file, number))""",
+    ),
+    (
+        "ALTER TABLE files ADD is_gone INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE shards ADD facts TEXT NOT NULL DEFAULT '{}'",
+        "ALTER TABLE shards ADD late_tallies BLOB",
+    ),
+)
+NEWEST_FORMAT = len(_MIGRATIONS)
+
+_UNKNOWN_SIZE = -1  # no file has it, so the file is written again
+
+
+def upgrade_manifest(db: sqlite3.Connection, stored_format: int, find_part: FindPart) -> None:
+    """Upgrade a manifest in a transaction that is left open, if it needs any change.
+
+    The run's first commit makes the upgrade last, so a run that is refused changes nothing.
+    """
+    if stored_format < NEWEST_FORMAT:
+        _begin(db)
+        for migration in _MIGRATIONS[stored_format:]:
+            for statement in migration:
+                db.execute(statement)
+        db.execute(f"PRAGMA user_version = {NEWEST_FORMAT}")
+    # Some releases changed only the tables, so a manifest of format 2 can need these too.
+    _fill_in_shard_facts(db, find_part)
+    _fill_in_job_file_sizes(db)
+
+
+def _fill_in_shard_facts(db: sqlite3.Connection, find_part: FindPart) -> None:
+    """Give each shard of format 1 its file's name, and the shape of its part of `rows/`."""
+    shards = db.execute(
+        "SELECT file, number, name, parts, facts FROM shards JOIN files ON id = file "
+        """WHERE facts = '{}' OR instr(facts, '"metrics":null')"""
+    ).fetchall()
+    if not shards:
+        return
+    _begin(db)
+    kept_columns = _setting(db, SettingKey.OPTIONS).get("keep", ())
+    for file_id, number, file_name, parts_json, facts_json in shards:
+        facts = json.loads(facts_json)
+        facts["name"] = facts.get("name") or file_name
+        facts["metrics"] = []
+        if row_part := json.loads(parts_json).get(ROWS):
+            facts |= _facts_of_rows(find_part(ROWS, Part(*row_part)), len(kept_columns))
+        db.execute(
+            "UPDATE shards SET facts = ? WHERE file = ? AND number = ?",
+            (json.dumps(facts), file_id, number),
+        )
+
+
+def _facts_of_rows(path: Path, kept_columns: int) -> dict[str, Any]:
+    import pyarrow.parquet as pq
+
+    try:
+        with pa.OSFile(bytes(path)) as stream:
+            parquet = pq.ParquetFile(stream)
+            metrics = parquet.schema_arrow.names[len(OWN_COLUMNS) + kept_columns :]
+            return {"metrics": metrics, "output_rows": parquet.metadata.num_rows}
+    except (OSError, pa.ArrowException):
+        return {}  # the plan finds that the part is damaged, and computes it again or refuses
+
+
+def _fill_in_job_file_sizes(db: sqlite3.Connection) -> None:
+    """Format 1 lists only the names of the files that a job wrote."""
+    job_files = _setting(db, SettingKey.JOB_FILES)
+    if isinstance(job_files, list):
+        _begin(db)
+        sizes = json.dumps(dict.fromkeys(job_files, _UNKNOWN_SIZE))
+        db.execute("UPDATE settings SET value = ? WHERE name = ?", (sizes, SettingKey.JOB_FILES))
+
+
+def _setting(db: sqlite3.Connection, key: SettingKey) -> Any:
+    row = db.execute("SELECT value FROM settings WHERE name = ?", (key,)).fetchone()
+    return json.loads(row[0]) if row else None
+
+
+def _begin(db: sqlite3.Connection) -> None:
+    if not db.in_transaction:
+        db.execute("BEGIN IMMEDIATE")
+
+
+def upgraded_options(
+    stored: Mapping[str, Any], current: Mapping[str, Any], options: RunOptions
+) -> dict[str, Any]:
+    """Add the options that a folder is older than. It was made with their defaults.
+
+    `current` is what this run would store, which tells how each default is stored.
+    """
+    newer = (name for name in current if name not in stored)
+    return {**stored, **{name: current[name] for name in newer if options.is_default(name)}}
+
+
+def upgraded_tallies(stored: Mapping[str, pa.Table], bound: BoundJob) -> dict[str, pa.Table]:
+    """Add what a shard's tallies lack.
+
+    If the shard was stored before a metric existed, its rows count as outdated for that metric.
+    """
+    groups = stored[tally.GROUPS]
+    measured = set(bound.metrics.summed) - set(bound.metrics.reduced)
+    for name in sorted(measured - set(groups.column_names)):
+        groups = groups.append_column(budgets.OUTDATED + name, groups["rows"])
+    return {**stored, tally.GROUPS: groups}

@@ -1,0 +1,82 @@
+"""This module groups and adds Arrow columns with NumPy.
+
+Arrow's own `group_by` imports pandas where it is installed, and adds floats in any order.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.base import columns
+
+_DIGIT_BITS = 32
+_DIGIT_MASK = (1 << _DIGIT_BITS) - 1
+_DIGITS_OF_DECIMAL = 128 // _DIGIT_BITS
+_DECIMAL_PRECISION = 38
+
+
+def group_numbers(keys: Iterable[pa.Array], rows: int) -> np.ndarray:
+    """Give rows with equal keys equal numbers, counted from 0 with no gaps."""
+    numbers = None
+    for key in keys:
+        if key.type == pa.null():
+            continue
+        if numbers is None:
+            numbers = _numbered(key)
+        else:
+            # Sorting takes far less memory than a hash table of as many pairs.
+            numbers = np.unique_inverse(numbers * rows + _numbered(key)).inverse_indices
+    return np.zeros(rows, np.int64) if numbers is None else numbers
+
+
+def _numbered(key: pa.Array) -> np.ndarray:
+    if _is_for_numpy(key):
+        return np.unique_inverse(columns.to_numpy(key)).inverse_indices
+    encoded = key.dictionary_encode(null_encoding="encode")
+    return columns.to_numpy(encoded.indices).astype(np.int64)
+
+
+def keys_at(key: pa.Array, rows: np.ndarray) -> pa.Array:
+    if _is_for_numpy(key):
+        return columns.to_arrow(columns.to_numpy(key)[rows])
+    return key.take(columns.to_arrow(rows))
+
+
+def _is_for_numpy(key: pa.Array) -> bool:
+    """A count with no groups has only such keys, and is spared importing Arrow's functions."""
+    return bool(key.type == pa.int64() and not key.null_count)
+
+
+def sums_by_group(array: pa.Array, groups: np.ndarray, group_count: int) -> pa.Array:
+    """Add each value to the sum of its group, in the order of the rows. Nulls add nothing."""
+    if pa.types.is_decimal128(array.type):
+        return _decimal_sums(array, groups, group_count)
+    values = np.zeros(len(array), bool) if array.type == pa.null() else columns.to_numpy(array)
+    dtype = np.float64 if values.dtype.kind == "f" else np.int64
+    sums = np.zeros(group_count, dtype)
+    if array.null_count < len(array) and values.any():  # many counts of rows are all zeros
+        np.add.at(sums, groups, _with_zeros_for_nulls(values, array).astype(dtype, copy=False))
+    return columns.to_arrow(sums)
+
+
+def _decimal_sums(array: pa.Array, groups: np.ndarray, group_count: int) -> pa.Array:
+    """A decimal128 is an integer in four 32-bit digits, lowest first: add each, then carry."""
+    data = array.buffers()[1] or b""
+    words = np.frombuffer(data, np.int64, 2 * (array.offset + len(array)))
+    low_and_high_words = words.reshape(-1, 2)[array.offset :].T
+    digits = np.zeros((_DIGITS_OF_DECIMAL, group_count), np.int64)
+    for index, stored_word in enumerate(low_and_high_words):
+        word = _with_zeros_for_nulls(stored_word, array)
+        if word.any():
+            np.add.at(digits[2 * index], groups, word & _DIGIT_MASK)
+            np.add.at(digits[2 * index + 1], groups, (word >> _DIGIT_BITS) & _DIGIT_MASK)
+    for digit in range(1, _DIGITS_OF_DECIMAL):
+        digits[digit] += digits[digit - 1] >> _DIGIT_BITS
+    sums = pa.py_buffer(digits.T.astype(np.uint32, order="C").ravel())
+    kind = pa.decimal128(_DECIMAL_PRECISION, array.type.scale)
+    return pa.Array.from_buffers(kind, group_count, [None, sums])
+
+
+def _with_zeros_for_nulls(values: np.ndarray, array: pa.Array) -> np.ndarray:
+    return np.where(columns.present(array), values, 0) if array.null_count else values
