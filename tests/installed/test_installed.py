@@ -1,6 +1,6 @@
-"""Every job and every family of tokenizer, from the wheel, after `tokmill compile`.
+"""Every job and every family of tokenizer runs from the wheel, after `tokmill compile`.
 
-The figures must equal the checkout's, which the other tests hold to the oracles.
+The figures must equal the checkout's, which the other tests check against the oracles.
 """
 
 import datetime as dt
@@ -8,6 +8,7 @@ import json
 import os
 import shlex
 import stat
+import textwrap
 
 import pyarrow as pa
 import pytest
@@ -32,7 +33,7 @@ DOCUMENTS = [
     *texts.real_documents(2),
     *texts.random_texts(4, 200, longest=30),
     unicodedata2.normalize("NFD", "한국어 글자, tiếng Việt, Ångström"),
-    "a\u0295b \u2605\u2605\u260e",  # Unicode 17 classes these otherwise than 16
+    "a\u0295b \u2605\u2605\u260e",  # Unicode 17 puts these in other classes than 16 does
 ]
 
 
@@ -44,7 +45,7 @@ DOCUMENTS = [
     ],
 )
 def installed(request, tmp_path_factory):
-    """Its cache holds code only for a level of CPU, as one that another machine filled does."""
+    """Return an environment whose cache has code only for a level, as if from another machine."""
     folder = tmp_path_factory.mktemp("installed")
     environment = Environment(folder, request.param)
     ran = environment.run("tokmill", "compile", "--cpu", cpus.usual_level().name, cwd=folder)
@@ -60,15 +61,18 @@ def test_anyone_can_read_the_cache(installed):
 @pytest.mark.parametrize("job", TOUR)
 def test_every_job_and_its_report(job, installed, demo_data, tmp_path, tokmill_cli, monkeypatch):
     arguments = [job, *shlex.split(TOUR[job].arguments)]
-    before = set(installed.cache.iterdir())
-    summary = installed.summary(*arguments, "--out", tmp_path / "theirs", cwd=demo_data)
-    assert set(installed.cache.iterdir()) == before  # so it may as well be read-only
-    for more in (["report", tmp_path / "theirs"], [*arguments, "--out", tmp_path / "theirs"]):
-        ran = installed.run("tokmill", *more, cwd=demo_data)
+    out = tmp_path / "from-wheel"
+    cached_before = set(installed.cache.iterdir())
+    summary = installed.summary(*arguments, "--out", out, cwd=demo_data)
+    assert set(installed.cache.iterdir()) == cached_before  # so it may as well be read-only
+    report = ["report", out]
+    rerun = [*arguments, "--out", out]
+    for command in (report, rerun):
+        ran = installed.run("tokmill", *command, cwd=demo_data)
         assert (ran.returncode, ran.stderr) == (0, "")
 
     monkeypatch.chdir(demo_data)
-    expected = tokmill_cli(*arguments, "--out", tmp_path / "ours", "--json").summary
+    expected = tokmill_cli(*arguments, "--out", tmp_path / "from-checkout", "--json").summary
     assert summary["rows"] == expected["rows"] > 0
     if job in PRICED:  # the installed prices may be any
         counts = {name: total for name, total in expected["totals"].items() if "usd" not in name}
@@ -89,26 +93,27 @@ def test_every_family_of_tokenizer(installed, open_tokenizers, tmp_path):
         str(with_an_unknown_pattern(open_tokenizers / "qwen3", tmp_path / "other.json")),
     ]
     (tmp_path / "job.json").write_text(json.dumps([specs, DOCUMENTS]))
-    program = """if True:
+    program = textwrap.dedent("""
         import json, pathlib, sys, tokmill
         specs, documents = json.loads(pathlib.Path("job.json").read_text())
         for encoding in map(tokmill.load_encoding, specs):
             print(json.dumps([encoding.engine.name, encoding.encode_arrow(documents).to_pylist()]))
         assert "numba" not in sys.modules
-    """
+    """)
     ran = installed.run("python", "-c", program, cwd=tmp_path)
     assert ran.returncode == 0, ran.stderr
     engines = set()
     for spec, line in zip(specs, ran.stdout.splitlines(), strict=True):
-        ours = tokmill.load_encoding(spec)
-        engines.add(ours.engine.name)
-        assert json.loads(line) == [ours.engine.name, ours.encode_arrow(DOCUMENTS).to_pylist()], (
-            spec
-        )
+        installed_engine, installed_ids = json.loads(line)
+        in_checkout = tokmill.load_encoding(spec)
+        assert installed_engine == in_checkout.engine.name, spec
+        assert installed_ids == in_checkout.encode_arrow(DOCUMENTS).to_pylist(), spec
+        engines.add(installed_engine)
     assert engines == {"kernels", "regex", "tokenizers"}
 
 
 def with_an_unknown_pattern(model, path):
+    """Copy a model's tokenizer.json, with a split pattern that the scanner does not know."""
     config = json.loads((model / "tokenizer.json").read_bytes())
     pattern = r"\p{Han}+|\p{Lowercase_Letter}+|\p{Extended_Pictographic}+|\p{N}{1,2}|\s+"
     config["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = pattern
@@ -120,8 +125,9 @@ def test_every_kind_of_input_and_a_time_zone(installed, tmp_path):
     import deltalake
     from pyarrow import csv, feather
 
-    late = dt.datetime(2026, 3, 1, 23, 30, tzinfo=dt.UTC)
-    table = pa.table({"text": ["hello world"], "at": [late.isoformat()], "team": ["a b"]})
+    next_day_in_berlin = dt.datetime(2026, 3, 1, 23, 30, tzinfo=dt.UTC)
+    row = {"text": "hello world", "at": next_day_in_berlin.isoformat(), "team": "a b"}
+    table = pa.Table.from_pylist([row])
     files.write_parquet(tmp_path / "a.parquet", table)
     files.write_jsonl(tmp_path / "a.jsonl.zst", table.to_pylist())
     (tmp_path / "a.json").write_text(json.dumps(table.to_pylist()))
@@ -132,16 +138,16 @@ def test_every_kind_of_input_and_a_time_zone(installed, tmp_path):
     inputs = [path.name for path in tmp_path.iterdir()]
     groups = ["--group-by", "team", "--group-by", "at:day", "--timezone", "Europe/Berlin"]
     summary = installed.summary("count", *inputs, *groups, cwd=tmp_path)
-    assert files.by_key(summary) == {("a b", "2026-03-02"): 2 * 6}
+    assert files.by_key(summary) == {("a b", "2026-03-02"): 2 * 6}  # 2 tokens in each input
 
 
 def test_a_cluster(installed, tmp_path):
     files.write_jsonl(tmp_path / "a.jsonl", ["hello world"])
-    program = """if True:
+    program = textwrap.dedent("""
         import distributed, tokmill
         settings = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
         with distributed.LocalCluster(n_workers=1, dashboard_address=None, **settings) as cluster:
             print(tokmill.count("a.jsonl", scheduler=cluster.scheduler_address).summary["totals"])
-    """
+    """)
     ran = installed.run("python", "-c", program, cwd=tmp_path)
     assert ran.stdout == "{'tokens': 2, 'bytes': 11}\n", ran.stderr
