@@ -21,6 +21,7 @@ ROOMS = [
     "tasks",
     "runner",
     "training",
+    "traffic",
     "serving",
     "prices",
     "prompts",

@@ -192,7 +192,7 @@ def test_reading_by_the_column_equals_reading_row_by_row(tmp_path, monkeypatch, 
     monkeypatch.setattr(OwnLog, "calls", lambda log, row: read.append(row) or calls(log, row))
     by_column = tokmill.chat(path, on_bad_row="skip")
     assert len(read) < len(records) / 2
-    monkeypatch.setattr("tokmill.tasks.chat.rows.read_usage_rows", lambda *_: None)
+    monkeypatch.setattr("tokmill.traffic.column_calls.read_usage_rows", lambda *_: None)
     by_row = tokmill.chat(path, on_bad_row="skip")
     assert by_column.rows.to_pylist() == by_row.rows.to_pylist()
     for name in ("totals", "shapes", "days", "cost_by_kind", "first_rejections"):

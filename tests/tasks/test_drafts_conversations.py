@@ -8,12 +8,12 @@ import pytest
 import tokmill
 from tests.naive import drafters as naive
 from tests.tasks.test_drafts import sums, write
-from tokmill.calls import turns
 from tokmill.calls.content.requests import read_request
 from tokmill.prompts.counting import renderer_of
 from tokmill.serving import id_lists
 from tokmill.serving.replay import METRICS
 from tokmill.tasks.drafts import conversations
+from tokmill.traffic import turns
 
 TALK = [
     {"role": "system", "content": "Spell out one two three four when asked."},
@@ -249,7 +249,7 @@ def test_a_call_that_is_logged_twice_is_replayed_once(tmp_path):
     row = {"response_cost": 0.0, "call_type": "completion", "id": "a", "startTime": 1.0}
     row |= {"messages": TALK[:2], "response": {"choices": [{"message": TALK[2]}]}, "model": "m"}
     _, summary = replayed(tmp_path, row, row, row | {"id": "b"})
-    assert (summary["requests"], summary["null_rows"]) == (2, 1)
+    assert (summary["requests"], summary["duplicate_rows"]) == (2, 1)
 
 
 def test_one_bad_call_rejects_all_of_its_row(tmp_path):

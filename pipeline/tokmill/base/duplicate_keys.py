@@ -26,3 +26,5 @@ class DuplicateKeys(NamedTuple):
     role: Role
     keys: pa.Array  # text; null for a row that has no key in this role
     ranks: np.ndarray | None = None  # for SAME; without them, all rows rank alike
+    # Whether a row stands or falls with the one before it, as the rows of one call do.
+    is_joined: np.ndarray | None = None

@@ -226,7 +226,9 @@ class _OutputRows:
         """Return the job's duplicate keys and those of `--unique-by`, or None if no row has any."""
         all_keys = [self._of_passing_rows(keys) for keys in self._measured.duplicate_keys]
         if unique_keys is not None:
-            all_keys.append(DuplicateKeys(Role.UNIQUE, _take_one(unique_keys, self.sources)))
+            # Under `--unique-by`, the output rows of an input row stand or fall together.
+            by_output_row = _take_one(unique_keys, self.sources)
+            all_keys.append(DuplicateKeys(Role.UNIQUE, by_output_row, is_joined=~self.is_first))
         tables = []
         for keys in all_keys:
             rows = np.flatnonzero(columns.present(keys.keys) & ~self._have(RowStatus.REJECTED))
@@ -236,13 +238,12 @@ class _OutputRows:
 
     def _of_passing_rows(self, keys: DuplicateKeys) -> DuplicateKeys:
         ranks = None if keys.ranks is None else keys.ranks[self._passing]
-        return DuplicateKeys(keys.role, _take_one(keys.keys, self._passing), ranks)
+        is_joined = None if keys.is_joined is None else keys.is_joined[self._passing]
+        return DuplicateKeys(keys.role, _take_one(keys.keys, self._passing), ranks, is_joined)
 
     def _key_entries(self, keys: DuplicateKeys, rows: np.ndarray) -> pa.Table:
         ranks = np.zeros(len(rows), np.int64) if keys.ranks is None else keys.ranks[rows]
-        # Under `--unique-by`, the output rows of an input row stand or fall together. So each but
-        # the first is joined to the entry before it.
-        is_joined = ~self.is_first[rows] if keys.role == Role.UNIQUE else np.zeros(len(rows), bool)
+        is_joined = np.zeros(len(rows), bool) if keys.is_joined is None else keys.is_joined[rows]
         return _table(
             {
                 "role": columns.to_arrow(np.full(len(rows), keys.role, np.int8)),

@@ -19,8 +19,9 @@ from tokmill.prices import pricing
 from tokmill.prices.price_book import PriceBook
 from tokmill.prices.price_list import SCALE
 from tokmill.serving.caches.hosted import Served
+from tokmill.traffic.billing.money import MONEY
+from tokmill.traffic.billing.tariffs import Tariff
 
-MONEY = pa.decimal128(38, SCALE)
 UNITS = ("prompt", "cache_read", "cache_write", "cache_write_1h")
 RATE_COLUMNS = tuple(f"{unit}_cost" for unit in UNITS)
 
@@ -33,21 +34,22 @@ def edition(book: PriceBook) -> str:
 
 
 def whole_costs(
-    book: PriceBook, routes: list[tuple[str, str, str]], tokens: I64, times: I64
+    book: PriceBook, tariffs: list[Tariff], tokens: I64, times: I64
 ) -> dict[str, pa.Array]:
-    """A route is a request's model, host and service. A time of 0 is the book's own day."""
-    costs, is_priced = np.zeros((len(UNITS), len(tokens)), np.int64), np.zeros(len(tokens), bool)
-    by_route: dict[tuple[str, str, str], list[int]] = {}
-    for request, route in enumerate(routes):
-        by_route.setdefault(route, []).append(request)
+    """Price each whole prompt at each of UNITS. A time of 0 stands for the book's own day."""
+    costs = np.zeros((len(UNITS), len(tokens)), np.int64)
+    is_priced = np.zeros(len(tokens), bool)
+    by_tariff: dict[Tariff, list[int]] = {}
+    for request, tariff in enumerate(tariffs):
+        by_tariff.setdefault(tariff, []).append(request)
     seconds = np.where(times > 0, times // SECOND, book.midnight())
-    for (model, host, service), requests in by_route.items():
-        if model and (price := book.price(model, host)):
+    for tariff, requests in by_tariff.items():
+        if tariff.model.name and (price := tariff.price_in(book)):
             is_priced[requests], sizes = True, tokens[requests]
             for by_request, unit in zip(costs, UNITS, strict=True):
                 amounts = {"prompt": sizes, "completion": 0 * sizes, "requests": 0 * sizes}
                 usage = pricing.Usage(amounts | {unit: sizes}, sizes, seconds[requests])
-                found = pricing.costs(price, service, usage)
+                found = pricing.costs(price, tariff.service, usage)
                 by_request[requests] = found.by_kind.sum(axis=0)
                 is_priced[requests] &= found.is_known
     arrays = (columns.to_arrow(by_request * is_priced, is_priced) for by_request in costs)

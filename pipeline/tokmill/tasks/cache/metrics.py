@@ -7,8 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from tokmill.runner.metrics import OWN_TIME, MeanMetric, Metric, Metrics
-from tokmill.tasks.cache.costs import MONEY, RATE_COLUMNS
+from tokmill.tasks.cache.costs import RATE_COLUMNS
 from tokmill.tasks.cache.reading.requests import SCHEMA
+from tokmill.tasks.call_reading import COMMON_METRICS
+from tokmill.traffic.billing.money import MONEY
 
 _UNREAD = ("promptless_rows", "rejected_rows")
 _UNPRICED = ("unpriced_rows", *_UNREAD)
@@ -18,10 +20,13 @@ def share_of_prompts(name: str, sums: Mapping[str, Any]) -> float | None:
     return sums[name] / sums["prompt_tokens"] if sums["prompt_tokens"] else None
 
 
-def declared_metrics(*, is_hosted: bool) -> Metrics:
+def declared_metrics(*, is_hosted: bool, reads_calls: bool) -> Metrics:
     uncached_share = functools.partial(share_of_prompts, "uncached_tokens")
     miss_rate = MeanMetric("miss_rate", uncached_share, unknown_if=_UNREAD)
-    return Metrics(_metrics(is_hosted=is_hosted), [miss_rate])
+    metrics = list(_metrics(is_hosted=is_hosted))
+    if reads_calls:
+        metrics += COMMON_METRICS
+    return Metrics(metrics, [miss_rate])
 
 
 def _metrics(*, is_hosted: bool) -> Iterator[Metric]:

@@ -13,7 +13,7 @@ from tokmill.prices.price_book import PriceBook
 from tokmill.prompts.renderer import PROMPT_PARTS
 from tokmill.runner.totals import tally
 from tokmill.tasks.chat import ChatOptions
-from tokmill.tasks.chat.reasons import UNREAD_KEY
+from tokmill.traffic.reasons import UNREAD_KEY
 
 # The names of the breakdowns. Stored results whose input is gone may lack any but the first two.
 MODELS, REASONS, DAYS, SHAPES, KINDS, DIFFERENCES = (

@@ -16,13 +16,17 @@ from tokmill.runner.metrics import OWN_TIME, Metric, Metrics
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.tasks import tokenizing
-from tokmill.tasks.chat import ChatOptions, comparison, figures
-from tokmill.tasks.chat.bill import Bill
-from tokmill.tasks.chat.catalog import Catalog
-from tokmill.tasks.chat.measures import MONEY, TIME, Measures
-from tokmill.tasks.chat.rows import Rows
+from tokmill.tasks.call_reading import COMMON_METRICS, columns_of_calls, is_any_type, mapped_columns
+from tokmill.tasks.chat import ChatOptions, breakdowns, figures
+from tokmill.tasks.chat.measures import TIME, Measures
+from tokmill.traffic.billing import comparison
+from tokmill.traffic.billing.bill import Bill
+from tokmill.traffic.billing.catalog import Catalog, ModelOptions
+from tokmill.traffic.billing.counted_calls import CountedCalls, Needs
+from tokmill.traffic.billing.money import MONEY
+from tokmill.traffic.duplicates import duplicate_keys
 
-_RULES_REVISION = 6  # raise it with any correction to a count or a cost
+_RULES_REVISION = 7  # raise it with any correction to a count or a cost
 _BATCH_BYTES = 8 << 20  # each batch costs some milliseconds, however few its rows
 _METRICS = Metrics(
     [
@@ -65,6 +69,7 @@ _METRICS = Metrics(
         Metric.total("unchecked_rows"),
         Metric.total("control_token_rows"),
         Metric.total("prompt_only_rows"),
+        *COMMON_METRICS,
     ]
 )
 
@@ -74,7 +79,25 @@ class Chat(Job):
 
     def __init__(self, options: ChatOptions) -> None:
         super().__init__(options)
-        self._catalog = Catalog(options)
+        self._catalog = Catalog(
+            ModelOptions(
+                model=options.model,
+                tokenizer=options.tokenizer,
+                models=options.models,
+                fallback_model=options.fallback_model,
+                rules=options.rules,
+                context_window=options.context_window,
+                reserve=options.reserve,
+            )
+        )
+        for name in options.compare:
+            self._catalog.compared_model(name)  # This refuses one that is not known.
+        self._needs = Needs(
+            time_column=options.time_column,
+            times=options.uses_own_times(),
+            prompt_parts=options.breakdown,
+            records=bool(options.compare),
+        )
         self._book = PriceBook(self._catalog.file, options.price_date, reprice=options.reprice)
         self._reader = CallReader(
             options.column, options.usage_column, options.shape, options.paths()
@@ -90,7 +113,7 @@ class Chat(Job):
         return Spec(
             metrics=_METRICS,
             required_columns=tuple(self._required()),
-            optional_columns=(*self._reader.columns, ANY_COUNT),
+            optional_columns=(*columns_of_calls(self._reader), ANY_COUNT),
             has_duplicate_keys=True,
             batch_bytes=_BATCH_BYTES,
             resolved_options=self._catalog.resolved_options(),
@@ -104,34 +127,34 @@ class Chat(Job):
             yield RequiredColumn((options.column,), _may_be_json, "messages or requests")
         else:
             described, option = "requests or usage", "--column or --map"
-            yield RequiredColumn(self._reader.required_for_bills, _is_any, described, option)
+            yield RequiredColumn(self._reader.required_for_bills, is_any_type, described, option)
         if options.usage_column:
             yield RequiredColumn((options.usage_column,), _may_be_json, "usage", "--usage-column")
         if options.time_column:
             yield RequiredColumn(
                 (options.time_column,), timestamps.holds_times, "times", "--time-column"
             )
-        for field, path in options.paths().items():
-            yield RequiredColumn((path,), _is_any, field, "--map")
+        yield from mapped_columns(options.paths())
 
     def _revision(self) -> str:
-        own = hashlib.sha256(json.dumps(self._catalog.own_contents).encode()).hexdigest()[:16]
+        own = hashlib.sha256(json.dumps(self._catalog.counting_settings).encode()).hexdigest()[:16]
         return f"{_RULES_REVISION}-{self._book.edition}-{own}"
 
     def measure(self, batch: Batch) -> Measured:
-        rows = Rows(batch, self._reader, self._catalog, self.options, self.clock)
-        if rows.is_null.all() and not batch.rejections:
+        counted = CountedCalls(batch, self._reader, self._catalog, self.clock, self._needs)
+        calls = counted.calls
+        if not (calls.exists.any() or batch.rejections):
             self._reader.check_lone_responses(batch)
-        bill = Bill(rows, self._book, is_batch=self.options.batch)
-        measures = Measures(rows, bill)
-        breakdowns = measures.breakdowns(_METRICS.summed, self.clock)
+        bill = Bill(counted, self._book, all_batch=self.options.batch)
+        measures = Measures(counted, bill)
+        entries = breakdowns.breakdowns(measures, _METRICS.summed, self.clock)
         for name in self.options.compare:
-            totals = comparison.on_model(self._catalog.other(name), rows, bill, self._book)
-            breakdowns[figures.COMPARED + name] = measures.compared(totals)
-        sources = measures.sources if len(measures.sources) > len(batch) else None
-        return Measured(
-            measures.metrics, rows.is_null, sources, breakdowns, measures.duplicate_keys()
-        )
+            model = self._catalog.compared_model(name)
+            on_model = comparison.on_model(model, counted, bill, self._book)
+            entries[figures.COMPARED + name] = breakdowns.compared(measures, on_model)
+        output = measures.output
+        keys = duplicate_keys(calls, output)
+        return Measured(measures.metrics, output.is_empty, output.sources, entries, keys)
 
     def summarise(
         self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
@@ -149,7 +172,3 @@ class Chat(Job):
 def _may_be_json(kind: pa.DataType) -> bool:
     kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
     return columns.is_text(kind) or bool(pa.types.is_nested(kind))
-
-
-def _is_any(kind: pa.DataType) -> bool:
-    return True

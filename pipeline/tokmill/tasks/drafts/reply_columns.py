@@ -1,6 +1,6 @@
 """What the input says about each reply besides its tokens: its limit, and a draft model's ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from tokmill.inputs.batch import Batch
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.drafters.shared.requests import NO_LIMIT, Traffic
-from tokmill.tasks.drafts.sources import PlacedTraffic, Source
+from tokmill.tasks.drafts.sources import Requests, Run, Source
+from tokmill.traffic.duplicates import SeenCalls
 
 
 class WithReplyColumns(Source):
@@ -25,17 +26,24 @@ class WithReplyColumns(Source):
             what = "lists of token ids"
             needs.append(RequiredColumn((draft_ids,), id_lists.holds_ids, what, "--draft-column"))
         self.required_columns, self.optional_columns = tuple(needs), inner.optional_columns
+        self.reads_calls = inner.reads_calls
 
     def options(self) -> dict[str, Any]:
         return self.inner.options()
 
-    def runs(self, batch: Batch, seen: set[str]) -> Iterator[PlacedTraffic]:
+    def read(self, batch: Batch, seen: SeenCalls | None) -> Requests:
         limits, draft_ids = self._limits(batch), None
         if self._draft_ids:
             draft_ids = batch.integer_lists(self._draft_ids, "token ids")
             for row, fault in id_lists.bad_rows(draft_ids):
                 batch.reject(row, f"{self._draft_ids} {fault}")
-        for run in self.inner.runs(batch, seen):
+        requests = self.inner.read(batch, seen)
+        return requests._replace(runs=self._completed(batch, requests.runs, limits, draft_ids))
+
+    def _completed(
+        self, batch: Batch, runs: Iterable[Run], limits: I64, draft_ids: pa.Array | None
+    ) -> Iterator[Run]:
+        for run in runs:
             if draft_ids is not None:
                 run = self._with_draft_ids(batch, run, draft_ids)
             yield run._replace(traffic=run.traffic._replace(max_tokens=limits[run.rows]))
@@ -51,7 +59,7 @@ class WithReplyColumns(Source):
             batch.reject(row, f"{self._max_tokens} is {limits[row]}, and must be 1 or more")
         return np.minimum(limits, NO_LIMIT)
 
-    def _with_draft_ids(self, batch: Batch, run: PlacedTraffic, lists: pa.Array) -> PlacedTraffic:
+    def _with_draft_ids(self, batch: Batch, run: Run, lists: pa.Array) -> Run:
         draft_ids = id_lists.id_rows(lists.take(columns.to_arrow(run.rows)))
         sizes, wanted = np.diff(draft_ids.offsets), np.diff(run.traffic.replies.offsets)
         for place in np.flatnonzero(sizes != wanted).tolist():
@@ -62,7 +70,13 @@ class WithReplyColumns(Source):
             id_lists.chosen(part, is_kept) for part in (*run.traffic[:3], draft_ids)
         )
         traffic = Traffic(messages, prompts, replies, draft_ids=draft_ids)
-        return PlacedTraffic(traffic, run.rows[is_kept], run.turns[is_kept], run.is_served[is_kept])
+        return Run(
+            traffic,
+            run.rows[is_kept],
+            run.calls[is_kept],
+            run.turns[is_kept],
+            run.is_served[is_kept],
+        )
 
 
 def _may_be_whole(kind: pa.DataType) -> bool:

@@ -1,86 +1,72 @@
-"""Where a batch's requests come from. This file has prompts and replies in two columns."""
+"""A source finds the requests of a batch. The one here has prompts and replies in two columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.inputs.batch import Batch
 from tokmill.runner.required_columns import RequiredColumn
-from tokmill.serving import id_lists
 from tokmill.serving.replay import Traffic, whole_pairs
-from tokmill.tasks import tokenizing
+from tokmill.tasks.token_columns import ids_of, required_tokens
+from tokmill.traffic.calls import Calls
+from tokmill.traffic.duplicates import SeenCalls
 
 
-class PlacedTraffic(NamedTuple):
-    """Some requests, and for each its row in the batch and its turn in that row."""
+class Run(NamedTuple):
+    """A run is the requests of some whole rows, which are replayed together."""
 
     traffic: Traffic
-    rows: I64
+    rows: I64  # each request's row in the batch
+    calls: I64  # the index of each request's call, which is its row if there are no calls
     turns: I64
     is_served: np.ndarray  # whether its ids are the log's own, and not from our tokenizer
+
+
+class Requests(NamedTuple):
+    """These are the requests of a batch, in order. A null or rejected row has none."""
+
+    runs: Iterable[Run]
+    calls: Calls | None = None
 
 
 class Source(ABC):
     required_columns: tuple[RequiredColumn, ...]
     optional_columns: tuple[str, ...] = ()
+    reads_calls = False
 
     @abstractmethod
     def options(self) -> dict[str, Any]:
-        """All that decides the requests, but for the tokenizer."""
+        """Return all that decides the requests, but for the tokenizer."""
 
     @abstractmethod
-    def runs(self, batch: Batch, seen: set[str]) -> Iterator[PlacedTraffic]:
-        """In order. A null or rejected row has no request, so no drafter remembers it.
-
-        `seen` gathers the identities of the shard's calls, of which only the first is replayed.
-        """
+    def read(self, batch: Batch, seen: SeenCalls | None) -> Requests:
+        """With `seen`, a call that repeats an earlier one of its file has no request."""
 
 
 class Pairs(Source):
     def __init__(self, prompt_column: str, reply_column: str, encoding: Encoding) -> None:
-        self._columns, self._encoding = (prompt_column, reply_column), encoding
-        self.required_columns = tuple(
-            RequiredColumn((name,), holds_tokens, "text or lists of token ids", option)
-            for name, option in zip(
-                self._columns, ("--prompt-column", "--reply-column"), strict=True
-            )
+        self._prompt_column = prompt_column
+        self._reply_column = reply_column
+        self._encoding = encoding
+        self.required_columns = (
+            required_tokens(prompt_column, "--prompt-column"),
+            required_tokens(reply_column, "--reply-column"),
         )
 
     def options(self) -> dict[str, Any]:
-        return dict(zip(("prompt_column", "reply_column"), self._columns, strict=True))
+        return {"prompt_column": self._prompt_column, "reply_column": self._reply_column}
 
-    def runs(self, batch: Batch, seen: set[str]) -> Iterator[PlacedTraffic]:
-        prompts, replies = (ids_of(batch, name, self._encoding) for name in self._columns)
+    def read(self, batch: Batch, seen: SeenCalls | None) -> Requests:
+        prompts = ids_of(batch, self._prompt_column, self._encoding)
+        replies = ids_of(batch, self._reply_column, self._encoding)
         is_whole = columns.present(prompts) & columns.present(replies)
         is_whole[list(batch.rejections)] = False
         rows = np.flatnonzero(is_whole)
-        is_served = ~(batch.is_text(self._columns[0]) | batch.is_text(self._columns[1]))[rows]
-        yield PlacedTraffic(
-            whole_pairs(prompts, replies, is_whole), rows, np.zeros_like(rows), is_served
-        )
-
-
-def ids_of(batch: Batch, name: str, encoding: Encoding) -> pa.Array:
-    """Each row has text or ids, whatever the other rows have."""
-    is_text = batch.is_text(name)
-    lists = batch.where(~is_text).integer_lists(name, "token ids")
-    if is_text.any():
-        _, encoded = tokenizing.over_text(batch.where(is_text), name, encoding.encode_arrow)
-        if not is_text.all():
-            both = [one.cast(pa.large_list(pa.int64())) for one in (lists, encoded)]
-            places = np.argsort(np.argsort(is_text, kind="stable"))
-            encoded = pa.concat_arrays(both).take(columns.to_arrow(places))
-        lists = encoded
-    for row, fault in id_lists.bad_rows(lists):
-        batch.reject(row, f"{name} {fault}")
-    return lists
-
-
-def holds_tokens(kind: pa.DataType) -> bool:
-    return columns.is_text(kind) or id_lists.holds_ids(kind)
+        has_text = batch.is_text(self._prompt_column) | batch.is_text(self._reply_column)
+        traffic = whole_pairs(prompts, replies, is_whole)
+        return Requests([Run(traffic, rows, rows, np.zeros_like(rows), ~has_text[rows])])

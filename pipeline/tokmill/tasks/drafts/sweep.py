@@ -15,6 +15,7 @@ from tokmill.serving.specs import known_drafters, parse_specs
 from tokmill.serving.step_cost import Costs
 from tokmill.tasks.drafts import DraftsOptions
 from tokmill.tasks.drafts.sources import Source
+from tokmill.traffic.duplicates import SeenCalls
 
 # The search's sample: the starts of some files, which share this many tokens.
 SAMPLED_FILES, SAMPLED_REPLY_TOKENS, SAMPLED_TOKENS = 8, 50_000, 2_000_000
@@ -117,8 +118,8 @@ def _was_searched(options: Mapping[str, Any]) -> bool:
 
 def _start_of(batches: Iterator[Batch], source: Source, files: int) -> Iterator[Traffic]:
     reply_tokens_left, tokens_left = SAMPLED_REPLY_TOKENS // files, SAMPLED_TOKENS // files
-    seen = set[str]()
-    for traffic, *_ in (run for batch in batches for run in source.runs(batch, seen)):
+    seen = SeenCalls()
+    for traffic, *_ in (run for batch in batches for run in source.read(batch, seen).runs):
         replies, tokens = (a - a[0] for a in (traffic.replies.offsets, traffic.offsets))
         count = np.count_nonzero((replies[:-1] < reply_tokens_left) & (tokens[:-1] < tokens_left))
         yield traffic.between(0, int(count))

@@ -1,12 +1,19 @@
 """The options of `logprobs`, and its function. The work is in job.py."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from tokmill.base import options
 from tokmill.base.errors import UsageError
 from tokmill.runner.function import job_function
 from tokmill.runner.options import RunOptions
-from tokmill.tasks.common_options import column_option, tokenizer_option
+from tokmill.tasks.common_options import (
+    column_option,
+    map_option,
+    mapped_paths,
+    shape_option,
+    tokenizer_option,
+)
 from tokmill.tasks.logprobs.dump_names import ColumnOrDump, column_or_dump
 
 if TYPE_CHECKING:
@@ -24,6 +31,10 @@ class LogprobsOptions(RunOptions):
 
     column: options.Text = column_option(
         "The column of logits, or of responses with logprobs.", default="logits"
+    )
+    shape: options.OptionalText = shape_option()
+    map: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = map_option(
+        "response or id"
     )
     token_column: ColumnOrDump = column_or_dump(
         "The id of the token that each row predicts: the next one, not the row's input. A "
@@ -58,6 +69,7 @@ class LogprobsOptions(RunOptions):
 
     def check(self) -> None:
         super().check()
+        mapped_paths(self.map)
         if self.ignore_id is not None and not self.token_column:
             raise UsageError("--ignore-id needs a --token-column.")
         if self.shift and not self.token_column:

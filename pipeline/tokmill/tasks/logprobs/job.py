@@ -114,6 +114,8 @@ class Logprobs(Job):
         earlier_kind = (earlier.options or {}).get("reads")
         if earlier_kind and not files:  # a ledger whose input is gone
             return self._of_logits(is_kld=True) if earlier_kind == "kld" else self._of_logs()
+        if self.options.shape or self.options.map:  # These say that the rows are calls.
+            return self._of_logs()
         if side_dumps.are_kld(files):
             return self._of_logits(is_kld=True)
         if not self._sides and self._are_logs(files):
@@ -145,7 +147,7 @@ class Logprobs(Job):
                     logs = OfLogs(self.options)
                 if any(logs.required_columns[0].found(batch.has, batch.constants)):
                     unreadable, has_responses = set(batch.rejections), True
-                    if logs.read(batch) or set(batch.rejections) > unreadable:
+                    if logs.read(batch).logprobs or set(batch.rejections) > unreadable:
                         return True
         if has_responses and not self.options.is_ledger:
             raise UsageError(
@@ -163,7 +165,9 @@ class Logprobs(Job):
         } | ({} if self._scorer.kind == "logits" else {"reads": self._scorer.kind})
 
     def _revision(self, file: InputFile) -> str:
-        return " ".join(["2", *(side.identity_for(file) for side in self._sides.values())])
+        return " ".join(
+            [self._scorer.revision, *(side.identity_for(file) for side in self._sides.values())]
+        )
 
     def warm_up(self) -> None:
         self._scorer.warm_up()

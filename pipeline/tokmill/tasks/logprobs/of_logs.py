@@ -1,53 +1,57 @@
 """Scoring logged responses, with an output row for each token. What a log's short list of top
 tokens leaves open is given as a bound, or counted as unknown."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.duplicate_keys import DuplicateKeys, Role
-from tokmill.calls.claims import encodable
 from tokmill.calls.reader import CallReader
 from tokmill.inputs.batch import Batch
 from tokmill.logits import top_lists
 from tokmill.runner.job import Measured
 from tokmill.runner.metrics import Metric
 from tokmill.runner.required_columns import RequiredColumn
-from tokmill.tasks.logprobs import LogprobsOptions, responses
+from tokmill.tasks.call_reading import COMMON_METRICS, columns_of_calls, is_any_type, mapped_columns
+from tokmill.tasks.common_options import mapped_paths
+from tokmill.tasks.logprobs import LogprobsOptions, logged_calls, responses
+from tokmill.tasks.logprobs.logged_calls import RESPONSE_FIELDS, LoggedCalls
 from tokmill.tasks.logprobs.responses import TOO_UNLIKELY, Logged, Position, Reply, Token
 from tokmill.tasks.logprobs.scorer import SUMS, Scorer, by_row
+from tokmill.traffic.common_fields import common_fields
+from tokmill.traffic.duplicates import duplicate_keys
+from tokmill.traffic.output_rows import OutputRows
 
-_RESPONSE, _REQUEST = "response", "request"
-_OF_RESPONSE = (*responses.FIELDS, *responses.OTHER_FIELDS)
-_NO_TOKEN = Position(0, Token(None), 0.0, [], [], 0)  # the one output row of a row that has none
+_NO_REPLY = Logged([[Position(0, Token(None), 0.0, [], [], 0)]])  # for a filler's output row
 
 
 class OfLogs(Scorer):
     kind = "responses"
+    has_duplicate_keys = True
+    revision = "3"
 
     def __init__(self, options: LogprobsOptions) -> None:
-        self._options, self._reader = options, CallReader()
+        self._options = options
+        paths = mapped_paths(options.map)
+        self._reader = CallReader(None, None, options.shape, paths)
         self._column = None if options.is_default("column") else options.column
         self._against = options.against if isinstance(options.against, str) else None
-        names = [*((name,) for name in (*responses.FIELDS, _RESPONSE)), *self._reader.required]
+        own_names = (*responses.FIELDS, paths.get("response", "response"))
+        names: list[str | tuple[str, ...]] = [*own_names, *self._reader.required]
+        if self._column:
+            names = [self._column]
         self.required_columns = (
-            RequiredColumn((self._column,) if self._column else names, bool, "responses"),
+            RequiredColumn(names, is_any_type, "responses"),
+            *mapped_columns(paths),
         )
-        self.optional_columns = (
-            _REQUEST,
-            *(() if self._column else (*_OF_RESPONSE, *self._reader.columns)),
-        )
-        self.has_duplicate_keys = not self._column
+        self.optional_columns = (*RESPONSE_FIELDS, *columns_of_calls(self._reader))
         if self._against:
             self.required_columns += (
-                RequiredColumn((self._against,), bool, "responses", "--against"),
+                RequiredColumn((self._against,), is_any_type, "responses", "--against"),
             )
-        self.metrics = list(self._declared_metrics())
+        self.metrics = [*self._declared_metrics(), *COMMON_METRICS]
 
     def _declared_metrics(self) -> Iterator[Metric]:
         yield Metric("choice", pa.int64())
@@ -78,59 +82,44 @@ class OfLogs(Scorer):
             yield Metric.total("against_logprob")
             yield Metric.total("against_unknown")
 
-    def read(self, batch: Batch) -> dict[int, list[Logged]]:
-        """By index, the rows that have logprobs."""
-        if self._column:
-            return _of_values(batch, batch.by_row(self._column), self._column)
-        fields, is_own = self._reader.fields(batch), self._reader.is_own_log(batch)
-        everything = np.ones(len(batch), bool)
-        found = _of_values(batch, fields.rows(_OF_RESPONSE, everything), "the row")
-        is_left = ~np.isin(np.arange(len(batch)), list(found))
-        found |= _of_values(batch, batch.by_row(_RESPONSE, is_left), "the response")
-        of_tools = dict[int, list[Logged]]()
-        for index, call in self._reader.calls(batch, ~is_own):
-            with _rejecting(batch, index, "the response"):
-                if any((logged := responses.logged_in(call.response, call.body)).replies):
-                    logged.identity = call.identity
-                    of_tools.setdefault(index, []).append(logged)
-        return {
-            index: own for index, own in (found | of_tools).items() if index not in batch.rejections
-        }
+    def read(self, batch: Batch) -> LoggedCalls:
+        return logged_calls.read_logged(batch, self._reader, self._column)
 
     def measure(self, batch: Batch) -> Measured:
-        logged, others = self.read(batch), dict[int, list[Logged]]()
+        calls, logged = self.read(batch)
+        against: dict[int, Logged] = {}
         if self._against:
-            others = _of_values(batch, batch.by_row(self._against), self._against)
-        tokens, paired = list[Position](), list[Position | None]()
-        runs, keys = list[tuple[int, int, int]](), list[str]()
-        for index in range(len(batch)):
-            calls = [] if index in batch.rejections else logged.get(index, [])
-            own = [(call, n, one) for call in calls for n, one in enumerate(call.replies) if one]
-            theirs = others[index][0].replies if index in others else []
-            for call, choice, reply in own or [(Logged([]), 0, [_NO_TOKEN])]:
+            against = logged_calls.in_column(batch, self._reader, self._against, True)
+        sizes = np.zeros(len(calls), np.int64)
+        for index, of_call in logged.items():
+            sizes[index] = sum(map(len, of_call.replies))
+        output = OutputRows(batch, calls.rows, sizes)
+
+        tokens: list[Position] = []
+        paired: list[Position | None] = []
+        choices = np.zeros(len(output), np.int64)
+        unlogged = np.zeros(len(output), np.int64)
+        while len(tokens) < len(output):  # Each turn of the loop takes one call.
+            first = len(tokens)
+            of_call = _NO_REPLY if output.is_filler[first] else logged[output.calls[first]]
+            row = output.sources[first]
+            theirs = against[row].replies if row in against else []
+            unlogged[first] = of_call.unlogged_tokens
+            for choice, reply in enumerate(of_call.replies):
+                choices[len(tokens) : len(tokens) + len(reply)] = choice
                 tokens += reply
-                runs.append((index, choice, len(reply)))
-                if call.identity:
-                    keys += (f"{call.identity} {choice} {token.number}" for token in reply)
-                else:
-                    keys += [""] * len(reply)
                 if self._against:
-                    paired += _in_same_context(
-                        reply, theirs[choice] if choice < len(theirs) else []
-                    )
-        table = np.array(runs, np.int64).reshape(-1, 3)
-        sources, choices = (np.repeat(table[:, column], table[:, 2]) for column in (0, 1))
+                    other = theirs[choice] if choice < len(theirs) else []
+                    paired += _in_same_context(reply, other)
+
         metrics, logprobs = self._metrics(tokens)
         metrics["choice"] = columns.to_arrow(choices)
+        metrics |= common_fields(calls, output)
         if self._against:
             metrics |= _compared(tokens, paired)
-        is_null = ~np.isin(np.arange(len(batch)), list(logged))
-        unlogged = np.zeros(len(tokens), np.int64)
-        unlogged[np.searchsorted(sources, list(logged))] = [
-            sum(call.unlogged_tokens for call in calls) for calls in logged.values()
-        ]
         sums = by_row({"logprob_squared": np.nan_to_num(logprobs) ** 2, "unlogged": unlogged})
-        return Measured(metrics, is_null, sources, {SUMS: sums}, _duplicate_keys(keys))
+        keys = duplicate_keys(calls, output)
+        return Measured(metrics, output.is_empty, output.sources, {SUMS: sums}, keys)
 
     def _metrics(self, tokens: Sequence[Position]) -> tuple[dict[str, pa.Array], np.ndarray]:
         count, top_k, size = len(tokens), self._options.top_k, self._options.vocab_size
@@ -178,40 +167,12 @@ class OfLogs(Scorer):
         }, logprobs
 
 
-@contextlib.contextmanager
-def _rejecting(batch: Batch, index: int, what: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        batch.reject(index, f"{what} {error}")
-
-
-def _of_values(batch: Batch, values: dict[int, Any], what: str) -> dict[int, list[Logged]]:
-    found, asked = {}, dict[int, Any]()
-    if values and batch.has(_REQUEST):
-        asked = batch.by_row(_REQUEST, np.isin(np.arange(len(batch)), list(values)))
-    for index, value in values.items():
-        with _rejecting(batch, index, what):
-            if any((logged := responses.logged_in(value, asked.get(index))).replies):
-                found[index] = [logged]
-    return found
-
-
 def _texts(texts: list[str]) -> pa.Array:
     """A reply has few distinct tokens."""
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-    distinct = columns.to_arrow_strings(list(map(encodable, places)))
+    distinct = columns.to_arrow_strings(list(places))
     return distinct.take(
         columns.to_arrow(np.fromiter(map(places.get, texts), np.int64, len(texts)))
-    )
-
-
-def _duplicate_keys(keys: list[str]) -> list[DuplicateKeys]:
-    is_made = np.fromiter(map(bool, keys), bool, len(keys))
-    return (
-        [DuplicateKeys(Role.SAME, columns.null_unless(_texts(keys), is_made))]
-        if is_made.any()
-        else []
     )
 
 

@@ -19,9 +19,9 @@ from tokmill.calls.json_values import (
 )
 from tokmill.calls.streams import events_of, items_of_pieces
 
-_OF_LLAMA_CPP = "completion_probabilities"
+OF_LLAMA_CPP = "completion_probabilities"
 # A row with one of these is itself a response.
-FIELDS = ("choices", "logprobs", _OF_LLAMA_CPP, "candidates", "output")
+FIELDS = ("choices", "logprobs", OF_LLAMA_CPP, "candidates", "output")
 OTHER_FIELDS = ("timings",)
 TOO_UNLIKELY = -9999.0  # what OpenAI and vLLM write for a logprob that they do not give
 
@@ -78,7 +78,6 @@ Reply = list[Position]
 class Logged(msgspec.Struct):
     replies: list[Reply]  # one for each choice
     unlogged_tokens: int = 0  # that were generated, and have no entry
-    identity: str | None = None  # of a call that a tool may have logged twice
 
 
 def logged_in(value: Any, request: Any = None) -> Logged:
@@ -86,8 +85,8 @@ def logged_in(value: Any, request: Any = None) -> Logged:
     held = held_by(value)
     if isinstance(held, list) and (not held or _is_entry(held[0])):
         return Logged([_of_entries(held)])
-    if (events := events_of(held)) and (entries := items_of_pieces(events, _OF_LLAMA_CPP)):
-        body = events[-1] | {_OF_LLAMA_CPP: entries}
+    if (events := events_of(held)) and (entries := items_of_pieces(events, OF_LLAMA_CPP)):
+        body = events[-1] | {OF_LLAMA_CPP: entries}
     else:
         body = response_body(held)
         body = response_body(body.get("body")) or body  # as in the output of a Batch
@@ -110,7 +109,7 @@ def _logprobs_of(body: Object) -> Iterator[Any]:
     elif items := objects_in(body, "output"):
         parts = (part for item in items for part in objects_in(item, "content"))
         yield [entry for part in parts for entry in _listed(part.get("logprobs"))]
-    elif found := held_by(first_of(body, "logprobs", _OF_LLAMA_CPP)):
+    elif found := held_by(first_of(body, "logprobs", OF_LLAMA_CPP)):
         # A table may have a column of that name with bare numbers, and a request has a switch.
         if isinstance(found, dict) or (isinstance(found, list) and isinstance(found[0], dict)):
             yield found

@@ -23,6 +23,7 @@ class Scorer(ABC):
     optional_columns: tuple[str, ...] = ()
     metrics: list[Metric]
     has_duplicate_keys = False
+    revision = "2"  # Raise it with any correction to the results.
 
     def warm_up(self) -> None:  # noqa: B027
         pass

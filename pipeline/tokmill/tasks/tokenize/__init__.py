@@ -1,13 +1,20 @@
 """The options of `tokenize`, and its function. The work is in job.py."""
 
 import contextlib
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from tokmill.base import options
 from tokmill.base.errors import UsageError, quoted
 from tokmill.runner.function import job_function
 from tokmill.runner.options import RunOptions
-from tokmill.tasks.common_options import column_option, tokenizer_option
+from tokmill.tasks.common_options import (
+    column_option,
+    map_option,
+    mapped_paths,
+    shape_option,
+    tokenizer_option,
+)
 from tokmill.tasks.special_token_options import SpecialTokenOptions
 
 if TYPE_CHECKING:
@@ -44,6 +51,10 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
         "Read conversations, put them through the tokenizer's chat template, and label the tokens "
         "of each of the assistant's turns, of its last one, or all tokens.",
     )
+    shape: options.OptionalText = shape_option()
+    map: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = map_option(
+        "messages, prompt or completion"
+    )
     max_tokens: options.OptionalInteger = options.integer(
         "N", "The most tokens that a sequence may have, with its special tokens.", least=1
     )
@@ -69,6 +80,12 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
 
     def check(self) -> None:
         super().check()
+        mapped_paths(self.map)
+        if (self.shape or self.map) and not self.labels:
+            raise UsageError(
+                "--shape and --map are for conversations, which --labels asks for. For plain text, "
+                "name its column with --column."
+            )
         if self.overflow != "drop" and not self.max_tokens:
             raise UsageError(f"--overflow {self.overflow} needs --max-tokens.")
         if self.labels and self.overflow == "split":

@@ -16,10 +16,17 @@ from tokmill.runner.job import ReduceInput
 from tokmill.runner.metrics import Metric
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks import tokenizing
+from tokmill.tasks.call_reading import columns_of_calls, is_any_type, mapped_columns
+from tokmill.tasks.common_options import mapped_paths
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.tasks.tokenize.examples import NOTES, Example, Examples
 from tokmill.tasks.tokenize.files import REJECTED_REPLY, are_assembled
 from tokmill.tasks.tokenize.source import Encoded, Source
+from tokmill.traffic.calls import Calls
+from tokmill.traffic.common_fields import common_fields
+from tokmill.traffic.duplicates import duplicate_keys
+from tokmill.traffic.output_rows import OutputRows
+from tokmill.traffic.turns import Turns, can_be_learnt_from, read_turns
 from tokmill.training.labels import NO_LOSS, Labeller
 from tokmill.training.sequences import Sequences
 
@@ -28,14 +35,17 @@ _SHOWN_RUNS, _SHOWN_CHARACTERS = 8, 160
 
 class Conversations(Source):
     sequences = [pa.field(name, pa.list_(pa.int32())) for name in ("input_ids", "labels")]  # noqa: RUF012
+    reads_calls = True
 
     def __init__(self, options: TokenizeOptions, encoder: tokenizing.TextEncoder) -> None:
         self._options, self._encoder, encoding = options, encoder, encoder.encoding
         column = None if options.is_default("column") else options.column
-        self._reader = CallReader(column, expects_repeats=False)
+        paths = mapped_paths(options.map)
+        self._reader = CallReader(column, None, options.shape, paths, expects_repeats=False)
         names = (column,) if column else self._reader.required
-        self.required = RequiredColumn(names, _is_any_type, "conversations")
-        self.optional_columns = self._reader.columns
+        conversations = RequiredColumn(names, is_any_type, "conversations", "--column or --map")
+        self.required_columns = (conversations, *mapped_columns(paths))
+        self.optional_columns = columns_of_calls(self._reader)
         self.others = [
             Metric("label_tokens", pa.int64(), summed=True),
             Metric("call", pa.int64()),
@@ -58,20 +68,13 @@ class Conversations(Source):
         return {"chat_template": self._dialect.template.fingerprint}
 
     def encode(self, batch: Batch) -> Encoded:
-        by_row: list[list[Example]] = [[] for _ in range(len(batch))]
-        for row, call in self._reader.calls(batch):
-            try:
-                by_row[row].append(self._examples.of(call, len(by_row[row])))
-            except (ValueError, RecursionError) as error:
-                is_deep = isinstance(error, RecursionError)
-                batch.reject(
-                    row, "the conversation is nested too deeply" if is_deep else str(error)
-                )
-        is_null = np.array([not some for some in by_row], bool)
-        for row in (*np.flatnonzero(is_null).tolist(), *batch.rejections):
-            by_row[row] = [Example()]
-        sources = np.repeat(np.arange(len(batch)), list(map(len, by_row)))
-        examples = list(itertools.chain.from_iterable(by_row))
+        calls = Calls(batch, self._reader)
+        by_call = self._examples_by_call(calls)
+        sizes = np.zeros(len(calls), np.int64)
+        sizes[list(by_call)] = 1
+        output = OutputRows(batch, calls.rows, sizes)
+        examples = [by_call.get(index, Example()) for index in output.calls.tolist()]
+        numbers = output.numbers_in_row()
         ids, labels, notes = self._labelled(examples)
 
         tokens, limit = ids.sizes, self._options.max_tokens
@@ -85,12 +88,39 @@ class Conversations(Source):
             "input_ids": ids.cut_to(kept).to_arrow(~is_dropped),
             "labels": labels.cut_to(kept).to_arrow(~is_dropped),
             "label_tokens": columns.to_arrow(labelled * ~is_dropped, ~is_dropped),
-            "call": columns.to_arrow(np.arange(len(sources)) - np.searchsorted(sources, sources)),
+            "call": columns.to_arrow(numbers),
             "rejected_reply": columns.to_arrow(notes["rejected_replies"]),
             "unlabelled_rows": columns.to_arrow((is_dropped & ~is_too_long).astype(np.int64)),
         }
-        contents = (some[0].contents for some in by_row)
-        return Encoded(is_null, contents, sources, metrics, tokens, kept, is_dropped, notes)
+        metrics |= common_fields(calls, output)
+        contents = (examples[first].contents for first in np.flatnonzero(numbers == 0))
+        keys = duplicate_keys(calls, output)
+        return Encoded(
+            output.is_empty,
+            contents,
+            output.sources,
+            metrics,
+            tokens,
+            kept,
+            is_dropped,
+            notes,
+            keys,
+        )
+
+    def _examples_by_call(self, calls: Calls) -> dict[int, Example]:
+        """A call that failed, or that a gateway answered from its cache, has no example."""
+
+        def example_of(turns: Turns) -> list[Example]:
+            return [self._examples.of(turns)]
+
+        by_call = {}
+        for index, (example,) in read_turns(calls, example_of, is_wanted=can_be_learnt_from):
+            # The second call of a preference pair has the rejected reply.
+            is_second = index >= len(calls.batch)
+            by_call[index] = (
+                example.as_rejected_reply() if example.is_pair and is_second else example
+            )
+        return by_call
 
     def shown(self, read_input: ReduceInput) -> dict[str, Any]:
         """The first sequence as text, for a person to check which of it has labels."""
@@ -125,7 +155,3 @@ class Conversations(Source):
         ends = None if last is None else [last if e.ends_with_label else NO_LOSS for e in examples]
         labels = labels.between(first if has_all or first is None else NO_LOSS, ends, has_text)
         return ids.between(first, last, has_text), labels, notes
-
-
-def _is_any_type(_: pa.DataType) -> bool:
-    return True

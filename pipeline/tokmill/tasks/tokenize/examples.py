@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokmill.bpe.engine import utf8
-from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import reasoning_of
 from tokmill.calls.content.requests import Request, calls_of, is_text, parts_of, text_of
 from tokmill.calls.json_values import Object, compact
@@ -14,6 +13,7 @@ from tokmill.calls.shapes.datasets.preference import Preference
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.replies import Replies, Stretch
 from tokmill.tasks.tokenize import TokenizeOptions
+from tokmill.traffic.turns import Turns
 
 # A turn is not to be learnt from if one of these is 0 or false: OpenAI's name, and trainers'.
 _WEIGHTS = ("weight", "loss_weight", "train", "training", "loss")
@@ -28,6 +28,10 @@ class Example(NamedTuple):
     ends_with_label: bool = False
     notes: tuple[bool, ...] = (False,) * len(NOTES)
     contents: bytes = b""
+    is_pair: bool = False  # whether it is one of a preference pair
+
+    def as_rejected_reply(self) -> "Example":
+        return self._replace(notes=(*self.notes[:-1], True))
 
 
 class Examples:
@@ -39,12 +43,10 @@ class Examples:
         self._kind, self._has_sides = options.labels, bool(options.validation)
         self._replies, self._controls = Replies(dialect, controls), controls
 
-    def of(self, call: Call, number: int) -> Example:
-        """`number` is the call's place in its row. ValueError makes that a bad row."""
-        if not (whole := call.conversation()) or whole.api == "bare":
-            raise ValueError("there is no conversation to learn from")
-        if "server-side state" in whole.unknowns:
-            raise ValueError("the start of the conversation is kept by the server, and is not here")
+    def of(self, turns: Turns) -> Example:
+        """A ValueError makes the call's row a bad one."""
+        call = turns.call
+        whole = turns.conversation()
         if whole.api == "responses":
             whole = _with_turns_joined(whole)
         messages, kind = whole.messages, self._kind
@@ -59,12 +61,12 @@ class Examples:
             any(map(self._controls.search, said)),
             bool(whole.tools) and any(one["name"] not in text for one in whole.functions()),
             any(map(_has_media, messages, said)),
-            is_pair and number > 0,
+            False,  # see `as_rejected_reply`
         )
         # Both replies to a prompt are on one side, also when they are read in separate runs.
         deciding = messages[: -1 if is_pair else None] if self._has_sides else []
         ends_with_label = kind == "all" or places[-1:] == [len(messages) - 1]
-        return Example(text, tuple(stretches), ends_with_label, notes, _contents(deciding))
+        return Example(text, tuple(stretches), ends_with_label, notes, _contents(deciding), is_pair)
 
 
 def _has_media(message: Object, text: str) -> bool:

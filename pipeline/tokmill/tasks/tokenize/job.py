@@ -12,11 +12,16 @@ from tokmill.runner.job import Measured, Reduced, ReduceInput, ReducingJob
 from tokmill.runner.metrics import Metric, Metrics
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.tasks import notes, tokenizing
+from tokmill.tasks.call_reading import COMMON_METRICS
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.tasks.tokenize.files import SPLIT, Files, are_assembled
 from tokmill.tasks.tokenize.source import Encoded, Source
 from tokmill.tasks.tokenize.texts import Texts
 from tokmill.training import splits
+
+# Raise these with any correction to the results.
+_REVISION_OF_TEXT = "1"
+_REVISION_OF_CALLS = "2"
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +57,8 @@ class Tokenize(ReducingJob):
             yield Metric(SPLIT, pa.string(), reduce_input=True)
             yield Metric.total("validation_rows")
             yield Metric.total("validation_tokens")
+        if self._source.reads_calls:
+            yield from COMMON_METRICS
 
     def _source_of_rows(self) -> Source:
         if not self.options.labels:
@@ -68,8 +75,10 @@ class Tokenize(ReducingJob):
     def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
         return Spec(
             metrics=self._metrics,
-            required_columns=(self._source.required,),
+            required_columns=self._source.required_columns,
             optional_columns=self._source.optional_columns,
+            has_duplicate_keys=self._source.reads_calls,
+            revision=_REVISION_OF_CALLS if self._source.reads_calls else _REVISION_OF_TEXT,
             resolved_options=self._resolved_options(),
             reduce_options=self._reduce_options(),
         )
@@ -91,7 +100,8 @@ class Tokenize(ReducingJob):
         if self.options.validation:
             metrics |= self._sides(encoded, self.options.validation)
         sources = None if len(encoded.sources) == len(batch) else encoded.sources
-        return Measured(metrics, encoded.is_null, sources, notes.breakdown(encoded.notes))
+        breakdowns = notes.breakdown(encoded.notes)
+        return Measured(metrics, encoded.is_null, sources, breakdowns, encoded.duplicate_keys)
 
     def _lengths(self, encoded: Encoded) -> dict[str, np.ndarray]:
         is_truncated = (encoded.kept < encoded.tokens) & ~encoded.is_dropped

@@ -1,7 +1,7 @@
 """What `tokenize` reads: text, or conversations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base.array_types import I64
+from tokmill.base.duplicate_keys import DuplicateKeys
 from tokmill.inputs.batch import Batch
 from tokmill.runner.job import ReduceInput
 from tokmill.runner.metrics import Metric
@@ -27,10 +28,12 @@ class Encoded:
     kept: I64
     is_dropped: np.ndarray
     notes: dict[str, np.ndarray]
+    duplicate_keys: Sequence[DuplicateKeys] = ()
 
 
 class Source(ABC):
-    required: RequiredColumn
+    required_columns: tuple[RequiredColumn, ...]
+    reads_calls = False
     optional_columns: tuple[str, ...] = ()
     sequences: list[pa.Field]  # the lists that a trainer reads, with the ids first
     others: list[Metric]  # its other metrics

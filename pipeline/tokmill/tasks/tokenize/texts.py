@@ -23,8 +23,9 @@ from tokmill.training.sequences import Sequences
 class Texts(Source):
     def __init__(self, options: TokenizeOptions, encoder: tokenizing.TextEncoder) -> None:
         self._options, self._encoder = options, encoder
-        self.required = RequiredColumn(
-            (options.column,), columns.is_text, "text", "--column (or give --labels for chats)"
+        option = "--column (or give --labels for chats)"
+        self.required_columns = (
+            RequiredColumn((options.column,), columns.is_text, "text", option),
         )
         is_megatron = options.format == "megatron"
         self._width = token_files.id_width(encoder.encoding.n_vocab, is_megatron=is_megatron)

@@ -13,7 +13,7 @@ from tokmill.runner.grouping import sortable_column
 from tokmill.serving import id_lists
 from tokmill.serving.drafters.shared.requests import IdRows
 from tokmill.tasks.cache.reading.requests import NUMBERS, array_of, id_lists_of, table_of
-from tokmill.tasks.drafts.sources import ids_of
+from tokmill.tasks.token_columns import ids_of
 
 TRACE_BLOCK = 512
 TRACE_SIGN, TRACE_TIME = "hash_ids", "timestamp"

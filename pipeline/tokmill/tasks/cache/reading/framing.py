@@ -11,17 +11,16 @@ import numpy as np
 from tokmill.base.array_types import I32
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
-from tokmill.calls.call import Call
 from tokmill.calls.content.requests import Request, is_text, parts_of
 from tokmill.calls.content.shared_parts import derived
 from tokmill.calls.json_values import Object
-from tokmill.calls.served import served_ids
 from tokmill.prompts.counting import renderer_for, renderer_of
 from tokmill.prompts.renderer import Renderer
 from tokmill.serving import id_lists
 from tokmill.serving.caches.content import Content, stand_in, unmarked
 from tokmill.serving.caches.providers import BlockEnd, Provider, Terms
 from tokmill.tasks.cache.reading.requests import PARTS
+from tokmill.traffic.turns import Turns
 
 NO_COUNT = "no public tokenizer, and no logged tokens"
 _NO_TEMPLATE = "no chat template: give the model's --tokenizer, or a hosted model's --policy"
@@ -60,7 +59,7 @@ class Framing(ABC):
     def as_logged(self, framed: Framed, tokens: int) -> Framed:
         """Given the prompt's tokens as its usage has them."""
 
-    def as_served(self, call: Call) -> Framed | None:
+    def as_served(self, turns: Turns) -> Framed | None:
         """If the log has the ids that the cache saw."""
         return None
 
@@ -103,17 +102,15 @@ class Served(Framing):
         is_same = tokens == framed.prompt_tokens
         return framed if is_same or framed.reason else framed._replace(reason=_OTHER_COUNT)
 
-    def as_served(self, call: Call) -> Framed | None:
+    def as_served(self, turns: Turns) -> Framed | None:
         """Its parts are known only if the template gives the same ids."""
-        if not (served := served_ids(call)):
+        served = turns.served_ids()
+        if not served:
             return None
-        try:
-            prompt, reply = map(id_lists.checked_ids, served)
-        except ValueError as error:
-            raise ValueError(f"a list of served ids {error}") from None
+        prompt, reply = served
         exact = Framed(prompt, reply, len(prompt))
         with contextlib.suppress(ValueError):
-            request = call.request()
+            request = turns.call.request()
             if request and any(map(_media_of, request.messages)):
                 return exact._replace(reason="media, which the served ids do not tell apart")
             if request and request.api != "bare" and self._renderer:

@@ -13,6 +13,11 @@ from tokmill.serving.caches.providers import BlockEnd, Provider
 from tokmill.tasks.cache import CacheOptions, costs
 from tokmill.tasks.cache.reading.framing import NO_COUNT
 from tokmill.tasks.cache.reading.requests import numbers, replaced, terms_columns
+from tokmill.traffic.billing.billed_models import BilledModel, BilledModels
+from tokmill.traffic.billing.tariffs import Tariff, Tariffs
+from tokmill.traffic.calls import Calls
+from tokmill.traffic.output_rows import OutputRows
+from tokmill.traffic.usage import CallUsage
 
 OTHER_PROVIDER = "another provider's model"
 
@@ -20,16 +25,36 @@ Named = Mapping[str, pa.Array]
 
 
 class Hosting:
-    def __init__(self, options: CacheOptions, provider: Provider, book: PriceBook) -> None:
-        self._options, self._provider, self._book = options, provider, book
+    def __init__(
+        self, options: CacheOptions, provider: Provider, book: PriceBook, billed: BilledModels
+    ) -> None:
+        self._options = options
+        self._provider = provider
+        self._book = book
+        self._billed = billed
 
-    def columns(self, named: Named) -> dict[str, pa.Array]:
-        """Those to add to the table of requests, or to replace in it."""
+    def tariffs(
+        self, calls: Calls, usage: CallUsage | None, output: OutputRows, models: pa.Array
+    ) -> list[Tariff]:
+        """Return each output row's tariff. One that is from no call has its model's usual rates."""
+        by_call: dict[int, Tariff] = {}
+        if usage:
+            billed = [self._billed.of(route) for route in calls.routes]
+            tariffs = Tariffs(calls, usage, billed, all_batch=False)
+            for tariff, indices in tariffs.groups(calls.exists):
+                by_call.update(dict.fromkeys(indices.tolist(), tariff))
+        names = models.to_pylist()
+        usual = {name: Tariff(BilledModel(name)) for name in set(names)}
+        return [
+            by_call.get(index) or usual[name]
+            for index, name in zip(output.calls.tolist(), names, strict=True)
+        ]
+
+    def columns(self, named: Named, tariffs: list[Tariff]) -> dict[str, pa.Array]:
+        """Return the columns to add to the table of requests, or to replace in it."""
         has_prompt = columns.present(named["prompt"])
-        texts = ([one or "" for one in named[n].to_pylist()] for n in ("model", "host", "service"))
-        routes = list(zip(*texts, strict=True))
-        times = numbers(named["time"]) * ~columns.present(named["trace_block"])
-        added = costs.whole_costs(self._book, routes, numbers(named["prompt_tokens"]), times)
+        times = np.where(columns.present(named["trace_block"]), 0, numbers(named["time"]))
+        added = costs.whole_costs(self._book, tariffs, numbers(named["prompt_tokens"]), times)
         plain = added[costs.RATE_COLUMNS[0]]
         is_priced = columns.present(plain) & has_prompt
         added["no_cache_cost_usd"] = costs.money(columns.to_arrow(numbers(plain), is_priced))
@@ -39,8 +64,8 @@ class Hosting:
         if (is_bare := has_prompt & ~columns.present(named["shortest"])).any():
             depths = numbers(named["depth"]).tolist()
             terms = [
-                self._provider.terms(model, {}, [BlockEnd(depth, 1)])
-                for (model, _, _), depth in zip(routes, depths, strict=True)
+                self._provider.terms(model or "", {}, [BlockEnd(depth, 1)])
+                for model, depth in zip(named["model"].to_pylist(), depths, strict=True)
             ]
             for name, column in terms_columns(terms).items():
                 added[name] = pc.if_else(columns.to_arrow(is_bare), column, named[name])

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
-from tokmill.calls.claims import encodable
 from tokmill.serving.caches.providers import Terms
 from tokmill.serving.drafters.shared.requests import IdRows
 
@@ -21,12 +20,10 @@ PARTS = (
 IDS, NUMBERS = pa.large_list(pa.int32()), pa.large_list(pa.int64())
 SCHEMA = pa.schema(
     {
-        "source": pa.int64(),  # its row in the batch
+        "call": pa.int64(),  # the index of its call, which is its row if it is from no call
         "turn": pa.int64(),
         "model": pa.string(),
         "salt": pa.string(),  # what else keeps its cache apart
-        "host": pa.string(),
-        "service": pa.string(),
         "time": pa.int64(),  # its own, in microseconds
         "prompt": IDS,  # null if the log does not have it
         "reply": IDS,
@@ -50,13 +47,14 @@ SCHEMA = pa.schema(
 )
 
 
-def table_of(sources: np.ndarray, **given: Any) -> pa.RecordBatch:
+def table_of(calls: np.ndarray, **given: Any) -> pa.RecordBatch:
     """A column is Arrow's, NumPy's or a list."""
-    given["source"], arrays = sources.astype(np.int64), []
+    given["call"] = calls.astype(np.int64)
+    arrays = []
     for field in SCHEMA:
         values = given.pop(field.name, None)
         if values is None:
-            values = pa.nulls(len(sources), field.type)
+            values = pa.nulls(len(calls), field.type)
         elif isinstance(values, np.ndarray):
             values = columns.to_arrow(values)
         elif isinstance(values, list):
@@ -91,7 +89,7 @@ def array_of(values: list[Any], kind: pa.DataType) -> pa.Array:
     if kind == pa.int64():
         return columns.to_arrow(np.array([value or 0 for value in values], np.int64), is_present)
     if kind == pa.string():
-        texts = [encodable(value or "") for value in values]
+        texts = [value or "" for value in values]
         return columns.null_unless(columns.to_arrow_strings(texts), is_present)
     item = np.int32 if kind == IDS else np.int64
     none = np.empty(0, item)

@@ -1,0 +1,157 @@
+"""The bill has the cost of each call of a batch."""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+
+from tokmill.base.array_types import I64
+from tokmill.prices import pricing
+from tokmill.prices.price_book import PriceBook
+from tokmill.prices.price_list import SCALE, Price
+from tokmill.traffic.billing.charges import Charges
+from tokmill.traffic.billing.counted_calls import CountedCalls
+from tokmill.traffic.billing.tariffs import Tariff, Tariffs
+from tokmill.traffic.reasons import Reasons
+
+
+class Basis(enum.IntEnum):
+    """This says what a cost rests on."""
+
+    UNPRICED = 0
+    COUNTED = 1
+    LOGGED = 2
+    FREE = 3
+
+
+class _TableCosts(NamedTuple):
+    by_kind: I64  # a row for each of pricing.KINDS, and a column for each call
+    is_known: np.ndarray
+    is_assumed: np.ndarray  # The seller is not in the table, and this is the maker's price.
+
+
+class Bill:
+    """The arrays go by call. Money is in the price list's units, and is 0 where it is not known.
+
+    A cost is the provider's own charge, if the usage states one. Else it is at the table's rates.
+    A logging tool's cost is only that tool's working, so it comes last.
+    """
+
+    def __init__(self, counted: CountedCalls, book: PriceBook, *, all_batch: bool) -> None:
+        self._counted = counted
+        self._book = book
+        usage = counted.usage
+        self.charges = Charges(counted, book.midnight())
+        billed_models = [model.billed for model in counted.models]
+        self.tariffs = Tariffs(counted.calls, usage, billed_models, all_batch=all_batch)
+
+        self._reasons_of_rates = Reasons()
+        table = self._at_the_tables_rates()
+        self.by_kind = table.by_kind
+        self.table_costs = table.by_kind.sum(axis=0)
+        self.has_table_cost = table.is_known & ~table.is_assumed
+
+        stated_costs, has_stated_cost = _money(usage.own(usage.amounts.stated_cost))
+        tool_costs, has_tool_cost = _money(np.where(usage.tool_costs > 0, usage.tool_costs, np.nan))
+        self.logged_costs = np.where(has_stated_cost, stated_costs, tool_costs)
+        self.has_logged_cost = has_stated_cost | has_tool_cost
+
+        # What the log says of cost is of no use where --model has replaced its model.
+        is_replaced = counted.per_call(lambda model: model.billed.is_replaced)
+        is_from_tool = has_tool_cost & ~has_stated_cost & ~self.has_table_cost & ~is_replaced
+        is_from_log = (has_stated_cost & ~is_replaced) | is_from_tool
+        self.costs = np.where(is_from_log, self.logged_costs, self.table_costs)
+        self._split_by_kind(np.flatnonzero(is_from_log))
+
+        self.bases = self._bases(table.is_known, is_from_log)
+        self.reasons = self._reasons(is_from_log, is_from_tool, is_replaced)
+
+    def _bases(self, has_price: np.ndarray, is_from_log: np.ndarray) -> I64:
+        counted = self._counted
+        # Amounts that we have not counted are from the usage: tokens, or units such as pages.
+        has_uncounted_amounts = (
+            counted.usage.own(self.charges.is_known) & ~counted.counts.is_counted
+        )
+        is_from_usage = has_price & (self.charges.is_logged | has_uncounted_amounts)
+        return np.select(
+            [is_from_log | is_from_usage, counted.calls.is_free, has_price],
+            [Basis.LOGGED, Basis.FREE, Basis.COUNTED],
+            default=Basis.UNPRICED,
+        )
+
+    def _reasons(
+        self, is_from_log: np.ndarray, is_from_tool: np.ndarray, is_replaced: np.ndarray
+    ) -> Reasons:
+        """Say why costs are estimates. No doubt of amounts or rates touches a logged cost."""
+        usage = self._counted.usage
+        is_logged = self.charges.is_logged
+        reasons = Reasons()
+        for reason, indices in (*self.charges.reasons, *self._reasons_of_rates, *usage.reasons):
+            reasons.add(reason, indices[~is_from_log[indices]])
+        is_garbled = np.isnan(usage.tool_costs) & is_logged
+        reasons.add("logged cost that is not a number", np.flatnonzero(is_garbled))
+        reasons.add("cost as the log works it out", np.flatnonzero(is_from_tool))
+        reasons.add("tokens logged for another model", np.flatnonzero(is_replaced & is_logged))
+        return reasons
+
+    def _at_the_tables_rates(self) -> _TableCosts:
+        calls = self._counted.calls
+        usage = self._counted.usage
+        charged = self.charges.usage
+        block_count = len(usage.owners)
+        by_kind = np.zeros((len(pricing.KINDS), block_count), np.int64)
+        is_unpriced = np.ones(block_count, np.int64)
+        is_assumed = np.zeros(block_count, bool)
+
+        is_charged = self.charges.is_known & ~calls.is_free[usage.owners]
+        for tariff, blocks in self.tariffs.groups(is_charged):
+            price = tariff.price_in(self._book)
+            if not price:
+                continue
+            costs = pricing.costs(price, tariff.service, charged.taken(blocks))
+            # A fee with no rate leaves the rest of its call standing, as an estimate.
+            is_fee = (blocks >= len(calls)) & (charged.amounts["prompt"][blocks] == 0)
+            by_kind[:, blocks] = costs.by_kind
+            is_unpriced[blocks] = ~(costs.is_known | is_fee)
+            is_assumed[blocks] = price.is_assumed
+            owners = usage.owners[blocks]
+            for reason, guessed in costs.guesses:
+                self._reasons_of_rates.add(reason, owners[guessed])
+            self._mark_doubtful_price(tariff, price, owners)
+
+        is_known = usage.added_up(is_unpriced) == 0
+        of_calls = np.array([usage.added_up(of_kind) for of_kind in by_kind])
+        of_calls[:, ~is_known] = 0
+        return _TableCosts(of_calls, is_known, usage.own(is_assumed))
+
+    def _mark_doubtful_price(self, tariff: Tariff, price: Price, indices: I64) -> None:
+        reasons = self._reasons_of_rates
+        if price.is_assumed:
+            reasons.add("maker's price, at a host with no known prices", indices)
+        if any(period.hours for period in price.periods):
+            is_timed = self._counted.times.is_known & ~self.charges.is_sum
+            reasons.add("rate by time of day, and no time", indices[~is_timed[indices]])
+        if _has_tiers(price):
+            sums = indices[self.charges.is_taken_for_sum[indices]]
+            reasons.add("taken for a sum of calls, at the base rate", sums)
+        if tariff.model.is_doubtful:
+            reasons.add("another model answered, which has no price", indices)
+
+    def _split_by_kind(self, indices: I64) -> None:
+        """Split the costs that the log gives in the proportions of the table's, if it has any."""
+        indices = indices[self.table_costs[indices] > 0]
+        shares = self.by_kind[:, indices] / self.table_costs[indices]
+        self.by_kind[:, indices] = np.rint(shares * self.costs[indices])
+        rounding = self.costs[indices] - self.by_kind[:, indices].sum(axis=0)
+        self.by_kind[shares.argmax(axis=0), indices] += rounding
+
+
+def _has_tiers(price: Price) -> bool:
+    return any(len(steps) > 1 for period in price.periods for steps in period.rates.values())
+
+
+def _money(dollars: np.ndarray) -> tuple[I64, np.ndarray]:
+    """Convert dollars to the price list's units, and say which are known. NaN is not."""
+    units = dollars * 10.0**SCALE
+    is_known = units < pricing.MOST_COST
+    return np.rint(np.where(is_known, units, 0)).astype(np.int64), is_known

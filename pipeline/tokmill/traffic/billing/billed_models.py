@@ -1,0 +1,90 @@
+"""A request and its response may name different models. This module says which one is billed."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tokmill.prices.listings import FREE, listing, published_key
+from tokmill.prices.models_file import OwnModel
+from tokmill.traffic.routes import LONGEST_MODEL_NAME, Route
+
+
+class BilledModel(NamedTuple):
+    name: str | None = None
+    host: str = ""
+    is_replaced: bool = False  # by --model, so the usage was logged for another model
+    is_doubtful: bool = False  # Another model answered, which has no price.
+
+
+class BilledModels:
+    """`own` has the models of --models, by their names in lower case. `chosen` is --model."""
+
+    def __init__(self, own: Mapping[str, OwnModel], chosen: str | None) -> None:
+        self._own = own
+        self.chosen = chosen and chosen.strip()
+
+    def of(self, route: Route) -> BilledModel:
+        # Without usage, the cost is from our own count, and that is of the model that was asked.
+        if route.asked and not route.has_usage and self.is_priced(route.asked, route.host):
+            logged: str | None = route.asked
+        else:
+            logged = self._billed_for_usage(route.asked, route.answered, route.host)
+        is_replaced = self._is_replaced(logged)
+        host = "" if is_replaced else route.host
+        is_doubtful = route.has_usage and self._is_doubtful(logged, route.answered, host)
+        return BilledModel(self.chosen or logged, host, is_replaced, is_doubtful)
+
+    def own_model(self, name: str) -> OwnModel:
+        """Return what --models says of a name. If it says nothing, the name is its own alias."""
+        return self._own.get(name.lower(), OwnModel(name))
+
+    def is_priced(self, name: str, host: str = "") -> bool:
+        return name.lower() in self._own or bool(listing(name, host))
+
+    def _billed_for_usage(self, asked: str | None, answered: str | None, host: str) -> str | None:
+        """Take the response's model if that changes the price, and else the request's."""
+        if not (asked and answered) or max(len(asked), len(answered)) > LONGEST_MODEL_NAME:
+            return asked or answered
+        if asked.lower() in self._own:
+            return asked
+        if answered.lower() in self._own:
+            return answered
+
+        provider, slash, asked_alone = asked.lower().rpartition("/")
+        answered_in_full = answered if "/" in answered else provider + slash + answered
+        asked_listing = listing(asked, host)
+        # Some servers answer with less than they were asked for: gpt-4 for gpt-4-turbo.
+        if asked_listing and answered.lower() in asked_alone:
+            return asked
+        # A paid model may have stood in for a free one.
+        if asked_listing and asked_listing.key == FREE:
+            return asked if asked_alone.startswith(_without_provider(answered)) else answered
+        if listing(answered_in_full, host) in (None, asked_listing):
+            return asked
+        return answered_in_full
+
+    def _is_doubtful(self, billed: str | None, answered: str | None, host: str) -> bool:
+        """Say whether a model with no price answered, which is no snapshot of the billed one."""
+        if self.chosen or not (billed and answered) or billed.lower() in self._own:
+            return False
+        answered = answered[:LONGEST_MODEL_NAME]
+        ours = _without_provider(billed)
+        theirs = _without_provider(answered)
+        is_alike = ours.removesuffix("-latest") in theirs or theirs in ours
+        return not (is_alike or listing(theirs, host) or listing(answered, host))
+
+    def _is_replaced(self, logged: str | None) -> bool:
+        """Say whether --model names another model than the known one that a call was made to."""
+        if not (self.chosen and logged) or len(logged) > LONGEST_MODEL_NAME:
+            return False
+        logged_key = published_key(self.own_model(logged).alias)
+        if not logged_key:
+            return False
+        chosen_key = published_key(self.own_model(self.chosen).alias)
+        if not chosen_key:
+            return True
+        # A key is `provider/model`, and one model at two providers is still the same model.
+        return logged_key.partition("/")[2] != chosen_key.partition("/")[2]
+
+
+def _without_provider(name: str) -> str:
+    return name.lower().rpartition("/")[2]

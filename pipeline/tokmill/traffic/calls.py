@@ -1,0 +1,94 @@
+"""Every job that reads a log starts from `Calls`, so that all of them find the same calls."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tokmill.base.array_types import I64
+from tokmill.calls.call import Call
+from tokmill.calls.reader import CallReader
+from tokmill.inputs.batch import Batch
+from tokmill.traffic.column_calls import ColumnCalls
+from tokmill.traffic.routes import NO_ROUTE, Route
+
+
+class Calls:
+    """These are the calls of a batch. Each has an *index*, by which all arrays here go.
+
+    A row's first call has the row's own index, so that arrays by row need no copy. Further calls
+    of a row come after all the rows. An index whose row has no call has the code NO_ROUTE.
+
+    A bad row is rejected in the batch, and what the arrays hold for its calls is arbitrary.
+
+    What only some jobs need is read on demand, from this: `CallUsage`, `call_times`, `Turns` and
+    `OutputRows`.
+    """
+
+    def __init__(
+        self,
+        batch: Batch,
+        reader: CallReader,
+        *,
+        by_column: ColumnCalls | None = None,
+        by_row: Iterable[tuple[int, Call]] | None = None,
+    ) -> None:
+        """Read the rows that `by_column` has left.
+
+        A job that reads only some rows as calls gives `by_row`: each call with its row, in order.
+        """
+        self.batch = batch
+        self.reader = reader
+        self.by_column = by_column or ColumnCalls(batch)
+        self.is_by_column = self.by_column.is_read  # by row
+        if by_row is None:
+            by_row = reader.calls(batch, ~self.is_by_column)
+
+        # The calls that were read row by row are here by their index, in the order of the input.
+        self.records: dict[int, Call] = {}
+        self.rows = self._number(by_row)  # the row of each call
+
+        routes = self.by_column.routes
+        self.route_codes = np.pad(self.by_column.route_codes, (0, len(self) - len(batch)))
+        self.route_codes[list(self.records)] = list(map(routes.code_of, self.records.values()))
+        self.routes = routes.listed
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def exists(self) -> np.ndarray:
+        """Say for each index whether it has a call."""
+        return np.asarray(self.route_codes != NO_ROUTE)
+
+    @functools.cached_property
+    def is_free(self) -> np.ndarray:
+        """Say for each call whether it failed, or never reached a model."""
+        return self.per_call(lambda route: route.is_free)
+
+    def per_call(self, of_route: Callable[[Route], Any]) -> np.ndarray:
+        """Work out a value once for each route, and give it to each of the route's calls."""
+        values = np.array([of_route(route) for route in self.routes])
+        return np.asarray(values[self.route_codes])
+
+    def answered(self) -> Iterator[tuple[int, Call]]:
+        """Yield the records of the calls that a model answered, each with its index."""
+        for index, call in self.records.items():
+            if call.outcome == "ok":
+                yield index, call
+
+    def reject(self, index: int, reason: str) -> None:
+        """Mark a call's row as bad. All the calls of that row go with it."""
+        self.batch.reject(int(self.rows[index]), reason)
+
+    def _number(self, by_row: Iterable[tuple[int, Call]]) -> I64:
+        row_count = len(self.batch)
+        rows_of_further_calls: list[int] = []
+        for row, call in by_row:
+            if row in self.records:
+                self.records[row_count + len(rows_of_further_calls)] = call
+                rows_of_further_calls.append(row)
+            else:
+                self.records[row] = call
+        return np.concatenate([np.arange(row_count), np.array(rows_of_further_calls, np.int64)])

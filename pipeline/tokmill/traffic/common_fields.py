@@ -1,0 +1,47 @@
+"""Every job that reads calls stores these fields with each, for `--group-by` and `--where`."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokmill.base import columns
+from tokmill.inputs import column_types
+from tokmill.traffic.calls import Calls
+from tokmill.traffic.output_rows import OutputRows
+from tokmill.traffic.routes import provider_of
+from tokmill.traffic.texts import optional_texts, route_texts
+
+COMMON_FIELDS = ("_provider", "_shape", "_project", "_session", "_user")
+
+
+def common_fields(calls: Calls, output: OutputRows) -> dict[str, pa.Array]:
+    """Return a text column for each of COMMON_FIELDS. An input column of that name comes first.
+
+    This rejects no row.
+    """
+    fields = {
+        "_provider": route_texts(calls, output, [provider_of(route) for route in calls.routes]),
+        "_shape": route_texts(calls, output, [route.shape or None for route in calls.routes]),
+    }
+    for name, of_rows in calls.reader.callers(calls.batch)._asdict().items():
+        fields[f"_{name}"] = _callers(calls, output, name, of_rows)
+    for name in filter(calls.batch.has, COMMON_FIELDS):
+        given = column_types.as_texts(calls.batch.aside().column(name))
+        fields[name] = pc.coalesce(_of_rows(given, output), fields[name])
+    return fields
+
+
+def _callers(calls: Calls, output: OutputRows, name: str, of_rows: pa.Array) -> pa.Array:
+    """Take what a call's shape has found, or else what the columns of its row say."""
+    from_columns = _of_rows(of_rows, output)
+    if not any(getattr(call, name) for call in calls.records.values()):
+        return from_columns
+    of_calls: list[str | None] = [None] * len(calls)
+    for index, call in calls.records.items():
+        of_calls[index] = getattr(call, name)
+    return pc.coalesce(output.of_calls(optional_texts(of_calls)), from_columns)
+
+
+def _of_rows(texts: pa.Array, output: OutputRows) -> pa.Array:
+    if texts.null_count == len(texts):
+        return pa.nulls(len(output), pa.string())
+    return texts.cast(pa.string()).take(columns.to_arrow(output.sources))

@@ -1,0 +1,108 @@
+"""A call that is logged several times counts once, in every job. These are the rules."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.base.array_types import I64
+from tokmill.base.duplicate_keys import DuplicateKeys, Role
+from tokmill.calls.call import Call
+from tokmill.traffic.calls import Calls
+from tokmill.traffic.output_rows import OutputRows
+from tokmill.traffic.texts import optional_texts
+
+_LOWEST_RANK = np.iinfo(np.int64).min + 1
+
+
+def duplicate_keys(
+    calls: Calls, output: OutputRows, is_usable: np.ndarray | None = None
+) -> list[DuplicateKeys]:
+    """Return the keys by which the run finds repeated calls, across all of its files.
+
+    `is_usable` says for each call whether the log has what the job needs of it. By default, those
+    are the calls that have output rows.
+    """
+    keyed = {
+        index: call
+        for index, call in calls.records.items()
+        if call.identity or call.second_identity or call.covers or call.covered_by
+    }
+    if not keyed:
+        return []
+    if is_usable is None:
+        is_usable = output.sizes > 0
+    ranks = _ranks(calls, keyed, is_usable)[output.calls]
+    is_joined = np.zeros(len(output), bool)  # The output rows of a call stand or fall together.
+    is_joined[1:] = output.calls[1:] == output.calls[:-1]
+
+    found = []
+    for keys in _key_columns(calls, keyed, _identities):
+        found.append(DuplicateKeys(Role.SAME, output.of_calls(keys), ranks, is_joined))
+    for keys in _key_columns(calls, keyed, lambda call: call.covers):
+        found.append(DuplicateKeys(Role.COVERS, output.of_calls(keys)))
+    for keys in _key_columns(calls, keyed, lambda call: call.covered_by):
+        found.append(DuplicateKeys(Role.COVERED, output.of_calls(keys)))
+    return found
+
+
+def _identities(call: Call) -> tuple[str | None, str | None]:
+    return call.identity, call.second_identity
+
+
+def _ranks(calls: Calls, keyed: dict[int, Call], is_usable: np.ndarray) -> I64:
+    """Rank the copies of each call, of which the highest counts.
+
+    The log's own rank decides first, and among equals a copy that was answered beats one that
+    failed. But an answered copy that the job cannot use never displaces one that it can.
+    """
+    ranks = np.zeros(len(calls), np.int64)
+    ranks[list(keyed)] = [call.rank for call in keyed.values()]
+    ranks[calls.is_free] -= 1
+    ranks[~calls.is_free & ~is_usable] = _LOWEST_RANK
+    return ranks
+
+
+def _key_columns(
+    calls: Calls, keyed: dict[int, Call], keys_of: Callable[[Call], Sequence[str | None]]
+) -> Iterator[pa.Array]:
+    """Yield a column of each call's first key, then one of its second key, and so on."""
+    by_call = {index: keys_of(call) for index, call in keyed.items()}
+    for position in range(max(map(len, by_call.values()))):
+        texts: list[str | None] = [None] * len(calls)
+        for index, keys in by_call.items():
+            if position < len(keys):
+                texts[index] = keys[position] or None
+        if any(texts):
+            yield optional_texts(texts)
+
+
+class SeenCalls:
+    """This finds the repeats within one file, as the file is read.
+
+    The run finds repeats only after its last file. That is too late for a drafter that remembers
+    earlier replies, which would guess a repeated one whole.
+    """
+
+    def __init__(self) -> None:
+        self._ranks: dict[str, int] = {}  # the highest so far, by identity
+        self._covered: set[str] = set()
+
+    def note_parents_of(self, calls: Iterable[Call]) -> None:
+        """Learn which parents only sum up these calls."""
+        for call in calls:
+            self._covered.update(call.covers)
+
+    def is_repeat(self, call: Call) -> bool:
+        """Say whether a call cannot count. A later copy can, if it has a higher rank."""
+        if not self._covered.isdisjoint(call.covered_by):
+            return True
+        for identity in _identities(call):
+            if identity in self._ranks and call.rank <= self._ranks[identity]:
+                return True
+        return False
+
+    def add(self, call: Call) -> None:
+        for identity in _identities(call):
+            if identity:
+                self._ranks[identity] = call.rank

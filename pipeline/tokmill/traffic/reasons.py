@@ -1,0 +1,35 @@
+"""A figure that rests on a guess is an estimate, and always has a reason."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tokmill.base.array_types import I64
+
+UNREAD_KEY = "unread usage key: "
+
+
+class Reasons:
+    """This lists the calls to which each reason applies. Most calls have none, so it is sparse."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, list[int]] = {}
+
+    def add(self, reason: str, indices: I64) -> None:
+        if len(indices):
+            self._calls.setdefault(reason, []).extend(indices.tolist())
+
+    def add_to_one(self, index: int, reasons: Iterable[str]) -> None:
+        for reason in reasons:
+            self._calls.setdefault(reason, []).append(index)
+
+    def __iter__(self) -> Iterator[tuple[str, I64]]:
+        for reason, indices in self._calls.items():
+            yield reason, np.unique(indices)
+
+    def mask(self, size: int) -> np.ndarray:
+        """Say for each of `size` calls whether it has any reason."""
+        has_reason = np.zeros(size, bool)
+        for indices in self._calls.values():
+            has_reason[indices] = True
+        return has_reason

@@ -1,0 +1,113 @@
+"""A route is where a call went and how it ended. A batch has many calls, and few routes."""
+
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from tokmill.calls.call import Call
+from tokmill.calls.json_values import expect, is_given
+
+LONGEST_MODEL_NAME = 500
+LONGEST_HOST = 2000
+NO_ROUTE = 0  # This is the code of a row that has no call.
+
+_STANDARD_SERVICES = (
+    "",
+    "auto",
+    "default",
+    "standard",
+    "standard_only",
+    "on_demand",
+    "unspecified",
+)
+
+
+class Route(NamedTuple):
+    """This is what the log says. `billing/` works out which model is billed for it."""
+
+    asked: str | None = None  # the model that the request names
+    answered: str | None = None  # the model that the response names
+    host: str = ""
+    service: str = ""
+    shape: str = ""
+    is_free: bool = False  # It failed, or it never reached a model.
+    has_usage: bool = False
+    # A provider or a logging tool has seen the model's name, so an unknown one is no typing error.
+    is_confirmed: bool = False
+    fault: str | None = None  # why the request's model cannot be read
+
+
+class Routes:
+    """This numbers the distinct routes of a batch. A route's number is its *code*."""
+
+    def __init__(self) -> None:
+        self.listed = [Route()]
+        self._codes: dict[tuple[Any, ...], int] = {}
+
+    def code_of(self, call: Call) -> int:
+        # This runs for every call, so the key is a plain tuple, in the order of `Route`.
+        key = _route_fields(call)
+        code = self._codes.get(key)
+        if code is None:
+            code = len(self.listed)
+            self._codes[key] = code
+            self.listed.append(Route(*key))
+        return code
+
+
+def _route_fields(call: Call) -> tuple[Any, ...]:
+    asked = None
+    fault = None
+    if is_given(call.model):
+        try:
+            asked = expect(call.model, str, "the model").strip() or None
+        except ValueError as error:
+            fault = str(error)
+    answered = None
+    if isinstance(call.answered_by, str):
+        answered = call.answered_by.strip() or None
+
+    is_free = call.outcome != "ok"
+    has_cost = is_given(call.tool_cost) or (type(call.usage) is dict and "cost" in call.usage)
+    was_served = bool(answered) or bool(asked and (call.host or has_cost))
+    is_confirmed = was_served or is_free or call.is_exported
+    host = call.host[:LONGEST_HOST]
+    service = service_named(call.service)
+    has_usage = bool(call.usage)
+    return asked, answered, host, service, call.shape, is_free, has_usage, is_confirmed, fault
+
+
+def service_named(logged: Any) -> str:
+    """Return the price list's name for a service tier. The standard tier has the empty name."""
+    if logged is None:
+        return ""
+    # Google writes ON_DEMAND_FLEX and TRAFFIC_TYPE_UNSPECIFIED.
+    name = str(logged).strip().lower().removeprefix("on_demand_").rpartition("_type_")[2]
+    return "" if name in _STANDARD_SERVICES else name
+
+
+def provider_of(route: Route) -> str | None:
+    """Name who served a call: its seller in the price table, or else the host that it went to."""
+    model = route.asked or route.answered or ""
+    if not (model or route.host):
+        return None
+    from tokmill.prices.listings import listing, seller_at  # A dataset needs no price table.
+
+    host = route.host.strip().lower()
+    seller = seller_at(host) if host else None
+    if seller:
+        return seller
+    if model and len(model) <= LONGEST_MODEL_NAME:
+        listed = listing(model, host)
+        if listed and not listed.is_assumed:
+            return listed.seller
+    return _host_name(host)
+
+
+def _host_name(host: str) -> str | None:
+    """Leave out all of a URL but its host, since the rest may hold a key."""
+    if "/" not in host:
+        return host or None
+    try:
+        return urlsplit(host).hostname
+    except ValueError:
+        return None

@@ -1,0 +1,23 @@
+"""This module makes text columns from what is known of calls and of their routes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.base import columns
+from tokmill.traffic.calls import Calls
+from tokmill.traffic.output_rows import OutputRows
+
+
+def optional_texts(texts: Sequence[str | None]) -> pa.Array:
+    is_present = np.array([text is not None for text in texts], bool)
+    strings = columns.to_arrow_strings([text or "" for text in texts])
+    return columns.null_unless(strings, is_present)
+
+
+def route_texts(calls: Calls, output: OutputRows, by_route: Sequence[str | None]) -> pa.Array:
+    """Give each output row the text of its call's route."""
+    if not any(text is not None for text in by_route):
+        return pa.nulls(len(output), pa.string())
+    return optional_texts(by_route).take(columns.to_arrow(calls.route_codes[output.calls]))

@@ -1,0 +1,121 @@
+"""This module reads what the calls of a batch used, as their providers logged it."""
+
+from typing import Any
+
+import numpy as np
+
+from tokmill.base.array_types import I64
+from tokmill.calls import own_logs
+from tokmill.calls.call import Call
+from tokmill.calls.json_values import Object, dollars_in, first_of
+from tokmill.calls.usage import EXCESS_CACHE, Usages
+from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
+from tokmill.calls.usage.keys import key_of
+from tokmill.traffic.calls import Calls
+from tokmill.traffic.routes import LONGEST_HOST
+
+_BILLED_ITERATIONS = ("compaction", "advisor_message", "message")
+_LONGEST_ITERATION_TYPE = 60
+
+
+class CallUsage:
+    """Usage comes in *blocks*. A call's own block has the call's index.
+
+    A call may have further blocks, for what is billed beside it, such as a compaction. Those come
+    after all the calls. `amounts` and `owners` go by block, and the other arrays go by call.
+
+    Make only one of these for a batch: it adds to the figures that were read by column.
+    """
+
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._figures = calls.by_column.figures
+        self._figures.size = len(calls)
+        self._further_owners: list[int] = []
+
+        self.reasons = calls.by_column.reasons  # why costs are estimates
+        self.other_models: dict[int, str] = {}  # by block, where it is not the call's model
+        self.is_sum = np.zeros(len(calls), bool)  # The log says that it is a sum of calls.
+        self.is_long_context = np.zeros(len(calls), bool)  # as such a sum says
+        self.tool_costs = np.zeros(len(calls))  # in dollars, as a logging tool worked them out
+
+        self._read_costs_by_column()
+        for index, call in calls.answered():
+            try:
+                self._read(index, call)
+            except ValueError as error:
+                calls.reject(index, str(error))
+
+        further_owners = np.array(self._further_owners, np.int64)
+        self.owners = np.concatenate([np.arange(len(calls)), further_owners])  # each block's call
+        self.amounts = Usages(self._figures)
+        for block, fault in self.amounts.faults.items():
+            calls.reject(int(self.owners[block]), fault)
+        self._judge_excess_cache()
+
+    def own(self, by_block: np.ndarray) -> np.ndarray:
+        """Return the values of the calls' own blocks."""
+        return by_block[: len(self._calls)]
+
+    def added_up(self, by_block: I64) -> I64:
+        """Add each call's further blocks to its own. One that is not known adds nothing."""
+        call_count = len(self._calls)
+        sums = by_block[:call_count].copy()
+        np.add.at(sums, self.owners[call_count:], np.maximum(by_block[call_count:], 0))
+        return sums
+
+    def reports_cache(self) -> np.ndarray:
+        """Say for each call whether its usage has a figure for the cache, even if that is zero."""
+        has_figure = np.zeros(len(self.owners), bool)
+        for path, blocks, _ in self._figures.columns():
+            meaning = key_of(path).meaning
+            if meaning and meaning.startswith("cache_"):
+                has_figure[blocks] = True
+        return self.own(has_figure)
+
+    def _read_costs_by_column(self) -> None:
+        calls = self._calls
+        fields = calls.reader.fields(calls.batch)
+        for row, cells in fields.rows(own_logs.COSTS, calls.is_by_column).items():
+            self.tool_costs[row] = dollars_in(first_of(cells, *own_logs.COSTS))
+
+    def _read(self, index: int, call: Call) -> None:
+        self._figures.add(index, call.usage)
+        if call.is_sum:
+            self.is_sum[index] = True
+            self.is_long_context[index] = call.long_context
+        if call.tool_cost is not None:
+            self.tool_costs[index] = dollars_in(call.tool_cost)
+        self.reasons.add_to_one(index, call.reasons)
+        for model, usage in (*call.more_usage, *self._iterations(index, call.usage)):
+            self._add_further_block(index, model, usage)
+
+    def _add_further_block(self, index: int, model: Any, usage: Object) -> None:
+        block = self._figures.size
+        self._figures.size += 1
+        self._figures.add(block, usage)
+        self._further_owners.append(index)
+        if model:
+            self.other_models[block] = str(model)[:LONGEST_HOST]
+
+    def _iterations(self, index: int, usage: Any) -> list[tuple[Any, Object]]:
+        """Return the model and usage of each step that Anthropic bills beside the call's totals."""
+        if type(usage) is not dict or ITERATIONS not in usage:
+            return []
+        billed = []
+        for kind, model, step in billed_iterations(usage):
+            if kind in _BILLED_ITERATIONS:
+                billed.append((model, step))
+            else:
+                reason = f"iteration of type {kind[:_LONGEST_ITERATION_TYPE]}"
+                self.reasons.add_to_one(index, [reason])
+        return billed
+
+    def _judge_excess_cache(self) -> None:
+        """A provider's own usage has to be taken as it comes. In any other, this is a mistake."""
+        calls = self._calls
+        for index in self.owners[self.amounts.has_excess_cache].tolist():
+            if calls.routes[calls.route_codes[index]].host:
+                self.reasons.add_to_one(index, ["more cached tokens than prompt"])
+            else:
+                calls.reject(index, EXCESS_CACHE)
