@@ -1,8 +1,10 @@
-"""The kernels against their naive twins, and both against what the engines themselves do."""
+"""These tests hold the kernels to their naive twins, and both to what the engines did."""
 
 import collections
 import csv
+import math
 import random
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -17,14 +19,21 @@ from tokmill.serving.drafters.llamacpp.map import LlamacppMapK
 from tokmill.serving.drafters.llamacpp.mod import LlamacppMod
 from tokmill.serving.drafters.shared.requests import packed
 from tokmill.serving.drafters.shared.score import new_score
+from tokmill.serving.drafters.shared.siblings import NODE_SIZE
 from tokmill.serving.drafters.vllm.arctic_suffix import Suffix
 from tokmill.serving.specs import known_drafters, parse_specs
 
-SWEEPS = {name: twin.sweep for name, twin in naive.DRAFTERS.items()}
+SWEEPS = {name: f"{name}:{twin.sweep}" for name, twin in naive.DRAFTERS.items()}
 CHAINS = (
     "llamacpp-simple:n=3,m=4+llamacpp-map-k:n=2,m=3|5+llamacpp-mod:n=1,min=1,max=4",
     "hf-lookup:max=1,k=2,eos=1+llamacpp-cache",
 )
+
+
+class Request(NamedTuple):
+    message: list  # the last user message
+    prompt: list
+    reply: list
 
 
 def ids(text):
@@ -32,45 +41,76 @@ def ids(text):
 
 
 def made_up_requests(seed, count, longest, alphabet):
-    """Messages, prompts and replies that copy from all that came before."""
-    rng, earlier = random.Random(seed), []
+    """Return requests whose messages, prompts and replies copy from all that came before."""
+    rng = random.Random(seed)
+    tokens = []
 
-    def text():
-        start, size = len(earlier), rng.randint(0, longest)
-        while len(earlier) < start + size:
-            source = rng.randrange(len(earlier) + 1)
-            copied = earlier[source : source + rng.randint(1, 12)]
-            earlier.extend(copied if rng.random() < 0.3 else [rng.choice(alphabet)])
-        return earlier[start : start + size]
+    def next_text():
+        start = len(tokens)
+        end = start + rng.randint(0, longest)
+        while len(tokens) < end:
+            source = rng.randrange(len(tokens) + 1)
+            copied = tokens[source : source + rng.randint(1, 12)]
+            if rng.random() < 0.3:
+                tokens.extend(copied)
+            else:
+                tokens.append(rng.choice(alphabet))
+        return tokens[start:end]
 
-    return [(text(), text(), text()) for _ in range(count)]
+    return [Request(next_text(), next_text(), next_text()) for _ in range(count)]
 
 
-def traffic_of(requests, max_tokens=10**9):
-    whole = [(*request, naive.DraftModel.guess(request[2])) for request in requests]
-    *parts, draft_ids = (
-        id_lists.joined([np.array(ids, np.int32) for ids in part])
-        for part in zip(*whole, strict=True)
+def id_rows(lists):
+    return id_lists.joined([np.array(tokens, np.int32) for tokens in lists])
+
+
+def traffic_of(requests, max_tokens=naive.NO_LIMIT):
+    messages, prompts, replies = zip(*requests, strict=True)
+    return replay.Traffic(
+        id_rows(messages),
+        id_rows(prompts),
+        id_rows(replies),
+        max_tokens=np.full(len(requests), max_tokens),
+        draft_ids=id_rows(map(naive.DraftModel.guess, replies)),
     )
-    return replay.Traffic(*parts, np.full(len(requests), max_tokens), draft_ids)
 
 
-def check_against_twin(spec, requests, max_tokens=10**9):
-    sweep, traffic = parse_specs([spec]), traffic_of(requests, max_tokens)
-    counts, *spreads = replay.Replayer(sweep, with_lengths=True).replay(traffic)
-    lengths, sizes = collections.Counter(), collections.Counter()
+def counts_of(specs, requests):
+    """Replay the requests, and return each metric as an array by request and setting."""
+    outcome = replay.Replayer(parse_specs(specs)).replay(traffic_of(requests))
+    return dict(zip(replay.METRICS, outcome.counts, strict=True))
+
+
+def counts_of_steps(steps, tokens):
+    """Return the metrics of a twin's steps, in the order of `replay.METRICS`."""
+    drafts = [step for step in steps if step.drafted]
+    drafted = sum(step.drafted for step in drafts)
+    accepted = sum(step.accepted for step in drafts)
+    return [tokens, len(steps), len(drafts), drafted, accepted]
+
+
+def as_dict(histogram):
+    bins = histogram.T.tolist()
+    return {(request, setting, value): count for request, setting, value, count in bins}
+
+
+def check_against_twin(spec, requests, max_tokens=naive.NO_LIMIT):
+    sweep = parse_specs([spec])
+    outcome = replay.Replayer(sweep, with_lengths=True).replay(traffic_of(requests, max_tokens))
+    lengths = collections.Counter()
+    sizes = collections.Counter()
     for number, setting in enumerate(sweep):
-        twins = [naive.DRAFTERS[one.name](**one.values) for one in setting.members]
+        twins = [naive.DRAFTERS[member.name](**member.values) for member in setting.members]
         for request, (message, prompt, reply) in enumerate(requests):
             steps = naive.steps_of(twins, prompt, reply, message, max_tokens)
-            drafted, accepted = ([step[part] for step in steps if step[0]] for part in (0, 1))
-            tokens = len(reply[:max_tokens])
-            expected = [tokens, len(steps), len(drafted), sum(drafted), sum(accepted)]
-            assert counts[:, request, number].tolist() == expected, (setting.spec, request)
-            lengths.update((request, number, length) for length in accepted)
-            sizes.update((request, number, size + 1) for size, _ in steps)
-    got = [{tuple(entry[:3]): entry[3] for entry in one.T.tolist()} for one in spreads]
-    assert got == [lengths, sizes]
+            expected = counts_of_steps(steps, tokens=len(reply[:max_tokens]))
+            assert outcome.counts[:, request, number].tolist() == expected, (setting.spec, request)
+            for step in steps:
+                sizes[request, number, step.drafted + 1] += 1
+                if step.drafted:
+                    lengths[request, number, step.accepted] += 1
+    assert as_dict(outcome.lengths) == lengths
+    assert as_dict(outcome.sizes) == sizes
 
 
 def test_every_drafter_has_a_twin():
@@ -81,7 +121,8 @@ def test_every_drafter_has_a_twin():
 @pytest.mark.parametrize("alphabet", [[0], [0, 1], [0, 1, 2, 2**31 - 1], range(30)], ids=str)
 def test_a_sweep_equals_the_twin(name, alphabet):
     for seed, longest in enumerate([3, 12, 50]):
-        check_against_twin(f"{name}:{SWEEPS[name]}", made_up_requests(seed, 8, longest, alphabet))
+        requests = made_up_requests(seed, count=8, longest=longest, alphabet=alphabet)
+        check_against_twin(SWEEPS[name], requests)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +137,8 @@ def test_a_sweep_equals_the_twin(name, alphabet):
 def test_a_search_that_skips_short_matches_equals_the_twin(spec):
     for alphabet in ([0], [0, 1], range(30)):
         for longest in (4, 40):
-            check_against_twin(spec, made_up_requests(0, 60, longest, alphabet))
+            requests = made_up_requests(seed=0, count=60, longest=longest, alphabet=alphabet)
+            check_against_twin(spec, requests)
 
 
 _texts = st.lists(st.integers(0, 3), max_size=20)
@@ -106,27 +148,28 @@ _texts = st.lists(st.integers(0, 3), max_size=20)
 @settings(max_examples=10)
 @given(st.lists(st.tuples(_texts, _texts, _texts), min_size=1, max_size=4))
 def test_any_requests_equal_the_twin(name, requests):
-    check_against_twin(f"{name}:{SWEEPS[name]}", requests)
+    check_against_twin(SWEEPS[name], requests)
 
 
 @given(_texts, _texts)
 def test_no_choice_of_spans_beats_the_ceiling(prompt, reply):
-    replayer = replay.Replayer(parse_specs(["ceiling:k=1|2|5|30"]))
-    _, steps, _, drafted, accepted = replayer.replay(traffic_of([([], prompt, reply)])).counts[:, 0]
-    assert steps.tolist() == [naive.fewest_steps(prompt, reply, k) for k in (1, 2, 5, 30)]
-    assert drafted.tolist() == accepted.tolist()
+    counts = counts_of(["ceiling:k=1|2|5|30"], [Request([], prompt, reply)])
+    fewest = [naive.fewest_steps(prompt, reply, k) for k in (1, 2, 5, 30)]
+    assert counts["steps"].tolist() == [fewest]
+    assert counts["drafted"].tolist() == counts["accepted"].tolist()
 
 
 @pytest.mark.parametrize("slots", [16, 128, 1024])
 def test_a_crowded_table_collides_and_is_emptied_as_upstream(monkeypatch, slots):
     monkeypatch.setattr(LlamacppMod, "slots", slots)
     monkeypatch.setattr(naive.LlamacppMod, "slots", slots)
-    requests = made_up_requests(slots, 60, 20, range(9)) + made_up_requests(1, 40, 150, range(9))
-    check_against_twin("llamacpp-mod:n=2|4,min=1|3,max=5", requests)
+    short = made_up_requests(seed=slots, count=60, longest=20, alphabet=range(9))
+    long = made_up_requests(seed=1, count=40, longest=150, alphabet=range(9))
+    check_against_twin("llamacpp-mod:n=2|4,min=1|3,max=5", short + long)
 
 
 def test_tries_grow_wrap_around_and_forget():
-    requests = made_up_requests(0, 12, 4000, range(12))
+    requests = made_up_requests(seed=0, count=12, longest=4000, alphabet=range(12))
     check_against_twin("suffix:depth=5,factor=2,history=3", requests)
 
 
@@ -137,17 +180,19 @@ def test_long_copies_with_rare_changes(period):
     def text():
         return [at % period if rng.random() < 0.97 else 99 for at in range(rng.randrange(120))]
 
-    requests = [([], text(), text()) for _ in range(12)]
+    requests = [Request([], text(), text()) for _ in range(12)]
     check_against_twin("suffix:depth=6|24,factor=1|4,min_prob=0|0.6,history=2|4", requests)
 
 
 def test_the_memory_of_replies_stays_bounded():
     drafter = Suffix([setting.values for setting in parse_specs(["suffix:history=5"])])
-    requests = packed(traffic_of(made_up_requests(0, 2000, 40, range(1000))))
-    drafter.replay(requests, new_score(requests, 1, 24))
+    requests = made_up_requests(seed=0, count=2000, longest=40, alphabet=range(1000))
+    packed_requests = packed(traffic_of(requests))
+    drafter.replay(packed_requests, new_score(packed_requests, settings=1, longest_draft=24))
     trie = drafter.servers[0].replies
-    assert len(trie.text) == 4096
-    assert not trie.nodes.fields[12 * 4096 :].any()
+    first_size = 4096
+    assert len(trie.text) == first_size
+    assert not trie.nodes.fields[NODE_SIZE * first_size :].any()
 
 
 @pytest.mark.parametrize(
@@ -155,47 +200,55 @@ def test_the_memory_of_replies_stays_bounded():
 )
 @pytest.mark.parametrize("opening", [0, 900])
 def test_a_conversation_keeps_its_trie_from_turn_to_turn(spec, opening):
-    """Now and then an answer does not go into the next prompt as it was."""
-    requests, history = [], random.Random(0).choices(range(30), k=opening)
-    for turn, (other, question, answer) in enumerate(made_up_requests(0, 20, 25, range(4))):
-        requests.append(([], history + question, answer))
-        history = history + question + (answer if turn % 6 else other)
+    history = random.Random(0).choices(range(30), k=opening)
+    texts = made_up_requests(seed=0, count=20, longest=25, alphabet=range(4))
+    requests = []
+    for turn, (edited_answer, question, answer) in enumerate(texts):
+        requests.append(Request([], history + question, answer))
+        # Now and then an answer does not go into the next prompt as it was.
+        history = history + question + (edited_answer if turn % 6 == 0 else answer)
     check_against_twin(spec, requests)
 
 
 def test_a_history_longer_than_its_first_ring():
-    requests = [([], [], [n, n + 1, n + 2]) for n in range(0, 60_000, 3)]
-    traffic = traffic_of([*requests, requests[2500], requests[3500]])
-    counts = replay.Replayer(parse_specs(["suffix:history=17000"])).replay(traffic).counts
-    assert counts[-1, -2:, 0].tolist() == [0, 1]
+    requests = [Request([], [], [first, first + 1, first + 2]) for first in range(0, 60_000, 3)]
+    forgotten = requests[2500]
+    remembered = requests[3500]
+    counts = counts_of(["suffix:history=17000"], [*requests, forgotten, remembered])
+    assert counts["accepted"][-2:, 0].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("spec", ["llamacpp-cache", "sglang-ngram:depth=5,capacity=500"])
 def test_old_text_is_forgotten(monkeypatch, spec):
     monkeypatch.setattr(LlamacppCache, "kept_tokens", 100)
-    old, new = ([], [], list(range(1, 30))), ([], [], list(range(101, 130)))
-    requests = [old, *made_up_requests(0, 300, 30, range(200, 204)), new, new, old]
-    accepted = replay.Replayer(parse_specs([spec])).replay(traffic_of(requests)).counts[-1, :, 0]
-    assert accepted[-2] > 15
-    assert accepted[-1] == 0
+    old = Request([], [], list(range(1, 30)))
+    new = Request([], [], list(range(101, 130)))
+    between = made_up_requests(seed=0, count=300, longest=30, alphabet=range(200, 204))
+    counts = counts_of([spec], [old, *between, new, new, old])
+    accepted_of_new, accepted_of_old = counts["accepted"][-2:, 0]
+    assert accepted_of_new > 15
+    assert accepted_of_old == 0
 
 
 @pytest.mark.parametrize("name", SWEEPS)
 def test_max_tokens_cuts_replies_and_drafts(name):
-    check_against_twin(f"{name}:{SWEEPS[name]}", made_up_requests(3, 12, 30, range(3)), 11)
+    requests = made_up_requests(seed=3, count=12, longest=30, alphabet=range(3))
+    check_against_twin(SWEEPS[name], requests, max_tokens=11)
 
 
 @pytest.mark.parametrize("spec", CHAINS)
 def test_a_chain_equals_the_twin(spec):
     for alphabet in (range(3), range(30)):
-        check_against_twin(spec, made_up_requests(0, 30, 60, alphabet), 50)
+        requests = made_up_requests(seed=0, count=30, longest=60, alphabet=alphabet)
+        check_against_twin(spec, requests, max_tokens=50)
 
 
 def test_a_crowded_map_hides_matches_as_upstream(monkeypatch):
     monkeypatch.setattr(LlamacppMapK, "slots", 16)
     monkeypatch.setattr(naive.LlamacppMapK, "slots", 16)
+    requests = made_up_requests(seed=0, count=30, longest=120, alphabet=range(7))
     for name in ("llamacpp-map-k", "llamacpp-map-k4v"):
-        check_against_twin(f"{name}:n=1|2,m=1|3", made_up_requests(0, 30, 120, range(7)))
+        check_against_twin(f"{name}:n=1|2,m=1|3", requests)
 
 
 @pytest.mark.parametrize(
@@ -219,7 +272,8 @@ def test_a_crowded_map_hides_matches_as_upstream(monkeypatch):
     ],
 )
 def test_twins_give_the_drafts_that_the_engines_gave(spec, history, draft):
-    (setting,), history = parse_specs([spec]), ids(history)
+    (setting,) = parse_specs([spec])
+    history = ids(history)
     twin = naive.DRAFTERS[setting.name](**setting.values)
     for reply in ("1 2 3 4", "1 2 3 5", "1 2 6 7"):
         twin.finished([], ids(reply))
@@ -235,13 +289,15 @@ def test_map_k_drafts_no_more_than_was_last_accepted():
 
 
 def test_slices_threads_and_calls_change_nothing(monkeypatch):
-    sweep = [one for name, keys in SWEEPS.items() for one in parse_specs([f"{name}:{keys}"])]
-    requests = made_up_requests(0, 30, 40, range(5))
-    whole = replay.Replayer(sweep).replay(traffic_of(requests)).counts
+    sweep = [setting for spec in SWEEPS.values() for setting in parse_specs([spec])]
+    requests = made_up_requests(seed=0, count=30, longest=40, alphabet=range(5))
+    at_once = replay.Replayer(sweep).replay(traffic_of(requests)).counts
+
     monkeypatch.setattr(replay, "SLICE_TOKENS", 100)
     replayer = replay.Replayer(sweep)
-    halves = [replayer.replay(traffic_of(part), 3).counts for part in (requests[:9], requests[9:])]
-    assert np.array_equal(np.concatenate(halves, axis=1), whole)
+    first = replayer.replay(traffic_of(requests[:9]), threads=3).counts
+    rest = replayer.replay(traffic_of(requests[9:]), threads=3).counts
+    assert np.array_equal(np.concatenate([first, rest], axis=1), at_once)
 
 
 @pytest.mark.parametrize(
@@ -266,22 +322,28 @@ def test_slices_threads_and_calls_change_nothing(monkeypatch):
 )
 def test_drafts_that_the_engines_gave(spec, history, draft):
     """The reply is that very draft, so all of it is accepted and nothing else is drafted."""
-    (setting,), history, draft = parse_specs([spec]), ids(history), ids(draft)
-    cut = len(history) - (not naive.DRAFTERS[setting.drafter.name].drafts_first_token)
-    request = [], history[:cut], [*history[cut:], *draft, 100]
-    counts = replay.Replayer([setting]).replay(traffic_of([request])).counts
-    assert counts.ravel().tolist()[3:] == [len(draft), len(draft)]
+    (setting,) = parse_specs([spec])
+    prompt = ids(history)
+    draft = ids(draft)
+    reply = [*draft, 100]
+    if not naive.DRAFTERS[setting.name].drafts_first_token:
+        reply.insert(0, prompt.pop())  # The prefill gives the history's last token.
+    counts = counts_of([spec], [Request([], prompt, reply)])
+    assert counts["drafted"].item() == len(draft)
+    assert counts["accepted"].item() == len(draft)
 
 
 def test_a_million_times_the_same_token():
-    same = [7] * 500_000
-    sweep = parse_specs(known_drafters())
-    steps = replay.Replayer(sweep).replay(traffic_of([([], same, same)])).counts[1, 0]
-    by_name = {setting.drafter.name: count for setting, count in zip(sweep, steps, strict=True)}
-    assert by_name["vllm-ngram"] == by_name["vllm-ngram-gpu"] == 1 + -(-499_999 // 6)
-    assert by_name["hf-lookup"] == by_name["ceiling"] == -(-500_000 // 11)
-    assert by_name["llamacpp-mod"] == 1 + -(-499_999 // 65)
-    assert by_name["llamacpp-simple"] == 500_000  # its latest match is always too near the end
+    length = 500_000
+    same = [7] * length
+    names = list(known_drafters())
+    counts = counts_of(names, [Request([], same, same)])
+    steps = dict(zip(names, counts["steps"][0], strict=True))
+    # After the prefill, if there is one, each step gives a whole draft and one token more.
+    assert steps["vllm-ngram"] == steps["vllm-ngram-gpu"] == 1 + math.ceil((length - 1) / 6)
+    assert steps["hf-lookup"] == steps["ceiling"] == math.ceil(length / 11)
+    assert steps["llamacpp-mod"] == 1 + math.ceil((length - 1) / 65)
+    assert steps["llamacpp-simple"] == length  # Its latest match is always too near the end.
 
 
 def test_every_figure_that_the_engines_scored(reference_data):
@@ -292,4 +354,4 @@ def test_every_figure_that_the_engines_scored(reference_data):
         table = pq.read_table(reference_data / "drafts" / row["file"])
         got = replay.replay_drafts(table["prompt_ids"], table["reply_ids"], row["drafter"])
         sums = {metric: str(sum(got[metric].to_pylist())) for metric in replay.METRICS}
-        assert row | sums == row
+        assert sums == {metric: row[metric] for metric in replay.METRICS}, row

@@ -1,10 +1,12 @@
-"""Run as a script, this replays every drafter. The test runs it with bounds checks on."""
+"""Run as a script, this module replays every drafter. Its test runs it with bounds checks on."""
 
 import os
 import subprocess
 import sys
 
 from tests import oracles
+
+ALPHABETS = ([0], [0, 1], [0, 1, 2, 2**31 - 1], range(30), range(5000))
 
 
 def test_no_request_takes_a_drafter_out_of_bounds():
@@ -19,12 +21,12 @@ def main():
     from tokmill.serving.replay import Replayer
     from tokmill.serving.specs import parse_specs
 
-    swept = [f"{name}:{sweep}" for name, sweep in SWEEPS.items()]
-    for spec in (*swept, *SWEEPS, *CHAINS, "ceiling"):
-        for alphabet in ([0], [0, 1], [0, 1, 2, 2**31 - 1], range(30), range(5000)):
+    at_defaults = [*SWEEPS.keys(), "ceiling"]
+    for spec in (*SWEEPS.values(), *at_defaults, *CHAINS):
+        for alphabet in ALPHABETS:
             replayer = Replayer(parse_specs([spec]), with_lengths=True)
             for seed, longest in enumerate([0, 1, 3, 12, 50, 1500]):
-                requests = made_up_requests(seed, 8, longest, alphabet)
+                requests = made_up_requests(seed, count=8, longest=longest, alphabet=alphabet)
                 replayer.replay(traffic_of(requests))
                 replayer.replay(traffic_of(requests[:3], max_tokens=1 + longest // 3))
     print("survived")

@@ -9,9 +9,14 @@ def sums_of(tokens, steps, drafts=0, drafted=0, accepted=0):
     return {name: terms.sum().item() for name, terms in metrics.terms(counts).items()}
 
 
+def interval_of(tokens, steps):
+    return metrics.figures(sums_of(tokens, steps), lengths={}, time=0)["tokens_per_step_interval"]
+
+
 def test_figures_of_a_worked_example():
-    """Four drafts of three tokens, of which 0, 0, 1 and 3 are accepted, and two plain steps."""
-    assert metrics.figures(sums_of([10], 6, 4, 12, 4), {0: 2, 1: 1, 3: 1}, time=12) == {
+    """Two steps are plain. Four draft three tokens each, of which 0, 0, 1 and 3 are accepted."""
+    sums = sums_of(tokens=[10], steps=6, drafts=4, drafted=12, accepted=4)
+    assert metrics.figures(sums, lengths={0: 2, 1: 1, 3: 1}, time=12) == {
         "tokens": 10,
         "steps": 6,
         "drafts": 4,
@@ -31,19 +36,22 @@ def test_figures_of_a_worked_example():
 
 
 def test_with_equal_steps_the_interval_is_students_for_a_mean():
-    """Ratios 2, 3, 4 and 7: mean 4, variance 14 / 3. An empty reply is left out."""
-    got = metrics.figures(sums_of([20, 30, 40, 70, 0], [10, 10, 10, 10, 0]), {}, 0)
+    """The ratios 2, 3, 4 and 7 have the mean 4 and the variance 14 / 3. An empty reply has none."""
+    interval = interval_of(tokens=[20, 30, 40, 70, 0], steps=[10, 10, 10, 10, 0])
     margin = 3.182 * (14 / 3 / 4) ** 0.5
-    assert got["tokens_per_step_interval"] == pytest.approx([1, 4 + margin], abs=0.01)
+    assert interval == pytest.approx([1, 4 + margin], abs=0.01)
 
 
 def test_the_interval_covers_the_true_ratio_as_often_as_it_says():
-    random, covered = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    true_ratio = 2
+    covered = 0
     for _ in range(1000):
-        steps = random.integers(20, 200, 60)
-        tokens = steps + random.binomial(2 * steps, random.random(60))
-        low, high = metrics.figures(sums_of(tokens, steps), {}, 0)["tokens_per_step_interval"]
-        covered += low <= 2 <= high
+        steps = rng.integers(20, 200, 60)
+        tokens = steps + rng.binomial(2 * steps, rng.random(60))
+        low, high = interval_of(tokens, steps)
+        if low <= true_ratio <= high:
+            covered += 1
     assert 930 <= covered <= 970
 
 

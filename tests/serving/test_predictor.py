@@ -26,10 +26,12 @@ def test_drafts_that_node_llama_cpp_gave(options, source, pushes, drafts):
     subject.set_input(source)
     for tokens, draft in zip(pushes, drafts, strict=True):
         subject.push_tokens(tokens)
-        assert subject.predict() == subject.predict() == draft
+        assert subject.predict() == draft
+        assert subject.predict() == draft  # Asking again changes nothing.
 
 
-_small, _tokens = st.integers(1, 4), st.integers(0, 2)
+_small = st.integers(1, 4)
+_tokens = st.integers(0, 2)
 
 
 @given(
@@ -40,7 +42,8 @@ _small, _tokens = st.integers(1, 4), st.integers(0, 2)
     st.lists(st.lists(_tokens, max_size=3), min_size=10),
 )
 def test_it_equals_the_twin(options, source, pushes):
-    subject, twin = InputLookupPredictor(**options), naive.InputLookup(scope="prompt", **options)
+    subject = InputLookupPredictor(**options)
+    twin = naive.InputLookup(scope="prompt", **options)
     subject.set_input(np.array(source, np.uint16))
     twin.start(source, [])
     history = []
@@ -77,4 +80,6 @@ def test_options_are_checked():
 
 
 def test_the_example_in_its_docstring():
-    assert doctest.testmod(predictor) == (0, 4)
+    results = doctest.testmod(predictor)
+    assert results.attempted == 4
+    assert results.failed == 0

@@ -2,12 +2,13 @@ import pyarrow as pa
 import pytest
 
 from tokmill.serving import id_lists
-from tokmill.serving.replay import replay_drafts
+from tokmill.serving.replay import METRICS, replay_drafts
 from tokmill.serving.search import coarse_grid
 from tokmill.serving.specs import known_drafters, parse_specs
 from tokmill.serving.step_cost import parse_step_cost
 
-PROMPTS, REPLIES = [[1, 2, 3, 4, 5], [6, 7, 8, 9, 6]], [[2, 3, 4], [7, 8, 1]]
+PROMPTS = [[1, 2, 3, 4, 5], [6, 7, 8, 9, 6]]
+REPLIES = [[2, 3, 4], [7, 8, 1]]
 
 
 def test_a_row_for_each_request_and_setting():
@@ -31,8 +32,9 @@ def test_a_row_for_each_request_and_setting():
 @pytest.mark.parametrize("chunks", [1, 2])
 def test_any_kind_of_list_gives_the_same(kind, chunks):
     def column(rows):
-        own = pa.list_(pa.int32(), len(rows[0])) if kind == "fixed" else kind
-        array = pa.array([rows[1], *rows, None], own)[1:]
+        list_type = pa.list_(pa.int32(), len(rows[0])) if kind == "fixed" else kind
+        # A row is put in front and sliced off again, so that the array has an offset.
+        array = pa.array([rows[1], *rows, None], list_type)[1:]
         return array if chunks == 1 else pa.chunked_array([array[:1], array[1:]])
 
     expected = replay_drafts(pa.array([*PROMPTS, None]), pa.array([*REPLIES, None]), "hf-lookup")
@@ -40,7 +42,8 @@ def test_any_kind_of_list_gives_the_same(kind, chunks):
 
 
 def test_a_null_request_has_null_counts_and_is_not_remembered():
-    prompts, replies = pa.array([None, [], [5], []]), pa.array([[1, 2, 3], [1, 2, 3], None, []])
+    prompts = pa.array([None, [], [5], []])
+    replies = pa.array([[1, 2, 3], [1, 2, 3], None, []])
     assert replay_drafts(prompts, replies, "suffix")["steps"].to_pylist() == [None, 3, None, 0]
 
 
@@ -123,14 +126,17 @@ def test_a_bad_spec_is_refused_with_its_cause(spec, words):
 def test_the_search_starts_with_every_drafter_and_each_engine_as_it_ships():
     swept = {setting.spec for setting in coarse_grid(None, has_draft_ids=True)}
     assert {spec.partition(":")[0] for spec in swept} == set(known_drafters())
-    assert {s.spec for s in parse_specs(known_drafters()) if s.drafter.engine} <= swept
+    defaults = parse_specs(known_drafters())
+    assert {setting.spec for setting in defaults if not setting.is_bound} <= swept
 
 
 def test_a_draft_model_and_a_limit():
-    prompts, replies = pa.array([[9], None]), pa.array([[1, 2, 3, 4, 5, 6, 7], [1]])
+    prompts = pa.array([[9], None])
+    replies = pa.array([[1, 2, 3, 4, 5, 6, 7], [1]])
     draft_ids = pa.array([[0, 2, 3, 0, 5, 6, 7], None])
     table = replay_drafts(prompts, replies, "draft-model:k=3", draft_ids=draft_ids, max_tokens=6)
-    assert list(table.to_pylist()[0].values())[2:] == [6, 3, 2, 4, 3]
+    counts = table.select(METRICS).to_pylist()[0]
+    assert counts == {"tokens": 6, "steps": 3, "drafts": 2, "drafted": 4, "accepted": 3}
 
 
 @pytest.mark.parametrize(
