@@ -11,12 +11,12 @@ from tokmill.jit.kernel import inlined
 from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import Values, match_length
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
-from tokmill.serving.drafters.shared.matches import Matches
+from tokmill.serving.drafters.shared.matches import MatchSearch
 from tokmill.serving.drafters.shared.requests import Requests
 
 
 @inlined
-def _propose(matches: Matches, requests: Requests, request: int, at: int) -> I32:
+def _propose(matches: MatchSearch, requests: Requests, request: int, at: int) -> I32:
     return requests.tokens[at : at + matches.copyable[at + matches.shifts[request]]]
 
 
@@ -25,9 +25,9 @@ class Ceiling(HistoryDrafter):
     engine = None
     keys: ClassVar = {"k": match_length(10, searched_values=())}
     default_sweep = ("k=1|2|3|5|8|12|24",)
-    hooks = Hooks(Matches, _propose, drafts_first_token=True)
+    hooks = Hooks(MatchSearch, _propose, drafts_first_token=True)
     longest_match_key = "k"
     needs_latest_match = False
 
-    def state(self, matches: Matches, setting: int, values: Values) -> Matches:
+    def state(self, matches: MatchSearch, setting: int, values: Values) -> MatchSearch:
         return matches

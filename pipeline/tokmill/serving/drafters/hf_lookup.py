@@ -12,7 +12,7 @@ from tokmill.serving import engines
 from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import Number, Values, draft_length, match_length
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
-from tokmill.serving.drafters.shared.matches import Matches
+from tokmill.serving.drafters.shared.matches import MatchSearch
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.engines import Engine, Support
 
@@ -20,7 +20,7 @@ _NO_EOS = -1
 
 
 class _Lookup(Bundle):
-    matches: Matches
+    matches: MatchSearch
     k: int
     eos: int
 
@@ -54,5 +54,5 @@ class HfLookup(HistoryDrafter):
     def engine_settings(cls, values: Values, engine: Engine) -> str:
         return "prompt_lookup_num_tokens={k}, max_matching_ngram_size={max}".format(**values)
 
-    def state(self, matches: Matches, setting: int, values: Values) -> _Lookup:
+    def state(self, matches: MatchSearch, setting: int, values: Values) -> _Lookup:
         return _Lookup(matches, k=values["k"], eos=values.get("eos", _NO_EOS))

@@ -25,7 +25,7 @@ from tokmill.serving.drafters.shared.drafter import (
     draft_length,
     match_length,
 )
-from tokmill.serving.drafters.shared.matches import Matches, by_rising_cap, in_input
+from tokmill.serving.drafters.shared.matches import MatchSearch, by_rising_cap, in_input
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.engines import Engine, Support
 
@@ -42,7 +42,7 @@ def longest_match(values: Values) -> int:
 
 
 class _Input(Bundle):
-    matches: Matches
+    matches: MatchSearch
     ends: I64  # where each request's input ends; a cursor that stands there is no cursor
     shortest: int
     min_draft: int

@@ -9,13 +9,13 @@ from tokmill.serving import engines
 from tokmill.serving.drafters.shared.decoding import Hooks
 from tokmill.serving.drafters.shared.drafter import Values, draft_length, match_length
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
-from tokmill.serving.drafters.shared.matches import Matches
+from tokmill.serving.drafters.shared.matches import MatchSearch
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.engines import Engine, Support
 
 
 class _Simple(Bundle):
-    matches: Matches
+    matches: MatchSearch
     n: int  # the length of a match, and of the shortest draft
     m: int  # the length of the longest draft
 
@@ -55,5 +55,5 @@ class LlamacppSimple(HistoryDrafter):
             "--spec-type ngram-simple --spec-ngram-simple-size-n {n} --spec-ngram-simple-size-m {m}"
         ).format(**values)
 
-    def state(self, matches: Matches, setting: int, values: Values) -> _Simple:
+    def state(self, matches: MatchSearch, setting: int, values: Values) -> _Simple:
         return _Simple(matches, values["n"], values["m"])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from tokmill.serving.drafters.shared.drafter import Drafter, Values
-from tokmill.serving.drafters.shared.matches import Matches, by_rising_cap, in_history
+from tokmill.serving.drafters.shared.matches import MatchSearch, by_rising_cap, in_history
 from tokmill.serving.drafters.shared.requests import Requests
 
 
@@ -29,5 +29,5 @@ class HistoryDrafter(Drafter):
             yield setting, self.state(matches, setting, self.settings[setting])
 
     @abstractmethod
-    def state(self, matches: Matches, setting: int, values: Values) -> Any:
+    def state(self, matches: MatchSearch, setting: int, values: Values) -> Any:
         """Return the state of one setting. No match is longer than that setting allows."""

@@ -38,7 +38,7 @@ class Survivors(Bundle):
     classes: I32
 
 
-class Matches(Bundle):
+class MatchSearch(Bundle):
     """This bundle holds the results of a search so far, and what its next round needs.
 
     There is a result for each position from a reply's start through its end. It is at the index
@@ -66,7 +66,7 @@ class Matches(Bundle):
     last_of_token: I64  # a small table by token: the request and the token last seen in each slot
 
 
-def in_history(requests: Requests, shortest: int, *, needs_latest: bool) -> Matches:
+def in_history(requests: Requests, shortest: int, *, needs_latest: bool) -> MatchSearch:
     """Start a search of the prompt and the reply so far. It may miss matches under `shortest`."""
     last_ends = requests.reply_starts - 1  # Later ends are queries, which match each other.
     return _new_matches(
@@ -79,14 +79,14 @@ def in_history(requests: Requests, shortest: int, *, needs_latest: bool) -> Matc
     )
 
 
-def in_input(requests: Requests, starts: I64, last_ends: I64, shortest: int) -> Matches:
+def in_input(requests: Requests, starts: I64, last_ends: I64, shortest: int) -> MatchSearch:
     """Start a search of a fixed text for each request, for matches that end by `last_ends`."""
     return _new_matches(
         requests, starts, last_ends, shortest, searches_reply=False, needs_latest=False
     )
 
 
-def by_rising_cap(matches: Matches, caps: Mapping[int, int]) -> Iterator[int]:
+def by_rising_cap(matches: MatchSearch, caps: Mapping[int, int]) -> Iterator[int]:
     """Run the rounds of a search, and yield each setting when the matches have reached its cap.
 
     `caps` has the length of the longest match that each setting uses.
@@ -107,7 +107,7 @@ def _new_matches(
     *,
     searches_reply: bool,
     needs_latest: bool,
-) -> Matches:
+) -> MatchSearch:
     source_counts = np.maximum(last_ends - starts, 0)
     query_counts = requests.ends - requests.reply_starts + 1
     result_ends = query_counts.cumsum()
@@ -115,7 +115,7 @@ def _new_matches(
     results = result_ends[-1]
     # A request's table is rounded up to a power of two, which at most doubles it.
     slots = 2 * _SLOTS_PER_QUERY * query_counts.max()
-    matches = Matches(
+    matches = MatchSearch(
         shifts=result_starts - requests.reply_starts,
         length=np.zeros(results, np.int32),
         earliest=np.empty(results, np.int32),
@@ -144,7 +144,7 @@ def _new_survivors(counts: I64) -> Survivors:
 
 
 @inlined
-def _cleared_table(matches: Matches, request: int) -> int:
+def _cleared_table(matches: MatchSearch, request: int) -> int:
     """The number of bits in a slot's number."""
     bits = highest_bit(_SLOTS_PER_QUERY * matches.queries.counts[request]) + 1
     for slot in range(1 << bits):
@@ -163,7 +163,7 @@ def _bit_for(tokens: I32, at: int, span: int, bits: int) -> int:
 
 
 @entry_point
-def _sieve(matches: Matches) -> None:
+def _sieve(matches: MatchSearch) -> None:
     """List all queries, and the sources that may last through the first round.
 
     Most of a prompt ends here, at the cost of one bit test, with the table as a Bloom filter. Where
@@ -194,7 +194,7 @@ def _sieve(matches: Matches) -> None:
 
 
 @inlined
-def _key(matches: Matches, survivors: Survivors, index: int, length: int) -> int:
+def _key(matches: MatchSearch, survivors: Survivors, index: int, length: int) -> int:
     """Before the first round, the last token stands for the class."""
     at, tokens = survivors.positions[index], matches.requests.tokens
     old_class = survivors.classes[index] if length > matches.first_round else tokens[at - 1]
@@ -211,7 +211,7 @@ def _slot_for(keys: I64, bits: int, key: int) -> int:
 
 
 @inlined
-def _index_queries(matches: Matches, request: int, length: int, first: int, bits: int) -> None:
+def _index_queries(matches: MatchSearch, request: int, length: int, first: int, bits: int) -> None:
     """Give each query its new class, or -1 if fewer than `length` tokens precede it."""
     queries, requests = matches.queries, matches.requests
     for index in range(first, first + queries.counts[request]):
@@ -227,7 +227,7 @@ def _index_queries(matches: Matches, request: int, length: int, first: int, bits
 
 @inlined
 def _stream_sources(
-    matches: Matches, request: int, length: int, first: int, kept: int, bits: int
+    matches: MatchSearch, request: int, length: int, first: int, kept: int, bits: int
 ) -> int:
     """Move the sources that share a class with a query to `kept` on, and give their new end."""
     sources, start = matches.sources, matches.source_starts[request]
@@ -245,7 +245,7 @@ def _stream_sources(
 
 
 @inlined
-def _answer_queries(matches: Matches, request: int, length: int, first: int, kept: int) -> int:
+def _answer_queries(matches: MatchSearch, request: int, length: int, first: int, kept: int) -> int:
     """Note the matches. Move the queries that have one, or are one, to `kept` on."""
     queries, shift = matches.queries, matches.shifts[request]
     for index in range(first, first + queries.counts[request]):
@@ -269,7 +269,7 @@ def _answer_queries(matches: Matches, request: int, length: int, first: int, kep
 
 
 @entry_point
-def _lengthen(matches: Matches, length: int) -> None:
+def _lengthen(matches: MatchSearch, length: int) -> None:
     """One round. The rounds before it have been run."""
     sources, queries = matches.sources, matches.queries
     sources_read = sources_kept = queries_read = queries_kept = 0

@@ -17,13 +17,13 @@ from tokmill.serving.drafters.shared.drafter import (
     vllm_flag,
 )
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
-from tokmill.serving.drafters.shared.matches import Matches
+from tokmill.serving.drafters.shared.matches import MatchSearch
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.engines import Engine, Support
 
 
 class Ngram(Bundle):
-    matches: Matches
+    matches: MatchSearch
     shortest: int
     draft: I32  # room for k tokens
 
@@ -65,5 +65,5 @@ class VllmNgram(HistoryDrafter):
             prompt_lookup_max=values["max"],
         )
 
-    def state(self, matches: Matches, setting: int, values: Values) -> Ngram:
+    def state(self, matches: MatchSearch, setting: int, values: Values) -> Ngram:
         return Ngram(matches, shortest=values["min"], draft=np.empty(values["k"], np.int32))

@@ -33,7 +33,7 @@ from tokmill.serving.drafters.shared.drafter import (
     vllm_flag,
 )
 from tokmill.serving.drafters.shared.history_drafter import HistoryDrafter
-from tokmill.serving.drafters.shared.matches import Matches
+from tokmill.serving.drafters.shared.matches import MatchSearch
 from tokmill.serving.drafters.shared.requests import Requests
 from tokmill.serving.drafters.vllm.ngram import Ngram
 from tokmill.serving.drafters.vllm.ngram_gpu import propose_filled
@@ -204,7 +204,7 @@ class VllmSuffix(HistoryDrafter):
             suffix_decoding_corpus_tokens=values["corpus"],
         )
 
-    def state(self, matches: Matches, setting: int, values: Values) -> _Suffixes:
+    def state(self, matches: MatchSearch, setting: int, values: Values) -> _Suffixes:
         own = Ngram(matches, shortest=1, draft=np.empty(values["k"], np.int32))
         return _Suffixes(own, self._corpora[setting])
 
