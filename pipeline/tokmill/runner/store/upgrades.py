@@ -4,14 +4,16 @@ The manifest is upgraded when it is opened. What a folder lacks because it is ol
 or a metric depends on the job, so that is filled in as the options and the tallies are loaded.
 """
 
+import datetime as dt
 import json
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from tokmill.inputs.timestamps import Clock
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.options import RunOptions
 from tokmill.runner.row_status import OWN_COLUMNS
@@ -20,6 +22,7 @@ from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.totals import budgets, tally
 
 FindPart = Callable[[str, Part], Path]
+_Tallies = dict[str, pa.Table]
 
 # For each format, the statements that make its tables from those of the format before.
 _MIGRATIONS = (
@@ -125,13 +128,37 @@ def upgraded_options(
     return {**stored, **{name: current[name] for name in newer if options.is_default(name)}}
 
 
-def upgraded_tallies(stored: Mapping[str, pa.Table], bound: BoundJob) -> dict[str, pa.Table]:
-    """Add what a shard's tallies lack.
+def upgraded_tallies(stored: Sequence[_Tallies], bound: BoundJob) -> list[_Tallies]:
+    """Add what a shard's tallies lack. Its own come first, and then any of the reduce stage."""
+    own, *of_reduce_stage = (_with_outdated_rows(tallies, bound) for tallies in stored)
+    return [_with_times(own, bound), *of_reduce_stage]
 
-    If the shard was stored before a metric existed, its rows count as outdated for that metric.
-    """
-    groups = stored[tally.GROUPS]
+
+def _with_outdated_rows(tallies: _Tallies, bound: BoundJob) -> _Tallies:
+    """If a shard was stored before a metric existed, count its rows as outdated for that metric."""
+    groups = tallies[tally.GROUPS]
     measured = set(bound.metrics.summed) - set(bound.metrics.reduced)
     for name in sorted(measured - set(groups.column_names)):
         groups = groups.append_column(budgets.OUTDATED + name, groups["rows"])
-    return {**stored, tally.GROUPS: groups}
+    return tallies | {tally.GROUPS: groups}
+
+
+def _with_times(tallies: _Tallies, bound: BoundJob) -> _Tallies:
+    """Format 1 stored no times for the budgets, so take them from its periods."""
+    added = {}
+    for group in bound.options.group_by:
+        name = budgets.NEWEST + group.label
+        if group.period and name not in tallies:
+            periods = tally.key_of(tallies[tally.GROUPS], group.label).drop_null().unique()
+            times = [_time_in(key, group.period, bound.job.clock) for key in periods.to_pylist()]
+            added[name] = budgets.tally_of_times(times)
+    return tallies | added
+
+
+def _time_in(name: str, period: str, clock: Clock) -> int:
+    """Return a time in the named period, to stand for its rows.
+
+    A week or a month gets its second day, so that the period before it does not seem recent.
+    """
+    suffix = {"hour": ":00", "day": "", "week": "-2", "month": "-02"}[period]
+    return clock.parse(dt.datetime.fromisoformat(name + suffix))

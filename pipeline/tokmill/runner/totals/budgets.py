@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +28,6 @@ _UNDATED = "#undated:"
 _log = logging.getLogger(__name__)
 
 Over = dict[str, Any]  # an entry of the summary's `over_budget`
-_Moment = TypeVar("_Moment", int, str)  # a time, or the name of a period
 
 
 def check_metrics(options: RunOptions, metrics: Metrics) -> None:
@@ -199,17 +198,12 @@ class _BudgetCheck:
         if not periods:
             return table, 0
         _warn_of_undated_rows(table.filter(keys.is_null()), group)
-        clock = self._clock
-        first = _newest(periods, clock.period_of(_now(), period))
-        times = {time for time, _ in self._by_time(NEWEST + group.label)}
-        if period == "day":
-            times.add(clock.parse(first))
-        start = _newest(times, _now()) - DAY if times else _now()
-        if times and clock.period_of(start + DAY, period) >= first:
-            first = clock.period_of(start, period)
+        times = [time for time, _ in self._by_time(NEWEST + group.label)]
+        start = _newest(times) - DAY
+        first_period = self._clock.period_of(start, period)
         undated = self._by_time(_UNDATED + group.label)
         skipped_rows = sum(sums["rows"] for batch_time, sums in undated if batch_time >= start)
-        recent = columns.to_arrow_strings([name for name in periods if name >= first])
+        recent = columns.to_arrow_strings([name for name in periods if name >= first_period])
         import pyarrow.compute as pc
 
         return table.filter(pc.is_in(keys, recent)), skipped_rows
@@ -238,9 +232,10 @@ def _as_given(key: Any) -> str:
     return key if isinstance(key, str) else as_text(key).strip('"')
 
 
-def _newest(moments: Collection[_Moment], now: _Moment) -> _Moment:
-    """Return the last that is not in the future, or the last of all if they all are."""
-    return max((moment for moment in moments if moment <= now), default=max(moments))
+def _newest(times: Sequence[int]) -> int:
+    """Return the last time that is not in the future, or the last of all if they all are."""
+    now = _now()
+    return max((time for time in times if time <= now), default=max(times))
 
 
 def _now() -> int:

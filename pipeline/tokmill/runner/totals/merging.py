@@ -26,8 +26,8 @@ def merged_tallies(
         total.add(_empty_tallies(bound))
     for placed in shards:
         name_keys = place_columns(placed.file.name)
-        for packed in store.manifest.tallies(placed.file, placed.number):
-            tallies = upgraded_tallies(tally.unpack(packed), bound)
+        stored = list(map(tally.unpack, store.manifest.tallies(placed.file, placed.number)))
+        for tallies in upgraded_tallies(stored, bound):
             total.add({name: tally.with_keys(table, name_keys) for name, table in tallies.items()})
     return total.merged()
 

@@ -1,0 +1,47 @@
+"""An old folder is upgraded when it is opened, but only a run that goes ahead changes it."""
+
+import contextlib
+import json
+import shutil
+import sqlite3
+
+import pytest
+
+from tests import files
+from tests.released.test_folders import COMMANDS, FOLDERS
+
+NAME = "format-1/megatron"
+
+
+@pytest.fixture
+def tokenize(tokmill_cli, tmp_path, monkeypatch):
+    shutil.copytree(FOLDERS / NAME, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return lambda *more: tokmill_cli(*COMMANDS[NAME].split(), "in", "-o", "out", "--json", *more)
+
+
+def query(statement):
+    with contextlib.closing(sqlite3.connect("out/_state/manifest.sqlite")) as manifest:
+        return [cell for (cell,) in manifest.execute(statement)]
+
+
+def test_a_refused_run_leaves_the_old_format(tokenize, tmp_path):
+    before = files.snapshot(tmp_path / "out")
+    tokenize("--group-by", "id").refused(2, "other options")
+    assert files.snapshot(tmp_path / "out") == before
+    assert query("PRAGMA user_version") == [1]
+
+
+def test_a_run_stores_the_upgrade_and_rewrites_no_rows(tokenize, tmp_path):
+    rows_before = files.snapshot(tmp_path / "out/rows")
+    assert tokenize().summary["shards"] == {"computed": 0, "reused": 2}
+    assert files.snapshot(tmp_path / "out/rows") == rows_before
+    assert query("PRAGMA user_version") == [2]
+    facts = [json.loads(cell) for cell in query("SELECT facts FROM shards ORDER BY file")]
+    assert sorted(shard["name"] for shard in facts) == ["a.jsonl", "b.parquet"]
+    assert [shard["metrics"] for shard in facts] == [["tokens"], ["tokens"]]
+
+
+def test_a_damaged_part_of_an_old_folder_is_computed_again(tokenize, tmp_path):
+    min((tmp_path / "out/rows").iterdir()).write_bytes(b"cut")
+    assert tokenize().summary["shards"] == {"computed": 1, "reused": 1}
