@@ -62,5 +62,8 @@ class GroupBudget(NamedTuple):
         group, _, budget = text.strip().rpartition(" ")
         column, equals, value = group.partition("=")
         if not (column and equals):
-            raise ValueError(f"takes COL=VALUE METRIC=NUMBER, not {quoted(text)}")
+            raise ValueError(
+                "takes COL=VALUE and METRIC=NUMBER together, as in 'team=red tokens=5e6', "
+                f"not {quoted(text)}"
+            )
         return cls(column.strip(), value.strip(), Budget.parse(budget))

@@ -46,8 +46,6 @@ class _GroupBudgets(options.Option[Any, tuple[GroupBudget, ...]]):
         if isinstance(given, Mapping):
             given = list(_pairs_of(given))
         if isinstance(given, list | tuple):
-            if len(given) == 2 and isinstance(given[1], str) and given[1].count("=") == 1:
-                given = [given]
             given = [_as_one_text(pair) for pair in given]
         return super().read(given)
 

@@ -1,4 +1,4 @@
-"""A budget for each period checks the periods of the last day, and no others."""
+"""These tests hold which periods a budget checks, and how a group's own budget is given."""
 
 import datetime as dt
 
@@ -6,7 +6,9 @@ import pytest
 
 import tokmill
 from tests.files import write_jsonl
+from tokmill.runner.option_values import Budget, GroupBudget
 from tokmill.runner.totals import budgets
+from tokmill.tasks.count import CountOptions
 
 TIMES = ["2026-02-20T09:00", "2026-03-01T23:30", "2026-03-02T01:10"]
 
@@ -45,3 +47,23 @@ def test_results_that_have_no_times_go_by_their_periods(tmp_path, monkeypatch, p
         as_in_format_1.setattr(budgets, "time_tallies", lambda *_: {})
         tokmill.count(tmp_path / "in", group_by=f"at:{period}", out=tmp_path / "out")
     assert checked_periods(tmp_path, period, out=tmp_path / "out") == checked
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "team=red tokens=5",
+        ["team=red tokens=5"],
+        [("team=red", "tokens=5")],
+        {"team=red": "tokens=5"},
+        {"team=red": {"tokens": 5}},
+    ],
+)
+def test_the_spellings_of_a_groups_own_budget(given):
+    options = CountOptions(inputs="in", group_by="team", budget_for=given)
+    assert options.budget_for == (GroupBudget("team", "red", Budget("tokens", 5)),)
+
+
+def test_the_halves_of_a_groups_own_budget_are_not_two_items():
+    with pytest.raises(tokmill.UsageError, match="together, as in 'team=red tokens=5e6'"):
+        CountOptions(inputs="in", group_by="team", budget_for=["team=red", "tokens=5"])
