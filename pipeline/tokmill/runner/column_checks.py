@@ -6,21 +6,24 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from tokmill.base.errors import DataError, UsageError, nearest_names, some_of
+from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.inputs import column_types
 from tokmill.inputs.batch import PLACE_COLUMNS
 from tokmill.inputs.cells.arrow import field_names, find_field
 from tokmill.inputs.files import InputFile, partitions_of
 from tokmill.inputs.format import Layout
 from tokmill.inputs.reading import Reading
+from tokmill.runner import column_guesses
 from tokmill.runner.bound_job import BoundJob
+from tokmill.runner.command_line import command_line
 from tokmill.runner.grouping import can_group
 from tokmill.runner.option_values import GroupBy
+from tokmill.runner.options import RunOptions
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.runner.selection import conditions_of
 
@@ -44,7 +47,7 @@ def check_columns_exist(bound: BoundJob, layouts: Iterable[tuple[InputFile, Layo
     """
     missing = [*bound.spec.required_columns, *_named_by_options(bound)]
     seen: dict[str, None] = {}  # the names to list, in the order in which they were met
-    has_data = False
+    first_with_data: tuple[InputFile, Layout] | None = None
     time_to_warn = time.monotonic() + _SECONDS_OF_SILENCE
     for file, layout in layouts:
         partitions = list(partitions_of(file.location))
@@ -55,15 +58,18 @@ def check_columns_exist(bound: BoundJob, layouts: Iterable[tuple[InputFile, Layo
             ]
             if not missing:
                 return
-            if len(seen) < _LISTED_COLUMNS or not has_data:
+            if len(seen) < _LISTED_COLUMNS or not first_with_data:
                 names = glimpse.list_names()
-                has_data |= bool(names)
+                if names and not first_with_data:
+                    first_with_data = file, layout
                 seen |= dict.fromkeys([*names, *partitions])
             if time.monotonic() > time_to_warn:
                 time_to_warn = math.inf
-                _log.warning("%s Still looking.", _not_found(missing[0], seen))
-    if has_data:
-        raise UsageError(_not_found(missing[0], seen))
+                _log.warning("%s Still looking.", _not_found(missing[0], list(seen)))
+    if first_with_data:
+        command = _corrected_command(bound.options, missing, list(seen), *first_with_data)
+        advice = f" Try: {command}" if command else ""
+        raise UsageError(_not_found(missing[0], list(seen)) + advice)
 
 
 def _named_by_options(bound: BoundJob) -> list[RequiredColumn]:
@@ -93,17 +99,46 @@ def _glimpses(file: InputFile, layout: Layout) -> Iterator[_Glimpse]:
         yield _Glimpse(functools.partial(batch.names, nested=True), batch.has)
 
 
-def _not_found(column: RequiredColumn, seen: Iterable[str]) -> str:
-    name = column.usual_name
-    by_lower_case = {found.lower(): found for found in seen}
-    if name.rpartition(":")[0].lower() in by_lower_case:
-        return f"there is no column {name}. Group a time by COL:hour, :day, :week or :month."
-    near = nearest_names(name.lower(), by_lower_case)
-    example = f", such as {by_lower_case[near[0]]}" if near else ""
+def _not_found(column: RequiredColumn, seen: Sequence[str]) -> str:
+    """Say what was expected, what was found, and which option mends that."""
+    if _has_unknown_period(column, seen):
+        return (
+            f"there is no column {column.usual_name}. "
+            "Group a time by COL:hour, :day, :week or :month."
+        )
+    expected = f"expected {column.description}, but " if column.description else ""
+    nearest = column_guesses.nearest_column(column, seen)
+    example = f", such as {nearest}" if nearest else ""
     return (
-        f"there is no column {column.spelt}. The columns are: "
+        f"{expected}there is no column {column.listed_names}. The columns are: "
         f"{some_of(seen, _LISTED_COLUMNS)}. Name one with {column.option}{example}."
     )
+
+
+def _has_unknown_period(column: RequiredColumn, seen: Sequence[str]) -> bool:
+    """Say whether its name is that of another column with a suffix, as in `time:year`."""
+    before_colon = column.usual_name.rpartition(":")[0]
+    return before_colon.lower() in map(str.lower, seen)
+
+
+def _corrected_command(
+    options: RunOptions,
+    missing: Sequence[RequiredColumn],
+    seen: Sequence[str],
+    file: InputFile,
+    layout: Layout,
+) -> str | None:
+    """Return the user's command with a guess for each missing column, if each has a good one."""
+    examples = column_guesses.examples_in(file, layout, seen)
+    changes: dict[str, Sequence[str]] = {}
+    for column in missing:
+        if _has_unknown_period(column, seen):
+            return None
+        guess = column_guesses.guess_changes(column, options, seen, examples)
+        if guess is None or not changes.keys().isdisjoint(guess):  # one would undo the other
+            return None
+        changes |= guess
+    return command_line(options, changes)
 
 
 def declared_schema(bound: BoundJob, file: InputFile, layout: Layout) -> pa.Schema:
@@ -144,7 +179,7 @@ class _DeclaredColumns:
         if not types:
             listed = some_of(field_names(self._schema), _LISTED_COLUMNS)
             raise DataError(
-                f"{self._location}: has no column {column.spelt}, which other files have. "
+                f"{self._location}: has no column {column.listed_names}, which other files have. "
                 f"Its columns are: {listed}."
             )
         if not any(

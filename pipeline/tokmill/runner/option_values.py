@@ -24,6 +24,9 @@ class GroupBy(NamedTuple):
             return cls(f"{column}:{period}", column, period)
         return cls(text, text, None)
 
+    def __str__(self) -> str:
+        return self.label
+
 
 class Budget(NamedTuple):
     name: str  # of a total or a mean
@@ -49,6 +52,10 @@ class Budget(NamedTuple):
                 return cls(metric.removesuffix(">"), limit, is_least=metric.endswith(">"))
         raise ValueError(f"takes METRIC=NUMBER, as in tokens=5e6, not {quoted(text)}")
 
+    def __str__(self) -> str:
+        operator = ">=" if self.is_least else "="
+        return f"{self.name}{operator}{self.limit:f}"
+
 
 class GroupBudget(NamedTuple):
     """This is the budget of the one group that has this value in this column."""
@@ -67,3 +74,6 @@ class GroupBudget(NamedTuple):
                 f"not {quoted(text)}"
             )
         return cls(column.strip(), value.strip(), Budget.parse(budget))
+
+    def __str__(self) -> str:
+        return f"{self.column}={self.value} {self.budget}"

@@ -15,12 +15,18 @@ class RequiredColumn(NamedTuple):
     names: Sequence[str | tuple[str, ...]]
     accepts: Callable[[pa.DataType], bool]
     description: str  # of what it must hold
-    option: str = "--column"  # that names another, as a message gives it
+    # How to name another, as a message says it: a flag, and perhaps more, such as "or --map".
+    option: str = "--column"
 
     @property
     def choices(self) -> list[tuple[str, ...]]:
         """These are the distinct names, each as a tuple."""
-        return [(name,) if isinstance(name, str) else name for name in dict.fromkeys(self.names)]
+        tuples = ((name,) if isinstance(name, str) else name for name in self.names)
+        return list(dict.fromkeys(tuples))
+
+    @property
+    def flag(self) -> str:
+        return self.option.split()[0].rstrip(",")
 
     @property
     def usual_name(self) -> str:
@@ -33,8 +39,10 @@ class RequiredColumn(NamedTuple):
                 yield name
 
     @property
-    def spelt(self) -> str:
+    def listed_names(self) -> str:
+        """This is for a message: "text", or "request, messages or any other known name"."""
         listed = [" with ".join(choice) for choice in self.choices[:_LISTED_CHOICES]]
         if len(self.choices) > _LISTED_CHOICES:
-            listed.append(f"other {self.description}")
-        return " or ".join(listed)
+            listed.append("any other known name")
+        *others, last = listed
+        return f"{', '.join(others)} or {last}" if others else last

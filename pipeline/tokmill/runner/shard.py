@@ -243,9 +243,10 @@ class _Recorder:
         """Close the parts, and return the shard with its packed tallies."""
         lacks_column = bool(self._unseen_columns) and self._has_other_columns
         if lacks_column and self._options.on_bad_row == "fail":
+            column = self._unseen_columns[0]
             raise DataError(
-                f"{self._task.file.location}: no row has the column "
-                f"{self._unseen_columns[0].spelt}. "
+                f"{self._task.file.location}: no row has the column {column.listed_names}, which "
+                f"should hold {column.description}. "
                 "Move the file out of the input, or count its rows as null with --on-bad-row skip."
             )
         with self._reporting_write_errors():
