@@ -169,7 +169,7 @@ class _DeclaredColumns:
         if not path:
             return None
         if collections.Counter(self._schema.names)[path[0].name] > 1:
-            raise DataError(f"{self._location}: has two columns named {path[0].name}.")
+            raise DataError(f"{self._location}: has two columns named {path[0].name}. Rename one.")
         return column_types.plain_type(path[-1].type)
 
     def check_required(self, column: RequiredColumn) -> None:
@@ -194,7 +194,10 @@ class _DeclaredColumns:
     def check_group(self, group: GroupBy) -> None:
         kind = self.type_of(group.column)
         if kind is not None and not can_group(group, kind):
-            raise UsageError(f"{self._location}: cannot group by {group.label}: it is {kind}.")
+            expected = "a time" if group.period else "a single value"
+            raise UsageError(
+                f"{self._location}: cannot group by {group.label}: it is {kind}, not {expected}."
+            )
         if group.period and self._is_pandas_period(group.column):
             raise UsageError(
                 f"{self._location}: {group.column} is a pandas Period, which is stored as a count "

@@ -217,7 +217,10 @@ def _collect(future: Any, task: ShardTask) -> ShardResult:
 
 def _load_job(pickled: bytes, version: str) -> Any:
     if version != tokmill.__version__:
-        raise DataError(f"a worker has tokmill {tokmill.__version__}. Install {version} on all.")
+        raise DataError(
+            f"a worker has tokmill {tokmill.__version__}, and this machine has {version}. "
+            "Install the same version on every machine."
+        )
     return pickle.loads(pickled)
 
 
@@ -229,5 +232,7 @@ def _run_on_worker(pickled: bytes, bound: BoundJob) -> tuple[ShardResult | None,
             result = ShardRun(dataclasses.replace(task, staging=Path(staging))).work()
             return result, {path.name: path.read_bytes() for path in Path(staging).iterdir()}
     if task.staging and not task.staging.is_dir():
-        raise DataError(f"a worker cannot see {bound.options.out}. Mount it at that path on all.")
+        raise DataError(
+            f"a worker cannot see {bound.options.out}. Mount it at that path on every machine."
+        )
     return ShardRun(task).work(), {}

@@ -185,7 +185,9 @@ class TotalsOptions(options.Options):
             matches = [group for group in self.group_by if group.column == name]
         if len(matches) != 1:
             labels = ", ".join(group.label for group in self.group_by) or "none"
-            raise UsageError(f"{flag} {name} must be one --group-by column. Given: {labels}.")
+            raise UsageError(
+                f"{flag} {name} must be one --group-by column. Those that are given: {labels}."
+            )
         return matches[0]
 
 
@@ -263,7 +265,7 @@ class RunOptions(ReadingOptions, TimeOptions, TotalsOptions, StoringOptions, Com
 
     def check(self) -> None:
         if not self.inputs:
-            raise UsageError("no input is given.")
+            raise UsageError("no input is given. Name a file, a folder, a glob or a URI.")
         if self.budget_per and not (self.budget or self.budget_for):
             raise UsageError("--budget-per needs a --budget.")
         # Looking a column up refuses one that is not in `--group-by`.

@@ -218,8 +218,8 @@ class _Recorder:
     def _check_can_sample(self, keys: pa.Table) -> None:
         if self._options.sample and (tally.numbers_of(keys, "role") != Role.UNIQUE).any():
             raise UsageError(
-                f"{self._task.file.location}: rows of this kind can repeat each other, which "
-                "a sample would not show. Leave --sample out."
+                f"{self._task.file.location}: rows of this kind can repeat each other, and a "
+                "sample would miss most repeats, and so estimate too much. Leave --sample out."
             )
 
     def _write(self, tables: dict[str, pa.Table]) -> None:

@@ -79,7 +79,10 @@ class Ledger(FolderRules):
         wanted = wanted._replace(is_ledger=True, counted=counted)
         files = find_files(inputs, wanted)
         if any(file.is_stream for file in files):
-            raise UsageError("--missing keep knows rows by their files. Save the table to one.")
+            raise UsageError(
+                "--missing keep knows rows by their files, so it cannot read a pipe or a table in "
+                "memory. Save the rows to a file."
+            )
         list_again = functools.partial(find_files, inputs, wanted._replace(is_quiet=True))
         return copies.without_copies(copies.pinned(files, list_again))
 

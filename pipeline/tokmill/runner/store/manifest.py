@@ -116,7 +116,8 @@ class Manifest:
         (stored_format,) = self._db.execute("PRAGMA user_version").fetchone()
         if stored_format > FORMAT:
             raise UsageError(
-                f"{self._folder} has format {stored_format}. Upgrade tokmill to open it."
+                f"{self._folder} has format {stored_format}, and this version reads up to format "
+                f"{FORMAT}. Upgrade tokmill to open it."
             )
         upgrades.upgrade_manifest(self._db, stored_format, find_part)
 

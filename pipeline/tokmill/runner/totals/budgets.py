@@ -36,7 +36,10 @@ def check_metrics(options: RunOptions, metrics: Metrics) -> None:
     for budget in (*options.budget, *(given.budget for given in options.budget_for)):
         if budget.name not in totals and budget.name not in metrics.means:
             means = f" The means are {', '.join(metrics.means)}." if metrics.means else ""
-            raise UsageError(f"--budget {budget.name}: the totals are {', '.join(totals)}.{means}")
+            raise UsageError(
+                f"--budget {budget.name}: this job has no such figure; the totals are "
+                f"{', '.join(totals)}.{means}"
+            )
         mean = f"mean_{budget.name}"
         if mean in metrics.means:
             _log.warning(
