@@ -214,6 +214,13 @@ def test_a_json_file_that_never_has_the_column(count, tmp_path):
     count("in", "-o", "out").refused(1, "2.jsonl: no row has the column text")
 
 
+def test_a_csv_file_that_lacks_the_column(count, tmp_path):
+    write_bytes(tmp_path / "in/1.csv", b"n,text\n1,x\n")
+    write_bytes(tmp_path / "in/2.csv", b"n,content\n2,renamed\n")
+    count("in").refused(1, "2.csv: no row has the column text")
+    assert count("in", "--on-bad-row", "skip").summary["null_rows"] == 1
+
+
 @pytest.mark.parametrize("rows_at_once", [1, 2, 100])
 def test_json_fields_that_change_type(count, tmp_path, monkeypatch, rows_at_once):
     monkeypatch.setattr("tokmill.runner.bound_job.BATCH_ROWS", rows_at_once)

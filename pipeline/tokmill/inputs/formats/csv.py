@@ -113,12 +113,10 @@ def _batch(
         index: _fault(int(records.widths[index]), len(header.names))
         for index in np.flatnonzero(~is_good).tolist()
     }
-    indices = header.indices_of(with_matches(wanted, header.names))
-    if indices:
-        cells = _columns(text, records, is_good, header, indices)
-        rows = pa.StructArray.from_arrays(cells, [header.names[index] for index in indices])
-    else:
-        rows = pa.nulls(len(is_good), pa.struct([]))
+    # If no wanted column is here, the first is read, so that the file does not seem empty.
+    indices = header.indices_of(with_matches(wanted, header.names)) or [0]
+    cells = _columns(text, records, is_good, header, indices)
+    rows = pa.StructArray.from_arrays(cells, [header.names[index] for index in indices])
     return Batch(_CsvRows(rows), first_row, records.lines, faults)
 
 
