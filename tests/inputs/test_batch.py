@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.cells.base import Cells
-from tokmill.inputs.cells.json import JsonCells, parse_json
+from tokmill.inputs.cells.json import JsonCells
+from tokmill.inputs.json_text import parse_json
 
 ROWS = [
     {"id": 1, "choices": [{"text": "a", "ids": [1, 2]}, {"text": "b"}], "a.b": "dotted"},

@@ -9,7 +9,8 @@ from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.inputs.cells import json_kernels
 from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Reject
-from tokmill.inputs.cells.json import JsonCells, parse_json
+from tokmill.inputs.cells.json import JsonCells
+from tokmill.inputs.json_text import parse_json
 
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
 _PAST_ANY_LIST = 2**62  # no list has this many items, and adding it to an offset cannot overflow

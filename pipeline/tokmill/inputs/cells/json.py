@@ -3,7 +3,6 @@
 import json
 from typing import Any, NamedTuple, Self
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -12,9 +11,8 @@ from tokmill.base.array_types import I64, U8
 from tokmill.inputs import column_types
 from tokmill.inputs.cells import json_kernels as kernels
 from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Parse, Reject
+from tokmill.inputs.json_text import parse_json
 from tokmill.jit.intrinsics import BLOCK_BYTES
-
-_decode = msgspec.json.Decoder().decode
 
 # A value's first byte tells its type.
 _ABSENT = 0
@@ -32,24 +30,6 @@ _MOST_BYTES_EXPLAINED = 16 << 20
 # These make the first guess at how many members the cells have.
 _GUESSED_MEMBERS_PER_CELL = 4
 _GUESSED_BYTES_PER_MEMBER = 24
-
-
-def parse_json(data: bytes | memoryview) -> Any:
-    """Build the value of JSON text, or raise a ValueError that names what is wrong."""
-    try:
-        try:
-            return _decode(data)
-        except ValueError:
-            # The standard parser also takes NaN and half a surrogate pair, as logs have them.
-            value = json.loads(str(data, "utf-8-sig"))
-            halves = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
-            return json.loads(halves.decode("utf-16", "replace"))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"is not valid UTF-8 (at byte {error.start + 1})") from None
-    except json.JSONDecodeError as error:
-        raise ValueError(f"is not valid JSON ({error.msg}: character {error.pos + 1})") from None
-    except RecursionError:
-        raise ValueError("is nested too deeply") from None
 
 
 class _MemberIndex(NamedTuple):
