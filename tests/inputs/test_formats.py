@@ -94,6 +94,14 @@ def test_text_that_is_full_of_another_separator_is_no_header(count, tmp_path, te
     assert count("a.csv").summary["totals"]["tokens"] == 5 * tokens(text)
 
 
+def test_one_unwanted_column_below_a_title_is_a_missing_column(count, tmp_path):
+    write_bytes(tmp_path / "in/a.csv", b"text\none\n")
+    write_bytes(tmp_path / "in/b.csv", b'""\nother\ntwo\n')
+    ran = count("in")
+    ran.refused(1, "b.csv", "column text")
+    assert "the lines above 'other' are taken for a title" in ran.stderr
+
+
 def test_one_pretty_printed_object_is_one_row(count, tmp_path):
     write_bytes(tmp_path / "a.json", json.dumps(ROWS[0] | {"more": [{}]}, indent=4).encode())
     assert count("a.json").summary["totals"]["tokens"] == tokens(ROWS[0]["text"])

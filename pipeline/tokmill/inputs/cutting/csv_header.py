@@ -80,8 +80,8 @@ def find_header(
     if len(header.names) > 1:
         return header
     if wanted and best.merit.earliness < 0:  # with one column, a title looks just like a row
-        name = header.names[header.indices_of(wanted)[0]]
-        _log.warning("%s: the lines above %s are taken for a title.", file.name, quoted(name))
+        name = quoted(header.names[0])
+        _log.warning("%s: the lines above %s are taken for a title.", file.name, name)
     return header._replace(separator=ord(_NO_SEPARATOR), is_padded=False)
 
 
