@@ -291,6 +291,11 @@ def test_a_time_that_is_unclear_is_a_bad_row(count, tmp_path, time, cause):
     count("a.jsonl", "--group-by", "at:day").refused(1, "row 1: line 2: at is", cause)
 
 
+def test_a_list_cannot_be_compared_with_a_time(count, tmp_path):
+    write_parquet(tmp_path / "a.parquet", {"text": ["x"], "at": [[1]]})
+    count("a.parquet", "--where", "at < 2026-01-31").refused(1, "row 0", "cannot be compared")
+
+
 def test_a_pandas_period_is_not_taken_for_seconds(count, tmp_path):
     month = pa.field("month", pa.int64(), metadata={"ARROW:extension:name": "pandas.period"})
     table = pa.table([["x"], [672]], pa.schema([("text", pa.string()), month]))

@@ -100,8 +100,10 @@ class Comparison:
         """Return the relation of each row's cell to the value."""
         column = batch.column(self.column)
         kind = column.type
+        if pa.types.is_nested(kind):
+            return self._reject_all(batch, column)
         if self._time is not None or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-            with contextlib.suppress(ValueError):  # if the value is no time, see the last line
+            with contextlib.suppress(ValueError):  # the value is no time, so see below
                 time = self._clock.parse(self._condition.value)
                 times = self._clock.times(batch, self.column)
                 return _order_all(times.values, times.is_known, time)
@@ -109,16 +111,18 @@ class Comparison:
             return _order_floats(column, self._number)
         elif self._number is not None and pa.types.is_integer(kind):
             return _order_integers(column, self._number)
+        if pa.types.is_temporal(kind):
+            return self._reject_all(batch, column)
         return self._relations_as_text(batch, column)
+
+    def _reject_all(self, batch: Batch, column: pa.Array) -> np.ndarray:
+        """Reject the rows that are not null, since their type cannot be compared with the value."""
+        for index in np.flatnonzero(columns.present(column)).tolist():
+            self._reject(batch, index, str(column.type))
+        return np.full(len(column), _NULL)
 
     def _relations_as_text(self, batch: Batch, column: pa.Array) -> np.ndarray:
         """Compare each cell's text with the value, once for each distinct text."""
-        kind = column.type
-        if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
-            for index in np.flatnonzero(columns.present(column)).tolist():
-                self._reject(batch, index, str(kind))
-            return np.full(len(column), _NULL)
-
         text = _as_text(column)
         encoded = text.dictionary_encode(null_encoding="encode")
         rows = columns.text_rows(encoded.dictionary).rows()
