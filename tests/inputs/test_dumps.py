@@ -152,6 +152,12 @@ def test_arrays_that_cannot_be_mapped(tmp_path, array, words):
         read(tmp_path / "a.npy")
 
 
+def test_a_compressed_dump_is_refused(tmp_path):
+    (tmp_path / "a.npy.gz").write_bytes(b"")
+    with pytest.raises(TokmillError, match=r"a \.npy file cannot be read while it is compressed"):
+        read(tmp_path / "a.npy.gz")
+
+
 def test_a_row_past_the_limit_is_refused(tmp_path):
     np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float32, (33 << 20,))
     with pytest.raises(DataError, match="over the limit of 128 MiB"):

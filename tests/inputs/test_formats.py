@@ -99,7 +99,7 @@ def test_one_unwanted_column_below_a_title_is_a_missing_column(count, tmp_path):
     write_bytes(tmp_path / "in/b.csv", b'""\nother\ntwo\n')
     ran = count("in")
     ran.refused(1, "b.csv", "column text")
-    assert "the lines above 'other' are taken for a title" in ran.stderr
+    assert "'other' is taken for the header, so the lines above it are not read" in ran.stderr
 
 
 def test_one_pretty_printed_object_is_one_row(count, tmp_path):
@@ -131,6 +131,24 @@ def test_a_bad_row_is_named_and_costs_only_itself(count, tmp_path, name, content
 
 def test_other_than_utf8_is_said_to_be_so(count, tmp_path):
     count(write_bytes(tmp_path / "a.csv", as_csv().decode().encode("utf-16"))).refused(1, "UTF-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "status", "words"),
+    [
+        ("a.csv", b'"text\n', 1, "has no header. Each of its first lines has a misplaced quote"),
+        ("a.csv", b"text,text\na,b\n", 1, "has two columns named text. Rename one"),
+        ("a.parquet.gz", b"PAR1", 2, "compressed as a whole. Decompress it first"),
+    ],
+)
+def test_a_file_that_is_refused_is_told_what_to_do(count, tmp_path, name, content, status, words):
+    count(write_bytes(tmp_path / name, content)).refused(status, name, words)
+
+
+def test_a_table_that_has_lost_a_file_names_it(count, tmp_path):
+    state = {"_data_files": [{"filename": "data-0.arrow"}]}
+    write_bytes(tmp_path / "saved/state.json", json.dumps(state).encode())
+    count("saved").refused(1, "this saved dataset lists files that do not exist", "data-0.arrow")
 
 
 def test_text_files_whole_and_by_line(count, tmp_path):

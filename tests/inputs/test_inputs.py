@@ -168,7 +168,7 @@ def test_folders_globs_and_partitions(count, tmp_path):
     ran = count(root, "--group-by", "team", "--group-by", "day:month")
     expected = {("a b", "2026-01"): 1, ("own", "2026-02"): 3, (None, "2026-01"): 2}
     assert files.by_key(ran.summary) == expected
-    assert "Not read, for their extension: info.json" in ran.stderr
+    assert "not read, since their extension is not that of the data: info.json" in ran.stderr
     assert (
         count(root / "team=c/day=2026-02-01/../../team=a%20b", root.as_uri()).summary["rows"] == 3
     )

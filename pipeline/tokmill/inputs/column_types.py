@@ -193,5 +193,6 @@ def _converted(column: pa.ChunkedArray, field: pa.Field) -> Any:
         name = field.name.removeprefix("key:")  # a tally puts this before the name of a key
         raise DataError(
             f"the column {name} is {column.type} in some rows and {field.type} in others, "
-            f"and cannot be converted: {first_line(error)}"
+            f"and cannot be converted ({first_line(error)}). Give it one type in all the files, or "
+            "leave that column out."
         ) from None

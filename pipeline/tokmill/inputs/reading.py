@@ -78,7 +78,10 @@ class Reading:
     def _whole_file(self, columns: Sequence[str]) -> Iterator[Batch]:
         file = self._file
         if file.is_stream:
-            raise DataError(f"{file.location}: these rows must be read twice. Save them to a file.")
+            raise DataError(
+                f"{file.location}: its rows depend on earlier ones, so they must be read twice, "
+                "and a pipe or a table in memory is read only once. Save them to a file."
+            )
         for shard in file.format.layout(file, one_shard=True).shards:
             for block in Reading(file, shard, columns):
                 yield block.decode()

@@ -71,7 +71,10 @@ def find_header(
     if not candidates:
         is_blank = not data.strip(separators.encode() + b' "\r\n')
         if is_last and not is_blank:
-            raise DataError(f"{file.location}: has no header that names its columns.")
+            raise DataError(
+                f"{file.location}: has no header. Each of its first lines has a misplaced quote, "
+                f"or is over {_LONGEST_HEADER >> 10} KiB. Start it with a line of column names."
+            )
         return None
 
     best = _best(_without_rows(candidates))
@@ -81,7 +84,9 @@ def find_header(
         return header
     if wanted and best.merit.earliness < 0:  # with one column, a title looks just like a row
         name = quoted(header.names[0])
-        _log.warning("%s: the lines above %s are taken for a title.", file.name, name)
+        _log.warning(
+            "%s: %s is taken for the header, so the lines above it are not read.", file.name, name
+        )
     return header._replace(separator=ord(_NO_SEPARATOR), is_padded=False)
 
 
@@ -114,7 +119,7 @@ def _check_names(file: InputFile, header: Header, wanted: Sequence[str]) -> None
     names = [header.names[index] for index in header.indices_of(wanted)]
     for name in names:
         if names.count(name) > 1:
-            raise DataError(f"{file.location}: has two columns named {name}.")
+            raise DataError(f"{file.location}: has two columns named {name}. Rename one of them.")
 
 
 def _candidates(

@@ -169,7 +169,10 @@ class Dump(Format):
     def tensors(self, opened: OpenFile) -> dict[str, Tensor]:
         file = opened.file
         if file.compression:
-            raise UsageError(f"{file.location}: a compressed dump cannot be mapped. Unpack it.")
+            raise UsageError(
+                f"{file.location}: a .{self.extensions[0]} file cannot be read while it is "
+                "compressed. Decompress it first."
+            )
         with _reading(file):
             tensors, size = self._header(file, opened.handle)
             if size != file.size:

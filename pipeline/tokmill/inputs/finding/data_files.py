@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tokmill.base.errors import UsageError, some_of
+from tokmill.base.errors import UsageError, quoted, some_of
 from tokmill.inputs.files import COMPRESSIONS, ROTATION_SUFFIX, uncompressed_name
 from tokmill.inputs.finding.listing import Entry
 from tokmill.inputs.format import Format
@@ -51,7 +51,8 @@ class FormatChooser:
             extension: format_ for format_ in formats for extension in format_.extensions
         }
         if input_format and input_format not in self.by_name:
-            raise UsageError(f"--input-format must be one of {', '.join(self.by_name)}.")
+            known = ", ".join(self.by_name)
+            raise UsageError(f"--input-format must be one of {known}, not {quoted(input_format)}.")
         self._given = self.by_name[input_format] if input_format else None
 
     def of_pipe(self, name: str) -> Format:

@@ -25,7 +25,7 @@ def pipe_file(path: str, format_: Format, *, must_be_saved: bool) -> InputFile:
     its format must seek.
     """
     if path == STDIN and sys.stdin is None:
-        raise DataError("stdin is closed.")
+        raise DataError("the input - means stdin, which is closed. Pipe data in, or name a file.")
     name = "stdin" if path == STDIN else Path(path).name
     pipe = _open_pipe(path, sys.stdin)
     if not (must_be_saved or format_.must_seek):

@@ -96,7 +96,10 @@ class _InputSearch:
         if not data and not may_be_empty:
             raise UsageError(self._why_empty(ignored))
         if ignored and not self._wanted.is_quiet:
-            _log.warning("Not read, for their extension: %s", some_of(ignored))
+            _log.warning(
+                "These files are not read, since their extension is not that of the data: %s",
+                some_of(ignored),
+            )
         return [self._input_file(found, format_) for found, format_ in data]
 
     def _root_and_pattern(self) -> tuple[Entry, list[str]]:
@@ -160,7 +163,9 @@ class _InputSearch:
         entry = found.entry
         location = self.place.location(entry.path)
         if entry.kind != "file":
-            raise DataError(f"{location}: is a broken link, or not a regular file.")
+            raise DataError(
+                f"{location}: is a broken link, or not a regular file. Move it out of the input."
+            )
         return InputFile(
             filesystem=self.place.filesystem,
             path=entry.path,

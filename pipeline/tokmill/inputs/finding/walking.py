@@ -95,12 +95,15 @@ class Walk:
                 continue
             if kind.rewrites_files and self._is_ledger:
                 raise UsageError(
-                    f"{location}: a {kind.name} table moves its rows to new files, which "
+                    f"{location}: a {kind.name} moves its rows to new files, which "
                     "--missing keep would count again. Use --missing drop."
                 )
             paths = {f"{folder}/{name}" for name in live_names}
             if lost := sorted(path for path in paths if not self._place.entry(path)):
-                raise DataError(f"{location}: this {kind.name} lacks its files {some_of(lost)}.")
+                raise DataError(
+                    f"{location}: this {kind.name} lists files that do not exist: "
+                    f"{some_of(lost)}. Restore them, or write it again."
+                )
             self._live_files[f"{folder}/"] = paths
 
 

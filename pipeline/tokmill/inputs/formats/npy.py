@@ -27,7 +27,10 @@ class Npy(Dump):
             dtype = np.dtype("<u2")
         is_number = dtype.kind in "biuf"  # a boolean, an integer, an unsigned one or a float
         if not is_number or dtype.itemsize > 8:
-            raise DataError(f"{file.location}: holds {dtype}, not plain numbers.")
+            raise DataError(
+                f"{file.location}: holds {dtype}, not plain numbers. Save one rectangular array of "
+                "floats or integers, of at most 64 bits."
+            )
         if is_fortran:
             raise DataError(
                 f"{file.location}: is in Fortran order, so its rows do not lie in one piece. "

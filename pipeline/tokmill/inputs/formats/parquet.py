@@ -75,8 +75,10 @@ class Parquet(Format):
             while row < end:
                 rows = next(batches, None)
                 if rows is None:
-                    location = opened.file.location
-                    raise DataError(f"{location}: is corrupt: it has fewer rows than it says.")
+                    raise DataError(
+                        f"{opened.file.location}: is corrupt: it has fewer rows than its footer "
+                        "says. Write it again, or move it out of the input."
+                    )
                 batch_rows = _next_batch_rows(rows, batch_rows, shard.batch_rows)
                 parquet.reader.set_batch_size(batch_rows)  # Arrow asks anew before each batch
                 share = shard.stored_bytes * len(rows) // shard_rows
@@ -88,7 +90,10 @@ def _open_parquet(opened: OpenFile) -> Any:
     import pyarrow.parquet as pq
 
     if opened.file.compression:
-        raise UsageError(f"{opened.file.location}: Parquet is compressed inside. Unpack it first.")
+        raise UsageError(
+            f"{opened.file.location}: a Parquet file cannot be read while it is compressed as a "
+            "whole. Decompress it first."
+        )
     return pq.ParquetFile(
         opened.handle,
         buffer_size=1 << 20,

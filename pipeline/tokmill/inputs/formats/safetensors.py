@@ -52,7 +52,10 @@ class Safetensors(Dump):
             data_size = end
             if entry.dtype not in _DTYPES:
                 if name == self.main_column:
-                    raise DataError(f"{file.location}: {name} is {entry.dtype}, which is not read.")
+                    raise DataError(
+                        f"{file.location}: {name} is {entry.dtype}, which tokmill does not read. "
+                        "Save it as F16, BF16, F32 or F64."
+                    )
                 continue
             dtype = np.dtype(_DTYPES[entry.dtype])
             if math.prod(entry.shape) * dtype.itemsize != end - start:

@@ -25,7 +25,7 @@ _HARMLESS_UNTIL_USED = {"deletionVectors", "columnMapping"}
 
 
 class Delta(TableKind):
-    name = "Delta"
+    name = "Delta table"
     marker = "_delta_log"
     rewrites_files = True
 
@@ -62,7 +62,7 @@ def _live_files(table: Any, location: str) -> list[str]:
     if unsupported := _unsupported_features(table, paths):
         raise UsageError(
             f"{location}: this Delta table uses {some_of(unsupported)}, which tokmill does not "
-            "apply. Export it to Parquet, or give a DuckDB relation to tokmill's Python function."
+            "support. Export it to Parquet, or give a DuckDB relation to tokmill's Python function."
         )
     return paths
 

@@ -30,7 +30,7 @@ class Iceberg(TableKind):
 
 def _refusal(folder: TableFolder, name: str) -> UsageError:
     return UsageError(
-        f"{folder.location}: is a table of Apache {name}, which tokmill does not read: "
+        f"{folder.location}: is an Apache {name} table, which tokmill does not read: "
         "its files also hold deleted rows. Export it to Parquet, or give a DuckDB relation "
         "to tokmill's Python function."
     )
