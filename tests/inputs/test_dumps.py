@@ -9,6 +9,7 @@ import pytest
 from pyarrow import fs
 from safetensors.numpy import save_file
 
+from tests.naive import kld as naive_kld
 from tokmill.base.errors import DataError, TokmillError
 from tokmill.inputs.cutting import dumps
 from tokmill.inputs.finding.search import Wanted, find_files
@@ -150,6 +151,16 @@ def test_arrays_that_cannot_be_mapped(tmp_path, array, words):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(DataError, match=words):
         read(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("vocabulary", [1, 2, 7, 64, 101])
+def test_the_records_of_a_kld_file_expand_as_its_twin_says(tmp_path, vocabulary):
+    rng = np.random.default_rng(vocabulary)
+    logits = rng.normal(0, 5, (3, 7, vocabulary))
+    naive_kld.write(tmp_path / "a.kld", logits, rng.integers(vocabulary, size=(3, 7)))
+    positions = naive_kld.scored_positions(7)
+    expected = [naive_kld.stored_logprobs(chunk[at]) for chunk in logits for at in positions]
+    np.testing.assert_allclose(read(tmp_path / "a.kld"), expected, rtol=0, atol=1e-5)
 
 
 def test_a_compressed_dump_is_refused(tmp_path):
