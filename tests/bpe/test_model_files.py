@@ -84,13 +84,24 @@ def test_tokens_that_only_the_config_lists(tmp_path, legacy, word):
     assert encoding.eot_token == 600
 
 
-def test_a_tekken_file_that_lists_its_special_tokens(tmp_path):
+def write_tekken(folder, vocab_size):
     tokens = [*(bytes([byte]) for byte in range(256)), b"ab", b"past the size"]
     vocab = [{"rank": n, "token_bytes": base64.b64encode(t).decode()} for n, t in enumerate(tokens)]
     config = {"pattern": PATTERNS["tekken"].regex, "version": "v13"}
-    config |= {"default_vocab_size": 260, "default_num_special_tokens": 3}
+    config |= {"default_vocab_size": vocab_size, "default_num_special_tokens": 3}
     file = {"config": config, "vocab": vocab, "special_tokens": [{"rank": 0, "token_str": "[A]"}]}
-    (tmp_path / "tekken.json").write_text(json.dumps(file), "utf-8-sig")
+    (folder / "tekken.json").write_text(json.dumps(file), "utf-8-sig")
+
+
+@pytest.mark.parametrize("vocab_size", [-1, 200, 262, 10**18])
+def test_a_tekken_file_whose_size_does_not_fit_its_tokens_is_refused(tmp_path, vocab_size):
+    write_tekken(tmp_path, vocab_size)
+    with pytest.raises(ValueError, match="default_vocab_size"):
+        tokmill.load_encoding(tmp_path)
+
+
+def test_a_tekken_file_that_lists_its_special_tokens(tmp_path):
+    write_tekken(tmp_path, vocab_size=260)
     encoding = tokmill.load_encoding(tmp_path)
     assert encoding.encode("[A]abc<SPECIAL_2>", allowed_special="all") == [0, 259, 102, 2]
     assert encoding.n_vocab == 260

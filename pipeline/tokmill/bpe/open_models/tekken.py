@@ -64,8 +64,8 @@ def _describe(content: bytes) -> tuple[Description, TokenizerFacts]:
     used_count = max(0, config.default_vocab_size - len(specials))
     used_tokens = file.vocab[:used_count]
     ids = {token.token_bytes: len(specials) + token.rank for token in used_tokens}
-    expected_ids = range(len(specials), config.default_vocab_size)
-    if len(ids) < 256 or list(ids.values()) != list(expected_ids):
+    are_in_order = all(token.rank == rank for rank, token in enumerate(used_tokens))
+    if len(ids) < 256 or len(ids) != used_count or not are_in_order:
         raise ValueError(
             "its `vocab` does not have one token for each rank in `default_vocab_size`"
         )
