@@ -162,11 +162,11 @@ def test_faults_in_a_custom_encoding():
     ]
     with pytest.raises(ValueError, match="no token for"):
         make({b"a": 0}).encode("b")
-    with pytest.raises(ValueError, match="same rank"):
+    with pytest.raises(ValueError, match="2 have the rank 0"):
         make({b"a": 0, b"b": 0})
     with pytest.raises(ValueError, match="cannot compile"):
         make({b"a": 0}, pattern="(")
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="0 to 1, but the number of tokens is 1"):
         make({b"a": 0}, explicit_n_vocab=2)
 
 

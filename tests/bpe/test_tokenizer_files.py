@@ -228,6 +228,7 @@ def test_a_file_with_a_bom_and_crlf(load, tmp_path):
         (make_config(model={"dropout": 0.1}), "dropout"),
         (make_config(model={"merges": [["no", "such"]]}), "refuses it"),
         ({"architectures": []}, "no `model`"),
+        ({"model": {}, "added_tokens": [{}]}, "the key 'content' is missing"),
         ([], "not a tokenizer.json"),
     ],
 )
@@ -248,9 +249,10 @@ def test_without_the_extra_the_refusal_names_the_feature(load, monkeypatch):
 def test_a_rank_file_needs_its_pattern_named():
     path = oracles.fill_tiktoken_cache() / "cl100k_base.tiktoken"
     assert tokmill.load_encoding(f"{path}:cl100k_base").encode("1234567") == [4513, 10961, 22]
-    for spec in (path, f"{path}:nonsense"):
-        with pytest.raises(ValueError, match="Name its pattern"):
-            tokmill.load_encoding(spec)
+    with pytest.raises(ValueError, match=r"how text is split\. Name its pattern"):
+        tokmill.load_encoding(path)
+    with pytest.raises(ValueError, match=r"'nonsense' is not a known pattern\. Name its pattern"):
+        tokmill.load_encoding(f"{path}:nonsense")
     with pytest.raises(ValueError, match="not a rank file"):
         tokmill.load_encoding(f"{__file__}:cl100k")
     with pytest.raises(ValueError, match="not an encoding"):

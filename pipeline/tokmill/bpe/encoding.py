@@ -50,7 +50,7 @@ class Encoding:
     ) -> None:
         """`pat_str` splits text into pieces. A token's rank is both its id and its priority."""
         if not mergeable_ranks:
-            raise ValueError("mergeable_ranks is empty")
+            raise ValueError("mergeable_ranks is empty, but an encoding needs at least one token")
         vocabulary = vocabulary_from_ranks(mergeable_ranks)
         ranks_hash = hashlib.sha256()
         for array in (vocabulary.token_ids, vocabulary.token_starts, vocabulary.token_bytes):
@@ -62,7 +62,11 @@ class Encoding:
         token_count = len(mergeable_ranks) + len(special_tokens)
         if explicit_n_vocab and not explicit_n_vocab == token_count == self.n_vocab:
             # tiktoken asserts this, so its callers expect that type of error.
-            raise AssertionError(f"the tokens do not have the ids 0 to {explicit_n_vocab - 1}")
+            raise AssertionError(
+                f"explicit_n_vocab is {explicit_n_vocab}, so the ids must be 0 to "
+                f"{explicit_n_vocab - 1}, but the number of tokens is {token_count} and the "
+                f"highest id is {self.max_token_value}"
+            )
 
     @classmethod
     def _from_engine(
@@ -348,17 +352,16 @@ class Encoding:
     @property
     def eot_token(self) -> int:
         """Return the end token's id. Raise KeyError if the tokenizer's files name none."""
-        return self._id_of_named_token(self._end_token)
+        if not self._end_token:
+            raise KeyError("the tokenizer's files name no end token")
+        return self.encode_single_token(self._end_token)
 
     @property
     def bos_token(self) -> int:
         """Return the start token's id. Raise KeyError if the tokenizer's files name none."""
-        return self._id_of_named_token(self._start_token)
-
-    def _id_of_named_token(self, text: str | None) -> int:
-        if not text:
-            raise KeyError("the tokenizer names no such token")
-        return self.encode_single_token(text)
+        if not self._start_token:
+            raise KeyError("the tokenizer's files name no start token")
+        return self.encode_single_token(self._start_token)
 
     @property
     def n_vocab(self) -> int:

@@ -97,14 +97,19 @@ def _from_ranks(name: str, path: Path, content: bytes, pattern_name: str) -> Enc
     # The wrong pattern often gives other ids and much the same count, so it is never guessed.
     regex = _RANK_FILE_REGEXES.get(pattern_name.lower().removesuffix("_base"))
     if regex is None:
+        if pattern_name:
+            problem = f"{pattern_name!r} is not a known pattern"
+        else:
+            problem = "it is a rank file, which does not say how text is split"
         raise ValueError(
-            f"a rank file does not say how text is split. Name its pattern, as in "
-            f"{path.name}:llama3 for Llama 3, or :o200k for Llama 4. The patterns are "
-            + ", ".join(_RANK_FILE_REGEXES)
+            f"{problem}. Name its pattern, as in {path.name}:llama3 for Llama 3, or "
+            f"{path.name}:o200k for Llama 4. The patterns are {', '.join(_RANK_FILE_REGEXES)}"
         )
     try:
         without_bom = content.decode("utf-8-sig").encode()
         ranks = parse_ranks(without_bom)
     except ValueError:
-        raise ValueError("it is not a rank file, with `base64 rank` on each line") from None
+        raise ValueError(
+            "it is not a rank file, in which each line has a token in base64 and then its rank"
+        ) from None
     return Encoding(name, pat_str=regex, mergeable_ranks=ranks, special_tokens={})

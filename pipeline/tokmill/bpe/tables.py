@@ -1,6 +1,7 @@
 """This module builds the kernels' `Vocabulary` from tokens and merges, and keeps it on disk."""
 
 import base64
+import collections
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping
@@ -41,7 +42,8 @@ def parse_ranks(content: bytes) -> dict[bytes, int]:
 def vocabulary_from_ranks(ranks: Mapping[bytes, int]) -> Vocabulary:
     """Build tiktoken's kind: any two parts that make a token merge, with its rank as priority."""
     if len(set(ranks.values())) < len(ranks):
-        raise ValueError("two tokens of mergeable_ranks have the same rank")
+        ((rank, count),) = collections.Counter(ranks.values()).most_common(1)
+        raise ValueError(f"each token needs a rank of its own, but {count} have the rank {rank}")
     tokens = sorted(ranks, key=ranks.__getitem__)
     every_token = np.arange(len(tokens))
     return build_vocabulary(
@@ -73,6 +75,7 @@ def build_vocabulary(
     merging reaches it.
     """
     rule_tokens, rule_splits = np.ascontiguousarray(rules.T)
+    # A summary's `engine_reason` may quote these three messages.
     if not 0 <= min(ids) <= max(ids) < NO_ID:
         raise ValueError(f"token ids must be from 0 to {NO_ID - 1}")
     if len(set(ids)) < len(ids):

@@ -60,7 +60,9 @@ class FallbackEngine(AddedTokenEngine):
             if _IS_VERSION_1:
                 return tokenizer.compile()
         except Exception as error:  # the library raises nothing narrower
-            raise ValueError(f"tokenizers {tokenizers.__version__} refuses it: {error}") from None
+            raise ValueError(
+                f"the `tokenizers` library, version {tokenizers.__version__}, refuses it: {error}"
+            ) from None
         tokenizer.encode_special_tokens = True
         return tokenizer
 

@@ -33,15 +33,22 @@ def tokenizer_file_in(folder: Path) -> Path:
         matches = sorted(folder.glob(pattern))
         found = [path for path in matches if not _GGUF_WITHOUT_TOKENIZER.search(path.name)]
         if len(found) > 1:
-            raise ValueError(f"it has both {found[0].name} and {found[1].name}. Name one of them")
+            raise ValueError(
+                f"the folder has more than one tokenizer, such as {found[0].name} and "
+                f"{found[1].name}. Give the path of one of them"
+            )
         if found:
             return found[0]
-    raise ValueError(f"it has no {', '.join(FILE_NAMES)} or GGUF file")
+    raise ValueError(f"the folder has no {', '.join(FILE_NAMES)} or GGUF file")
 
 
 def read_whole(path: Path) -> bytes:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is over the limit of {MAX_BYTES >> 20} MiB for a tokenizer")
+    size = path.stat().st_size
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"it has {size:,} bytes, and a tokenizer can have at most {MAX_BYTES >> 20} MiB. "
+            "If it holds a model's weights, give the model's folder instead"
+        )
     return path.read_bytes()
 
 
@@ -81,7 +88,8 @@ def _from_content(
         loaded = _LOADERS[file_format](content, source_hash, sidecars)
     except UnsupportedError as feature:
         raise ValueError(
-            f"tokmill does not implement {feature} for this format. Give the model's tokenizer.json"
+            f"it has a feature that tokmill cannot run exactly from this format: {feature}. "
+            "Give the model's tokenizer.json instead"
         ) from None
     encoding = Encoding._from_engine(
         name,

@@ -28,7 +28,9 @@ def download(spec: str) -> Path:
     try:
         import huggingface_hub
     except ImportError:
-        raise ValueError(f"{spec} is not a file. A hub id needs tokmill's `hub` extra.") from None
+        raise ValueError(
+            f"{spec} is not a file. If it is a hub id, install tokmill's `hub` extra to fetch it."
+        ) from None
     name, _, revision = spec.partition("@")
     repository = _HubRepository(huggingface_hub, name)
     try:
@@ -51,7 +53,7 @@ class _HubRepository:
         for file_name in FILE_NAMES:
             if path := self._fetch(file_name, revision):
                 return path
-        raise FileNotFoundError(f"it has none of {', '.join(FILE_NAMES)}")
+        raise FileNotFoundError(f"the model has none of {', '.join(FILE_NAMES)}")
 
     def fetch_sidecars(self, tokenizer_file: Path) -> None:
         """Fetch the other files from the tokenizer's commit. Offline, make do with the cache."""
@@ -72,8 +74,8 @@ class _HubRepository:
             pass
         except self._hub.errors.HfHubHTTPError:  # some mirrors serve files, but list none
             _log.warning(
-                "The hub does not list the files of %s. If it has any in "
-                "additional_chat_templates, download the model's folder and give that.",
+                "The hub would not list the files of %s, so its additional_chat_templates were not "
+                "fetched. If it has any, download the model's folder and give its path.",
                 self._name,
             )
 

@@ -59,7 +59,9 @@ def load(content: bytes, source_hash: str, sidecars: Sidecars) -> LoadedTokenize
         try:
             return _describe(content, sidecars)
         except (LookupError, TypeError, AttributeError, UnicodeError, struct.error):
-            raise ValueError("it is not a whole SentencePiece model") from None
+            raise ValueError(
+                "it starts as a SentencePiece model, but is cut short or damaged. Download it again"
+            ) from None
 
     return load_described(source_hash, describe)
 

@@ -67,7 +67,9 @@ def _describe(content: bytes) -> tuple[Description, TokenizerFacts]:
     are_in_order = all(token.rank == rank for rank, token in enumerate(used_tokens))
     if len(ids) < 256 or len(ids) != used_count or not are_in_order:
         raise ValueError(
-            "its `vocab` does not have one token for each rank in `default_vocab_size`"
+            f"its `default_vocab_size` is {config.default_vocab_size}, with {len(specials)} "
+            f"special tokens. So its `vocab` must start with {used_count} different tokens, at "
+            f"least 256, with ranks from 0 up. It has {len(file.vocab)} tokens"
         )
 
     steps = Steps([AddedToken(text, id_, special=True) for id_, text in enumerate(specials)])
@@ -86,7 +88,14 @@ def _special_tokens(file: _File) -> list[str]:
     else:
         raise ValueError(f"it has no `special_tokens`, which version {file.config.version} needs")
     count = file.config.default_num_special_tokens
-    are_valid = all(0 <= id_ < count and text for id_, text in named.items())
-    if count > _MOST_SPECIALS or not are_valid:
-        raise ValueError(f"its special tokens do not fit `default_num_special_tokens`, {count}")
+    if count > _MOST_SPECIALS:
+        raise ValueError(
+            f"its `default_num_special_tokens` is {count}, over the limit of {_MOST_SPECIALS}"
+        )
+    for rank, text in named.items():
+        if not (text and 0 <= rank < count):
+            raise ValueError(
+                f"its special token {text!r} has the rank {rank}, but each needs some text and a "
+                f"rank from 0 to {count - 1}, by its `default_num_special_tokens`"
+            )
     return [named.get(id_, f"<SPECIAL_{id_}>") for id_ in range(count)]

@@ -41,25 +41,32 @@ def _load_with_library(
         from tokmill.bpe.open_models.fallback_engine import FallbackEngine
     except ImportError:
         raise ValueError(
-            f"the kernels do not implement {feature}, so it needs the `tokenizers` library. "
-            "Install tokmill's `hub` extra"
+            f"it has a feature that only the `tokenizers` library can run: {feature}. "
+            "Install tokmill's `hub` extra to get that library"
         ) from None
     try:
         extra_tokens = _tokens_only_in_sidecars(config, sidecars)
         entries = [*_added_entries(config), *map(_as_entry, extra_tokens)]
         engine = FallbackEngine(config | {"added_tokens": entries}, reason=str(feature))
         return LoadedTokenizer(engine, engine.special_ids, _facts(config, extra_tokens))
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"it is not a valid tokenizer.json ({error!r})") from None
+    except KeyError as key:
+        raise ValueError(f"it is not a valid tokenizer.json: the key {key} is missing") from None
+    except TypeError as error:
+        raise ValueError(
+            f"it is not a valid tokenizer.json: a value has the wrong type ({error})"
+        ) from None
 
 
 def _parse(content: bytes) -> dict[str, Any]:
     try:
         config = msgspec.json.decode(content.decode("utf-8-sig"), type=dict[str, Any])
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is not a tokenizer.json: {error}") from None
+        raise ValueError(
+            "it is not a tokenizer.json, a tekken.json, a SentencePiece model or a GGUF file. "
+            f"Reading it as a JSON object failed: {error}"
+        ) from None
     if not isinstance(config.get("model"), dict):
-        raise ValueError("it is not a tokenizer.json: it has no `model`")
+        raise ValueError("it is not a tokenizer.json: it has no `model` section")
     if config["model"].get("dropout"):
         raise ValueError("it has BPE dropout, which makes its tokens random. Set `dropout` to null")
     return config

@@ -35,9 +35,11 @@ def read_metadata(file: BinaryIO, max_bytes: int) -> dict[str, Any]:
     reader = _MetadataReader(file, max_bytes)
     magic, version, _, key_count = _FILE_HEADER.unpack(reader.take(_FILE_HEADER.size))
     if magic != MAGIC:
-        raise ValueError("it does not start as a GGUF file does")
+        raise ValueError(f"it is not a GGUF file: it starts with {magic!r}, and not with {MAGIC!r}")
     if version not in _VERSIONS:
-        raise ValueError(f"it is GGUF version {version}, and not little-endian version 2 or 3")
+        raise ValueError(
+            f"it is GGUF version {version}, but tokmill reads only versions 2 and 3, little-endian"
+        )
     metadata = {}
     for _ in range(key_count):
         key = reader.string()
@@ -74,12 +76,12 @@ class _MetadataReader:
     def values(self, value_type: int, count: int, depth_left: int) -> list[Any]:
         if value_type == _STRING:
             return [self.string() for _ in range(count)]
-        if value_type == _ARRAY and depth_left > 0:
+        if value_type == _ARRAY:
+            if depth_left == 0:
+                raise ValueError(f"its metadata has arrays nested more than {_MAX_DEPTH} deep")
             return [self._array(depth_left - 1) for _ in range(count)]
         if value_type not in _STRUCT_CODES:
-            raise ValueError(
-                f"its metadata has a value of unknown type {value_type}, or is nested too deep"
-            )
+            raise ValueError(f"its metadata is damaged: a value has the unknown type {value_type}")
         code = _STRUCT_CODES[value_type]
         data = self.take(count * struct.calcsize(code))
         return list(struct.unpack(f"<{count}{code}", data))

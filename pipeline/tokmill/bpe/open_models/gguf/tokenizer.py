@@ -56,7 +56,7 @@ def extract(path: Path, max_bytes: int) -> tuple[bytes, dict[str, Any]]:
         if key.startswith(_KEY_PREFIX)
     }
     if "tokens" not in values:
-        raise ValueError("it holds no tokenizer. Of a model in several files, give the first")
+        raise ValueError("it holds no tokenizer. If the model is in several files, give the first")
     model_name = str(metadata.get("general.name")).lower()
     values["is_phi3"] = "phi-3" in model_name or "phi3" in model_name
     try:
@@ -107,8 +107,11 @@ def _describe(tokenizer: _Tokenizer, start_and_end: set[str | None]) -> Descript
     texts = [text or f"[EMPTY_{id_}]" for id_, text in enumerate(tokenizer.tokens)]
     types = tokenizer.token_type or [NORMAL] * len(texts)
     ids = {text: id_ for id_, text in enumerate(texts)}
-    if not len(texts) == len(types) == len(ids):
-        raise ValueError("its tokens are not all different, or do not each have a type")
+    if len(types) != len(texts):
+        raise ValueError(f"each of its {len(texts)} tokens needs a type, but it has {len(types)}")
+    if len(ids) != len(texts):
+        repeated = next(text for id_, text in enumerate(texts) if ids[text] != id_)
+        raise ValueError(f"its tokens must all differ, but {repeated!r} is listed more than once")
 
     added = []
     for id_, (text, token_type) in enumerate(zip(texts, types, strict=True)):
@@ -133,7 +136,9 @@ def _describe_scored(
     tokenizer: _Tokenizer, texts: list[str], types: list[int], added: list[AddedToken]
 ) -> Description:
     if len(tokenizer.scores) != len(texts):
-        raise ValueError("its tokens do not each have a score")
+        raise ValueError(
+            f"each of its {len(texts)} tokens needs a score, but it has {len(tokenizer.scores)}"
+        )
     steps = Steps(
         added,
         normal_form=BLANK_MARK,
@@ -159,7 +164,9 @@ def _describe_byte_level(
 
 def _merges(tokenizer: _Tokenizer, ids: dict[str, int]) -> list[tuple[str, str]]:
     if not tokenizer.merges:
-        raise ValueError("its tokenizer has no merges")
+        raise ValueError(
+            f"a tokenizer of the kind {tokenizer.model!r} needs merges, but it has none"
+        )
     merges = []
     for merge in dict.fromkeys(tokenizer.merges):  # of one that is listed twice, the first counts
         # A left part may be a blank, so the first character is never the separator.
