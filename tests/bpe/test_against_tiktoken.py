@@ -1,11 +1,16 @@
+"""These tests compare OpenAI's encodings with tiktoken's."""
+
 import hashlib
+import inspect
 import random
 
 import numpy as np
 import pyarrow as pa
 import pytest
+import tiktoken
 import unicodedata2
 from hypothesis import given, settings
+from tiktoken_ext import openai_public
 
 import tokmill
 from tests import texts
@@ -18,7 +23,8 @@ ONE_OF_EACH_PATTERN = ["r50k_base", "cl100k_base", "o200k_base"]
 
 
 def assert_same_ids(name, documents):
-    ours, theirs = tokmill.get_encoding(name), tiktoken_encoding(name)
+    ours = tokmill.get_encoding(name)
+    theirs = tiktoken_encoding(name)
     expected = [theirs.encode_ordinary(document) for document in documents]
     assert ours.count_arrow(pa.array(documents)).to_pylist() == list(map(len, expected))
     encoded = ours.encode_arrow(pa.array(documents)).to_pylist()
@@ -28,10 +34,6 @@ def assert_same_ids(name, documents):
 
 @pytest.mark.parametrize("table", registry.TABLE_HASHES)
 def test_tables_have_the_hashes_that_tiktoken_pins(table):
-    import inspect
-
-    from tiktoken_ext import openai_public
-
     digest = hashlib.sha256(registry.read_table(table)).hexdigest()
     assert digest == registry.TABLE_HASHES[table]
     assert f'expected_hash="{digest}"' in inspect.getsource(getattr(openai_public, table))
@@ -47,14 +49,22 @@ def test_categories_are_those_of_unicode_16():
 @pytest.mark.parametrize(
     "atom",
     [
-        *(r"\w", r"\d", r"\s", r"\pL", r"\P{N}", r"\p{Lowercase_Letter}", r"\p{LC}"),
-        *(r"\p{Han}", r"\p{scx=Latin}", r"\p{Lowercase}", r"\p{Extended_Pictographic}"),
+        r"\w",
+        r"\d",
+        r"\s",
+        r"\pL",
+        r"\P{N}",
+        r"\p{Lowercase_Letter}",
+        r"\p{LC}",
+        r"\p{Han}",
+        r"\p{scx=Latin}",
+        r"\p{Lowercase}",
+        r"\p{Extended_Pictographic}",
     ],
 )
 def test_classes_are_tiktokens_whichever_unicode_regex_follows(atom):
     """Unicode 17 changed five of these for characters that it already had."""
-    import tiktoken
-
+    # With a token for each byte, tiktoken's ids are the bytes of the text that the atom matches.
     ranks = {bytes([byte]): byte for byte in range(256)}
     oracle = tiktoken.Encoding("t", pat_str=atom, mergeable_ranks=ranks, special_tokens={})
     text = "".join(chr(code) for code in range(0x35000) if not 0xD800 <= code < 0xE000)
@@ -64,10 +74,16 @@ def test_classes_are_tiktokens_whichever_unicode_regex_follows(atom):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_definitions_are_equal(name):
-    ours, theirs = tokmill.get_encoding(name), tiktoken_encoding(name)
+    ours = tokmill.get_encoding(name)
+    theirs = tiktoken_encoding(name)
     for attribute in (
-        *("_pat_str", "_special_tokens", "_mergeable_ranks", "special_tokens_set"),
-        *("n_vocab", "max_token_value", "eot_token"),
+        "_pat_str",
+        "_special_tokens",
+        "_mergeable_ranks",
+        "special_tokens_set",
+        "n_vocab",
+        "max_token_value",
+        "eot_token",
     ):
         assert getattr(ours, attribute) == getattr(theirs, attribute), attribute
     assert ours.token_byte_values() == theirs.token_byte_values()
@@ -90,19 +106,20 @@ def test_columns_of_tricky_and_real_text(name):
 @pytest.mark.parametrize("name", ONE_OF_EACH_PATTERN)
 def test_text_made_of_the_vocabulary(name):
     """Tokens side by side, with parts of characters among them, try every junction and merge."""
-    rng, tokens = random.Random(8), tiktoken_encoding(name).token_byte_values()
-    wide = [token for token in tokens if min(token) >= 0x80]
-    joined = [b"".join(rng.choices(pool, k=30)) for pool in (tokens, wide) for _ in range(2000)]
+    rng = random.Random(8)
+    tokens = tiktoken_encoding(name).token_byte_values()
+    beyond_ascii = [token for token in tokens if min(token) >= 0x80]
+    joined = []
+    for pool in (tokens, beyond_ascii):
+        joined += [b"".join(rng.choices(pool, k=30)) for _ in range(2000)]
     assert_same_ids(name, [data.decode(errors="ignore") for data in tokens + joined])
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH_PATTERN)
 def test_every_code_point(name):
-    ours, theirs, cases = (
-        tokmill.get_encoding(name),
-        tiktoken_encoding(name),
-        texts.every_code_point(),
-    )
+    ours = tokmill.get_encoding(name)
+    theirs = tiktoken_encoding(name)
+    cases = texts.every_code_point()
     for first in range(0, len(cases), 20000):
         text = "".join(cases[first : first + 20000])
         ids = ours.encode_arrow(pa.array([text])).values.to_numpy()
@@ -124,8 +141,10 @@ def test_long_unbroken_runs(name):
         "กาเรน",
         "aB+/9",
     ]
+    # These lie around the sizes at which the kernels change their way of merging.
     sizes = [*range(58, 70), 127, 129, 511, 513, 1025, 9000, 30011]
-    assert_same_ids(name, ["".join(rng.choices(a, k=n)) for a in alphabets for n in sizes])
+    runs = ["".join(rng.choices(alphabet, k=size)) for alphabet in alphabets for size in sizes]
+    assert_same_ids(name, runs)
 
 
 @pytest.mark.parametrize(
@@ -164,13 +183,15 @@ def test_a_megabyte_of_dna():
 
 
 def test_five_million_distinct_words_leave_the_cache_its_size():
-    encoding, count = tokmill.get_encoding("o200k_base"), 5_000_000
+    encoding = tokmill.get_encoding("o200k_base")
+    count = 5_000_000
+    # Each word is a blank, and then its own number in five letters.
     words = np.full((count, 6), ord(" "), np.uint8)
-    for place in range(5):
-        words[:, place + 1] = np.arange(count) // 26**place % 26 + ord("a")
+    for digit in range(5):
+        words[:, digit + 1] = np.arange(count) // 26**digit % 26 + ord("a")
     rows = pa.array([words[first : first + 1000].tobytes() for first in range(0, count, 1000)])
     counts = encoding.count_arrow(rows, threads=1).to_pylist()
     sample = [row.decode() for row in rows.to_pylist()[::100]]
     assert counts[::100] == [len(tiktoken_encoding("o200k_base").encode(row)) for row in sample]
-    work = encoding.engine._idle[-1][0]
+    work, _ = encoding.engine._idle[-1]
     assert work.front.table.nbytes + work.cache.log.nbytes + work.cache.index.nbytes < 26e6

@@ -1,6 +1,7 @@
-"""The interface of `Encoding`, against tiktoken's where it has one."""
+"""These tests cover the interface of `Encoding`, and compare it with tiktoken's."""
 
 import copy
+import functools
 import inspect
 import multiprocessing
 import pickle
@@ -29,37 +30,44 @@ def theirs():
     return tiktoken_encoding("cl100k_base")
 
 
-def both(**changes):
+def custom_encodings(**changes):
+    """Build the same variant of r50k_base with tokmill and with tiktoken."""
     base = tiktoken_encoding("r50k_base")
     parts = {
         "pat_str": base._pat_str,
         "mergeable_ranks": base._mergeable_ranks,
         "special_tokens": {},
+        **changes,
     }
-    return [library.Encoding("custom", **parts | changes) for library in (tokmill, tiktoken)]
+    return tokmill.Encoding("custom", **parts), tiktoken.Encoding("custom", **parts)
 
 
 def outcome(call, *args, **kwargs):
+    """Return a call's result, or as much of its error as the two libraries must share."""
     try:
         return call(*args, **kwargs)
-    except (ValueError, KeyError, TypeError) as error:
-        return type(error), str(error).partition("\n")[0] * isinstance(error, ValueError)
+    except ValueError as error:
+        first_line, _, _ = str(error).partition("\n")
+        return type(error), first_line
+    except (KeyError, TypeError) as error:
+        return type(error)
+
+
+def parameters_of(function):
+    return list(inspect.signature(function).parameters)
 
 
 def test_every_public_name_and_parameter_of_tiktoken_exists(ours, theirs):
     for name in ("Encoding", "get_encoding", "encoding_for_model", "encoding_name_for_model"):
-        parameters = [
-            list(inspect.signature(getattr(m, name)).parameters) for m in (tokmill, tiktoken)
-        ]
-        assert parameters[0] == parameters[1]
+        assert parameters_of(getattr(tokmill, name)) == parameters_of(getattr(tiktoken, name))
     assert tokmill.list_encoding_names() == tiktoken.list_encoding_names()
     for name in dir(theirs):
-        if not name.startswith("_") and name != "encode_with_unstable":
-            member, own = getattr(theirs, name), getattr(ours, name)
-            if callable(member):
-                assert set(inspect.signature(member).parameters) <= set(
-                    inspect.signature(own).parameters
-                )
+        if name.startswith("_") or name == "encode_with_unstable":
+            continue
+        our_member = getattr(ours, name)
+        their_member = getattr(theirs, name)
+        if callable(their_member):
+            assert set(parameters_of(their_member)) <= set(parameters_of(our_member))
 
 
 SPECIALS = ["<|endoftext|>", "<|fim_prefix|>", "<|endofprompt|>"]
@@ -74,7 +82,8 @@ selections = st.one_of(st.just("all"), st.sets(st.sampled_from([*SPECIALS, "no s
 )
 def test_special_tokens_are_allowed_and_refused_alike(parts, allowed, disallowed):
     options = {"allowed_special": allowed, "disallowed_special": disallowed}
-    ours, theirs = tokmill.get_encoding("cl100k_base"), tiktoken_encoding("cl100k_base")
+    ours = tokmill.get_encoding("cl100k_base")
+    theirs = tiktoken_encoding("cl100k_base")
     text = "".join(parts)
     assert outcome(ours.encode, text, **options) == outcome(theirs.encode, text, **options)
 
@@ -89,19 +98,18 @@ def test_other_ways_to_encode(ours, theirs):
     array = ours.encode_to_numpy("hello world")
     assert (array.dtype, array.tolist()) == (np.uint32, theirs.encode("hello world"))
     for token in ("hello", b" world", "<|endoftext|>", b"\xff", "not one token", b"\xff\xfe\xfd"):
-        assert outcome(ours.encode_single_token, token) == outcome(
-            theirs.encode_single_token, token
-        )
-    for wrong in (None, b"bytes", 5):
-        assert (
-            outcome(ours.encode, wrong)[0] is outcome(ours.encode_ordinary, wrong)[0] is TypeError
-        )
+        expected = outcome(theirs.encode_single_token, token)
+        assert outcome(ours.encode_single_token, token) == expected
+    for not_text in (None, b"bytes", 5):
+        assert outcome(ours.encode, not_text) is TypeError
+        assert outcome(ours.encode_ordinary, not_text) is TypeError
 
 
-@given(text=texts.any_text, cut=st.integers(0, 3))
-def test_decoding(text, cut):
-    ours, theirs = tokmill.get_encoding("cl100k_base"), tiktoken_encoding("cl100k_base")
-    ids = theirs.encode(text + "<|endoftext|>", allowed_special="all")[cut:]
+@given(text=texts.any_text, skipped=st.integers(0, 3))
+def test_decoding(text, skipped):
+    ours = tokmill.get_encoding("cl100k_base")
+    theirs = tiktoken_encoding("cl100k_base")
+    ids = theirs.encode(text + "<|endoftext|>", allowed_special="all")[skipped:]
     for method in ("decode", "decode_bytes", "decode_tokens_bytes", "decode_with_offsets"):
         assert outcome(getattr(ours, method), ids) == outcome(getattr(theirs, method), ids)
     for method in ("decode_batch", "decode_bytes_batch"):
@@ -139,27 +147,25 @@ def test_extending_an_encoding_as_tiktoken_documents_it(ours):
     ],
 )
 def test_a_custom_pattern_goes_through_regex_with_unicode_16(pattern):
-    ours, theirs = both(pat_str=pattern)
+    ours, theirs = custom_encodings(pat_str=pattern)
     assert ours.engine.name == "regex"
-    # Unicode 17 added the first two as letters, and took the third out of the lower-case ones.
-    documents = [*texts.random_texts(11, 1500), "a\u088fb \U000323b0中 Aʕa 12\n", "é||é"]
+    # Unicode 17 added U+088F and U+323B0 as letters, and took `ʕ` out of the lower-case ones.
+    changed_in_17 = "a\u088fb \U000323b0中 Aʕa 12\n"
+    documents = [*texts.random_texts(11, 1500), changed_in_17, "é||é"]
     expected = [theirs.encode(document) for document in documents]
     assert ours.encode_arrow(pa.array(documents)).to_pylist() == expected
-    assert ours.encode_ordinary(documents[-2], max_tokens=4) == expected[-2][:4]
-    assert ours.count(ours.truncate(documents[-2], 4)) <= 4
+    assert ours.encode_ordinary(changed_in_17, max_tokens=4) == theirs.encode(changed_in_17)[:4]
+    assert ours.count(ours.truncate(changed_in_17, 4)) <= 4
 
 
 def test_faults_in_a_custom_encoding():
-    def make(ranks, pattern=r"\w+", **more):
+    def make(ranks, pattern=r"\w+", **options):
         return tokmill.Encoding(
-            "x", pat_str=pattern, mergeable_ranks=ranks, special_tokens={}, **more
+            "x", pat_str=pattern, mergeable_ranks=ranks, special_tokens={}, **options
         )
 
-    assert make({b"a": 0, b"ab": 4_000_000_000}).encode("ab aab") == [
-        4_000_000_000,
-        0,
-        4_000_000_000,
-    ]
+    huge_id = 4_000_000_000
+    assert make({b"a": 0, b"ab": huge_id}).encode("ab aab") == [huge_id, 0, huge_id]
     with pytest.raises(ValueError, match="no token for"):
         make({b"a": 0}).encode("b")
     with pytest.raises(ValueError, match="2 have the rank 0"):
@@ -172,7 +178,7 @@ def test_faults_in_a_custom_encoding():
 
 def test_pickling(ours):
     assert pickle.loads(pickle.dumps(ours)) is ours
-    custom, _ = both(special_tokens={"<s>": 60000})
+    custom, _ = custom_encodings(special_tokens={"<s>": 60000})
     for twin in (pickle.loads(pickle.dumps(custom)), copy.deepcopy(custom)):
         assert (twin.name, twin.fingerprint) == (custom.name, custom.fingerprint)
         assert twin.encode("<s>hi", allowed_special="all") == [60000, 5303]
@@ -192,7 +198,8 @@ def test_what_is_settled_stays_whatever_follows(name):
 @given(text=st.one_of(texts.any_text, st.just("a\ud83db \ud83e\udded c")), limit=st.integers(0, 30))
 def test_truncation_gives_a_true_prefix_that_fits(text, limit):
     encoding = tokmill.get_encoding("o200k_base")
-    ids, start = encoding.encode_ordinary(text), encoding.truncate(text, limit)
+    ids = encoding.encode_ordinary(text)
+    start = encoding.truncate(text, limit)
     assert encoding.encode_ordinary(text, max_tokens=limit) == ids[:limit]
     assert text.startswith(start)
     assert encoding.count(start) <= limit
@@ -200,45 +207,47 @@ def test_truncation_gives_a_true_prefix_that_fits(text, limit):
 
 
 def test_truncation_keeps_whole_characters(ours):
-    assert [ours.truncate("go 🧭", limit) for limit in range(5)] == [
-        "",
-        "go",
-        "go ",
-        "go ",
-        "go 🧭",
-    ]
+    prefixes = [ours.truncate("go 🧭", limit) for limit in range(5)]
+    assert prefixes == ["", "go", "go ", "go ", "go 🧭"]
     with pytest.raises(ValueError, match="0 or more"):
         ours.truncate("go", -1)
 
 
 @pytest.mark.parametrize("unit", ["hello world ", "中文，"])
 def test_truncation_stops_early(ours, unit, monkeypatch):
-    sizes, encode = [], ours.engine.encode
-    monkeypatch.setattr(ours.engine, "encode", lambda text: sizes.append(len(text)) or encode(text))
+    encode = ours.engine.encode
+    sizes = []
+
+    def encode_and_record(text):
+        sizes.append(len(text))
+        return encode(text)
+
+    monkeypatch.setattr(ours.engine, "encode", encode_and_record)
     assert ours.encode_ordinary(unit * 10**6, max_tokens=50) == encode(unit * 100)[:50]
     assert ours.count(ours.truncate(unit * 10**6, 50)) == 50
     assert max(sizes) < 1000
 
 
 ROWS = ["hello world", None, "", "中文 <|endoftext|>", "longer than twelve bytes, for a view"]
+TEXT_TYPES = ["string", "large_string", "string_view", "binary", "large_binary", "binary_view"]
 
 
 @pytest.mark.parametrize(
     "make",
     [
-        *(lambda rows, kind=kind: pa.array(rows, pa.type_for_alias(kind)) for kind in (
-            "string", "large_string", "string_view", "binary", "large_binary", "binary_view"
-        )),
+        *(functools.partial(pa.array, type=pa.type_for_alias(name)) for name in TEXT_TYPES),
         lambda rows: pa.array(rows, pa.string()).dictionary_encode(),
         lambda rows: pa.array(rows, pa.string()).dictionary_encode(null_encoding="encode"),
         lambda rows: pa.array(["before"] * 11 + rows + ["after"])[11:-1],
         lambda rows: pa.chunked_array([rows[:2], [], rows[2:]], pa.string()),
     ],
-)  # fmt: skip
+    ids=[*TEXT_TYPES, "dictionary", "dictionary with null", "slice", "chunks"],
+)
 @pytest.mark.parametrize("rows", [ROWS, [], [None]], ids=len)
 def test_arrow_columns_of_every_kind(ours, theirs, make, rows):
     expected = [None if row is None else theirs.encode_ordinary(row) for row in rows]
-    counts, ids = ours.count_arrow(make(rows)), ours.encode_arrow(make(rows))
+    counts = ours.count_arrow(make(rows))
+    ids = ours.encode_arrow(make(rows))
     ids.validate(full=True)
     assert (counts.type, ids.type) == (pa.int64(), pa.list_(pa.uint32()))
     assert ids.to_pylist() == expected
@@ -246,18 +255,18 @@ def test_arrow_columns_of_every_kind(ours, theirs, make, rows):
 
 
 def test_odd_and_faulty_arrays(ours):
-    def strings(validity, offsets, data):
-        buffers = [validity, np.array(offsets, np.int32), data]
-        return pa.Array.from_buffers(
-            pa.string(), 2, [b if b is None else pa.py_buffer(b) for b in buffers]
-        )
+    def two_strings(offsets, data, validity=None):
+        buffers = [validity, pa.py_buffer(np.array(offsets, np.int32)), pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.string(), 2, buffers)
 
-    assert ours.encode_arrow(strings(b"\2", [0, 2, 4], b"\xff\xffhi")).to_pylist() == [None, [6151]]
+    first_is_null = pa.py_buffer(bytes([0b10]))
+    garbage_under_a_null = two_strings([0, 2, 4], b"\xff\xffhi", first_is_null)
+    assert ours.encode_arrow(garbage_under_a_null).to_pylist() == [None, [6151]]
     assert ours.count_arrow(pa.nulls(2)).to_pylist() == [None, None]
     with pytest.raises(ValueError, match="corrupt"):
-        ours.count_arrow(strings(None, [0, 900, 4], b"abcd"))
+        ours.count_arrow(two_strings([0, 900, 4], b"abcd"))
     with pytest.raises(ValueError, match="row 0 is not valid UTF-8"):  # one character in two rows
-        ours.count_arrow(strings(None, [0, 1, 2], "é".encode()))
+        ours.count_arrow(two_strings([0, 1, 2], "é".encode()))
     with pytest.raises(ValueError, match="row 2 is not valid UTF-8"):
         ours.count_arrow(pa.chunked_array([[b"a"], [b"ok", b"caf\xe9 \xff", b"x"]]))
     for wrong in (pa.array([1]), "text"):
@@ -265,10 +274,10 @@ def test_odd_and_faulty_arrays(ours):
             ours.count_arrow(wrong)
 
 
-@pytest.mark.parametrize("room", [10, 5000, 10**9])
-def test_ids_that_outgrow_the_room_set_aside_for_them(ours, theirs, monkeypatch, room):
+@pytest.mark.parametrize("buffer_size", [10, 5000, 10**9])
+def test_ids_that_outgrow_their_buffer(ours, theirs, monkeypatch, buffer_size):
     monkeypatch.setattr("tokmill.bpe.arrow_rows._SLICE_BYTES", 300)
-    monkeypatch.setattr("tokmill.bpe.arrow_rows._LARGEST_BUFFER", room)
+    monkeypatch.setattr("tokmill.bpe.arrow_rows._LARGEST_BUFFER", buffer_size)
     documents = texts.random_texts(14, 600)
     ids = ours.encode_arrow(pa.array(documents), threads=1)
     assert ids.to_pylist() == theirs.encode_ordinary_batch(documents)
@@ -285,7 +294,8 @@ def test_threads_share_one_encoding(ours):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_forked_in_the_middle_of_encoding(ours):
-    column, is_done = pa.array(texts.real_documents(20) * 8), threading.Event()
+    column = pa.array(texts.real_documents(20) * 8)
+    is_done = threading.Event()
     expected = ours.count_arrow(column)
 
     def keep_busy():

@@ -1,4 +1,4 @@
-"""tokenizer.model, tekken.json and GGUF, against the libraries of those who made each."""
+"""These tests compare tokenizer.model, tekken.json and GGUF files with their makers' libraries."""
 
 import base64
 import functools
@@ -14,6 +14,7 @@ import tokmill
 from tests import oracles, texts
 from tests.bpe.test_tokenizer_files import make_config, split
 from tokmill.bpe.byte_level.patterns import PATTERNS
+from tokmill.prompts.templates import ChatTemplate
 
 DOCUMENTS = [
     *texts.random_texts(1, 1500, longest=25),
@@ -32,14 +33,20 @@ def assert_encodes_as(encoding, encode, documents=DOCUMENTS):
 
 @functools.cache
 def trained(**options):
+    """Train a small SentencePiece model, and return the content of its file."""
     model = io.BytesIO()
-    usual = {"model_type": "bpe", "byte_fallback": True, "remove_extra_whitespaces": False}
+    usual = {
+        "model_type": "bpe",
+        "byte_fallback": True,
+        "remove_extra_whitespaces": False,
+        "normalization_rule_name": "identity",
+    }
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter([*texts.real_documents(1)[0].splitlines(), *DOCUMENTS[:300]]),
         model_writer=model,
         vocab_size=600,
         minloglevel=2,
-        **usual | {"normalization_rule_name": "identity"} | options,
+        **(usual | options),
     )
     return model.getvalue()
 
@@ -53,7 +60,8 @@ def trained_oracle(**options):
 )
 def test_mistrals_sentencepiece_models(open_tokenizers, name):
     path = open_tokenizers / "mistral/mistral_common/data" / name
-    ours, theirs = tokmill.load_encoding(path), sentencepiece.SentencePieceProcessor(str(path))
+    ours = tokmill.load_encoding(path)
+    theirs = sentencepiece.SentencePieceProcessor(str(path))
     assert_encodes_as(ours, theirs.encode)
     assert (ours.bos_token, ours.eot_token, ours.n_vocab) == (1, 2, theirs.vocab_size())
     assert ours.decode(ours.encode("  Two  words 🧭")) == "  Two  words 🧭"
@@ -86,9 +94,16 @@ def test_tokens_that_only_the_config_lists(tmp_path, legacy, word):
 
 def write_tekken(folder, vocab_size):
     tokens = [*(bytes([byte]) for byte in range(256)), b"ab", b"past the size"]
-    vocab = [{"rank": n, "token_bytes": base64.b64encode(t).decode()} for n, t in enumerate(tokens)]
-    config = {"pattern": PATTERNS["tekken"].regex, "version": "v13"}
-    config |= {"default_vocab_size": vocab_size, "default_num_special_tokens": 3}
+    vocab = [
+        {"rank": rank, "token_bytes": base64.b64encode(token).decode()}
+        for rank, token in enumerate(tokens)
+    ]
+    config = {
+        "pattern": PATTERNS["tekken"].regex,
+        "version": "v13",
+        "default_vocab_size": vocab_size,
+        "default_num_special_tokens": 3,
+    }
     file = {"config": config, "vocab": vocab, "special_tokens": [{"rank": 0, "token_str": "[A]"}]}
     (folder / "tekken.json").write_text(json.dumps(file), "utf-8-sig")
 
@@ -112,7 +127,8 @@ def test_mistrals_tekken(open_tokenizers, monkeypatch):
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
     path = open_tokenizers / "mistral/mistral_common/data/tekken_240911.json"
-    ours, theirs = tokmill.load_encoding(path), Tekkenizer.from_file(path)
+    ours = tokmill.load_encoding(path)
+    theirs = Tekkenizer.from_file(path)
     assert_encodes_as(ours, lambda text: theirs.encode(text, bos=False, eos=False))
     assert (ours.n_vocab, ours.bos_token, ours.eot_token) == (theirs.n_words, 1, 2)
     specials = "".join(map(theirs.id_to_piece, range(1000)))
@@ -136,22 +152,27 @@ def write_gguf(path, model, tokens, *, name="test", **values):
 def scored_gguf(path, **values):
     model = trained_oracle()
     ids = list(range(model.vocab_size()))
-    types = [2, 3, 3, *[6] * 256, *[1] * (len(ids) - 259)]
+    types = [gguf.TokenType.UNKNOWN, gguf.TokenType.CONTROL, gguf.TokenType.CONTROL]
+    types += [gguf.TokenType.BYTE] * 256
+    types += [gguf.TokenType.NORMAL] * (len(ids) - len(types))
     scores = list(map(model.get_score, ids))
     tokens = model.id_to_piece(ids)
     return write_gguf(path, "llama", tokens, token_types=types, token_scores=scores, **values)
 
 
 def byte_level_gguf(path, config, pre):
-    vocab, merges = config["model"]["vocab"], config["model"]["merges"]
-    merges[:] = dict.fromkeys(map(" ".join, merges))
+    """Write a tokenizer.json's model as GGUF, and remove its repeated merges from `config` too.
+
+    Of a merge that is listed twice, llama.cpp takes the first and `tokenizers` the last.
+    """
+    merges = list(dict.fromkeys(map(" ".join, config["model"]["merges"])))
+    config["model"]["merges"] = merges
+    vocab = config["model"]["vocab"]
     tokens = sorted(vocab, key=vocab.get)
     return write_gguf(path, "gpt2", tokens, token_merges=merges, tokenizer_pre=pre)
 
 
 def test_a_gguf_file_with_its_template_and_without_its_weights(tmp_path):
-    from tokmill.prompts.templates import ChatTemplate
-
     templates = [{"name": "default", "template": TEMPLATE}, {"name": "tool_use", "template": "T"}]
     path = scored_gguf(tmp_path / "m-00001-of-00002.gguf", chat_template=templates)
     with path.open("ab") as file:
@@ -164,7 +185,9 @@ def test_a_gguf_file_with_its_template_and_without_its_weights(tmp_path):
     encoding = pickle.loads(pickle.dumps(encoding))
     template = ChatTemplate(encoding.folder, encoding.embedded_config)
     render = functools.partial(template.render, [{"content": "a"}], add_generation_prompt=False)
-    assert (render(), render(tools=[]), template.max_length) == ("<s>a</s>", "T", 4096)
+    assert render() == "<s>a</s>"
+    assert render(tools=[]) == "T"
+    assert template.max_length == 4096
 
 
 def test_chat_counts_through_a_gguf_files_template(tmp_path, tokmill_cli):
@@ -181,18 +204,20 @@ def test_byte_level_gguf(tmp_path, pre, pattern):
     assert_encodes_as(encoding, oracles.LibraryTokenizer(json.dumps(config)).ordinary)
 
 
-def test_llama_cpps_own_rules(tmp_path):
-    """No token spans a byte that has none, and Phi-3's tokens take only ASCII blanks after them."""
+def test_no_token_spans_a_dropped_byte_as_in_llama_cpp(tmp_path):
     values = {"token_merges": ["a b"], "tokenizer_pre": "gpt-2"}
-    lacking = tokmill.load_encoding(write_gguf(tmp_path / "a", "gpt2", ["a", "b", "ab"], **values))
-    assert lacking.encode_arrow(["ab", "", "azb", "z"]).to_pylist() == [[2], [], [0, 1], []]
+    encoding = tokmill.load_encoding(write_gguf(tmp_path / "a", "gpt2", ["a", "b", "ab"], **values))
+    assert encoding.encode_arrow(["ab", "", "azb", "z"]).to_pylist() == [[2], [], [0, 1], []]
+
+
+def test_phi3s_tokens_take_only_ascii_whitespace_as_in_llama_cpp(tmp_path):
     phi = tokmill.load_encoding(scored_gguf(tmp_path / "b", name="Phi3"))
     ids = phi.encode("</s> \n\u3000", allowed_special="all")
     assert ids == [2, *phi.encode("\u3000")]
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "cause"),
+    ("name", "make_content", "cause"),
     [
         ("tokenizer.model", lambda _: trained(model_type="unigram"), "a Unigram model"),
         ("tokenizer.model", lambda _: trained(normalization_rule_name="nfkc"), "normalizer nfkc"),
@@ -212,8 +237,8 @@ def test_llama_cpps_own_rules(tmp_path):
         ("weights.bin", lambda _: b"", "has no tokenizer.json"),
     ],
 )
-def test_what_cannot_be_run_exactly_is_refused_by_name(tmp_path, name, content, cause):
-    (tmp_path / name).write_bytes(content(tmp_path / name))
+def test_what_cannot_be_run_exactly_is_refused_by_name(tmp_path, name, make_content, cause):
+    (tmp_path / name).write_bytes(make_content(tmp_path / name))
     with pytest.raises(ValueError, match=cause):
         tokmill.load_encoding(tmp_path)
 
@@ -222,23 +247,24 @@ def test_the_hub_is_asked_once_for_all_that_a_model_has(tmp_path, monkeypatch):
     import huggingface_hub as hub
 
     remote = {"tokenizer.model": trained(), "additional_chat_templates/tool_use.jinja": b"T"}
-    known, asked = {}, []
+    cache = {}  # each name's path, or False for a file that the model does not have
+    asked = []
 
     def download(repository, name, revision):
         asked.append(name)
-        known[name] = str(tmp_path / name) if name in remote else False
+        cache[name] = str(tmp_path / name) if name in remote else False
         if name not in remote:
             raise hub.errors.EntryNotFoundError(name)
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(remote[name])
-        return known[name]
+        return cache[name]
 
     def download_matching(repository, revision, allow_patterns):
         for name in remote:
-            if name not in known and any(map((tmp_path / name).match, allow_patterns)):
+            if name not in cache and any(map((tmp_path / name).match, allow_patterns)):
                 download(repository, name, revision)
 
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda _, name, revision: known.get(name))
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda _, name, revision: cache.get(name))
     monkeypatch.setattr(hub, "hf_hub_download", download)
     monkeypatch.setattr(hub, "snapshot_download", download_matching)
     for _ in range(2):

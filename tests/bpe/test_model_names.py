@@ -1,9 +1,11 @@
+"""These tests find encodings by the names of models."""
+
 import pytest
 import tiktoken.model
 
 import tokmill
 
-# The names of js-tiktoken 1.0.21 that are not in tiktoken's table.
+# js-tiktoken 1.0.21 has these names, and tiktoken's table does not. `a-{b,c}` is `a-b` and `a-c`.
 JS_TIKTOKEN = {
     "cl100k_base": """
         gpt-3.5-turbo-{0125,0301,0613,1106,16k,16k-0613,instruct,instruct-0914}
@@ -24,17 +26,18 @@ JS_TIKTOKEN = {
 
 
 def test_all_of_tiktokens_names():
-    prefixed = [
-        f"{prefix}{':o::x' if ':' in prefix else '2031'}"
-        for prefix in tiktoken.model.MODEL_PREFIX_TO_ENCODING
-    ]
+    prefixed = []
+    for prefix in tiktoken.model.MODEL_PREFIX_TO_ENCODING:
+        is_fine_tune = ":" in prefix
+        prefixed.append(f"{prefix}:o::x" if is_fine_tune else f"{prefix}2031")
     for model in (*tiktoken.model.MODEL_TO_ENCODING, *prefixed):
         assert tokmill.encoding_name_for_model(model) == tiktoken.encoding_name_for_model(model)
 
 
 def test_all_of_js_tiktokens_names():
     for encoding, families in JS_TIKTOKEN.items():
-        for stem, endings in (family.rstrip("}").split("{") for family in families.split()):
+        for family in families.split():
+            stem, endings = family.rstrip("}").split("{")
             for ending in endings.split(","):
                 assert tokmill.encoding_name_for_model(stem + ending) == encoding
 

@@ -41,9 +41,9 @@ def test_long_runs_and_text_that_grows(form):
     marks = "".join(random.Random(3).choices([*MARKS, "\u0f73"], k=3000))
     for text in ("a" + marks, marks, "\ufdfa", "\ufdfa" * 50 + "plain" * 9, "\u0344"):
         assert normalize(text, tables) == unicodedata2.normalize(form, text)
-    assert normalize("x" + "\u0315\u0323" * 10**6, tables) == (
-        "x" + "\u0323" * 10**6 + "\u0315" * 10**6
-    )
+    out_of_order = "x" + "\u0315\u0323" * 10**6
+    in_order = "x" + "\u0323" * 10**6 + "\u0315" * 10**6
+    assert normalize(out_of_order, tables) == in_order
 
 
 def test_marks_of_later_versions_are_left_alone(form):

@@ -1,4 +1,4 @@
-"""Real tokenizers, against the `tokenizers` library in whichever version is installed."""
+"""These tests compare real tokenizers with `tokenizers`, in whichever version is installed."""
 
 import functools
 import json
@@ -7,6 +7,7 @@ import pickle
 import random
 import subprocess
 import sys
+from typing import NamedTuple
 
 import pyarrow as pa
 import pytest
@@ -17,21 +18,35 @@ from tests import texts
 from tests.oracles import LibraryTokenizer
 
 ENGINES = {
-    **dict.fromkeys(["gpt2", "roberta", "smollm2", "llama3_1", "qwen3", "deepseek_v3"], "kernels"),
-    **dict.fromkeys(["command_r_plus", "gemma3", "llama2"], "kernels"),
-    **dict.fromkeys(["t5", "bert"], "tokenizers"),
+    "gpt2": "kernels",
+    "roberta": "kernels",
+    "smollm2": "kernels",
+    "llama3_1": "kernels",
+    "qwen3": "kernels",
+    "deepseek_v3": "kernels",
+    "command_r_plus": "kernels",
+    "gemma3": "kernels",
+    "llama2": "kernels",
+    "t5": "tokenizers",
+    "bert": "tokenizers",
 }
-ON_KERNELS = [name for name, engine in ENGINES.items() if engine == "kernels"]
+
+
+class Family(NamedTuple):
+    name: str
+    ours: tokmill.Encoding
+    theirs: LibraryTokenizer
 
 
 @functools.lru_cache(1)
 def load(folder):
-    return tokmill.load_encoding(folder), LibraryTokenizer((folder / "tokenizer.json").read_text())
+    theirs = LibraryTokenizer((folder / "tokenizer.json").read_text())
+    return Family(folder.name, tokmill.load_encoding(folder), theirs)
 
 
 @pytest.fixture(scope="module", params=ENGINES)
 def family(request, open_tokenizers):
-    return request.param, *load(open_tokenizers / request.param)
+    return load(open_tokenizers / request.param)
 
 
 def test_the_engine_and_the_size(family):
@@ -50,12 +65,14 @@ def test_any_text(family, text):
 
 def test_columns_with_added_tokens_among_tricky_text(family):
     _, ours, theirs = family
-    rng, added = random.Random(1), [token["content"] for token in theirs.config["added_tokens"]]
-    some = [*added[:8], *added[-14:], added[-1][:-1]]
+    rng = random.Random(1)
+    added = [token["content"] for token in theirs.config["added_tokens"]]
+    cut_short = added[-1][:-1]
+    chosen = [*added[:8], *added[-14:], cut_short]
     tricky = texts.random_texts(2, 6000, longest=20)
     mixed = [
-        a + rng.choice(some) + rng.choice(["", " ", *some]) + b
-        for a, b in zip(tricky[:1500], tricky[1500:3000], strict=True)
+        before + rng.choice(chosen) + rng.choice(["", " ", *chosen]) + after
+        for before, after in zip(tricky[:1500], tricky[1500:3000], strict=True)
     ]
     documents = tricky + mixed + texts.real_documents(6)
     rng.shuffle(documents)
@@ -69,16 +86,15 @@ def test_columns_with_added_tokens_among_tricky_text(family):
 
 def test_every_token_and_character(family):
     name, ours, theirs = family
-    if name not in ON_KERNELS:
+    if ENGINES[name] != "kernels":
         pytest.skip("the library is the engine")
     tokens = [token.decode(errors="ignore") for token in ours.token_byte_values()]
     # Versions of the library disagree on the characters of Unicode 17, and 0.2x on newer marks.
     cases = [case for case in texts.every_code_point()[:0x20000] if texts.is_stable(case[1])]
-    for stretch in (tokens, cases):
-        documents = ["\n".join(stretch[at : at + 500]) for at in range(0, len(stretch), 500)]
-        assert ours.encode_arrow(pa.array(documents)).to_pylist() == list(
-            map(theirs.ordinary, documents)
-        )
+    for lines in (tokens, cases):
+        documents = ["\n".join(lines[at : at + 500]) for at in range(0, len(lines), 500)]
+        expected = list(map(theirs.ordinary, documents))
+        assert ours.encode_arrow(pa.array(documents)).to_pylist() == expected
 
 
 def test_decoding_truncating_and_pickling(family):
@@ -100,10 +116,8 @@ def test_decoding_truncating_and_pickling(family):
 def test_a_job_names_its_engine_and_ends_documents(family, open_tokenizers, tokmill_cli, tmp_path):
     name, _, theirs = family
     (tmp_path / "in.jsonl").write_text('{"text": "Hello world"}\n')
-    ran = tokmill_cli(
-        *("tokenize", tmp_path / "in.jsonl", "-o", tmp_path / "out", "--json", "--eos"),
-        *("-t", open_tokenizers / name),
-    )
+    options = ["-o", tmp_path / "out", "-t", open_tokenizers / name, "--eos", "--json"]
+    ran = tokmill_cli("tokenize", tmp_path / "in.jsonl", *options)
     if name == "bert":
         ran.refused(2, "end token", "--eos-token")
     else:
@@ -112,12 +126,12 @@ def test_a_job_names_its_engine_and_ends_documents(family, open_tokenizers, tokm
 
 
 def test_a_hub_id_works_offline_once_it_is_cached(open_tokenizers, tmp_path):
-    def ids(spec, **env):
+    def ids_or_error(spec, **env):
         code = f"import tokmill; print(tokmill.load_encoding({spec!r}).encode('Hello world'))"
         env = os.environ | {"HF_HOME": str(tmp_path)} | env
         ran = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
         return json.loads(ran.stdout) if ran.stdout else ran.stderr.splitlines()[-1]
 
-    assert "the hub did not give it" in ids("openai-community/gpt2", HF_HUB_OFFLINE="1")
-    assert ids("openai-community/gpt2") == [15496, 995]
-    assert ids("openai-community/gpt2", HF_HUB_OFFLINE="1") == [15496, 995]
+    assert "the hub did not give it" in ids_or_error("openai-community/gpt2", HF_HUB_OFFLINE="1")
+    assert ids_or_error("openai-community/gpt2") == [15496, 995]
+    assert ids_or_error("openai-community/gpt2", HF_HUB_OFFLINE="1") == [15496, 995]

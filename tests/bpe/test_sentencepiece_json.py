@@ -1,4 +1,4 @@
-"""SentencePiece-style BPE in a tokenizer.json, in each of its spellings, against `tokenizers`."""
+"""These tests compare each form of SentencePiece-style tokenizer.json with `tokenizers`."""
 
 import json
 import random
@@ -18,12 +18,18 @@ def metaspace(scheme, split=False):
 
 
 def make_config(**sections):
-    """Random merges, so that several make one token, and characters that fall back on bytes."""
-    rng, tokens, merges = random.Random(0), list("▁aAzst019'.,(\néя中文🧭"), []
+    """Make random merges, several for some tokens. Most characters fall back on bytes."""
+    rng = random.Random(0)
+    characters = "▁aAzst019'.,(\néя中文🧭"
+    tokens = list(characters)
+    merges = []
     for _ in range(600):
-        merges.append(rng.choices(tokens[: rng.choice([19, 19, 200])], k=2))
-        tokens.append("".join(merges[-1]))
-    tokens = [*(f"<0x{byte:02X}>" for byte in range(256)), *dict.fromkeys(tokens)]
+        pool_size = rng.choice([len(characters), len(characters), 200])
+        left, right = rng.choices(tokens[:pool_size], k=2)
+        merges.append([left, right])
+        tokens.append(left + right)
+    byte_tokens = [f"<0x{byte:02X}>" for byte in range(256)]
+    tokens = [*byte_tokens, *dict.fromkeys(tokens)]
     vocab = {token: id_ for id_, token in enumerate(tokens)}
     model = {"type": "BPE", "vocab": vocab, "merges": merges, "byte_fallback": True}
     return {"version": "1.0", "added_tokens": [], "model": model} | sections
@@ -48,7 +54,8 @@ def test_each_way_of_adding_the_first_blank(tmp_path, sections):
     config = add_tokens(
         make_config(**sections), ("<s>", "special"), ("<b>",), ("<i>", "normalized")
     )
-    rng, atoms = random.Random(1), ["<s>", "<b>", "<i>", " ", "▁", "a", "\n", "ß"]
+    rng = random.Random(1)
+    atoms = ["<s>", "<b>", "<i>", " ", "▁", "a", "\n", "ß"]
     mixed = ["".join(rng.choices(atoms, k=rng.randint(1, 6))) for _ in range(500)]
     encoding = load(tmp_path, config)
     assert encoding.engine.name == "kernels"
@@ -57,7 +64,8 @@ def test_each_way_of_adding_the_first_blank(tmp_path, sections):
 
 def test_an_added_token_that_stands_only_in_the_config(tmp_path):
     config = make_config(normalizer=MARK)
-    listed = {str(len(config["model"]["vocab"])): {"content": "<think>", "normalized": False}}
+    next_id = len(config["model"]["vocab"])
+    listed = {str(next_id): {"content": "<think>", "normalized": False}}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": listed}))
     encoding = load(tmp_path, config)
     assert_agrees(encoding, add_tokens(config, ("<think>",)), ["a<think> a", "<think"])
@@ -70,7 +78,8 @@ def test_token_bytes_and_offsets_in_runs_of_blanks(open_tokenizers, name):
     text = "def  f():\n" + " " * 40 + "return\t\t'é'   \n\n\n"
     ids = theirs.ordinary(text)
     parts = ours.decode_tokens_bytes(ids)
-    assert b"".join(parts).decode() == " " * (name == "llama2") + text
+    prefix = " " if name == "llama2" else ""
+    assert b"".join(parts).decode() == prefix + text
     encoded = theirs.tokenizer.encode(text, add_special_tokens=False)
     if hasattr(encoded, "offsets"):
         assert ours.decode_with_offsets(ids) == (text, [start for start, _ in encoded.offsets])

@@ -1,7 +1,8 @@
-"""Each feature of the file formats, on small tokenizers that are made here."""
+"""These tests try each feature of tokenizer.json, on small tokenizers that are made here."""
 
 import itertools
 import json
+import pickle
 import random
 import sys
 
@@ -18,6 +19,7 @@ from tokmill.bpe.preparing.screen import screen_rows
 
 VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 ALPHABET = [*map(chr, VISIBLE), *map(chr, range(256, 324))]
+FLAGS = ["special", "normalized", "single_word", "lstrip", "rstrip"]
 BYTE_LEVEL = {
     "type": "ByteLevel",
     "add_prefix_space": False,
@@ -29,30 +31,33 @@ DOCUMENTS = [
 ]
 
 
-def make_config(*steps, seed=0, without="", **changes):
-    """Random merges, some of them twice, and ids in an order that says nothing of theirs."""
+def make_config(*steps, seed=0, without="", byte_level=None, model=None, **sections):
+    """Make a byte-level tokenizer.json, with `steps` before its ByteLevel pre-tokenizer.
+
+    Its merges are random, and some come twice. The order of its ids says nothing of theirs. It has
+    no token for the bytes in `without`. The other arguments change its sections.
+    """
     rng = random.Random(seed)
-    common, merges = [c for c in "aAzsStT019'Ġ.,(ĊčĉÃ©ä¸Ń-" if c not in without], []
+    parts = [character for character in "aAzsStT019'Ġ.,(ĊčĉÃ©ä¸Ń-" if character not in without]
+    merges = []
     while len(merges) < 700:
-        pair = rng.choices(common, k=2) if rng.random() < 0.5 else rng.choices(common[:24], k=2)
-        merges.append(pair)
-        common.append("".join(pair))
-    tokens = sorted({*ALPHABET, *common, "Ġthe", "the"} - set(without))
+        pool = parts if rng.random() < 0.5 else parts[:24]
+        left, right = rng.choices(pool, k=2)
+        merges.append([left, right])
+        parts.append(left + right)
+    tokens = sorted({*ALPHABET, *parts, "Ġthe", "the"} - set(without))
     rng.shuffle(tokens)
-    model = {
-        "type": "BPE",
-        "vocab": {token: id_ for id_, token in enumerate(tokens)},
-        "merges": merges,
-    }
-    last = BYTE_LEVEL | changes.pop("byte_level", {"use_regex": not steps})
+    vocab = {token: id_ for id_, token in enumerate(tokens)}
+    if byte_level is None:
+        byte_level = {"use_regex": not steps}
     return {
         "version": "1.0",
         "added_tokens": [],
         "normalizer": None,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, last]},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, BYTE_LEVEL | byte_level]},
         "decoder": BYTE_LEVEL,
-        **changes,
-        "model": model | changes.get("model", {}),
+        **sections,
+        "model": {"type": "BPE", "vocab": vocab, "merges": merges} | (model or {}),
     }
 
 
@@ -60,12 +65,12 @@ def split(regex, behavior="Isolated", invert=False, kind="Regex"):
     return {"type": "Split", "pattern": {kind: regex}, "behavior": behavior, "invert": invert}
 
 
-def add_tokens(config, *contents_and_flags):
-    flags = dict.fromkeys(["special", "normalized", "single_word", "lstrip", "rstrip"], False)
-    for id_, (content, *on) in enumerate(contents_and_flags, len(config["model"]["vocab"])):
-        config["added_tokens"].append(
-            {"id": id_, "content": content} | flags | dict.fromkeys(on, True)
-        )
+def add_tokens(config, *tokens):
+    """Add tokens to `config`. Each is given as its content, and then the flags that are set."""
+    first_id = len(config["model"]["vocab"])
+    for id_, (content, *set_flags) in enumerate(tokens, first_id):
+        flags = {flag: flag in set_flags for flag in FLAGS}
+        config["added_tokens"].append({"id": id_, "content": content, **flags})
     return config
 
 
@@ -87,9 +92,8 @@ def assert_agrees(ours, config, documents=DOCUMENTS):
     allowing = [ours.encode(text, allowed_special="all") for text in documents]
     assert allowing == list(map(theirs.with_specials, documents))
     assert ours.encode_arrow(documents, allowed_special="all").to_pylist() == allowing
-    assert ours.count_arrow(documents, allowed_special="all").to_pylist() == list(
-        map(len, allowing)
-    )
+    counts = ours.count_arrow(documents, allowed_special="all")
+    assert counts.to_pylist() == list(map(len, allowing))
 
 
 @pytest.mark.parametrize("name", PATTERNS)
@@ -147,22 +151,10 @@ def test_added_tokens_with_every_flag(load, prefix_space):
         ("caf\xe9", "normalized"),
     )
     atoms = [token["content"] for token in config["added_tokens"]]
-    atoms += [
-        "cafe\u0301",
-        " ",
-        "  ",
-        "\n",
-        "\u3000",
-        "a",
-        "_",
-        "é",
-        "1",
-        ".",
-        "<",
-        "<b>",
-        "\u0338",
-    ]
-    rng, encoding = random.Random(2), load(config)
+    atoms += ["cafe\u0301", " ", "  ", "\n", "\u3000", "a", "_", "é", "1", ".", "<", "<b>"]
+    atoms.append("\u0338")  # in NFC this mark changes a `<` or `>` before it
+    rng = random.Random(2)
+    encoding = load(config)
     documents = ["".join(rng.choices(atoms, k=rng.randint(0, 14))) for _ in range(3000)]
     assert encoding.engine.name == "kernels"
     assert_agrees(encoding, config, documents)
@@ -171,7 +163,8 @@ def test_added_tokens_with_every_flag(load, prefix_space):
     assert_agrees(encoding, config, few_among_many)
     with pytest.raises(ValueError, match="disallowed special token '<s>'"):
         encoding.encode("a <s>")
-    for text in ("".join(documents[at : at + 3]) for at in range(0, 450, 3)):
+    for first in range(0, 450, 3):
+        text = "".join(documents[first : first + 3])
         ids = encoding.encode_ordinary(text)
         for size in range(len(text)):
             settled = encoding.engine.settled_ids(text[:size])
@@ -183,7 +176,7 @@ def test_the_screen_passes_only_text_that_is_in_the_normal_form(load, form):
     engine = load(make_config(normalizer={"type": form})).engine
     everything = [chr(code) for code in range(0x30000) if not 0xD800 <= code < 0xE000]
     marks = list(filter(unicodedata2.combining, everything))
-    decomposed = [unicodedata2.normalize("NFD", c) for c in everything]
+    decomposed = [unicodedata2.normalize("NFD", character) for character in everything]
     rng = random.Random(3)
     cases = [
         *everything,
@@ -192,12 +185,10 @@ def test_the_screen_passes_only_text_that_is_in_the_normal_form(load, form):
         *("x" + "".join(rng.choices(marks, k=2)) for _ in range(9000)),
     ]
     cases += [text[0] + unicodedata2.normalize("NFC", text[1:]) for text in decomposed]
-    rows, is_marked = (
-        TextRows.joining([case.encode() for case in cases]),
-        np.zeros(len(cases), np.int64),
-    )
-    screen_rows(engine._screen, *rows, is_marked)
-    passed = list(itertools.compress(cases, is_marked == 0))
+    rows = TextRows.joining([case.encode() for case in cases])
+    found = np.zeros(len(cases), np.int64)
+    screen_rows(engine._screen, rows.text, rows.offsets, found)
+    passed = list(itertools.compress(cases, found == 0))
     assert [unicodedata2.normalize(form, case) for case in passed] == passed
     assert len(passed) > 0.8 * len(cases)
     assert {"বাংলা কে", "நான்"} <= set(passed)
@@ -205,13 +196,25 @@ def test_the_screen_passes_only_text_that_is_in_the_normal_form(load, form):
 
 @pytest.mark.parametrize("feature", ["plain", "NFD"])
 def test_truncation_and_padding_in_the_file_are_ignored(load, feature):
-    config = FEATURES[feature][1]
+    _, config = FEATURES[feature]
     truncation = {"max_length": 128, "stride": 0, "strategy": "LongestFirst", "direction": "Right"}
     padding = {"strategy": {"Fixed": 9999}, "direction": "Right", "pad_to_multiple_of": None}
     padding |= {"pad_id": 0, "pad_type_id": 0, "pad_token": "a"}
-    plain, cut = load(config), load(config | {"truncation": truncation, "padding": padding})
-    assert cut.count(" ok" * 1000) == plain.count(" ok") * 1000
-    assert cut.fingerprint == plain.fingerprint
+    plain = load(config)
+    with_limits = load(config | {"truncation": truncation, "padding": padding})
+    assert with_limits.count(" ok" * 1000) == plain.count(" ok") * 1000
+    assert with_limits.fingerprint == plain.fingerprint
+
+
+@pytest.mark.parametrize("feature", ["plain", "unknown pattern", "NFD"])
+def test_an_encoding_on_each_engine_pickles_without_its_file(load, tmp_path, feature):
+    engine, config = FEATURES[feature]
+    encoding = load(config)
+    pickled = pickle.dumps(encoding)
+    (tmp_path / "tokenizer.json").unlink()
+    twin = pickle.loads(pickled)
+    assert (twin.engine.name, twin.fingerprint) == (engine, encoding.fingerprint)
+    assert twin.encode_arrow(DOCUMENTS) == encoding.encode_arrow(DOCUMENTS)
 
 
 def test_a_file_with_a_bom_and_crlf(load, tmp_path):
@@ -240,8 +243,9 @@ def test_faulty_files_are_refused_by_name(load, config, cause):
 def test_without_the_extra_the_refusal_names_the_feature(load, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokmill.bpe.open_models.fallback_engine", None)
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    _, config = FEATURES["NFD"]
     with pytest.raises(ValueError, match=r"the normalizer NFD.*`hub` extra"):
-        load(FEATURES["NFD"][1])
+        load(config)
     with pytest.raises(ValueError, match="`hub` extra"):
         tokmill.load_encoding("owner/name")
 

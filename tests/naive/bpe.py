@@ -1,25 +1,33 @@
+"""These are the slow and obvious twins of the encoder's kernels."""
+
 import itertools
+
+VISIBLE = ("letter", "digit", "symbol")
+GAP = (" ", "\t")
 
 
 def merge(piece, ranks):
-    """Join the two neighbours that spell the lowest-ranked token, the leftmost first."""
+    """Join the two neighbours that make the lowest-ranked token, the leftmost first."""
     parts = [bytes([byte]) for byte in piece]
     while True:
-        joins = [
+        candidates = [
             (ranks[left + right], at)
             for at, (left, right) in enumerate(itertools.pairwise(parts))
             if left + right in ranks
         ]
-        if not joins:
+        if not candidates:
             return [ranks[part] for part in parts]
-        _, at = min(joins)
+        _, at = min(candidates)
         parts[at : at + 2] = [parts[at] + parts[at + 1]]
 
 
 def encode(pieces, ranks):
     ids = []
     for piece in map(str.encode, pieces):
-        ids += [ranks[piece]] if piece in ranks else merge(piece, ranks)
+        if piece in ranks:
+            ids.append(ranks[piece])
+        else:
+            ids += merge(piece, ranks)
     return ids
 
 
@@ -28,62 +36,104 @@ def is_utf8(data):
 
 
 def cuts(data):
-    """For each cut rule, by its name, the places in `data` that it picks out."""
+    """Map the name of each cut rule to the offsets in `data` at which it cuts."""
+    offsets = range(1, len(data))
+    return {name: [at for at in offsets if rule(data, at)] for name, rule in CUT_RULES.items()}
 
-    def kind(at):
-        if not 0 <= at < len(data):
-            return "edge"
-        byte = data[at : at + 1]
-        if byte.isalpha():
-            return "letter"
-        if byte.isdigit():
-            return "digit"
-        return "symbol" if b"!" <= byte <= b"~" else "wide" if byte >= b"\x80" else byte.decode()
 
-    def follows_visible_wide(at):
-        spelt = data[:at].decode(errors="replace")[-1].encode()
-        may_be_space = spelt[0] == 0xC2 or (0xE1 <= spelt[0] <= 0xE3 and spelt[1] <= 0x9A)
-        return kind(at - 1) == "wide" and not may_be_space
+def kind(data, at):
+    """Name the kind of the byte at `at`. Whitespace and control characters stand for themselves."""
+    if not 0 <= at < len(data):
+        return "edge"
+    byte = data[at : at + 1]
+    if byte.isalpha():
+        return "letter"
+    if byte.isdigit():
+        return "digit"
+    if b"!" <= byte <= b"~":
+        return "symbol"
+    if byte >= b"\x80":
+        return "wide"
+    return byte.decode()
 
-    visible, gap = ("letter", "digit", "symbol"), (" ", "\t")
 
-    def bounds_a_gap(at, followers):
-        first = last = at
-        while kind(first - 1) in gap:
-            first -= 1
-        while kind(last + 1) in gap:
-            last += 1
-        is_enclosed = kind(first - 1) in (*visible, "\n", "edge") and kind(last + 1) in followers
-        return kind(at) in gap and is_enclosed and at in (first, last)
+def after_letters(data, at):
+    ends_word = kind(data, at) not in ("letter", "wide") and data[at] != ord("'")
+    return kind(data, at - 1) == "letter" and ends_word
 
-    rules = {
-        "AFTER_LETTERS": lambda at: (
-            kind(at - 1) == "letter" and kind(at) not in ("letter", "wide") and data[at] != ord("'")
-        ),
-        "AFTER_DIGITS": lambda at: kind(at - 1) == "digit" and kind(at) not in ("digit", "wide"),
-        "BEFORE_BLANK": lambda at: (
-            kind(at) == " " and (kind(at - 1) in visible or follows_visible_wide(at))
-        ),
-        "AFTER_LINE": lambda at: (
-            kind(at - 1) == "\n" and kind(at) in visible and data[at] != ord("/")
-        ),
-        "AROUND_GAP": lambda at: bounds_a_gap(at, ("letter", "symbol")),
-        "AFTER_SYMBOLS": lambda at: (
-            kind(at - 2) in ("symbol", " ")
-            and data[at - 2] != ord("/")
-            and (kind(at - 1), kind(at)) == ("symbol", "letter")
-        ),
-        "BEFORE_DIGITS": lambda at: (kind(at - 1), kind(at)) == ("symbol", "digit"),
-        "BEFORE_CAPITAL": lambda at: (
-            data[at - 1 : at].islower()
-            and data[at : at + 1].isupper()
-            and data[at - 2 : at - 1] != b"'"
-        ),
-        "EVERY_THIRD_DIGIT": lambda at: any(
-            at >= size
-            and data[at - size : at + 1].isdigit()
-            and kind(at - size - 1) not in ("digit", "wide")
-            for size in range(3, 64, 3)
-        ),
-    }
-    return {name: [at for at in range(1, len(data)) if holds(at)] for name, holds in rules.items()}
+
+def after_digits(data, at):
+    return kind(data, at - 1) == "digit" and kind(data, at) not in ("digit", "wide")
+
+
+def before_blank(data, at):
+    if kind(data, at) != " ":
+        return False
+    if kind(data, at - 1) != "wide":
+        return kind(data, at - 1) in VISIBLE
+    previous = data[:at].decode(errors="replace")[-1].encode()
+    may_be_space = previous[0] == 0xC2 or (0xE1 <= previous[0] <= 0xE3 and previous[1] <= 0x9A)
+    return not may_be_space
+
+
+def after_line(data, at):
+    return kind(data, at - 1) == "\n" and kind(data, at) in VISIBLE and data[at] != ord("/")
+
+
+def around_gap(data, at):
+    if kind(data, at) not in GAP:
+        return False
+    first = at
+    while kind(data, first - 1) in GAP:
+        first -= 1
+    last = at
+    while kind(data, last + 1) in GAP:
+        last += 1
+    return (
+        at in (first, last)
+        and kind(data, first - 1) in (*VISIBLE, "\n", "edge")
+        and kind(data, last + 1) in ("letter", "symbol")
+    )
+
+
+def after_symbols(data, at):
+    return (
+        kind(data, at - 2) in ("symbol", " ")
+        and data[at - 2] != ord("/")
+        and kind(data, at - 1) == "symbol"
+        and kind(data, at) == "letter"
+    )
+
+
+def before_digits(data, at):
+    return kind(data, at - 1) == "symbol" and kind(data, at) == "digit"
+
+
+def before_capital(data, at):
+    return (
+        data[at - 2 : at - 1] != b"'"
+        and data[at - 1 : at].islower()
+        and data[at : at + 1].isupper()
+    )
+
+
+def every_third_digit(data, at):
+    if kind(data, at) != "digit":
+        return False
+    first = at
+    while kind(data, first - 1) == "digit":
+        first -= 1
+    return at > first and (at - first) % 3 == 0 and kind(data, first - 1) != "wide"
+
+
+CUT_RULES = {
+    "AFTER_LETTERS": after_letters,
+    "AFTER_DIGITS": after_digits,
+    "BEFORE_BLANK": before_blank,
+    "AFTER_LINE": after_line,
+    "AROUND_GAP": around_gap,
+    "AFTER_SYMBOLS": after_symbols,
+    "BEFORE_DIGITS": before_digits,
+    "BEFORE_CAPITAL": before_capital,
+    "EVERY_THIRD_DIGIT": every_third_digit,
+}

@@ -1,46 +1,72 @@
-"""NFC and NFKC as Unicode's annex 15 words them, on the whole text."""
+"""This module does NFC and NFKC on the whole text, step by step as Unicode's annex 15 has them."""
 
 import functools
 import itertools
 
 import unicodedata2
+from unicodedata2 import combining
+
+HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)
 
 
-def parts_of(character, form):
-    if "가" <= character <= "힣":
-        return list(unicodedata2.normalize("NFD", character))
+def normalize(text, form):
+    parts = [part for character in text for part in decompose(character, form)]
+    return "".join(compose(order_marks(parts)))
+
+
+def mapping_of(character):
+    """Return the characters that this one maps to, and whether that is only for compatibility."""
     fields = unicodedata2.decomposition(character).split()
-    if not fields or (fields[0].startswith("<") and form == "NFC"):
+    codes = [field for field in fields if not field.startswith("<")]  # a tag is like `<font>`
+    return [chr(int(code, 16)) for code in codes], codes != fields
+
+
+def decompose(character, form):
+    if ord(character) in HANGUL_SYLLABLES:
+        return list(unicodedata2.normalize("NFD", character))
+    mapping, is_for_compatibility = mapping_of(character)
+    if not mapping or (is_for_compatibility and form == "NFC"):
         return [character]
-    mapped = [chr(int(field, 16)) for field in fields if not field.startswith("<")]
-    return [part for one in mapped for part in parts_of(one, form)]
+    return [part for mapped in mapping for part in decompose(mapped, form)]
+
+
+def order_marks(parts):
+    ordered = []
+    for _, run in itertools.groupby(parts, lambda part: combining(part) > 0):
+        ordered += sorted(run, key=combining)
+    return ordered
+
+
+def compose(parts):
+    composed = []
+    for part in parts:
+        starters = [at for at, earlier in enumerate(composed) if not combining(earlier)]
+        if starters:
+            starter = starters[-1]
+            composite = composites().get((composed[starter], part))
+            between = composed[starter + 1 :]
+            is_blocked = any(combining(other) >= combining(part) for other in between)
+            if composite and not is_blocked:
+                composed[starter] = composite
+                continue
+        composed.append(part)
+    return composed
 
 
 @functools.cache
 def composites():
-    pairs = {}
+    """Map each pair of characters that compose to the character that they make."""
+    by_pair = {}
     for character in map(chr, range(0x30000)):
-        fields = unicodedata2.decomposition(character).split()
-        is_canonical = len(fields) == 2 and not fields[0].startswith("<")
-        if is_canonical and unicodedata2.normalize("NFC", character) == character:
-            pairs[chr(int(fields[0], 16)), chr(int(fields[1], 16))] = character
-    for syllable in map(chr, range(0xAC00, 0xD7A4)):
-        *first, last = unicodedata2.normalize("NFD", syllable)
-        pairs[pairs.get(tuple(first), first[0]), last] = syllable
-    return pairs
-
-
-def normalize(text, form):
-    combining = unicodedata2.combining
-    parts = [part for character in text for part in parts_of(character, form)]
-    runs = itertools.groupby(parts, lambda part: combining(part) > 0)
-    out = []
-    for part in (part for _, run in runs for part in sorted(run, key=combining)):
-        starters = [at for at, earlier in enumerate(out) if not combining(earlier)]
-        if starters and (out[starters[-1]], part) in composites():
-            between = out[starters[-1] + 1 :]
-            if all(combining(other) < combining(part) for other in between):
-                out[starters[-1]] = composites()[out[starters[-1]], part]
-                continue
-        out.append(part)
-    return "".join(out)
+        mapping, is_for_compatibility = mapping_of(character)
+        is_canonical_pair = len(mapping) == 2 and not is_for_compatibility
+        if is_canonical_pair and unicodedata2.normalize("NFC", character) == character:
+            by_pair[tuple(mapping)] = character
+    for syllable in map(chr, HANGUL_SYLLABLES):
+        leading, vowel, *trailing = unicodedata2.normalize("NFD", syllable)
+        if trailing:
+            open_syllable = by_pair[leading, vowel]
+            by_pair[open_syllable, trailing[0]] = syllable
+        else:
+            by_pair[leading, vowel] = syllable
+    return by_pair
