@@ -1,1 +1,1 @@
-"""Calls to a model, as logs and datasets hold them: messages, tools, reply and usage."""
+"""This package reads the calls to a model that logs and datasets hold, with their usage."""

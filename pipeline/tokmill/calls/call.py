@@ -1,4 +1,4 @@
-"""One call to a model, whatever shape it was logged in."""
+"""This module defines `Call`, which is what every shape makes of a logged call to a model."""
 
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,52 +14,73 @@ if TYPE_CHECKING:
 # `unbilled` one went to an endpoint that is free, such as one that counts tokens.
 Outcome = Literal["ok", "failed", "cached", "unbilled"]
 
+# A shape that ranks calls by a logged count caps it, so that an absurd one still fits in 64 bits.
+HIGHEST_RANK = 2**53
+
 
 class Call(msgspec.Struct, kw_only=True, gc=False):
-    """What was said stays as it was logged until it is asked for, since most bills need only the
-    usage. The methods that read it raise a ValueError that names what is wrong.
+    """A call is one request to a model with its response, or a log's sum of many.
+
+    A field of type Any is as it was logged, and unchecked. The bodies too stay as they were logged
+    until a method reads them, since most bills need only the usage. Those methods raise a
+    ValueError that names what is wrong.
     """
 
-    model: Any = None  # as the request names it
+    # What was called, when, and by whom.
+    model: Any = None  # the model that the request names
     answered_by: Any = None  # the model that the response names
     host: str = ""  # the request's URL, or the name of a provider
-    time: Any = None  # as it was logged
-    service: Any = None  # such as "batch" or "flex"
-    usage: Any = None  # as it was logged; see `tokmill.calls.usage`
-    more_usage: tuple[tuple[Any, Object], ...] = ()  # billed beside it, with any other model
-    outcome: Outcome = "ok"
-    identity: str | None = None  # of the calls that share one, in any files, only one counts:
-    rank: int = 0  # the one with the highest rank
-    second_identity: str | None = None  # the same, for a log that repeats calls in two ways
-    covers: tuple[str, ...] = ()  # the keys of the parents whose sums include this call
-    covered_by: tuple[str, ...] = ()  # it does not count if any call covers one of these keys
-    tool_cost: Any = None  # in dollars, as the logging tool worked it out
-    is_sum: bool = False  # of many calls
-    long_context: bool = False  # a sum says that its calls had the long-context rates
-    reasons: tuple[str, ...] = ()  # why its cost is an estimate
-    shape: str = ""  # the name of the shape that read it; a `CallReader` always sets it
+    time: Any = None
+    service: Any = None  # the service tier, such as "batch" or "flex"
     project: str | None = None  # an agent's project is its working folder
     session: str | None = None
     user: str | None = None
-    is_exported: bool = False  # a tool wrote it, and may have cut or redacted its bodies
 
-    api: "Api | None" = None  # reads the two below
-    body: Object | None = None
+    # What it used.
+    usage: Any = None  # see `tokmill.calls.usage`
+    # These are billed on top of `usage`. Each has its model, or None for the call's own.
+    more_usage: tuple[tuple[Any, Object], ...] = ()
+    outcome: Outcome = "ok"
+    tool_cost: Any = None  # in dollars, as the logging tool worked it out
+    is_sum: bool = False  # the usage is the sum of many calls
+    long_context: bool = False  # a sum says that its calls had the long-context rates
+    reasons: tuple[str, ...] = ()  # why its cost is an estimate
+
+    # Of the calls that share an identity, in any files, only the one with the highest rank counts.
+    identity: str | None = None
+    second_identity: str | None = None  # for a log that repeats calls in two ways
+    rank: int = 0
+    # A parent, such as an agent's span, repeats the usage of the calls below it. Those list the
+    # parent's key in `covers`. A call does not count if any call covers a key in its `covered_by`.
+    covers: tuple[str, ...] = ()
+    covered_by: tuple[str, ...] = ()
+
+    # How it was logged.
+    shape: str = ""  # the name of the shape that read it; a `CallReader` always sets it
+    is_exported: bool = False  # a tool wrote it, and may have cut or redacted its bodies
+    api: "Api | None" = None  # reads the two bodies
+    body: Object | None = None  # the request's
     response: Object | None = None
     is_conversation: bool = False  # the body's last message is the reply, if it is an assistant's
 
     def request(self) -> Request | None:
-        """All that was sent. A conversation is whole, with its reply."""
-        return self.api.request(self.body) if self.api and self.body is not None else None
+        """Return all that was sent. A conversation is returned whole, with its reply."""
+        if not self.api or self.body is None:
+            return None
+        return self.api.request(self.body)
 
     def replies(self) -> list[Object]:
-        """The messages of the response: one for each choice, or for each item of the output."""
-        return self.api.replies(self.response) if self.api and self.response else []
+        """Return the response's messages: one for each choice, or for each item of the output."""
+        if not (self.api and self.response):
+            return []
+        return self.api.replies(self.response)
 
     def conversation(self) -> Request | None:
-        """What was sent, followed by the first reply, as one message."""
+        """Return what was sent, followed by the first reply as one message."""
         request = self.request()
         if not request or (self.is_conversation and request.has_reply()):
             return request
-        reply = self.api.first_reply(self.response) if self.api and self.response else None
+        if not (self.api and self.response):
+            return request
+        reply = self.api.first_reply(self.response)
         return request.followed_by(reply) if reply else request

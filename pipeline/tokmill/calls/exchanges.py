@@ -1,4 +1,4 @@
-"""A request and its response as a Call, by the API that they belong to."""
+"""This module makes a Call of a request and its response, by the API that they belong to."""
 
 import re
 from typing import Any
@@ -21,38 +21,46 @@ from tokmill.calls.streams import BEDROCK_METRICS, events_of, latest
 
 FAILED_WITH_USAGE = "failed call with usage"
 
-_USUAL = OpenAiChat()
+_DEFAULT_API = OpenAiChat()
 _BEDROCK_MODEL = re.compile(r"/model/(.+)/(?:converse|invoke)[a-z-]*(?:\?|$)")
+# Google, Azure and Cloudflare name the model in the URL too. Each has one group here.
 _OTHER_MODEL = re.compile(r"/models/([^/:?]+):|/deployments/([^/?]+)/|/ai/run/([^?]+)")
-_UNBILLED = re.compile(
+_UNBILLED_ENDPOINT = re.compile(
     r"(?:count[_-]tokens|countTokens|/input_tokens|/moderations|/threads/[^/]+/messages)(?:\?|$)"
 )
-_FAILURES = ("error", "errored", "failed", "failure")
+_LOWEST_ERROR_STATUS = 400
+_ERROR_WORDS = ("error", "errored", "failed", "failure")
 
 
 def read_exchange(
     request: Any, response: Any, url: str = "", status: Any = None, api: Api | None = None
 ) -> Call:
-    """`request` is a body or a list of messages. `response` is a body, a stream or the reply's
-    text. Either may be JSON text, or None. ValueError names what is wrong.
+    """Return the call of a request and its response, or raise a ValueError that names the fault.
+
+    `request` is a body or a list of messages. `response` is a body, a stream or the reply's text.
+    Either may be JSON text, or None.
     """
     body = parsed(request, "the request")
     call = Call(host=url, is_conversation=isinstance(body, list))
     if call.is_conversation:
         call.body = {"messages": body}
     elif isinstance(body, dict):
-        call.body, call.model, call.service = body, body.get("model"), body.get("service_tier")
+        call.body = body
+        call.model = body.get("model")
+        call.service = body.get("service_tier")
         call.user = _user_of(body)
     elif body is not None:
         raise ValueError(f"the request is not messages or a body but {shown(body)}")
-    call.response = answer = response_body(response)
-    answering = api or next((api for api in all_apis() if answer and api.sent(answer)), None)
-    call.api = api = answering or _api_taking(call.body, url)
+
+    response = response_body(response)
+    api = api or _api_of(call.body, response, url)
+    call.response = response
+    call.api = api
     call.shape = api.name
-    api.describe(call, answer)
+    api.describe(call, response)
     if url:
         _read_url(call, url)
-    if answer.get("error") or answer.get("__type"):
+    if response.get("error") or response.get("__type"):  # the second is how AWS names an error
         fail(call)
     if status is not None:
         read_status(call, status)
@@ -60,47 +68,71 @@ def read_exchange(
 
 
 def only_messages(messages: list[Any], shape: str) -> Call:
-    return Call(api=_USUAL, body={"messages": messages}, is_conversation=True, shape=shape)
+    """Return the call of a conversation about which nothing else is known."""
+    return Call(api=_DEFAULT_API, body={"messages": messages}, is_conversation=True, shape=shape)
 
 
 def read_exported(request: Any, response: Any, url: str = "", status: Any = None) -> Call:
-    """From a tool's record, where all messages are prompt and a body may be a mere placeholder."""
+    """Do as `read_exchange` does, for the bodies in a tool's record.
+
+    There all messages belong to the prompt, and a body may be a mere placeholder.
+    """
     request = held_by(request)
-    body = {"messages": request} if isinstance(request, list) and request else object_in(request)
+    has_messages = isinstance(request, list) and request
+    body = {"messages": request} if has_messages else object_in(request)
     call = read_exchange(body or None, response, url, status)
     call.is_exported = True
     return call
 
 
 def response_body(value: Any) -> Object:
-    """A stream becomes the body that it stands for. Text that is neither is the reply itself."""
+    """Return a logged response as a body, which is empty if there is none.
+
+    A stream becomes the body that it adds up to. Text that is neither is the reply itself.
+    """
     if value is None or type(value) is dict:
         return value or {}
-    value = value.decode(errors="replace") if isinstance(value, bytes) else value
-    if isinstance(held := held_by(value), dict):
-        return held
-    if events := events_of(held):
-        whole, folded = latest(events), (api.folded(events) for api in all_apis())
-        body = next(filter(None, folded), None)
-        if BEDROCK_METRICS in whole and not (body and body.get("usage")):
-            return (body or whole) | {"usage": whole[BEDROCK_METRICS]}
-        # A reply may itself be the JSON of a list.
-        if body or not isinstance(value, str) or whole.keys() & {"usage", "error"}:
-            return body or whole
-    is_reply = isinstance(value, str) and value not in ("", "null")
-    return {"choices": [{"text": value}]} if is_reply else {}
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    content = held_by(value)
+    if isinstance(content, dict):
+        return content
+    if events := events_of(content):
+        body = _body_of_events(events, may_be_reply=isinstance(value, str))
+        if body is not None:
+            return body
+    if isinstance(value, str) and value not in ("", "null"):
+        return {"choices": [{"text": value}]}
+    return {}
+
+
+def _body_of_events(events: list[Object], *, may_be_reply: bool) -> Object | None:
+    """Return None for a reply that only looks like events, as the JSON of a list does."""
+    merged = latest(events)
+    bodies = (api.response_of_stream(events) for api in all_apis())
+    body = next(filter(None, bodies), {})
+    if BEDROCK_METRICS in merged and not body.get("usage"):
+        return (body or merged) | {"usage": merged[BEDROCK_METRICS]}
+    if body:
+        return body
+    if may_be_reply and "usage" not in merged and "error" not in merged:
+        return None
+    return merged
 
 
 def read_status(call: Call, status: Any) -> None:
-    """An HTTP status, or a word."""
-    if number_in(status) >= 400:
+    """Mark the call as failed if its status says so. That is an HTTP status, or a word."""
+    if number_in(status) >= _LOWEST_ERROR_STATUS:
         call.outcome = "failed"
-    elif isinstance(status, str) and status.strip().lower() in _FAILURES:
+    elif isinstance(status, str) and status.strip().lower() in _ERROR_WORDS:
         fail(call)
 
 
 def fail(call: Call) -> None:
-    """An error that came after the model had run, in mid-stream say, may well be billed."""
+    """Mark a call as failed, or only as an estimate if it has usage.
+
+    An error that came after the model had run, in mid-stream say, may well be billed.
+    """
     if not call.usage:
         call.outcome = "failed"
     elif FAILED_WITH_USAGE not in call.reasons:
@@ -115,18 +147,30 @@ def _user_of(body: Object) -> str | None:
     return identifier_in(object_in(body, "metadata"), "user_id")
 
 
-def _api_taking(body: Object | None, url: str) -> Api:
-    path = url.partition("?")[0]
-    for api in all_apis() if url else ():
-        if path.endswith(api.endpoints):
-            return api
-    return next((api for api in all_apis() if body and api.takes(body)), _USUAL)
+def _api_of(body: Object | None, response: Object, url: str) -> Api:
+    """Find the API by the response, or else by the URL, or else by the request."""
+    if response:
+        for api in all_apis():
+            if api.recognises_response(response):
+                return api
+    if url:
+        path = url.partition("?")[0]
+        for api in all_apis():
+            if path.endswith(api.endpoints):
+                return api
+    if body:
+        for api in all_apis():
+            if api.recognises_request(body):
+                return api
+    return _DEFAULT_API
 
 
 def _read_url(call: Call, url: str) -> None:
-    if found := _BEDROCK_MODEL.search(url):  # the id decides the price, and the reply lacks it
-        call.model, call.answered_by = unquote(found[1]), routed_model(call.response)
-    elif not call.model and (found := _OTHER_MODEL.search(url)):
-        call.model = unquote(found[found.lastindex or 0])
-    if _UNBILLED.search(url):
+    if match := _BEDROCK_MODEL.search(url):
+        # Bedrock's id decides the price, and the model that the response names is not that id.
+        call.model = unquote(match[1])
+        call.answered_by = routed_model(call.response)
+    elif not call.model and (match := _OTHER_MODEL.search(url)):
+        call.model = unquote(match[match.lastindex or 0])
+    if _UNBILLED_ENDPOINT.search(url):
         call.outcome = "unbilled"

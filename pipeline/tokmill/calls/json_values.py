@@ -1,4 +1,9 @@
-"""Checked access to JSON values that users wrote. Every fault is a ValueError that names it."""
+"""This module reads the JSON values that users wrote, whose types cannot be trusted.
+
+`expect`, `parsed` and `present_fields` raise a ValueError that names the fault; their `what` is
+its subject. `value_in`, `object_in` and `objects_in` are for what a log may or may not have, and
+never raise.
+"""
 
 import contextlib
 import json
@@ -15,25 +20,34 @@ Object = dict[str, Any]
 
 T = TypeVar("T")
 
-_KIND_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
-_DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(?!\d{3}$)\d+")  # 1,250 may be thousands
+_TYPE_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
+_MOST_CHARACTERS_SHOWN = 60
+_OPENING_BRACKETS = ("{", "[", b"{", b"[")
+_DOLLAR_SIGN = re.compile(r"^\s*(?:us\$|\$|usd)|(?:\$|usd)\s*$", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(?!\d{3}$)\d+")  # not 1,250, which may be thousands
 
 
 def shown(value: object) -> str:
-    text = repr(value[:60] if isinstance(value, str | list) else value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    """Return a value's repr, cut to a length that suits a message."""
+    if isinstance(value, str | list):
+        value = value[:_MOST_CHARACTERS_SHOWN]
+    text = repr(value)
+    if len(text) <= _MOST_CHARACTERS_SHOWN:
+        return text
+    return text[: _MOST_CHARACTERS_SHOWN - len("...")] + "..."
 
 
 def expect(value: Any, kind: type[T], what: str) -> T:
+    """Return the value if it is of that type, and raise ValueError otherwise."""
     if isinstance(value, kind):
         return value
     if value is None:
         raise ValueError(f"{what} is missing")
-    raise ValueError(f"{what} is not {_KIND_NAMES[kind]} but {shown(value)}")
+    raise ValueError(f"{what} is not {_TYPE_NAMES[kind]} but {shown(value)}")
 
 
 def parsed(value: Any, what: str) -> Any:
-    """What JSON text holds. Any other value is given back."""
+    """Parse the value as JSON if it is text. Return any other value as it is."""
     if not isinstance(value, str | bytes):
         return value
     try:
@@ -43,42 +57,57 @@ def parsed(value: Any, what: str) -> Any:
 
 
 def parsed_or(value: Any, what: str, empty: Any) -> Any:
-    """A column of JSON text spells a missing value as `null`, or as no text."""
-    value = None if value in ("", b"") else parsed(value, what)
+    """Do as `parsed` does, but return `empty` for None, for empty text and for the text `null`."""
+    if value in ("", b""):
+        return empty
+    value = parsed(value, what)
     return empty if value is None else value
 
 
 def held_by(value: Any) -> Any:
-    """What text holds, if it is the JSON of an object or a list, as a table's cell may be."""
-    if isinstance(value, str | bytes) and value.lstrip()[:1] in ("{", "[", b"{", b"["):
+    """Parse text that is the JSON of an object or a list, as a table's cell may be.
+
+    Return any other text, or any other value, as it is.
+    """
+    if isinstance(value, str | bytes) and value.lstrip()[:1] in _OPENING_BRACKETS:
         with contextlib.suppress(ValueError):
-            return parsed(value, "a cell")
+            return parse_json(value)
     return value
 
 
-def object_in(value: Any, *path: str) -> Object:
-    """The object at that path, or an empty one. For what a log may or may not have."""
-    found = value_in(value, *path)
-    return found if type(found) is dict or isinstance(found := held_by(found), dict) else {}
-
-
-def objects_in(value: Any, *path: str) -> list[Object]:
-    items = held_by(value_in(value, *path))
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-
-
 def value_in(value: Any, *path: str) -> Any:
+    """Return the value at that path, or None. An object on the way may be JSON text."""
     for name in path:
-        if type(value) is not dict and not isinstance(value := held_by(value), dict):
-            return None
+        if type(value) is not dict:
+            value = held_by(value)
+            if not isinstance(value, dict):
+                return None
         value = value.get(name)
     return value
 
 
+def object_in(value: Any, *path: str) -> Object:
+    """Return the object at that path, or an empty one."""
+    found = value_in(value, *path)
+    if type(found) is dict:
+        return found
+    found = held_by(found)
+    return found if isinstance(found, dict) else {}
+
+
+def objects_in(value: Any, *path: str) -> list[Object]:
+    """Return the objects in the list at that path, if there is one."""
+    items = held_by(value_in(value, *path))
+    if not isinstance(items, list):
+        return []
+    return [item for item in items if isinstance(item, dict)]
+
+
 def first_of(fields: Object, *names: str) -> Any:
-    """The first of these fields that is given."""
+    """Return the first of these fields that is given, or None."""
     for name in names:
-        if is_given(value := fields.get(name)):
+        value = fields.get(name)
+        if is_given(value):
             return value
     return None
 
@@ -98,65 +127,71 @@ def identifier(value: Any) -> str | None:
 def identifier_in(fields: Object, *names: str) -> str | None:
     """Return the first of these fields that is a name or an id, as text."""
     for name in names:
-        if name in fields and (text := identifier(fields[name])):
+        text = identifier(fields[name]) if name in fields else None
+        if text:
             return text
     return None
 
 
 def is_given(value: Any) -> bool:
-    """pandas has NaN for a missing number, and a CSV file has no text."""
+    """Tell whether a value is there. For a missing one, pandas has NaN and CSV has empty text."""
     return value is not None and value == value and value != ""
 
 
 def is_true(value: Any) -> bool:
-    """A CSV file spells it as text."""
+    """Tell whether a value is true, or is text that says so, as in a CSV file."""
     return str(value).strip().lower() in ("true", "t", "1", "1.0")
 
 
 def number_in(value: Any) -> float:
-    """0 for whatever is not a finite number, or its text."""
+    """Return a finite number, or the text of one, as a float. Return 0 for anything else."""
     try:
-        return number if math.isfinite(number := float(value)) else 0
+        number = float(value)
     except (TypeError, ValueError, OverflowError):
         return 0
+    return number if math.isfinite(number) else 0
 
 
 def count_in(fields: Object, name: str) -> float:
-    """0 if it is not given. For a shape that must do sums with its counts."""
+    """Return a field as a number, or 0 if it is not given. Raise ValueError if it is no number.
+
+    A shape that does sums with its counts uses this, since the sum would hide a bad one.
+    """
     value = fields.get(name)
-    if is_given(value) and not number_in(value) and str(value).strip(" 0."):
-        raise ValueError(f"{name} is {shown(value)}, not a number")
-    return number_in(value)
+    number = number_in(value)
+    if is_given(value) and not number:
+        is_zero = not str(value).strip(" 0.")
+        if not is_zero:
+            raise ValueError(f"{name} is {shown(value)}, not a number")
+    return number
 
 
 def dollars_in(value: Any) -> float:
-    """0 if it is not given, and NaN if it is no amount. A spreadsheet may have spelt it."""
+    """Return an amount of money: 0 if it is not given, and NaN if it cannot be read.
+
+    It may be written as a spreadsheet would, with a dollar sign or a decimal comma.
+    """
     if not is_given(value):
         return 0
     if isinstance(value, str):
-        value = re.sub(r"(?i)^\s*(?:us\$|\$|usd)|(?:\$|usd)\s*$", "", value).strip()
+        value = _DOLLAR_SIGN.sub("", value).strip()
         if _DECIMAL_COMMA.fullmatch(value):
             value = value.replace(",", ".")
     try:
-        return number if math.isfinite(number := float(value)) else math.nan
+        number = float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
+    return number if math.isfinite(number) else math.nan
 
 
 def present_fields(value: Any, what: str) -> Object:
-    """A copy of an object, without its own null fields."""
+    """Return a shallow copy of an object, without its null fields."""
     return {key: item for key, item in expect(value, dict, what).items() if item is not None}
-
-
-def without_nulls(value: Any) -> Any:
-    """Without null fields at any depth: Parquet gives each struct the fields of all the others."""
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 @contextlib.contextmanager
 def refusing_deep_nesting() -> Iterator[None]:
+    """Turn a RecursionError into a ValueError, which makes a bad row."""
     try:
         yield
     except RecursionError:
@@ -164,4 +199,5 @@ def refusing_deep_nesting() -> Iterator[None]:
 
 
 def compact(value: Any) -> str:
+    """Return a value's JSON, with no spaces and with no escapes for what is not ASCII."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)

@@ -1,4 +1,7 @@
-"""The rows that no tool wrote: a conversation, or a request, a response and usage in columns."""
+"""This module reads the rows that no tool wrote.
+
+Such a row has a conversation, or any of a request, a response and usage, in columns.
+"""
 
 import contextlib
 import re
@@ -21,10 +24,13 @@ from tokmill.calls.json_values import (
     shown,
 )
 from tokmill.calls.shape import SOURCES, Api
-from tokmill.calls.usage.keys import key_of
+from tokmill.calls.usage.keys import PROMPT_MEANINGS, key_of
 
-PLAIN = "plain"  # what --shape calls all of these
-CONVERSATION, USAGE_TABLE, OPENAI_BATCH = "conversation", "usage-table", "openai-batch"
+# A call of these rows has the shape of its API, or else one of these. --shape plain means any.
+PLAIN = "plain"
+CONVERSATION = "conversation"
+USAGE_TABLE = "usage-table"
+OPENAI_BATCH = "openai-batch"
 
 INPUT = "input"  # the source of a Responses body whose fields are the columns of the row
 PROMPT_COUNTS = ("prompt_tokens", "input_tokens", "promptTokens", "inputTokens")
@@ -38,157 +44,213 @@ COUNTS = (
     *("input_audio_tokens", "output_audio_tokens", "web_search_requests"),
     *("requests", "num_requests", "num_model_requests"),
 )
-ANY_COUNT = "*token*"  # what a job must ask for too, if no count is to go unread
+ANY_COUNT = "*token*"  # a job must ask for these columns too, if no count is to go unread
 TIMES = ("timestamp", "created", "created_at")
 URLS = ("url", "api_base", "base_url")
 COSTS = ("cost_usd", "cost")
-ID = "_id"  # there only if --map names it: an API's own ids repeat in recordings and mocks
+# A row has this field only if --map names it, since an API's ids repeat in recordings and mocks.
+ID = "_id"
 _OUTCOMES = ("status", "status_code", "error", "cache_hit")
-# A row with one of the first is itself a response, of which the others are read too.
-_RESPONSE_SIGNS = ("usage", "usageMetadata", "usage_metadata", "object")
+
+# A row with one of these columns may itself be a response, and then RESPONSE_FIELDS belong to it.
+_RESPONSE_MARKERS = ("usage", "usageMetadata", "usage_metadata", "object")
 RESPONSE_FIELDS = (
     *("id", "choices", "content", "output", "candidates", "tool_usage"),
     *("modelVersion", "model_version", "createTime"),
 )
+
+# These columns belong to the request, where they stand beside its messages or its input.
 _BESIDE_MESSAGES = (*SETTINGS, "system")
 _BESIDE_INPUT = (
     *("instructions", "tools", "tool_choice", "parallel_tool_calls"),
     *("previous_response_id", "conversation"),
 )
-# Read only as objects, so that a dataset's own `text`, `reasoning` or `prompt` is not mistaken.
-_OBJECTS_BESIDE_INPUT = ("text.format", "reasoning.effort", "reasoning.mode", "prompt.id")
-_ALPACA = "instruction"
-_NO_ERROR = ("", "0", "0.0", "false", "none", "null", "nan", "{}", "[]")
-_MISSING = ("", "na", "nan", "none", "null")
+# These are read only inside objects, so that a dataset's own `text` or `prompt` is not mistaken.
+_NESTED_BESIDE_INPUT = ("text.format", "reasoning.effort", "reasoning.mode", "prompt.id")
+_ALPACA_INSTRUCTION = "instruction"
+
+_WORDS_FOR_NO_ERROR = ("", "0", "0.0", "false", "none", "null", "nan", "{}", "[]")
+_WORDS_FOR_NO_COUNT = ("", "na", "nan", "none", "null")
 _TOKEN_COUNTS = tuple(name for name in COUNTS if name.lower().endswith("tokens"))
 _COUNT_NAME = re.compile(
     r"(?!.*(max|limit|budget|per|first|last|cost|price)).*token", re.IGNORECASE
 )
-_NUMBER = re.compile(r"\s*-?\d")
+_START_OF_NUMBER = re.compile(r"\s*-?\d")
 
 
 class OwnLog:
-    """`column` names the request's or the conversation's, and `usage_column` the usage's."""
+    """This reads the calls of the user's own rows. A row's *source* is the column of its request.
+
+    `column` is the only source to read, and `usage_column` the only column of usage. `api` is the
+    API of all the calls, where --shape names one.
+    """
 
     def __init__(self, column: str | None, usage_column: str | None, api: Api | None) -> None:
-        self._column, self.usage_column, self.api = column, usage_column, api
+        self._column = column
+        self.usage_column = usage_column
+        self.api = api
         self.sources = (column,) if column else SOURCES
-        parent, dot, last = (column or "").rpartition(".")
-        self._beside = parent + dot  # what starts the names of the columns beside the source
-        self._input = column if last == INPUT else None if column else INPUT
-        beside: tuple[str, ...] = ("model", *_BESIDE_MESSAGES)
-        if self._input:
-            beside += (INPUT, _ALPACA, *_BESIDE_INPUT, *_OBJECTS_BESIDE_INPUT)
-        usages = (usage_column,) if usage_column else (*_RESPONSE_SIGNS, *COUNTS)
-        # With none of these, a row is only what its source and its model say.
+
+        # With --column body.input, the request's other fields are body.model, body.tools and so on.
+        parent, dot, last_name = (column or INPUT).rpartition(".")
+        self._prefix = parent + dot
+        self._input_column = self._prefix + INPUT if last_name == INPUT else None
+
+        # With none of these columns, a row's call is only what its source and its model say.
         self.deciding_columns = (
-            *(*usages, "custom_id", "response", "service_tier", "provider", ID, *_OUTCOMES, *COSTS),
-            *(self._beside + name for name in beside if self._beside + name != "model"),
+            *((usage_column,) if usage_column else (*_RESPONSE_MARKERS, *COUNTS)),
+            *("custom_id", "response", "service_tier", "provider", ID, *_OUTCOMES, *COSTS),
+            *self._columns_beside_source(),
         )
         self.columns = (
             *(*self.sources, "model", *self.deciding_columns),
             *(*TIMES, *URLS, *RESPONSE_FIELDS),
         )
 
+    def _columns_beside_source(self) -> list[str]:
+        names = ["model"] if self._prefix else []
+        names += _BESIDE_MESSAGES
+        if self._input_column:
+            names += (INPUT, _ALPACA_INSTRUCTION, *_BESIDE_INPUT, *_NESTED_BESIDE_INPUT)
+        return [self._prefix + name for name in names]
+
     def other_counts(self, fields: Fields) -> list[str]:
-        """Those columns of a file that may be usage, beside the ones that are always read."""
-        taken = {name for column in self.columns for name in (column, fields.path(column))}
-        others = () if self.usage_column else fields.batch.names()
-        return [name for name in others if name not in taken and _is_count_name(name)]
+        """Return a file's columns that may be usage, other than those that are always read."""
+        if self.usage_column:
+            return []
+        known = {*self.columns, *map(fields.path, self.columns)}
+        return [name for name in fields.batch.names() if name not in known and _is_count_name(name)]
 
     def calls(self, row: Object) -> list[Call]:
-        source = next((name for name in self.sources if row.get(name) is not None), None)
-        is_alone = source != self._input and row.keys() <= {source, "id"}
-        if source and is_alone and type(row[source]) is list and not self.api:
+        """Return the row's call, if it has one. A ValueError makes the row bad."""
+        source = self._source_of(row)
+        if source and self._has_only_messages(row, source):
             return [only_messages(row[source], CONVERSATION)]  # as below, in a tenth of the time
-        # Instruction datasets have an `input` too. They name no model, or have Alpaca's column.
-        if not (source or self._column) and {INPUT, "model"} <= row.keys() and _ALPACA not in row:
-            source = INPUT
-        request = source and (self._flat_body(row) if source == self._input else row[source])
-        response = response_body(row.get("response"))
-        if not response and not row.keys().isdisjoint(_RESPONSE_SIGNS):
-            response = _as_response(row)
-        # A Batch's output has it in an envelope, as an HTTP client's log does.
-        inner, url = response_body(response.get("body")), str(first_of(row, *URLS) or "")
-        call = read_exchange(request, inner or response, url, response.get("status_code"), self.api)
-        if call.is_conversation and call.body:
-            call.body |= self._fields(row, _BESIDE_MESSAGES)
-        call.model = self._model(row, call)
-        call.usage = self._usage(row, call)
-        call.service = row.get("service_tier") or call.service
-        call.time = first_of(row, *TIMES) or call.time
-        call.tool_cost, call.identity = first_of(row, *COSTS), _text(row.get(ID))
-        if "://" not in url or not (response or call.usage):  # a dataset's `url` is its source
+
+        request = self._request(row, source) if source else None
+        response = response_body(row.get("response")) or _row_as_response(row)
+        # A Batch's output has the body in an envelope, as an HTTP client's log does.
+        enclosed = response_body(response.get("body"))
+        url = str(first_of(row, *URLS) or "")
+        status = response.get("status_code")
+        call = read_exchange(request, enclosed or response, url, status, self.api)
+
+        self._read_other_columns(call, row)
+        if "://" not in url or not (response or call.usage):  # a dataset's `url` is its origin
             call.host = _text(row.get("provider")) or ("" if url else call.host)
         _read_outcome(call, row)
-        if not call.usage and call.response and not (call.api and call.api.sent(call.response)):
+        if not call.usage and _has_unknown_response(call):
             call.reasons += ("response that is not understood",)
-        if not response:
-            call.shape = (
-                CONVERSATION if call.is_conversation else call.shape if source else USAGE_TABLE
-            )
-        if "custom_id" in row and (inner or not source or source.rpartition(".")[2] == "body"):
-            call.service, call.shape = "batch", OPENAI_BATCH
-        return [call] if source or self._is_call(row, call, inner or response) else []
 
-    def _is_call(self, row: Object, call: Call, response: Object) -> bool:
-        """Of a row with no request."""
-        is_chunk = str(response.get("object")).endswith(".chunk")
-        if call.usage or (
-            call.answered_by and not is_chunk and ("response" in row or "choices" in row)
-        ):
-            return True
-        if call.outcome != "ok" and (call.model or call.host or response or "custom_id" in row):
-            return True
-        counts = (row.get(name) for name in _TOKEN_COUNTS if key_of(name).meaning == "completion")
-        if call.model and not self._column and any(map(number_in, counts)):
+        if "custom_id" in row and (enclosed or not source or source.rpartition(".")[2] == "body"):
+            call.service = "batch"
+            call.shape = OPENAI_BATCH
+        elif not response and call.is_conversation:
+            call.shape = CONVERSATION
+        elif not response and not source:
+            call.shape = USAGE_TABLE
+
+        if source or _is_call_without_request(call, row, enclosed or response):
+            return [call]
+        self._check_is_no_call(call, row)
+        return []
+
+    def _source_of(self, row: Object) -> str | None:
+        for name in self.sources:
+            if row.get(name) is not None:
+                return name
+        # Instruction datasets have an `input` too. They name no model, or have Alpaca's column.
+        is_responses_body = INPUT in row and "model" in row and _ALPACA_INSTRUCTION not in row
+        return INPUT if is_responses_body and not self._column else None
+
+    def _has_only_messages(self, row: Object, source: str) -> bool:
+        if self.api or source == self._input_column:
+            return False
+        return type(row[source]) is list and row.keys() <= {source, "id"}
+
+    def _request(self, row: Object, source: str) -> Any:
+        if source != self._input_column:
+            return row[source]
+        # The row's columns are the fields of a Responses body.
+        if self._prefix + _ALPACA_INSTRUCTION in row:
             raise ValueError(
-                f"the prompt's tokens are {shown(first_of(row, *PROMPT_COUNTS) or '')}, not a count"
+                "instruction and input are Alpaca-style data, not a request. Leave --column out"
             )
+        given_input = _parsed_input(row[source])
+        if isinstance(given_input, dict):  # it is the whole body
+            return given_input
+        body = {INPUT: given_input} | self._beside_source(row, _BESIDE_INPUT)
+        for path, setting in self._beside_source(row, _NESTED_BESIDE_INPUT).items():
+            name, _, inner_name = path.partition(".")
+            body.setdefault(name, {})[inner_name] = setting
+        return body
+
+    def _beside_source(self, row: Object, names: tuple[str, ...]) -> Object:
+        return {name: row[self._prefix + name] for name in names if self._prefix + name in row}
+
+    def _read_other_columns(self, call: Call, row: Object) -> None:
+        """Fill in what the row says beside the bodies, which comes before what they say."""
+        if call.is_conversation and call.body:
+            call.body |= self._beside_source(row, _BESIDE_MESSAGES)
+        has_bedrock_id = call.model and "/model/" in call.host  # which says more than a name does
+        if not has_bedrock_id:
+            call.model = row.get("model") or row.get(self._prefix + "model") or call.model
+        call.usage = self._usage(call, row)
+        call.service = row.get("service_tier") or call.service
+        call.time = first_of(row, *TIMES) or call.time
+        call.tool_cost = first_of(row, *COSTS)
+        call.identity = _text(row.get(ID))
+
+    def _usage(self, call: Call, row: Object) -> Any:
+        usage = parsed_or(row.get(self.usage_column or "usage"), "usage", None)
+        if self.usage_column:
+            return usage
+        if not usage:
+            return parsed_or(call.usage, "usage", None) or _flat_usage(row)
+        if call.usage and "response" not in row:
+            return call.usage  # the row is itself a response, whose API has read that column
+        return usage
+
+    def _check_is_no_call(self, call: Call, row: Object) -> None:
+        """Raise ValueError if a row with no call looks as if it was meant to have one."""
+        if self._column:
+            return
+        completions = (name for name in _TOKEN_COUNTS if key_of(name).meaning == "completion")
+        if call.model and any(number_in(row.get(name)) for name in completions):
+            prompt_tokens = first_of(row, *PROMPT_COUNTS) or ""
+            raise ValueError(f"the prompt's tokens are {shown(prompt_tokens)}, not a count")
         looks_like_usage = any(is_given(row.get(name)) for name in PROMPT_COUNTS)
-        if not self._column and (looks_like_usage or "instructions" in row):
+        if looks_like_usage or "instructions" in row:
             raise ValueError(
                 "there is neither a request nor usage. Name the request's column with --column, "
                 "as in --column input for a Responses body that names no model"
             )
+
+
+def _is_call_without_request(call: Call, row: Object, response: Object) -> bool:
+    """Tell whether a row with no request has usage, a whole response or a failure."""
+    if call.usage:
+        return True
+    is_chunk = str(response.get("object")).endswith(".chunk")
+    if call.answered_by and not is_chunk and ("response" in row or "choices" in row):
+        return True
+    return call.outcome != "ok" and bool(call.model or call.host or response or "custom_id" in row)
+
+
+def _has_unknown_response(call: Call) -> bool:
+    if not call.response:
         return False
-
-    def _model(self, row: Object, call: Call) -> Any:
-        if call.model and "/model/" in call.host:  # Bedrock's id says more than the model's name
-            return call.model
-        return row.get("model") or row.get(self._beside + "model") or call.model
-
-    def _fields(self, row: Object, names: tuple[str, ...]) -> Object:
-        return {name: row[self._beside + name] for name in names if self._beside + name in row}
-
-    def _flat_body(self, row: Object) -> Object:
-        if self._beside + _ALPACA in row:
-            raise ValueError(
-                "instruction and input are Alpaca-style data, not a request. Leave --column out"
-            )
-        if isinstance(value := _unpacked(row[self._beside + INPUT]), dict):
-            return value
-        body = {INPUT: value} | self._fields(row, _BESIDE_INPUT)
-        for path, setting in self._fields(row, _OBJECTS_BESIDE_INPUT).items():
-            name, _, inner = path.partition(".")
-            body.setdefault(name, {})[inner] = setting
-        return body
-
-    def _usage(self, row: Object, call: Call) -> Any:
-        usage = parsed_or(row.get(self.usage_column or "usage"), "usage", None)
-        if not (usage or self.usage_column):
-            return parsed_or(call.usage, "usage", None) or _flat_usage(row)
-        return (
-            call.usage if "response" not in row and not self.usage_column and call.usage else usage
-        )
+    return not (call.api and call.api.recognises_response(call.response))
 
 
-def _as_response(row: Object) -> Object:
-    """The fields of the row that a response has. A row of a model and its usage is not one."""
-    fields = {name: row[name] for name in (*_RESPONSE_SIGNS, *RESPONSE_FIELDS) if name in row}
+def _row_as_response(row: Object) -> Object:
+    """Return the row's fields as a response, if it is one. A model and its usage are not one."""
+    if row.keys().isdisjoint(_RESPONSE_MARKERS):
+        return {}
+    fields = {name: row[name] for name in (*_RESPONSE_MARKERS, *RESPONSE_FIELDS) if name in row}
     if not is_given(fields.get("usage")) and "model" not in row and "modelVersion" not in row:
         fields.pop("object", None)  # any table may have a column of that name
-    if fields.keys() <= {"usage", "id"} or not any(map(fields.get, _RESPONSE_SIGNS)):
+    if fields.keys() <= {"usage", "id"} or not any(map(fields.get, _RESPONSE_MARKERS)):
         return {}
     return fields | {name: row[name] for name in ("model", "tools") if name in row}
 
@@ -197,35 +259,39 @@ def _read_outcome(call: Call, row: Object) -> None:
     if row.keys().isdisjoint(_OUTCOMES) and call.outcome == "ok":
         return
     if call.outcome == "failed" and call.usage and "status_code" not in object_in(row, "response"):
-        call.outcome = "ok"  # the response alone showed no usage
+        # The response had an error and no usage, but the row has usage. So judge it again.
+        call.outcome = "ok"
         fail(call)
     read_status(call, first_of(row, "status_code", "status"))
-    if str(row.get("error")).strip().lower() not in _NO_ERROR:
+    if str(row.get("error")).strip().lower() not in _WORDS_FOR_NO_ERROR:
         fail(call)
     if is_true(row.get("cache_hit")) and call.outcome == "ok":
         call.reasons += ("cache hit, which may be a gateway's and free",)
+
+
+def _flat_usage(row: Object) -> Object | None:
+    """Return the usage in the row's own columns, if one of them gives the prompt's tokens."""
+    usage = {
+        name: value for name, value in row.items() if _is_count(value) and _is_count_name(name)
+    }
+    if not any(key_of(name).meaning in PROMPT_MEANINGS for name in usage):
+        return None
+    # A word in place of a count is a fault. It is kept, so that the reader of usage names it.
+    for name in _TOKEN_COUNTS:
+        value = row.get(name)
+        if isinstance(value, str) and value.strip().lower() not in _WORDS_FOR_NO_COUNT:
+            usage[name] = value
+    return usage
 
 
 def _is_count_name(name: str) -> bool:
     return name in COUNTS or bool(_COUNT_NAME.match(name))
 
 
-def _flat_usage(row: Object) -> Object | None:
-    """From columns of the row itself. One of them must give the prompt's tokens."""
-    usage = {
-        name: value for name, value in row.items() if _is_count(value) and _is_count_name(name)
-    }
-    if not any(key_of(name).meaning in ("prompt", "input") for name in usage):
-        return None
-    # In a row of usage, a word in place of a count is a fault, which its reader will name.
-    words = {n: row[n] for n in _TOKEN_COUNTS if isinstance(row.get(n), str) and n not in usage}
-    return usage | {n: word for n, word in words.items() if word.strip().lower() not in _MISSING}
-
-
 def _is_count(value: Any) -> bool:
     """A column that is named like a count may hold something else, such as token ids."""
     if isinstance(value, str):
-        return bool(_NUMBER.match(value))
+        return bool(_START_OF_NUMBER.match(value))
     return type(value) in (int, float, Decimal) and is_given(value)
 
 
@@ -233,13 +299,13 @@ def _text(value: Any) -> str | None:
     return str(value) if is_given(value) else None
 
 
-def _unpacked(value: Any) -> Any:
-    """Text is what the user said, unless it is the JSON of items or of a whole body."""
+def _parsed_input(value: Any) -> Any:
+    """Parse an `input` that is the JSON of items or of a whole body. Other text is a prompt."""
     with contextlib.suppress(ValueError):
-        held = parsed(value, INPUT)
-        if isinstance(held, dict) and held.keys() & {"messages", INPUT}:
-            return held
-        first = held[0] if isinstance(held, list) and held else None
-        if isinstance(first, dict) and first.keys() & {"role", "from", "type"}:
-            return held
+        content = parsed(value, INPUT)
+        if isinstance(content, dict) and content.keys() & {"messages", INPUT}:
+            return content
+        first_item = content[0] if isinstance(content, list) and content else None
+        if isinstance(first_item, dict) and first_item.keys() & {"role", "from", "type"}:
+            return content
     return value

@@ -1,32 +1,42 @@
-"""What a server says of the tokens that it really used: their ids, and their logprobs."""
+"""This module finds the token ids that a server logged for a call, which are those it used."""
 
 from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object
 
+_REPLY_KEYS = ("token_ids", "tokens", "output_ids")
+
 
 def served_ids(call: Call) -> tuple[Any, Any] | None:
-    """Those of the prompt and of the first reply, unchecked, if the log has both.
+    """Return the ids of the prompt and of the first reply, unchecked, if the log has both.
 
     vLLM and SGLang give them with `return_token_ids`. llama.cpp gives the reply's with
     `return_tokens`, and SGLang's own API as `output_ids`, for a prompt that was sent as ids.
     """
-    response, body = call.response or {}, call.body or {}
-    places = [response, *_choices(response)[:1]]
-    prompts = [place.get("prompt_token_ids") for place in places]
-    prompts += [body.get("prompt"), body.get("input_ids")]
-    replies = [
-        place.get(name) for place in places for name in ("token_ids", "tokens", "output_ids")
+    response = call.response or {}
+    body = call.body or {}
+    choice = _first_choice(response)
+    prompts = [
+        response.get("prompt_token_ids"),
+        choice.get("prompt_token_ids"),
+        body.get("prompt"),
+        body.get("input_ids"),
     ]
-    prompt, reply = (next(filter(_looks_like_ids, lists), None) for lists in (prompts, replies))
+    prompt = _first_list_of_ids(prompts)
+    reply = _first_list_of_ids([*map(response.get, _REPLY_KEYS), *map(choice.get, _REPLY_KEYS)])
     return (prompt, reply) if prompt and reply else None
 
 
-def _looks_like_ids(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], int | float)
+def _first_list_of_ids(values: list[Any]) -> list[Any] | None:
+    for value in values:
+        if isinstance(value, list) and value and isinstance(value[0], int | float):
+            return value
+    return None
 
 
-def _choices(response: Object) -> list[Object]:
+def _first_choice(response: Object) -> Object:
     choices = response.get("choices")
-    return [one for one in choices if isinstance(one, dict)] if isinstance(choices, list) else []
+    if not isinstance(choices, list):
+        return {}
+    return next((choice for choice in choices if isinstance(choice, dict)), {})

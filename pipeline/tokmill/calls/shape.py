@@ -1,4 +1,4 @@
-"""The kinds of file in `shapes/`, which are found by looking there."""
+"""This module defines what the files in `shapes/` subclass, and finds their classes."""
 
 import functools
 import itertools
@@ -15,13 +15,21 @@ from tokmill.calls.call import Call
 from tokmill.calls.content.requests import Request, read_request
 from tokmill.calls.json_values import Object, held_by
 
-SOURCES = ("request", "messages", "conversations", "body")  # of a row that no tool wrote
-COLUMN = "_column"  # the key under which a row has the name that --column gives
-MEMORY = "_memory"  # the key under which a row has what its shape remembers of earlier rows
+# A row that no tool wrote has its request or its conversation in the first of these columns.
+SOURCES = ("request", "messages", "conversations", "body")
+
+# The reader adds these two keys to the rows that it gives a shape.
+COLUMN = "_column"  # the name that --column gives, if it is given
+MEMORY = "_memory"  # what the shape remembers of earlier rows; see `Shape.remember`
 
 
 class Shape(ABC):
-    """A layout of rows, such as a logging tool's. A row is a dict; it lacks what is null."""
+    """A shape is a layout of rows, such as a logging tool's.
+
+    The reader picks the candidate rows by their columns. It builds each as a dict of the shape's
+    columns, without those that are null. If the shape `recognises` the row, it is asked for the
+    row's `calls`. Otherwise the next shape gets its turn.
+    """
 
     name: ClassVar[str]
     # A row is a candidate for the shape if it has all the columns of one of these sets,
@@ -31,8 +39,8 @@ class Shape(ABC):
     other_columns: ClassVar[tuple[str, ...]] = ()  # it reads these too
     # These columns mean something else here, so they do not give a project, session or user.
     reserved_columns: ClassVar[tuple[str, ...]] = ()
-    reads_counts: ClassVar[bool] = False  # and every column that is named like a count
-    remembers: ClassVar[bool] = False  # see `remember`
+    reads_counts: ClassVar[bool] = False  # it also reads every column that is named like a count
+    remembers: ClassVar[bool] = False  # it overrides `remember`
 
     def columns(self) -> tuple[str, ...]:
         """Return all the columns that the shape reads."""
@@ -49,87 +57,99 @@ class Shape(ABC):
         return is_candidate
 
     def recognises(self, row: Object) -> bool:
+        """Tell whether a candidate row is really of this shape."""
         return True
 
     @abstractmethod
     def calls(self, row: Object) -> Iterable[Call]:
-        """A row with none is null. ValueError makes it a bad row."""
+        """Return the row's calls. With none the row is null, and a ValueError makes it bad."""
 
     def remember(self, row: Object, memory: Any) -> Any:
-        """For a shape whose calls depend on earlier rows of their file: what is known after this
-        row, from what was known before it, which at first is None. It must not change `memory`.
+        """Return what is known after this row, given what was known before it.
+
+        A shape overrides this if its calls depend on earlier rows of their file. The memory is
+        None at first. It must not be changed in place, since earlier rows still refer to it.
         """
         return None
 
 
 class Dataset(Shape):
-    """A layout that spreads a conversation over columns. All else in its rows, such as a model or
-    tools, is read as it is beside `messages`.
+    """A dataset is a layout that spreads a conversation over columns.
+
+    All else in its rows, such as a model or tools, is read as it would be beside `messages`.
     """
 
     named_by: ClassVar[tuple[str, ...]]  # the values of --column that ask for it
 
     @abstractmethod
     def conversations(self, row: Object) -> list[list[Object]]:
-        """ValueError makes it a bad row."""
+        """Return the messages of each conversation in the row. A ValueError makes the row bad."""
 
     def calls(self, row: Object) -> Iterable[Call]:
         raise NotImplementedError("the reader makes calls of its conversations")
 
     def is_meant(self, row: Object) -> bool:
-        """Unless it is asked for, it gives way to a whole conversation or request."""
+        """Tell whether --column asks for this layout, or else the row has no request to read."""
         if COLUMN in row:
             return row[COLUMN] in self.named_by
         return row.keys().isdisjoint(SOURCES)
 
     def reply_column(self, row: Object) -> str:
-        """A `response` that is a provider's body is left to be read as one."""
-        is_body = isinstance(held_by(row.get("response")), dict | list)
-        names = ("completion", "output", *("response",) * (not is_body))
-        return next((name for name in names if name in row), "")
+        """Return the name of the row's column that has the reply, or "" if there is none."""
+        for name in ("completion", "output"):
+            if name in row:
+                return name
+        # A `response` that is a provider's body is left to be read as one.
+        if "response" in row and not isinstance(held_by(row["response"]), dict | list):
+            return "response"
+        return ""
 
 
 class Api(ABC):
-    """The bodies that one API takes and gives, in whichever row or tool's record they stand."""
+    """An API reads one provider's requests and responses, in whichever row or record they stand."""
 
     name: ClassVar[str]
     endpoints: ClassVar[tuple[str, ...]] = ()  # how its URLs end
 
     @abstractmethod
-    def sent(self, response: Object) -> bool:
-        """Whether this is one of its responses."""
+    def recognises_response(self, response: Object) -> bool: ...
 
-    def takes(self, body: Object) -> bool:
-        """Whether a request is its own. This is asked only if the response does not tell."""
+    def recognises_request(self, body: Object) -> bool:
+        """Tell whether a request is for this API. It is asked only if the response does not say."""
         return False
 
-    def folded(self, events: list[Object]) -> Object | None:
-        """The response that a stream stands for, if the stream is one of its own."""
+    def response_of_stream(self, events: list[Object]) -> Object | None:
+        """Return the response that a stream adds up to, or None for another API's stream."""
         return None
 
     def describe(self, call: Call, response: Object) -> None:
         """Fill in what the response says of the call."""
-        call.answered_by, call.usage = response.get("model"), response.get("usage")
-        call.usage = call.usage or response.get("usage_info")  # Mistral's, for pages
+        call.answered_by = response.get("model")
+        # Mistral has `usage_info` for pages.
+        call.usage = response.get("usage") or response.get("usage_info")
         call.service = response.get("service_tier") or call.service
         call.time = response.get("created") or response.get("created_at")
 
     def request(self, body: Object) -> Request | None:
-        """None if what it takes is not text."""
+        """Read a request's body. Return None if what the API takes is not text."""
         return read_request(body)
 
     def replies(self, response: Object) -> list[Object]:
         return []
 
     def first_reply(self, response: Object) -> Object | None:
-        return next(iter(self.replies(response)), None)
+        replies = self.replies(response)
+        return replies[0] if replies else None
 
 
 @functools.cache
 def all_shapes() -> tuple[Shape, ...]:
-    """A tool's log may have a dataset's columns among its own, so datasets come last."""
-    kinds = sorted(classes_in(shapes, Shape), key=lambda kind: issubclass(kind, Dataset))
-    return tuple(kind() for kind in kinds)
+    """Return the shapes in the order in which they are tried.
+
+    A tool's log may have a dataset's columns among its own, so datasets come last.
+    """
+    classes = sorted(classes_in(shapes, Shape), key=lambda kind: issubclass(kind, Dataset))
+    return tuple(kind() for kind in classes)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The times that calls were logged with."""
+"""This module reads the times that calls were logged with."""
 
 import contextlib
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import shown
@@ -16,21 +17,24 @@ from tokmill.inputs.cells.base import NO_COUNT
 from tokmill.inputs.timestamps import SECOND, Clock, Times, holds_times
 
 # No call is older, so an earlier "time" is something else, such as a latency.
-EARLIEST = 1_577_836_800 * SECOND  # 2020
+EARLIEST = 1_577_836_800 * SECOND  # the start of 2020
 
 
 def times_of(calls: Sequence[Call], clock: Clock) -> Times:
-    """One that cannot be read is not known. Tools write UTC, even where they name no zone."""
-    values, in_utc = np.zeros(len(calls), np.int64), Clock("UTC", clock.date_order)
+    """Return each call's time. One that cannot be read is not known."""
+    utc_clock = Clock("UTC", clock.date_order)  # tools write UTC, even where they name no zone
+    values = np.zeros(len(calls), np.int64)
     for index, call in enumerate(calls):
-        if call.time is not None and not isinstance(call.time, dict | list | bool):
-            with contextlib.suppress(ValueError):
-                values[index] = (in_utc if call.is_exported else clock).parse(call.time)
-    return Times(values * (values >= EARLIEST), values >= EARLIEST)
+        if call.time is None or isinstance(call.time, dict | list | bool):
+            continue
+        call_clock = utc_clock if call.is_exported else clock
+        with contextlib.suppress(ValueError):
+            values[index] = call_clock.parse(call.time)
+    return _plausible_times(values)
 
 
 def why_unreadable(time: object, clock: Clock) -> str:
-    """Of a logged time that is not known."""
+    """Return the fault of a logged time that `times_of` left unknown."""
     try:
         clock.parse(time if isinstance(time, str | int | float) else str(time))
     except ValueError as error:
@@ -39,18 +43,33 @@ def why_unreadable(time: object, clock: Clock) -> str:
 
 
 def times_in(fields: Fields, names: Sequence[str], clock: Clock) -> Times:
-    """By the column: what `times_of` gives for the first of these that each row has."""
-    batch = fields.batch
-    values, is_open = np.zeros(len(batch), np.int64), np.ones(len(batch), bool)
-    for name in map(fields.path, filter(fields.has, names)):
-        counts = batch.counts(name)  # which is quicker, where they are all whole numbers
-        is_counts = (counts >= NO_COUNT).all() and not batch.is_text(name).any()
-        column = columns.to_arrow(counts, counts >= 0) if is_counts else batch.column(name)
-        if holds_times(column.type):
-            aside = Batch(ArrowCells(pa.nulls(len(batch))))  # which takes the rejections
-            aside.add_column(name, column)
-            times = clock.times(aside, name)
-            values = np.where(is_open, times.values, values)
-            is_open &= ~times.is_known
-            is_open[list(aside.rejections)] = False
-    return Times(values * (values >= EARLIEST), values >= EARLIEST)
+    """Return what `times_of` would, by column, from the first of these fields that a row has."""
+    size = len(fields.batch)
+    values = np.zeros(size, np.int64)
+    needs_time = np.ones(size, bool)
+    for name in filter(fields.has, names):
+        path = fields.path(name)
+        column = _time_column(fields.batch, path)
+        if not holds_times(column.type):
+            continue
+        # An unreadable time does not make a bad row, so another batch takes the rejections.
+        scratch = Batch(ArrowCells(pa.nulls(size)))
+        scratch.add_column(path, column)
+        times = clock.times(scratch, path)
+        values = np.where(needs_time, times.values, values)
+        needs_time &= ~times.is_known
+        needs_time[list(scratch.rejections)] = False
+    return _plausible_times(values)
+
+
+def _time_column(batch: Batch, path: str) -> pa.Array:
+    """Return a column. Where it is all whole numbers, it is quicker to read them as counts."""
+    counts = batch.counts(path)
+    if (counts >= NO_COUNT).all() and not batch.is_text(path).any():
+        return columns.to_arrow(counts, counts >= 0)
+    return batch.column(path)
+
+
+def _plausible_times(values: I64) -> Times:
+    is_known = values >= EARLIEST
+    return Times(np.where(is_known, values, 0), is_known)

@@ -20,7 +20,7 @@ CALLER_COLUMNS = {
 
 
 class Callers(NamedTuple):
-    """Each is an array of strings, with a value or null for each row of a batch."""
+    """Each field is an array of strings, with a value or null for each row of a batch."""
 
     project: pa.Array
     session: pa.Array
@@ -65,8 +65,10 @@ def _identifiers_in(batch: Batch, column: str, only: np.ndarray) -> Iterator[tup
     yield np.flatnonzero(is_count), columns.to_arrow(counts[is_count]).cast(pa.string())
 
     # Other numbers and UUIDs are rare enough to go through Python.
-    cells = batch.by_row(column, is_left & ~is_count)
-    texts = {row: text for row, cell in cells.items() if (text := identifier(cell))}
+    texts = {}
+    for row, cell in batch.by_row(column, is_left & ~is_count).items():
+        if text := identifier(cell):
+            texts[row] = text
     yield np.array(list(texts), np.int64), columns.to_arrow_strings(list(texts.values()))
 
 

@@ -1,7 +1,7 @@
-"""The columns of a batch by the fields that they stand for."""
+"""This module reads the columns of a batch by the names of the fields that they stand for."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,20 @@ from tokmill.calls.content.shared_parts import parse_request
 from tokmill.calls.json_values import Object
 from tokmill.inputs.batch import Batch
 
+_NULL_CODE = 0
+_NOT_A_LABEL = -1  # the code of a cell that is neither valid text nor a count
+
+
+class _CodedColumn(NamedTuple):
+    codes: I64  # for each row, the index of its value, or _NOT_A_LABEL
+    values: list[Any]  # the distinct ones, starting with None
+
 
 class Fields:
-    """`paths` has the column to read in place of a field's own. The user named `named_columns`."""
+    """A field is read from the column of its own name, unless `paths` gives another.
+
+    `named_columns` are those that the user named in an option.
+    """
 
     def __init__(
         self,
@@ -22,16 +33,21 @@ class Fields:
         paths: Mapping[str, str] = {},
         named_columns: Collection[str | None] = (),
     ) -> None:
-        self.batch, self._paths, self._named_columns = batch, paths, named_columns
+        self.batch = batch
+        self._paths = paths
+        self._named_columns = named_columns
 
     def path(self, field: str) -> str:
+        """Return the column of a field, which may be a dotted path into another field."""
         start, dot, rest = field.partition(".")
         return self._paths.get(start, start) + dot + rest
 
     def has(self, field: str) -> bool:
-        """Reaching into text rejects the rows that are not JSON, so a guess must not do that."""
-        batch, path = self.batch, self.path(field)
+        """Tell whether the batch has the field's column."""
+        batch = self.batch
+        path = self.path(field)
         column, dot, _ = path.partition(".")
+        # Reaching into text rejects the rows that are not JSON, so only the user may ask for that.
         if dot and path not in self._named_columns and batch.has(column):
             declared = batch.declared(column)
             if declared is not None and columns.is_text(declared.type):
@@ -39,22 +55,28 @@ class Fields:
         return batch.has(path) or path in batch.constants
 
     def has_all(self, fields: Collection[str]) -> np.ndarray:
-        """For each row."""
+        """Return for each row whether none of these fields is null."""
         if not all(map(self.has, fields)):
             return np.zeros(len(self.batch), bool)
-        return np.asarray(np.all([self.batch.present(self.path(f)) for f in fields], axis=0))
+        has_all = np.ones(len(self.batch), bool)
+        for field in fields:
+            has_all &= self.batch.present(self.path(field))
+        return has_all
 
     def has_any(self, fields: Iterable[str]) -> np.ndarray:
-        """For each row."""
-        found = np.zeros(len(self.batch), bool)
+        """Return for each row whether any of these fields is not null."""
+        has_any = np.zeros(len(self.batch), bool)
         for field in filter(self.has, fields):
-            found |= self.batch.present(self.path(field))
-        return found
+            has_any |= self.batch.present(self.path(field))
+        return has_any
 
     def rows(
         self, fields: Iterable[str], only: np.ndarray, requests: Collection[str] = ()
     ) -> dict[int, Object]:
-        """By index. A row lacks the fields that are null. Those in `requests` may share parts."""
+        """Return the chosen rows by their indices, each with those fields that are not null.
+
+        The fields in `requests` may share their parts with other rows; see `parse_request`.
+        """
         rows: dict[int, Object] = {}
         for field in filter(self.has, dict.fromkeys(fields)):
             parse = parse_request if field in requests else None
@@ -63,38 +85,43 @@ class Fields:
         return rows
 
     def by_labels(self, fields: Iterable[str], only: np.ndarray) -> Iterator[tuple[Object, I64]]:
-        """The values that these fields have together, each with its rows. It leaves out the rows
-        in which one is neither valid text nor a count.
+        """Yield each combination of values that these fields have, with the rows that have it.
+
+        A row is left out if one of its values is neither valid text nor a count.
         """
         if not only.any():
             return
-        found = {field: self._coded(self.path(field)) for field in filter(self.has, fields)}
-        joint = np.zeros(len(self.batch), np.int64)
-        for codes, values in found.values():
-            only, joint = only & (codes >= 0), joint * len(values) + codes
-            if joint.max() > len(joint):
-                joint = np.unique(joint, return_inverse=True)[1]
-        for rows in groups_of(joint, only):
-            labels = {field: values[codes[rows[0]]] for field, (codes, values) in found.items()}
-            yield {field: value for field, value in labels.items() if value is not None}, rows
+        coded = {field: self._coded(self.path(field)) for field in filter(self.has, fields)}
+        joint_codes = np.zeros(len(self.batch), np.int64)
+        for codes, values in coded.values():
+            only = only & (codes != _NOT_A_LABEL)
+            joint_codes = joint_codes * len(values) + codes
+            if joint_codes.max() > len(joint_codes):  # renumber them before they can overflow
+                _, joint_codes = np.unique(joint_codes, return_inverse=True)
+        for rows in groups_of(joint_codes, only):
+            labels = {}
+            for field, (codes, values) in coded.items():
+                if codes[rows[0]] != _NULL_CODE:
+                    labels[field] = values[codes[rows[0]]]
+            yield labels, rows
 
-    def _coded(self, path: str) -> tuple[I64, list[Any]]:
-        """Each row's place in a list of the values, which starts with None. -1 for an odd value."""
-        is_text, is_present = self.batch.is_text(path), self.batch.present(path)
-        codes, values = -is_present.astype(np.int64), list[Any]([None])
+    def _coded(self, path: str) -> _CodedColumn:
+        is_text = self.batch.is_text(path)
+        is_present = self.batch.present(path)
+        codes = np.where(is_present, _NOT_A_LABEL, _NULL_CODE)
+        values: list[Any] = [None]
         if is_text.any():
             encoded = self.batch.where(is_text).text(path).dictionary_encode()
-            numbers = columns.to_numpy(encoded.indices)
+            indices = columns.to_numpy(encoded.indices)
             is_valid = columns.present(encoded.indices)
-            is_valid &= ~np.isin(numbers, list(columns.rows_not_utf8(encoded.dictionary)))
-            codes[is_text] = np.where(is_valid, numbers + 1, -1)
-            values += (
-                t.decode(errors="replace") for t in columns.text_rows(encoded.dictionary).rows()
-            )
+            is_valid &= ~np.isin(indices, list(columns.rows_not_utf8(encoded.dictionary)))
+            codes[is_text] = np.where(is_valid, indices + len(values), _NOT_A_LABEL)
+            texts = columns.text_rows(encoded.dictionary).rows()
+            values += (text.decode(errors="replace") for text in texts)
         if (is_present & ~is_text).any():
             counts = self.batch.counts(path)
             is_count = (counts >= 0) & ~is_text
-            distinct, numbers = np.unique(counts[is_count], return_inverse=True)
-            codes[is_count] = numbers + len(values)
+            distinct, indices = np.unique(counts[is_count], return_inverse=True)
+            codes[is_count] = indices + len(values)
             values += distinct.tolist()
-        return codes, values
+        return _CodedColumn(codes, values)

@@ -1,1 +1,4 @@
-"""What was said in a call: its messages, parts and tools, read into one shape from any API's."""
+"""This package reads any API's messages, parts and tools into the form of Chat Completions.
+
+Its readers raise a ValueError that names what is wrong. Their `what` is that message's subject.
+"""

@@ -1,4 +1,4 @@
-"""The parts of a message, as each API and dataset spells them, sorted into OpenAI's fields."""
+"""This module sorts the parts of any API's or dataset's message into OpenAI's fields."""
 
 import base64
 from collections.abc import Callable
@@ -8,13 +8,13 @@ from tokmill.calls.content.media import image_part, media_part, without_media
 from tokmill.calls.json_values import Object, compact, parsed, present_fields
 
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
-
 AUDIO_PARTS = ("input_audio", "output_audio", "audio")
 FILE_PARTS = ("file", "input_file", "document", "video", "video_url")
 
 _TEXT_KEYS = ("text", "refusal", "value", "content")
-# A part with no `type` has one of these keys, as Gemini's and Bedrock's do. Its value is the part.
-_TAGS = {
+_IMAGE_KEYS = ("url", "image", "image_url", "path", "data", "bytes", "file_id")
+# Gemini's and Bedrock's parts have no `type`, but one of these keys, whose value is the part.
+_TYPES_BY_KEY = {
     **dict.fromkeys(("functionCall", "function_call", "toolUse"), "tool_use"),
     **dict.fromkeys(("functionResponse", "function_response", "toolResult"), "tool_result"),
     **dict.fromkeys(("inlineData", "inline_data", "fileData", "file_data"), "blob"),
@@ -24,8 +24,8 @@ _TAGS = {
 }
 
 
-class Parts:
-    """The content of one message. Tool results are messages of their own."""
+class SortedParts:
+    """This holds the parts of one message by kind. Each tool result is a message of its own."""
 
     def __init__(self, parts: list[Any], what: str) -> None:
         self._what = what
@@ -34,32 +34,39 @@ class Parts:
         self.results: list[Object] = []
         self.thoughts: list[str] = []
         for item in parts:
-            part = _typed(item, f"a part of {what}")
-            _READERS.get(str(part.get("type")), Parts._other)(self, part)
+            part = _with_type(item, f"a part of {what}")
+            add = _ADDERS.get(str(part.get("type")), SortedParts._add_unknown)
+            add(self, part)
 
-    def _other(self, part: Object) -> None:
+    def _add_unknown(self, part: Object) -> None:
         self.content += with_media_apart(part)
 
-    def _as_it_is(self, part: Object) -> None:
+    def _add_unchanged(self, part: Object) -> None:
         self.content.append(part)
 
-    def _image(self, part: Object) -> None:
-        """Each API has the bytes, or the address, under a key of its own."""
-        found: list[Object] = []
-        without_media(part, found)
-        source = part["source"] if isinstance(part.get("source"), dict) else part
-        address = _first(source, "url", "image", "image_url", "path", "data", "bytes", "file_id")
-        url = next((one["image_url"]["url"] for one in found if "image_url" in one), address)
+    def _add_image(self, part: Object) -> None:
+        """Look for the image's bytes anywhere in the part, and else for its address."""
+        media: list[Object] = []
+        without_media(part, media)
+        images = [found["image_url"] for found in media if "image_url" in found]
+        if images:
+            url = images[0]["url"]
+        elif isinstance(part.get("source"), dict):
+            url = _first(part["source"], *_IMAGE_KEYS)
+        else:
+            url = _first(part, *_IMAGE_KEYS)
         self.content.append(image_part(url, part.get("detail")) | _cache_mark(part))
 
-    def _text(self, part: Object) -> None:
+    def _add_text(self, part: Object) -> None:
         text = _first(part, *_TEXT_KEYS)
         if part.get("thought") is True:
             self.thoughts.append(str(text))
+        elif "text" in part:
+            self.content.append(part)
         else:
-            self.content.append(part if "text" in part else part | {"text": text})
+            self.content.append(part | {"text": text})
 
-    def _thought(self, part: Object) -> None:
+    def _add_thought(self, part: Object) -> None:
         thought = _first(part, "thinking", "reasoningText", *_TEXT_KEYS)
         pieces = thought if isinstance(thought, list) else [thought]
         texts = [piece.get("text") if isinstance(piece, dict) else piece for piece in pieces]
@@ -68,81 +75,103 @@ class Parts:
         else:  # it is encrypted
             self.content.append({"type": "reasoning"})
 
-    def _call(self, part: Object) -> None:
-        if "value" in part and "name" not in part:
+    def _add_call(self, part: Object) -> None:
+        if "value" in part and "name" not in part:  # the whole call is in `value`, perhaps as JSON
             what = f"a tool call of {self._what}"
             part = present_fields(parsed(part["value"], what), what)
         arguments = _first(part, "input", "args", "arguments")
-        function = {
-            "name": _first(part, "name", "toolName"),
-            "arguments": {} if arguments is None else arguments,
+        call = {
+            "id": _first(part, "id", "toolUseId", "toolCallId"),
+            "type": "function",
+            "function": {
+                "name": _first(part, "name", "toolName"),
+                "arguments": {} if arguments is None else arguments,
+            },
         }
-        call = {"id": _first(part, "id", "toolUseId", "toolCallId"), "type": "function"}
-        self.calls.append(call | {"function": function} | _cache_mark(part))
+        self.calls.append(call | _cache_mark(part))
 
-    def _result(self, part: Object) -> None:
-        given = _first(part, "content", "response", "result", "output")
-        if "content" in part and isinstance(given, list):
-            given = Parts(given, f"a tool result of {self._what}").content
-        elif not isinstance(given, str):
-            media: list[Object] = []
-            given = "" if given is None else compact(without_media(given, media))
-            without_media(part.get("parts"), media)  # where Gemini has them
-            given = [{"type": "text", "text": given}, *media] if media else given
-        result = {"role": "tool", "content": given} | _cache_mark(part)
-        if (call_id := _first(part, "tool_use_id", "toolUseId", "toolCallId", "id")) is not None:
+    def _add_result(self, part: Object) -> None:
+        result = {"role": "tool", "content": self._content_of_result(part)} | _cache_mark(part)
+        call_id = _first(part, "tool_use_id", "toolUseId", "toolCallId", "id")
+        if call_id is not None:
             result["tool_call_id"] = call_id
-        self.results.append(result | ({"name": part["name"]} if "name" in part else {}))
+        if "name" in part:
+            result["name"] = part["name"]
+        self.results.append(result)
 
-    def _blob(self, part: Object) -> None:
-        media = str(_first(part, "mimeType", "mime_type"))
-        if (kind := media.partition("/")[0]) != "image":
+    def _content_of_result(self, part: Object) -> str | list[Object]:
+        value = _first(part, "content", "response", "result", "output")
+        if isinstance(value, str):
+            return value
+        if "content" in part and isinstance(value, list):
+            return SortedParts(value, f"a tool result of {self._what}").content
+        # Any other value reaches the model as JSON, apart from its images and files.
+        media: list[Object] = []
+        text = "" if value is None else compact(without_media(value, media))
+        without_media(part.get("parts"), media)  # Gemini has them there
+        return [{"type": "text", "text": text}, *media] if media else text
+
+    def _add_blob(self, part: Object) -> None:
+        mime_type = str(_first(part, "mimeType", "mime_type"))
+        kind = mime_type.partition("/")[0]
+        if kind != "image":
             self.content.append(media_part(kind))
             return
         data = _first(part, "data", "content")
         if isinstance(data, bytes):
             data = base64.b64encode(data).decode()
-        url = f"data:{media};base64,{data}" if data else _first(part, "fileUri", "file_uri")
+        url = f"data:{mime_type};base64,{data}" if data else _first(part, "fileUri", "file_uri")
         self.content.append(image_part(url))
 
-    def _cache_point(self, part: Object) -> None:
-        """It marks the part before it, as Anthropic's `cache_control` does."""
-        for last in (self.content or self.calls or self.results)[-1:]:
-            last["cache_control"] = part | {"type": "ephemeral"}
+    def _add_cache_point(self, part: Object) -> None:
+        """Mark the part before this one, as Anthropic's `cache_control` would."""
+        if earlier := self.content or self.calls or self.results:
+            earlier[-1]["cache_control"] = part | {"type": "ephemeral"}
 
 
-_READERS: dict[str, Callable[[Parts, Object], None]] = {
-    **dict.fromkeys(TEXT_PARTS, Parts._text),
-    **dict.fromkeys(("thinking", "redacted_thinking", "reasoning"), Parts._thought),
-    **dict.fromkeys(("tool_use", "tool_call", "tool-call"), Parts._call),
-    **dict.fromkeys(("tool_result", "tool_call_response", "tool-result"), Parts._result),
-    **dict.fromkeys(("image_url", "input_image", *AUDIO_PARTS, *FILE_PARTS), Parts._as_it_is),
-    "image": Parts._image,
-    "blob": Parts._blob,
-    "cache_point": Parts._cache_point,
+_ADDERS: dict[str, Callable[[SortedParts, Object], None]] = {
+    **dict.fromkeys(TEXT_PARTS, SortedParts._add_text),
+    **dict.fromkeys(("thinking", "redacted_thinking", "reasoning"), SortedParts._add_thought),
+    **dict.fromkeys(("tool_use", "tool_call", "tool-call"), SortedParts._add_call),
+    **dict.fromkeys(("tool_result", "tool_call_response", "tool-result"), SortedParts._add_result),
+    **dict.fromkeys(("image_url", "input_image"), SortedParts._add_unchanged),
+    **dict.fromkeys((*AUDIO_PARTS, *FILE_PARTS), SortedParts._add_unchanged),
+    "image": SortedParts._add_image,
+    "blob": SortedParts._add_blob,
+    "cache_point": SortedParts._add_cache_point,
 }
 
 
 def with_media_apart(part: Object) -> list[Object]:
-    """A part of a kind that is not known, and then the images and files that it held."""
+    """Return a part of an unknown type without its images and files, and then a part for each."""
     media: list[Object] = []
-    return [without_media(part, media), *media]
+    stripped = without_media(part, media)
+    return [stripped, *media]
 
 
-def _typed(item: Any, what: str) -> Object:
+def _with_type(item: Any, what: str) -> Object:
+    """Return an item of a message's content as a part that has a `type`, if one can be told."""
     if isinstance(item, str):
         return {"type": "text", "text": item}
     part = present_fields(item, what)
     if "type" in part:
         return part
-    if "text" in part or "json" in part:
-        return part | {"type": "text", "text": part.get("text", compact(part.get("json")))}
-    tag = next((key for key in part if key in _TAGS and isinstance(part[key], dict)), None)
-    return present_fields(part[tag], what) | {"type": _TAGS[tag]} if tag else part
+    if "text" in part:
+        return part | {"type": "text"}
+    if "json" in part:
+        return part | {"type": "text", "text": compact(part["json"])}
+    for key, value in part.items():
+        if key in _TYPES_BY_KEY and isinstance(value, dict):
+            return present_fields(value, what) | {"type": _TYPES_BY_KEY[key]}
+    return part
 
 
 def _first(part: Object, *keys: str) -> Any:
-    return next((part[key] for key in keys if key in part), None)
+    """Return the value of the first of these keys that the part has, even if that is empty."""
+    for key in keys:
+        if key in part:
+            return part[key]
+    return None
 
 
 def _cache_mark(part: Object) -> Object:

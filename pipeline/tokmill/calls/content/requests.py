@@ -1,12 +1,13 @@
-"""The bodies of requests, whichever API they are for, read into one shape."""
+"""This module reads the body of any API's request into a `Request`, and looks into its messages."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from tokmill.calls.content.conversations import read_message, read_messages, shared
+from tokmill.calls.content import gemini_bodies
+from tokmill.calls.content.conversations import as_shared, read_message, read_messages
 from tokmill.calls.content.parts import TEXT_PARTS, with_media_apart
 from tokmill.calls.content.schemas import as_schema
-from tokmill.calls.content.shared_parts import Repeats
+from tokmill.calls.content.shared_parts import CachingReader
 from tokmill.calls.content.tools import read_tools
 from tokmill.calls.json_values import (
     Object,
@@ -21,8 +22,8 @@ from tokmill.calls.json_values import (
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
 
-_FOR_TEMPLATES = ("chat_template_kwargs", "continue_final_message", "add_generation_prompt")
-# The fields of a body, beside its messages, that change the prompt.
+_TEMPLATE_SETTINGS = ("chat_template_kwargs", "continue_final_message", "add_generation_prompt")
+# These fields of a body change the prompt, beside its messages.
 SETTINGS = (
     "tools",
     "functions",
@@ -30,28 +31,34 @@ SETTINGS = (
     "function_call",
     "parallel_tool_calls",
     "response_format",
-    *_FOR_TEMPLATES,
+    *_TEMPLATE_SETTINGS,
 )
-_SERVER_STATE = ("previous_response_id", "conversation", "prompt")
+# These fields refer to text that the server keeps, and that the body does not show.
+_SERVER_STATE_FIELDS = ("previous_response_id", "conversation", "prompt")
+_SERVER_STATE = "server-side state"
+
+# A prompt ends by asking for a reply, or just after its last message, or inside that message.
+Ending = Literal["asking", "closed", "open"]
 
 
 class ToolCall(NamedTuple):
     id: str | None
     name: str
     arguments: str
-    is_legacy: bool = False  # from `function_call`
+    is_legacy: bool = False  # it comes from `function_call`
 
 
 @dataclass(frozen=True)
 class Request:
-    """Each item of a Responses input is one message, so turns are numbered as they were sent.
+    """A request has all that decides a prompt, in the form of Chat Completions.
 
-    Other requests may hold the same messages and tools, which must not be changed.
+    Each item of a Responses input is one message, so turns are numbered as they were sent. Other
+    requests may hold the same messages and tools, which must not be changed.
     """
 
     messages: list[Object]
     api: Literal["chat", "responses", "bare"] = "chat"
-    tools: list[Object] = field(default_factory=list)  # in the shape of Chat Completions
+    tools: list[Object] = field(default_factory=list)
     has_legacy_functions: bool = False
     tool_choice: Any = None
     allows_parallel_calls: bool = True
@@ -60,154 +67,42 @@ class Request:
     stored_calls: frozenset[str | None] = frozenset()  # calls whose item has an `id` of its own
     unknowns: frozenset[str] = frozenset()  # what the server adds, and the body does not show
     template_keywords: Object = field(default_factory=dict)
-    # The prompt ends by asking for a reply, after its last message, or inside that message.
-    ending: Literal["asking", "closed", "open"] = "asking"
+    ending: Ending = "asking"
 
     def without_reply(self) -> tuple["Request", Object | None]:
-        """A conversation's prompt, and its last message if that is the assistant's."""
-        return (self.before(-1), self.messages[-1]) if self.has_reply() else (self, None)
+        """Split a conversation into its prompt and its last message, if that is a reply."""
+        if self.has_reply():
+            return self.before(-1), self.messages[-1]
+        return self, None
 
     def has_reply(self) -> bool:
+        """Tell whether the last message is the assistant's, and is not left open to go on with."""
         is_closed = bool(self.messages) and self.ending != "open"
         return is_closed and self.messages[-1]["role"] == "assistant"
 
-    def before(self, place: int) -> "Request":
-        return replace(self, messages=self.messages[:place])
+    def before(self, index: int) -> "Request":
+        """Return the same request with only the messages before that index."""
+        return replace(self, messages=self.messages[:index])
 
     def followed_by(self, reply: Object) -> "Request":
         return replace(self, messages=[*self.messages, reply])
 
     def system_messages(self) -> int:
-        """How many messages at the start are the system prompt."""
-        others = (i for i, m in enumerate(self.messages) if m["role"] not in SYSTEM_ROLES)
-        return next(others, len(self.messages))
+        """Return how many messages at the start are the system prompt."""
+        for index, message in enumerate(self.messages):
+            if message["role"] not in SYSTEM_ROLES:
+                return index
+        return len(self.messages)
 
     def functions(self) -> list[Object]:
         return [tool["function"] for tool in self.tools if tool["type"] == "function"]
 
 
-def read_request(body: Object) -> Request:
-    """The body of any API that takes messages, or text to go on with. ValueError names a fault."""
-    body = present_fields(body, "the request")
-    if len(body) == 1 and "messages" in body and (alone := read_messages(body["messages"])):
-        return Request(alone)
-    body |= as_schema(body.get("extra_body"))  # as a client's arguments were logged
-    if "contents" in body:
-        body = _from_gemini(body)
-    if bare := _bare_texts(body):
-        return bare_request(bare)
-    reasoning = as_schema(body.get("reasoning"))
-    unknowns = {"server-side state" for name in _SERVER_STATE if body.get(name)}
-    if reasoning.get("mode") == "pro":
-        unknowns.add("reasoning mode pro")
-    if body.get("prediction"):
-        unknowns.add("predicted output")
-    if "web_search_options" in body:
-        unknowns.add("built-in tool")
-
-    api: Literal["chat", "responses"]
-    if "messages" in body:
-        messages, layout = read_messages(body["messages"]), body.get("response_format")
-        has_own_system = bool(messages) and messages[0]["role"] in SYSTEM_ROLES
-        api, items, instructions = "chat", [], None if has_own_system else body.get("system")
-    elif "input" in body or "instructions" in body or "server-side state" in unknowns:
-        api, items, instructions = "responses", _items(body), body.get("instructions")
-        messages = _repeated_items.read_all(items, "input item")
-        layout = expect(body.get("text", {}), dict, "text").get("format")
-    else:
-        raise ValueError(f"the request has neither messages nor input, only {shown(list(body))}")
-    if instructions:
-        messages[:0] = _repeated_system.read_all([instructions], "the system")
-    if not messages and not unknowns:
-        raise ValueError("there are no messages")
-    tools = read_tools(body.get("tools") or as_schema(body.get("toolConfig")).get("tools"), "tools")
-    legacy_functions = read_tools(body.get("functions"), "functions")
-    return Request(
-        messages,
-        api,
-        tools=tools + legacy_functions if tools and legacy_functions else tools or legacy_functions,
-        has_legacy_functions=bool(legacy_functions),
-        tool_choice=_tool_choice(body.get("tool_choice"))
-        or _tool_choice(body.get("function_call")),
-        allows_parallel_calls=body.get("parallel_tool_calls") is not False,
-        json_schema=None if layout is None else _json_schema(layout),
-        reasoning_effort=body.get("reasoning_effort", reasoning.get("effort")),
-        stored_calls=frozenset(
-            str(item.get("call_id")) for item in items if "arguments" in item and item.get("id")
-        ),
-        unknowns=frozenset(unknowns),
-        **({} if body.keys().isdisjoint(_FOR_TEMPLATES) else _for_template(body)),
-    )
-
-
-def bare_request(texts: Any) -> Request:
-    """What is sent with no framing, to be embedded or gone on with: text or ids, or several."""
-    is_one = not isinstance(texts, list) or (texts and type(texts[0]) is int)
-    return Request(
-        [
-            {"role": "user", "content": "", "ids": one}
-            if isinstance(one, list)
-            else {"role": "user", "content": expect(one, str, "the input")}
-            for one in ([texts] if is_one else texts)
-        ],
-        "bare",
-    )
-
-
-def _bare_texts(body: Object) -> Any:
-    if "messages" in body:
-        return None
-    if isinstance(items := body.get("input"), list):
-        return items if items and not isinstance(items[0], dict) else None
-    is_text = items is None and isinstance(body.get("prompt"), str | list)
-    return body["prompt"] if is_text else None
-
-
-def _from_gemini(body: Object) -> Object:
-    """Its REST API has camel case. Its Python client has snake case, and most under `config`."""
-    generation = body.get("generationConfig") or body.get("generation_config")
-    given = body | as_schema(body.get("config")) | as_schema(generation)
-    fields = {key.replace("_", "").lower(): value for key, value in given.items()}
-    contents = body["contents"] if isinstance(body["contents"], list) else [body["contents"]]
-    turns = [
-        {"role": one.get("role") or "user", "content": one["parts"]}
-        if isinstance(one, dict) and "parts" in one
-        else {"role": "user", "content": [one]}
-        for one in contents
-    ]
-    system, tools = fields.get("systeminstruction"), fields.get("tools")
-    chat = {
-        "messages": turns,
-        "system": system.get("parts", [system]) if isinstance(system, dict) else system,
-        "tools": [tools] if isinstance(tools, dict) else tools,  # it takes one for a list of one
-        "conversation": fields.get("cachedcontent"),
-    }
-    if schema := fields.get("responseschema") or fields.get("responsejsonschema"):
-        chat["response_format"] = {"type": "json_schema", "name": "response", "schema": schema}
-    return chat
-
-
-def _for_template(body: Object) -> Object:
-    name = "chat_template_kwargs"
-    keywords = dict(expect(parsed_or(body.get(name), name, {}), dict, name))
-    continues, asks = (
-        _switch(keywords.pop(name, body.get(name)), name)
-        for name in ("continue_final_message", "add_generation_prompt")
-    )
-    if continues and asks:
-        raise ValueError("continue_final_message and add_generation_prompt are both true")
-    ending = "open" if continues else "closed" if asks is False else "asking"
-    return {"template_keywords": keywords, "ending": ending}
-
-
-def _switch(value: Any, name: str) -> bool | None:
-    """A CSV file has it as text."""
-    if (spelt := str(value).strip().lower()) not in ("true", "false", "none", ""):
-        raise ValueError(f"{name} is not true or false but {shown(value)}")
-    return {"true": True, "false": False}.get(spelt)
+# Looking into a message that has been read.
 
 
 def parts_of(message: Object) -> list[Object]:
+    """Return a message's content as a list of parts, even if it is plain text."""
     content = message.get("content") or message.get("refusal") or []
     return content if isinstance(content, list) else [{"type": "text", "text": content}]
 
@@ -217,7 +112,8 @@ def is_text(part: Object) -> bool:
 
 
 def text_of(message: Object, separator: str = "") -> str:
-    if isinstance(content := message.get("content"), str) and content:
+    content = message.get("content")
+    if content and isinstance(content, str):
         return content
     texts = (part["text"] for part in parts_of(message) if is_text(part))
     return separator.join(expect(text, str, "the text of a part") for text in texts)
@@ -227,18 +123,19 @@ def calls_of(message: Object) -> list[ToolCall]:
     calls = []
     for call in message.get("tool_calls", ()):
         function = call.get("function") or call.get("custom") or call
-        calls.append(_call(call.get("id"), function))
+        calls.append(_tool_call(call.get("id"), function))
     if legacy := message.get("function_call"):
-        calls.append(_call(None, legacy)._replace(is_legacy=True))
+        calls.append(_tool_call(None, legacy)._replace(is_legacy=True))
     return calls
 
 
 def answered_call(message: Object) -> str | None:
+    """Return the id of the call that a tool's message answers."""
     call_id = message.get("tool_call_id")
     return None if call_id is None else str(call_id)
 
 
-def _call(call_id: Any, function: Any) -> ToolCall:
+def _tool_call(call_id: Any, function: Any) -> ToolCall:
     function = present_fields(function, "a tool call")
     arguments = function.get("arguments", function.get("input", ""))
     return ToolCall(
@@ -248,32 +145,157 @@ def _call(call_id: Any, function: Any) -> ToolCall:
     )
 
 
-def _items(body: Object) -> list[Object]:
-    if isinstance(items := body.get("input", []), str):
+# Reading a body.
+
+
+def read_request(body: Object) -> Request:
+    """Read the body of any API that takes messages, or text to go on with."""
+    body = present_fields(body, "the request")
+    if len(body) == 1 and "messages" in body:  # a dataset's conversation needs none of the rest
+        messages = read_messages(body["messages"])
+        if messages:
+            return Request(messages)
+    body |= as_schema(body.get("extra_body"))  # where a client's arguments were logged
+    if "contents" in body:
+        body = gemini_bodies.as_chat_body(body)
+    if texts := _bare_texts(body):
+        return bare_request(texts)
+    return _framed_request(body)
+
+
+def bare_request(texts: Any) -> Request:
+    """Read what is sent with no framing, to be embedded or gone on with.
+
+    That is a text or a list of token ids, or a list of several of either.
+    """
+    is_several = isinstance(texts, list) and not (texts and type(texts[0]) is int)
+    messages: list[Object] = []
+    for text in texts if is_several else [texts]:
+        if isinstance(text, list):
+            messages.append({"role": "user", "content": "", "ids": text})
+        else:
+            messages.append({"role": "user", "content": expect(text, str, "the input")})
+    return Request(messages, "bare")
+
+
+def _bare_texts(body: Object) -> Any:
+    """Return the input of an embedding or the prompt of a completion, if the body is of either."""
+    if "messages" in body:
+        return None
+    items = body.get("input")
+    if isinstance(items, list) and items and not isinstance(items[0], dict):
+        return items
+    if items is None and isinstance(body.get("prompt"), str | list):
+        return body["prompt"]
+    return None
+
+
+def _framed_request(body: Object) -> Request:
+    """Read a body of Chat Completions, of Responses, or of an API that is like one of them."""
+    reasoning = as_schema(body.get("reasoning"))
+    unknowns = _unknowns(body, reasoning)
+    api: Literal["chat", "responses"]
+    if "messages" in body:
+        api = "chat"
+        messages = _chat_messages(body)
+        stored_calls: frozenset[str | None] = frozenset()
+        response_format = body.get("response_format")
+    elif "input" in body or "instructions" in body or _SERVER_STATE in unknowns:
+        api = "responses"
+        items = _input_items(body)
+        messages = _cached_items.read_all(items, "input item")
+        stored_calls = _stored_calls(items)
+        response_format = expect(body.get("text", {}), dict, "text").get("format")
+        messages = _with_system(body.get("instructions"), messages)
+    else:
+        raise ValueError(f"the request has neither messages nor input, only {shown(list(body))}")
+    if not messages and not unknowns:
+        raise ValueError("there are no messages")
+
+    tools = read_tools(body.get("tools") or as_schema(body.get("toolConfig")).get("tools"), "tools")
+    legacy_functions = read_tools(body.get("functions"), "functions")
+    if legacy_functions:  # either list alone is kept as it is, since it is shared
+        tools = tools + legacy_functions if tools else legacy_functions
+    tool_choice = _tool_choice(body.get("tool_choice")) or _tool_choice(body.get("function_call"))
+    request = Request(
+        messages,
+        api,
+        tools=tools,
+        has_legacy_functions=bool(legacy_functions),
+        tool_choice=tool_choice,
+        allows_parallel_calls=body.get("parallel_tool_calls") is not False,
+        json_schema=None if response_format is None else _json_schema(response_format),
+        reasoning_effort=body.get("reasoning_effort", reasoning.get("effort")),
+        stored_calls=stored_calls,
+        unknowns=unknowns,
+    )
+    if body.keys().isdisjoint(_TEMPLATE_SETTINGS):
+        return request
+    return _with_template_settings(request, body)
+
+
+def _unknowns(body: Object, reasoning: Object) -> frozenset[str]:
+    unknowns = []
+    if any(map(body.get, _SERVER_STATE_FIELDS)):
+        unknowns.append(_SERVER_STATE)
+    if reasoning.get("mode") == "pro":
+        unknowns.append("reasoning mode pro")
+    if body.get("prediction"):
+        unknowns.append("predicted output")
+    if "web_search_options" in body:
+        unknowns.append("built-in tool")
+    return frozenset(unknowns)
+
+
+def _chat_messages(body: Object) -> list[Object]:
+    messages = read_messages(body["messages"])
+    if messages and messages[0]["role"] in SYSTEM_ROLES:
+        return messages
+    return _with_system(body.get("system"), messages)
+
+
+def _with_system(system: Any, messages: list[Object]) -> list[Object]:
+    if not system:
+        return messages
+    return _cached_systems.read_all([system], "the system") + messages
+
+
+def _read_system(system: Any, _: str) -> list[Object]:
+    return as_shared(read_message({"role": "system", "content": system}, "the system"))
+
+
+def _input_items(body: Object) -> list[Object]:
+    items = body.get("input", [])
+    if isinstance(items, str):
         return [{"role": "user", "content": items}]
     return [expect(item, dict, "an input item") for item in expect(items, list, "input")]
 
 
-def _from_item(item: Object, what: str) -> list[Object]:
+def _stored_calls(items: list[Object]) -> frozenset[str | None]:
+    stored = (item for item in items if "arguments" in item and item.get("id"))
+    return frozenset(str(item.get("call_id")) for item in stored)
+
+
+def _read_item(item: Object, what: str) -> list[Object]:
+    """Read an item of a Responses input, or of its output, as messages."""
     item = present_fields(item, what)
-    kind = item.get("type", "message" if "role" in item or "id" not in item else "item_reference")
+    is_reference = "id" in item and "role" not in item
+    kind = item.get("type", "item_reference" if is_reference else "message")
     if kind == "message":
         return read_message(item, what)
     if kind in ("function_call", "custom_tool_call"):
-        call = _call(item.get("call_id"), item)
+        call = _tool_call(item.get("call_id"), item)
         function = {"name": call.name, "arguments": call.arguments}
-        listed = {"id": call.id, "type": "function", "function": function}
-        return [{"role": "assistant", "tool_calls": [listed]}]
+        tool_call = {"id": call.id, "type": "function", "function": function}
+        return [{"role": "assistant", "tool_calls": [tool_call]}]
     if kind in ("function_call_output", "custom_tool_call_output"):
         result = {"role": "tool", "tool_call_id": item.get("call_id")}
         return read_message(result | {"content": item.get("output")}, what)
     return [{"role": "assistant", "content": with_media_apart({**item, "type": kind})}]
 
 
-_repeated_items = Repeats(lambda item, what: shared(_from_item(item, what)))
-_repeated_system = Repeats(
-    lambda said, _: shared(read_message({"role": "system", "content": said}, "the system"))
-)
+_cached_items = CachingReader(lambda item, what: as_shared(_read_item(item, what)))
+_cached_systems = CachingReader(_read_system)
 
 
 def _tool_choice(choice: Any) -> Any:
@@ -282,11 +304,40 @@ def _tool_choice(choice: Any) -> Any:
     return parsed(choice, "tool_choice") if is_json else choice
 
 
-def _json_schema(layout: Any) -> Object | None:
-    layout = present_fields(parsed_or(layout, "response_format", {}), "response_format")
-    if layout.get("type") != "json_schema":
+def _json_schema(value: Any) -> Object | None:
+    """Return the name, description and schema of a response format, if it has a schema."""
+    response_format = present_fields(parsed_or(value, "response_format", {}), "response_format")
+    if response_format.get("type") != "json_schema":
         return None
-    described = present_fields(layout.get("json_schema", layout), "json_schema")
+    described = present_fields(response_format.get("json_schema", response_format), "json_schema")
     expect(described.get("name"), str, "the name of the response format")
-    schema = parsed(described.get("schema", {}), "the response format's schema")
-    return described | {"schema": expect(schema, dict, "the response format's schema")}
+    what = "the response format's schema"
+    schema = expect(parsed(described.get("schema", {}), what), dict, what)
+    return described | {"schema": schema}
+
+
+def _with_template_settings(request: Request, body: Object) -> Request:
+    """Add the settings that servers of open models pass on to the chat template."""
+    name = "chat_template_kwargs"
+    keywords = dict(expect(parsed_or(body.get(name), name, {}), dict, name))
+    continues = _pop_switch("continue_final_message", keywords, body)
+    asks = _pop_switch("add_generation_prompt", keywords, body)
+    if continues and asks:
+        raise ValueError("continue_final_message and add_generation_prompt are both true")
+    ending: Ending = "asking"
+    if continues:
+        ending = "open"
+    elif asks is False:
+        ending = "closed"
+    return replace(request, template_keywords=keywords, ending=ending)
+
+
+def _pop_switch(name: str, keywords: Object, body: Object) -> bool | None:
+    """Take a switch out of the keywords, or else read the body's. A CSV file has it as text."""
+    value = keywords.pop(name, body.get(name))
+    word = str(value).strip().lower()
+    if word in ("none", ""):
+        return None
+    if word not in ("true", "false"):
+        raise ValueError(f"{name} is not true or false but {shown(value)}")
+    return word == "true"

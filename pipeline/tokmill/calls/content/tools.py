@@ -1,59 +1,74 @@
-"""The tools of a request, as each API defines them, in the shape of Chat Completions."""
+"""This module reads the tools of any API's request into the form of Chat Completions."""
 
 from typing import Any
 
-from tokmill.calls.content.shared_parts import Repeats, SharedList
+from tokmill.calls.content.shared_parts import CachingReader, SharedList
 from tokmill.calls.json_values import Object, expect, parsed, parsed_or, present_fields
 
 _OTHER_NAMES_OF_PARAMETERS = (
     *("input_schema", "inputSchema"),
     *("parametersJsonSchema", "parameters_json_schema"),
 )
-_DECLARATIONS = ("functionDeclarations", "function_declarations")
+_GEMINI_DECLARATIONS = ("functionDeclarations", "function_declarations")
 
 
 def read_tools(value: Any, name: str) -> list[Object]:
-    """`value` is a list or its JSON text. The result may be shared. ValueError names a fault."""
-    if not (listed := expect(parsed_or(value, name, []), list, name)):
+    """Read a list of tools, or its JSON text. Other requests may share the result."""
+    items = expect(parsed_or(value, name, []), list, name)
+    if not items:
         return []
-    return _repeated.read_all([listed], name)[0]
+    # The whole list is one value to the cache, and its tools are one result.
+    (tools,) = _lists_of_tools.read_all([items], name)
+    return tools
 
 
-def _read(listed: list[Any], _: str) -> list[list[Object]]:
+def _read_list(items: list[Any]) -> list[Object]:
     tools: list[Object] = []
-    for item in listed:
+    for item in items:
         tool = present_fields(parsed(item, "a tool"), "a tool")
-        if "cachePoint" in tool:  # it marks the tool before it, as `cache_control` does
-            for last in tools[-1:]:
-                last["cache_control"] = {"type": "ephemeral"}
-        elif key := next(filter(tool.__contains__, _DECLARATIONS), None):
-            tools += (_function(present_fields(f, "a tool")) for f in expect(tool[key], list, key))
-        elif "toolSpec" in tool:
-            tools.append(_function(present_fields(tool["toolSpec"], "a tool")))
-        elif (
-            tool and all(isinstance(one, dict) for one in tool.values()) and "function" not in tool
-        ):
-            tools += ({"type": kind} for kind in tool)  # such as Gemini's {"googleSearch": {}}
-        elif tool.get("type", "function") == "function" or "input_schema" in tool:
-            tools.append(_function(tool))
-        else:
-            tools.append(tool)
-    return [SharedList(tools)]
+        if "cachePoint" not in tool:
+            tools += _tools_in(tool)
+        elif tools:  # Bedrock's cache point marks the tool before it, as `cache_control` does
+            tools[-1]["cache_control"] = {"type": "ephemeral"}
+    return SharedList(tools)
 
 
-_repeated = Repeats(_read)
+_lists_of_tools = CachingReader(lambda items, _: [_read_list(items)])
 
 
-def _function(tool: Object) -> Object:
+def _tools_in(item: Object) -> list[Object]:
+    """Return the tools that one item of the list defines. An item of Gemini's may have several."""
+    for key in _GEMINI_DECLARATIONS:
+        if key in item:
+            functions = expect(item[key], list, key)
+            return [_function_tool(present_fields(function, "a tool")) for function in functions]
+    if "toolSpec" in item:  # as Bedrock has it
+        return [_function_tool(present_fields(item["toolSpec"], "a tool"))]
+    has_only_objects = item and all(isinstance(value, dict) for value in item.values())
+    if has_only_objects and "function" not in item:  # such as Gemini's {"googleSearch": {}}
+        return [{"type": kind} for kind in item]
+    if item.get("type", "function") == "function" or "input_schema" in item:
+        return [_function_tool(item)]
+    return [item]
+
+
+def _function_tool(tool: Object) -> Object:
+    # Only Chat Completions nests the function. The other APIs have its fields in the tool itself.
     flat = {key: value for key, value in tool.items() if key != "type"}
     function = present_fields(tool.get("function", flat), "a tool's function")
     expect(function.get("name"), str, "the name of a tool")
-    for key in filter(function.__contains__, _OTHER_NAMES_OF_PARAMETERS):
-        function.setdefault("parameters", function.pop(key))
+    for key in _OTHER_NAMES_OF_PARAMETERS:
+        if key in function:
+            function.setdefault("parameters", function.pop(key))
     if "parameters" in function:
-        schema = parsed(function["parameters"], "a tool's parameters")
-        if isinstance(schema, dict) and list(schema) == ["json"]:  # as Bedrock wraps it
-            schema = parsed(schema["json"], "a tool's parameters")
-        function["parameters"] = expect(schema, dict, "a tool's parameters")
+        function["parameters"] = _parameters(function["parameters"])
     wrapper = tool if "function" in tool and "type" in tool else {"type": "function"}
     return wrapper | {"function": function}
+
+
+def _parameters(value: Any) -> Object:
+    what = "a tool's parameters"
+    schema = parsed(value, what)
+    if isinstance(schema, dict) and list(schema) == ["json"]:  # as Bedrock wraps it
+        schema = parsed(schema["json"], what)
+    return expect(schema, dict, what)

@@ -1,1 +1,1 @@
-"""A file here is all that it takes to read another API or log. See `tokmill.calls.shape`."""
+"""Each file here reads one API or log, and is found by being here. See `tokmill.calls.shape`."""

@@ -1,21 +1,23 @@
-"""Logged usage, however it is spelt, as amounts that have a price each. It is read by the column.
+"""This package turns logged usage, under any API's keys, into amounts that have a price each.
 
-`figures` gathers every number of many usage blocks, `keys` says what each one means, and
-`amounts` works out what includes what. A figure above zero that has no meaning is never dropped:
-it is among the `reasons`.
+A *block* is the usage of one call, and a *figure* is one number in it. `figures` gathers every
+figure of many blocks into columns, `keys` says what each means, `meanings` merges those that mean
+the same, and `amounts` works out which includes which. A figure above zero that has no meaning is
+never dropped: it is in `Usages.unread`.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
-from tokmill.calls.usage.amounts import EXCESS_CACHE, UNKNOWN, Usages
+from tokmill.calls.usage.amounts import EXCESS_CACHE, Usages
 from tokmill.calls.usage.figures import Figures
+from tokmill.calls.usage.meanings import UNKNOWN
 
 __all__ = ["EXCESS_CACHE", "UNKNOWN", "Figures", "Usages", "read_usages"]
 
 
 def read_usages(usages: Sequence[Any]) -> Usages:
-    """Each is an object, its JSON text, or None."""
+    """Read usage blocks, each of which is an object, its JSON text, or None."""
     figures = Figures(len(usages))
     for index, usage in enumerate(usages):
         figures.add(index, usage)

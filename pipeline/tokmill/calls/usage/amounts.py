@@ -1,193 +1,193 @@
-"""From the figures of usage blocks to amounts: which figure includes which."""
+"""This module works out which figure of a usage block includes which, as APIs differ in that.
+
+A figure is *inside* another if that one includes it, and *beside* it if the two must be added.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from tokmill.base.array_types import I64
-from tokmill.calls.json_values import shown
 from tokmill.calls.usage.figures import Figures
-from tokmill.calls.usage.keys import key_of
+from tokmill.calls.usage.meanings import UNKNOWN, ByMeaning
 
-UNKNOWN = -1
-MOST = 10**13  # of anything in one block, which may be a month's sum
 EXCESS_CACHE = "usage has more cached tokens than the total that includes them"
 
 _TICKS_IN_A_DOLLAR = 10**10
-_TOTALS = ("prompt", "input", "completion", "total", "billed_input", "unbilled_input")
 _MEDIA = ("audio", "image", "video")
+_LONG_CACHE_WRITES = ("cache_write_1h", "cache_write_12h")
+_COUNTED_BY_THE_PIECE = ("web_searches", "file_searches", "pages", "characters", "reranks")
+
+
+class _Totals(NamedTuple):
+    prompt: I64
+    completion: I64
+    reasoning: I64
+    is_unexplained: np.ndarray
 
 
 class Usages:
-    """Arrays by block. What those with a fault hold is arbitrary.
+    """This has the amounts of many usage blocks, as arrays with an entry for each block.
 
     `prompt` and `completion` are UNKNOWN if they were not logged. They include their `parts`,
-    which do not overlap; the rest of them is plain text.
+    which do not overlap; the rest of them is plain text. A block in `faults` has arbitrary amounts.
     """
 
     def __init__(self, figures: Figures) -> None:
-        self.figures, self.faults = figures, dict(figures.faults)
-        self.unread: list[tuple[str, I64]] = []  # keys with no meaning, where they are above zero
-        self._none = np.zeros(figures.size, np.int64)
-        self._numbers: dict[str, np.ndarray] = {}
-        self._has: dict[str, np.ndarray] = {}
-        self._gather()
+        logged = ByMeaning(figures)
+        self.figures = figures
+        self.faults = logged.faults
+        self.unread = logged.unread
 
-        is_billed_less = self._is_logged("billed_input") | self._is_logged("billed_output")
-        long_writes = {name: self._count(name) for name in ("cache_write_1h", "cache_write_12h")}
-        by_lifetime = self._count("cache_write_short") + sum(long_writes.values())
-        self.cache_read = self._count("cache_read") * ~is_billed_less
-        self.cache_write = np.maximum(self._count("cache_write"), by_lifetime)
-        self.prompt, self.completion = self._prompt_and_completion()
-        self.reasoning, self.unexplained = self._complete_from_total()
+        self.cache_read = _cache_read(logged)
+        self.cache_write = _cache_write(logged)
+        cached = self.cache_read + self.cache_write
+        totals = _reconciled_totals(logged, cached)
+        self.completion = totals.completion
+        self.reasoning = totals.reasoning
+        self.unexplained = totals.is_unexplained  # the other figures do not add up to the total
+
         # Some providers say that the cache is inside a prompt that is too short to hold it.
-        cached = self.cache_read + self.cache_write
-        self.has_excess_cache = np.maximum(self.prompt, 0) < cached
-        self._fail(self.has_excess_cache & (self.prompt == UNKNOWN), EXCESS_CACHE)
-        self.prompt = self.prompt + cached * self.has_excess_cache
-        # Only the total was logged, so its split is up to whoever can count the prompt.
+        self.has_excess_cache = np.maximum(totals.prompt, 0) < cached
+        for index in np.flatnonzero(self.has_excess_cache & (totals.prompt == UNKNOWN)).tolist():
+            self.faults.setdefault(index, EXCESS_CACHE)
+        self.prompt = np.where(self.has_excess_cache, totals.prompt + cached, totals.prompt)
+
+        # Where only the total was logged, its split is up to whoever can count the prompt.
         is_unsplit = (self.prompt == UNKNOWN) & (self.completion == UNKNOWN)
-        self.lone_totals = np.where(is_unsplit, self._first("total"), UNKNOWN)
-        self.requests = self._count("requests")  # of a sum; 0 if it does not say
-        self.stated_cost = self._stated_cost()  # the provider's, in dollars; NaN if there is none
-        self.parts = self._token_parts(long_writes) | self._other_parts()
+        self.lone_totals = np.where(is_unsplit, logged.first_logged("total"), UNKNOWN)
+        self.requests = logged.count("requests")  # how many calls a sum has; 0 if it does not say
+        self.stated_cost = _stated_cost(logged, figures)  # the provider's own, in dollars, or NaN
+        self.parts = self._token_parts(logged) | _other_parts(logged)
 
-    def _gather(self) -> None:
-        is_understood = np.zeros(self.figures.size, bool)
-        for path, indices, numbers in self.figures.columns():
-            if not (key := key_of(path)).meaning:
-                if not key.is_harmless and (numbers > 0).any():
-                    self.unread.append((path, indices[numbers > 0]))
-                continue
-            is_bad = (numbers < 0) | (numbers > MOST)
-            is_bad |= key.is_whole and numbers != np.floor(numbers)
-            for index, number in zip(indices[is_bad].tolist(), numbers[is_bad], strict=True):
-                self.faults.setdefault(index, _fault(path, number))
-            self._take(key.meaning, indices, np.where(is_bad, 0, numbers))
-            if key.cache_is:
-                self._take(key.cache_is, indices, numbers > 0)
-            is_understood[indices] |= (numbers > 0) | (key.meaning in _TOTALS)
-        for path, indices in self.unread:
-            for index in indices[~is_understood[indices]].tolist():
-                fault = f"usage has no prompt_tokens or input_tokens, but {shown(path)}"
-                self.faults.setdefault(index, fault)
-        for name in [name for name in self._numbers if ":" in name]:
-            whole = name.partition(":")[0]
-            self._numbers[whole] = self._numbers.get(whole, 0) + self._numbers.pop(name)
+    def _token_parts(self, logged: ByMeaning) -> dict[str, I64]:
+        cached_media = {}
+        for medium in _MEDIA:
+            cached_media[f"cache_read_{medium}"] = logged.count(f"cache_read_{medium}")
+        cached_media = _shares(self.cache_read, cached_media)
 
-    def _take(self, meaning: str, indices: I64, numbers: np.ndarray) -> None:
-        if meaning not in self._numbers:
-            self._numbers[meaning] = np.zeros(self.figures.size)
-            self._has[meaning] = np.zeros(self.figures.size, bool)
-        self._numbers[meaning][indices] = np.maximum(self._numbers[meaning][indices], numbers)
-        self._has[meaning][indices] = True
+        fresh_media = {}
+        output_parts = {"reasoning": self.reasoning, "citations": logged.count("citations")}
+        for medium in _MEDIA:
+            with_cached = logged.count(f"input_{medium}")
+            fresh_media[f"input_{medium}"] = with_cached - cached_media[f"cache_read_{medium}"]
+            output_parts[f"output_{medium}"] = logged.count(f"output_{medium}")
 
-    def _count(self, meaning: str) -> I64:
-        return self._numbers[meaning].astype(np.int64) if meaning in self._numbers else self._none
-
-    def _is_logged(self, meaning: str) -> np.ndarray:
-        return self._has.get(meaning, self._none > 0)
-
-    def _first(self, *meanings: str) -> I64:
-        found = self._none + UNKNOWN
-        for meaning in reversed([meaning for meaning in meanings if meaning in self._has]):
-            found = np.where(self._has[meaning], self._count(meaning), found)
-        return found
-
-    def _fail(self, is_bad: np.ndarray, fault: str) -> None:
-        for index in np.flatnonzero(is_bad).tolist():
-            self.faults.setdefault(index, fault)
-
-    def _prompt_and_completion(self) -> tuple[I64, I64]:
-        prompt = self._first("billed_input", "prompt", "input", "unbilled_input")
-        completion = self._first("billed_output", "completion", "unbilled_output")
-        cached = self.cache_read + self.cache_write
-        # OpenAI's `input_tokens` includes the cache, and Anthropic's does not. Under other names,
-        # the cache is inside the input unless it cannot be, or the total has it once more.
-        is_beside = (self._count("beside") > 0) & ~self._is_logged("prompt")
-        is_beside |= cached > prompt
-        written = np.maximum(completion, 0) + self._count("thoughts")
-        rest = self._count("total") - prompt - written
-        is_beside |= (rest == cached) | (rest == cached + self._count("loose_reasoning"))
-        is_beside &= self._count("inside") == 0
-        more = cached * is_beside + self._count("tool_prompt")
-        audio = self._count("input_audio")  # which Mistral has beside the prompt
-        more += audio * ((audio > prompt) & (rest == audio))
-        return np.where(prompt == UNKNOWN, UNKNOWN, prompt + more), completion
-
-    def _complete_from_total(self) -> tuple[I64, np.ndarray]:
-        """Add to the completion what is logged beside it. Gives the reasoning, and which blocks
-        have a total that their other figures do not explain.
-        """
-        total, prompt, completion = self._count("total"), self.prompt, self.completion
-        thoughts, citations = self._count("thoughts"), self._count("citations")
-        loose = self._count("loose_reasoning")
-        reasoning = np.maximum(np.maximum(self._count("reasoning"), loose), thoughts)
-        written = np.maximum(completion, 0)
-        has_total = self._is_logged("total") & (total >= np.maximum(prompt, written))
-        is_derived = has_total & (prompt == UNKNOWN) & (completion != UNKNOWN)
-        self.prompt = prompt = np.where(is_derived, total - written - thoughts, prompt)
-        has_total &= prompt >= 0
-        rest = np.maximum(total - prompt - written, 0) * has_total
-
-        # Without a total to go by, reasoning is beside the completion if it cannot be inside.
-        beside = np.where(has_total, rest, np.maximum(thoughts, reasoning * (reasoning > written)))
-        # Perplexity's research is in neither the completion nor the total.
-        is_research = (citations > 0) | (loose > written + beside)
-        added = np.maximum(beside, loose * is_research) + citations
-        is_known = (completion != UNKNOWN) | has_total | (added > 0)
-        self.completion = np.where(is_known, written + added, UNKNOWN)
-        is_unexplained = (completion != UNKNOWN) & (rest > 0) & (rest != reasoning)
-        reasoning = np.where(is_unexplained, np.maximum(reasoning, rest), reasoning)
-        return np.minimum(reasoning, np.maximum(self.completion, 0)), is_unexplained
-
-    def _token_parts(self, long_writes: dict[str, I64]) -> dict[str, I64]:
-        read = _shares(
-            self.cache_read, {f"cache_read_{m}": self._count(f"cache_read_{m}") for m in _MEDIA}
-        )
-        sent = {f"input_{m}": self._count(f"input_{m}") - read[f"cache_read_{m}"] for m in _MEDIA}
-        written = {"reasoning": self.reasoning, "citations": self._count("citations")}
-        written |= {f"output_{m}": self._count(f"output_{m}") for m in _MEDIA}
+        long_writes = {name: logged.count(name) for name in _LONG_CACHE_WRITES}
         return {
-            "cache_read": self.cache_read - sum(read.values()),
+            "cache_read": self.cache_read - sum(cached_media.values()),
             "cache_write": self.cache_write - sum(long_writes.values()),
-            **read,
+            **cached_media,
             **long_writes,
-            **_shares(self.prompt - self.cache_read - self.cache_write, sent),
-            **_shares(self.completion, written),
+            **_shares(self.prompt - self.cache_read - self.cache_write, fresh_media),
+            **_shares(self.completion, output_parts),
         }
 
-    def _other_parts(self) -> dict[str, I64]:
-        counts = ("web_searches", "file_searches", "pages", "characters", "reranks")
-        milliseconds = np.rint(self._numbers.get("seconds", self._none) * 1000).astype(np.int64)
-        return {name: self._count(name) for name in counts} | {"audio_ms": milliseconds}
 
-    def _stated_cost(self) -> np.ndarray:
-        """A zero is a field that nobody filled in, unless it is OpenRouter's, beside `is_byok`."""
-        cost, upstream, ticks = (
-            self._numbers.get(name, self._none) for name in ("cost", "upstream_cost", "cost_ticks")
-        )
-        stated = np.where(cost > 0, cost, np.where(ticks > 0, ticks / _TICKS_IN_A_DOLLAR, np.nan))
-        for is_byok, at in self.figures.labels("is_byok").items():
-            if is_byok == "true":  # the user's own key: the provider bills its part directly
-                stated[at] = np.where(upstream[at] > 0, cost[at] + upstream[at], np.nan)
-            else:
-                stated[at] = np.where(self._is_logged("cost")[at], cost[at], np.nan)
-        for currency, at in self.figures.labels("cost.currency").items():
-            if currency != "usd":
-                stated[at] = np.nan
-        return stated
+def _cache_read(logged: ByMeaning) -> I64:
+    """Cohere logs the units that it bills, and its cached tokens are no part of those."""
+    has_billed_units = logged.is_logged("billed_input") | logged.is_logged("billed_output")
+    return np.where(has_billed_units, 0, logged.count("cache_read"))
+
+
+def _cache_write(logged: ByMeaning) -> I64:
+    """A block may have the sum of its writes, or those of each lifetime, or both."""
+    by_lifetime = logged.count("cache_write_short") + sum(map(logged.count, _LONG_CACHE_WRITES))
+    writes: I64 = np.maximum(logged.count("cache_write"), by_lifetime)
+    return writes
+
+
+def _whole_prompt(logged: ByMeaning, completion: I64, cached: I64) -> I64:
+    """Return the logged prompt with all that is logged beside it, or UNKNOWN."""
+    prompt = logged.first_logged("billed_input", "prompt", "input", "unbilled_input")
+    output = np.maximum(completion, 0) + logged.count("thoughts")
+    rest_of_total = logged.count("total") - prompt - output
+
+    # OpenAI's `input_tokens` includes the cache, and Anthropic's does not. Under other names, the
+    # cache is inside the input unless it cannot be, or the total has it once more.
+    is_cache_beside = (logged.count("beside") > 0) & ~logged.is_logged("prompt")
+    is_cache_beside |= cached > prompt
+    is_cache_beside |= rest_of_total == cached
+    is_cache_beside |= rest_of_total == cached + logged.count("loose_reasoning")
+    is_cache_beside &= logged.count("inside") == 0
+
+    audio = logged.count("input_audio")
+    is_audio_beside = (audio > prompt) & (rest_of_total == audio)  # as Mistral has it
+
+    whole = prompt + logged.count("tool_prompt")
+    whole += np.where(is_cache_beside, cached, 0)
+    whole += np.where(is_audio_beside, audio, 0)
+    return np.where(prompt == UNKNOWN, UNKNOWN, whole)
+
+
+def _reconciled_totals(logged: ByMeaning, cached: I64) -> _Totals:
+    """Complete the prompt and the completion from the total, and from what is logged beside."""
+    completion = logged.first_logged("billed_output", "completion", "unbilled_output")
+    prompt = _whole_prompt(logged, completion, cached)
+    has_completion = completion != UNKNOWN
+    written = np.maximum(completion, 0)
+    total = logged.count("total")
+    thoughts = logged.count("thoughts")
+    citations = logged.count("citations")
+    loose_reasoning = logged.count("loose_reasoning")
+    reasoning = np.maximum(np.maximum(logged.count("reasoning"), loose_reasoning), thoughts)
+
+    # A total gives a prompt that is missing. Otherwise, what is left of it is more output.
+    has_total = logged.is_logged("total") & (total >= np.maximum(prompt, written))
+    is_prompt_derived = has_total & (prompt == UNKNOWN) & has_completion
+    prompt = np.where(is_prompt_derived, total - written - thoughts, prompt)
+    has_total &= prompt >= 0
+    rest_of_total = np.where(has_total, np.maximum(total - prompt - written, 0), 0)
+
+    # Without a total to go by, reasoning is beside the completion if it cannot be inside.
+    reasoning_beside = np.maximum(thoughts, np.where(reasoning > written, reasoning, 0))
+    beside = np.where(has_total, rest_of_total, reasoning_beside)
+    # Perplexity's research is in neither the completion nor the total.
+    is_research = (citations > 0) | (loose_reasoning > written + beside)
+    added = np.maximum(beside, np.where(is_research, loose_reasoning, 0)) + citations
+    is_completion_known = has_completion | has_total | (added > 0)
+    completion = np.where(is_completion_known, written + added, UNKNOWN)
+
+    is_unexplained = has_completion & (rest_of_total > 0) & (rest_of_total != reasoning)
+    reasoning = np.where(is_unexplained, np.maximum(reasoning, rest_of_total), reasoning)
+    reasoning = np.minimum(reasoning, np.maximum(completion, 0))
+    return _Totals(prompt, completion, reasoning, is_unexplained)
+
+
+def _other_parts(logged: ByMeaning) -> dict[str, I64]:
+    """Return the amounts that are not tokens."""
+    parts = {name: logged.count(name) for name in _COUNTED_BY_THE_PIECE}
+    parts["audio_ms"] = np.rint(logged.number("seconds") * 1000).astype(np.int64)
+    return parts
+
+
+def _stated_cost(logged: ByMeaning, figures: Figures) -> np.ndarray:
+    """A cost of zero is a field that nobody filled in, unless `is_byok` stands beside it.
+
+    That is OpenRouter's label for a call that was made with the user's own key.
+    """
+    cost = logged.number("cost")
+    ticks = logged.number("cost_ticks")
+    upstream = logged.number("upstream_cost")
+    of_ticks = np.where(ticks > 0, ticks / _TICKS_IN_A_DOLLAR, np.nan)
+    stated = np.where(cost > 0, cost, of_ticks)
+    for is_byok, blocks in figures.labels("is_byok").items():
+        if is_byok == "true":  # the provider bills its part directly
+            stated[blocks] = np.where(upstream[blocks] > 0, cost[blocks] + upstream[blocks], np.nan)
+        else:
+            stated[blocks] = np.where(logged.is_logged("cost")[blocks], cost[blocks], np.nan)
+    for currency, blocks in figures.labels("cost.currency").items():
+        if currency != "usd":
+            stated[blocks] = np.nan
+    return stated
 
 
 def _shares(whole: I64, wanted: dict[str, I64]) -> dict[str, I64]:
-    """Each in turn gets as much of the whole as is left."""
-    left, shares = np.maximum(whole, 0), dict(wanted)
+    """Give each part in turn what it wants of the whole, as far as any is left."""
+    left = np.maximum(whole, 0)
+    shares = dict(wanted)
     for name, amount in wanted.items():
         if amount.any():
             shares[name] = np.clip(amount, 0, left)
             left = left - shares[name]
     return shares
-
-
-def _fault(path: str, number: float) -> str:
-    if number > MOST:
-        return f"usage's {path} is over the limit of {MOST:,}"
-    return f"usage's {path} is {number:g}, not a whole number from 0 up"

@@ -1,4 +1,4 @@
-"""The meaning of a key of a usage block, as keys.toml gives it."""
+"""This module looks up what a key of a usage block means, in keys.toml."""
 
 import functools
 import re
@@ -6,13 +6,12 @@ import tomllib
 from importlib import resources
 from typing import Literal, NamedTuple
 
+# Either gives the prompt's tokens. `prompt` includes the cache, and `input` may or may not.
+PROMPT_MEANINGS = ("prompt", "input")
+
+CachePosition = Literal["inside", "beside"]
+
 _TABLE = tomllib.loads((resources.files(__package__) / "keys.toml").read_text("utf-8"))
-_MEANINGS = {
-    key: (meaning, kind == "whole_numbers")
-    for kind in ("whole_numbers", "fractions")
-    for meaning, keys in _TABLE[kind].items()
-    for key in keys
-}
 _HARMLESS = re.compile("|".join(f"(?:{pattern})" for pattern in _TABLE["harmless"]))
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])| ")
 _INPUT_DETAILS = re.compile(r"^((prompt|input)_tokens?_details|input_tokens_by_modality)\.")
@@ -21,23 +20,45 @@ _OUTPUT_DETAILS = re.compile(
 )
 
 
+def _meanings_by_key(section: str) -> dict[str, str]:
+    return {key: meaning for meaning, keys in _TABLE[section].items() for key in keys}
+
+
+_WHOLE_NUMBERS = _meanings_by_key("whole_numbers")
+_FRACTIONS = _meanings_by_key("fractions")
+
+
 class Key(NamedTuple):
-    name: str  # as keys.toml spells it
+    name: str  # as keys.toml writes it
     meaning: str | None
-    is_whole: bool
-    is_harmless: bool
-    is_label: bool
-    cache_is: Literal["inside", "beside"] | None
+    is_whole: bool  # its figure must be a whole number
+    is_harmless: bool  # its figure repeats another, or has no price
+    is_label: bool  # its value is text that decides the rates
+    cache_is: CachePosition | None  # what the key shows of where the cache is, relative to `input`
 
 
 @functools.lru_cache(maxsize=4096)
 def key_of(path: str) -> Key:
+    """Look up a path within a usage block, in snake case or in camel case."""
     name = _WORD_START.sub("_", path.strip()).lower()
-    name = _OUTPUT_DETAILS.sub("out.", _INPUT_DETAILS.sub("in.", name))
-    meaning, is_whole = _MEANINGS.get(name, (None, False))
-    cache_is: Literal["inside", "beside"] | None = None
-    if meaning and meaning.startswith("cache_"):
-        cache_is = "beside" if re.fullmatch(_TABLE["says_beside"], name) else None
-        cache_is = "inside" if re.fullmatch(_TABLE["says_inside"], name) else cache_is
-    is_harmless = not meaning and bool(_HARMLESS.fullmatch(name))
-    return Key(name, meaning, is_whole, is_harmless, name in _TABLE["labels"], cache_is)
+    name = _INPUT_DETAILS.sub("in.", name)
+    name = _OUTPUT_DETAILS.sub("out.", name)
+    meaning = _WHOLE_NUMBERS.get(name) or _FRACTIONS.get(name)
+    return Key(
+        name=name,
+        meaning=meaning,
+        is_whole=name in _WHOLE_NUMBERS,
+        is_harmless=not meaning and bool(_HARMLESS.fullmatch(name)),
+        is_label=name in _TABLE["labels"],
+        cache_is=_cache_position(name, meaning),
+    )
+
+
+def _cache_position(name: str, meaning: str | None) -> CachePosition | None:
+    if not (meaning and meaning.startswith("cache_")):
+        return None
+    if re.fullmatch(_TABLE["says_inside"], name):
+        return "inside"
+    if re.fullmatch(_TABLE["says_beside"], name):
+        return "beside"
+    return None

@@ -1,1 +1,1 @@
-"""The requests and responses of each API."""
+"""These files read the requests and responses of one API each."""

@@ -1,35 +1,37 @@
-"""Anthropic's Messages API, also as Bedrock and Vertex serve it."""
+"""This module reads Anthropic's Messages API, also as Bedrock and Vertex serve it."""
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
-from tokmill.calls.json_values import Object, object_in, value_in
+from tokmill.calls.json_values import Object, value_in
 from tokmill.calls.shape import Api
-from tokmill.calls.streams import by_index, latest, text_of_pieces
+from tokmill.calls.streams import by_index, latest, objects_of_pieces, text_of_pieces
 
-_RESELLERS = {"msg_bdrk": "bedrock", "msg_vrtx": "vertex"}  # by how a message's id starts
-_INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_CUT_SHORT = "_is_cut_short"
+_RESELLERS_BY_ID_PREFIX = {"msg_bdrk": "bedrock", "msg_vrtx": "vertex"}
+_ID_PREFIX_LENGTH = 8
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_CUT_SHORT = "_is_cut_short"  # the response of a stream has this key, for `describe`
 
 
 class Anthropic(Api):
     name = "anthropic"
     endpoints = ("/messages", ":rawPredict", ":streamRawPredict")
 
-    def sent(self, response: Object) -> bool:
+    def recognises_response(self, response: Object) -> bool:
         return "content" in response or response.get("type") == "message"
 
-    def takes(self, body: Object) -> bool:
+    def recognises_request(self, body: Object) -> bool:
         return "anthropic_version" in body
 
-    def folded(self, events: list[Object]) -> Object | None:
+    def response_of_stream(self, events: list[Object]) -> Object | None:
+        starts = [event for event in events if event.get("type") == "message_start"]
         ends = [event for event in events if event.get("type") == "message_delta"]
-        starts = [object_in(e, "message") for e in events if e.get("type") == "message_start"]
         if not (starts or ends):
             return None
-        blocks = [e for e in events if str(e.get("type")).startswith("content_block_")]
-        return latest(starts) | {
-            "content": [_block(pieces) for pieces in by_index(blocks)],
-            "usage": _usage([object_in(event, "usage") for event in starts + ends]),
+        messages = objects_of_pieces(starts, "message")
+        pieces = [event for event in events if str(event.get("type")).startswith("content_block_")]
+        return latest(messages) | {
+            "content": [_joined_block(block) for block in by_index(pieces)],
+            "usage": _final_usage(objects_of_pieces(messages + ends, "usage")),
             "stop_reason": value_in(latest(ends), "delta", "stop_reason"),
             "error": latest(events).get("error"),
             _CUT_SHORT: not ends,
@@ -41,33 +43,39 @@ class Anthropic(Api):
             call.reasons += ("stream that is cut short",)
         if response.get("stop_reason") == "refusal" and not response.get("content"):
             call.reasons += ("refusal before any output, which may be free",)
-        if not call.host and (reseller := _RESELLERS.get(str(response.get("id"))[:8])):
+        reseller = _RESELLERS_BY_ID_PREFIX.get(str(response.get("id"))[:_ID_PREFIX_LENGTH])
+        if reseller and not call.host:
             call.host = reseller
             call.reasons += ("endpoint that may be global or regional",)
 
     def replies(self, response: Object) -> list[Object]:
-        return [read_reply({"content": content})] if (content := response.get("content")) else []
+        content = response.get("content")
+        return [read_reply({"content": content})] if content else []
 
 
-def _usage(usages: list[Object]) -> Object | None:
-    """Each is cumulative, so a later figure takes the place of an earlier one."""
-    whole: Object = {}
+def _final_usage(usages: list[Object]) -> Object | None:
+    """Merge a stream's usages. Each is cumulative, so a later figure replaces an earlier one."""
+    merged: Object = {}
     for usage in usages:
-        given = {name: value for name, value in usage.items() if value is not None}
-        if not any(map(given.get, _INPUT)):  # a gateway fills in what it does not know with 0
-            given = {name: value for name, value in given.items() if name not in whole or value}
-        if given.get("cache_creation_input_tokens") == 0:
-            whole.pop("cache_creation", None)
-        whole |= given
-    return whole or None
+        figures = {name: value for name, value in usage.items() if value is not None}
+        if not any(map(figures.get, _INPUT_COUNTS)):
+            # A gateway fills in what it does not know with 0, which must replace nothing.
+            figures = {
+                name: value for name, value in figures.items() if value or name not in merged
+            }
+        if figures.get("cache_creation_input_tokens") == 0:
+            merged.pop("cache_creation", None)
+        merged |= figures
+    return merged or None
 
 
-def _block(pieces: list[Object]) -> Object:
-    block = latest([object_in(piece, "content_block") for piece in pieces])
-    deltas = [object_in(piece, "delta") for piece in pieces]
+def _joined_block(pieces: list[Object]) -> Object:
+    block = latest(objects_of_pieces(pieces, "content_block"))
+    deltas = objects_of_pieces(pieces, "delta")
     if arguments := text_of_pieces(deltas, "partial_json"):
         return {"type": "tool_use", "name": ""} | block | {"input": arguments}
     if thinking := text_of_pieces(deltas, "thinking"):
         return {"type": "thinking", "thinking": thinking}
-    is_text = block.get("type", "text") == "text"
-    return {"type": "text", "text": text_of_pieces(deltas, "text")} if is_text else block
+    if block.get("type", "text") == "text":
+        return {"type": "text", "text": text_of_pieces(deltas, "text")}
+    return block

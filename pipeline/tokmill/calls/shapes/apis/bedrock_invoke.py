@@ -1,5 +1,6 @@
-"""Bedrock's InvokeModel, for the vendors whose bodies have no file of their own: Titan, Llama and
-any whose stream ends in Bedrock's own counts.
+"""This module reads Bedrock's InvokeModel, for the vendors that have no file of their own.
+
+Those are Titan, Llama, and any whose stream ends in Bedrock's own counts.
 """
 
 from tokmill.calls.call import Call
@@ -13,22 +14,20 @@ _COUNTS = ("inputTextTokenCount", "prompt_token_count", "generation_token_count"
 class BedrockInvoke(Api):
     name = "bedrock-invoke"
 
-    def sent(self, response: Object) -> bool:
+    def recognises_response(self, response: Object) -> bool:
         return not response.keys().isdisjoint(_COUNTS)
 
-    def folded(self, events: list[Object]) -> Object | None:
-        if not any(map(self.sent, events)):
+    def response_of_stream(self, events: list[Object]) -> Object | None:
+        if not any(map(self.recognises_response, events)):
             return None
-        whole = latest(events)
-        return whole | {"results": [{"tokenCount": whole.get("totalOutputTextTokenCount")}]}
+        merged = latest(events)
+        return merged | {"results": [{"tokenCount": merged.get("totalOutputTextTokenCount")}]}
 
     def describe(self, call: Call, response: Object) -> None:
         results = objects_in(response, "results")
-        written = sum(number_in(result.get("tokenCount")) for result in results)
-        call.usage = response.get(BEDROCK_METRICS) or {
-            "output_tokens": written,
-            **{name: response[name] for name in _COUNTS if name in response},
-        }
+        output_tokens = sum(number_in(result.get("tokenCount")) for result in results)
+        counts = {name: response[name] for name in _COUNTS if name in response}
+        call.usage = response.get(BEDROCK_METRICS) or {"output_tokens": output_tokens, **counts}
 
     def request(self, body: Object) -> None:
         return None

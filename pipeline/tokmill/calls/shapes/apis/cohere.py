@@ -1,38 +1,35 @@
-"""Cohere's chat, embed and rerank APIs. Only the request names the model."""
+"""This module reads Cohere's chat, embed and rerank APIs. Only the request names the model."""
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.content.requests import Request, read_request
 from tokmill.calls.json_values import Object, object_in
 from tokmill.calls.shape import Api
-from tokmill.calls.shapes.apis.openai_chat import streamed_tool_call
-from tokmill.calls.streams import by_index, latest, text_of_pieces
+from tokmill.calls.shapes.apis.openai_chat import joined_tool_calls
+from tokmill.calls.streams import latest, objects_of_pieces, text_of_pieces
 
 
 class Cohere(Api):
     name = "cohere"
     endpoints = ("/v2/chat", "/v1/chat", "/embed", "/rerank")
 
-    def sent(self, response: Object) -> bool:
+    def recognises_response(self, response: Object) -> bool:
         return any("billed_units" in object_in(response, name) for name in ("usage", "meta"))
 
-    def folded(self, events: list[Object]) -> Object | None:
-        if events[-1].get("event_type") == "stream-end":  # version 1
+    def response_of_stream(self, events: list[Object]) -> Object | None:
+        if events[-1].get("event_type") == "stream-end":  # version 1 ends with the whole response
             return object_in(events[-1], "response")
         if not any(event.get("type") in ("message-start", "message-end") for event in events):
             return None
-        pieces = [object_in(event, "delta", "message") for event in events]
-        message: Object = {
-            "content": text_of_pieces([object_in(p, "content") for p in pieces], "text")
-        }
-        calls = [
-            call | {"index": event.get("index")}
-            for event, piece in zip(events, pieces, strict=True)
-            if (call := object_in(piece, "tool_calls"))
-        ]
-        if calls:
-            message["tool_calls"] = [streamed_tool_call(some) for some in by_index(calls)]
-        return latest([object_in(event, "delta") for event in events]) | {"message": message}
+        contents = objects_of_pieces(events, "delta", "message", "content")
+        message: Object = {"content": text_of_pieces(contents, "text")}
+        call_pieces = []
+        for event in events:
+            if piece := object_in(event, "delta", "message", "tool_calls"):
+                call_pieces.append(piece | {"index": event.get("index")})
+        if call_pieces:
+            message["tool_calls"] = joined_tool_calls(call_pieces)
+        return latest(objects_of_pieces(events, "delta")) | {"message": message}
 
     def describe(self, call: Call, response: Object) -> None:
         meta = object_in(response, "meta")

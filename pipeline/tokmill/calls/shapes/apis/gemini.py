@@ -1,4 +1,7 @@
-"""Google's `generateContent`, at the Gemini API and at Vertex. Its SDKs use snake case."""
+"""This module reads Google's `generateContent`, at the Gemini API and at Vertex.
+
+The API writes its keys in camel case, and its SDKs in snake case.
+"""
 
 import itertools
 from typing import Any
@@ -7,7 +10,13 @@ from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.json_values import Object, first_of, object_in, objects_in
 from tokmill.calls.shape import Api
-from tokmill.calls.streams import by_index, items_of_pieces, latest, text_of_pieces
+from tokmill.calls.streams import (
+    by_index,
+    items_of_pieces,
+    latest,
+    objects_of_pieces,
+    text_of_pieces,
+)
 
 _USAGE = ("usageMetadata", "usage_metadata")
 _ENUMS = {
@@ -20,20 +29,20 @@ class Gemini(Api):
     name = "gemini"
     endpoints = (":generateContent", ":streamGenerateContent")
 
-    def sent(self, response: Object) -> bool:
+    def recognises_response(self, response: Object) -> bool:
         if "usage_metadata" in response and ("content" in response or "choices" in response):
             return False  # LangChain and LangSmith have that name too
         return "candidates" in response or not response.keys().isdisjoint(_USAGE)
 
-    def takes(self, body: Object) -> bool:
+    def recognises_request(self, body: Object) -> bool:
         return "contents" in body
 
-    def folded(self, events: list[Object]) -> Object | None:
-        if not any(map(self.sent, events)):
+    def response_of_stream(self, events: list[Object]) -> Object | None:
+        if not any(map(self.recognises_response, events)):
             return None
-        pieces = [one for event in events for one in objects_in(event, "candidates")]
+        pieces = [piece for event in events for piece in objects_in(event, "candidates")]
+        candidates = [_joined_candidate(candidate) for candidate in by_index(pieces)]
         usage = latest([object_in(first_of(event, *_USAGE)) for event in events])
-        candidates = [_candidate(some) for some in by_index(pieces)]
         return latest(events) | {"candidates": candidates, "usageMetadata": usage or None}
 
     def describe(self, call: Call, response: Object) -> None:
@@ -41,38 +50,56 @@ class Gemini(Api):
         call.usage = _with_enums_named(first_of(response, *_USAGE))
         call.time = first_of(response, "createTime", "create_time")
         for candidate in objects_in(response, "candidates"):
-            grounding = object_in(first_of(candidate, "groundingMetadata", "grounding_metadata"))
-            queries = first_of(grounding, "webSearchQueries", "web_search_queries")
-            if isinstance(queries, list) and any(queries):
-                # Up to Gemini 2.5 a grounded prompt is billed, and since then each query.
-                is_by_prompt = any(f"gemini-{n}" in f"{call.answered_by}" for n in (1, 2))
-                searches = 1 if is_by_prompt else sum(map(bool, queries))
+            if searches := _billed_searches(candidate, str(call.answered_by)):
                 call.more_usage += ((None, {"web_search_requests": searches}),)
                 call.reasons += ("search grounding, which has a free allowance",)
 
     def replies(self, response: Object) -> list[Object]:
-        parts = (objects_in(one, "content", "parts") for one in objects_in(response, "candidates"))
-        return [read_reply({"parts": some}) for some in parts if some]
+        replies = []
+        for candidate in objects_in(response, "candidates"):
+            if parts := objects_in(candidate, "content", "parts"):
+                replies.append(read_reply({"parts": parts}))
+        return replies
 
 
-def _with_enums_named(value: Any, name: str = "") -> Any:
+def _billed_searches(candidate: Object, model: str) -> int:
+    """Up to Gemini 2.5 a grounded prompt is billed once, and since then for each query."""
+    grounding = object_in(first_of(candidate, "groundingMetadata", "grounding_metadata"))
+    queries = first_of(grounding, "webSearchQueries", "web_search_queries")
+    if not isinstance(queries, list):
+        return 0
+    searches = len([query for query in queries if query])
+    is_billed_once = "gemini-1" in model or "gemini-2" in model
+    return min(searches, 1) if is_billed_once else searches
+
+
+def _with_enums_named(value: Any, key: str = "") -> Any:
     """Google's older clients ask for enums as numbers."""
     if isinstance(value, dict):
-        return {key: _with_enums_named(item, key) for key, item in value.items()}
+        return {name: _with_enums_named(item, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_with_enums_named(item) for item in value]
-    return _ENUMS[name].get(value, str(value)) if name in _ENUMS and type(value) is int else value
+    if key in _ENUMS and type(value) is int:
+        return _ENUMS[key].get(value, str(value))
+    return value
 
 
-def _candidate(pieces: list[Object]) -> Object:
-    """Text that came in pieces is one part, as it is where it is not streamed."""
-    streamed = (part for piece in pieces for part in objects_in(piece, "content", "parts"))
-    parts: list[Object] = []
-    for (is_text, _), run in itertools.groupby(streamed, lambda p: ("text" in p, p.get("thought"))):
-        some = list(run)
-        parts += [latest(some) | {"text": text_of_pieces(some, "text")}] if is_text else some
-    candidate = latest(pieces) | {"content": {"role": "model", "parts": parts}}
+def _joined_candidate(pieces: list[Object]) -> Object:
+    parts = [part for piece in pieces for part in objects_in(piece, "content", "parts")]
+    candidate = latest(pieces) | {"content": {"role": "model", "parts": _with_text_joined(parts)}}
     for name in candidate.keys() & {"logprobsResult", "logprobs_result"}:
-        results = [object_in(piece, name) for piece in pieces]
+        results = objects_of_pieces(pieces, name)
         candidate[name] = {field: items_of_pieces(results, field) for field in latest(results)}
     return candidate
+
+
+def _with_text_joined(parts: list[Object]) -> list[Object]:
+    """Make each run of text, or of thought, one part, as it is where it is not streamed."""
+    joined: list[Object] = []
+    for _, group in itertools.groupby(parts, lambda part: ("text" in part, part.get("thought"))):
+        run = list(group)
+        if "text" in run[0]:
+            joined.append(latest(run) | {"text": text_of_pieces(run, "text")})
+        else:
+            joined += run
+    return joined

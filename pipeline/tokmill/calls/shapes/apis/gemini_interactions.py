@@ -1,21 +1,21 @@
-"""Google's Interactions API."""
+"""This module reads Google's Interactions API."""
 
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, first_of, object_in, objects_in
+from tokmill.calls.json_values import Object, first_of, objects_in
 from tokmill.calls.shape import Api
-from tokmill.calls.streams import latest
+from tokmill.calls.streams import latest, objects_of_pieces
 
 
 class GeminiInteractions(Api):
     name = "gemini-interactions"
     endpoints = ("/interactions",)
 
-    def sent(self, response: Object) -> bool:
+    def recognises_response(self, response: Object) -> bool:
         return response.get("object") == "interaction"
 
-    def folded(self, events: list[Object]) -> Object | None:
-        whole = latest([object_in(event, "interaction") for event in events])
-        return whole | {"object": "interaction"} if whole else None
+    def response_of_stream(self, events: list[Object]) -> Object | None:
+        interaction = latest(objects_of_pieces(events, "interaction"))
+        return interaction | {"object": "interaction"} if interaction else None
 
     def describe(self, call: Call, response: Object) -> None:
         super().describe(call, response)

@@ -1,4 +1,4 @@
-"""Ollama's own chat and generate APIs, whose counts are fields of the response."""
+"""This module reads Ollama's own chat and generate APIs, whose responses have flat counts."""
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
@@ -12,11 +12,11 @@ _COUNTS = ("prompt_eval_count", "eval_count")
 class Ollama(Api):
     name = "ollama"
 
-    def sent(self, response: Object) -> bool:
+    def recognises_response(self, response: Object) -> bool:
         return "done" in response and "model" in response
 
-    def folded(self, events: list[Object]) -> Object | None:
-        if not self.sent(events[-1]):
+    def response_of_stream(self, events: list[Object]) -> Object | None:
+        if not self.recognises_response(events[-1]):
             return None
         messages = [_message(event) for event in events]
         message = latest(messages) | {"content": text_of_pieces(messages, "content")}
@@ -33,4 +33,5 @@ class Ollama(Api):
 
 
 def _message(response: Object) -> Object:
+    """The chat API gives a message, and the generate API only text."""
     return object_in(response, "message") or {"content": response.get("response") or ""}

@@ -1,30 +1,31 @@
-"""OpenAI's speech and transcription APIs, which are billed by tokens, seconds or characters."""
+"""This module reads OpenAI's speech and transcription, billed by tokens, seconds or characters."""
 
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object
 from tokmill.calls.shape import Api
+
+_TRANSCRIPT_FIELDS = {"text", "usage", "duration", "language", "segments", "words", "task", "type"}
 
 
 class OpenAiAudio(Api):
     name = "openai-audio"
     endpoints = ("/audio/speech", "/audio/transcriptions", "/audio/translations")
 
-    def sent(self, response: Object) -> bool:
+    def recognises_response(self, response: Object) -> bool:
         return "text" in response and response.keys() <= _TRANSCRIPT_FIELDS
 
-    def takes(self, body: Object) -> bool:
+    def recognises_request(self, body: Object) -> bool:
         return "voice" in body and "input" in body
 
     def describe(self, call: Call, response: Object) -> None:
         super().describe(call, response)
+        if call.usage:
+            return
         spoken = call.body.get("input") if call.body else None
-        if not call.usage and response.get("duration"):
+        if response.get("duration"):
             call.usage = {"seconds": response["duration"]}
-        elif not call.usage and isinstance(spoken, str):
+        elif isinstance(spoken, str):
             call.usage = {"characters": len(spoken)}
 
     def request(self, body: Object) -> None:
         return None
-
-
-_TRANSCRIPT_FIELDS = {"text", "usage", "duration", "language", "segments", "words", "task", "type"}

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions, which many other providers and servers speak too."""
+"""This module reads OpenAI's Chat Completions, which many other providers and servers speak too."""
 
 from typing import Any
 
@@ -6,7 +6,13 @@ from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.json_values import Object, expect, object_in, objects_in, present_fields
 from tokmill.calls.shape import Api
-from tokmill.calls.streams import by_index, items_of_pieces, latest, text_of_pieces
+from tokmill.calls.streams import (
+    by_index,
+    items_of_pieces,
+    latest,
+    objects_of_pieces,
+    text_of_pieces,
+)
 
 _STREAMED_TEXT = ("content", "refusal", "reasoning", "reasoning_content")
 
@@ -15,20 +21,20 @@ class OpenAiChat(Api):
     name = "openai-chat"
     endpoints = ("/completions",)
 
-    def sent(self, response: Object) -> bool:
+    def recognises_response(self, response: Object) -> bool:
         return "choices" in response
 
-    def takes(self, body: Object) -> bool:
+    def recognises_request(self, body: Object) -> bool:
         return "messages" in body
 
-    def folded(self, events: list[Object]) -> Object | None:
+    def response_of_stream(self, events: list[Object]) -> Object | None:
         if not any("choices" in event for event in events):
             return None
-        choices = [choice for event in events for choice in objects_in(event, "choices")]
-        body = latest(events) | {"choices": [_choice(pieces) for pieces in by_index(choices)]}
-        # Groq and Moonshot have places of their own for it.
+        pieces = [piece for event in events for piece in objects_in(event, "choices")]
+        body = latest(events) | {"choices": [_joined_choice(choice) for choice in by_index(pieces)]}
+        # Groq has the usage under a key of its own, and Moonshot in a choice.
         usage = body.get("usage") or object_in(body, "x_groq", "usage")
-        return body | {"usage": usage or latest(choices).get("usage")}
+        return body | {"usage": usage or latest(pieces).get("usage")}
 
     def describe(self, call: Call, response: Object) -> None:
         super().describe(call, response)
@@ -39,34 +45,50 @@ class OpenAiChat(Api):
 
     def replies(self, response: Object) -> list[Object]:
         choices = expect(response.get("choices") or [], list, "the response's choices")
-        return [_chosen(choice) for choice in choices]
+        return [_reply_of(choice) for choice in choices]
 
 
-def _choice(pieces: list[Object]) -> Object:
-    deltas = [object_in(piece, "delta") or {"content": piece.get("text")} for piece in pieces]
-    message: Object = {
-        name: text for name in _STREAMED_TEXT if (text := text_of_pieces(deltas, name))
-    }
-    if calls := [call for delta in deltas for call in objects_in(delta, "tool_calls")]:
-        message["tool_calls"] = [streamed_tool_call(some) for some in by_index(calls)]
-    choice = latest(pieces) | {"message": {"role": "assistant", "content": ""} | message}
-    if ids := items_of_pieces(pieces, "token_ids"):
-        choice["token_ids"] = ids
-    if logprobs := [found for piece in pieces if (found := object_in(piece, "logprobs"))]:
-        choice["logprobs"] = {name: items_of_pieces(logprobs, name) for name in latest(logprobs)}
-    return {name: value for name, value in choice.items() if name not in ("delta", "text")}
-
-
-def streamed_tool_call(pieces: list[Object]) -> Object:
-    functions = [object_in(piece, "function") for piece in pieces]
-    function = {
-        "name": latest(functions).get("name", ""),
-        "arguments": text_of_pieces(functions, "arguments"),
-    }
-    return {"id": latest(pieces).get("id"), "type": "function", "function": function}
-
-
-def _chosen(choice: Any) -> Object:
+def _reply_of(choice: Any) -> Object:
     choice = present_fields(choice, "a choice")
     message = choice.get("message") or choice.get("delta") or {"content": choice.get("text")}
     return read_reply(present_fields(message, "the message of a choice"))
+
+
+def _joined_choice(pieces: list[Object]) -> Object:
+    choice = latest(pieces) | {"message": _joined_message(pieces)}
+    choice.pop("delta", None)
+    choice.pop("text", None)
+    if ids := items_of_pieces(pieces, "token_ids"):
+        choice["token_ids"] = ids
+    logprobs = objects_of_pieces(pieces, "logprobs")
+    if any(logprobs):
+        choice["logprobs"] = {name: items_of_pieces(logprobs, name) for name in latest(logprobs)}
+    return choice
+
+
+def _joined_message(pieces: list[Object]) -> Object:
+    # A piece of the older Completions API has `text` in place of a delta.
+    deltas = [object_in(piece, "delta") or {"content": piece.get("text")} for piece in pieces]
+    message: Object = {"role": "assistant", "content": ""}
+    for name in _STREAMED_TEXT:
+        if text := text_of_pieces(deltas, name):
+            message[name] = text
+    call_pieces = [piece for delta in deltas for piece in objects_in(delta, "tool_calls")]
+    if call_pieces:
+        message["tool_calls"] = joined_tool_calls(call_pieces)
+    return message
+
+
+def joined_tool_calls(pieces: list[Object]) -> list[Object]:
+    """Join the streamed pieces of tool calls, each of which has the index of its call."""
+    calls = []
+    for call_pieces in by_index(pieces):
+        functions = objects_of_pieces(call_pieces, "function")
+        function = {
+            "name": latest(functions).get("name", ""),
+            "arguments": text_of_pieces(functions, "arguments"),
+        }
+        calls.append(
+            {"id": latest(call_pieces).get("id"), "type": "function", "function": function}
+        )
+    return calls

@@ -1,4 +1,4 @@
-"""OpenAI's embeddings API, which other providers speak too."""
+"""This module reads OpenAI's embeddings API, which other providers speak too."""
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.requests import Request, bare_request
@@ -10,15 +10,17 @@ class OpenAiEmbeddings(Api):
     name = "openai-embeddings"
     endpoints = ("/embeddings",)
 
-    def sent(self, response: Object) -> bool:
-        return any("embedding" in item for item in objects_in(response, "data")[:1])
+    def recognises_response(self, response: Object) -> bool:
+        items = objects_in(response, "data")
+        return bool(items) and "embedding" in items[0]
 
-    def takes(self, body: Object) -> bool:
+    def recognises_request(self, body: Object) -> bool:
         return "input" in body and "embed" in str(body.get("model"))
 
     def describe(self, call: Call, response: Object) -> None:
         super().describe(call, response)
-        if (usage := object_in(call.usage)).keys() == {"total_tokens"}:  # as Voyage has it
+        usage = object_in(call.usage)
+        if usage.keys() == {"total_tokens"}:  # as Voyage has it
             call.usage = {"prompt_tokens": usage["total_tokens"]}
 
     def request(self, body: Object) -> Request | None:

@@ -1,4 +1,4 @@
-"""OpenAI's images API."""
+"""This module reads OpenAI's images API."""
 
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object, object_in, objects_in
@@ -10,16 +10,19 @@ class OpenAiImages(Api):
     name = "openai-images"
     endpoints = ("/images/generations", "/images/edits", "/images/variations")
 
-    def sent(self, response: Object) -> bool:
-        pictures = objects_in(response, "data")[:1]
-        return any("b64_json" in picture or "url" in picture for picture in pictures)
+    def recognises_response(self, response: Object) -> bool:
+        images = objects_in(response, "data")
+        return bool(images) and ("b64_json" in images[0] or "url" in images[0])
 
-    def takes(self, body: Object) -> bool:
+    def recognises_request(self, body: Object) -> bool:
         return "prompt" in body and str(body.get("model")).startswith(("gpt-image", "dall-e"))
 
-    def folded(self, events: list[Object]) -> Object | None:
-        own = [event for event in events if str(event.get("type")).startswith("image_")]
-        return latest(own) | {"data": [{"b64_json": ""}]} if own else None
+    def response_of_stream(self, events: list[Object]) -> Object | None:
+        image_events = [event for event in events if str(event.get("type")).startswith("image_")]
+        if not image_events:
+            return None
+        # The empty image is there so that the response is recognised.
+        return latest(image_events) | {"data": [{"b64_json": ""}]}
 
     def describe(self, call: Call, response: Object) -> None:
         super().describe(call, response)

@@ -1,4 +1,4 @@
-"""OpenAI's Responses API."""
+"""This module reads OpenAI's Responses API. The fees of its built-in tools are not in its usage."""
 
 from typing import Any
 
@@ -14,82 +14,77 @@ from tokmill.calls.json_values import (
     value_in,
 )
 from tokmill.calls.shape import Api
-from tokmill.calls.streams import text_of_pieces
+from tokmill.calls.streams import objects_of_pieces, text_of_pieces
 
-_USUAL_IMAGE_MODEL = "gpt-image-1"
+_DEFAULT_IMAGE_MODEL = "gpt-image-1"
 
 
 class OpenAiResponses(Api):
     name = "openai-responses"
     endpoints = ("/responses",)
 
-    def sent(self, response: Object) -> bool:
+    def recognises_response(self, response: Object) -> bool:
         kind = response.get("object")
         has_output = isinstance(response.get("output"), list | str)
         return kind == "response" or (has_output and kind != "realtime.response")
 
-    def takes(self, body: Object) -> bool:
+    def recognises_request(self, body: Object) -> bool:
         return "input" in body or "instructions" in body
 
-    def folded(self, events: list[Object]) -> Object | None:
-        own = [event for event in events if str(event.get("type")).startswith("response.")]
-        if not own or any(event["type"] == "response.done" for event in own):
+    def response_of_stream(self, events: list[Object]) -> Object | None:
+        steps = [event for event in events if str(event.get("type")).startswith("response.")]
+        if not steps or _of_type(steps, "response.done"):  # only the Realtime API has that event
             return None
-        body = next((found for e in reversed(own) if (found := object_in(e, "response"))), {})
-        done = [object_in(e, "item") for e in own if e["type"] == "response.output_item.done"]
-        text = text_of_pieces(
-            [e for e in own if e["type"] == "response.output_text.delta"], "delta"
-        )
-        errors = next(({"error": e} for e in events if e.get("type") == "error"), {})
-        return body | errors | {"output": body.get("output") or done or text}
+        bodies = (object_in(event, "response") for event in reversed(steps))
+        body = dict(next(filter(None, bodies), {}))
+        if errors := _of_type(events, "error"):
+            body["error"] = errors[0]
+        # A stream that is cut short has only the items that were done, or only some text.
+        items = objects_of_pieces(_of_type(steps, "response.output_item.done"), "item")
+        text = text_of_pieces(_of_type(steps, "response.output_text.delta"), "delta")
+        body["output"] = body.get("output") or items or text
+        return body
 
     def describe(self, call: Call, response: Object) -> None:
-        """The fees of built-in tools are not in the usage."""
         super().describe(call, response)
         call.user = call.user or identifier_in(response, "user", "safety_identifier")
         call.session = _conversation_id(response) or _conversation_id(call.body or {})
         items = objects_in(response, "output")
-        kinds = [item.get("type") for item in items]
-        # Opening a page, or finding words in it, is free.
-        searches = value_in(response, "tool_usage", "web_search", "num_requests") or sum(
-            item.get("type") == "web_search_call"
-            and value_in(item, "action", "type") in (None, "search")
-            for item in items
-        )
-        if searches or "file_search_call" in kinds:
-            files = kinds.count("file_search_call")
-            call.more_usage += (
-                (None, {"web_search_requests": searches, "file_search_requests": files}),
-            )
-        if searches and _has_dearer_searches(call.answered_by, response):
-            call.reasons += ("web_search_preview, whose fee is above the table's",)
+        item_types = [item.get("type") for item in items]
+        _add_searches(call, response, _web_searches(response, items), item_types)
         if response.get("status") in ("queued", "in_progress") and not call.usage:
             call.reasons += ("response that is not finished",)
-        images = object_in(response, "tool_usage", "image_gen")
-        if images.get("total_tokens"):
-            tools = [
-                t for t in objects_in(response, "tools") if t.get("type") == "image_generation"
-            ]
-            call.more_usage += (((tools and tools[0].get("model")) or _USUAL_IMAGE_MODEL, images),)
-        elif "image_generation_call" in kinds:
+        image_usage = object_in(response, "tool_usage", "image_gen")
+        if image_usage.get("total_tokens"):
+            call.more_usage += ((_image_model(response), image_usage),)
+        elif "image_generation_call" in item_types:
             call.reasons += ("fee that the usage does not show: image generation",)
-        if "code_interpreter_call" in kinds:
+        if "code_interpreter_call" in item_types:
             call.reasons += ("fee that the usage does not show: code interpreter",)
 
     def replies(self, response: Object) -> list[Object]:
-        if not (output := response.get("output")):
+        output = response.get("output")
+        if not output:
             return []
         if isinstance(output, list):
             return read_request({"input": output}).messages
         return [read_reply({"content": output})]
 
     def first_reply(self, response: Object) -> Object | None:
-        """The items of the output are all one reply."""
-        if not (items := self.replies(response)):
+        """Merge the items of the output, which are all one reply."""
+        items = self.replies(response)
+        if not items:
             return None
+        parts = [part for item in items for part in parts_of(item)]
         calls = [call for item in items for call in item.get("tool_calls", ())]
-        reply = {"role": "assistant", "content": [part for i in items for part in parts_of(i)]}
-        return reply | {"tool_calls": calls} if calls else reply
+        reply = {"role": "assistant", "content": parts}
+        if calls:
+            reply["tool_calls"] = calls
+        return reply
+
+
+def _of_type(objects: list[Object], kind: str) -> list[Object]:
+    return [fields for fields in objects if fields.get("type") == kind]
 
 
 def _conversation_id(body: Object) -> str | None:
@@ -100,7 +95,35 @@ def _conversation_id(body: Object) -> str | None:
     return identifier(conversation)
 
 
+def _web_searches(response: Object, items: list[Object]) -> Any:
+    if logged := value_in(response, "tool_usage", "web_search", "num_requests"):
+        return logged
+    searches = 0
+    for item in _of_type(items, "web_search_call"):
+        # Opening a page, or finding words in it, is free.
+        if value_in(item, "action", "type") in (None, "search"):
+            searches += 1
+    return searches
+
+
+def _add_searches(call: Call, response: Object, web_searches: Any, item_types: list[Any]) -> None:
+    file_searches = item_types.count("file_search_call")
+    if web_searches or file_searches:
+        usage = {"web_search_requests": web_searches, "file_search_requests": file_searches}
+        call.more_usage += ((None, usage),)
+    if web_searches and _has_dearer_searches(call.answered_by, response):
+        call.reasons += ("web_search_preview, whose fee is above the table's",)
+
+
 def _has_dearer_searches(model: Any, response: Object) -> bool:
     """The older search tool has a higher fee, and free tokens, on models that do not reason."""
-    kinds = (str(tool.get("type")) for tool in objects_in(response, "tools"))
-    return str(model).startswith("gpt-4") and any(k.startswith("web_search_preview") for k in kinds)
+    if not str(model).startswith("gpt-4"):
+        return False
+    tools = objects_in(response, "tools")
+    return any(str(tool.get("type")).startswith("web_search_preview") for tool in tools)
+
+
+def _image_model(response: Object) -> Any:
+    tools = _of_type(objects_in(response, "tools"), "image_generation")
+    model = tools[0].get("model") if tools else None
+    return model or _DEFAULT_IMAGE_MODEL

@@ -1,1 +1,1 @@
-"""The files of Batch APIs. OpenAI's are requests and responses in columns: see `own_logs`."""
+"""These files read the Batch APIs. OpenAI's rows have plain columns, which `own_logs` reads."""

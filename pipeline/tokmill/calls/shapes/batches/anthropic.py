@@ -1,4 +1,4 @@
-"""Anthropic's Message Batches: the requests, or the results."""
+"""This module reads Anthropic's Message Batches: the requests, or the results."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,8 @@ from tokmill.calls.exchanges import read_exchange
 from tokmill.calls.json_values import Object, object_in, value_in
 from tokmill.calls.shape import Shape
 
-_RESULTS = ("succeeded", "errored", "expired", "canceled")
+_FAILURES = ("errored", "expired", "canceled")
+_RESULTS = ("succeeded", *_FAILURES)
 
 
 class AnthropicBatch(Shape):
@@ -24,6 +25,6 @@ class AnthropicBatch(Shape):
     def calls(self, row: Object) -> Iterator[Call]:
         call = read_exchange(row.get("params"), object_in(row, "result", "message"))
         call.service = "batch"
-        if value_in(row, "result", "type") in _RESULTS[1:]:
+        if value_in(row, "result", "type") in _FAILURES:
             call.outcome = "failed"
         yield call

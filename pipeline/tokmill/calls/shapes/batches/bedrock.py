@@ -1,4 +1,7 @@
-"""Bedrock's batch inference records. Only the job names the model, so --model may have to."""
+"""This module reads Bedrock's batch inference records.
+
+Only the batch job names the model, so the user may have to give --model.
+"""
 
 from collections.abc import Iterator
 
@@ -15,7 +18,8 @@ class BedrockBatch(Shape):
 
     def calls(self, row: Object) -> Iterator[Call]:
         call = read_exported(row["modelInput"], row.get("modelOutput"))
-        call.host, call.service = "bedrock", "batch"
+        call.host = "bedrock"
+        call.service = "batch"
         if row.get("error"):
             fail(call)
         yield call

@@ -1,4 +1,4 @@
-"""Gemini's Batch files, which have a `key`, and Vertex's, which have a `processed_time`."""
+"""This module reads Gemini's Batch files, with a `key`, and Vertex's, with a `processed_time`."""
 
 from collections.abc import Iterator
 
@@ -21,13 +21,18 @@ class GeminiBatch(Shape):
     other_columns = ("request", "response", "status", "error", "model")
 
     def recognises(self, row: Object) -> bool:
-        is_own = "contents" in object_in(row, "request") or "error.code" in row
-        return is_own or "usageMetadata" in object_in(row, "response")
+        return (
+            "contents" in object_in(row, "request")
+            or "error.code" in row
+            or "usageMetadata" in object_in(row, "response")
+        )
 
     def calls(self, row: Object) -> Iterator[Call]:
         call = read_exchange(row.get("request"), row.get("response"))
-        call.model, call.service = row.get("model") or call.model, "batch"
+        call.model = row.get("model") or call.model
+        call.service = "batch"
         call.time = first_of(row, "processed_time") or call.time
-        if not call.usage and first_of(row, "error", "status"):  # Vertex's is empty on success
+        # Vertex leaves `status` empty on success.
+        if not call.usage and first_of(row, "error", "status"):
             fail(call)
         yield call

@@ -1,8 +1,8 @@
-"""A `prompt` and its `completion`, as text or as messages, which is how TRL has them."""
+"""This module reads a `prompt` and its `completion`, as text or as messages, as TRL has them."""
 
 from tokmill.calls.json_values import Object
 from tokmill.calls.shape import Dataset
-from tokmill.calls.shapes.datasets import listed, turns, unlearnt
+from tokmill.calls.shapes.datasets import messages_in, not_trained_on, turns
 
 
 class PromptCompletion(Dataset):
@@ -12,22 +12,26 @@ class PromptCompletion(Dataset):
     named_by = ("completion",)
 
     def recognises(self, row: Object) -> bool:
-        """A Responses body has a `prompt` too, which is an object, and a table may count one."""
-        is_other = {"chosen", "instruction"} & row.keys() or {"input", "model"} <= row.keys()
+        is_responses_body = "input" in row and "model" in row
+        if is_responses_body or "chosen" in row or "instruction" in row:
+            return False
+        # The `prompt` of a Responses body is an object, and that of a table may be a count.
         prompt = row["prompt"]
-        is_said = isinstance(prompt, str) or (
-            isinstance(prompt, list) and any(isinstance(one, dict) for one in prompt)
-        )
-        return is_said and not is_other and self.is_meant(row)
+        has_messages = isinstance(prompt, list) and any(isinstance(item, dict) for item in prompt)
+        return (isinstance(prompt, str) or has_messages) and self.is_meant(row)
 
     def conversations(self, row: Object) -> list[list[Object]]:
-        prompt, name = turns(row, "prompt", "user"), self.reply_column(row)
+        prompt = turns(row, "prompt", "user")
         if not prompt:
             raise ValueError("the prompt has no messages")
-        if not (reply := turns(row, name, "assistant")):
+        column = self.reply_column(row)
+        reply = turns(row, column, "assistant")
+        if not reply:
             return [prompt]
         if str(row.get("label")).lower() == "false":  # KTO's mark of a bad reply
-            reply = unlearnt(reply)
-        if prompt[-1]["role"] == "assistant" and not listed(row[name]):
-            raise ValueError(f"the prompt ends with the assistant's turn, and {name} is more text")
-        return [unlearnt(prompt) + reply]
+            reply = not_trained_on(reply)
+        if prompt[-1]["role"] == "assistant" and not messages_in(row[column]):
+            raise ValueError(
+                f"the prompt ends with the assistant's turn, and {column} is more text"
+            )
+        return [not_trained_on(prompt) + reply]

@@ -1,13 +1,14 @@
-"""The reports of Anthropic's usage and cost endpoints."""
+"""This module reads the reports of Anthropic's usage and cost endpoints."""
 
 from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object, first_of, identifier_in, number_in
 from tokmill.calls.shape import Shape
-from tokmill.calls.shapes.reports import results_of, stated, summed_call
+from tokmill.calls.shapes.reports import results_of, summed_call, usage_of_charge
 
 _CENTS_IN_A_DOLLAR = 100
+_RATE_LABELS = ("inference_geo", "speed")
 _KEYS_OF_COLUMNS = {
     "usage_input_tokens_no_cache": "uncached_input_tokens",
     "usage_input_tokens_cache_write_5m": "cache_creation.ephemeral_5m_input_tokens",
@@ -28,22 +29,14 @@ class AnthropicUsage(Shape):
 
     def calls(self, row: Object) -> Iterator[Call]:
         for bucket, result in results_of(row):
-            if amount := result.get("amount"):  # it is text, which would be taken for a label
-                result = result | {"amount": number_in(amount)}
-            start, end = bucket.get("starting_at"), bucket.get("ending_at")
-            call = summed_call(result, "anthropic", start, end)
-            call.long_context = result.get("context_window") == "200k-1M"
-            if "amount" in result:
-                call.usage = stated(number_in(amount) / _CENTS_IN_A_DOLLAR)
-            else:
-                call.usage |= {name: result.get(name) for name in ("inference_geo", "speed")}
-                if not call.service:
-                    call.reasons += ("report that is not grouped by service_tier",)
-            yield call
+            yield _call(bucket, result)
 
 
 class AnthropicUsageTable(Shape):
-    """As its console exports them. Keys go by names, which may repeat, so no row is a repeat."""
+    """This reads the CSV files that Anthropic's console exports.
+
+    They list API keys by name, and two keys may share one. So no row is taken for a repeat.
+    """
 
     name = "anthropic-usage-table"
     identifying_columns = (("usage_date_utc", "usage_type"),)
@@ -59,11 +52,26 @@ class AnthropicUsageTable(Shape):
         call.model = first_of(row, "model_version", "model")
         call.project = identifier_in(row, "workspace")
         if "cost_usd" in row:
-            call.usage = stated(row["cost_usd"])
+            call.usage = usage_of_charge(row["cost_usd"])
         else:
             figures = (name for name in row if "tokens" in name or name.endswith("_count"))
             call.usage = {_KEYS_OF_COLUMNS.get(name, name): row[name] for name in figures}
-            call.usage |= {name: row.get(name) for name in ("inference_geo", "speed")}
+            call.usage |= {name: row.get(name) for name in _RATE_LABELS}
             call.service = row["usage_type"]
             call.long_context = str(row.get("context_window")).lstrip().startswith(("200k", ">"))
         yield call
+
+
+def _call(bucket: Object, result: Object) -> Call:
+    cents = number_in(result.get("amount"))
+    if result.get("amount"):  # it is text, which would be taken for a label
+        result = result | {"amount": cents}
+    call = summed_call(result, "anthropic", bucket.get("starting_at"), bucket.get("ending_at"))
+    call.long_context = result.get("context_window") == "200k-1M"
+    if "amount" in result:
+        call.usage = usage_of_charge(cents / _CENTS_IN_A_DOLLAR)
+        return call
+    call.usage |= {name: result.get(name) for name in _RATE_LABELS}
+    if not call.service:
+        call.reasons += ("report that is not grouped by service_tier",)
+    return call

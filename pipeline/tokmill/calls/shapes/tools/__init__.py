@@ -1,1 +1,1 @@
-"""The rows that logging tools and providers export."""
+"""These files read the rows that logging tools and providers export."""

@@ -1,4 +1,4 @@
-"""Bedrock's model invocation logs, from S3 or as the events of CloudWatch Logs."""
+"""This module reads Bedrock's model invocation logs, from S3 or as events of CloudWatch Logs."""
 
 from collections.abc import Iterator
 
@@ -8,51 +8,46 @@ from tokmill.calls.json_values import Object, first_of, identifier_in, object_in
 from tokmill.calls.shape import Shape
 from tokmill.calls.shapes.apis.bedrock_converse import routed_model
 
-_SCHEMA = "ModelInvocationLog"
-
 
 class BedrockLogs(Shape):
     name = "bedrock-logs"
     identifying_columns = (
-        ("schemaType", "modelId"),
-        ("logStreamName", "message"),
-        ("events.0.ingestionTime",),
-        ("logEvents",),
+        ("schemaType", "modelId"),  # a record
+        ("logStreamName", "message"),  # an event of CloudWatch, whose message is a record
+        ("events.0.ingestionTime",),  # a page of events
+        ("logEvents",),  # the events of a subscription
     )
     other_columns = (
-        "timestamp",
-        "requestId",
-        "operation",
-        "input",
-        "output",
-        "errorCode",
-        "events",
-        "accountId",
-        "identity",
+        *("timestamp", "requestId", "operation", "input", "output", "errorCode", "events"),
+        *("accountId", "identity"),
     )
 
     def recognises(self, row: Object) -> bool:
-        return any(record.get("schemaType") == _SCHEMA for record in _records(row))
+        return bool(_invocations(row))
 
     def calls(self, row: Object) -> Iterator[Call]:
-        return (_call(record) for record in _records(row) if record.get("schemaType") == _SCHEMA)
+        return map(_call, _invocations(row))
 
 
-def _records(row: Object) -> list[Object]:
+def _invocations(row: Object) -> list[Object]:
     events = objects_in(first_of(row, "events", "logEvents")) or [row]
-    return [object_in(event, "message") or event for event in events]
+    records = (object_in(event, "message") or event for event in events)
+    return [record for record in records if record.get("schemaType") == "ModelInvocationLog"]
 
 
 def _call(record: Object) -> Call:
-    sent, written = object_in(record, "input"), object_in(record, "output")
-    call = read_exported(sent.get("inputBodyJson"), written.get("outputBodyJson"), "bedrock")
-    call.model, call.time = record.get("modelId"), record.get("timestamp")
+    inputs = object_in(record, "input")
+    outputs = object_in(record, "output")
+    call = read_exported(inputs.get("inputBodyJson"), outputs.get("outputBodyJson"), "bedrock")
+    call.model = record.get("modelId")
     call.answered_by = routed_model(call.response)
-    call.identity = f"bedrock {record['requestId']}" if record.get("requestId") else None
+    call.time = record.get("timestamp")
     call.project = identifier_in(record, "accountId")
     call.user = identifier_in(object_in(record, "identity"), "arn") or call.user
-    # The body's usage says more, such as how long the cache was written for.
-    counts = {name: count for name, count in (sent | written).items() if name.endswith("Count")}
+    if record.get("requestId"):
+        call.identity = f"bedrock {record['requestId']}"
+    # The body's usage says more than these do, such as how long the cache was written for.
+    counts = {name: count for name, count in (inputs | outputs).items() if name.endswith("Count")}
     call.usage = call.usage or counts or None
     if first_of(record, "errorCode"):
         call.outcome = "failed"

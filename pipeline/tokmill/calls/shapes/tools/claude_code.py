@@ -1,6 +1,7 @@
-"""Claude Code's transcripts, and the events that it and the Agent SDK print as JSON."""
+"""This module reads Claude Code's transcripts, and the events that it and the Agent SDK print."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
@@ -14,54 +15,80 @@ from tokmill.calls.json_values import (
 )
 from tokmill.calls.shape import Shape
 
-_MADE_UP = "<synthetic>"  # the model of a message that Claude Code wrote itself
-_SUMS = ("Tokens", "Requests")
+_SYNTHETIC_MODEL = "<synthetic>"  # the model of a message that Claude Code wrote itself
+_SESSION_COLUMNS = ("sessionId", "session_id")
+_HIGHEST_RANK = 2**31
 
 
 class ClaudeCode(Shape):
     name = "claude-code"
     identifying_columns = (
-        ("sessionId", "type"),
-        ("message.usage", "type"),
-        ("modelUsage", "session_id"),
-        ("leafUuid", "type"),  # a file may have nothing but these two kinds of line
+        ("sessionId", "type"),  # a line of a transcript
+        ("message.usage", "type"),  # a printed message
+        ("modelUsage", "session_id"),  # the printed sums that end a run
+        # A transcript may have nothing but these two kinds of line.
+        ("leafUuid", "type"),
         ("isSnapshotUpdate", "type"),
     )
     excluding_columns = ("prompt_tokens", "input_tokens", "messages", "request", "response")
     other_columns = ("message", "data", "timestamp", "costUSD", "usage", "uuid", "cwd")
 
     def recognises(self, row: Object) -> bool:
+        if "modelUsage" in row:
+            return True
         is_line = "uuid" in row or "role" in object_in(row, "message") or "message.usage" in row
-        return "modelUsage" in row or (is_line and "usage" not in row)
+        return is_line and "usage" not in row
 
     def calls(self, row: Object) -> Iterator[Call]:
-        session = f"claude-code session {first_of(row, 'sessionId', 'session_id')}"
         # The sums that end a run count only where its messages are not in the input.
         for model, sums in object_in(row, "modelUsage").items():
-            usage = {name: n for name, n in object_in(sums).items() if name.endswith(_SUMS)}
-            usage.pop("maxOutputTokens", None)
-            yield Call(
-                model=model,
-                usage=usage,
-                project=identifier_in(row, "cwd"),
-                session=identifier_in(row, "sessionId", "session_id"),
-                tool_cost=value_in(sums, "costUSD"),
-                covered_by=(session,),
-                reasons=("cache writes of no known lifetime",)
-                * bool(usage.get("cacheCreationInputTokens")),
-                is_sum=True,
-                is_exported=True,
-            )
-        # A `progress` line wraps a line of a subagent, whose own file may have it too.
-        line = object_in(row, "data", "message") if row.get("type") == "progress" else row
-        message = object_in(line, "message")
-        if line.get("type") == "assistant" and message.get("model") != _MADE_UP and message:
-            call = read_exported(None, message)
-            call.time, call.tool_cost = row.get("timestamp"), row.get("costUSD")
-            call.covers = (session,)
-            call.project = identifier_in(row, "cwd")
-            call.session = identifier_in(row, "sessionId", "session_id")
-            if message.get("id"):  # each block of a message has a line, with the usage so far
-                call.identity = f"claude-code {message['id']}"
-                call.rank = int(min(number_in(value_in(call.usage, "output_tokens")), 2**31))
-            yield call
+            call = _call_of_sums(model, sums)
+            call.covered_by = (_session_key(row),)
+            yield _with_caller(call, row)
+        if message := _reply_in(row):
+            call = _call_of_message(message)
+            call.covers = (_session_key(row),)
+            call.time = row.get("timestamp")
+            call.tool_cost = row.get("costUSD")
+            yield _with_caller(call, row)
+
+
+def _session_key(row: Object) -> str:
+    return f"claude-code session {first_of(row, *_SESSION_COLUMNS)}"
+
+
+def _with_caller(call: Call, row: Object) -> Call:
+    call.project = identifier_in(row, "cwd")
+    call.session = identifier_in(row, *_SESSION_COLUMNS)
+    return call
+
+
+def _call_of_sums(model: str, sums: Any) -> Call:
+    usage = {
+        name: count
+        for name, count in object_in(sums).items()
+        if name.endswith(("Tokens", "Requests")) and name != "maxOutputTokens"
+    }
+    call = Call(model=model, usage=usage, is_sum=True, is_exported=True)
+    call.tool_cost = value_in(sums, "costUSD")
+    if usage.get("cacheCreationInputTokens"):
+        call.reasons = ("cache writes of no known lifetime",)
+    return call
+
+
+def _reply_in(row: Object) -> Object:
+    """Return the message of a line that a model wrote. For any other line it is empty."""
+    # A `progress` line wraps a line of a subagent, whose own file may have it too.
+    line = object_in(row, "data", "message") if row.get("type") == "progress" else row
+    if line.get("type") != "assistant":
+        return {}
+    message = object_in(line, "message")
+    return {} if message.get("model") == _SYNTHETIC_MODEL else message
+
+
+def _call_of_message(message: Object) -> Call:
+    call = read_exported(None, message)
+    if message.get("id"):  # each block of a message has a line, with the usage so far
+        call.identity = f"claude-code {message['id']}"
+        call.rank = int(min(number_in(value_in(call.usage, "output_tokens")), _HIGHEST_RANK))
+    return call

@@ -1,9 +1,9 @@
-"""Codex's session files, whose `token_count` events have running totals and name no model."""
+"""This module reads Codex's session files, and what `codex exec --json` prints."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tokmill.calls.call import Call
+from tokmill.calls.call import HIGHEST_RANK, Call
 from tokmill.calls.json_values import (
     Object,
     identifier,
@@ -18,18 +18,20 @@ from tokmill.calls.shape import MEMORY, Shape
 _COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_output_tokens")
 
 
-class _Session(NamedTuple):
+class _CodexSession(NamedTuple):
+    id: str | None = None
+    folder: str | None = None
     model: Any = None
     provider: str = ""
     service: Any = None
     origin: Any = None  # the id of the session that its events were first written in
     is_fork: bool = False
-    totals: Object | None = None
-    id: str | None = None
-    folder: str | None = None
+    totals: Object | None = None  # the latest running totals
 
 
 class Codex(Shape):
+    """A session's `token_count` events have running totals. Earlier rows name their model."""
+
     name = "codex"
     identifying_columns = (("payload", "type", "timestamp"),)
     remembers = True
@@ -37,16 +39,17 @@ class Codex(Shape):
     def recognises(self, row: Object) -> bool:
         return row["type"] in ("session_meta", "turn_context", "event_msg", "response_item")
 
-    def remember(self, row: Object, memory: _Session | None) -> _Session | None:
-        session, payload = memory or _Session(), object_in(row, "payload")
+    def remember(self, row: Object, memory: _CodexSession | None) -> _CodexSession | None:
+        session = memory or _CodexSession()
+        payload = object_in(row, "payload")
         if row.get("type") == "session_meta":  # a fork's own comes first, and then its parent's
             parent = payload.get("forked_from_id")
             return session._replace(
+                id=session.id or identifier_in(payload, "id"),
+                folder=session.folder or identifier_in(payload, "cwd"),
                 provider=str(payload.get("model_provider") or session.provider),
                 origin=parent or payload.get("id"),
                 is_fork=session.is_fork or bool(parent),
-                id=session.id or identifier_in(payload, "id"),
-                folder=session.folder or identifier_in(payload, "cwd"),
             )
         if row.get("type") == "turn_context":
             return session._replace(
@@ -55,47 +58,47 @@ class Codex(Shape):
             )
         if payload.get("type") == "thread_settings_applied":
             return session._replace(service=value_in(payload, "thread_settings", "service_tier"))
-        totals = object_in(payload, "info", "total_token_usage")
-        return session._replace(totals=totals) if totals else memory
+        if totals := object_in(payload, "info", "total_token_usage"):
+            return session._replace(totals=totals)
+        return memory
 
     def calls(self, row: Object) -> Iterator[Call]:
-        session: _Session = row[MEMORY] or _Session()
         payload = object_in(row, "payload")
         if payload.get("type") != "token_count":
             return
-        info = object_in(payload, "info")
-        if info and info.keys().isdisjoint(("total_token_usage", "last_token_usage")):
-            raise ValueError(f"a token_count event has no token usage, but {shown(list(info))}")
-        if "input_tokens" in payload:  # as the first versions wrote it
-            info = {"last_token_usage": payload}
+        session: _CodexSession = row[MEMORY] or _CodexSession()
+        info = _info_of(payload)
         totals = object_in(info, "total_token_usage")
-        if totals and _counts(totals) == _counts(session.totals or {}):
+        earlier_totals = session.totals or {}
+        if totals and _counts(totals) == _counts(earlier_totals):
             return
-        usage = object_in(info, "last_token_usage") or _added(totals, session.totals or {})
+        usage = object_in(info, "last_token_usage") or _growth(totals, earlier_totals)
         if not any(_counts(usage)):  # after a compaction, it has only a guess at the context
             return
-        # A fork replays its parent's events, with their times or with new ones.
-        place = _counts(totals or usage)
-        yield Call(
+        call = Call(
             model=info.get("model") or session.model,
             host=session.provider,
             service=session.service,
             time=row["timestamp"],
             project=session.folder,
             session=session.id,
-            usage=_usage(usage),
-            identity=f"codex {row['timestamp']} {place}",
-            second_identity=f"codex {session.origin} {place}"
-            if session.origin and totals
-            else None,
-            rank=int(not session.is_fork),
-            covers=(f"codex thread {session.origin}",) if session.origin else (),
+            usage=_as_openai_usage(usage),
             is_exported=True,
         )
+        # A fork replays its parent's events, with their times or with new ones. Either way the
+        # counts show the repeat, and the parent's event is the one that counts.
+        counts = _counts(totals or usage)
+        call.identity = f"codex {row['timestamp']} {counts}"
+        call.rank = 0 if session.is_fork else 1
+        if session.origin:
+            call.covers = (_thread_key(session.origin),)
+            if totals:
+                call.second_identity = f"codex {session.origin} {counts}"
+        yield call
 
 
 class CodexExec(Shape):
-    """What `codex exec --json` prints. Each turn ends with the sums of its whole thread so far."""
+    """Each turn that `codex exec --json` prints ends with the sums of its whole thread so far."""
 
     name = "codex-exec"
     identifying_columns = (
@@ -112,24 +115,48 @@ class CodexExec(Shape):
         return row.get("thread_id", memory)
 
     def calls(self, row: Object) -> Iterator[Call]:
-        if usage := object_in(row, "usage"):
-            thread = row[MEMORY] and f"codex thread {row[MEMORY]}"
-            yield Call(
-                model=row.get("model"),
-                time=row.get("timestamp"),
-                session=identifier(row[MEMORY]),
-                usage=_usage(usage),
-                identity=thread,
-                rank=int(min(sum(_counts(usage)), 2**53)),
-                covered_by=(thread,) if thread else (),
-                is_sum=True,
-                is_exported=True,
-            )
+        usage = object_in(row, "usage")
+        if not usage:
+            return
+        thread = row[MEMORY]
+        call = Call(
+            model=row.get("model"),
+            time=row.get("timestamp"),
+            session=identifier(thread),
+            usage=_as_openai_usage(usage),
+            rank=int(min(sum(_counts(usage)), HIGHEST_RANK)),
+            is_sum=True,
+            is_exported=True,
+        )
+        # Only a thread's largest sums count, and only if its session file is not in the input.
+        if thread:
+            call.identity = _thread_key(thread)
+            call.covered_by = (call.identity,)
+        yield call
 
 
-def _usage(usage: Object) -> Object:
-    """Its input includes cache writes too, though Bedrock has their key for those beside it."""
-    others = {name: n for name, n in usage.items() if name not in ("input_tokens", "total_tokens")}
+def _thread_key(thread: Any) -> str:
+    return f"codex thread {thread}"
+
+
+def _info_of(payload: Object) -> Object:
+    """Return the part of a `token_count` event that has its usage."""
+    info = object_in(payload, "info")
+    if info and "total_token_usage" not in info and "last_token_usage" not in info:
+        raise ValueError(f"a token_count event has no token usage, but {shown(list(info))}")
+    if "input_tokens" in payload:  # as the first versions wrote it
+        return {"last_token_usage": payload}
+    return info
+
+
+def _as_openai_usage(usage: Object) -> Object:
+    """Rename the input to `prompt_tokens`, which always includes the cache.
+
+    Codex's input includes its cache writes, but their key is one that Bedrock has for writes that
+    stand beside the input.
+    """
+    left_out = ("input_tokens", "total_tokens")
+    others = {name: count for name, count in usage.items() if name not in left_out}
     return others | {"prompt_tokens": usage.get("input_tokens")}
 
 
@@ -137,6 +164,7 @@ def _counts(usage: Object) -> list[float]:
     return [number_in(usage.get(name)) for name in _COUNTS]
 
 
-def _added(totals: Object, before: Object) -> Object:
-    added = {name: number_in(totals[name]) - number_in(before.get(name)) for name in totals}
-    return totals if any(count < 0 for count in added.values()) else added  # they began anew
+def _growth(totals: Object, earlier: Object) -> Object:
+    """Return what was added to the running totals. If any has fallen, they began anew."""
+    growth = {name: number_in(totals[name]) - number_in(earlier.get(name)) for name in totals}
+    return totals if any(count < 0 for count in growth.values()) else growth

@@ -1,4 +1,4 @@
-"""Helicone's requests, from its export tool or a page of its API."""
+"""This module reads Helicone's requests, from its export tool or from a page of its API."""
 
 from collections.abc import Iterator
 
@@ -15,9 +15,6 @@ from tokmill.calls.json_values import (
 )
 from tokmill.calls.shape import Shape
 
-_COUNTS = ("prompt_tokens", "completion_tokens", "reasoning_tokens")
-_CACHE = ("prompt_cache_read_tokens", "prompt_cache_write_tokens")
-_AUDIO = ("prompt_audio_tokens", "completion_audio_tokens")
 _MODELS = ("model_override", "request_model", "model")
 
 
@@ -25,14 +22,16 @@ class Helicone(Shape):
     name = "helicone"
     identifying_columns = (
         ("request_created_at",),
-        ("data.0.request_created_at",),
+        ("data.0.request_created_at",),  # a page of the API
     )
     excluding_columns = ("usage", "input_tokens", "messages", "request", "response")
     other_columns = (
         *("request_id", "response_model", "response_status", "target_url", "provider", "data"),
         *("request_body", "response_body", "cache_reference_id", "cost", "costUSD"),
         *("request_user_id", "request_properties", "properties"),
-        *(*_COUNTS, *_CACHE, *_AUDIO, *_MODELS),
+        *("prompt_tokens", "completion_tokens", "reasoning_tokens"),
+        *("prompt_cache_read_tokens", "prompt_cache_write_tokens"),
+        *("prompt_audio_tokens", "completion_audio_tokens", *_MODELS),
     )
 
     def calls(self, row: Object) -> Iterator[Call]:
@@ -40,43 +39,53 @@ class Helicone(Shape):
 
 
 def _call(row: Object) -> Call:
-    url, status = str(row.get("target_url") or ""), row.get("response_status")
+    url = str(row.get("target_url") or "")
+    status = row.get("response_status")
     call = read_exported(row.get("request_body"), row.get("response_body"), url, status)
-    if "/model/" not in url:  # or else it has Bedrock's id
+    if "/model/" not in url:  # otherwise the call has Bedrock's id, from the URL
         call.model = first_of(row, *_MODELS) or call.model
         call.answered_by = first_of(row, "response_model") or call.answered_by
     if "://" not in url:
         call.host = str(row.get("provider") or "")
-    call.time, call.tool_cost = row.get("request_created_at"), first_of(row, "cost", "costUSD")
-    call.identity = f"helicone {row['request_id']}" if row.get("request_id") else None
+    call.time = row.get("request_created_at")
+    call.tool_cost = first_of(row, "cost", "costUSD")
+    if row.get("request_id"):
+        call.identity = f"helicone {row['request_id']}"
     properties = object_in(first_of(row, "request_properties", "properties"))
     call.session = identifier_in(properties, "Helicone-Session-Id") or call.session
     call.user = identifier_in(row, "request_user_id") or call.user
-    call.usage = call.usage or _usage(row, call)
-    if str(row.get("cache_reference_id") or "").strip("0-"):  # all zeros stand for none
+    call.usage = call.usage or _usage_in_columns(call, row)
+    if str(row.get("cache_reference_id") or "").strip("0-"):  # a UUID of zeros stands for none
         call.outcome = "cached"
-    elif number_in(status) < 0 and not call.usage:  # timed out, cancelled or blocked
+    elif number_in(status) < 0 and not call.usage:  # it timed out, or was cancelled or blocked
         call.outcome = "failed"
     return call
 
 
-def _usage(row: Object, call: Call) -> Object | None:
-    """Its columns do not overlap. In its older rows of OpenAI's shape they did."""
-    sent, written, reasoning, read, stored, heard, spoken = (
-        count_in(row, name) for name in (*_COUNTS, *_CACHE, *_AUDIO)
-    )
-    if not (sent or written or read or stored):
+def _usage_in_columns(call: Call, row: Object) -> Object | None:
+    """Add up the columns, which do not overlap. In older rows of OpenAI's shape they did."""
+    prompt = count_in(row, "prompt_tokens")
+    completion = count_in(row, "completion_tokens")
+    reasoning = count_in(row, "reasoning_tokens")
+    cache_read = count_in(row, "prompt_cache_read_tokens")
+    cache_write = count_in(row, "prompt_cache_write_tokens")
+    prompt_audio = count_in(row, "prompt_audio_tokens")
+    completion_audio = count_in(row, "completion_audio_tokens")
+    if not (prompt or completion or cache_read or cache_write):
         return None
     is_claude = "claude" in f"{call.model} {call.answered_by}".lower()
-    if 0 < read + stored <= sent and not is_claude:
+    if 0 < cache_read + cache_write <= prompt and not is_claude:
         call.reasons += ("prompt_tokens that may include the cache",)
     return {
-        "prompt_tokens": sent + read + stored + heard,
-        "completion_tokens": written + reasoning + spoken,
+        "prompt_tokens": prompt + cache_read + cache_write + prompt_audio,
+        "completion_tokens": completion + reasoning + completion_audio,
         "prompt_tokens_details": {
-            "cached_tokens": read,
-            "cache_write_tokens": stored,
-            "audio_tokens": heard,
+            "cached_tokens": cache_read,
+            "cache_write_tokens": cache_write,
+            "audio_tokens": prompt_audio,
         },
-        "completion_tokens_details": {"reasoning_tokens": reasoning, "audio_tokens": spoken},
+        "completion_tokens_details": {
+            "reasoning_tokens": reasoning,
+            "audio_tokens": completion_audio,
+        },
     }

@@ -1,4 +1,4 @@
-"""LiteLLM's standard logging payload, and the SpendLogs table of its proxy."""
+"""This module reads LiteLLM's standard logging payload, and the SpendLogs table of its proxy."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,7 +19,7 @@ from tokmill.calls.shape import Shape
 from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
-_COLUMNS = (
+_COMMON_COLUMNS = (
     *("model", "custom_llm_provider", "api_base", "startTime", "status", "cache_hit", "metadata"),
     *("call_type", "messages", "response", *_COUNTS),
     *("team_id", "session_id", "user", "end_user"),
@@ -31,6 +31,8 @@ _PROJECT_KEYS = (
     "user_api_key_team_alias",
     "user_api_key_team_id",
 )
+# For these providers the URL says more: a region, or another server that speaks the same API.
+_KNOWN_BY_URL = ("", "openai", "custom_openai", "text-completion-openai", "anthropic", "vertex_ai")
 
 
 class LiteLlm(Shape):
@@ -39,12 +41,13 @@ class LiteLlm(Shape):
         ("response_cost", "call_type"),
         ("call_type", "model_parameters"),  # where it could not work out a cost
     )
-    other_columns = (*_COLUMNS, "id", "model_parameters")
+    other_columns = (*_COMMON_COLUMNS, "id", "model_parameters")
 
     def calls(self, row: Object) -> Iterator[Call]:
+        request = None
         messages = held_by(row.get("messages"))
-        body = object_in(row, "model_parameters") | {"messages": messages}
-        request = body if isinstance(messages, list) and messages else None
+        if messages and isinstance(messages, list):
+            request = object_in(row, "model_parameters") | {"messages": messages}
         return _calls(row, request, row.get("id"), row.get("response_cost"))
 
 
@@ -55,7 +58,7 @@ class LiteLlmSpendLogs(Shape):
         ("call_type", "request_id", "startTime"),
     )
     excluding_columns = ("usage", "input_tokens")
-    other_columns = (*_COLUMNS, "proxy_server_request")
+    other_columns = (*_COMMON_COLUMNS, "proxy_server_request")
 
     def calls(self, row: Object) -> Iterator[Call]:
         request = object_in(row, "proxy_server_request") or row.get("messages")
@@ -63,29 +66,39 @@ class LiteLlmSpendLogs(Shape):
 
 
 def _calls(row: Object, request: Any, call_id: Any, cost: Any) -> Iterator[Call]:
+    """Yield the row's call, unless there is nothing in it to charge or to count."""
     if not first_of(row, "model", "call_type", "startTime", "status"):
         raise ValueError("there is no model. A row of totals must be taken out")
-    kind = str(row.get("call_type"))
+    call_type = str(row.get("call_type"))
     metadata = object_in(parsed_or(row.get("metadata"), "metadata", None))
-    is_embedding = "embedding" in kind
-    call = read_exported(None if is_embedding else request, row.get("response"))
-    url, provider = str(row.get("api_base") or ""), str(row.get("custom_llm_provider") or "")
-    call.host = url if "://" in url and provider in _BY_URL else provider
-    # The body names an alias of the proxy's, and so may the response.
-    call.model, call.time, call.tool_cost = row.get("model"), row.get("startTime"), cost
-    call.answered_by = call.answered_by if provider.startswith("azure") else None
-    call.usage = _usage(row, metadata, call)
+    call = read_exported(None if "embedding" in call_type else request, row.get("response"))
+    _read_model_and_host(call, row)
     _read_caller(call, row, metadata)
-    # Ids are the provider's, and some servers give every reply the same one.
-    call.identity = f"litellm {call_id} {call.time}" if call_id else None
-    if "batch" in kind:
-        call.service, call.is_sum = "batch", True
+    call.time = row.get("startTime")
+    call.tool_cost = cost
+    call.usage = _usage(call, row, metadata)
+    if call_id:  # it is the provider's, and some servers give every reply the same one
+        call.identity = f"litellm {call_id} {call.time}"
+    if "batch" in call_type:
+        call.service = "batch"
+        call.is_sum = True
     if "failure" in (row.get("status"), metadata.get("status")):
         call.outcome = "failed"
     elif is_true(row.get("cache_hit")):
         call.outcome = "cached"
     if call.usage or call.body or call.outcome != "ok" or number_in(cost):
         yield call
+
+
+def _read_model_and_host(call: Call, row: Object) -> None:
+    url = str(row.get("api_base") or "")
+    provider = str(row.get("custom_llm_provider") or "")
+    call.host = url if "://" in url and provider in _KNOWN_BY_URL else provider
+    # The body names an alias of the proxy's, and so may the response. But at Azure the row names a
+    # deployment, so only the response can tell the model.
+    call.model = row.get("model")
+    if not provider.startswith("azure"):
+        call.answered_by = None
 
 
 def _read_caller(call: Call, row: Object, metadata: Object) -> None:
@@ -95,23 +108,28 @@ def _read_caller(call: Call, row: Object, metadata: Object) -> None:
     call.user = key_owner or identifier_in(row, "end_user") or call.user
 
 
-# For these the URL says more: a region, or another server that speaks the same API.
-_BY_URL = ("", "openai", "custom_openai", "text-completion-openai", "anthropic", "vertex_ai")
-
-
-def _usage(row: Object, metadata: Object, call: Call) -> Object | None:
-    counts = {name: first_of(row, name) for name in _COUNTS}
-    given = (object_in(metadata, "usage_object"), object_in(call.usage))
-    usage = next((one for one in given if any(map(one.get, (*_COUNTS, "input_tokens")))), None)
-    if not usage and not any(map(number_in, counts.values())):
-        return None
-    if not (usage or "metadata" in row):
-        call.reasons += ("export without metadata, which has the cached tokens",)
-    usage = dict(usage or object_in(metadata, "additional_usage_values") | counts)
-    if "prompt_tokens" in usage:  # it has added the iterations in, whatever their models
-        if any(model for _, model, _ in billed_iterations(usage)):
+def _usage(call: Call, row: Object, metadata: Object) -> Object | None:
+    """Return the row's usage, and add to the call's reasons what makes that an estimate."""
+    usage = _whole_usage(call, metadata)
+    if not usage:
+        counts = {name: first_of(row, name) for name in _COUNTS}
+        if not any(map(number_in, counts.values())):
+            return None
+        if "metadata" not in row:
+            call.reasons += ("export without metadata, which has the cached tokens",)
+        usage = object_in(metadata, "additional_usage_values") | counts
+    if "prompt_tokens" in usage:  # LiteLLM has added the iterations in, whatever their models
+        if any(iteration.model for iteration in billed_iterations(usage)):
             call.reasons += ("iterations of other models",)
         usage.pop(ITERATIONS, None)
-    if call.host != "openrouter":  # a cost here is its own working
+    if call.host != "openrouter":  # elsewhere a cost is LiteLLM's own working
         usage.pop("cost", None)
     return usage
+
+
+def _whole_usage(call: Call, metadata: Object) -> Object:
+    """Return a copy of the usage in the metadata, or else in the response, if either has counts."""
+    for usage in (object_in(metadata, "usage_object"), object_in(call.usage)):
+        if any(map(usage.get, (*_COUNTS, "input_tokens"))):
+            return dict(usage)
+    return {}

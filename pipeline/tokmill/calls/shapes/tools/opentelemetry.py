@@ -1,10 +1,10 @@
-"""OpenTelemetry spans with the attributes of GenAI, OpenInference or Vercel's AI SDK. They may be
-in OTLP's JSON, in Tempo's or Jaeger's, or one to a row.
+"""This module reads OpenTelemetry's spans of calls.
+
+Their attributes may follow the GenAI conventions, OpenInference or Vercel's AI SDK.
 """
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import fail, read_exported
@@ -15,11 +15,10 @@ from tokmill.calls.json_values import (
     identifier_in,
     object_in,
     objects_in,
-    value_in,
 )
 from tokmill.calls.shape import Shape
+from tokmill.calls.shapes.tools.spans import TraceSpan, spans_in
 
-_MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
 _USAGE_PREFIXES = (
     "gen_ai.usage.",
     "llm.token_count.",
@@ -27,8 +26,9 @@ _USAGE_PREFIXES = (
     "ai.usage.",
     "anthropic.usage.",
 )
-# The conventions have the cache inside the input, and reasoning inside the output.
-_SPELLINGS = {
+# This has, for keys of keys.toml, the names that attributes have for them after their prefix. The
+# conventions have the cache inside the input, and reasoning inside the output.
+_USAGE_NAMES = {
     "prompt_tokens": "input_tokens prompt inputTokens promptTokens tokens details.input_tokens",
     "output_tokens": "completion outputTokens completionTokens details.output_tokens",
     "cache_read_tokens": (
@@ -47,18 +47,18 @@ _SPELLINGS = {
     "input_image_tokens": "details.image_prompt_tokens",
     "output_audio_tokens": "completion_details.audio",
 }
-_KEYS = {spelt: key for key, spellings in _SPELLINGS.items() for spelt in spellings.split()}
-_HARMLESS = (
+_USAGE_KEYS = {name: key for key, names in _USAGE_NAMES.items() for name in names.split()}
+# The names that start so repeat other figures.
+_IGNORED_USAGE = (
     *("details.text_", "details.tool_use_prompt_tokens", "prompt_details.cache_input"),
     *("partial.", "raw"),
 )
-_ERRORS = (2, "2", "STATUS_CODE_ERROR", "ERROR")
-_VERCEL_SUMS = ("ai.generateText", "ai.streamText", "ai.embedMany")
-_TIERED = ("openai", "gen_ai.openai", "anthropic")
-_WRAPPING_OPERATION = re.compile("agent|workflow|tool|chain|task|team|crew", re.IGNORECASE)
-_SHORTEST_ID = 20
-_ID_IN_OUTPUT = re.compile(r'"id": ?"((?:msg_|resp_|chatcmpl-)\w{20,})"')
-_ENVELOPES = ("resourceSpans", "resource_spans", "batches")
+
+_SERVICE_TIER_ATTRIBUTES = (
+    "openai.response.service_tier",
+    "gen_ai.openai.response.service_tier",
+    "anthropic.response.service_tier",
+)
 _SESSION_ATTRIBUTES = (
     "gen_ai.conversation.id",
     "session.id",
@@ -67,13 +67,23 @@ _SESSION_ATTRIBUTES = (
 )
 _USER_ATTRIBUTES = ("user.id", "enduser.id", "langfuse.user.id", "ai.telemetry.metadata.userId")
 
+_MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
+_WRAPPING_OPERATION = re.compile("agent|workflow|tool|chain|task|team|crew", re.IGNORECASE)
+_VERCEL_WRAPPERS = ("ai.generateText", "ai.streamText", "ai.embedMany")
+_ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR")
+_SHORTEST_UNIQUE_ID = 20
+_ID_IN_OUTPUT = re.compile(r'"id": ?"((?:msg_|resp_|chatcmpl-)\w{20,})"')
+
 
 class OpenTelemetry(Shape):
     name = "opentelemetry"
     identifying_columns = (
-        ("resourceSpans",),
-        *(("resource_spans",), ("batches.0.resource",), ("attributes", "name")),
-        *(("data.0.traceID",), ("traceID", "spans")),
+        ("resourceSpans",),  # OTLP
+        ("resource_spans",),
+        ("batches.0.resource",),  # Tempo
+        ("attributes", "name"),  # one span
+        ("data.0.traceID",),  # a page of Jaeger's
+        ("traceID", "spans"),  # a trace of Jaeger's
     )
     excluding_columns = ("usage", "prompt_tokens", "input_tokens")
     other_columns = (
@@ -83,120 +93,106 @@ class OpenTelemetry(Shape):
     )
 
     def recognises(self, row: Object) -> bool:
-        return "attributes" not in row or bool(row.keys() & {"context", "spanId", "span_id"})
+        has_span_id = "context" in row or "spanId" in row or "span_id" in row
+        return has_span_id or "attributes" not in row
 
     def calls(self, row: Object) -> Iterator[Call]:
-        for span, project in _spans(row):
-            if call := _call(span, _attributes(span)):
-                call.project = project
-                yield call
+        for span in spans_in(row):
+            usage = _usage(span.attributes)
+            if usage or _calls_a_model(span.attributes):
+                yield _call(span, usage)
 
 
-def _spans(row: Object) -> Iterator[tuple[Object, str | None]]:
-    """Yield each span of a row with its project, which is named outside the span."""
-    if "attributes" in row:
-        yield row, _project_of(row)
-        return
-    for resource in objects_in(first_of(row, *_ENVELOPES)):
-        project = _project_of(resource)
-        scopes = first_of(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
-        for scope in objects_in(scopes):
-            for span in objects_in(scope, "spans"):
-                yield span, project
-    for trace in objects_in(row, "data") or [row]:
-        processes = object_in(trace, "processes")
-        for span in objects_in(trace, "spans"):
-            process = object_in(processes, str(span.get("processID")))
-            yield _from_jaeger(span), identifier_in(process, "serviceName")
+def _calls_a_model(attributes: Object) -> bool:
+    return (
+        attributes.get("gen_ai.operation.name") in _MODEL_OPERATIONS
+        or attributes.get("openinference.span.kind") == "LLM"
+    )
 
 
-def _project_of(record: Object) -> str | None:
-    attributes = _attributes(object_in(record, "resource"))
-    return identifier_in(attributes, "openinference.project.name", "service.name")
-
-
-def _from_jaeger(span: Object) -> Object:
-    tags = {str(tag.get("key")): tag.get("value") for tag in objects_in(span, "tags")}
-    return {
-        "attributes": tags,
-        "traceId": span.get("traceID"),
-        "spanId": span.get("spanID"),
-        "parentSpanId": next((one.get("spanID") for one in objects_in(span, "references")), None),
-        "start_time": span.get("startTime"),
-        "status": {"code": tags.get("otel.status_code")},
-    }
-
-
-def _attributes(span: Object) -> Object:
-    pairs = objects_in(span, "attributes")
-    return object_in(span, "attributes") | {
-        str(p.get("key")): _plain(p.get("value")) for p in pairs
-    }
-
-
-def _plain(value: Any) -> Any:
-    """OTLP wraps each value in an object that names its type."""
-    kind, inner = next(iter(object_in(value).items()), ("", None))
-    if kind in ("arrayValue", "array_value"):
-        return [_plain(item) for item in objects_in(inner, "values")]
-    if kind in ("kvlistValue", "kvlist_value"):
-        return _attributes({"attributes": objects_in(inner, "values")})
-    return inner
-
-
-def _call(span: Object, attributes: Object) -> Call | None:
-    usage, operation = _usage(attributes), attributes.get("gen_ai.operation.name")
-    kind = attributes.get("openinference.span.kind")
-    if not usage and operation not in _MODEL_OPERATIONS and kind != "LLM":
-        return None
+def _call(span: TraceSpan, usage: Object) -> Call:
+    attributes = span.attributes
     call = read_exported(_request(attributes), _response(attributes))
     call.model = first_of(attributes, "gen_ai.request.model", "llm.model_name", "ai.model.id")
-    call.answered_by, call.host = attributes.get("gen_ai.response.model"), _host(attributes)
-    call.time = first_of(span, "startTimeUnixNano", "start_time_unix_nano", "start_time")
-    call.service = first_of(attributes, *(f"{api}.response.service_tier" for api in _TIERED))
-    call.tool_cost = usage.pop("cost", None) or first_of(
-        attributes, "operation.cost", "llm.cost.total"
-    )
-    call.usage = object_in(attributes, "gen_ai.usage.raw") or usage or None  # the provider's own
+    call.answered_by = attributes.get("gen_ai.response.model")
+    call.host = _host(attributes)
+    call.time = first_of(span.fields, "startTimeUnixNano", "start_time_unix_nano", "start_time")
+    call.service = first_of(attributes, *_SERVICE_TIER_ATTRIBUTES)
+    call.project = span.project
     call.session = identifier_in(attributes, *_SESSION_ATTRIBUTES)
     call.user = identifier_in(attributes, *_USER_ATTRIBUTES)
-    status = object_in(span, "status")
-    if "error.type" in attributes or first_of(status, "code", "status_code") in _ERRORS:
-        fail(call)
 
-    ids = object_in(span, "context") | span
-    trace, own = first_of(ids, "traceId", "trace_id"), first_of(ids, "spanId", "span_id")
-    parent = first_of(span, "parentSpanId", "parent_span_id", "parent_id")
-    if own:
-        # A span may repeat the usage of its child, and an agent's that of any call below it.
-        call.identity, whole = f"span {trace} {own}", f"trace {trace}"
-        is_agent = bool(_WRAPPING_OPERATION.search(str(operation))) or kind in ("AGENT", "CHAIN")
-        is_agent |= attributes.get("ai.operationId") in _VERCEL_SUMS
-        call.is_sum = is_agent or (operation is None and not (call.model or call.answered_by))
-        call.covered_by = (call.identity, whole) if call.is_sum else (call.identity,)
-        if usage:
-            call.covers = (f"span {trace} {parent}",) + (whole,) * (not call.is_sum)
-        # Where a client library and an instrumentation each write a span, neither is the child.
-        if usage and not call.is_sum and (reply := _response_id(attributes)):
-            call.second_identity, call.rank = f"span of {reply}", len(usage)
+    cost = usage.pop("cost", None)  # it is the tool's working, and not the provider's charge
+    call.tool_cost = cost or first_of(attributes, "operation.cost", "llm.cost.total")
+    providers_usage = object_in(attributes, "gen_ai.usage.raw")
+    call.usage = providers_usage or usage or None
+
+    status = object_in(span.fields, "status")
+    if "error.type" in attributes or first_of(status, "code", "status_code") in _ERROR_CODES:
+        fail(call)
+    _set_duplicate_keys(call, span, usage)
     return call
 
 
+def _set_duplicate_keys(call: Call, span: TraceSpan, usage: Object) -> None:
+    """A span may repeat the usage of its child, and an agent's that of any call in its trace."""
+    ids = object_in(span.fields, "context") | span.fields
+    span_id = first_of(ids, "spanId", "span_id")
+    if not span_id:
+        return
+    trace_id = first_of(ids, "traceId", "trace_id")
+    parent_id = first_of(span.fields, "parentSpanId", "parent_span_id", "parent_id")
+    trace_key = f"trace {trace_id}"
+    parent_key = f"span {trace_id} {parent_id}"
+    call.identity = f"span {trace_id} {span_id}"
+
+    if _wraps_other_calls(call, span.attributes):
+        call.is_sum = True
+        call.covered_by = (call.identity, trace_key)
+        call.covers = (parent_key,) if usage else ()
+        return
+    call.covered_by = (call.identity,)
+    if usage:
+        call.covers = (parent_key, trace_key)
+        # Where a client library and an instrumentation each write a span, neither is the child.
+        # They share the response's id, and the one with more figures counts.
+        if response_id := _response_id(span.attributes):
+            call.second_identity = f"span of {response_id}"
+            call.rank = len(usage)
+
+
+def _wraps_other_calls(call: Call, attributes: Object) -> bool:
+    operation = attributes.get("gen_ai.operation.name")
+    return (
+        bool(_WRAPPING_OPERATION.search(str(operation)))
+        or attributes.get("openinference.span.kind") in ("AGENT", "CHAIN")
+        or attributes.get("ai.operationId") in _VERCEL_WRAPPERS
+        or (operation is None and not call.model and not call.answered_by)
+    )
+
+
 def _response_id(attributes: Object) -> str | None:
-    """Only one that is long enough to be unique: some servers number their replies anew."""
-    if given := first_of(attributes, "gen_ai.response.id", "ai.response.id"):
-        return str(given) if len(str(given)) >= _SHORTEST_ID else None
-    found = _ID_IN_OUTPUT.search(str(attributes.get("output.value")))
-    return found[1] if found else None
+    """Return the id if it is long enough to be unique. Some servers just number their replies."""
+    if logged := first_of(attributes, "gen_ai.response.id", "ai.response.id"):
+        return str(logged) if len(str(logged)) >= _SHORTEST_UNIQUE_ID else None
+    match = _ID_IN_OUTPUT.search(str(attributes.get("output.value")))
+    return match[1] if match else None
 
 
 def _usage(attributes: Object) -> Object:
     usage: Object = {}
-    for name, value in attributes.items():
-        prefix = next((one for one in _USAGE_PREFIXES if name.startswith(one)), None)
-        if prefix and not (key := name.removeprefix(prefix)).startswith(_HARMLESS):
-            plain = _KEYS.get(key, key.removeprefix("details."))
-            usage[plain] = usage.get(plain, value) if key.startswith("details.") else value
+    for attribute, value in attributes.items():
+        if not attribute.startswith(_USAGE_PREFIXES):
+            continue
+        prefix = next(filter(attribute.startswith, _USAGE_PREFIXES))
+        name = attribute.removeprefix(prefix)
+        if name.startswith(_IGNORED_USAGE):
+            continue
+        key = _USAGE_KEYS.get(name, name.removeprefix("details."))
+        if name.startswith("details."):  # a detail only stands in for a figure that is missing
+            usage.setdefault(key, value)
+        else:
+            usage[key] = value
     return usage
 
 
@@ -212,14 +208,15 @@ def _host(attributes: Object) -> str:
 
 
 def _request(attributes: Object) -> Object | None:
-    messages = objects_in(attributes.get("gen_ai.input.messages"))
-    if system := objects_in(attributes.get("gen_ai.system_instructions")):
-        messages = messages and [{"role": "system", "parts": system}, *messages]
-    tools = held_by(attributes.get("gen_ai.tool.definitions"))
-    return {"messages": messages, "tools": tools} if messages else None
+    messages = objects_in(attributes, "gen_ai.input.messages")
+    if not messages:
+        return None
+    if system := objects_in(attributes, "gen_ai.system_instructions"):
+        messages = [{"role": "system", "parts": system}, *messages]
+    return {"messages": messages, "tools": held_by(attributes.get("gen_ai.tool.definitions"))}
 
 
 def _response(attributes: Object) -> Object | None:
-    replies = objects_in(attributes.get("gen_ai.output.messages"))
-    choices = [{"message": {"parts": value_in(reply, "parts") or []}} for reply in replies]
+    replies = objects_in(attributes, "gen_ai.output.messages")
+    choices = [{"message": {"parts": reply.get("parts") or []}} for reply in replies]
     return {"choices": choices} if choices else None

@@ -1,4 +1,4 @@
-"""The events of a session with OpenAI's Realtime API, one to a row."""
+"""This module reads the events of a session with OpenAI's Realtime API, one to a row."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -24,7 +24,8 @@ class RealtimeEvents(Shape):
         return str(row["type"]).startswith(("session.", "response."))
 
     def remember(self, row: Object, memory: _RealtimeSession | None) -> _RealtimeSession | None:
-        if not (session := object_in(row, "session")):
+        session = object_in(row, "session")
+        if not session:
             return memory
         known = memory or _RealtimeSession()
         return _RealtimeSession(
