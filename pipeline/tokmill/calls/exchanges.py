@@ -50,7 +50,7 @@ def read_exchange(
         call.service = body.get("service_tier")
         call.user = _user_of(body)
     elif body is not None:
-        raise ValueError(f"the request is not messages or a body but {shown(body)}")
+        raise ValueError(f"the request is not an object or a list of messages but {shown(body)}")
 
     response = response_body(response)
     api = api or _api_of(call.body, response, url)

@@ -174,7 +174,8 @@ class OwnLog:
         # The row's columns are the fields of a Responses body.
         if self._prefix + _ALPACA_INSTRUCTION in row:
             raise ValueError(
-                "instruction and input are Alpaca-style data, not a request. Leave --column out"
+                f"{source} is read as a request, but beside instruction it is Alpaca-style data. "
+                "To read it as that, leave --column out"
             )
         given_input = _parsed_input(row[source])
         if isinstance(given_input, dict):  # it is the whole body
@@ -217,7 +218,12 @@ class OwnLog:
             return
         completions = (name for name in _TOKEN_COUNTS if key_of(name).meaning == "completion")
         if call.model and any(number_in(row.get(name)) for name in completions):
-            prompt_tokens = first_of(row, *PROMPT_COUNTS) or ""
+            prompt_tokens = first_of(row, *PROMPT_COUNTS)
+            if prompt_tokens is None:
+                raise ValueError(
+                    "the row has the completion's tokens but no prompt_tokens or input_tokens. "
+                    "If another column has those, give --map prompt_tokens=COLUMN"
+                )
             raise ValueError(f"the prompt's tokens are {shown(prompt_tokens)}, not a count")
         looks_like_usage = any(is_given(row.get(name)) for name in PROMPT_COUNTS)
         if looks_like_usage or "instructions" in row:

@@ -144,8 +144,9 @@ class CallReader:
         rows = self.fields(batch).rows(["response"], np.ones(len(batch), bool))
         if any("object" not in response_body(row["response"]) for row in rows.values()):
             raise UsageError(
-                "the column response has no API's responses, and there is no column of "
-                "requests or usage. Name one with --column or --map."
+                "expected a column of requests, of usage or of an API's responses, but found only "
+                "the column response, which holds something else. Name one with --column or --map. "
+                "For pairs of texts, give --map prompt=COLUMN --map completion=response."
             )
 
     def fields(self, batch: Batch) -> Fields:
@@ -190,7 +191,7 @@ class CallReader:
             except ValueError as error:
                 batch.reject(index, str(error))
             except RecursionError:
-                batch.reject(index, "is nested too deeply")
+                batch.reject(index, "the call is nested too deeply")
             else:
                 for call in calls:
                     for field in self._mapped_callers:  # so that the mapped column is used

@@ -128,7 +128,10 @@ def _check_has_no_text(message: Object, what: str) -> None:
         return
     for key, value in message.items():
         if key not in _NOT_TEXT and value and isinstance(value, str | list | dict):
-            raise ValueError(f"{what} has no content, and its key {shown(key)} is not known")
+            raise ValueError(
+                f"{what} has no content, and its key {shown(key)} is not known. "
+                "If that holds its text, rename it to content"
+            )
 
 
 def _from_sharegpt(turn: Object, what: str) -> Object:

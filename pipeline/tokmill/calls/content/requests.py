@@ -208,7 +208,9 @@ def _framed_request(body: Object) -> Request:
         response_format = expect(body.get("text", {}), dict, "text").get("format")
         messages = _with_system(body.get("instructions"), messages)
     else:
-        raise ValueError(f"the request has neither messages nor input, only {shown(list(body))}")
+        raise ValueError(
+            f"the request has neither messages nor input, only the keys {shown(list(body))}"
+        )
     if not messages and not unknowns:
         raise ValueError("there are no messages")
 

@@ -87,7 +87,10 @@ class ByMeaning:
     def _refuse_blocks_not_understood(self) -> None:
         for path, indices in self.unread:
             for index in indices[~self._is_understood[indices]].tolist():
-                fault = f"usage has no prompt_tokens or input_tokens, but {shown(path)}"
+                fault = (
+                    "usage has no prompt_tokens or input_tokens, "
+                    f"and its key {shown(path)} is not known"
+                )
                 self.faults.setdefault(index, fault)
 
     def _add_up_summands(self) -> None:

@@ -32,6 +32,7 @@ class PromptCompletion(Dataset):
             reply = not_trained_on(reply)
         if prompt[-1]["role"] == "assistant" and not messages_in(row[column]):
             raise ValueError(
-                f"the prompt ends with the assistant's turn, and {column} is more text"
+                f"the prompt ends with the assistant's turn, so the text in {column} would be a "
+                "second turn of the assistant. Join the two, or end the prompt with the user's turn"
             )
         return [not_trained_on(prompt) + reply]

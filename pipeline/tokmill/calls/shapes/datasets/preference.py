@@ -64,7 +64,9 @@ def _prompt(row: Object, reply_column: str) -> list[Object]:
     for column in _PROMPTS:
         if row.get(column):
             return _transcript(row[column]) or turns(row, column, "user")
-    raise ValueError(f"{reply_column} is a reply with no prompt. Put that in a column named prompt")
+    raise ValueError(
+        f"{reply_column} is a reply with no prompt. Put the prompt in a column named prompt"
+    )
 
 
 def _transcript(value: object) -> list[Object]:

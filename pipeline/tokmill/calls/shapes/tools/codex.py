@@ -143,7 +143,10 @@ def _info_of(payload: Object) -> Object:
     """Return the part of a `token_count` event that has its usage."""
     info = object_in(payload, "info")
     if info and "total_token_usage" not in info and "last_token_usage" not in info:
-        raise ValueError(f"a token_count event has no token usage, but {shown(list(info))}")
+        raise ValueError(
+            "a token_count event has no token usage: expected total_token_usage or "
+            f"last_token_usage in its info, but found the keys {shown(list(info))}"
+        )
     if "input_tokens" in payload:  # as the first versions wrote it
         return {"last_token_usage": payload}
     return info

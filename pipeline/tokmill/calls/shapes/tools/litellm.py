@@ -68,7 +68,10 @@ class LiteLlmSpendLogs(Shape):
 def _calls(row: Object, request: Any, call_id: Any, cost: Any) -> Iterator[Call]:
     """Yield the row's call, unless there is nothing in it to charge or to count."""
     if not first_of(row, "model", "call_type", "startTime", "status"):
-        raise ValueError("there is no model. A row of totals must be taken out")
+        raise ValueError(
+            "expected a call of LiteLLM's, but the row has no model, call_type, startTime or "
+            "status. If it is a row of totals, remove it"
+        )
     call_type = str(row.get("call_type"))
     metadata = object_in(parsed_or(row.get("metadata"), "metadata", None))
     call = read_exported(None if "embedding" in call_type else request, row.get("response"))
