@@ -1,29 +1,33 @@
-"""A small open model's folder with any chat template, and transformers as the oracle of it."""
+"""This module writes a small open model with any chat template. transformers is its oracle."""
 
 import functools
+import itertools
 import json
 
 from tests.prompts.samples import said
 
 SPECIALS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<pad>"]
-_CALLS = (
+_REPLY = (
+    "{{ m.content or '' }}"
     "{% for c in m.tool_calls or [] %}<call>{{ c.function.name }}"
     "{{ c.function.arguments | tojson }}</call>{% endfor %}"
+    "<|im_end|>"
 )
 
 
 def chatml(start="", end=""):
-    """With `start` and `end` around what the assistant generates."""
+    """Return a ChatML template, with `start` and `end` around what the assistant generates."""
     return (
         "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
         "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.role == 'assistant' %}"
-        f"{start}{{{{ m.content or '' }}}}{_CALLS}<|im_end|>{end}"
+        f"{start}{_REPLY}{end}"
         "{% else %}{{ m.content }}<|im_end|>{% endif %}{{ '\n' }}{% endfor %}"
         "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     )
 
 
-CHATML, TAGGED = chatml(), chatml("{% generation %}", "{% endgeneration %}")
+CHATML = chatml()
+TAGGED = chatml("{% generation %}", "{% endgeneration %}")
 
 
 @functools.cache
@@ -45,6 +49,7 @@ def _tokenizer_json():
 
 
 def write_model(folder, template=CHATML, **config):
+    """Write the model's files, with `config` added to its tokenizer_config.json."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "tokenizer.json").write_text(_tokenizer_json(), "utf-8")
     named = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
@@ -60,5 +65,6 @@ def oracle_of(folder):
 
 
 def dialogue(*texts):
-    """The user and the assistant by turns."""
-    return [said(("user", "assistant")[n % 2], text) for n, text in enumerate(texts)]
+    """Return messages in which the user and the assistant say these texts by turns."""
+    roles = itertools.cycle(["user", "assistant"])
+    return [said(role, text) for role, text in zip(roles, texts, strict=False)]

@@ -1,4 +1,4 @@
-"""Special tokens, lengths, splits, the shuffle and shards of plain text."""
+"""These tests tokenize plain text: special tokens, lengths, splits, the shuffle and shards."""
 
 import hashlib
 import json
@@ -17,6 +17,8 @@ from tests.training.models import write_model
 from tokmill.training import shuffle
 
 DOCUMENTS = [f"Document {n}. " + "word " * (n % 17) for n in range(600)]
+START_OF_TEXT = 199998  # in o200k_harmony
+END_OF_TEXT = 199999  # in o200k_base too
 
 
 def table(*documents):
@@ -28,21 +30,27 @@ def ids_of(*documents, **options):
 
 
 def written(out):
-    return {
-        p.name: p.read_bytes() for p in out.iterdir() if p.suffix in (".bin", ".idx", ".parquet")
-    }
+    """Return the content of each token file, by name."""
+    suffixes = (".bin", ".idx", ".parquet")
+    return {path.name: path.read_bytes() for path in out.iterdir() if path.suffix in suffixes}
 
 
 def documents_in(*paths):
-    rows = (ids for path in sorted(paths) for ids in pq.read_table(path)["ids"].to_pylist())
-    return list(map(tiktoken_encoding("o200k_base").decode, rows))
+    """Decode the documents of these Parquet token files, in the order of the files' names."""
+    oracle = tiktoken_encoding("o200k_base")
+    documents = []
+    for path in sorted(paths):
+        documents += map(oracle.decode, pq.read_table(path)["ids"].to_pylist())
+    return documents
 
 
 def test_real_special_tokens(open_tokenizers):
-    rendered, qwen = "<|im_start|>user\nhi<|im_end|>\n", open_tokenizers / "qwen3"
+    qwen = open_tokenizers / "qwen3"
+    rendered = "<|im_start|>user\nhi<|im_end|>\n"
     parsed = ids_of(rendered, tokenizer=qwen, special_tokens="parse")
     assert parsed == [[151644, 872, 198, 6023, 151645, 198]]
-    for name, ids in ("llama3_1", [128000, 1171, 39935]), ("gemma3", [2, 1192, 37423]):
+    ids_by_model = {"llama3_1": [128000, 1171, 39935], "gemma3": [2, 1192, 37423]}
+    for name, ids in ids_by_model.items():
         assert ids_of("red fox", tokenizer=open_tokenizers / name, bos=True) == [ids]
     with pytest.raises(tokmill.UsageError, match="does not name its start token"):
         ids_of("red fox", tokenizer=qwen, bos=True)
@@ -51,7 +59,8 @@ def test_real_special_tokens(open_tokenizers):
 @pytest.mark.parametrize("job", ["count", "tokenize"])
 def test_warnings_come_again_on_a_rerun(job, tokmill_cli, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", ["<s>Nile", "a</s>", "Nile", None, "<s"])
-    arguments = job, path, "-t", write_model(tmp_path / "model"), "-o", tmp_path / "out", "--json"
+    model = write_model(tmp_path / "model")
+    arguments = [job, path, "-t", model, "-o", tmp_path / "out", "--json"]
     for _ in range(2):
         ran = tokmill_cli(*arguments)
         assert ran.summary["notes"] == {"special_tokens_as_text": 2}
@@ -65,12 +74,15 @@ def test_warnings_come_again_on_a_rerun(job, tokmill_cli, tmp_path):
 @pytest.mark.parametrize("parses", [False, True])
 @pytest.mark.parametrize(("bos", "eos"), [(False, False), (True, False), (True, True)])
 def test_count_gives_what_tokenize_writes(parses, bos, eos):
-    documents, oracle = ["a<|end|>b", "", None, "red fox"], tiktoken_encoding("o200k_harmony")
+    documents = ["a<|end|>b", "", None, "red fox"]
+    oracle = tiktoken_encoding("o200k_harmony")
     options = {"tokenizer": "o200k_harmony", "bos": bos, "eos": eos}
     options["special_tokens"] = "parse" if parses else "text"
     rules = {"allowed_special": "all"} if parses else {"disallowed_special": ()}
+    before = [START_OF_TEXT] if bos else []
+    after = [END_OF_TEXT] if eos else []
     expected = [
-        None if text is None else [199998] * bos + oracle.encode(text, **rules) + [199999] * eos
+        None if text is None else before + oracle.encode(text, **rules) + after
         for text in documents
     ]
     assert ids_of(*documents, **options) == expected
@@ -93,20 +105,23 @@ def test_the_end_token_is_read_or_refused(tmp_path):
 
 
 def test_megatron_gives_an_empty_document_its_start_token(tmp_path):
-    model, out = write_model(tmp_path / "model"), tmp_path / "out"
+    model = write_model(tmp_path / "model")
+    out = tmp_path / "out"
     tokmill.tokenize(table(""), tokenizer=model, format="megatron", bos=True, eos=True, out=out)
     assert read_megatron(out)[1:3] == ([0, 1], (2,))
 
 
 def test_dropping_and_truncating(tmp_path):
-    documents, end = ("red", "red fox", "red fox ran"), 199999
+    documents = ["red", "red fox", "red fox ran"]
     whole = ids_of(*documents)
     options = {"max_tokens": 3, "eos": True}
     cut = ids_of(*documents, overflow="truncate", **options)
-    assert cut == [[*ids[:2], end] for ids in whole]
-    done = tokmill.tokenize(table(*documents), format="megatron", out=tmp_path / "o", **options)
+    assert cut == [[*ids[:2], END_OF_TEXT] for ids in whole]
+
+    # By default, a document that is too long is dropped.
+    result = tokmill.tokenize(table(*documents), format="megatron", out=tmp_path / "o", **options)
     totals = {"tokens": 5, "dropped_rows": 1, "truncated_rows": 0, "dropped_tokens": 4}
-    assert done.summary["totals"] == totals
+    assert result.summary["totals"] == totals
     assert read_megatron(tmp_path / "o")[1] == [*cut[0], *cut[1]]
     with pytest.raises(tokmill.UsageError, match="no room"):
         ids_of("red", max_tokens=1, eos=True)
@@ -116,18 +131,25 @@ def test_dropping_and_truncating(tmp_path):
 def test_pieces_fit_and_make_up_their_document(special_tokens):
     documents = [*texts.random_texts(3, 80), None, "", "ab<|endoftext|>" * 30]
     options = {"max_tokens": 9, "overflow": "split", "eos": True, "special_tokens": special_tokens}
-    done, oracle = tokmill.tokenize(table(*documents), **options), tiktoken_encoding("o200k_base")
-    joined = dict.fromkeys(range(len(documents)), "")
-    for row in done.rows.to_pylist():
-        if row["ids"]:
-            assert (len(row["ids"]) <= 9, row["ids"][-1]) == (True, 199999)
-            assert row["start"] == len(joined[row["_row"]])
-            joined[row["_row"]] += oracle.decode(row["ids"][:-1], errors="strict")
-            if special_tokens == "parse" and row["_row"] == len(documents) - 1:
-                assert "|" not in oracle.decode([id_ for id_ in row["ids"] if id_ != 199999])
-    assert list(joined.values()) == [text or "" for text in documents]
-    assert done.summary["totals"]["split_rows"] > 10
-    assert done.summary["totals"]["dropped_tokens"] == 0
+    result = tokmill.tokenize(table(*documents), **options)
+
+    oracle = tiktoken_encoding("o200k_base")
+    joined = [""] * len(documents)
+    for piece in result.rows.to_pylist():
+        ids = piece["ids"]
+        row = piece["_row"]
+        if not ids:
+            continue
+        assert len(ids) <= 9
+        assert ids[-1] == END_OF_TEXT
+        assert piece["start"] == len(joined[row])
+        joined[row] += oracle.decode(ids[:-1], errors="strict")
+        if special_tokens == "parse" and row == len(documents) - 1:
+            # No cut falls inside a special token, which would leave its parts as plain text.
+            assert "|" not in oracle.decode([id_ for id_ in ids if id_ != END_OF_TEXT])
+    assert joined == [text or "" for text in documents]
+    assert result.summary["totals"]["split_rows"] > 10
+    assert result.summary["totals"]["dropped_tokens"] == 0
 
 
 def test_a_document_s_contents_alone_decide_its_side(tmp_path):
@@ -135,11 +157,18 @@ def test_a_document_s_contents_alone_decide_its_side(tmp_path):
     write_jsonl(tmp_path / "in/b.jsonl", DOCUMENTS[:400])
     write_jsonl(tmp_path / "in/a.jsonl", DOCUMENTS[300:])
     summary = tokmill.tokenize(tmp_path / "in", validation="10%", out=out).summary
-    every = DOCUMENTS[300:] + DOCUMENTS[:400]
-    held = [d for d in every if int(hashlib.sha256(d.encode()).hexdigest(), 16) < 2**256 // 10]
-    assert documents_in(out / "val.parquet") == held
-    assert documents_in(out / "train.parquet") == [d for d in every if d not in held]
-    assert 40 < len(held) == summary["totals"]["validation_rows"] < 100
+
+    validation = []
+    train = []
+    for document in DOCUMENTS[300:] + DOCUMENTS[:400]:
+        hashed = int(hashlib.sha256(document.encode()).hexdigest(), 16)
+        if hashed < 2**256 // 10:
+            validation.append(document)
+        else:
+            train.append(document)
+    assert documents_in(out / "val.parquet") == validation
+    assert documents_in(out / "train.parquet") == train
+    assert 40 < len(validation) == summary["totals"]["validation_rows"] < 100
 
 
 @pytest.mark.parametrize("layout", ["parquet", "megatron", "bin"])
@@ -148,7 +177,7 @@ def test_the_same_bytes_however_the_run_goes(layout, tmp_path, monkeypatch, requ
     write_parquet(tmp_path / "in/b.parquet", {"text": DOCUMENTS[200:]}, row_group_size=100)
     tokmill.tokenize(tmp_path / "in", out=tmp_path / "grown", workers=1, **options)
     write_jsonl(tmp_path / "in/a.jsonl", DOCUMENTS[:200])
-    with monkeypatch.context() as patch:  # stopped when the first file has been written
+    with monkeypatch.context() as patch:  # This run fails after its first token file.
         patch.setattr("tokmill.tasks.tokenize.files.VALIDATION", None)
         with pytest.raises(TypeError):
             tokmill.tokenize(tmp_path / "in", out=tmp_path / "grown", **options)
@@ -160,25 +189,30 @@ def test_the_same_bytes_however_the_run_goes(layout, tmp_path, monkeypatch, requ
     tokmill.tokenize(tmp_path / "in", out=tmp_path / "clean", workers=3, **options)
     assert written(tmp_path / "grown") == written(tmp_path / "clean")
     assert len(again["token_files"]) > 3
-    assert all(1900 < one["tokens"] <= 2000 for one in again["token_files"][:3])
+    assert all(1900 < file["tokens"] <= 2000 for file in again["token_files"][:3])
 
 
 def test_another_order_or_size_needs_no_tokenizing(tmp_path):
-    path, out = write_jsonl(tmp_path / "a.jsonl", DOCUMENTS), tmp_path / "out"
+    path = write_jsonl(tmp_path / "a.jsonl", DOCUMENTS)
+    out = tmp_path / "out"
 
-    def order(**options):
+    def documents_after_a_run(shards_computed, **options):
         summary = tokmill.tokenize(path, out=out, **options).summary
-        return documents_in(*out.glob("*.parquet")), summary["shards"]["computed"]
+        assert summary["shards"]["computed"] == shards_computed
+        return documents_in(*out.glob("*.parquet"))
 
-    assert order(shard_tokens=1) == (DOCUMENTS, 1)  # a longer document has a file to itself
-    first, second = order(shuffle=True), order(shuffle=True, seed=1)
-    assert (first[1], second[1], list(written(out))) == (0, 0, ["train.parquet"])
-    assert DOCUMENTS != first[0] != second[0]
-    assert sorted(first[0]) == sorted(second[0]) == sorted(DOCUMENTS)
-    assert order() == ([], 0)
+    # Every document is longer than this limit, so each has a file to itself.
+    assert documents_after_a_run(shards_computed=1, shard_tokens=1) == DOCUMENTS
+    first = documents_after_a_run(shards_computed=0, shuffle=True)
+    second = documents_after_a_run(shards_computed=0, shuffle=True, seed=1)
+    assert list(written(out)) == ["train.parquet"]
+    assert first != DOCUMENTS
+    assert first != second
+    assert sorted(first) == sorted(second) == sorted(DOCUMENTS)
+    assert documents_after_a_run(shards_computed=0) == []  # this run asks for no token files
 
 
-def test_the_shuffle_is_even_and_holds_little(tmp_path, monkeypatch):
+def test_the_shuffle_is_even_and_takes_little_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(shuffle, "_SORTED_BYTES", 20_000)
     numbers = pa.table({"n": np.arange(50_000)}).to_batches(500)
     batches = list(shuffle.shuffled(numbers, 7, tmp_path))

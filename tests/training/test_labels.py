@@ -1,10 +1,11 @@
-"""`tokenize --labels`, against transformers."""
+"""`tokenize --labels` gives the ids and the labels that transformers does."""
 
 import itertools
 import json
 import pickle
 import random
 
+import pyarrow.parquet as pq
 import pytest
 
 import tokmill
@@ -14,53 +15,70 @@ from tests.training.models import CHATML, TAGGED, dialogue, oracle_of, write_mod
 from tokmill.runner import runner
 from tokmill.tasks.tokenize import TokenizeOptions
 
+NO_LOSS = -100
 RIVER = dialogue("Name a river.", "The Nile.", "Another?", "The Po.")
 CALL = calling(("a1b2c3d4e", "tides", {"port": "Brest"}), content="")
 WITH_TOOLS = [QUESTION, CALL, result("a1b2c3d4e", "06:12"), said("assistant", "At 06:12.")]
 PIECES = ["Nile", " river", "\n", "\n\n", " ", "é", "e\u0301", "🧭", "assistant", "<|im_end|>", "."]
 
 
+class LabellingRuns:
+    """Calling this runs `tokenize --labels` on some rows, and returns the rows that it made.
+
+    A row that is a list stands for its `messages`. Each row that is returned also has `text`, which
+    is all its ids decoded, and `learnt`, which has the text of each run of labelled ids.
+    """
+
+    def __init__(self, workplace):
+        self.workplace = workplace
+        self.summary = None  # of the latest run
+
+    def __call__(self, rows, template=CHATML, folder=None, labels="assistant", **options):
+        if folder is None:
+            folder = write_model(self.workplace / f"model-{abs(hash(template))}", template)
+        rows = [{"messages": row} if isinstance(row, list) else row for row in rows]
+        path = write_jsonl(self.workplace / "in.jsonl", rows)
+        result = tokmill.tokenize(path, tokenizer=folder, labels=labels, **options)
+        self.summary = result.summary
+        encoding = tokmill.load_encoding(folder)
+        return [with_texts(row, encoding) for row in result.rows.to_pylist()]
+
+
+def with_texts(row, encoding):
+    ids = row["input_ids"] or []
+    labels = row["labels"] or []
+    assert all(label in (id_, NO_LOSS) for id_, label in zip(ids, labels, strict=True))
+    runs = itertools.groupby(labels, lambda label: label != NO_LOSS)
+    learnt = [encoding.decode(list(run)) for is_labelled, run in runs if is_labelled]
+    return row | {"text": encoding.decode(ids), "learnt": learnt}
+
+
 @pytest.fixture
 def labelled(tmp_path):
-    """The rows that `tokenize` makes of these, each with the runs of its labelled text."""
-
-    def run(rows, template=CHATML, folder=None, labels="assistant", **options):
-        folder = folder or write_model(tmp_path / f"model-{abs(hash(template))}", template)
-        rows = [{"messages": row} if isinstance(row, list) else row for row in rows]
-        path, encoding = write_jsonl(tmp_path / "in.jsonl", rows), tokmill.load_encoding(folder)
-        done = tokmill.tokenize(path, tokenizer=folder, labels=labels, **options)
-        made, run.summary = done.rows.to_pylist(), done.summary
-        for row in made:
-            pairs = list(zip(row["input_ids"] or [], row["labels"] or [], strict=True))
-            assert all(label in (id_, -100) for id_, label in pairs)
-            runs = itertools.groupby(row["labels"] or [], lambda label: label != -100)
-            row["learnt"] = [encoding.decode(list(ids)) for is_kept, ids in runs if is_kept]
-            row["text"] = encoding.decode(row["input_ids"] or [])
-        return made
-
-    return run
+    return LabellingRuns(tmp_path)
 
 
 def random_dialogues(count, pieces=PIECES):
     rng = random.Random(0)
-
-    def text():
-        return "".join(rng.choices(pieces, k=rng.randrange(6)))
-
-    return [dialogue(*(text() for _ in range(2 * rng.randint(1, 3)))) for _ in range(count)]
+    dialogues = []
+    for _ in range(count):
+        message_count = 2 * rng.randint(1, 3)
+        texts = ["".join(rng.choices(pieces, k=rng.randrange(6))) for _ in range(message_count)]
+        dialogues.append(dialogue(*texts))
+    return dialogues
 
 
 @pytest.mark.parametrize("template", [TAGGED, CHATML], ids=["tags", "no tags"])
 def test_equal_to_the_mask_of_transformers(labelled, tmp_path, template):
     oracle = oracle_of(write_model(tmp_path / "oracle", TAGGED))
-    rows = [{"messages": one} for one in (RIVER, *random_dialogues(150))]
+    rows = [{"messages": messages} for messages in (RIVER, *random_dialogues(150))]
     rows.append({"messages": WITH_TOOLS, "tools": [TIDES]})
     for row, made in zip(rows, labelled(rows, template), strict=True):
         expected = oracle.apply_chat_template(
             row["messages"], tools=row.get("tools"), return_assistant_tokens_mask=True
         )
         assert made["input_ids"] == expected["input_ids"]
-        assert [label != -100 for label in made["labels"]] == expected["assistant_masks"], row
+        assert [label != NO_LOSS for label in made["labels"]] == expected["assistant_masks"], row
 
 
 @pytest.mark.parametrize(
@@ -78,7 +96,7 @@ def test_real_templates(labelled, open_tokenizers, name, end):
     rows = [[said("system", "Be brief."), *RIVER], *random_dialogues(40, PIECES[:-2])]
     made = labelled(rows, folder=open_tokenizers / name)
     assert [row["input_ids"] for row in made] == oracle.apply_chat_template(rows)["input_ids"]
-    thinking = "<think>\n\n</think>\n\n" * (name == "qwen3")
+    thinking = "<think>\n\n</think>\n\n" if name == "qwen3" else ""
     assert made[0]["learnt"] == [f"The Nile.{end}", f"{thinking}The Po.{end}"]
     assert [len(row["learnt"]) for row in made] == [len(row) // 2 for row in rows]
 
@@ -162,11 +180,13 @@ def test_nothing_is_guessed(labelled, template, messages, words):
     with pytest.raises(tokmill.DataError, match=words):
         labelled([messages], template)
     (row,) = labelled([messages], template, on_bad_row="skip")
-    assert (row["_status"], row["input_ids"]) == ("rejected", None)
+    assert row["_status"] == "rejected"
+    assert row["input_ids"] is None
 
 
 def test_every_shape_gives_the_same_ids(labelled):
-    asked, answer = "Name a river.\nIn Africa.", "The Nile."
+    asked = "Name a river.\nIn Africa."
+    answer = "The Nile."
     user, reply = dialogue(asked, answer)
     shapes = [
         {"messages": [user, reply]},
@@ -188,7 +208,7 @@ def test_every_shape_gives_the_same_ids(labelled):
     assert {row["text"] for row in others} == {expected["text"]}
 
 
-def test_a_prompt_s_own_replies_have_no_labels(labelled):
+def test_replies_within_a_prompt_have_no_labels(labelled):
     rows = [
         {"prompt": RIVER[:3], "completion": RIVER[3:]},
         {
@@ -199,42 +219,51 @@ def test_a_prompt_s_own_replies_have_no_labels(labelled):
         {"prompt": "A river?", "completion": "Paris.", "label": False},
     ]
     pair, alpaca, bad = labelled(rows)
-    assert (pair["text"], pair["learnt"]) == (alpaca["text"], ["The Po.<|im_end|>"])
+    assert pair["text"] == alpaca["text"]
+    assert pair["learnt"] == ["The Po.<|im_end|>"]
     assert len(alpaca["learnt"]) == 2  # as LLaMA-Factory trains on its history
     assert bad["dropped"]
 
 
 def test_preference_pairs(labelled, tmp_path):
-    import pyarrow.parquet as pq
-
     rows = [{"prompt": f"River {n}?", "chosen": "Nile", "rejected": "Paris"} for n in range(40)]
     made = labelled(rows, out=tmp_path / "out", validation=0.5)
     assert [row["learnt"] for row in made] == [["Nile<|im_end|>"], ["Paris<|im_end|>"]] * 40
     assert [row["rejected_reply"] for row in made] == [False, True] * 40
-    assert [row["split"] for row in made[::2]] == [row["split"] for row in made[1::2]]
+    chosen = made[0::2]
+    rejected = made[1::2]
+    assert [row["split"] for row in chosen] == [row["split"] for row in rejected]
     for split in ("train", "val"):
         written = pq.read_table(tmp_path / f"out/{split}.parquet")["labels"].to_pylist()
-        assert written == [row["labels"] for row in made[::2] if row["split"] == split] != []
-    apart = labelled(rows, column="rejected", validation=0.5)
-    assert [(r["labels"], r["split"]) for r in apart] == [
-        (r["labels"], r["split"]) for r in made[1::2]
-    ]
+        assert written == [row["labels"] for row in chosen if row["split"] == split]
+        assert written != []
+    only_rejected = labelled(rows, column="rejected", validation=0.5)
+    assert [row["labels"] for row in only_rejected] == [row["labels"] for row in rejected]
+    assert [row["split"] for row in only_rejected] == [row["split"] for row in rejected]
 
 
-@pytest.mark.parametrize("overflow", ["drop", "truncate"])
-def test_lengths(labelled, overflow):
+@pytest.mark.parametrize(
+    ("overflow", "row_counts"),
+    [
+        ("drop", {"dropped_rows": 3, "truncated_rows": 0, "unlabelled_rows": 1}),
+        ("truncate", {"dropped_rows": 2, "truncated_rows": 1, "unlabelled_rows": 2}),
+    ],
+)
+def test_lengths(labelled, overflow, row_counts):
+    # The first fits, the second is too long, the third has its reply past the limit, and the
+    # fourth has no reply.
     rows = [RIVER[:2], RIVER, dialogue("river " * 50, "Nile."), RIVER[:1]]
     whole = labelled(rows)
     limit = whole[0]["tokens"] + 2
     made = labelled(rows, max_tokens=limit, overflow=overflow)
-    cuts = overflow == "truncate"
-    second = whole[1]["labels"][:limit] if cuts else None
+    second = whole[1]["labels"][:limit] if overflow == "truncate" else None
     assert [row["labels"] for row in made] == [whole[0]["labels"], second, None, None]
+
     totals = labelled.summary["totals"]
-    counts = [totals[f"{kind}_rows"] for kind in ("dropped", "truncated", "unlabelled")]
-    assert counts == ([2, 1, 2] if cuts else [3, 0, 1])
+    assert {name: totals[name] for name in row_counts} == row_counts
     assert totals["tokens"] == sum(len(row["input_ids"] or []) for row in made)
-    assert totals["label_tokens"] == sum(n != -100 for row in made for n in row["labels"] or [])
+    all_labels = [label for row in made for label in row["labels"] or []]
+    assert totals["label_tokens"] == len(all_labels) - all_labels.count(NO_LOSS)
 
 
 def test_datasets_loads_it_and_a_collator_takes_it(labelled, tmp_path, monkeypatch):
@@ -242,25 +271,27 @@ def test_datasets_loads_it_and_a_collator_takes_it(labelled, tmp_path, monkeypat
     from transformers import DataCollatorForSeq2Seq
 
     monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)  # it tells the hub
-    folder, out = write_model(tmp_path / "model"), tmp_path / "out"
-    labelled(
-        random_dialogues(30), folder=folder, out=tmp_path / "o", validation=0.3, shard_tokens=99
-    )
-    splits = datasets.load_dataset(str(tmp_path / "o"), cache_dir=tmp_path / "cache").num_rows
+    folder = write_model(tmp_path / "model")
+    sharded = tmp_path / "sharded"
+    labelled(random_dialogues(30), folder=folder, out=sharded, validation=0.3, shard_tokens=99)
+    splits = datasets.load_dataset(str(sharded), cache_dir=tmp_path / "cache").num_rows
     held_out = labelled.summary["totals"]["validation_rows"]
     assert splits == {"train": 30 - held_out, "validation": held_out}
 
+    out = tmp_path / "out"
     made = labelled([RIVER, RIVER[:1], RIVER[:2]], folder=folder, out=out)
     loaded = datasets.load_dataset(str(out), cache_dir=tmp_path / "cache")["train"]
     assert loaded.column_names == ["input_ids", "labels"]
     batch = DataCollatorForSeq2Seq(oracle_of(folder), return_tensors="np")(list(loaded))
-    padding = made[0]["tokens"] - made[2]["tokens"]
-    assert batch["labels"].tolist() == [made[0]["labels"], made[2]["labels"] + [-100] * padding]
+    long, _without_a_reply, short = made
+    padding = [NO_LOSS] * (long["tokens"] - short["tokens"])
+    assert batch["labels"].tolist() == [long["labels"], short["labels"] + padding]
     assert batch["attention_mask"].sum() == labelled.summary["totals"]["tokens"]
 
 
 def test_refusals(tokmill_cli, tmp_path):
-    path, model = write_jsonl(tmp_path / "a.jsonl", [{"messages": RIVER}]), tmp_path / "model"
+    path = write_jsonl(tmp_path / "a.jsonl", [{"messages": RIVER}])
+    model = tmp_path / "model"
 
     def tokenize(*more):
         return tokmill_cli("tokenize", path, "-o", tmp_path / "out", *more)
@@ -294,7 +325,8 @@ def test_what_the_ids_lack_is_noted(labelled):
 def test_a_logged_call_teaches_only_its_own_reply_with_last(labelled):
     asked = {"request": {"messages": RIVER[:3]}}
     answered, failed = labelled([asked | {"response": "The Po."}, asked], labels="last")
-    assert (answered["learnt"], failed["dropped"]) == (["The Po.<|im_end|>"], True)
+    assert answered["learnt"] == ["The Po.<|im_end|>"]
+    assert failed["dropped"] is True
 
 
 def test_the_job_can_go_to_a_cluster(tmp_path):
