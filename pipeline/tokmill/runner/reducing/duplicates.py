@@ -88,7 +88,7 @@ def _by_key(
 
 
 def _is_outranked(keys: np.ndarray, entries: pa.Table) -> np.ndarray:
-    """Of the entries with one key, the highest rank wins, and of equal ranks the last row."""
+    """The highest rank wins among the entries of one key, and the last row among equal ranks."""
     ranks = numbers_of(entries, "rank")
     leaders = numbers_of(entries, "leader")
     best_ranks = _greatest_by_key(keys, ranks)

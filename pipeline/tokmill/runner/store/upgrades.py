@@ -135,7 +135,7 @@ def upgraded_tallies(stored: Sequence[_Tallies], bound: BoundJob) -> list[_Talli
 
 
 def _with_outdated_rows(tallies: _Tallies, bound: BoundJob) -> _Tallies:
-    """If a shard was stored before a metric existed, count its rows as outdated for that metric."""
+    """Count a shard's rows as outdated for each metric that did not exist when it was stored."""
     groups = tallies[tally.GROUPS]
     measured = set(bound.metrics.summed) - set(bound.metrics.reduced)
     for name in sorted(measured - set(groups.column_names)):
