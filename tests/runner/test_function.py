@@ -1,4 +1,4 @@
-"""The jobs as Python functions, and the typed options that they share with the command."""
+"""Each job is a Python function, which shares its typed options with the command."""
 
 import datetime as dt
 import gc
@@ -50,25 +50,33 @@ def test_a_result_has_what_the_command_prints_and_stores(count, out):
     assert "tokens=6" in repr(result)
 
 
+def as_flag(name, value):
+    flag = "--" + name.replace("_", "-")
+    return flag if value is True else f"{flag}={value}"
+
+
 @pytest.mark.parametrize(
     ("job", "source", "options"),
     [
         ("tokenize", "stdlib.parquet", {"eos": True}),
         ("chat", "requests.jsonl", {"price_date": dt.date(2026, 3, 1)}),
-        ("drafts", "replies.parquet", {"prompt_column": "prompt", "reply_column": "reply"}),
+        (
+            "drafts",
+            "replies.parquet",
+            {"prompt_column": "prompt", "reply_column": "reply", "drafter": "vllm-ngram"},
+        ),
         ("logprobs", "logits.parquet", {"token_column": "token", "top_k": 2}),
     ],
 )
 def test_every_job_is_a_function(tokmill_cli, demo_data, job, source, options):
-    options |= {"head": 5} | ({"drafter": "vllm-ngram"} if job == "drafts" else {})
+    options = options | {"head": 5}
     result = getattr(tokmill, job)(demo_data / source, **options)
-    flags = [
-        f"--{k.replace('_', '-')}" + ("" if v is True else f"={v}") for k, v in options.items()
-    ]
+    flags = [as_flag(name, value) for name, value in options.items()]
     ran = tokmill_cli(job, demo_data / source, *flags, "-o", "out", "--json")
     assert files.figures(result.summary) == files.figures(ran.summary)
     assert result.rows == files.stored_rows(Path("out"))
-    assert (len(result.groups), result.groups.column_names[0]) == (0, "rows")
+    assert len(result.groups) == 0
+    assert result.groups.column_names[0] == "rows"
 
 
 @pytest.mark.parametrize("name", JOB_NAMES)
@@ -134,7 +142,8 @@ def test_rows_leave_nothing_behind(tmp_path, monkeypatch):
     handlers = list(map(signal.getsignal, signal.valid_signals()))
     rows = tokmill.count("in").rows
     gc.collect()
-    assert (len(rows), list((tmp_path / "temporary").iterdir())) == (4, [])
+    assert len(rows) == 4
+    assert not list((tmp_path / "temporary").iterdir())
     assert list(map(signal.getsignal, signal.valid_signals())) == handlers
 
 

@@ -1,4 +1,4 @@
-"""Conditions, repeats and samples, against plain Python."""
+"""These tests hold conditions, duplicates and samples to what plain Python gives."""
 
 import csv
 import dataclasses
@@ -16,6 +16,7 @@ from tokmill.base.duplicate_keys import DuplicateKeys, Role
 from tokmill.runner.job import Reduced, ReducingJob
 from tokmill.runner.metrics import Metric, Metrics
 from tokmill.runner.runner import run
+from tokmill.runner.selection import Selection
 from tokmill.tasks.count import CountOptions
 from tokmill.tasks.count.job import Count
 
@@ -34,6 +35,7 @@ ROWS = [
 
 
 def words(count):
+    """Return a text of that many tokens."""
     return " ".join("x" * count)
 
 
@@ -42,9 +44,10 @@ def rows_file(request, tmp_path):
     path = tmp_path / f"a.{request.param}"
     if request.param == "parquet":
         return write_parquet(path, pa.Table.from_pylist(ROWS), row_group_size=4)
-    lines = ["text,n,lang", *("{text},{n},{lang}".format(**r).replace("None", "") for r in ROWS)]
-    is_csv = request.param == "csv"
-    return write_bytes(path, "\n".join(lines).encode()) if is_csv else write_jsonl(path, ROWS)
+    if request.param == "jsonl":
+        return write_jsonl(path, ROWS)
+    lines = ["{text},{n},{lang}".format(**row).replace("None", "") for row in ROWS]
+    return write_bytes(path, "\n".join(["text,n,lang", *lines]).encode())
 
 
 @pytest.mark.parametrize("sign", OPERATORS)
@@ -54,10 +57,8 @@ def test_where(rows_file, sign):
         cells = enumerate(row[column] for row in ROWS)
         wanted = [n for n, cell in cells if cell is not None and OPERATORS[sign](cell, value)]
         assert result.rows["_row"].to_pylist() == wanted
-        assert [result.summary[n] for n in ("rows", "filtered_rows")] == [
-            len(wanted),
-            30 - len(wanted),
-        ]
+        assert result.summary["rows"] == len(wanted)
+        assert result.summary["filtered_rows"] == len(ROWS) - len(wanted)
 
 
 def test_row_groups_and_partitions_that_cannot_pass_are_not_read(count, tmp_path, monkeypatch):
@@ -65,13 +66,17 @@ def test_row_groups_and_partitions_that_cannot_pass_are_not_read(count, tmp_path
         write_parquet(
             tmp_path / f"in/team={team}/a.parquet", pa.Table.from_pylist(ROWS), row_group_size=10
         )
-    decoded, chosen = [], tokmill.runner.selection.Selection.chosen
-    monkeypatch.setattr(
-        "tokmill.runner.selection.Selection.chosen",
-        lambda self, batch, draw: decoded.append(len(batch)) or chosen(self, batch, draw),
-    )
+    decoded = []
+    chosen = Selection.chosen
+
+    def counting(selection, batch, draw):
+        decoded.append(len(batch))
+        return chosen(selection, batch, draw)
+
+    monkeypatch.setattr(Selection, "chosen", counting)
     summary = count("in", "--where", "team=b", "--where", "lang = en").summary
-    assert (summary["rows"], summary["filtered_rows"], sum(decoded)) == (10, 50, 10)
+    assert (summary["rows"], summary["filtered_rows"]) == (10, 50)
+    assert sum(decoded) == 10
 
 
 def test_since_and_until_are_half_open_in_the_zone(count, tmp_path):
@@ -90,35 +95,51 @@ def test_conditions_that_cannot_be_meant(count, rows_file):
     count(rows_file, "--where", "lang > 3").refused(1, "row 0", "cannot be compared")
 
 
-@pytest.mark.parametrize("spills", [False, True])
-def test_unique_by_across_files_and_reruns(count, tmp_path, small_shards, monkeypatch, spills):
-    monkeypatch.setattr(
-        "tokmill.runner.reducing.duplicates.BYTES_IN_MEMORY", 999 if spills else 1 << 30
-    )
-    rng, present = random.Random(1), {}
+def change_a_file(rng, folder, rows_by_file):
+    """Remove a file, or write one anew with random keys in the columns `a` and `b`."""
+    name = rng.choice(["1.jsonl", "2.parquet", "3.jsonl", "4.jsonl"])
+    if name in rows_by_file and len(rows_by_file) > 1 and rng.random() < 0.4:
+        (folder / name).unlink()
+        del rows_by_file[name]
+        return
+    rows = [
+        {"text": words(rng.randint(1, 9)), "a": rng.choice([1, 2, 11, None]), "b": b}
+        for b in rng.choices(["", "1", "1,", "long" * 20, "long" * 20 + "er"], k=12)
+    ]
+    rows_by_file[name] = rows
+    if name.endswith("jsonl"):
+        write_jsonl(folder / name, rows)
+    else:
+        write_parquet(folder / name, pa.Table.from_pylist(rows))
+
+
+def tokens_unless_duplicate(rows):
+    """Return each row's tokens, or None if a later row has its key. A null key never repeats."""
+    last_with_key = {(row["a"], row["b"]): index for index, row in enumerate(rows)}
+    sizes = []
+    for index, row in enumerate(rows):
+        counts = row["a"] is None or last_with_key[row["a"], row["b"]] == index
+        sizes.append(len(row["text"].split()) if counts else None)
+    return sizes
+
+
+@pytest.mark.parametrize("bytes_in_memory", [1 << 30, 999], ids=["in memory", "on disk"])
+def test_unique_by_across_files_and_reruns(
+    count, tmp_path, small_shards, monkeypatch, bytes_in_memory
+):
+    monkeypatch.setattr("tokmill.runner.reducing.duplicates.BYTES_IN_MEMORY", bytes_in_memory)
+    rng = random.Random(1)
+    rows_by_file = {}
     options = ("--unique-by", "a", "--unique-by", "b", "--group-by", "a", "--missing", "drop")
     for _ in range(8):
-        name = rng.choice(["1.jsonl", "2.parquet", "3.jsonl", "4.jsonl"])
-        if name in present and present.keys() - {name} and rng.random() < 0.4:
-            (tmp_path / "in" / name).unlink(present.pop(name))
-        else:
-            present[name] = rows = [
-                {"text": words(rng.randint(1, 9)), "a": rng.choice([1, 2, 11, None]), "b": b}
-                for b in rng.choices(["", "1", "1,", "long" * 20, "long" * 20 + "er"], k=12)
-            ]
-            is_log, table = name.endswith("jsonl"), pa.Table.from_pylist(rows)
-            write_jsonl(tmp_path / "in" / name, rows) if is_log else write_parquet(
-                tmp_path / "in" / name, table
-            )
-        every = [row for name in sorted(present) for row in present[name]]
-        last = {(row["a"], row["b"]): n for n, row in enumerate(every)}
-        counts = [row["a"] is None or last[row["a"], row["b"]] == n for n, row in enumerate(every)]
-        sizes = [len(r["text"].split()) if c else None for r, c in zip(every, counts, strict=True)]
+        change_a_file(rng, tmp_path / "in", rows_by_file)
+        rows = [row for name in sorted(rows_by_file) for row in rows_by_file[name]]
+        sizes = tokens_unless_duplicate(rows)
         summary = count("in", "-o", "out", *options).summary
         stored = files.stored_rows(tmp_path / "out").to_pydict()
         assert stored["tokens"] == sizes
-        assert stored["_status"] == ["ok" if one else "duplicate" for one in counts]
-        assert (summary["rows"], summary["duplicate_rows"]) == (len(every), counts.count(False))
+        assert stored["_status"] == ["duplicate" if size is None else "ok" for size in sizes]
+        assert (summary["rows"], summary["duplicate_rows"]) == (len(rows), sizes.count(None))
         assert summary["totals"]["tokens"] == sum(filter(None, sizes))
         assert summary["percentiles"]["tokens"]["max"] == max(filter(None, sizes))
         assert files.figures(summary) == files.figures(count("in", *options).summary)
@@ -161,7 +182,8 @@ class Spans(Count, ReducingJob):
         return dataclasses.replace(spec, optional_columns=("id", "parent"), has_duplicate_keys=True)
 
     def measure(self, batch):
-        measured, ids = super().measure(batch), batch.text("id")
+        measured = super().measure(batch)
+        ids = batch.text("id")
         ranks = measured.metrics["tokens"].to_numpy()
         measured.duplicate_keys = [
             DuplicateKeys(Role.SAME, ids, ranks),
@@ -185,21 +207,22 @@ def test_a_jobs_own_duplicate_keys_and_reduced_metrics(tmp_path):
             Spans(CountOptions(inputs=tmp_path / "in", out=tmp_path / "out", budget="so_far=8"))
         )
     assert result.rows["so_far"].to_pylist() == [None, 4, None, 5]
-    assert (result.summary["last"], result.summary["over_budget"][0]["value"]) == (5, 9)
+    assert result.summary["last"] == 5
+    assert result.summary["over_budget"][0]["value"] == 9
 
 
 def test_a_sample_reads_few_row_groups_and_its_interval_holds(tmp_path):
     rng = np.random.default_rng(1)
-    sizes = np.ceil(np.repeat(rng.lognormal(1, 1, 300), 40) * rng.lognormal(0, 1, 12000)).astype(
-        int
-    )
+    # Rows of one row group are alike in size, as in a real corpus.
+    scale_of_group = np.repeat(rng.lognormal(1, 1, 300), 40)
+    sizes = np.ceil(scale_of_group * rng.lognormal(0, 1, len(scale_of_group))).astype(int)
     path = write_parquet(
         tmp_path / "a.parquet", {"text": list(map(words, sizes))}, row_group_size=40
     )
     results = [tokmill.count(path, sample="5%", seed=seed, workers=1) for seed in range(30)]
-    found = [result.summary["estimated_totals"]["tokens"] for result in results]
-    assert sum(one["low"] <= sizes.sum() <= one["high"] for one in found) >= 26
-    assert np.median([one["high"] / one["low"] for one in found]) < 1.8
+    estimates = [result.summary["estimated_totals"]["tokens"] for result in results]
+    assert sum(estimate["low"] <= sizes.sum() <= estimate["high"] for estimate in estimates) >= 26
+    assert np.median([estimate["high"] / estimate["low"] for estimate in estimates]) < 1.8
     assert len({row // 40 for row in results[0].rows["_row"].to_pylist()}) < 50
     assert tokmill.count(path, sample=0.05, workers=2).rows == results[0].rows
     whole = tokmill.count(path, sample=1).summary["estimated_totals"]["tokens"]
@@ -211,19 +234,20 @@ def test_several_columns_and_tokenizers(count, tmp_path):
     summary = count("a.jsonl", "-c", "q", "-c", "a", "-t", "r50k_base", "-t", "gpt-4o").summary
     old = sum(len(tokmill.get_encoding("r50k_base").encode(t)) for t in ("Größe", "n", "zwölf"))
     assert (summary["totals"], summary["null_rows"]) == ({"tokens": old, "bytes": 14}, 1)
-    assert [
-        (t["name"], t["totals"]["tokens"], t["bytes_per_token"]) for t in summary["tokenizers"]
-    ] == [
-        ("r50k_base", old, 14 / old),
-        ("o200k_base", new := files.tokens("Größe", "n", "zwölf"), 14 / new),
+    new = files.tokens("Größe", "n", "zwölf")
+    compared = [
+        (entry["name"], entry["totals"]["tokens"], entry["bytes_per_token"])
+        for entry in summary["tokenizers"]
     ]
+    assert compared == [("r50k_base", old, 14 / old), ("o200k_base", new, 14 / new)]
 
 
 def test_users_text_is_no_formula_in_csv_and_no_command_in_json(count, tmp_path):
     teams = ["=1+1", "@a", "b\x9b\u202e", " -2"]
     write_jsonl(tmp_path / "a.jsonl", [{"text": "x", "+team": team} for team in teams])
     ran = count("a.jsonl", "--group-by", "+team", "--csv", "groups.csv")
-    assert (ran.stdout.isascii(), len(ran.summary["groups"])) == (True, 4)
+    assert ran.stdout.isascii()
+    assert len(ran.summary["groups"]) == 4
     with (tmp_path / "groups.csv").open(encoding="utf-8", newline="") as file:
         rows = [(row["'+team"], row["tokens"], row["share"]) for row in csv.DictReader(file)]
     assert rows == [(name, "1", "0.25") for name in ("' -2", "'=1+1", "'@a", teams[2])]

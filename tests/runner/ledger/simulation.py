@@ -1,7 +1,9 @@
-"""A ledger beside a logger and a rotator, in seeded histories, against a model of the truth.
+"""A ledger runs beside a logger and a rotator in seeded histories, and is held to a model.
 
 The model knows only which numbered rows lie whole in the input folder. The world can move at each
 file operation of a run, and the run can be killed there or find the disk full.
+
+A seed stands for a history only as long as the random numbers are drawn in the same order.
 """
 
 import collections
@@ -28,6 +30,8 @@ from tokmill.tasks.count import CountOptions
 
 NIGHTS = 6
 _WHOLE_ROW = re.compile(rb'^\{"text":"x","pad":" *","n":(\d+)\}\n', re.MULTILINE)
+_WATCHED_OS_CALLS = ("open", "stat", "fstat", "listdir", "scandir", "replace", "unlink", "mkdir")
+_DONE = object()
 
 
 class Killed(BaseException):
@@ -35,40 +39,59 @@ class Killed(BaseException):
 
 
 class World:
-    """`rotation` yields between any two of its own file operations."""
+    """The world has a logger, which appends numbered rows, and a rotator like logrotate.
+
+    A rotation is a generator that yields between any two of its own file operations.
+    """
 
     def __init__(self, rng, root):
-        self.rng, self.inputs, self.live = rng, root / "in", root / "in/app.jsonl"
-        self.copies, self.dates, self.tears = (rng.random() < p for p in (0.5, 0.25, 0.3))
-        self.compresses, self.kept = rng.choice(["never", "at once", "later"]), rng.randint(1, 3)
-        self.old = root / rng.choice(["in", "in", "in", "in/old", "elsewhere"])
+        self.rng = rng
+        self.inputs = root / "in"
+        self.live = root / "in/app.jsonl"
+
+        self.copies_and_truncates = rng.random() < 0.5
+        self.names_by_date = rng.random() < 0.25
+        self.tears_lines = rng.random() < 0.3  # whether it copies in the middle of a line
+        self.compresses = rng.choice(["never", "at once", "later"])
+        self.logs_kept = rng.randint(1, 3)
+        self.old_folder = root / rng.choice(["in", "in", "in", "in/old", "elsewhere"])
         self.padding = rng.choice([0, 0, 1500])  # so that logs are longer than their heads
+
         self.inputs.mkdir()
-        self.old.mkdir(exist_ok=True)
+        self.old_folder.mkdir(exist_ok=True)
         self.log = self.live.open("ab", buffering=0)
-        self.rows = self.rotations = 0
-        self.rest, self.rotated, self.rotating = b"", [], iter(())
+        self.rows = 0
+        self.rotations = 0
+        self.unwritten = b""  # the end of what the logger has begun to write
+        self.rotated = []  # the newest first
+        self.rotating = iter(())
 
     def write(self):
-        data = self.rest
+        data = self.unwritten
         for _ in range(self.rng.randint(0, 3)):
             self.rows += 1
             data += b'{"text":"x","pad":"%s","n":%d}\n' % (b" " * self.padding, self.rows)
-        held_back = self.rng.choice([0, 0, 1, 2, 5, 20])
-        self.log.write(data[: (cut := max(0, len(data) - held_back))])
-        self.rest = data[cut:]
+        bytes_held_back = self.rng.choice([0, 0, 1, 2, 5, 20])
+        cut = max(0, len(data) - bytes_held_back)
+        self.log.write(data[:cut])
+        self.unwritten = data[cut:]
 
     def end_line(self):
-        if not (self.tears and self.copies):
-            self.log.write(self.rest)
-            self.rest = b""
+        if not (self.tears_lines and self.copies_and_truncates):
+            self.log.write(self.unwritten)
+            self.unwritten = b""
 
     def step(self):
-        if self.rng.random() < 0.3 or next(self.rotating, "done") == "done":
+        """Let the logger write, or the rotator do its next operation."""
+        if self.rng.random() < 0.3 or next(self.rotating, _DONE) is _DONE:
             self.write()
 
-    def rotate(self, steps):
-        collections.deque(self.rotating, 0)
+    def finish_rotation(self):
+        for _ in self.rotating:
+            pass
+
+    def start_rotation(self, steps):
+        self.finish_rotation()
         self.rotating = self.rotation()
         for _ in range(steps):
             self.step()
@@ -77,22 +100,38 @@ class World:
         self.rotations += 1
         if self.compresses == "later" and self.rotated:
             yield from self.compress()
-        for path in self.rotated[self.kept - 1 :]:
-            yield path.unlink()
-        del self.rotated[self.kept - 1 :]
-        for age in reversed(range(0 if self.dates else len(self.rotated))):
-            name = f"app.jsonl.{age + 2}" + ".gz" * (self.rotated[age].suffix == ".gz")
-            self.rotated[age] = self.rotated[age].replace(self.old / name)
-            yield
-        name = f"app.jsonl-202603{self.rotations:02}" if self.dates else "app.jsonl.1"
-        self.rotated.insert(0, self.old / name)
-        yield from self.copy_and_truncate() if self.copies else self.rename()
+        yield from self.expire()
+        if self.names_by_date:
+            name = f"app.jsonl-202603{self.rotations:02}"
+        else:
+            yield from self.renumber()
+            name = "app.jsonl.1"
+        self.rotated.insert(0, self.old_folder / name)
+        if self.copies_and_truncates:
+            yield from self.copy_and_truncate()
+        else:
+            yield from self.rename()
         if self.compresses == "at once":
             yield from self.compress()
 
+    def expire(self):
+        """Delete the oldest logs, to make room for one more."""
+        for path in self.rotated[self.logs_kept - 1 :]:
+            path.unlink()
+            yield
+        del self.rotated[self.logs_kept - 1 :]
+
+    def renumber(self):
+        for age, path in reversed(list(enumerate(self.rotated))):
+            suffix = ".gz" if path.suffix == ".gz" else ""
+            self.rotated[age] = path.replace(self.old_folder / f"app.jsonl.{age + 2}{suffix}")
+            yield
+
     def rename(self):
-        yield self.live.replace(self.rotated[0])
-        yield self.live.touch()
+        self.live.replace(self.rotated[0])
+        yield
+        self.live.touch()
+        yield
         self.end_line()
         self.log.close()
         self.log = self.live.open("ab", buffering=0)
@@ -100,149 +139,205 @@ class World:
     def copy_and_truncate(self):
         with self.rotated[0].open("wb", buffering=0) as copy:
             yield
-            yield (done := copy.write(self.live.read_bytes()[: self.rng.randint(0, 100)]))
+            copied = copy.write(self.live.read_bytes()[: self.rng.randint(0, 100)])
+            yield
             self.end_line()
-            yield copy.write(self.live.read_bytes()[done:])
+            copy.write(self.live.read_bytes()[copied:])
+            yield
         self.end_line()
-        yield self.log.truncate(0)
+        self.log.truncate(0)
+        yield
 
     def compress(self):
         plain = self.rotated[0]
-        packed, self.rotated[0] = (
-            gzip.compress(plain.read_bytes()),
-            plain.with_name(f"{plain.name}.gz"),
-        )
+        packed = gzip.compress(plain.read_bytes())
+        self.rotated[0] = plain.with_name(f"{plain.name}.gz")
         with self.rotated[0].open("wb", buffering=0) as file:
             yield
-            yield file.write(packed[: len(packed) // 2])
-            yield file.write(packed[len(packed) // 2 :])
-        yield plain.unlink()
+            file.write(packed[: len(packed) // 2])
+            yield
+            file.write(packed[len(packed) // 2 :])
+            yield
+        plain.unlink()
+        yield
 
-    def visible(self):
-        found = set()
+    def visible_rows(self):
+        """Return the numbers of the rows that lie whole in the input folder."""
+        numbers = set()
         for path in self.inputs.rglob("app*"):
-            with contextlib.suppress(EOFError):
-                data = (
-                    gzip.decompress(path.read_bytes())
-                    if path.suffix == ".gz"
-                    else path.read_bytes()
-                )
-                found.update(map(int, _WHOLE_ROW.findall(data)))
-        return found
+            data = path.read_bytes()
+            if path.suffix == ".gz":
+                try:
+                    data = gzip.decompress(data)
+                except EOFError:  # it is half written
+                    continue
+            numbers.update(map(int, _WHOLE_ROW.findall(data)))
+        return numbers
 
 
-class Weather:
-    """What happens at the file operations of one run."""
+class Disturbances:
+    """These are what happens at the file operations of one run, which are counted from 1.
+
+    The world takes a step at each operation in `moves`. The `failure`, "kill" or "full", strikes
+    at the operation `fails_at`, and at each one from then on.
+    """
 
     def __init__(self, world, moves=(), failure=None, fails_at=0):
-        self.world, self.moves, self.failure, self.fails_at = world, moves, failure, fails_at
-        self.operations, self.is_inside = 0, False
+        self.world = world
+        self.moves = moves
+        self.failure = failure
+        self.fails_at = fails_at
+        self.operations = 0
+        self.is_world_moving = False  # its own operations are not the run's
 
-    def operation(self, writes):
-        if self.is_inside:
+    def before_operation(self, write_error=None):
+        """`write_error` makes what a full disk would raise, if the operation writes."""
+        if self.is_world_moving:
             return
         self.operations += 1
-        if self.failure and self.operations >= self.fails_at:  # and at each one from then on
+        if self.failure and self.operations >= self.fails_at:
             if self.failure == "kill":
                 raise Killed
-            if writes == "manifest":
-                error = sqlite3.OperationalError("database or disk is full")
-                error.sqlite_errorcode = sqlite3.SQLITE_FULL
-                raise error
-            if writes:
-                raise OSError(errno.ENOSPC, "No space left on device")
-        self.is_inside = True
+            if write_error:
+                raise write_error()
+        self.is_world_moving = True
         for _ in range(self.moves.count(self.operations)):
             self.world.step()
-        self.is_inside = False
+        self.is_world_moving = False
+
+    def watched(self, function, write_error=None):
+        def call(*arguments, **keywords):
+            self.before_operation(write_error)
+            return function(*arguments, **keywords)
+
+        return call
 
     @contextlib.contextmanager
-    def watching(self):
-        def watched(function, writes=False):
-            def call(*arguments, **keywords):
-                self.operation(writes)
-                return function(*arguments, **keywords)
-
-            return call
+    def applied(self):
+        before_operation = self.before_operation
 
         def os_file(path, mode="r", real=pa.OSFile):
-            self.operation("w" in mode)
+            before_operation(_disk_full if "w" in mode else None)
             return real(path, mode)
 
         class Connection(sqlite3.Connection):
-            def execute(inner, statement, *values):
-                self.operation(not statement.startswith(("SELECT", "PRAGMA")) and "manifest")
+            def execute(self, statement, *values):
+                only_reads = statement.startswith(("SELECT", "PRAGMA"))
+                before_operation(None if only_reads else _database_full)
                 return super().execute(statement, *values)
 
-        def in_this_thread(_, tasks, on_progress):
-            yield from ([(task, ShardRun(task).work())] for task in tasks)
+        def run_in_this_thread(_, tasks, on_progress):
+            for task in tasks:
+                yield [(task, ShardRun(task).work())]
 
-        calls = ("open", "stat", "fstat", "listdir", "scandir", "replace", "unlink", "mkdir")
+        os_calls = {name: self.watched(getattr(os, name)) for name in _WATCHED_OS_CALLS}
+        connect = functools.partial(sqlite3.connect, factory=Connection)
         with (
-            mock.patch.multiple(os, **{name: watched(getattr(os, name)) for name in calls}),
-            mock.patch.object(os, "fsync", watched(lambda _: None, writes=True)),
+            mock.patch.multiple(os, **os_calls),
+            mock.patch.object(os, "fsync", self.watched(lambda _: None, _disk_full)),
             mock.patch.object(pa, "OSFile", os_file),
-            mock.patch.object(open_file.OpenFile, "hash", watched(open_file.OpenFile.hash)),
+            mock.patch.object(open_file.OpenFile, "hash", self.watched(open_file.OpenFile.hash)),
             mock.patch.object(open_file, "CHUNK_BYTES", 64 + 2 * self.world.padding),
-            mock.patch.object(
-                sqlite3, "connect", functools.partial(sqlite3.connect, factory=Connection)
-            ),
-            mock.patch.object(executors.Threads, "run", in_this_thread),
+            mock.patch.object(sqlite3, "connect", connect),
+            mock.patch.object(executors.Threads, "run", run_in_this_thread),
         ):
             yield
 
 
-def history(seed, root):
-    """Raises if the ledger is ever wrong, or needs a person. Gives counts of what happened."""
-    rng, counts, seen = random.Random(seed), collections.Counter(), set()
-    world, operations = World(rng, root), 150
-    on_bad_row = "skip" if world.tears else "fail"
-    options = {"out": root / "out", "keep": "n", "missing": "keep", "on_bad_row": on_bad_row}
-    job = CountOptions(inputs=world.inputs, tokenizer="r50k_base", workers=1, **options).job()
-    job.warm_up()
+def _disk_full():
+    return OSError(errno.ENOSPC, "No space left on device")
 
-    def run(weather):
-        before = world.visible()
+
+def _database_full():
+    error = sqlite3.OperationalError("database or disk is full")
+    error.sqlite_errorcode = sqlite3.SQLITE_FULL
+    return error
+
+
+class CheckedLedger:
+    """This runs the ledger, and checks it against the model after each run that completes."""
+
+    def __init__(self, world, out):
+        self.world = world
+        self.out = out
+        self.due_rows = set()  # those that a completed run could see
+        self.job = CountOptions(
+            inputs=world.inputs,
+            tokenizer="r50k_base",
+            workers=1,
+            out=out,
+            keep="n",
+            missing="keep",
+            on_bad_row="skip" if world.tears_lines else "fail",
+        ).job()
+        self.job.warm_up()
+
+    def run(self, disturbances):
+        """Return how the run ended."""
+        visible_before = self.world.visible_rows()
         try:
-            with weather.watching():
-                figures = runner.run(job).figures
+            with disturbances.applied():
+                result = runner.run(self.job)
         except Killed:
             return "killed"
         except InputChanged:
-            assert len(weather.moves) >= Ledger.tries
+            assert len(disturbances.moves) >= Ledger.tries
             return "outrun by the rotator"
         except DataError as error:
-            if weather.failure != "full" or "is full" not in str(error):
+            if disturbances.failure != "full" or "is full" not in str(error):
                 raise
             return "full disks"
-        seen.update(before & world.visible())
-        parts = (
-            pq.ParquetFile(path).read(["n"], use_threads=False) for path in root.glob("out/rows/*")
-        )
-        counted = [n for part in parts for n in part["n"].to_pylist() if n]
-        assert len(counted) == len(set(counted)) == figures["totals"]["tokens"], "counted twice"
-        assert seen <= set(counted), f"lost {seen - set(counted)}"
+        self.due_rows |= visible_before & self.world.visible_rows()
+        counted = self.counted_rows()
+        total = result.summary["totals"]["tokens"]  # each row has one token
+        assert len(counted) == len(set(counted)) == total, "counted twice"
+        assert self.due_rows <= set(counted), f"lost {self.due_rows - set(counted)}"
         return "completed"
 
-    with contextlib.ExitStack() as stack:
-        stack.callback(lambda: world.log.close())
+    def counted_rows(self):
+        numbers = []
+        for path in self.out.glob("rows/*"):
+            part = pq.ParquetFile(path).read(["n"], use_threads=False)
+            numbers += part["n"].drop_null().to_pylist()
+        return numbers
+
+
+def history(seed, root):
+    """Return counts of what happened. Raise if the ledger is ever wrong, or needs a person."""
+    rng = random.Random(seed)
+    world = World(rng, root)
+    ledger = CheckedLedger(world, root / "out")
+    try:
         world.write()
-        assert run(Weather(world)) == "completed"
-        for _ in range(NIGHTS):
-            for _ in range(rng.randint(0, 3)):
-                world.step()
-            if rng.random() < 0.8:
-                world.rotate(rng.choice([0, rng.randint(0, 12), 30]))
-            if rng.random() < 0.25:
-                counts["missed nights"] += 1
-                continue
-            moves = rng.choices(range(1, operations), k=rng.randint(0, 4)) * rng.choice(
-                [1, 1, 3, 12]
-            )
-            failure = rng.choice([None, None, None, "kill", "kill", "full"])
-            weather = Weather(world, moves, failure, rng.randint(1, operations))
-            counts[run(weather)] += 1
-            operations = max(operations, weather.operations) if failure else weather.operations
-        collections.deque(world.rotating, 0)
-        assert run(Weather(world)) == "completed"
-    return counts + collections.Counter(completed=2, rotations=world.rotations, rows=len(seen))
+        assert ledger.run(Disturbances(world)) == "completed"
+        counts = _nights(rng, world, ledger)
+        world.finish_rotation()
+        assert ledger.run(Disturbances(world)) == "completed"
+    finally:
+        world.log.close()
+    rows = len(ledger.due_rows)
+    return counts + collections.Counter(completed=2, rotations=world.rotations, rows=rows)
+
+
+def _nights(rng, world, ledger):
+    counts = collections.Counter()
+    operations = 150  # that a run is expected to have, so that disturbances fall within it
+    for _ in range(NIGHTS):
+        for _ in range(rng.randint(0, 3)):
+            world.step()
+        if rng.random() < 0.8:
+            world.start_rotation(steps=rng.choice([0, rng.randint(0, 12), 30]))
+        if rng.random() < 0.25:
+            counts["missed nights"] += 1
+            continue
+        moments = rng.choices(range(1, operations), k=rng.randint(0, 4))
+        steps_at_each = rng.choice([1, 1, 3, 12])
+        failure = rng.choice([None, None, None, "kill", "kill", "full"])
+        fails_at = rng.randint(1, operations)
+        disturbances = Disturbances(world, moments * steps_at_each, failure, fails_at)
+        counts[ledger.run(disturbances)] += 1
+        if failure:  # the run may have been cut short
+            operations = max(operations, disturbances.operations)
+        else:
+            operations = disturbances.operations
+    return counts

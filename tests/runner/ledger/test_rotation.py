@@ -1,6 +1,7 @@
-"""A ledger beside live logs that are rotated."""
+"""A ledger counts each row once while its logs are written and rotated."""
 
 import collections
+import functools
 import shutil
 import subprocess
 
@@ -10,16 +11,28 @@ from tests import files
 from tests.files import json_lines, write_jsonl
 from tests.runner.ledger import simulation
 
-# The first ones, and those that have found a fault.
-SEEDS = [*range(30), 131, 137, 189, 369, 442, 491]
+SEEDS_THAT_FOUND_A_FAULT = [131, 137, 189, 369, 442, 491]
+SEEDS = [*range(30), *SEEDS_THAT_FOUND_A_FAULT]
 
 
-def test_simulated_histories(tmp_path):
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """Give a function that simulates a seed's history once, and returns what happened in it."""
+    return functools.cache(lambda seed: simulation.history(seed, tmp_path_factory.mktemp("seed")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_simulated_histories(history, seed):
+    assert history(seed)["completed"] >= 2
+
+
+def test_the_histories_have_enough_of_each_mishap(history):
     counts = collections.Counter()
     for seed in SEEDS:
-        (tmp_path / str(seed)).mkdir()
-        counts += simulation.history(seed, tmp_path / str(seed))
-    assert min(counts[what] for what in ("killed", "full disks", "missed nights")) > 10
+        counts += history(seed)
+        if all(counts[mishap] > 10 for mishap in ("killed", "full disks", "missed nights")):
+            return
+    pytest.fail(f"too few mishaps: {counts}")
 
 
 @pytest.fixture
@@ -40,9 +53,11 @@ def counted(tmp_path):
     ["create\ncompress\ndelaycompress", "copytruncate\ncompress", "copytruncate\nolddir ../old"],
 )
 def test_beside_the_real_logrotate(ledger, tmp_path, directives):
-    if not (logrotate := shutil.which("logrotate") or shutil.which("/usr/sbin/logrotate")):
+    logrotate = shutil.which("logrotate") or shutil.which("/usr/sbin/logrotate")
+    if not logrotate:
         pytest.skip("logrotate is not installed")
-    log, written = write_jsonl(tmp_path / "in/app.jsonl", []), []
+    log = write_jsonl(tmp_path / "in/app.jsonl", [])
+    written = []
     (tmp_path / "old").mkdir()
     (tmp_path / "rotate.conf").write_text(f"{log} {{\nrotate 2\n{directives}\n}}\n")
     (tmp_path / "rotate.conf").chmod(0o644)
@@ -50,8 +65,11 @@ def test_beside_the_real_logrotate(ledger, tmp_path, directives):
         with log.open("ab") as file:
             file.write(json_lines(day(night)))
         written += [row["n"] for row in day(night)]
-        if night != 3 or "olddir" in directives:  # else a night is missed
-            assert (ledger().summary["rows"], counted(tmp_path)) == (len(written), written)
+        # With `olddir`, the rows of a missed night would leave the input before they were seen.
+        is_missed = night == 3 and "olddir" not in directives
+        if not is_missed:
+            assert ledger().summary["rows"] == len(written)
+            assert counted(tmp_path) == written
         subprocess.run([logrotate, "-f", "-s", tmp_path / "state", "rotate.conf"], check=True)
 
 

@@ -1,23 +1,26 @@
-"""What a second run reuses, recomputes and refuses."""
+"""These tests hold what a second run reuses, computes again and refuses."""
 
+import json
 import os
 import shutil
 import sqlite3
 from pathlib import Path
 
 import filelock
+import pyarrow as pa
 import pytest
 
 from tests import files
 from tests.bpe.test_tokenizer_files import make_config
 from tests.files import json_lines, tokens, write_bytes, write_jsonl, write_parquet
+from tokmill.tasks.count.job import Count
 
 KEEP = ("--missing", "keep")
 
 
 @pytest.fixture
 def rerun(count, tmp_path):
-    """Two files are counted already."""
+    """Give a function that counts again, in a folder where two files are counted already."""
     write_parquet(tmp_path / "in/b.parquet", {"text": ["one", "two three"]})
     write_jsonl(tmp_path / "in/c.jsonl", ["four five six"])
     assert count("in", "-o", "out").summary["totals"]["tokens"] == 6
@@ -25,11 +28,12 @@ def rerun(count, tmp_path):
 
 
 def shards(ran):
+    """Return how many shards were computed, and how many reused."""
     return ran.summary["shards"]["computed"], ran.summary["shards"]["reused"]
 
 
 def total(ran):
-    """Of the summary, and of the stored rows too."""
+    """Return the total of tokens, on which the summary and the stored rows must agree."""
     stored = sum(filter(None, files.stored_rows(Path("out"))["tokens"].to_pylist()))
     assert ran.summary["totals"]["tokens"] == stored
     return stored
@@ -49,7 +53,8 @@ def test_only_new_and_changed_files_are_computed(rerun, count, tmp_path):
     write_jsonl(path, ["f.u.r.f.v.s.x"])  # the same size and time
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     ran = rerun()
-    assert (shards(ran), total(ran)) == ((1, 2), 3 + tokens("sorts first", "f.u.r.f.v.s.x"))
+    assert shards(ran) == (1, 2)
+    assert total(ran) == 3 + tokens("sorts first", "f.u.r.f.v.s.x")
     assert files.figures(ran.summary) == files.figures(count("in").summary)
 
 
@@ -70,12 +75,11 @@ def test_other_options_need_overwrite(rerun):
     )
     assert_refused_untouched(lambda: rerun("-c", "wrong", "--overwrite"), 2, "no column wrong")
     ran = rerun("--group-by", "_file", "--overwrite")
-    assert (shards(ran), total(ran)) == ((2, 0), 6)
+    assert shards(ran) == (2, 0)
+    assert total(ran) == 6
 
 
 def test_a_tokenizer_is_known_by_its_contents(count, tmp_path):
-    import json
-
     write_jsonl(tmp_path / "a.jsonl", ["text"])
     for name in ("one.json", "same.json"):
         (tmp_path / name).write_text(json.dumps(make_config()))
@@ -124,8 +128,6 @@ def test_a_full_disk_and_a_folder_that_cannot_be_made(rerun, count, tmp_path, mo
     count("in", "-o", "in/c.jsonl/out").refused(1, "cannot write to", "--out")
     write_jsonl(tmp_path / "in/d.jsonl", ["seven"])
     with monkeypatch.context() as patch:
-        import pyarrow as pa
-
         real = pa.OSFile
         patch.setattr(
             "tokmill.runner.store.parts.pa.OSFile",
@@ -134,7 +136,8 @@ def test_a_full_disk_and_a_folder_that_cannot_be_made(rerun, count, tmp_path, mo
         rerun().refused(1, "is full", "Free some space")
     assert not (tmp_path / "out/summary.json").exists()
     ran = rerun()
-    assert (shards(ran), total(ran)) == ((1, 2), 7)
+    assert shards(ran) == (1, 2)
+    assert total(ran) == 7
 
 
 def test_damaged_parts_and_an_old_revision_are_computed_again(rerun, tmp_path, monkeypatch):
@@ -142,11 +145,13 @@ def test_damaged_parts_and_an_old_revision_are_computed_again(rerun, tmp_path, m
     first.unlink()
     second.write_bytes(b"cut")
     ran = rerun()
-    assert (shards(ran), total(ran)) == ((2, 0), 6)
+    assert shards(ran) == (2, 0)
+    assert total(ran) == 6
     monkeypatch.setattr("tokmill.runner.spec.Spec.revision_of", lambda *_: "corrected")
     (tmp_path / "in/c.jsonl").unlink()
     ran = rerun(*KEEP)
-    assert (shards(ran), total(ran)) == ((1, 1), 6)
+    assert shards(ran) == (1, 1)
+    assert total(ran) == 6
     shutil.rmtree(tmp_path / "out/rows")
     rerun(*KEEP).refused(1, "c.jsonl", "backup")
 
@@ -157,10 +162,8 @@ def test_a_live_log_with_a_torn_line(rerun, tmp_path):
     assert rerun("--on-bad-row", "skip").summary["rejected_rows"] == 1
     rerun().refused(1, "live.jsonl: row 2")  # a stored rejection is not let through
     ran = rerun(*KEEP)
-    assert (total(ran), ran.summary["unfinished_lines"]) == (
-        9,
-        [{"file": "live.jsonl", "bytes": 8}],
-    )
+    assert total(ran) == 9
+    assert ran.summary["unfinished_lines"] == [{"file": "live.jsonl", "bytes": 8}]
     rerun().refused(1, "live.jsonl: row 2")  # only a ledger waits for the rest
     write_bytes(tmp_path / "in/live.jsonl", whole)
     ran = rerun(*KEEP)
@@ -169,8 +172,6 @@ def test_a_live_log_with_a_torn_line(rerun, tmp_path):
 
 
 def test_a_file_that_changes_while_it_is_read(rerun, tmp_path, monkeypatch):
-    from tokmill.tasks.count.job import Count
-
     log = write_jsonl(tmp_path / "in/log.jsonl", ["a"])
     monkeypatch.setattr(Count, "warm_up", lambda _: write_jsonl(log, ["a", "b"]))
     assert total(rerun()) == 7  # as it was when it was listed
@@ -196,7 +197,8 @@ class TestLedger:
         assert names == {"archived.parquet", "restored.jsonl.gz"}
 
     def test_empty_and_half_written_files_double_nothing(self, rerun, tmp_path):
-        folder, content = tmp_path / "in", (tmp_path / "in/c.jsonl").read_bytes()
+        folder = tmp_path / "in"
+        content = (folder / "c.jsonl").read_bytes()
         (folder / "c.jsonl.gz").touch()
         assert total(rerun(*KEEP)) == 6
         write_bytes(folder / "c.jsonl.gz", content)
@@ -253,20 +255,22 @@ class TestLedger:
         assert total(rerun(*KEEP)) == 9
 
     def test_rotation_with_growth_compression_and_expiry(self, count, tmp_path):
-        live, written = tmp_path / "in/app.jsonl", []
-        rotated = [tmp_path / "in/app.jsonl.1", tmp_path / "in/app.jsonl.2.gz"]
+        live = tmp_path / "in/app.jsonl"
+        rotated = tmp_path / "in/app.jsonl.1"
+        compressed = tmp_path / "in/app.jsonl.2.gz"
+        written = []
         for day in range(6):
-            morning, evening = [f"day {day} " + "x " * 3000], [f"evening {day}"]
-            if day == 2:  # nothing is logged
-                morning = evening = []
+            is_quiet = day == 2
+            morning = [] if is_quiet else [f"day {day} " + "x " * 3000]
+            evening = [] if is_quiet else [f"evening {day}"]
             write_jsonl(live, morning)
             written += morning
             assert total(count("in", "-o", "out", *KEEP)) == tokens(*written)
             write_jsonl(live, morning + evening)
             written += evening
-            if rotated[0].exists():
-                write_bytes(rotated[1], rotated[0].read_bytes())
-            live.replace(rotated[0])
+            if rotated.exists():
+                write_bytes(compressed, rotated.read_bytes())
+            live.replace(rotated)
 
     def test_each_night_names_another_folder(self, count, tmp_path):
         for day in range(1, 4):

@@ -1,3 +1,5 @@
+"""Tallies merge exactly."""
+
 import collections
 from decimal import Decimal, localcontext
 
@@ -13,9 +15,12 @@ entries = st.tuples(st.sampled_from(["a", "b", None]), st.sampled_from([1, 2, No
 
 @given(st.lists(st.lists(entries, max_size=8), min_size=1, max_size=5))
 def test_decimals_sum_exactly_however_the_rows_are_split(batches):
-    tallies, expected = tally.Tallies(), collections.defaultdict(Decimal)
+    tallies = tally.Tallies()
+    expected = collections.defaultdict(Decimal)
     for batch in batches:
-        teams, days, costs = ([entry[place] for entry in batch] for place in range(3))
+        teams = [team for team, _, _ in batch]
+        days = [day for _, day, _ in batch]
+        costs = [cost for _, _, cost in batch]
         keys = {"team": pa.array(teams), "day": pa.array(days)}
         table = tally.tally(keys, {"cost": pa.array(costs, pa.decimal128(38, 18))})
         tallies.add(tally.unpack(tally.pack({"costs": table})))
