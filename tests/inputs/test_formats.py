@@ -129,6 +129,21 @@ def test_a_bad_row_is_named_and_costs_only_itself(count, tmp_path, name, content
     assert (summary["rejected_rows"], summary["totals"]["tokens"]) == (1, 2)
 
 
+@pytest.mark.parametrize(
+    ("condition", "kept"), [("score > 1", ["two", "up"]), ("score <= 1", ["down"])]
+)
+def test_nan_and_infinity_are_ordered_alike_in_every_format(tmp_path, condition, kept):
+    scores = {"two": 2.0, "none": float("nan"), "up": float("inf"), "down": float("-inf")}
+    rows = [{"text": text, "score": score} for text, score in scores.items()]
+    paths = [
+        write_bytes(tmp_path / "a.csv", as_csv(rows=rows)),
+        write_jsonl(tmp_path / "a.jsonl", rows),
+        write_parquet(tmp_path / "a.parquet", pa.Table.from_pylist(rows)),
+    ]
+    for path in paths:
+        assert tokmill.count(path, where=condition, keep="text").rows["text"].to_pylist() == kept
+
+
 def test_other_than_utf8_is_said_to_be_so(count, tmp_path):
     count(write_bytes(tmp_path / "a.csv", as_csv().decode().encode("utf-16"))).refused(1, "UTF-8")
 

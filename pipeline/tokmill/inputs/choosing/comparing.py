@@ -30,6 +30,7 @@ _PASSING_RELATIONS = {
     ">=": [_EQUAL, _GREATER],
 }
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.IGNORECASE)
+_INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE | re.ASCII)
 _ZERO_PADDED = re.compile(r"0\d")  # 007 is a name, and so is not equal to 7
 _DATE = re.compile(r"\d{4}-\d\d?-\d|\d+[/.]\d+[/.]\d{4}|\d{4}/\d\d?/\d")
 
@@ -140,10 +141,16 @@ class Comparison:
             return _EQUAL if text.strip().lower() == self._word else _UNORDERED
         if self._number is None:
             return _order(text, self._condition.value)
-        number = self._as_number(text.strip())
+        cell = text.strip()
+        number = self._as_number(cell)
         if number is not None:
             return _order(number, self._number)
-        return _UNORDERED if text.strip() else _NULL
+        if self._is_ordering:  # these two are then what they are in a column of floats
+            if _INFINITY.fullmatch(cell):
+                return _order(Decimal(cell), self._number)
+            if cell.lower() == "nan":
+                return _NULL
+        return _UNORDERED if cell else _NULL
 
     def _as_number(self, text: str) -> Decimal | None:
         if not _NUMBER.fullmatch(text):
