@@ -30,8 +30,9 @@ def json_cells(lines):
 @pytest.fixture(params=["arrow", "json"])
 def batch(request):
     if request.param == "arrow":
-        return Batch(ArrowCells(pa.array(ROWS)), 10)
-    return Batch(json_cells([json.dumps(row).encode() for row in ROWS])[0], 10)
+        return Batch(ArrowCells(pa.array(ROWS)), first_row=10)
+    cells, _ = json_cells([json.dumps(row).encode() for row in ROWS])
+    return Batch(cells, first_row=10)
 
 
 def test_columns_by_name_and_type(batch):
@@ -43,26 +44,34 @@ def test_columns_by_name_and_type(batch):
     assert batch.integers("id").to_pylist() == [1, None, 3]
     assert batch.numbers("score").to_pylist() == [None, None, 0.5]
     assert batch.by_row("id", np.array([False, True, True])) == {2: 3}
-    assert (batch.has("id"), batch.has("choices.x"), batch.has("none")) == (True, False, False)
+    assert batch.has("id")
+    assert not batch.has("choices.x")
+    assert not batch.has("none")
     offsets, choices = batch.items("choices")
-    assert (offsets.tolist(), choices.values("text")) == ([0, 2, 2, 3], ["a", "b", None])
+    assert offsets.tolist() == [0, 2, 2, 3]
+    assert choices.values("text") == ["a", "b", None]
     assert not batch.rejections
 
 
-def test_some_rows_keep_their_numbers_and_share_their_faults(batch):
+def test_chosen_rows_keep_their_numbers_and_share_their_faults(batch):
     batch.reject(1, "first")
-    some = batch.where(np.array([False, True, True]))
-    assert some.integers("score").to_pylist() == [None, None]
-    assert (some.rows.tolist(), some.records()) == ([11, 12], ROWS[1:])
+    chosen = batch.where(np.array([False, True, True]))
+    assert chosen.integers("score").to_pylist() == [None, None]
+    assert chosen.rows.tolist() == [11, 12]
+    assert chosen.records() == ROWS[1:]
     fault = "score is not a whole number but 0.5"
-    assert (some.rejections, batch.rejections) == ({0: "first", 1: fault}, {1: "first", 2: fault})
+    assert chosen.rejections == {0: "first", 1: fault}
+    assert batch.rejections == {1: "first", 2: fault}
 
 
-def test_a_trial_of_some_rows_sees_only_those_and_rejects_none(batch):
-    some = batch.where(np.array([False, True, True])).where(np.array([False, True]))
-    trial = some.aside()
-    assert (trial.integers("id").to_pylist(), trial.integers("score").to_pylist()) == ([3], [None])
-    assert (list(trial.rejections), some.rejections, batch.rejections) == ([0], {}, {})
+def test_a_trial_of_chosen_rows_sees_only_those_and_rejects_none(batch):
+    last_row = batch.where(np.array([False, True, True])).where(np.array([False, True]))
+    trial = last_row.aside()
+    assert trial.integers("id").to_pylist() == [3]
+    assert trial.integers("score").to_pylist() == [None]
+    assert list(trial.rejections) == [0]
+    assert last_row.rejections == {}
+    assert batch.rejections == {}
 
 
 WORDS = st.text(st.sampled_from('ab"\\/\n\x01é語😀\ud83d\ude00 '), max_size=90)
@@ -73,59 +82,75 @@ VALUES = st.recursive(
 )
 
 
-def check_against_python(lines):
-    cells, faults = json_cells(lines)
-    batch, expected, errors = Batch(cells), [None] * len(lines), {}
+def parsed_by_python(lines):
+    """Return each line's value, or None, and the faults of the lines that are not JSON."""
+    values = [None] * len(lines)
+    faults = {}
     for index, line in enumerate(lines):
         try:
-            expected[index] = parse_json(line or b"null")
+            values[index] = parse_json(line or b"null")
         except ValueError as error:
-            errors[index] = str(error)
-    assert faults == errors
+            faults[index] = str(error)
+    return values, faults
+
+
+def check_against_python(lines):
+    cells, faults = json_cells(lines)
+    expected, expected_faults = parsed_by_python(lines)
+    assert faults == expected_faults
+    # NaN is not equal to itself, so values are compared as text.
     assert repr(cells.values(None)) == repr(expected)
-    objects = [value if isinstance(value, dict) else {} for value in expected]
-    assert batch.names() == list(dict.fromkeys(key for one in objects for key in one))
-    for key in (key for key in batch.names() if "." not in key and not key.isdecimal()):
-        values = [one.get(key) for one in objects]
+
+    batch = Batch(cells)
+    records = [value if isinstance(value, dict) else {} for value in expected]
+    assert batch.names() == list(dict.fromkeys(key for record in records for key in record))
+    for key in batch.names():
+        if "." in key or key.isdecimal():  # such a name also reaches into objects and lists
+            continue
+        values = [record.get(key) for record in records]
+        texts = [value if isinstance(value, str) else None for value in values]
         assert repr(batch.values(key)) == repr(values)
-        assert batch.text(key).to_pylist() == [v if isinstance(v, str) else None for v in values]
+        assert batch.text(key).to_pylist() == texts
 
 
 @settings(max_examples=60)
 @given(st.lists(st.dictionaries(WORDS, VALUES, max_size=3), max_size=3), st.booleans())
 def test_json_is_read_as_python_reads_it(rows, is_ascii):
-    spelt = (json.dumps(row, ensure_ascii=is_ascii, indent=1 if is_ascii else None) for row in rows)
-    check_against_python([text.encode(errors="surrogatepass") for text in spelt])
+    indent = 1 if is_ascii else None
+    texts = [json.dumps(row, ensure_ascii=is_ascii, indent=indent) for row in rows]
+    check_against_python([text.encode(errors="surrogatepass") for text in texts])
 
 
 def test_json_with_any_one_byte_changed():
     line = rb'{"k":[1,-0.5e+3,true,null,{},NaN,-Infinity],"\u006b2":"\ud83d\ude00\n", "k":"z"}'
-    others = [b"", *(bytes([byte]) for byte in b'{}[]",:\\u0-+.eE1 \t\x0c\x00\xffa')]
-    check_against_python(
-        [
-            line[:at] + other + line[at + cut :]
-            for at in range(len(line))
-            for other in others
-            for cut in (0, 1)
-        ]
-        + [line[:at] for at in range(len(line))]
-        + [b'{"n":%s}' % (b"1" * 5000), b"\xef\xbb\xbf{}", b"1e999", b"[" * 20_000 + b"]" * 20_000]
-    )
+    edits = [b"", *(bytes([byte]) for byte in b'{}[]",:\\u0-+.eE1 \t\x0c\x00\xffa')]
+    lines = []
+    for at in range(len(line)):
+        for edit in edits:
+            lines.append(line[:at] + edit + line[at:])
+            lines.append(line[:at] + edit + line[at + 1 :])
+    cut_short = [line[:at] for at in range(len(line))]
+    long_number = b'{"n":%s}' % (b"1" * 5000)
+    deep_list = b"[" * 20_000 + b"]" * 20_000
+    check_against_python([*lines, *cut_short, long_number, b"\xef\xbb\xbf{}", b"1e999", deep_list])
 
 
-_PLAIN = st.integers(0, 10**18 - 1)
-_ANY = st.one_of(_PLAIN, st.sampled_from([-1, 2**63 - 1, 2**63, 1.0, 1e3, "1", None, [1], True]))
+COUNTS = st.integers(0, 10**18 - 1)
+ANYTHING = COUNTS | st.sampled_from([-1, 2**63 - 1, 2**63, 1.0, 1e3, "1", None, [1], True])
+CELLS = st.none() | st.lists(COUNTS) | st.lists(ANYTHING, max_size=2) | ANYTHING
 
 
-@settings(max_examples=100, deadline=None, derandomize=True)
-@given(
-    st.lists(st.one_of(st.none(), st.lists(_PLAIN), st.lists(_ANY, max_size=2), _ANY), max_size=3),
-    st.sampled_from([None, 1]),
-)
+@settings(max_examples=100)
+@given(st.lists(CELLS, max_size=3), st.sampled_from([None, 1]))
 def test_whole_numbers_are_read_as_python_reads_them(values, indent):
     cells, _ = json_cells([json.dumps(value, indent=indent).encode() for value in values])
-    for quick, plain in (JsonCells.lists, Cells.lists), (JsonCells._scalars, Cells._scalars):
-        faults, expected_faults = {}, {}
-        found = quick(cells, np.int64, "ids", faults.__setitem__)
-        assert found.equals(plain(cells, np.int64, "ids", expected_faults.__setitem__))
+    for by_kernel, by_python in (
+        (JsonCells.lists, Cells.lists),
+        (JsonCells._scalars, Cells._scalars),
+    ):
+        faults = {}
+        expected_faults = {}
+        found = by_kernel(cells, np.int64, "ids", faults.__setitem__)
+        expected = by_python(cells, np.int64, "ids", expected_faults.__setitem__)
+        assert found.equals(expected)
         assert faults == expected_faults

@@ -1,3 +1,5 @@
+"""Files of arrays are read as rows, and damaged ones are refused."""
+
 import dataclasses
 import json
 import sys
@@ -30,8 +32,15 @@ def batches(file, *names):
 
 
 def read(path, name="logits"):
-    seen = batches(listed(path), *{"logits", name})
-    return [row for batch in seen for row in batch.values(name)]
+    names = {"logits", name}
+    return [row for batch in batches(listed(path), *names) for row in batch.values(name)]
+
+
+def save_logits(path):
+    if path.suffix == ".npy":
+        np.save(path, LOGITS)
+    else:
+        save_file({"logits": LOGITS}, path)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f4"])
@@ -52,7 +61,8 @@ def test_bfloat16_is_read_as_its_bits(tmp_path):
 
 @pytest.mark.parametrize("shape", [(2, 3), (6,), (2, 3, 1), (1, 6)])
 def test_tensors_that_line_up_are_columns(tmp_path, shape):
-    path, ids = tmp_path / "a.safetensors", np.arange(6).reshape(shape)
+    path = tmp_path / "a.safetensors"
+    ids = np.arange(6).reshape(shape)
     tensors = {"logits": LOGITS, "ids": ids, "odd": ids % 2 == 1, "unrelated": np.zeros(5)}
     save_file(tensors | {"draft": LOGITS.astype("f2").reshape(6, 4)}, path, {"made": "up"})
     assert read(path, "ids") == [0, 1, 2, 3, 4, 5]
@@ -73,12 +83,13 @@ def test_shards_and_batches_are_sized_in_bytes(tmp_path, monkeypatch, is_mapped)
     logits = np.arange(30, dtype=np.float32)[:, None].repeat(1 << 18, axis=1)
     np.save(tmp_path / "a.npy", logits)
     file = listed(tmp_path / "a.npy")
-    if not is_mapped:
+    if not is_mapped:  # any file system but the local one is read as a remote one is
         file = dataclasses.replace(
             file, filesystem=fs.SubTreeFileSystem("/", file.filesystem), stamp=""
         )
     seen = list(batches(file, "logits"))
-    assert [(b.rows[0], len(b)) for b in seen] == [(0, 8), (8, 8), (16, 3), (19, 8), (27, 3)]
+    assert [batch.rows[0] for batch in seen] == [0, 8, 16, 19, 27]
+    assert [len(batch) for batch in seen] == [8, 8, 3, 8, 3]
     values = np.concatenate([batch.column("logits").flatten() for batch in seen])
     np.testing.assert_array_equal(values, logits.ravel())
 
@@ -92,9 +103,10 @@ def test_a_dump_with_no_logits_has_one_empty_batch(tmp_path, shape):
 @pytest.mark.parametrize("name", ["a.npy", "a.safetensors"])
 def test_a_file_of_any_other_length_is_corrupt(tmp_path, name):
     path = tmp_path / name
-    np.save(path, LOGITS) if name == "a.npy" else save_file({"logits": LOGITS}, path)
+    save_logits(path)
     whole = path.read_bytes()
-    for damaged in (*(whole[:size] for size in range(len(whole))), whole + whole):
+    cut_short = [whole[:size] for size in range(len(whole))]
+    for damaged in [*cut_short, whole + whole]:
         path.write_bytes(damaged)
         with pytest.raises(DataError, match=f"{name}: cannot be read, or is corrupt"):
             read(path)
@@ -104,11 +116,12 @@ def test_a_file_of_any_other_length_is_corrupt(tmp_path, name):
 @pytest.mark.filterwarnings("ignore")
 def test_a_damaged_header_is_refused_or_does_no_harm(tmp_path, name):
     path = tmp_path / name
-    np.save(path, LOGITS) if name == "a.npy" else save_file({"logits": LOGITS}, path)
-    whole, refusals = path.read_bytes(), 0
-    for place in range(70):
+    save_logits(path)
+    whole = path.read_bytes()
+    refusals = 0
+    for at in range(70):
         for byte in b"\0\xff'(9b-":
-            path.write_bytes(whole[:place] + bytes([byte]) + whole[place + 1 :])
+            path.write_bytes(whole[:at] + bytes([byte]) + whole[at + 1 :])
             try:
                 rows = read(path)
             except TokmillError:
@@ -187,8 +200,8 @@ def test_a_file_that_shrinks_before_a_batch_is_mapped(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_mapped_pages_are_given_back(tmp_path):
     np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.float32, (400, 1 << 18))
-    mapped = [
+    maps_at_each_batch = [
         Path("/proc/self/maps").read_text().count("big.npy")
         for _ in batches(listed(tmp_path / "big.npy"), "logits")
     ]
-    assert mapped == [1] * 50
+    assert maps_at_each_batch == [1] * 50

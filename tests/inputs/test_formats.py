@@ -1,4 +1,4 @@
-"""Each format, as people save it."""
+"""Each format is read as people save it."""
 
 import bz2
 import csv
@@ -27,14 +27,16 @@ TABLE = pa.Table.from_pylist(ROWS)
 
 
 def as_csv(separator=",", rows=ROWS, end="\r\n"):
-    writer = csv.DictWriter(text := io.StringIO(), rows[0], delimiter=separator, lineterminator=end)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0], delimiter=separator, lineterminator=end)
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue().encode()
 
 
-def as_arrow(new):
-    with new(sink := pa.BufferOutputStream(), TABLE.schema) as writer:
+def as_arrow(new_writer):
+    sink = pa.BufferOutputStream()
+    with new_writer(sink, TABLE.schema) as writer:
         writer.write_table(TABLE, max_chunksize=1)
     return sink.getvalue().to_pybytes()
 
@@ -58,8 +60,10 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_every_format_gives_the_same_rows(tmp_path, monkeypatch, name, chunk):
     monkeypatch.setattr("tokmill.inputs.open_file.CHUNK_BYTES", chunk)
-    save = write_bytes if name.endswith(".gz") else type(tmp_path).write_bytes
-    save(tmp_path / name, SAVED[name])
+    if name.endswith(".gz"):
+        write_bytes(tmp_path / name, SAVED[name])  # which compresses it
+    else:
+        (tmp_path / name).write_bytes(SAVED[name])
     rows = tokmill.count(tmp_path, keep="id").rows.select(["_row", "id", "tokens"]).to_pylist()
     assert rows == [
         {"_row": n, "id": row["id"], "tokens": tokens(row["text"])} for n, row in enumerate(ROWS)
@@ -72,7 +76,8 @@ def test_every_format_gives_the_same_rows(tmp_path, monkeypatch, name, chunk):
     st.sampled_from(",;\t"),
 )
 def test_any_text_survives_csv_and_json(tmp_path_factory, texts, separator):
-    rows, folder = [{"n": n, "text": t} for n, t in enumerate(texts)], tmp_path_factory.mktemp("f")
+    folder = tmp_path_factory.mktemp("texts")
+    rows = [{"n": n, "text": text} for n, text in enumerate(texts)]
     saved = {"a.csv": as_csv(separator, rows), "a.json": json.dumps(rows, indent=1).encode()}
     for name, content in saved.items():
         found = tokmill.count(write_bytes(folder / name, content), keep="text").rows
@@ -126,7 +131,8 @@ def test_json_in_a_cell_and_in_arrows_json_type(count, tmp_path):
 def test_a_bad_row_is_named_and_costs_only_itself(count, tmp_path, name, content, cause):
     count(write_bytes(tmp_path / name, content)).refused(1, name, cause)
     summary = count(name, "--on-bad-row", "skip").summary
-    assert (summary["rejected_rows"], summary["totals"]["tokens"]) == (1, 2)
+    assert summary["rejected_rows"] == 1
+    assert summary["totals"]["tokens"] == 2
 
 
 @pytest.mark.parametrize(
@@ -145,7 +151,8 @@ def test_nan_and_infinity_are_ordered_alike_in_every_format(tmp_path, condition,
 
 
 def test_other_than_utf8_is_said_to_be_so(count, tmp_path):
-    count(write_bytes(tmp_path / "a.csv", as_csv().decode().encode("utf-16"))).refused(1, "UTF-8")
+    utf16 = as_csv().decode().encode("utf-16")
+    count(write_bytes(tmp_path / "a.csv", utf16)).refused(1, "UTF-8")
 
 
 @pytest.mark.parametrize(
@@ -172,7 +179,8 @@ def test_text_files_whole_and_by_line(count, tmp_path):
     whole = count("in", "--group-by", "_dir").summary
     assert files.by_key(whole) == {("a",): tokens("one two\r\n\r\nthree\n"), ("b",): 1}
     by_line = count("in", "--input-format", "lines").summary
-    assert (by_line["rows"], by_line["totals"]["tokens"]) == (3, 4)
+    assert by_line["rows"] == 3
+    assert by_line["totals"]["tokens"] == 4
 
 
 def test_stray_files_never_join_the_data(count, tmp_path):
@@ -223,11 +231,14 @@ def test_int96_times_do_not_wrap_around(count, tmp_path):
     assert files.by_key(count("a.parquet", "--group-by", "at:day").summary) == {("9999-12-31",): 1}
 
 
-@pytest.mark.parametrize("more", [[], ["--input-format", "csv", "-o", "out"]])
-def test_stdin(tmp_path, more):
-    command = [sys.executable, "-m", "tokmill_jobs", "count", "-", "--json", *more]
-    given = as_csv() if more else json_lines(ROWS)
-    ran = subprocess.run(command, input=given, cwd=tmp_path, capture_output=True, check=True)
+@pytest.mark.parametrize(
+    ("piped", "options"),
+    [(json_lines(ROWS), []), (as_csv(), ["--input-format", "csv", "-o", "out"])],
+    ids=["streamed", "saved"],
+)
+def test_stdin(tmp_path, piped, options):
+    command = [sys.executable, "-m", "tokmill_jobs", "count", "-", "--json", *options]
+    ran = subprocess.run(command, input=piped, cwd=tmp_path, capture_output=True, check=True)
     assert json.loads(ran.stdout)["totals"]["tokens"] == tokens(*TABLE["text"].to_pylist())
 
 
@@ -235,7 +246,7 @@ def test_stdin(tmp_path, more):
     ("time", "options", "period"),
     [
         *((1772359200 * 1000**unit, "day", "2026-03-01") for unit in range(4)),
-        *((spelt, "day", "2026-03-14") for spelt in ("14.03.2026", "14/03/2026", "3/14/2026")),
+        *((date, "day", "2026-03-14") for date in ("14.03.2026", "14/03/2026", "3/14/2026")),
         ("01/02/2026", "day --date-order dmy", "2026-02-01"),
         ("01/02/2026 11:30 PM", "hour --date-order mdy", "2026-01-02T23"),
         ("2026-03-01T23:30:00Z", "day --timezone Asia/Tokyo", "2026-03-02"),
@@ -246,7 +257,8 @@ def test_stdin(tmp_path, more):
 @pytest.mark.parametrize("neighbour", [None, "2026-03-01", 1772359200.5])
 def test_a_time_means_the_same_beside_any_other(count, tmp_path, time, options, period, neighbour):
     write_jsonl(tmp_path / "a.jsonl", [{"text": "x", "at": time}, {"text": "", "at": neighbour}])
-    assert files.by_key(count("a.jsonl", *f"--group-by at:{options}".split()).summary)[period,] == 1
+    summary = count("a.jsonl", *f"--group-by at:{options}".split()).summary
+    assert files.by_key(summary)[(period,)] == 1
 
 
 @pytest.mark.parametrize("time", [202601, 2026030112, "202601"])

@@ -1,4 +1,4 @@
-"""Tables that a Python caller holds."""
+"""The tables that a Python caller holds are read alike, whichever library made them."""
 
 import datasets
 import duckdb
@@ -23,10 +23,18 @@ def listed(*tables):
 
 
 def read(file, *names, rows=None, is_peek=False):
-    shard = file.format.layout(file, one_shard=False).shards[0]._replace(batch_rows=8, rows=rows)
-    batches = [block.decode() for block in Reading(file, shard, names, is_peek=is_peek)]
-    assert [row for batch in batches for row in batch.rows] == list(range(sum(map(len, batches))))
-    return [[value for batch in batches for value in batch.values(name)] for name in names]
+    """Return the values of each named column, and check that the rows are numbered in order."""
+    (shard,) = file.format.layout(file, one_shard=False).shards
+    shard = shard._replace(batch_rows=8, rows=rows)
+    row_numbers = []
+    columns = {name: [] for name in names}
+    for block in Reading(file, shard, names, is_peek=is_peek):
+        batch = block.decode()
+        row_numbers.extend(batch.rows)
+        for name in names:
+            columns[name].extend(batch.values(name))
+    assert row_numbers == list(range(len(row_numbers)))
+    return list(columns.values())
 
 
 @pytest.mark.parametrize(
@@ -49,7 +57,8 @@ def test_each_library_gives_the_same_rows_even_after_a_peek(make):
     (file,) = listed(make())
     assert read(file, "text", rows=5, is_peek=True) == [[row["text"] for row in ROWS[:5]]]
     texts, roles = read(file, "text", "turns.0.role")
-    assert (texts, roles) == ([row["text"] for row in ROWS], [f"r{n}" for n in range(50)])
+    assert texts == [row["text"] for row in ROWS]
+    assert roles == [f"r{n}" for n in range(50)]
 
 
 def test_a_dataset_gives_the_rows_that_its_user_sees():
@@ -57,8 +66,10 @@ def test_a_dataset_gives_the_rows_that_its_user_sees():
     shuffled = chosen.shuffle(seed=1)
     doubled = chosen.with_transform(lambda rows: {"n": [2 * n for n in rows["n"]]})
     test, train = listed(datasets.DatasetDict(train=shuffled, test=doubled))
-    assert (train.name, read(train, "n")) == ("train", [list(shuffled["n"])])
-    assert (test.name, read(test, "n")) == ("test", [list(range(10, 80, 4))])
+    assert train.name == "train"
+    assert read(train, "n") == [list(shuffled["n"])]
+    assert test.name == "test"
+    assert read(test, "n") == [list(range(10, 80, 4))]
 
 
 def test_a_pandas_column_of_mixed_objects():
@@ -68,9 +79,15 @@ def test_a_pandas_column_of_mixed_objects():
 
 def test_a_stream_is_read_only_as_far_as_it_is_needed():
     taken = []
-    batches = (taken.append(rows) or rows for rows in TABLE.to_batches(5))
-    (file,) = listed(pa.RecordBatchReader.from_batches(TABLE.schema, batches))
-    assert (read(file, "n", rows=7), len(taken)) == ([list(range(7))], 2)
+
+    def slices():
+        for rows in TABLE.to_batches(5):
+            taken.append(rows)
+            yield rows
+
+    (file,) = listed(pa.RecordBatchReader.from_batches(TABLE.schema, slices()))
+    assert read(file, "n", rows=7) == [list(range(7))]
+    assert len(taken) == 2
 
 
 @pytest.mark.parametrize("value", [5, TABLE["text"]])

@@ -1,4 +1,4 @@
-"""Files as people have them, and each way in which they can be wrong."""
+"""Files are read as people have them, and each way in which they can be wrong is named."""
 
 import datetime as dt
 import gzip
@@ -8,6 +8,7 @@ import pytest
 
 from tests import files
 from tests.files import json_lines, tokens, write_bytes, write_jsonl, write_parquet
+from tokmill.tasks.count.job import Count
 
 CLEAN = json_lines(["one two", None, "three \u2028 four"])
 
@@ -33,12 +34,13 @@ def file_names(summary):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-@pytest.mark.parametrize("block", [5, 1 << 20])
-def test_json_lines_as_people_save_them(count, tmp_path, monkeypatch, name, content, block):
-    monkeypatch.setattr("tokmill.inputs.open_file.CHUNK_BYTES", block)
+@pytest.mark.parametrize("chunk", [5, 1 << 20])
+def test_json_lines_as_people_save_them(count, tmp_path, monkeypatch, name, content, chunk):
+    monkeypatch.setattr("tokmill.inputs.open_file.CHUNK_BYTES", chunk)
     assert count(write_bytes(tmp_path / name, content), "-o", "out").summary["null_rows"] == 1
     rows = files.stored_rows(tmp_path / "out").to_pydict()
-    assert (rows["_row"], rows["tokens"]) == ([0, 1, 2], [2, None, tokens("three \u2028 four")])
+    assert rows["_row"] == [0, 1, 2]
+    assert rows["tokens"] == [2, None, tokens("three \u2028 four")]
 
 
 def test_gzip_members_that_were_appended(count, tmp_path):
@@ -70,22 +72,21 @@ def test_a_bad_line_is_named_and_costs_only_itself(count, tmp_path, monkeypatch,
     write_bytes(tmp_path / "a.jsonl", CLEAN + b"\n" + line + b"\n" + CLEAN)
     count("a.jsonl").refused(1, "a.jsonl: row 3: line 5:", cause, "--on-bad-row skip")
     ran = count("a.jsonl", "--on-bad-row", "skip", "-o", "out")
-    assert [ran.summary[name] for name in ("rows", "null_rows", "rejected_rows")] == [7, 2, 1]
+    assert ran.summary["rows"] == 7
+    assert ran.summary["null_rows"] == 2
+    assert ran.summary["rejected_rows"] == 1
     assert "Skipped a.jsonl: row 3" in ran.stderr
     (rejected,) = files.stored_rows(tmp_path / "out", "rejected").to_pylist()
-    assert (rejected["_file"], rejected["_row"], cause in rejected["reason"]) == (
-        "a.jsonl",
-        3,
-        True,
-    )
+    assert rejected["_file"] == "a.jsonl"
+    assert rejected["_row"] == 3
+    assert cause in rejected["reason"]
     assert files.stored_rows(tmp_path / "out")["_status"][3].as_py() == "rejected"
 
 
 def test_nesting_on_either_side_of_the_limit(count, tmp_path):
     nests = (b"[" * depth + b"]" * depth for depth in range(850, 1010))
-    write_bytes(
-        tmp_path / "a.jsonl", b"".join(b'{"text": "x", "k": %s}\n' % nest for nest in nests)
-    )
+    lines = [b'{"text": "x", "k": %s}\n' % nest for nest in nests]
+    write_bytes(tmp_path / "a.jsonl", b"".join(lines))
     summary = count("a.jsonl", "--group-by", "k", "--on-bad-row", "skip").summary
     assert summary["totals"]["tokens"] + summary["rejected_rows"] == summary["rows"] == 160
 
@@ -146,7 +147,8 @@ def test_other_mistakes_in_the_command(count, tmp_path):
     assert "--head is given twice" in count("a.parquet", "--head", 1, "--head", 2).stderr
     count("a.parquet", "--keep", "_Row").refused(2, "clashes")
     count("a.parquet", "-t", "house-model").refused(2, "house-model")
-    count("a.parquet", "-o", "s3://bucket/out").refused(2, "local or a mounted folder")
+    bucket = "s3://dummy:secret@bucket/out?endpoint_override=127.0.0.1:9&region=us-east-1"
+    count("a.parquet", "-o", bucket).refused(2, "local or a mounted folder")
     count("ftp://name:secret@127.0.0.1/a.parquet").refused(2, "cannot open ftp://127.0.0.1/a")
 
 
@@ -155,13 +157,8 @@ def test_folders_globs_and_partitions(count, tmp_path):
     write_parquet(root / "team=a%20b/day=2026-01-02/part-0.parquet", {"text": ["one"]})
     write_jsonl(root / "team=__HIVE_DEFAULT_PARTITION__/day=20260103/part-0.json", ["one two"])
     write_parquet(root / "team=c/day=2026-02-01/x.parquet", {"text": ["a b c"], "team": ["own"]})
-    for clutter in (
-        "_SUCCESS",
-        ".x.parquet.crc",
-        ".y.parquet",
-        "_temporary/0/z.parquet",
-        "info.json",
-    ):
+    hidden = ["_SUCCESS", ".x.parquet.crc", ".y.parquet", "_temporary/0/z.parquet"]
+    for clutter in [*hidden, "info.json"]:
         write_bytes(root / clutter, b"junk")
     (root / "team=c/loop").symlink_to(root)
 
@@ -169,9 +166,8 @@ def test_folders_globs_and_partitions(count, tmp_path):
     expected = {("a b", "2026-01"): 1, ("own", "2026-02"): 3, (None, "2026-01"): 2}
     assert files.by_key(ran.summary) == expected
     assert "not read, since their extension is not that of the data: info.json" in ran.stderr
-    assert (
-        count(root / "team=c/day=2026-02-01/../../team=a%20b", root.as_uri()).summary["rows"] == 3
-    )
+    roundabout = root / "team=c/day=2026-02-01/../../team=a%20b"
+    assert count(roundabout, root.as_uri()).summary["rows"] == 3
     for pattern, rows in (("**/*.parquet", 2), ("team=a*", 1), ("*/*/part-?.*", 2), ("**", 3)):
         assert count(root / pattern).summary["rows"] == rows, pattern
     names = file_names(count(root / "team=a*/*", "--group-by", "_file").summary)
@@ -196,7 +192,8 @@ def test_drifted_schemas_give_one_schema(count, tmp_path):
     write_parquet(tmp_path / "in/3.parquet", wide)
     assert files.by_key(count(*arguments).summary) == {("a",): 2, (None,): 1}
     rows = files.stored_rows(tmp_path / "out").to_pydict()
-    assert (rows["id"], rows["team"]) == ([1, None, 2**40], [None, "a", "a"])
+    assert rows["id"] == [1, None, 2**40]
+    assert rows["team"] == [None, "a", "a"]
 
     before = files.snapshot(tmp_path / "out")
     write_parquet(tmp_path / "in/4.parquet", {"text": ["x"], "id": ["four"]})
@@ -225,44 +222,47 @@ def test_a_csv_file_that_lacks_the_column(count, tmp_path):
 def test_json_fields_that_change_type(count, tmp_path, monkeypatch, rows_at_once):
     monkeypatch.setattr("tokmill.runner.bound_job.BATCH_ROWS", rows_at_once)
     monkeypatch.setattr("tokmill.runner.store.parts._GROUP_ROWS", 1)
-    values = [None, 7 * 10**10, 7e10, 1.5, "70000000000", True, {"a": [1]}, 10**30]
-    rows = [
-        {"text": "x", "v": v, "n": n}
-        for v, n in zip(values, [None, 1, 2.5, *range(5)], strict=True)
-    ]
+    mixed = [None, 7 * 10**10, 7e10, 1.5, "70000000000", True, {"a": [1]}, 10**30]
+    numbers = [None, 1, 2.5, 0, 1, 2, 3, 4]
+    rows = [{"text": "x", "v": v, "n": n} for v, n in zip(mixed, numbers, strict=True)]
     write_jsonl(tmp_path / "a.jsonl", rows)
     summary = count("a.jsonl", "-o", "out", "--keep", "v", "--keep", "n", "--group-by", "v").summary
     kept = files.stored_rows(tmp_path / "out").to_pydict()
     assert kept["v"] == [
         None,
-        *["70000000000"] * 2,
+        "70000000000",
+        "70000000000",
         "1.5",
         "70000000000",
         "true",
         '{"a":[1]}',
         str(10**30),
     ]
-    assert kept["n"] == [None, 1, 2.5, 0, 1, 2, 3, 4]
+    assert kept["n"] == numbers
     assert files.by_key(summary) == {(v,): kept["v"].count(v) for v in kept["v"]}
 
 
-LATE = dt.datetime(2026, 1, 31, 23, 59, 59, tzinfo=dt.UTC)
-
-
+END_OF_JANUARY = dt.datetime(2026, 1, 31, 23, 59, 59, tzinfo=dt.UTC)
 SPELLINGS = [
-    *("2026-01-31", "2026-01-31T23:59:59.999999999Z", "2026-02-01 08:59+09:00", "20260131"),
-    *(" 2026/1/31 12:00:00 UTC", "2026-01-31t10:00:00z", "1769903999", "31 Jan 2026"),
+    "2026-01-31",
+    "2026-01-31T23:59:59.999999999Z",
+    "2026-02-01 08:59+09:00",
+    "20260131",
+    " 2026/1/31 12:00:00 UTC",
+    "2026-01-31t10:00:00z",
+    "1769903999",
+    "31 Jan 2026",
 ]
 
 
 @pytest.mark.parametrize(
     "column",
     [
-        pa.array([LATE], pa.timestamp("ms")),
-        pa.array([LATE], pa.timestamp("ns", "Asia/Tokyo")),
-        pa.array([LATE.date()]),
-        pa.array([int(LATE.timestamp())], pa.int32()),
-        pa.array([LATE.timestamp() + 0.9]),
+        pa.array([END_OF_JANUARY], pa.timestamp("ms")),
+        pa.array([END_OF_JANUARY], pa.timestamp("ns", "Asia/Tokyo")),
+        pa.array([END_OF_JANUARY.date()]),
+        pa.array([int(END_OF_JANUARY.timestamp())], pa.int32()),
+        pa.array([END_OF_JANUARY.timestamp() + 0.9]),
         *(pa.array([text]) for text in SPELLINGS),
     ],
     ids=lambda column: str(column.type),
@@ -304,7 +304,12 @@ def test_a_pandas_period_is_not_taken_for_seconds(count, tmp_path):
 
 
 def test_group_keys_of_other_types(count, tmp_path):
-    keys = {"f": [float("nan"), None], "b": [b"x", b"x"], "d": [LATE.date()] * 2, "t": [True] * 2}
+    keys = {
+        "f": [float("nan"), None],
+        "b": [b"x", b"x"],
+        "d": [END_OF_JANUARY.date()] * 2,
+        "t": [True] * 2,
+    }
     write_parquet(tmp_path / "a.parquet", {"text": ["x", "y"], **keys})
     summary = count("a.parquet", *(f"--group-by={name}" for name in keys)).summary
     assert files.by_key(summary) == {(None, "x", "2026-01-31", True): 2}
@@ -330,18 +335,20 @@ def test_a_hundred_thousand_groups(count, tokmill_cli, tmp_path):
     users = [n % 100_000 for n in range(250_000)]
     write_parquet(tmp_path / "a.parquet", {"text": ["x"] * len(users), "user": users})
     totals = files.by_key(count("a.parquet", "--group-by", "user", "-o", "out").summary)
-    assert totals == {(user,): 2 + (user < 50_000) for user in range(100_000)}
-    assert (
-        "largest of 100,000 groups"
-        in tokmill_cli("count", "a.parquet", "--group-by", "user").stdout
-    )
+    assert totals == {(user,): 3 if user < 50_000 else 2 for user in range(100_000)}
+    shown = tokmill_cli("count", "a.parquet", "--group-by", "user").stdout
+    assert "largest of 100,000 groups" in shown
 
 
 def test_batches_follow_the_size_of_rows_as_they_are_read(count, tmp_path, monkeypatch):
-    from tokmill.tasks.count.job import Count
+    sizes = []
+    measure = Count.measure
 
-    sizes, measure = [], Count.measure
-    monkeypatch.setattr(Count, "measure", lambda job, b: sizes.append(len(b)) or measure(job, b))
+    def note_size_and_measure(job, batch):
+        sizes.append(len(batch))
+        return measure(job, batch)
+
+    monkeypatch.setattr(Count, "measure", note_size_and_measure)
     column = pa.array(["word " * 100_000] * 100)  # the file stores it once
     for stored in (column, column.dictionary_encode()):
         assert count(write_parquet(tmp_path / "a.parquet", {"text": stored})).summary["rows"] == 100

@@ -1,4 +1,4 @@
-"""A real S3 server and a real Dask cluster, both on loopback."""
+"""These tests run against an S3 server and a Dask cluster, which they start on loopback."""
 
 import os
 import signal
@@ -16,14 +16,14 @@ from tests import files, texts
 
 @pytest.fixture
 def s3(monkeypatch):
-    """The file system, and the query that leads a URI to it."""
+    """Give the server's file system, and the query that leads a URI to it."""
     from moto.server import ThreadedMotoServer
 
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    endpoint = "127.0.0.1:{1}".format(*server.get_host_and_port())
-    query = f"?endpoint_override={endpoint}&scheme=http&region=us-east-1"
+    _, port = server.get_host_and_port()
+    query = f"?endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
     store, _ = fs.FileSystem.from_uri(f"s3://dummy:secret@bucket{query}&allow_bucket_creation=true")
     store.create_dir("bucket")
     yield store, query
@@ -49,10 +49,8 @@ def test_s3(count, s3, tmp_path):
     assert run("my%20logs/", *options).summary["shards"] == {"computed": 0, "reused": 3}
     put("team=y/2.jsonl", ["defgh"])  # the same size, and maybe the same second
     summary = run("my logs", *options).summary
-    assert (summary["shards"]["computed"], files.by_key(summary)["y",]) == (
-        1,
-        1 + files.tokens("defgh"),
-    )
+    assert summary["shards"]["computed"] == 1
+    assert files.by_key(summary)[("y",)] == 1 + files.tokens("defgh")
     assert run("my logs/*/*.parquet").summary["rows"] == 1
     run("elsewhere").refused(2, "s3://bucket/elsewhere: no such file")
     assert not any(b"secret" in content for content in files.snapshot(tmp_path / "out").values())
@@ -74,18 +72,21 @@ def test_a_cluster_gives_the_local_result(count, cluster, tmp_path, small_shards
     files.write_parquet(tmp_path / "in/big.parquet", columns, row_group_size=100)
     files.write_jsonl(tmp_path / "in/log.jsonl", ["fine", 5])
     options = ("in", "--group-by", "team", "--on-bad-row", "skip")
-    killed_after = []
+    staging = tmp_path / "cluster/_state/staging"
+    staged_at_kill = []
 
     def kill_once_work_has_begun():
-        while not (staged := list((tmp_path / "cluster/_state/staging").glob("*"))):
+        while not (staged := list(staging.glob("*"))):
             time.sleep(0.002)
-        os.kill(next(iter(cluster.workers.values())).pid, signal.SIGKILL)
-        killed_after.append(len(staged))
+        worker = next(iter(cluster.workers.values()))
+        os.kill(worker.pid, signal.SIGKILL)
+        staged_at_kill.extend(staged)
 
     if kills_a_worker:
         threading.Thread(target=kill_once_work_has_begun, daemon=True).start()
     remote = count(*options, "-o", "cluster", "--scheduler", cluster.scheduler_address).summary
-    assert (0 < sum(killed_after) < 60) == kills_a_worker
+    was_killed_midway = 0 < len(staged_at_kill) < 60
+    assert was_killed_midway == kills_a_worker
     assert remote["shards"]["computed"] == 61
     assert files.figures(remote) == files.figures(count(*options, "-o", "local").summary)
     assert files.stored_rows(tmp_path / "cluster") == files.stored_rows(tmp_path / "local")
@@ -116,8 +117,7 @@ def test_failures_on_a_cluster(count, cluster, tmp_path, monkeypatch):
     monkeypatch.setattr("tokmill.runner.executors._SECONDS_TO_CONNECT", 0.3)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
-        address = "tcp://127.0.0.1:{1}".format(*silent.getsockname())
-        count("a.jsonl", "-o", "out", "--scheduler", address).refused(
-            1, "no Dask scheduler answers"
-        )
+        _, port = silent.getsockname()
+        ran = count("a.jsonl", "-o", "out", "--scheduler", f"tcp://127.0.0.1:{port}")
+        ran.refused(1, "no Dask scheduler answers")
     assert not (tmp_path / "out").exists()
