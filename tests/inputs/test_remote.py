@@ -113,7 +113,8 @@ def test_failures_on_a_cluster(count, cluster, tmp_path, monkeypatch):
     count("a.jsonl", "--scheduler", cluster.scheduler_address).refused(1, "a.jsonl: row 1")
     with monkeypatch.context() as patch:
         patch.setattr("tokmill.__version__", "0.0.1")
-        count("a.jsonl", "--scheduler", cluster.scheduler_address).refused(1, "Install 0.0.1")
+        ran = count("a.jsonl", "--scheduler", cluster.scheduler_address)
+        ran.refused(1, "this machine has 0.0.1", "Install the same version")
     monkeypatch.setattr("tokmill.runner.executors._SECONDS_TO_CONNECT", 0.3)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
