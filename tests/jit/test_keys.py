@@ -11,7 +11,7 @@ import pytest
 
 import tokmill
 from tests.oracles import ROOT
-from tokmill.jit.kernel import Kernel
+from tokmill.jit.kernel_class import Kernel
 
 HELPERS = """
 import numpy as np

@@ -43,7 +43,7 @@ _TWO_WORDS = ir.IntType(128)
 _ZERO_IS_UNDEFINED = FALSE  # an argument of LLVM's counts of leading and trailing zeros
 
 
-class Block(Vector):
+class ByteBlock(Vector):
     """A block holds BLOCK_BYTES bytes."""
 
     llvm_type = _BLOCK
@@ -118,12 +118,12 @@ def _emit_text_block(context: Any, builder: Any, text: Any, index: Any) -> Any:
 
 
 @emitted_by(_emit_text_block)
-def text_block(text: Text, index: int) -> Block:
+def text_block(text: Text, index: int) -> ByteBlock:
     """Return the block from `index <= len(text)` on, padded with zeros."""
 
 
 @emitted_by(store_wide)
-def store_block(array: Text, index: int, block: Block) -> None:
+def store_block(array: Text, index: int, block: ByteBlock) -> None:
     """Set the BLOCK_BYTES bytes that start at `array[index]`."""
 
 
@@ -136,7 +136,7 @@ def _emit_bytes_between(context: Any, builder: Any, block: Any, low: Any, high: 
 
 
 @emitted_by(_emit_bytes_between)
-def bytes_between(block: Block, low: int, high: int) -> int:
+def bytes_between(block: ByteBlock, low: int, high: int) -> int:
     """Return a mask with bit `i` set where `low <= block[i] <= high`."""
 
 
@@ -145,7 +145,7 @@ def _emit_bytes_equal(context: Any, builder: Any, block: Any, byte: Any) -> Any:
 
 
 @emitted_by(_emit_bytes_equal)
-def bytes_equal(block: Block, byte: int) -> int:
+def bytes_equal(block: ByteBlock, byte: int) -> int:
     """Return a mask with bit `i` set where `block[i] == byte`."""
 
 

@@ -1,28 +1,24 @@
-"""This module finds an entry point's machine code, and makes a Python function of it.
+"""This module reads an entry point's stored machine code, and makes a Python function of it.
 
 The code is an object file that needs only Python and the C library. So a run that finds it in the
 disk cache never imports Numba. Numba's own cache is not used: it goes stale when a callee in
 another file changes, ignores bounds checks, and can mix up signatures when processes race.
 """
 
-import contextlib
 import ctypes
 import os
 import pickle
 import sys
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import llvmlite
 import msgspec
 from llvmlite import binding
 
 from tokmill.jit import cpus, disk_cache
-
-if TYPE_CHECKING:
-    from tokmill.jit.kernel import AnyKernel
+from tokmill.jit.kernel_class import AnyKernel
 
 ENTRY_SYMBOL = "entry"  # the function of an object file that Python calls
 CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
@@ -31,8 +27,6 @@ _METH_FASTCALL = 0x80  # Python's flag for a C function that takes an array of a
 # Stored code depends on these, besides its kernel and its CPU.
 _BUILD_SETTINGS = (sys.version, llvmlite.__version__, binding.get_process_triple(), CHECKS_BOUNDS)
 
-_lock = threading.RLock()  # so that two threads never compile the same kernel
-_functions_by_key: dict[str, Callable[..., Any]] = {}
 _kept_alive: list[object] = []  # these own the functions' memory, which is never given back
 
 
@@ -52,30 +46,12 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def functions_for(entry_points: Sequence["AnyKernel"]) -> list[Callable[..., Any]]:
-    """Return the Python function of each entry point.
-
-    Those that have no stored code are compiled together, which keeps all cores busy.
-    """
-    with _lock:
-        for kernel in entry_points:
-            if kernel.key() not in _functions_by_key:
-                _load_if_stored(kernel)
-        missing = [kernel for kernel in entry_points if kernel.key() not in _functions_by_key]
-        if missing:
-            from tokmill.jit.compiling.compiler import compile_functions
-
-            for kernel, function in zip(missing, compile_functions(missing), strict=True):
-                _functions_by_key[kernel.key()] = function
-        return [_functions_by_key[kernel.key()] for kernel in entry_points]
-
-
-def cache_entry(kernel: "AnyKernel", target: cpus.Cpu | str) -> Path:
+def cache_entry(kernel: AnyKernel, target: cpus.Cpu | str) -> Path:
     """Return the path of a kernel's code for a CPU, or in a form that the string names."""
     return disk_cache.entry(kernel.__name__, kernel.key(), target, _BUILD_SETTINGS)
 
 
-def stored(entry_point: "AnyKernel", cpu: cpus.Cpu) -> MachineCode | None:
+def stored(entry_point: AnyKernel, cpu: cpus.Cpu) -> MachineCode | None:
     """Return the code that the disk cache has for exactly this CPU, if it has any."""
     content = disk_cache.read(cache_entry(entry_point, cpu))
     if content is None:
@@ -93,16 +69,6 @@ def load(name: str, code: MachineCode) -> Callable[..., Any]:
     engine.finalize_object()
     _kept_alive.append(engine)
     return _python_function(name, engine.get_function_address(ENTRY_SYMBOL))
-
-
-def _load_if_stored(kernel: "AnyKernel") -> None:
-    for cpu in cpus.runnable():
-        code = stored(kernel, cpu)
-        if code is not None:
-            # If this platform hides a symbol that the code uses, the kernel stays missing.
-            with contextlib.suppress(AttributeError):
-                _functions_by_key[kernel.key()] = load(kernel.__name__, code)
-            return
 
 
 def _resolve_symbols(symbols: list[str]) -> None:
@@ -132,13 +98,3 @@ def _raise_pickled(pickled: bytes) -> NoReturn:
     """Raise what a kernel raised. The machine code calls this with Numba's pickle of the error."""
     error_class, arguments, _location = pickle.loads(pickled)
     raise error_class(*(arguments or ()))
-
-
-def _renew_lock() -> None:
-    """Replace the lock, which a fork may have copied while another thread held it."""
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)

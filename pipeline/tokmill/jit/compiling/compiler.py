@@ -12,7 +12,7 @@ from tokmill.base import progress
 from tokmill.jit import cpus, disk_cache, machine_code
 from tokmill.jit.compiling import helper_processes, linking
 from tokmill.jit.compiling.helper_processes import CompilerTask
-from tokmill.jit.kernel import AnyKernel, Kernel
+from tokmill.jit.kernel_class import AnyKernel, Kernel
 from tokmill.jit.keys import functions_reached
 from tokmill.jit.machine_code import MachineCode, cache_entry
 

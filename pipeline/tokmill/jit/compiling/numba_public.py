@@ -14,7 +14,7 @@ from numba.extending import typeof_impl
 from tokmill.jit.compiling.numba_private import lean_options
 from tokmill.jit.compiling.signatures import signature_of
 from tokmill.jit.compiling.translating import options_for, symbol_of
-from tokmill.jit.kernel import AnyKernel, Kernel
+from tokmill.jit.kernel_class import AnyKernel, Kernel
 
 
 def compile_function(entry_point: AnyKernel) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from numba.extending import typeof_impl
 
 from tokmill.jit.compiling import numba_private
 from tokmill.jit.compiling.signatures import function_type, signature_of
-from tokmill.jit.kernel import AnyKernel, Kernel
+from tokmill.jit.kernel_class import AnyKernel, Kernel
 from tokmill.jit.machine_code import CHECKS_BOUNDS
 
 

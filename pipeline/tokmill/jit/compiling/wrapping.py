@@ -12,7 +12,7 @@ from tokmill.jit.compiling import numba_private
 from tokmill.jit.compiling.signatures import signature_of
 from tokmill.jit.compiling.translating import symbol_of
 from tokmill.jit.emitting import ADDRESS, WORD
-from tokmill.jit.kernel import AnyKernel
+from tokmill.jit.kernel_class import AnyKernel
 from tokmill.jit.machine_code import ENTRY_SYMBOL
 
 # This is Python's METH_FASTCALL convention:
