@@ -63,11 +63,11 @@ def test_compile_fails_where_it_cannot_write(tokmill_cli, tmp_path, monkeypatch)
 
 
 def test_compile_fails_if_the_disk_fills_up(tokmill_cli, tmp_path, monkeypatch):
-    def full(path, content):
+    def full(path):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setenv("TOKMILL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(disk_cache, "_write", full)
+    monkeypatch.setattr(disk_cache, "replacing", full)
     kernels = [one for one in cache_filling.entry_points() if one.__name__ == "find_lines"]
     monkeypatch.setattr(cache_filling, "entry_points", lambda: kernels)
     tokmill_cli("compile").refused(1, "No space left")

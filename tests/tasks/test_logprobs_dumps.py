@@ -145,7 +145,7 @@ def test_tokens_that_do_not_line_up_are_refused(logprobs, shape):
         (["main.npy", "--token-column", "token"], "there is no column token"),
         (["only.safetensors", *SIDES], "there is no column logits. The columns are: scores"),
         (["in.jsonl", *SIDES], "must name a column"),
-        (["main.npy.gz"], "Unpack it"),
+        (["main.npy.gz"], "Decompress it"),
     ],
 )
 def test_bad_usage(logprobs, arguments, words):
