@@ -1,4 +1,4 @@
-"""Small logs in each shape, and a way to bill them."""
+"""These helpers build small logs, and bill them."""
 
 import json
 from decimal import Decimal
@@ -15,12 +15,13 @@ def write(path, records):
 
 
 class Billed:
-    """The result of `chat` on some files, each a list of records."""
+    """This runs `chat` on some files, each given as a list of records, and holds the result."""
 
     def __init__(self, folder, *files, **options):
         paths = [write(folder / f"{n}.jsonl", records) for n, records in enumerate(files)]
         result = tokmill.chat(paths, **{"price_date": WHEN[:10]} | options)
-        self.summary, self.rows = result.summary, result.rows.to_pydict()
+        self.summary = result.summary
+        self.rows = result.rows.to_pydict()
         self.totals = self.summary["totals"]
         self.reasons = [entry["reason"] for entry in self.summary["estimates"]]
         self.shapes = [entry["shape"] for entry in self.summary["shapes"]]
@@ -59,4 +60,5 @@ def claude_response(usage=None, model="claude-sonnet-4-5", **more):
 
 
 def server_sent(*events):
-    return "".join(f"event: e\r\ndata: {json.dumps(e)}\r\n\r\n" for e in events) + "data: [DONE]\n"
+    texts = [f"event: e\r\ndata: {json.dumps(event)}\r\n\r\n" for event in events]
+    return "".join(texts) + "data: [DONE]\n"

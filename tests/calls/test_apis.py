@@ -1,4 +1,7 @@
-"""Each API's response, whole and streamed. gpt-4o costs $2.50 and $10; Sonnet 4.5 $3 and $15."""
+"""Each API's response is billed, whole or streamed.
+
+A million tokens of input and of output cost $2.50 and $10 on gpt-4o, and $3 and $15 on Sonnet 4.5.
+"""
 
 import base64
 import json
@@ -16,16 +19,22 @@ from tests.calls.logs import (
 from tokmill.calls.content.requests import calls_of, text_of
 from tokmill.calls.exchanges import read_exchange
 
-BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model/{}/{}"
+BEDROCK_URL = "https://bedrock-runtime.us-east-1.amazonaws.com/model/{}/{}"
 SONNET = "anthropic.claude-sonnet-4-5-20250929-v1%3A0"
-GEMINI = "https://generativelanguage.googleapis.com/v1beta/models/gemini-2.5-flash:generateContent"
-THOUGHT = {"promptTokenCount": 1000, "candidatesTokenCount": 100, "thoughtsTokenCount": 300}
-CONVERSE = {"inputTokens": 1000, "outputTokens": 100, "cacheReadInputTokens": 500}
+GEMINI_URL = (
+    "https://generativelanguage.googleapis.com/v1beta/models/gemini-2.5-flash:generateContent"
+)
+GEMINI_USAGE = {"promptTokenCount": 1000, "candidatesTokenCount": 100, "thoughtsTokenCount": 300}
+CONVERSE_USAGE = {"inputTokens": 1000, "outputTokens": 100, "cacheReadInputTokens": 500}
 BILLED_UNITS = {"billed_units": claude_usage(), "tokens": claude_usage(1500), "cached_tokens": 400}
 
 
 def candidate(text):
     return {"candidates": [{"content": {"parts": [{"text": text}]}}]}
+
+
+def as_bedrock_chunk(event):
+    return {"chunk": {"bytes": base64.b64encode(json.dumps(event).encode()).decode()}}
 
 
 def responses_body(*output, model="gpt-4o", **more):
@@ -49,11 +58,12 @@ CLAUDE_EVENTS = [
     *({"type": "content_block_delta", "index": 0, "delta": {"text": t}} for t in ("Ni", "le")),
     {"type": "message_delta", "usage": {"output_tokens": 100}},
 ]
-SAID = {
+OUTPUT_MESSAGE = {
     "type": "message",
     "role": "assistant",
     "content": [{"type": "output_text", "text": "Nile"}],
 }
+# Each shape has its URL, its events and their cost.
 STREAMS = {
     "openai-chat": ("", CHAT_EVENTS, 0.0035),
     "anthropic": ("", CLAUDE_EVENTS, 0.0045),
@@ -61,24 +71,24 @@ STREAMS = {
         "",
         [
             {"type": "response.created", "response": responses_body(usage=None)},
-            {"type": "response.completed", "response": responses_body(SAID)},
+            {"type": "response.completed", "response": responses_body(OUTPUT_MESSAGE)},
         ],
         0.0035,
     ),
     "gemini": (
-        GEMINI,
+        GEMINI_URL,
         [
             candidate("Ni") | {"usageMetadata": {"promptTokenCount": 1000}},
-            candidate("le") | {"usageMetadata": THOUGHT},
+            candidate("le") | {"usageMetadata": GEMINI_USAGE},
         ],
         0.0013,
     ),
     "bedrock-converse": (
-        BEDROCK.format(f"us.{SONNET}", "converse-stream"),
+        BEDROCK_URL.format(f"us.{SONNET}", "converse-stream"),
         [
             {"messageStart": {"role": "assistant"}},
             *({"contentBlockDelta": {"delta": {"text": text}}} for text in ("Ni", "le")),
-            {"metadata": {"usage": CONVERSE}},
+            {"metadata": {"usage": CONVERSE_USAGE}},
         ],
         0.005115,
     ),
@@ -96,25 +106,19 @@ STREAMS = {
 @pytest.mark.parametrize("shape", STREAMS)
 def test_a_stream_in_each_form(bill, shape):
     url, events, cost = STREAMS[shape]
-    wrapped = [
-        {"chunk": {"bytes": base64.b64encode(json.dumps(e).encode()).decode()}} for e in events
-    ]
     forms = [
         events,
         server_sent(*events),
         json.dumps(events),
-        wrapped,
+        [as_bedrock_chunk(event) for event in events],
         "\n".join(map(json.dumps, events)),
     ]
     request = {"model": "command-a-03-2025", "messages": ASKED} if shape == "cohere" else None
-    got = bill(
-        [{"url": url, "request": request, "response": form, "usage": None} for form in forms],
-        column="request",
-    )
-    assert (got.costs, got.shapes, got.reasons) == ([cost] * len(forms), [shape], [])
-    assert [text_of(read_exchange(None, form).replies()[0]) for form in forms] == ["Nile"] * len(
-        forms
-    )
+    rows = [{"url": url, "request": request, "response": form, "usage": None} for form in forms]
+    billed = bill(rows, column="request")
+    assert (billed.costs, billed.shapes, billed.reasons) == ([cost] * len(forms), [shape], [])
+    for form in forms:
+        assert text_of(read_exchange(None, form).replies()[0]) == "Nile"
 
 
 def test_a_stream_keeps_its_ids_and_tool_calls():
@@ -124,27 +128,28 @@ def test_a_stream_keeps_its_ids_and_tool_calls():
         {"function": {"arguments": ":1}"}},
     ]
     events = [{"choices": [{"delta": {"tool_calls": [piece]}}]} for piece in pieces]
-    assert [call[:3] for call in calls_of(read_exchange(None, events).replies()[0])] == [
-        ("a", "find", '{"a":1}')
-    ]
+    (call,) = calls_of(read_exchange(None, events).replies()[0])
+    assert (call.id, call.name, call.arguments) == ("a", "find", '{"a":1}')
 
 
 def test_streams_that_end_badly(bill):
     error = {"type": "error", "error": {"type": "overloaded_error"}}
     streams = [CLAUDE_EVENTS[:-1], [*CLAUDE_EVENTS, error], [error], CHAT_EVENTS[:-1]]
-    got = bill(
+    billed = bill(
         [
             {"model": "claude-sonnet-4-5", "response": server_sent(*events), "request": None}
             for events in streams
         ],
         column="request",
     )
-    assert got.rows["cost_basis"] == ["logged", "logged", "free", "unpriced"]
-    assert got.rows["estimated"] == [True, True, False, False]
+    assert billed.rows["cost_basis"] == ["logged", "logged", "free", "unpriced"]
+    assert billed.rows["estimated"] == [True, True, False, False]
 
 
-IMAGE = claude_usage(300, 1000, input_tokens_details={"text_tokens": 100, "image_tokens": 200})
-SPOKEN = claude_usage(
+IMAGE_USAGE = claude_usage(
+    300, 1000, input_tokens_details={"text_tokens": 100, "image_tokens": 200}
+)
+REALTIME_USAGE = claude_usage(
     input_token_details={
         "audio_tokens": 600,
         "cached_tokens": 200,
@@ -162,7 +167,7 @@ SEARCH = {"type": "web_search_call", "action": {"type": "search"}}
         ("anthropic", claude_response(), 0.0045),
         (
             "gemini",
-            candidate("Nile") | {"modelVersion": "gemini-2.5-flash", "usageMetadata": THOUGHT},
+            candidate("Nile") | {"modelVersion": "gemini-2.5-flash", "usageMetadata": GEMINI_USAGE},
             0.0013,
         ),
         (
@@ -178,7 +183,7 @@ SEARCH = {"type": "web_search_call", "action": {"type": "search"}}
         ("openai-responses", responses_body({"type": "file_search_call"}), 0.006),
         (
             "openai-responses",
-            responses_body(tool_usage={"image_gen": IMAGE | {"total_tokens": 1300}}),
+            responses_body(tool_usage={"image_gen": IMAGE_USAGE | {"total_tokens": 1300}}),
             0.046,
         ),
         (
@@ -188,12 +193,18 @@ SEARCH = {"type": "web_search_call", "action": {"type": "search"}}
         ),
         (
             "openai-images",
-            {"model": "gpt-image-1", "response": {"data": [{"b64_json": ""}], "usage": IMAGE}},
+            {
+                "model": "gpt-image-1",
+                "response": {"data": [{"b64_json": ""}], "usage": IMAGE_USAGE},
+            },
             0.0425,
         ),
         (
             "openai-realtime",
-            {"model": "gpt-realtime", "response": {"object": "realtime.response", "usage": SPOKEN}},
+            {
+                "model": "gpt-realtime",
+                "response": {"object": "realtime.response", "usage": REALTIME_USAGE},
+            },
             0.02272,
         ),
         (
@@ -204,18 +215,21 @@ SEARCH = {"type": "web_search_call", "action": {"type": "search"}}
         ("openai-audio", {"request": {"model": "tts-1", "voice": "ash", "input": "Nile"}}, 0.00006),
         (
             "anthropic",
-            {"url": BEDROCK.format(f"global.{SONNET}", "invoke"), "response": claude_response()},
+            {
+                "url": BEDROCK_URL.format(f"global.{SONNET}", "invoke"),
+                "response": claude_response(),
+            },
             0.0045,
         ),
         (
             "anthropic",
-            {"url": BEDROCK.format(f"eu.{SONNET}", "invoke"), "response": claude_response()},
+            {"url": BEDROCK_URL.format(f"eu.{SONNET}", "invoke"), "response": claude_response()},
             0.00495,
         ),
         (
             "bedrock-invoke",
             {
-                "url": BEDROCK.format("amazon.titan-text-express-v1", "invoke"),
+                "url": BEDROCK_URL.format("amazon.titan-text-express-v1", "invoke"),
                 "request": {"inputText": "Hi"},
                 "response": {"inputTextTokenCount": 1000, "results": [{"tokenCount": 100}]},
             },
@@ -224,8 +238,12 @@ SEARCH = {"type": "web_search_call", "action": {"type": "search"}}
     ],
 )
 def test_a_whole_response(bill, shape, record, cost):
-    got = bill([record])
-    assert (got.costs, got.shapes, got.totals["estimated_cost_rows"]) == ([cost], [shape], 0)
+    billed = bill([record])
+    assert (billed.costs, billed.shapes, billed.totals["estimated_cost_rows"]) == (
+        [cost],
+        [shape],
+        0,
+    )
 
 
 @pytest.mark.parametrize(
@@ -243,11 +261,11 @@ def test_a_whole_response(bill, shape, record, cost):
     ],
 )
 def test_failed_calls_are_free(bill, failure):
-    got = bill(
+    billed = bill(
         [{"request": {"model": "gpt-4o", "messages": ASKED}} | failure], budget={"cost_usd": 0}
     )
-    assert (got.costs, got.rows["cost_basis"], got.totals["calls"]) == ([0], ["free"], 0)
-    assert got.summary["over_budget"] == []
+    assert (billed.costs, billed.rows["cost_basis"], billed.totals["calls"]) == ([0], ["free"], 0)
+    assert billed.summary["over_budget"] == []
 
 
 @pytest.mark.parametrize(
@@ -262,7 +280,7 @@ def test_failed_calls_are_free(bill, failure):
         ({"answer": "Nile", "spent": 5}, "not understood"),
         (
             {
-                "usageMetadata": THOUGHT,
+                "usageMetadata": GEMINI_USAGE,
                 "modelVersion": "gemini-2.5-flash",
                 "candidates": [{"groundingMetadata": {"webSearchQueries": ["a"]}}],
             },
@@ -272,8 +290,9 @@ def test_failed_calls_are_free(bill, failure):
 )
 def test_what_the_usage_cannot_show_is_marked(bill, response, words):
     model = response.get("model") or response.get("modelVersion") or "gpt-4o"
-    got = bill([{"request": {"model": model, "messages": ASKED}, "response": response}])
-    assert (got.totals["estimated_cost_rows"], words in got.reasons[0]) == (1, True)
+    billed = bill([{"request": {"model": model, "messages": ASKED}, "response": response}])
+    assert billed.totals["estimated_cost_rows"] == 1
+    assert words in billed.reasons[0]
 
 
 INTERACTION = {
@@ -286,7 +305,10 @@ INTERACTION = {
         "total_thought_tokens": 300,
     },
 }
-NUMBERED = THOUGHT | {"trafficType": 1, "promptTokensDetails": [{"modality": 4, "tokenCount": 500}]}
+USAGE_WITH_NUMBERED_ENUMS = GEMINI_USAGE | {
+    "trafficType": 1,
+    "promptTokensDetails": [{"modality": 4, "tokenCount": 500}],
+}
 VECTORS = {"predictions": [{"embeddings": {"statistics": {"token_count": 500}}}] * 2}
 ROUTED = {
     "stopReason": "end_turn",
@@ -301,14 +323,14 @@ ROUTER = "arn%3Aaws%3Abedrock%3Aus-east-1%3A0%3Adefault-prompt-router%2Fanthropi
     [
         ({"response": INTERACTION}, 0.00165),
         ({"response": server_sent({"interaction": INTERACTION})}, 0.00165),
-        ({"url": GEMINI, "response": {"usageMetadata": NUMBERED}}, 0.00165),
+        ({"url": GEMINI_URL, "response": {"usageMetadata": USAGE_WITH_NUMBERED_ENUMS}}, 0.00165),
         ({"model": "gemini-embedding-001", "request": {}, "response": VECTORS}, 0.00015),
-        ({"url": BEDROCK.format(ROUTER, "converse"), "response": ROUTED}, 0.00495),
+        ({"url": BEDROCK_URL.format(ROUTER, "converse"), "response": ROUTED}, 0.00495),
     ],
 )
 def test_less_common_responses(bill, record, cost):
-    got = bill([record])
-    assert (got.costs, got.reasons) == ([cost], [])
+    billed = bill([record])
+    assert (billed.costs, billed.reasons) == ([cost], [])
 
 
 def test_a_rerank_is_unpriced_and_no_bad_row(bill):
@@ -319,8 +341,8 @@ def test_a_rerank_is_unpriced_and_no_bad_row(bill):
 
 def test_a_deployment_is_counted_as_the_model_that_answered(bill):
     response = chat_response() | {"usage": None}
-    got = bill([{"request": {"model": "ours", "messages": ASKED}, "response": response}])
-    assert (got.rows["model"], got.rows["cost_basis"]) == (["gpt-4o"], ["counted"])
+    billed = bill([{"request": {"model": "ours", "messages": ASKED}, "response": response}])
+    assert (billed.rows["model"], billed.rows["cost_basis"]) == (["gpt-4o"], ["counted"])
 
 
 @pytest.mark.parametrize(
@@ -332,5 +354,6 @@ def test_a_deployment_is_counted_as_the_model_that_answered(bill):
     ],
 )
 def test_doubtful_charges_are_marked(bill, response, words):
-    got = bill([{"request": {"messages": ASKED}, "response": response}])
-    assert (words in got.reasons[0], got.totals["estimated_cost_rows"]) == (True, 1)
+    billed = bill([{"request": {"messages": ASKED}, "response": response}])
+    assert billed.totals["estimated_cost_rows"] == 1
+    assert words in billed.reasons[0]

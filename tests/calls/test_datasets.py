@@ -1,4 +1,4 @@
-"""Training sets' columns, as `chat` counts them."""
+"""`chat` counts a training set's columns as the conversation that they stand for."""
 
 import pytest
 
@@ -6,12 +6,18 @@ import tokmill
 from tests.files import write_jsonl
 from tests.prompts.samples import TIDES, said
 
-ASKED, GOOD, BAD = "Name a river.", "The Nile, which is long.", "Paris."
-U, CHOSEN, REJECTED = said("user", ASKED), said("assistant", GOOD), said("assistant", BAD)
+ASKED = "Name a river."
+GOOD = "The Nile, which is long."
+BAD = "Paris."
+QUESTION = said("user", ASKED)
+CHOSEN = said("assistant", GOOD)
+REJECTED = said("assistant", BAD)
 
 
 @pytest.fixture
 def counts(tmp_path):
+    """Return a function that gives the prompt's and the completion's tokens of each call."""
+
     def run(*rows, **options):
         path = write_jsonl(tmp_path / "a.jsonl", rows)
         made = tokmill.chat(path, model="gpt-4o", **options).rows.to_pylist()
@@ -23,12 +29,12 @@ def counts(tmp_path):
 @pytest.mark.parametrize(
     "row",
     [
-        {"prompt": [U], "chosen": [CHOSEN], "rejected": [REJECTED]},
+        {"prompt": [QUESTION], "chosen": [CHOSEN], "rejected": [REJECTED]},
         {"prompt": ASKED, "chosen": GOOD, "rejected": BAD},
         {"question": ASKED, "system": "", "chosen": GOOD, "rejected": BAD},
         {"instruction": ASKED, "input": "", "chosen": GOOD, "rejected": BAD},
-        {"chosen": [U, CHOSEN], "rejected": [U, REJECTED]},
-        {"prompt": ASKED, "chosen": [U, CHOSEN], "rejected": [U, REJECTED]},
+        {"chosen": [QUESTION, CHOSEN], "rejected": [QUESTION, REJECTED]},
+        {"prompt": ASKED, "chosen": [QUESTION, CHOSEN], "rejected": [QUESTION, REJECTED]},
         {
             "conversations": [{"from": "human", "value": ASKED}],
             "chosen": {"from": "gpt", "value": GOOD},
@@ -48,14 +54,20 @@ def test_the_prompt_counts_with_each_reply(counts, row):
 
 
 def test_whole_messages_come_before_the_columns_beside_them(counts):
-    others = {"prompt": "other", "instruction": "other", "chosen": [U, REJECTED], "rejected": [U]}
-    assert counts({"messages": [U, CHOSEN]} | others) == [(11, 7)]
-    assert counts({"prompt": [U], "completion": [CHOSEN]}, column="prompt") == [(11, 0)]
+    others = {
+        "prompt": "other",
+        "instruction": "other",
+        "chosen": [QUESTION, REJECTED],
+        "rejected": [QUESTION],
+    }
+    assert counts({"messages": [QUESTION, CHOSEN]} | others) == [(11, 7)]
+    assert counts({"prompt": [QUESTION], "completion": [CHOSEN]}, column="prompt") == [(11, 0)]
 
 
 def test_what_stands_beside_a_pair_is_read(counts, tmp_path):
     beside = {"system": "Be brief.", "tools": [TIDES]}
-    pair, whole = {"prompt": ASKED, "completion": GOOD}, {"messages": [U, CHOSEN]}
+    pair = {"prompt": ASKED, "completion": GOOD}
+    whole = {"messages": [QUESTION, CHOSEN]}
     assert counts(pair | beside) == counts(whole | beside) != counts(whole)
     logged = pair | {"model": "gpt-4o", "spent": {"prompt_tokens": 1000, "completion_tokens": 0}}
     billed = tokmill.chat(write_jsonl(tmp_path / "b.jsonl", [logged]), usage_column="spent")
@@ -64,7 +76,7 @@ def test_what_stands_beside_a_pair_is_read(counts, tmp_path):
 
 def test_an_answer_that_looks_like_something_else_is_text(counts):
     for answer in (42, "[1, 2]", '{"from": "Paris", "to": "Rome"}', '{"role": "Engineer"}'):
-        as_text = counts({"messages": [U, said("assistant", str(answer))]})
+        as_text = counts({"messages": [QUESTION, said("assistant", str(answer))]})
         assert counts({"instruction": ASKED, "output": answer}) == as_text
 
 
@@ -74,7 +86,7 @@ def test_an_answer_that_looks_like_something_else_is_text(counts):
         ({"chosen": GOOD, "rejected": BAD}, "chosen is a reply with no prompt"),
         ({"instruction": ASKED, "output": {"a": 1}}, "output is neither text nor messages"),
         ({"instruction": ASKED, "output": GOOD, "history": [ASKED]}, "history is not a list of"),
-        ({"prompt": [U, CHOSEN], "completion": " More."}, "ends with the assistant's turn"),
+        ({"prompt": [QUESTION, CHOSEN], "completion": " More."}, "ends with the assistant's turn"),
     ],
 )
 def test_bad_rows(counts, row, words):
@@ -87,13 +99,13 @@ def test_bad_rows(counts, row, words):
     [("question", "answer"), ("instruction", "response"), ("input", "output"), ("prompt", "a")],
 )
 def test_mapped_columns_are_a_prompt_and_its_completion(counts, prompt, completion):
-    row = {prompt: ASKED, completion: GOOD, "model": "gpt-4o", "messages": [U, REJECTED]}
+    row = {prompt: ASKED, completion: GOOD, "model": "gpt-4o", "messages": [QUESTION, REJECTED]}
     assert counts(row, map={"prompt": prompt, "completion": completion}) == [(11, 7)]
 
 
 def test_either_column_may_be_mapped_alone(counts):
     assert counts({"q": {"text": ASKED}, "completion": GOOD}, map="prompt=q.text") == [(11, 7)]
-    assert counts({"prompt": [U], "answer": [CHOSEN]}, map="completion=answer") == [(11, 7)]
+    assert counts({"prompt": [QUESTION], "answer": [CHOSEN]}, map="completion=answer") == [(11, 7)]
 
 
 def test_other_fields_may_be_mapped_beside_a_pair(bill):

@@ -1,4 +1,4 @@
-"""Other people's logs, whose right bills are known."""
+"""Other people's logs get the bills that they are known to have."""
 
 import json
 from decimal import Decimal
@@ -10,6 +10,7 @@ import pytest
 import tokmill
 from tests.calls.logs import exact
 
+# This has the name that the expected figures have for each of our columns.
 _TOKENS = {
     "logged_prompt_tokens": "prompt_tokens",
     "logged_completion_tokens": "completion_tokens",
@@ -29,19 +30,22 @@ def test_recorded_calls(reference_data):
     path = reference_data / "calls/recorded.jsonl.zst"
     recorded = [json.loads(line) for line in pa.input_stream(path).read().splitlines()]
     rows = tokmill.chat(path).rows.to_pylist()
-    priced = right = 0
-    for row, one in zip(rows, recorded, strict=True):
-        expected = one["expected"]
+    priced = 0
+    right = 0
+    for row, recording in zip(rows, recorded, strict=True):
+        expected = recording["expected"]
         for ours, theirs in (_TOKENS | {"reasoning_tokens": "reasoning_tokens"}).items():
             assert (row[ours] or 0) == expected.get(theirs, 0), (row["_row"], ours)
         cost = expected.get("logged_cost_usd") or expected["cost_usd"]
         if cost is None:
             if row["cost_usd"] and not row["estimated"]:  # one label lacks a price that is listed
-                assert row["cost_usd"] == listed_cost(expected, one["url"]), row["_row"]
+                assert row["cost_usd"] == listed_cost(expected, recording["url"]), row["_row"]
             continue
         is_right = row["cost_usd"] == pytest.approx(Decimal(cost), rel=Decimal("1e-6"), abs=0)
         assert is_right or row["estimated"] or row["cost_usd"] is None, row["_row"]
-        priced, right = priced + 1, right + is_right
+        priced += 1
+        if is_right:
+            right += 1
     assert right >= 0.99 * priced > 1000
 
 
@@ -49,7 +53,7 @@ def test_samples_of_each_export(reference_data):
     folder = reference_data / "calls/samples"
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
         totals = tokmill.chat(folder / name, price_date="2026-11-10").summary["totals"]
-        got = {theirs: totals[ours] for ours, theirs in _TOKENS.items()}
-        got |= {"calls": totals["calls"], "cost_usd": exact(totals["cost_usd"])}
-        wanted = {key: exact(expected[key]) for key in got}
-        assert (got, totals["estimated_cost_rows"]) == (wanted, 0), name
+        found = {theirs: totals[ours] for ours, theirs in _TOKENS.items()}
+        found |= {"calls": totals["calls"], "cost_usd": exact(totals["cost_usd"])}
+        wanted = {key: exact(expected[key]) for key in found}
+        assert (found, totals["estimated_cost_rows"]) == (wanted, 0), name

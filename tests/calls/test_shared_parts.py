@@ -10,7 +10,7 @@ from tokmill.calls.content import shared_parts
 
 
 def requests(rng):
-    """Of sessions that start alike, take turns, and sometimes go back or start again."""
+    """Yield the requests of sessions that start alike, interleave, and sometimes go back."""
     system = {"role": "system", "content": "Be brief. " * 500}
     tools = [{"type": "function", "function": {"name": "find"}}]
     sessions = [[system], [system], [system]]
@@ -30,8 +30,8 @@ def test_it_parses_as_json_does(monkeypatch, most_bytes):
     rng = random.Random(0)
     for body in requests(rng):
         value = rng.choice([body, body["messages"], body | {"top_p": float("inf")}])
-        spelt = json.dumps(value, indent=rng.choice([None, None, None, 1])).encode()
-        assert shared_parts.parse_request(memoryview(spelt)) == value
+        text = json.dumps(value, indent=rng.choice([None, None, None, 1])).encode()
+        assert shared_parts.parse_request(memoryview(text)) == value
 
 
 def test_they_count_as_each_does_alone(bill):

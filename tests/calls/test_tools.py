@@ -1,4 +1,4 @@
-"""The exports of logging tools, Batch files and usage reports. Each call is charged once."""
+"""Each call in a logging tool's export, a Batch file or a usage report is charged once."""
 
 import json
 
@@ -15,29 +15,33 @@ from tests.calls.logs import (
     openai_usage,
     write,
 )
+from tests.calls.test_apis import STREAMS
 
-# 200 fresh, 800 cached and 100 written on Sonnet 4.5, however each tool spells that.
-SONNET, COST = "claude-sonnet-4-5-20250929", 0.00234
-BESIDE = claude_usage(200, cache_read_input_tokens=800)
-INSIDE = openai_usage(prompt_tokens_details={"cached_tokens": 800})
-CHAINED = claude_usage(input_token_details={"cache_read": 800})
+# Most records here log the same call: 200 fresh, 800 cached and 100 output tokens on Sonnet 4.5.
+SONNET = "claude-sonnet-4-5-20250929"
+COST = 0.00234
+ANTHROPIC_USAGE = claude_usage(200, cache_read_input_tokens=800)
+OPENAI_USAGE = openai_usage(prompt_tokens_details={"cached_tokens": 800})
+LANGCHAIN_USAGE = claude_usage(input_token_details={"cache_read": 800})
 
 
 def claude_line(written=100, **more):
     message = claude_response(
-        BESIDE | {"output_tokens": written}, SONNET, id="msg_1", role="assistant"
+        ANTHROPIC_USAGE | {"output_tokens": written}, SONNET, id="msg_1", role="assistant"
     )
     return {"sessionId": "s", "type": "assistant", "timestamp": WHEN, "message": message, **more}
 
 
-def span(own, parent, operation="chat", **attributes):
+def otlp_attribute(key, value):
+    kind = "intValue" if type(value) is int else "stringValue"
+    return {"key": key, "value": {kind: str(value)}}
+
+
+def span(span_id, parent, operation="chat", **attributes):
     attributes |= {"operation.name": operation, "request.model": SONNET, "usage.input_tokens": 1000}
     attributes |= {"usage.cache_read.input_tokens": 800, "usage.output_tokens": 100}
-    pairs = [
-        {"key": f"gen_ai.{key}", "value": {"intValue" if type(v) is int else "stringValue": str(v)}}
-        for key, v in attributes.items()
-    ]
-    ids = {"traceId": "t", "spanId": own, "parentSpanId": parent}
+    pairs = [otlp_attribute(f"gen_ai.{key}", value) for key, value in attributes.items()]
+    ids = {"traceId": "t", "spanId": span_id, "parentSpanId": parent}
     return ids | {
         "name": operation,
         "startTimeUnixNano": "1794312000000000000",
@@ -49,12 +53,11 @@ def otlp(*spans):
     return {"resourceSpans": [{"scopeSpans": [{"spans": list(spans)}]}]}
 
 
-def run(own, kind, parent=None, **more):
-    ids = {"id": own, "trace_id": "root", "parent_run_id": parent, "start_time": WHEN}
+def langsmith_run(run_id, kind, parent=None, **more):
+    ids = {"id": run_id, "trace_id": "root", "parent_run_id": parent, "start_time": WHEN}
     counts = openai_usage(total_tokens=1100, prompt_token_details={"cache_read": 800})
-    return (
-        ids | counts | {"run_type": kind, "extra": {"metadata": {"ls_model_name": SONNET}}} | more
-    )
+    fields = {"run_type": kind, "extra": {"metadata": {"ls_model_name": SONNET}}}
+    return ids | counts | fields | more
 
 
 LITELLM = {
@@ -63,8 +66,11 @@ LITELLM = {
     "custom_llm_provider": "anthropic",
     "startTime": 1794312000.5,
 }
-LITELLM |= openai_usage(metadata={"usage_object": INSIDE})
+LITELLM |= openai_usage(metadata={"usage_object": OPENAI_USAGE})
 LANGFUSE = {"id": "a", "type": "GENERATION", "model": SONNET, "startTime": WHEN}
+LANGFUSE_USAGE = {"input": 200, "input_cache_read": 800, "output": 60, "output_reasoning": 40}
+# An older client left the details inside the input.
+OLD_LANGFUSE_USAGE = {"input": 1000, "input_cached_tokens": 800, "output": 100, "total": 1100}
 HELICONE = {
     "request_id": "a",
     "request_created_at": WHEN,
@@ -82,8 +88,8 @@ BEDROCK |= {
     "modelId": f"global.anthropic.{SONNET}-v1:0",
     "input": {"inputTokenCount": 200, "cacheReadInputTokenCount": 800},
 }
-RESULT = {"model": SONNET, "service_tier": "standard", "uncached_input_tokens": 200}
-RESULT |= {"cache_read_input_tokens": 800, "output_tokens": 100}
+REPORT_RESULT = {"model": SONNET, "service_tier": "standard", "uncached_input_tokens": 200}
+REPORT_RESULT |= {"cache_read_input_tokens": 800, "output_tokens": 100}
 EXPORTS = [
     ("claude-code", claude_line()),
     (
@@ -103,68 +109,42 @@ EXPORTS = [
     ),
     ("opentelemetry", otlp(span("a", "p"))),
     ("opentelemetry", span("a", "p")),
-    (
-        "langfuse",
-        LANGFUSE
-        | {
-            "usageDetails": {
-                "input": 200,
-                "input_cache_read": 800,
-                "output": 60,
-                "output_reasoning": 40,
-            }
-        },
-    ),
-    (
-        "langfuse",
-        {
-            "data": [
-                LANGFUSE
-                | {
-                    "usageDetails": {
-                        "input": 1000,
-                        "input_cached_tokens": 800,
-                        "output": 100,
-                        "total": 1100,
-                    }
-                }
-            ]
-        },
-    ),
-    ("langsmith", run("a", "llm")),
+    ("langfuse", LANGFUSE | {"usageDetails": LANGFUSE_USAGE}),
+    ("langfuse", {"data": [LANGFUSE | {"usageDetails": OLD_LANGFUSE_USAGE}]}),
+    ("langsmith", langsmith_run("a", "llm")),
     ("helicone", HELICONE),
     ("helicone", {"data": [HELICONE]}),
     ("bedrock-logs", BEDROCK),
     ("bedrock-logs", {"logStreamName": "s", "message": json.dumps(BEDROCK)}),
-    ("anthropic-usage", {"data": [{"starting_at": WHEN, "results": [RESULT]}]}),
+    ("anthropic-usage", {"data": [{"starting_at": WHEN, "results": [REPORT_RESULT]}]}),
 ]
 
 
 @pytest.mark.parametrize(("shape", "record"), EXPORTS)
 def test_an_export_is_recognised_and_charged_once_across_files(bill, shape, record):
-    got = bill([record], [record], group_by="_time:day")
-    assert (float(got.cost), got.shapes, got.reasons) == (COST, [shape], [])
-    assert got.rows["_status"] == ["duplicate", "ok"]
-    assert (got.totals["logged_prompt_tokens"], got.totals["cached_tokens"]) == (1000, 800)
-    assert [group["key"]["_time:day"] for group in got.summary["groups"]] == [WHEN[:10]]
+    billed = bill([record], [record], group_by="_time:day")
+    assert (float(billed.cost), billed.shapes, billed.reasons) == (COST, [shape], [])
+    assert billed.rows["_status"] == ["duplicate", "ok"]
+    assert (billed.totals["logged_prompt_tokens"], billed.totals["cached_tokens"]) == (1000, 800)
+    assert [group["key"]["_time:day"] for group in billed.summary["groups"]] == [WHEN[:10]]
 
 
 def test_all_shapes_in_one_file_with_an_apis_own_repeated_ids(bill):
     records = [*dict(EXPORTS).values(), *[chat_response(id="mock")] * 2]
-    got = bill(records)
-    assert got.costs == [COST] * (len(records) - 2) + [0.0035] * 2
+    billed = bill(records)
+    assert billed.costs == [COST] * (len(records) - 2) + [0.0035] * 2
 
 
 def test_the_longest_line_of_a_claude_code_message_counts(bill):
     made_up = claude_line() | {
-        "message": {"role": "assistant", "model": "<synthetic>", "usage": BESIDE}
+        "message": {"role": "assistant", "model": "<synthetic>", "usage": ANTHROPIC_USAGE}
     }
-    got = bill(
+    billed = bill(
         [claude_line(2), claude_line(), made_up],
         [claude_line(7)],
         [{"type": "summary", "leafUuid": "u"}],
     )
-    assert (float(got.cost), got.totals["calls"], got.summary["null_rows"]) == (COST, 1, 2)
+    assert (float(billed.cost), billed.totals["calls"], billed.summary["null_rows"]) == (COST, 1, 2)
 
 
 def test_the_sums_of_a_claude_run_count_only_without_its_messages(bill):
@@ -174,7 +154,12 @@ def test_the_sums_of_a_claude_run_count_only_without_its_messages(bill):
         "outputTokens": 100,
         "contextWindow": 9,
     }
-    result = {"type": "result", "session_id": "s", "usage": BESIDE, "modelUsage": {SONNET: sums}}
+    result = {
+        "type": "result",
+        "session_id": "s",
+        "usage": ANTHROPIC_USAGE,
+        "modelUsage": {SONNET: sums},
+    }
     assert bill([result]).cost == bill([claude_line(), result]).cost == bill([claude_line()]).cost
 
 
@@ -182,39 +167,53 @@ def codex(kind, second, **payload):
     return {"timestamp": f"2026-11-10T12:00:{second:02}Z", "type": kind, "payload": payload}
 
 
-def counter(second, calls):
+def token_count(second, calls):
+    """Return Codex's event with the running totals after that many calls."""
     totals = claude_usage(1000 * calls, 100 * calls, cached_input_tokens=0)
     return codex("event_msg", second, type="token_count", info={"total_token_usage": totals})
 
 
 def test_codex_counters_forks_and_models_across_batches(bill, small_shards):
     session = [codex("session_meta", 0, id="a"), codex("turn_context", 0, model="gpt-4o")]
-    session += [counter(n, 1 + n // 2) for n in range(20)]
-    session += [codex("turn_context", 21, model="gpt-4o-mini"), counter(22, 10), counter(23, 11)]
+    session += [token_count(n, 1 + n // 2) for n in range(20)]
+    session += [
+        codex("turn_context", 21, model="gpt-4o-mini"),
+        token_count(22, 10),
+        token_count(23, 11),
+    ]
     assert float(bill(session).cost) == 0.03521
-    assert (
-        float(bill(session, since="2026-11-10T12:00:23Z", time_column="timestamp").cost) == 0.00021
-    )
+    last_call = bill(session, since="2026-11-10T12:00:23Z", time_column="timestamp")
+    assert float(last_call.cost) == 0.00021
     replayed = [line | {"timestamp": "2026-11-11T00:00:00Z"} for line in session]
-    fork = [codex("session_meta", 30, id="b", forked_from_id="a"), *replayed, counter(40, 12)]
-    other = [codex("session_meta", 50, id="c"), session[1], counter(51, 1)]
-    got = bill(session, fork, other)
-    assert (float(got.cost), [day["day"] for day in got.summary["days"]]) == (
-        0.03892,
-        [WHEN[:10]] * 2,
-    )
+    fork = [codex("session_meta", 30, id="b", forked_from_id="a"), *replayed, token_count(40, 12)]
+    other = [codex("session_meta", 50, id="c"), session[1], token_count(51, 1)]
+    billed = bill(session, fork, other)
+    assert float(billed.cost) == 0.03892
+    assert [day["day"] for day in billed.summary["days"]] == [WHEN[:10]] * 2
 
 
 def test_a_parent_span_counts_only_without_its_children(bill):
-    agent, calls = span("top", "", "invoke_agent"), [span(own, "unseen") for own in "ab"]
-    got = bill([otlp(agent)], [otlp(*calls, span("c", "a"))])
-    assert (got.totals["calls"], got.rows["call"][2:], got.summary["rows"]) == (2, [1, 2], 2)
+    agent = span("top", "", "invoke_agent")
+    calls = [span(span_id, "unseen") for span_id in "ab"]
+    billed = bill([otlp(agent)], [otlp(*calls, span("c", "a"))])
+    assert (billed.totals["calls"], billed.rows["call"][2:], billed.summary["rows"]) == (
+        2,
+        [1, 2],
+        2,
+    )
     assert bill([otlp(agent)]).costs == [COST]
 
 
 def test_a_langsmith_root_counts_only_without_its_runs(bill):
-    root = run("root", "chain", total_cost=0.5)
-    assert float(bill([root, run("step", "chain", "root")], [run("a", "llm", "step")]).cost) == COST
+    root = langsmith_run("root", "chain", total_cost=0.5)
+    assert (
+        float(
+            bill(
+                [root, langsmith_run("step", "chain", "root")], [langsmith_run("a", "llm", "step")]
+            ).cost
+        )
+        == COST
+    )
     alone = bill([root])
     assert (alone.costs, alone.reasons) == ([0.5], ["cost as the log works it out"])
 
@@ -224,11 +223,16 @@ def test_langchains_messages_are_counted(bill):
         return {"lc": 1, "type": "constructor", "kwargs": fields}
 
     reply = dumped(
-        type="ai", content="Nile", usage_metadata=CHAINED, response_metadata={"model_name": SONNET}
+        type="ai",
+        content="Nile",
+        usage_metadata=LANGCHAIN_USAGE,
+        response_metadata={"model_name": SONNET},
     )
     assert bill([reply]).costs == bill([reply["kwargs"]]).costs == [COST]
     inputs = {"messages": [[dumped(type="human", content=ASKED[0]["content"])]]}
-    traced = run("a", "llm", inputs=inputs, extra={"metadata": {"ls_model_name": "gpt-4o"}})
+    traced = langsmith_run(
+        "a", "llm", inputs=inputs, extra={"metadata": {"ls_model_name": "gpt-4o"}}
+    )
     assert bill([traced]).rows["prompt_tokens"] == [11]
 
 
@@ -246,8 +250,8 @@ def test_langchains_messages_are_counted(bill):
     ],
 )
 def test_failures_and_a_gateways_cache_hits_are_free(bill, record):
-    got = bill([record])
-    assert (got.rows["cost_basis"], got.totals["logged_prompt_tokens"]) == (["free"], 0)
+    billed = bill([record])
+    assert (billed.rows["cost_basis"], billed.totals["logged_prompt_tokens"]) == (["free"], 0)
 
 
 def test_a_tools_cost_is_used_only_where_there_is_no_price(bill):
@@ -255,14 +259,12 @@ def test_a_tools_cost_is_used_only_where_there_is_no_price(bill):
         LITELLM | {"response_cost": 1},
         *(LITELLM | {"response_cost": c, "model": "house"} for c in (1, 0)),
     ]
-    got = bill(rows)
-    assert (got.costs, got.rows["estimated"]) == ([COST, 1, None], [False, True, False])
-    (differing,) = got.summary["cost_differences"]
-    assert (
-        differing["model"],
-        differing["logged_cost_usd"],
-        float(differing["table_cost_usd"]),
-    ) == (SONNET, 1, COST)
+    billed = bill(rows)
+    assert (billed.costs, billed.rows["estimated"]) == ([COST, 1, None], [False, True, False])
+    (differing,) = billed.summary["cost_differences"]
+    assert differing["model"] == SONNET
+    assert differing["logged_cost_usd"] == 1
+    assert float(differing["table_cost_usd"]) == COST
 
 
 @pytest.mark.parametrize(
@@ -293,24 +295,24 @@ def test_a_tools_cost_is_used_only_where_there_is_no_price(bill):
     ],
 )
 def test_batch_files(bill, shape, record, cost):
-    got = bill([record])
-    assert (got.costs, got.shapes) == ([cost], [shape])
+    billed = bill([record])
+    assert (billed.costs, billed.shapes) == ([cost], [shape])
 
 
 def test_a_sum_has_the_long_context_rate_only_if_it_says_so(bill):
-    day = RESULT | {
+    day = REPORT_RESULT | {
         "uncached_input_tokens": 40_000_000,
         "cache_read_input_tokens": 0,
         "output_tokens": 0,
     }
     results = [day, day | {"context_window": "200k-1M"}]
-    got = bill([{"data": [{"starting_at": WHEN, "results": results}]}])
-    assert (got.costs, got.rows["over_context"]) == ([120, 240], [None, None])
+    billed = bill([{"data": [{"starting_at": WHEN, "results": results}]}])
+    assert (billed.costs, billed.rows["over_context"]) == ([120, 240], [None, None])
     row = {"model": SONNET, "input_tokens": 40_000_000}
-    got = bill(
+    billed = bill(
         [row, row | {"requests": 900, "input_tokens": 300_000}, row | {"input_tokens": 300_000}]
     )
-    assert (got.costs, got.rows["estimated"]) == ([120, 0.9, 1.8], [True, False, False])
+    assert (billed.costs, billed.rows["estimated"]) == ([120, 0.9, 1.8], [True, False, False])
 
 
 def test_openais_reports(bill):
@@ -325,10 +327,10 @@ def test_openais_reports(bill):
         "input_cached_audio_tokens": 10**9,
     }
     result |= {"input_audio_tokens": 10**9, "input_text_tokens": 10**9, "num_model_requests": 9}
-    got = bill(
+    billed = bill(
         [{"data": [{"start_time": 1794268800, "results": [result, {"amount": {"value": 0.5}}]}]}]
     )
-    assert (got.costs, got.reasons) == ([36_400, 0.5], [])
+    assert (billed.costs, billed.reasons) == ([36_400, 0.5], [])
 
 
 def test_realtime_events_take_the_model_of_their_session(bill):
@@ -340,8 +342,8 @@ def test_realtime_events_take_the_model_of_their_session(bill):
 def test_map_and_shape(bill, tmp_path):
     row = {"llm": SONNET, "stats": {"in": 1000, "out": 100, "hit": 800}, "key": 7}
     paths = {"model": "llm", "prompt_tokens": "stats.in", "completion_tokens": "stats.out"}
-    got = bill([row, row], map=paths | {"cached_tokens": "stats.hit", "id": "key"})
-    assert (float(got.cost), got.shapes) == (COST, ["usage-table"])
+    billed = bill([row, row], map=paths | {"cached_tokens": "stats.hit", "id": "key"})
+    assert (float(billed.cost), billed.shapes) == (COST, ["usage-table"])
     both = [claude_line(), chat_response()]
     assert bill(both, shape="claude-code").costs == [COST, None]
     assert bill(both, shape="plain").costs == [None, 0.0035]
@@ -355,43 +357,44 @@ def test_map_and_shape(bill, tmp_path):
             tokmill.chat(write(tmp_path / "own.jsonl", [row]), **options)
 
 
-def test_text_columns_with_the_names_of_signs_reject_nothing(tmp_path):
+def test_text_columns_that_are_named_like_a_tools_reject_nothing(tmp_path):
     names = "model,input_tokens,output_tokens,message,type,data,prompt,text,result,custom"
     (tmp_path / "in.csv").write_text(f"{names}\ngpt-4o,1000,100{',some words' * 7}\n")
     assert float(tokmill.chat(tmp_path / "in.csv").summary["totals"]["cost_usd"]) == 0.0035
 
 
 def mutations(value):
-    """The value with one part of it, at any depth, made something else."""
+    """Yield copies of the value in which one part, at any depth, is something else."""
     yield from (None, "x", -1, [], [[5]], {"a": {}})
     if isinstance(value, dict):
-        yield from (value | {key: other} for key in value for other in mutations(value[key]))
+        for key, item in value.items():
+            for mutation in mutations(item):
+                yield value | {key: mutation}
     elif isinstance(value, list):
-        yield from (
-            [*value[:n], other, *value[n + 1 :]]
-            for n, item in enumerate(value)
-            for other in mutations(item)
-        )
+        for index, item in enumerate(value):
+            for mutation in mutations(item):
+                yield [*value[:index], mutation, *value[index + 1 :]]
 
 
 def test_a_damaged_record_costs_only_its_own_row(bill):
-    from tests.calls.test_apis import STREAMS
-
-    records = [record for _, record in EXPORTS] + [counter(1, 1), chat_response()]
+    records = [record for _, record in EXPORTS] + [token_count(1, 1), chat_response()]
     records += [
         {"model": "gpt-4o", "messages": ASKED, "response": events}
         for _, events, _ in STREAMS.values()
     ]
-    damaged = [one for record in records for one in mutations(record) if isinstance(one, dict)]
-    got = bill(damaged, on_bad_row="skip")
-    assert got.summary["rows"] == len(damaged) > 10 * got.summary["rejected_rows"] / 5 > 0
+    damaged = []
+    for record in records:
+        damaged += (mutation for mutation in mutations(record) if isinstance(mutation, dict))
+    billed = bill(damaged, on_bad_row="skip")
+    assert billed.summary["rows"] == len(damaged)
+    assert 0 < billed.summary["rejected_rows"] < len(damaged) / 2
 
 
-def flat_span(own, parent=None, **attributes):
+def flat_span(span_id, parent=None, **attributes):
     return {
         "name": "s",
         "trace_id": "t",
-        "span_id": own,
+        "span_id": span_id,
         "parent_id": parent,
         "attributes": attributes,
     }
@@ -401,10 +404,9 @@ def test_two_spans_of_one_response_count_once(bill):
     named = {"response.id": "msg_" + "a" * 24}
     counts = {"llm.token_count.prompt": 1000, "llm.token_count.completion": 100}
     output = {"llm.model_name": SONNET, "output.value": json.dumps({"id": named["response.id"]})}
-    assert bill(
-        [otlp(span("a", None, **named))], [flat_span("b", **counts | output)]
-    ).cost == exact(COST)
-    numbered = [span(own, None, **{"response.id": "chatcmpl-1"}) for own in "ab"]
+    billed = bill([otlp(span("a", None, **named))], [flat_span("b", **counts | output)])
+    assert billed.cost == exact(COST)
+    numbered = [span(span_id, None, **{"response.id": "chatcmpl-1"}) for span_id in "ab"]
     assert bill([otlp(*numbered)]).totals["calls"] == 2
 
 
@@ -413,17 +415,23 @@ def test_the_spans_of_vercels_sdk(bill):
     usage |= {"ai.usage.outputTokens": 100, "ai.model.id": SONNET}
     usage |= {"ai.model.provider": "anthropic.messages"}
     whole = flat_span("a", **usage, **{"ai.operationId": "ai.generateText"})
-    got = bill([whole, flat_span("b", "a", **usage, **{"gen_ai.usage.input_tokens": 1000})])
-    assert (got.costs, got.reasons) == ([None, COST], [])
+    billed = bill([whole, flat_span("b", "a", **usage, **{"gen_ai.usage.input_tokens": 1000})])
+    assert (billed.costs, billed.reasons) == ([None, COST], [])
 
 
 def test_the_exports_of_jaeger_and_tempo(bill):
-    one = span("a", None)
-    tags = [{"key": p["key"], "value": next(iter(p["value"].values()))} for p in one["attributes"]]
+    otlp_span = span("a", None)
+    tags = []
+    for attribute in otlp_span["attributes"]:
+        (value,) = attribute["value"].values()
+        tags.append({"key": attribute["key"], "value": value})
     jaeger = {"traceID": "t", "spanID": "b", "startTime": 1794312000000000, "tags": tags}
-    tempo = {"batches": [{"resource": {"attributes": []}, "scopeSpans": [{"spans": [one]}]}]}
-    got = bill([{"data": [{"traceID": "t", "spans": [jaeger]}]}], [tempo])
-    assert (got.costs, [day["day"] for day in got.summary["days"]]) == ([COST] * 2, [WHEN[:10]])
+    tempo = {"batches": [{"resource": {"attributes": []}, "scopeSpans": [{"spans": [otlp_span]}]}]}
+    billed = bill([{"data": [{"traceID": "t", "spans": [jaeger]}]}], [tempo])
+    assert (billed.costs, [day["day"] for day in billed.summary["days"]]) == (
+        [COST] * 2,
+        [WHEN[:10]],
+    )
 
 
 def test_langfuses_wrappers_are_no_calls(bill):
@@ -456,9 +464,9 @@ def test_codex_exec_prints_the_sums_of_its_thread(bill):
             {"type": "turn.completed", "usage": usage},
         ]
 
-    got = bill(turn(3), turn(1), model="gpt-5")
-    assert (got.totals["logged_prompt_tokens"], got.shapes) == (3000, ["codex-exec"])
-    session = [codex("session_meta", 0, id="s"), counter(1, 1)]
+    billed = bill(turn(3), turn(1), model="gpt-5")
+    assert (billed.totals["logged_prompt_tokens"], billed.shapes) == (3000, ["codex-exec"])
+    session = [codex("session_meta", 0, id="s"), token_count(1, 1)]
     assert bill(turn(1), session, model="gpt-5").shapes == ["codex"]
 
 
@@ -472,7 +480,7 @@ def test_codex_exec_prints_the_sums_of_its_thread(bill):
     ],
 )
 def test_a_plain_log_with_a_tools_column_names_is_still_read(bill, columns):
-    assert bill([{"model": SONNET, **BESIDE, **columns}]).costs == [COST]
+    assert bill([{"model": SONNET, **ANTHROPIC_USAGE, **columns}]).costs == [COST]
 
 
 def test_a_span_of_an_unknown_operation_is_a_call(bill):
@@ -480,10 +488,9 @@ def test_a_span_of_an_unknown_operation_is_a_call(bill):
 
 
 def test_a_report_with_its_numbers_as_text(bill):
-    result = RESULT | {"uncached_input_tokens": "200", "cache_read_input_tokens": "800"}
-    assert bill([{"starting_at": WHEN, "results": [result | {"output_tokens": "100"}]}]).costs == [
-        COST
-    ]
+    result = REPORT_RESULT | {"uncached_input_tokens": "200", "cache_read_input_tokens": "800"}
+    result |= {"output_tokens": "100"}
+    assert bill([{"starting_at": WHEN, "results": [result]}]).costs == [COST]
 
 
 BUCKET = "1794268800,1794355200,2026-11-10T00:00:00,2026-11-11T00:00:00"
@@ -522,12 +529,10 @@ CONSOLE = "usage_date_utc,model_version,usage_type,context_window"
 )
 def test_the_tables_that_dashboards_export(tmp_path, lines, costs, estimates):
     (tmp_path / "a.csv").write_text("\n".join(lines), "utf-8")
-    got = tokmill.chat(tmp_path / "a.csv")
-    assert [cost and float(cost) for cost in got.rows["cost_usd"].to_pylist()] == costs
-    assert (got.summary["days"][0]["day"], got.summary["totals"]["estimated"]) == (
-        WHEN[:10],
-        estimates,
-    )
+    billed = tokmill.chat(tmp_path / "a.csv")
+    assert [cost and float(cost) for cost in billed.rows["cost_usd"].to_pylist()] == costs
+    assert billed.summary["days"][0]["day"] == WHEN[:10]
+    assert billed.summary["totals"]["estimated"] == estimates
 
 
 def test_batch_results_as_json_text(bill):

@@ -134,8 +134,8 @@ def modality(name, count):
     ],
 )
 def test_each_figure_is_priced_by_its_meaning(bill, model, usage, cost):
-    got = bill([{"model": model, "usage": usage}])
-    assert (got.costs, got.reasons) == ([cost], [])
+    billed = bill([{"model": model, "usage": usage}])
+    assert (billed.costs, billed.reasons) == ([cost], [])
 
 
 @pytest.mark.parametrize(
@@ -150,9 +150,18 @@ def test_each_figure_is_priced_by_its_meaning(bill, model, usage, cost):
     ],
 )
 def test_a_figure_with_no_price_makes_an_estimate(bill, caplog, record, words):
-    got = bill([{"model": "gpt-4o"} | record])
-    assert (got.rows["estimated"], len(got.reasons), words in got.reasons[0]) == ([True], 1, True)
-    assert (words in caplog.text) == got.reasons[0].startswith("unread")
+    billed = bill([{"model": "gpt-4o"} | record])
+    assert billed.rows["estimated"] == [True]
+    (reason,) = billed.reasons
+    assert words in reason
+    assert (words in caplog.text) == reason.startswith("unread")
+
+
+def write_table(table, path):
+    if path.suffix == ".csv":
+        pyarrow.csv.write_csv(table, path)
+    else:
+        pq.write_table(table, path)
 
 
 def random_row(rng, is_flat):
@@ -173,25 +182,31 @@ def random_row(rng, is_flat):
             {"prompt_tokens_details": {"audio_tokens": 5}},
         ]
     )
-    response = {"model": "gpt-4o", "usage": usage, "created": 1794276001} | rng.choice(
-        [{}, {"choices": []}]
-    )
+    response = {"model": "gpt-4o", "usage": usage, "created": 1794276001}
+    response |= rng.choice([{}, {"choices": []}])
     return row | rng.choice([{"usage": usage}, {"response": response}])
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
 def test_reading_by_the_column_equals_reading_row_by_row(tmp_path, monkeypatch, suffix):
-    rng, path = random.Random(3), tmp_path / f"in.{suffix}"
+    rng = random.Random(3)
+    path = tmp_path / f"in.{suffix}"
     records = [random_row(rng, suffix == "csv" or rng.random() < 0.3) for _ in range(4000)]
     if suffix == "jsonl":
         write(path, records)
     else:
         table = pa.Table.from_struct_array(pa.array(records))
-        (pq.write_table if suffix == "parquet" else pyarrow.csv.write_csv)(table, path)
-    read, calls = [], OwnLog.calls
-    monkeypatch.setattr(OwnLog, "calls", lambda log, row: read.append(row) or calls(log, row))
+        write_table(table, path)
+    read_by_row = []
+    calls = OwnLog.calls
+
+    def recording_calls(log, row):
+        read_by_row.append(row)
+        return calls(log, row)
+
+    monkeypatch.setattr(OwnLog, "calls", recording_calls)
     by_column = tokmill.chat(path, on_bad_row="skip")
-    assert len(read) < len(records) / 2
+    assert len(read_by_row) < len(records) / 2
     monkeypatch.setattr("tokmill.traffic.column_calls.read_usage_rows", lambda *_: None)
     by_row = tokmill.chat(path, on_bad_row="skip")
     assert by_column.rows.to_pylist() == by_row.rows.to_pylist()
@@ -204,14 +219,14 @@ def test_more_cache_than_prompt_is_a_slip_unless_a_provider_said_so(bill):
         "model": "gpt-4o",
         "usage": openai_usage(200, prompt_tokens_details={"cached_tokens": 800}),
     }
-    got = bill([row, row | {"provider": "azure"}], on_bad_row="skip")
-    assert (got.costs, got.reasons) == ([None, 0.0025], ["more cached tokens than prompt"])
+    billed = bill([row, row | {"provider": "azure"}], on_bad_row="skip")
+    assert (billed.costs, billed.reasons) == ([None, 0.0025], ["more cached tokens than prompt"])
 
 
 def test_audio_that_is_logged_beside_the_prompt():
     usage = openai_usage(9, total_tokens=484, prompt_tokens_details={"audio_tokens": 375})
-    got = read_usages([usage])
-    assert (got.prompt[0], got.completion[0], got.parts["input_audio"][0]) == (384, 100, 375)
+    read = read_usages([usage])
+    assert (read.prompt[0], read.completion[0], read.parts["input_audio"][0]) == (384, 100, 375)
 
 
 @pytest.mark.parametrize(("written", "cost"), [(0, 0.0045), (100, 0.012)])
@@ -220,15 +235,16 @@ def test_a_declined_attempt_is_billed_if_it_wrote(bill, written, cost):
         step("message", 1000, written, model="claude-opus-4-5"),
         step("fallback_message", 1000, 100, model="claude-sonnet-4-5"),
     ]
-    got = bill([{"model": "claude-sonnet-4-5", "usage": claude_usage(iterations=steps)}])
-    assert (got.costs, got.reasons) == ([cost], [])
+    billed = bill([{"model": "claude-sonnet-4-5", "usage": claude_usage(iterations=steps)}])
+    assert (billed.costs, billed.reasons) == ([cost], [])
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "memory"])
 def test_no_column_of_counts_goes_unread(tmp_path, kind):
-    source = table = pa.table({"model": ["gpt-4o"], "prompt_tokens": [10], "Video_Tokens": [5]})
+    table = pa.table({"model": ["gpt-4o"], "prompt_tokens": [10], "Video_Tokens": [5]})
+    source = table
     if kind != "memory":
-        write = pyarrow.csv.write_csv if kind == "csv" else pq.write_table
-        write(table, source := tmp_path / f"a.{kind}")
+        source = tmp_path / f"a.{kind}"
+        write_table(table, source)
     (estimate,) = tokmill.chat(source).summary["estimates"]
     assert estimate["reason"] == "unread usage key: Video_Tokens"
