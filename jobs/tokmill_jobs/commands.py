@@ -2,9 +2,9 @@
 
 Each job has a package here, named as its function in the library, with two modules:
 
-- `view`: `blocks(summary)`, what a terminal shows, and optionally `details(summary)`, which
-  `--verbose` adds;
-- `report`: `answer(stored)` and `sections(stored)`, what the HTML report shows.
+- `view` says what a terminal shows: `blocks(summary)`, and `details(summary)` for `--verbose`.
+- `report` says what the HTML report shows: `answer(run)` and `sections(run)`. Its `SUMMARY_CLASS`
+  is the struct that the stored summary is decoded into.
 """
 
 import copy

@@ -1,7 +1,6 @@
-"""Running jobs for a person or for cron: what is printed, and the exit status."""
+"""This module runs jobs for a person or for cron. It decides what is printed, and the status."""
 
 import contextlib
-import decimal
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,14 +12,16 @@ from tokmill_jobs.messages import print_out, say
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
+    from tokmill.runner.totals.summary import Summary
 
+FAILED = 1
 OVER_BUDGET = 3
-_FAILED = 1
+
 _LISTED_OVERRUNS = 50
 
 
 class Display(Options):
-    """The options that only the command has."""
+    """The command has these options, which the library's functions lack."""
 
     heading = "What is printed"
 
@@ -29,6 +30,8 @@ class Display(Options):
 
 
 class Invocation(NamedTuple):
+    """An invocation is a job that is ready to run, and the way to show its summary."""
+
     job: "Job"
     display: Display
     label: str = ""  # starts its messages, where there are several jobs
@@ -37,6 +40,7 @@ class Invocation(NamedTuple):
 
 @contextlib.contextmanager
 def reporting_errors() -> Iterator[None]:
+    """Turn an error that the user can mend into one line on stderr and an exit status."""
     try:
         yield
     except TokmillError as error:
@@ -44,37 +48,54 @@ def reporting_errors() -> Iterator[None]:
         sys.exit(error.exit_status)
     except OSError as error:
         say(f"Error: {error}")
-        sys.exit(_FAILED)
+        sys.exit(FAILED)
 
 
 def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) -> int:
-    """One job's failure does not stop the next. The status is the first failure's, if any."""
+    """Run the jobs in turn, and return the exit status.
+
+    One job's failure does not stop the next. The status is that of the first failure, if any.
+    """
     from tokmill.runner import runner
     from tokmill.runner.totals.writing import json_chunks
 
-    failures, summaries, is_over = [], list[Any](), False
-    for job, display, label, name in invocations:
+    failure_statuses = []
+    json_list: list[dict[str, Any] | None] = []
+    is_over_budget = False
+    for invocation in invocations:
         try:
-            figures = runner.run(job).figures
+            summary = runner.run(invocation.job).typed_summary
         except TokmillError as error:
-            say(f"Error: {label}{error}")
-            failures.append(error.exit_status)
-            summaries.append(None)
+            say(f"Error: {invocation.label}{error}")
+            failure_statuses.append(error.exit_status)
+            json_list.append(None)
             continue
-        summaries.append({"name": name} | figures)
-        if display.json and not as_json_list:
-            failures += [_FAILED] * (not print_out(json_chunks(figures)))
-        elif not as_json_list:
-            from tokmill_jobs import terminal
+        if as_json_list:
+            json_list.append({"name": invocation.name} | summary.json_members())
+        elif not _print_summary(summary, invocation):
+            failure_statuses.append(FAILED)
+        for notice in _notices(summary):
+            say(invocation.label + notice)
+        if summary.over_budget:
+            is_over_budget = True
 
-            shown = terminal.rendered(figures, label, is_verbose=display.verbose)
-            failures += [_FAILED] * (not print_out([shown]))
-        for notice in _notices(figures):
-            say(label + notice)
-        is_over |= bool(figures["over_budget"])
-    if as_json_list:
-        failures += [_FAILED] * (not print_out(json_chunks(summaries)))
-    return failures[0] if failures else OVER_BUDGET * is_over
+    if as_json_list and not print_out(json_chunks(json_list)):
+        failure_statuses.append(FAILED)
+    if failure_statuses:
+        return failure_statuses[0]
+    return OVER_BUDGET if is_over_budget else 0
+
+
+def _print_summary(summary: "Summary", invocation: Invocation) -> bool:
+    """Print the summary as JSON or for a person. Return False if stdout failed."""
+    if invocation.display.json:
+        from tokmill.runner.totals.writing import json_chunks
+
+        return print_out(json_chunks(summary.json_members()))
+    from tokmill_jobs import terminal  # Rich takes a while to import
+
+    text = terminal.rendered(summary, invocation.label, is_verbose=invocation.display.verbose)
+    return print_out([text])
 
 
 def show_progress_on_a_terminal() -> None:
@@ -84,29 +105,18 @@ def show_progress_on_a_terminal() -> None:
         progress.show_with(bar)
 
 
-def _notices(figures: dict[str, Any]) -> Iterator[str]:
-    for rejection in figures["first_rejections"]:
-        yield "Skipped {file}: row {row}: {reason}.".format(**rejection)
-    if unlisted := figures["rejected_rows"] - len(figures["first_rejections"]):
-        yield f"Skipped {unlisted:,} more. With --out, rejected/ lists them all."
-    for line in figures["unfinished_lines"]:
-        yield "The last line of {file} is half written, and is left for the next run.".format(
-            **line
-        )
-    if outdated := figures["outdated_rows"]:
+def _notices(summary: "Summary") -> Iterator[str]:
+    """Say what a person must know even if nobody reads stdout."""
+    from tokmill_jobs.spelling import over_budget  # `--help` is spared importing msgspec
+
+    for rejected in summary.first_rejections:
+        yield f"Skipped {rejected.file}: row {rejected.row}: {rejected.reason}."
+    if unlisted_rows := summary.rejected_rows - len(summary.first_rejections):
+        yield f"Skipped {unlisted_rows:,} more. With --out, rejected/ lists them all."
+    for line in summary.unfinished_lines:
+        yield f"The last line of {line.file} is half written, and is left for the next run."
+    if outdated := summary.outdated_rows:
         yield f"{outdated:,} rows whose input is gone are older than some totals, and not in them."
-    yield from map(over_budget, figures["over_budget"][:_LISTED_OVERRUNS])
-    if more := figures["over_budget"][_LISTED_OVERRUNS:]:
-        yield f"{len(more):,} more are over budget. --json lists them all."
-
-
-def over_budget(over: dict[str, Any]) -> str:
-    group = "".join(f" for {name} {value}" for name, value in over["key"].items())
-    value = "not finite" if over["value"] is None else f"{over['value']:,}"
-    unknown = f" and unknown for {over['unknown_rows']:,} rows" if over["unknown_rows"] else ""
-    limit = f"{decimal.Decimal(str(over['limit'])):,f}"
-    metric = over["metric"] + {"sum": ", a sum over the rows,", "mean": ", a mean,"}.get(
-        over.get("kind", ""), ""
-    )
-    bound = "the least allowed" if over.get("is_least") else "the limit"
-    return f"Over budget{group}: {metric} is {value}{unknown}; {bound} is {limit}."
+    yield from map(over_budget, summary.over_budget[:_LISTED_OVERRUNS])
+    if unlisted_overruns := summary.over_budget[_LISTED_OVERRUNS:]:
+        yield f"{len(unlisted_overruns):,} more are over budget. --json lists them all."

@@ -1,54 +1,110 @@
-"""How figures and labels are spelt, in the terminal and in the report alike."""
+"""This module spells figures and labels, in the same way for the terminal and for the report."""
 
 import decimal
 import heapq
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import UNSET
 
 from tokmill_jobs.messages import printable
 
+if TYPE_CHECKING:
+    from msgspec import UnsetType
+
+    from tokmill.runner.totals.summary import Group, Overrun
+
 Item = TypeVar("Item")
+Number = int | float | decimal.Decimal
 
 _LONGEST_LABEL = 60
+_ELLIPSIS = "..."
+_NO_VALUE = "-"
+_KIND_OF_BUDGET = {"sum": ", a sum over the rows,", "mean": ", a mean,"}
 
 
-def figure(value: Any) -> str:
+def figure(value: object) -> str:
+    """Spell a number with commas between its thousands. What is not a number becomes a dash."""
     if isinstance(value, float):
-        return f"{value:,.4g}" if abs(value) < 1000 or abs(value) >= 1e15 else f"{value:,.0f}"
-    return f"{value:,}" if isinstance(value, int | decimal.Decimal) else "-"
+        is_shown_whole = 1000 <= abs(value) < 1e15
+        return f"{value:,.0f}" if is_shown_whole else f"{value:,.4g}"
+    if isinstance(value, int | decimal.Decimal):
+        return f"{value:,}"
+    return _NO_VALUE
 
 
-def share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
+def share(value: "Number | UnsetType | None") -> str:
+    """Spell a share as a percentage, such as 12.5%."""
+    if value is None or value is UNSET:
+        return _NO_VALUE
+    return f"{value:.1%}"
 
 
 def times(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}"
+    """Spell a ratio, such as a speed-up, with two decimal places."""
+    return _NO_VALUE if value is None else f"{value:.2f}"
+
+
+def dollars(amount: Number) -> str:
+    """Spell an amount in cents, or if it is below a dollar, with up to six decimal places."""
+    if amount >= 1 or not amount:
+        places = 2
+    elif amount >= 0.01:
+        places = 4
+    else:
+        places = 6
+    return f"${amount:,.{places}f}"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Spell a number of things, such as "1 row" or "2,000 rows"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def label_of(value: Any, longest: int = _LONGEST_LABEL) -> str:
-    """A long one loses its middle, since labels often differ only at one end."""
-    text = "(null)" if value is None else printable(value) or "(empty)"
-    half = (longest - 3) // 2
-    return text if len(text) <= longest else f"{text[:half]}...{text[-half:]}"
+def label_of(value: object, longest: int = _LONGEST_LABEL) -> str:
+    """Spell a value from the data. A long one keeps both ends, where labels tend to differ."""
+    text = "(null)" if value is None else printable(value)
+    if not text:
+        text = "(empty)"
+    if len(text) <= longest:
+        return text
+    half = (longest - len(_ELLIPSIS)) // 2
+    return text[:half] + _ELLIPSIS + text[-half:]
 
 
-def labels_of(group: Mapping[str, Any]) -> list[str]:
-    return list(map(label_of, group["key"].values()))
+def key_labels(group: "Group[Any]") -> list[str]:
+    """Spell the group's value in each `--group-by` column."""
+    return [label_of(value) for value in group.key.values()]
 
 
 def largest(
     items: Sequence[Item], size: Callable[[Item], Any], noun: str = "group", most: int = 40
 ) -> tuple[Sequence[Item], str]:
-    """All of them as they come; or, of too many, the largest and a sentence that says so."""
+    """Return the items to show, and a sentence to show with them if some are left out.
+
+    A few items keep their order. Of too many, the largest are returned, from the largest down.
+    """
     if len(items) <= most:
         return items, ""
     return heapq.nlargest(most, items, size), only_the_largest(most, len(items), noun)
 
 
-def only_the_largest(shown: int, of: int, noun: str = "group") -> str:
-    return f"The {shown} largest of {counted(of, noun)}; --csv and --json have them all."
+def only_the_largest(shown: int, total: int, noun: str = "group") -> str:
+    return f"The {shown} largest of {counted(total, noun)}; --csv and --json have them all."
+
+
+def over_budget(overrun: "Overrun") -> str:
+    """Say in a sentence which figure broke which budget."""
+    group = "".join(f" for {name} {value}" for name, value in overrun.key.items())
+    metric = overrun.metric
+    if overrun.kind is not UNSET:
+        metric += _KIND_OF_BUDGET.get(overrun.kind, "")
+    value = "not finite" if overrun.value is None else f"{overrun.value:,}"
+    if overrun.unknown_rows:
+        value += f" and unknown for {overrun.unknown_rows:,} rows"
+    bound = "the least allowed" if overrun.is_least is True else "the limit"
+    return f"Over budget{group}: {metric} is {value}; {bound} is {overrun.limit:,f}."
+
+
+def labels_of(group: Mapping[str, Any]) -> list[str]:  # TEMPORARY: `key_labels` for a dict
+    return list(map(label_of, group["key"].values()))

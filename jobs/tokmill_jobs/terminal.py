@@ -1,62 +1,111 @@
-"""Summaries for a person. Text from the data is never read as markup."""
+"""This module shows a summary to a person, and has the tables that several jobs' views share.
+
+Text from the data is never read as Rich's markup.
+"""
 
 import importlib
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
+from msgspec import UNSET
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tokmill.runner.totals import summary as summaries
+from tokmill.runner.totals.groups import with_largest_share
+from tokmill.runner.totals.summary import Distribution, EstimatedTotal, GroupT, HistogramBin
+from tokmill.tasks.tokenizer_description import tokenizer_of
 from tokmill_jobs.messages import printable
-from tokmill_jobs.spelling import figure, labels_of, only_the_largest, share
+from tokmill_jobs.spelling import figure, key_labels, only_the_largest, share
 
-Summary = dict[str, Any]
+GROUPS_ON_A_SCREEN = 12
 
 _WIDTH = 100
-GROUPS_ON_A_SCREEN = 12
-_BAR_WIDTH = 30
 _UNBOUNDED_WIDTH = 10_000
+_BAR_WIDTH = 30
+_LEAST_ROUNDED_ESTIMATE = 100
 
 
-def rendered(summary: Summary, label: str = "", *, is_verbose: bool = False) -> str:
-    view = importlib.import_module(f"tokmill_jobs.{summary['job']}.view")
-    details = getattr(view, "details", None) if is_verbose else None
-    blocks = [*view.blocks(summary), *(details(summary) if details else ())]
-    if "estimated_totals" in summary:
-        blocks = [*_estimates(summary), *blocks]
+def rendered(summary: summaries.Summary, label: str = "", *, is_verbose: bool = False) -> str:
+    """Return the job's view of its summary, laid out for stdout. `label` is its heading."""
+    view = importlib.import_module(f"tokmill_jobs.{summary.job}.view")
+    viewed = getattr(summary, "figures", summary)  # TEMPORARY: the dict of a `DictSummary`
+    blocks = [*_estimates(summary), *view.blocks(viewed)]
+    if is_verbose:
+        blocks += view.details(viewed)
+    blocks.append(Text(_footer(summary), "dim"))
+    return _laid_out(label, blocks)
+
+
+def _laid_out(label: str, blocks: Iterable[RenderableType]) -> str:
+    """Return the blocks as text, with an empty line between each two."""
     screen = Console()
-    width = min(screen.width, _WIDTH) if screen.is_terminal else _WIDTH
+    text_width = min(screen.width, _WIDTH) if screen.is_terminal else _WIDTH
     page = io.TextIOWrapper(io.BytesIO(), screen.encoding, "backslashreplace")
     console = Console(file=page, highlight=False, force_terminal=screen.is_terminal)
     if label:
         console.print(Text(printable(label), "bold"))
-    for block in (*blocks, Text(_footer(summary), "dim")):
+    for block in blocks:
         # A table that is too wide wraps as plain lines do. Squeezed, it would lose digits.
-        console.width = width if isinstance(block, Text) else _UNBOUNDED_WIDTH
+        console.width = text_width if isinstance(block, Text) else _UNBOUNDED_WIDTH
         console.print(block)
         console.print()
     page.seek(0)
-    return "".join(f"{line.rstrip()}\n" for line in page.readlines()[:-1])
+    *lines, _empty_last_line = page.readlines()
+    return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
-def _estimates(summary: Summary) -> Iterator[RenderableType]:
-    """The sample's own figures follow, and must not be taken for the whole's."""
-    estimates, drawn = summary["estimated_totals"], summary["options"]["sample"]["share"]
-    shown = {name: one for name, one in estimates.items() if one["value"]}
-    yield Text(f"Estimated totals, from a sample of {100 * drawn:g}% of the rows:", "bold")
-    rows = (
-        [name, *(figure(round(v) if v and one["value"] >= 100 else v) for v in one.values())]
-        for name, one in shown.items()
-    )
+def _estimates(summary: summaries.Summary) -> Iterator[RenderableType]:
+    """Show a sample's estimates first, so that its own figures are not taken for the whole's."""
+    sample = summary.common_options.sample
+    if not sample or summary.estimated_totals is UNSET:
+        return
+    yield Text(f"Estimated totals, from a sample of {100 * sample.share:g}% of the rows:", "bold")
+    rows = [
+        [metric, *_estimate_cells(estimate)]
+        for metric, estimate in summary.estimated_totals.items()
+        if estimate.value
+    ]
     yield table(["total", "estimate", "95% low", "95% high"], rows)
     yield Text("The figures below are of the sample alone.")
 
 
+def _estimate_cells(estimate: EstimatedTotal) -> list[str]:
+    values = (estimate.value, estimate.low, estimate.high)
+    if estimate.value and estimate.value >= _LEAST_ROUNDED_ESTIMATE:
+        return [figure(None if value is None else round(value)) for value in values]
+    return [figure(value) for value in values]
+
+
+def _footer(summary: summaries.Summary) -> str:
+    parts = []
+    left_out = {
+        "null": summary.null_rows,
+        "rejected": summary.rejected_rows,
+        "duplicate": summary.duplicate_rows,
+        "filtered": summary.filtered_rows,
+    }
+    if any(left_out.values()):
+        counts = (f"{rows:,} {kind}" for kind, rows in left_out.items() if rows)
+        parts.append(f"rows: {', '.join(counts)}")
+    if tokenizer := tokenizer_of(summary):
+        parts.append(f"{printable(tokenizer.name)} ({tokenizer.engine})")
+    if summary.shards.reused:
+        parts.append(
+            f"shards: {summary.shards.computed:,} computed, {summary.shards.reused:,} reused"
+        )
+    if summary.files_without_input:
+        parts.append(f"{summary.files_without_input:,} files kept whose input is gone")
+    parts.append(f"{summary.seconds:.2f} s")
+    return "; ".join(parts)
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> Table:
-    """The first `labels` columns are text, and the rest figures."""
+    """Return a table whose first `labels` columns are text, and whose others are figures."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, header in enumerate(headers):
         is_text = index < labels or not header
@@ -66,57 +115,90 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1
     return result
 
 
-def spreads(summary: Summary) -> Iterator[RenderableType]:
-    for metric, bins in summary["histograms"].items():
-        if bins:
-            marks = summary["percentiles"][metric]
-            yield table(["per row", *marks], [[metric, *map(figure, marks.values())]])
-    yield from histograms(summary)
+def percentile_table(name: str, percentiles: summaries.Percentiles, per: str = "row") -> Table:
+    """Return a table of one row, which has the percentiles of the metric with this name."""
+    by_label = percentiles.by_label()
+    return table([f"per {per}", *by_label], [[name, *map(figure, by_label.values())]])
 
 
-def histograms(summary: Summary) -> Iterator[RenderableType]:
-    for metric, bins in summary["histograms"].items():
+def distribution_tables(distributions: Sequence[Distribution]) -> Iterator[Table]:
+    """Show the percentiles of each metric that has values, and then the histogram of each."""
+    for distribution in distributions:
+        if distribution.bins:
+            yield percentile_table(distribution.metric, distribution.percentiles)
+    yield from histogram_tables(distributions)
+
+
+def histogram_tables(distributions: Sequence[Distribution]) -> Iterator[Table]:
+    """Show the histogram of each metric that has values."""
+    for metric, _, bins in distributions:
         if bins:
-            tallest = max(one["rows"] for one in bins)
-            rows = (_histogram_row(one, tallest) for one in bins)
+            most_rows = max(histogram_bin.rows for histogram_bin in bins)
+            rows = [_histogram_row(histogram_bin, most_rows) for histogram_bin in bins]
             yield table([metric, "rows", ""], rows, labels=0)
 
 
-def _histogram_row(one: dict[str, int], tallest: int) -> list[str]:
-    span = f"{one['from']:,} - {one['to']:,}" if one["from"] < one["to"] else str(one["to"])
+def _histogram_row(histogram_bin: HistogramBin, most_rows: int) -> list[str]:
+    if histogram_bin.low < histogram_bin.high:
+        span = f"{histogram_bin.low:,} - {histogram_bin.high:,}"
+    else:
+        span = str(histogram_bin.high)
     block = "#" if Console().options.ascii_only else "█"
-    return [span, figure(one["rows"]), block * -(-_BAR_WIDTH * one["rows"] // tallest)]
+    length = (_BAR_WIDTH * histogram_bin.rows + most_rows - 1) // most_rows  # rounded up
+    return [span, figure(histogram_bin.rows), block * length]
+
+
+def group_totals(
+    groups: Sequence[GroupT],
+    columns: Mapping[str, Callable[[GroupT], object]],
+    most: int = GROUPS_ON_A_SCREEN,
+) -> Iterator[RenderableType]:
+    """Show each group's key, its rows, a figure for each of `columns`, and its share.
+
+    The groups are in key order. Of too many, those with the largest share are shown.
+    """
+    if len(groups) > most:
+        yield Text(only_the_largest(most, len(groups)))
+        groups = with_largest_share(groups, most)
+    if not groups:
+        return
+    rows = []
+    for group in groups:
+        figures = [figure(figure_of(group)) for figure_of in columns.values()]
+        rows.append([*key_labels(group), figure(group.rows), *figures, share(group.share)])
+    key_names = list(groups[0].key)
+    yield table([*key_names, "rows", *columns, "share"], rows, labels=len(key_names))
+
+
+# TEMPORARY: all below, for the views that read a dict. `Summary` can then be imported by name.
+
+Summary = dict[str, Any]
+
+
+def _distributions(summary: Summary) -> list[Distribution]:
+    return [
+        Distribution(
+            metric,
+            msgspec.convert(summary["percentiles"][metric], summaries.Percentiles),
+            msgspec.convert(bins, list[HistogramBin]),
+        )
+        for metric, bins in summary["histograms"].items()
+    ]
+
+
+def spreads(summary: Summary) -> Iterator[RenderableType]:
+    return distribution_tables(_distributions(summary))
+
+
+def histograms(summary: Summary) -> Iterator[RenderableType]:
+    return histogram_tables(_distributions(summary))
 
 
 def groups(
     summary: Summary, metrics: Sequence[str], most: int = GROUPS_ON_A_SCREEN
 ) -> Iterator[RenderableType]:
-    """In key order. Of too many, those with the most of the first metric."""
-    if len(listed := summary["groups"]) > most:
-        yield Text(only_the_largest(most, len(listed)))
-        listed = listed.largest(metrics[0], most)
-    if listed:
-        shares = ["share"] * ("share" in listed[0])
-        rows = (
-            labels_of(group)
-            + [figure(value) for value in (group["rows"], *map(group["totals"].get, metrics))]
-            + [share(group[name]) for name in shares]
-            for group in listed
-        )
-        keys = listed[0]["key"]
-        yield table([*keys, "rows", *metrics, *shares], rows, labels=len(keys))
+    def column(metric: str) -> Callable[[Any], object]:
+        return lambda group: group.totals[metric]
 
-
-def _footer(summary: Summary) -> str:
-    counts = (
-        (summary[f"{kind}_rows"], kind) for kind in ("null", "rejected", "duplicate", "filtered")
-    )
-    listed = ", ".join(f"{count:,} {kind}" for count, kind in counts if count)
-    parts = [f"rows: {listed}"] * bool(listed)
-    if tokenizer := summary.get("tokenizer"):
-        parts.append(f"{printable(tokenizer['name'])} ({tokenizer['engine']})")
-    if summary["shards"]["reused"]:
-        parts.append("shards: {computed:,} computed, {reused:,} reused".format(**summary["shards"]))
-    if kept := summary["files_without_input"]:
-        parts.append(f"{kept:,} files kept whose input is gone")
-    return "; ".join([*parts, f"{summary['seconds']:.2f} s"])
+    typed = summary["groups"].map(lambda group: summaries.Group(**group))
+    return group_totals(typed, {metric: column(metric) for metric in metrics}, most)

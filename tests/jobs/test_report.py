@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.files import write_jsonl, write_parquet
+from tests.oracles import ROOT
 
 HOSTILE = [
     "<script>document.title='run'</script>",
@@ -194,3 +195,22 @@ def test_only_a_complete_run_has_a_report(report, tokmill_cli, tmp_path):
     assert tokmill_cli("count", tmp_path / "in", "-o", out).status == 1
     assert not (out / "report.html").exists()
     tokmill_cli("report", out).refused(1, "has not finished")
+
+
+@pytest.mark.parametrize("release", ["format-1", "format-2"])
+@pytest.mark.parametrize(
+    ("intact", "damaged", "fault"),
+    [
+        ('"job"', "job", "malformed"),
+        ('"format"', '"formal"', "format"),
+        ('"totals"', '"total"', "totals"),
+        ('"groups"', '"group"', "groups"),
+        ('"seconds": ', '"seconds": "x", "y": ', "$.seconds"),
+        ('"keep": [', '"keep": [1, ', "$.keep"),
+    ],
+)
+def test_a_damaged_summary_is_named(tokmill_cli, tmp_path, release, intact, damaged, fault):
+    out = shutil.copytree(ROOT / "tests/released" / release / "count/out", tmp_path / "out")
+    summary = out / "summary.json"
+    summary.write_text(summary.read_text().replace(intact, damaged))
+    tokmill_cli("report", out).refused(1, summary, "is damaged", fault, "Run its job again")

@@ -17,6 +17,7 @@ from tokmill.runner.job import Reduced, ReducingJob
 from tokmill.runner.metrics import Metric, Metrics
 from tokmill.runner.runner import run
 from tokmill.runner.selection import Selection
+from tokmill.runner.totals.summary import Summary
 from tokmill.tasks.count import CountOptions
 from tokmill.tasks.count.job import Count
 
@@ -164,6 +165,10 @@ def test_repeats_stay_out_of_token_files(tokmill_cli, tmp_path):
         (tmp_path / "out/tokens.bin").write_bytes(b"A")  # as when a copy was cut short
 
 
+class SpansSummary(Summary, kw_only=True):
+    last: int
+
+
 class Spans(Count, ReducingJob):
     """This job has duplicate keys, and gives each row the tokens of all that count up to it."""
 
@@ -195,6 +200,9 @@ class Spans(Count, ReducingJob):
     def reduce(self, read_input, folder):
         tokens = np.array([n or 0 for batch in read_input() for n in batch["tokens"].to_pylist()])
         return Reduced({"last": int(tokens.sum())}, {"so_far": pa.array(tokens.cumsum())})
+
+    def summarise(self, totals):
+        return SpansSummary(**totals.common_fields(), groups=[], **totals.reduced_figures)
 
 
 def test_a_jobs_own_duplicate_keys_and_reduced_metrics(tmp_path):

@@ -1,36 +1,35 @@
-from collections.abc import Iterator
+"""This is what the terminal shows of a count."""
+
+from collections.abc import Callable, Iterator
 
 from rich.console import RenderableType
 from rich.text import Text
 
+from tokmill.tasks.count.summary import CountGroup, CountSummary
 from tokmill_jobs import terminal
-from tokmill_jobs.spelling import counted, figure, label_of, times
+from tokmill_jobs.count import wording
+from tokmill_jobs.spelling import counted
 
 _GROUPS_IN_DETAIL = 1000
+_GROUP_COLUMNS: dict[str, Callable[[CountGroup], int]] = {
+    "tokens": lambda group: group.totals.tokens,
+    "bytes": lambda group: group.totals.bytes,
+}
 
 
-def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
-    tokens, size = (counted(summary["totals"][f"{unit}s"], unit) for unit in ("token", "byte"))
-    rows, marks = summary["rows"] - summary["duplicate_rows"], summary["percentiles"]["tokens"]
-    yield Text(f"{tokens} in {counted(rows, 'row')} ({size}).", "bold")
-    if marks["max"] is not None:
-        yield terminal.table(["per row", *marks], [["tokens", *map(figure, marks.values())]])
-    if len(tokenizers := summary["tokenizers"]) > 1:
-        yield terminal.table(
-            ["tokenizer", "tokens", "bytes per token"],
-            (
-                [
-                    label_of(one["name"]),
-                    figure(one["totals"]["tokens"]),
-                    times(one["bytes_per_token"]),
-                ]
-                for one in tokenizers
-            ),
-        )
-    yield from terminal.groups(summary, ["tokens", "bytes"])
+def blocks(summary: CountSummary) -> Iterator[RenderableType]:
+    tokens = counted(summary.totals.tokens, "token")
+    rows = counted(summary.rows - summary.duplicate_rows, "row")
+    size = counted(summary.totals.bytes, "byte")
+    yield Text(f"{tokens} in {rows} ({size}).", "bold")
+    if summary.tokens_per_row.bins:
+        yield terminal.percentile_table("tokens", summary.tokens_per_row.percentiles)
+    if len(summary.tokenizers) > 1:
+        yield terminal.table(wording.TOKENIZER_HEADERS, wording.tokenizer_rows(summary.tokenizers))
+    yield from terminal.group_totals(summary.groups, _GROUP_COLUMNS)
 
 
-def details(summary: terminal.Summary) -> Iterator[RenderableType]:
-    yield from terminal.histograms(summary)
-    if len(summary["groups"]) > terminal.GROUPS_ON_A_SCREEN:
-        yield from terminal.groups(summary, ["tokens", "bytes"], _GROUPS_IN_DETAIL)
+def details(summary: CountSummary) -> Iterator[RenderableType]:
+    yield from terminal.histogram_tables([summary.tokens_per_row])
+    if len(summary.groups) > terminal.GROUPS_ON_A_SCREEN:
+        yield from terminal.group_totals(summary.groups, _GROUP_COLUMNS, _GROUPS_IN_DETAIL)

@@ -1,97 +1,141 @@
-"""Putting the page together."""
+"""This module puts the report's page together, from a job's own sections and the common ones."""
 
 import importlib
 import json
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jinja2
+import msgspec
 
 from tokmill.base.atomic_files import replacing
-from tokmill.base.errors import DataError, writing_to
-from tokmill.runner.totals.tally import ROW_COUNTS
+from tokmill.base.errors import DataError, first_line, writing_to
+from tokmill.runner.store.parts import REJECTED
+from tokmill.runner.totals.dict_summaries import DictSummary  # TEMPORARY
+from tokmill.runner.totals.summary import Summary
+from tokmill.tasks.tokenizer_description import tokenizer_of
 from tokmill_jobs.commands import JOB_NAMES
-from tokmill_jobs.invocation import over_budget
 from tokmill_jobs.messages import printable
 from tokmill_jobs.report.sections import Section, Table
-from tokmill_jobs.report.stored import Stored
-from tokmill_jobs.spelling import counted, figure, label_of
+from tokmill_jobs.report.stored import Stored, StoredRun, SummaryFile
+from tokmill_jobs.spelling import counted, figure, label_of, over_budget
 
+_LISTED_OVERRUNS = 5
 _LISTED_REJECTIONS = 25
 _LISTED_VALUES = 8  # of one option
+_LONGEST_REASON = 300
+_LONGEST_OPTION = 4000
+_LONGEST_TOKENIZER_NAME = 200
 
 
 def write_report(folder: Path) -> Path:
-    stored = Stored(folder)
-    summary = stored.summary
-    if summary.get("job") not in JOB_NAMES:
+    """Write report.html into an output folder, and return its path."""
+    summary_file = SummaryFile(folder)
+    if summary_file.job not in JOB_NAMES:
         raise DataError(f"{folder} holds the results of a job that this tokmill does not have.")
-    job = importlib.import_module(f"tokmill_jobs.{summary['job']}.report")
-    if stored.ok_rows:
-        answer, sections = job.answer(stored), list(job.sections(stored))
-    else:
-        answer, sections = "There is nothing to report: no row was measured.", []
-    template = (resources.files(__package__) / "page.html").read_text("utf-8")
-    page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
-        summary=summary,
-        name=label_of(folder.resolve().name),
-        answer=answer,
-        warnings=list(_warnings(summary)),
-        sections=[*sections, *_rejected(stored), _how_it_was_made(summary)],
-    )
-    stored.check_unchanged()
+    job_report = importlib.import_module(f"tokmill_jobs.{summary_file.job}.report")
+    # TEMPORARY: `job_report.SUMMARY_CLASS`, and `run` in place of `reported`
+    summary_class = getattr(job_report, "SUMMARY_CLASS", DictSummary)
+    run = StoredRun(folder, summary_file.decode(summary_class))
+    reported = Stored(run, summary_file) if summary_class is DictSummary else run
+    try:
+        page = _page(run, job_report, reported)
+    except msgspec.ValidationError as error:  # the options are decoded only when they are needed
+        raise summary_file.damaged(f"in its options: {first_line(error)}") from None
+
+    summary_file.check_unchanged()
     report = folder / "report.html"
     with writing_to(folder), replacing(report) as file:
         file.write(page.encode("utf-8"))
     return report
 
 
-def _warnings(summary: dict[str, Any]) -> Iterator[str]:
-    yield from map(printable, map(over_budget, summary["over_budget"][:5]))
-    if more := summary["over_budget"][5:]:
-        yield f"{len(more):,} more are over budget."
-    if head := summary["options"]["head"]:
-        yield f"This is a trial of the first {counted(head, 'row')}."
-    if sample := summary["options"].get("sample"):
-        name, whole = next(iter(summary["estimated_totals"].items()))
-        value, low, high = map(figure, whole.values())
+def _page(run: StoredRun[Any], job_report: ModuleType, reported: object) -> str:
+    summary: Summary = run.summary
+    if summary.ok_rows:
+        answer = job_report.answer(reported)
+        job_sections = list(job_report.sections(reported))
+    else:
+        answer = "There is nothing to report: no row was measured."
+        job_sections = []
+    source = (resources.files(__package__) / "page.html").read_text("utf-8")
+    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    page: str = template.render(
+        summary=summary,
+        name=label_of(run.folder.resolve().name),
+        answer=answer,
+        warnings=list(_warnings(summary)),
+        sections=[*job_sections, *_rejected_rows(run), _options_and_tokenizer(summary)],
+    )
+    return page
+
+
+def _warnings(summary: Summary) -> Iterator[str]:
+    for overrun in summary.over_budget[:_LISTED_OVERRUNS]:
+        yield printable(over_budget(overrun))
+    if unlisted_overruns := summary.over_budget[_LISTED_OVERRUNS:]:
+        yield f"{len(unlisted_overruns):,} more are over budget."
+    options = summary.common_options
+    if options.head:
+        yield f"This is a trial of the first {counted(options.head, 'row')}."
+    if options.sample and summary.estimated_totals:
+        metric, estimate = next(iter(summary.estimated_totals.items()))
         yield (
-            f"These figures are of a sample of {100 * sample['share']:g}% of the rows. The whole "
-            f"has about {value} {name} ({low} to {high})."
+            f"These figures are of a sample of {100 * options.sample.share:g}% of the rows. The "
+            f"whole has about {figure(estimate.value)} {metric} ({figure(estimate.low)} to "
+            f"{figure(estimate.high)})."
         )
-    if rejected := summary["rejected_rows"]:
-        yield f"Left out of every figure: {counted(rejected, 'rejected row')}, listed at the end."
+    if summary.rejected_rows:
+        rejected = counted(summary.rejected_rows, "rejected row")
+        yield f"Left out of every figure: {rejected}, listed at the end."
 
 
-def _rejected(stored: Stored) -> Iterator[Section]:
-    if count := stored.summary["rejected_rows"]:
-        rows = stored.first(_LISTED_REJECTIONS, [], "reason", kind="rejected")
-        cells = [[label_of(r["_file"]), str(r["_row"]), label_of(r["reason"], 300)] for r in rows]
-        note = f"The first {len(rows)} of {count:,}; rejected/ has them all." * (count > len(rows))
-        yield Section("Rejected rows", note, table=Table(["file", "row", "reason"], cells, 3))
+def _rejected_rows(run: StoredRun[Any]) -> Iterator[Section]:
+    count: int = run.summary.rejected_rows
+    if not count:
+        return
+    rows = [
+        [label_of(row["_file"]), str(row["_row"]), label_of(row["reason"], _LONGEST_REASON)]
+        for row in run.first_rows(_LISTED_REJECTIONS, [], "reason", kind=REJECTED)
+    ]
+    note = ""
+    if count > len(rows):
+        note = f"The first {len(rows)} of {count:,}; rejected/ has them all."
+    yield Section("Rejected rows", note, table=Table(["file", "row", "reason"], rows, labels=3))
 
 
-def _how_it_was_made(summary: dict[str, Any]) -> Section:
-    def spelt(value: Any) -> str:
-        if isinstance(value, list) and len(value) > _LISTED_VALUES:
+def _options_and_tokenizer(summary: Summary) -> Section:
+    rows = [
+        [name.replace("_", "-"), _option_text(value)]
+        for name, value in summary.options.items()
+        if value not in (None, []) and name != "tokenizer"  # which is stored as a fingerprint
+    ]
+    if tokenizer := tokenizer_of(summary):
+        name = label_of(tokenizer.name, _LONGEST_TOKENIZER_NAME)
+        rows.append(["tokenizer", f"{name} (engine: {tokenizer.engine})"])
+        rows.append(["fingerprint", tokenizer.fingerprint])
+    row_counts = (
+        f"{summary.rows:,} read, of which {summary.null_rows:,} null, {summary.rejected_rows:,} "
+        f"rejected and {summary.duplicate_rows:,} repeats; {summary.filtered_rows:,} more were "
+        "filtered out"
+    )
+    rows.append(["rows", row_counts])
+    if summary.files_without_input:
+        files = counted(summary.files_without_input, "file")
+        rows.append(["input that is gone", f"the results of {files} are kept"])
+    return Section("Options and tokenizer", table=Table([], rows, labels=2))
+
+
+def _option_text(value: object) -> str:
+    if isinstance(value, list):
+        if len(value) > _LISTED_VALUES:
             return counted(len(value), "item")
-        text = ", ".join(map(spelt, value)) if isinstance(value, list) else value
-        return label_of(text if isinstance(text, str) else json.dumps(text), 4000)
-
-    options = {
-        k: v for k, v in summary["options"].items() if v not in (None, []) and k != "tokenizer"
-    }
-    rows = [[name.replace("_", "-"), spelt(value)] for name, value in options.items()]
-    if tokenizer := summary.get("tokenizer"):
-        rows.append(
-            ["tokenizer", f"{label_of(tokenizer['name'], 200)} (engine: {tokenizer['engine']})"]
-        )
-        rows.append(["fingerprint", tokenizer["fingerprint"]])
-    counts = (figure(summary.get(name, 0)) for name in (*ROW_COUNTS, "filtered_rows"))
-    read = "{} read, of which {} null, {} rejected and {} repeats; {} more were filtered out"
-    rows.append(["rows", read.format(*counts)])
-    if kept := summary["files_without_input"]:
-        rows.append(["input that is gone", f"the results of {counted(kept, 'file')} are kept"])
-    return Section("Options and tokenizer", table=Table([], rows, 2))
+        text = ", ".join(map(_option_text, value))
+    elif isinstance(value, str):
+        text = value
+    else:
+        text = json.dumps(value)
+    return label_of(text, _LONGEST_OPTION)

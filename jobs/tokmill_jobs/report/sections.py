@@ -1,7 +1,8 @@
-"""What a page is made of, and the sections that several jobs have."""
+"""A report's page is a list of sections. This module has those that several jobs share."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,18 +10,21 @@ import numpy as np
 
 from tokmill.base import columns
 from tokmill.runner.option_values import GroupBy
+from tokmill.runner.totals import summary as summaries
+from tokmill.runner.totals.summary import Distribution, GroupT, Percentiles
 from tokmill_jobs.report import charts
 from tokmill_jobs.report.charts import Chart
-from tokmill_jobs.report.stored import Stored
-from tokmill_jobs.spelling import figure, label_of, labels_of, largest
+from tokmill_jobs.report.stored import SortKey, Stored, StoredRow, StoredRun
+from tokmill_jobs.spelling import figure, key_labels, label_of, largest
 
 LISTED_ROWS = 10
-_BARS = 15
-_BINS = 50
-_VISIBLE_SHARE = 0.1
-_SAMPLE = 1 << 16
 
-Group = dict[str, Any]
+_LISTED_GROUPS = 25
+_RANKED_BARS = 15
+_HISTOGRAM_BINS = 50
+_HISTOGRAM_QUANTILES = (0.002, 0.998)  # the values beyond these join the outer bins
+_HISTOGRAM_SAMPLE = 1 << 16
+_LEAST_NAMED_SHARE = 0.1  # of a timeline, that its named series must have between them
 
 
 class Table(NamedTuple):
@@ -31,6 +35,8 @@ class Table(NamedTuple):
 
 @dataclass
 class Section:
+    """A section shows those of its parts that it has: the note, the code, the chart, the table."""
+
     title: str
     note: str = ""
     chart: Chart | None = None
@@ -38,44 +44,225 @@ class Section:
     code: str = ""
 
 
-def _power_of_two(size: int) -> str:
-    return f"{size >> 20}M" if size >> 20 else f"{size >> 10}K" if size >> 10 else str(size)
+class TimelineEntry(NamedTuple):
+    period: str | None  # such as 2026-03-01; None for rows that have no time
+    series: str
+    value: float
 
 
-def lengths(stored: Stored, metric: str, title: str) -> Iterator[Section]:
-    if bins := stored.summary["histograms"][metric]:
-        ends = [_power_of_two(one["to"]) for one in bins]
-        across = f"{metric.replace('_', ' ')} in a row, up to"
-        marks = stored.summary["percentiles"][metric]
-        yield Section(
-            title,
-            "Each column's range is twice that of the one before. K is 1,024.",
-            charts.columns(ends, [one["rows"] for one in bins], across, "rows"),
-            Table(list(marks), [list(map(figure, marks.values()))], labels=0),
-        )
+def percentile_table(percentiles: Percentiles) -> Table:
+    by_label = percentiles.by_label()
+    return Table(list(by_label), [[figure(value) for value in by_label.values()]], labels=0)
 
 
-def spread(stored: Stored, metric: str, title: str, across: str) -> Iterator[Section]:
-    """A histogram of a float metric. Its rarest values join the outer bins, so that they do not
-    squeeze the rest; a sample chooses the range, and then every row is counted.
+def length_histogram(distribution: Distribution, title: str) -> Iterator[Section]:
+    """Show the histogram and the percentiles of a ranked metric, if any row has a value."""
+    if not distribution.bins:
+        return
+    ends = [_in_binary_units(histogram_bin.high) for histogram_bin in distribution.bins]
+    rows = [histogram_bin.rows for histogram_bin in distribution.bins]
+    axis_label = f"{distribution.metric.replace('_', ' ')} in a row, up to"
+    yield Section(
+        title,
+        "Each column's range is twice that of the one before. K is 1,024.",
+        charts.columns(ends, rows, axis_label, "rows"),
+        percentile_table(distribution.percentiles),
+    )
+
+
+def _in_binary_units(size: int) -> str:
+    if size >= 1 << 20:
+        return f"{size >> 20}M"
+    if size >= 1 << 10:
+        return f"{size >> 10}K"
+    return str(size)
+
+
+def float_histogram(
+    run: StoredRun[Any], metric: str, title: str, axis_label: str
+) -> Iterator[Section]:
+    """Show a histogram of a stored column of floats, if any row has a finite value.
+
+    The rarest values join the outer bins, so that they do not squeeze the rest. A sample chooses
+    the range, and then every row is counted.
     """
 
     def finite_values() -> Iterator[np.ndarray]:
-        for batch in stored.batches(metric):
+        for batch in run.batches(metric):
             values = columns.to_numpy(batch[0].drop_null())
             yield values[np.isfinite(values)]
 
-    known = sum(len(batch) - batch[0].null_count for batch in stored.batches(metric))
-    stride = known // _SAMPLE + 1
-    sample = np.concatenate([np.zeros(0), *(values[::stride].copy() for values in finite_values())])
+    rows_with_value = sum(len(batch) - batch[0].null_count for batch in run.batches(metric))
+    stride = rows_with_value // _HISTOGRAM_SAMPLE + 1
+    samples = [values[::stride].copy() for values in finite_values()]  # a copy frees the batch
+    sample = np.concatenate([np.zeros(0), *samples])
     if not len(sample):
         return
-    low, high = np.quantile(sample, [0.002, 0.998])
-    edges = np.linspace(low, max(high, low + 1e-6 * max(1, abs(low))), _BINS + 1)
-    counts = sum(np.histogram(values.clip(low, high), edges)[0] for values in finite_values())
-    left_out = known - int(np.sum(counts))
+
+    low, high = np.quantile(sample, _HISTOGRAM_QUANTILES)
+    least_width = 1e-6 * max(1, abs(low))  # for when all values are equal
+    edges = np.linspace(low, max(high, low + least_width), _HISTOGRAM_BINS + 1)
+    counts = np.zeros(_HISTOGRAM_BINS, np.int64)
+    for values in finite_values():
+        counts += np.histogram(values.clip(low, high), edges)[0]
+
+    left_out = rows_with_value - int(counts.sum())
     note = f"{left_out:,} rows with an infinite value are left out." if left_out else ""
-    yield Section(title, note, charts.distribution(edges, np.asarray(counts), across))
+    yield Section(title, note, charts.distribution(edges, counts, axis_label))
+
+
+def group_charts(
+    groups: Sequence[GroupT],
+    what: str,
+    size: Callable[[GroupT], float],
+    shown: Callable[[float], str],
+    unit: str,
+) -> Iterator[Section]:
+    """Chart the groups' sizes by each `--group-by` column: over time for a period, else ranked.
+
+    `what` starts each title, and `shown` spells a size.
+    """
+    if not groups:
+        return
+    group_columns = [GroupBy.parse(label) for label in groups[0].key]
+    # A timeline is stacked by the first column that is not a period.
+    stacked_by = next((column.label for column in group_columns if not column.period), None)
+    for column in group_columns:
+        if column.period:
+            entries = _timeline_entries(groups, column.label, stacked_by, size)
+            yield timeline(f"{what} by {column.period}", entries, unit, shown)
+        else:
+            sizes: dict[Any, float] = collections.defaultdict(int)
+            for group in groups:
+                sizes[group.key[column.label]] += size(group)
+            yield _ranking(f"{what} by {label_of(column.label)}", sizes, shown, unit)
+
+
+def _timeline_entries(
+    groups: Sequence[GroupT],
+    period_label: str,
+    stacked_by: str | None,
+    size: Callable[[GroupT], float],
+) -> Iterator[TimelineEntry]:
+    for group in groups:
+        series = label_of(group.key[stacked_by]) if stacked_by else ""
+        yield TimelineEntry(group.key[period_label], series, size(group))
+
+
+def _ranking(
+    title: str, sizes: Mapping[Any, float], shown: Callable[[float], str], unit: str
+) -> Section:
+    keys = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_RANKED_BARS]
+    values = [sizes[key] for key in keys]
+    chart = charts.ranking(list(map(label_of, keys)), values, list(map(shown, values)), unit)
+    note = f"The {_RANKED_BARS} largest of {len(sizes):,}." if len(sizes) > _RANKED_BARS else ""
+    return Section(title, note, chart)
+
+
+def timeline(
+    title: str,
+    entries: Iterable[tuple[str | None, str, float]],  # TEMPORARY: Iterable[TimelineEntry]
+    unit: str,
+    shown: Callable[[float], str],
+) -> Section:
+    """Show stacked columns over time. If there are too many series, the smallest become one."""
+    dated = []
+    undated_size = 0.0
+    series_sizes: dict[str, float] = collections.defaultdict(float)
+    for period, name, value in entries:
+        if period is None:
+            undated_size += value
+        else:
+            dated.append((period, name, value))
+            series_sizes[name] += value
+    if not dated:
+        return Section(title, "No row has a time.")
+
+    names = _series_names(series_sizes)
+    series: dict[str, dict[str, float]] = {name: collections.defaultdict(float) for name in names}
+    for period, name, value in dated:
+        series[name if name in series else names[-1]][period] += value
+    note = ""
+    if undated_size:
+        note = f"Rows with no time are left out; their {unit}: {shown(undated_size)}."
+    return Section(title, note, charts.over_time(series, unit))
+
+
+def _series_names(sizes: Mapping[str, float]) -> list[str]:
+    """Name the series to draw, largest first. The last stands for all that are not named."""
+    names = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    if len(names) <= charts.MOST_SERIES:
+        return names
+    named = names[: charts.MOST_SERIES - 1]
+    if sum(sizes[name] for name in named) < _LEAST_NAMED_SHARE * sum(sizes.values()):
+        return [""]  # no series would be large enough to see, so none is named
+    return [*named, f"({len(names) - len(named):,} others)"]
+
+
+def largest_groups(
+    groups: Sequence[GroupT],
+    size: Callable[[GroupT], Any],
+    cells: Mapping[str, Callable[[GroupT], str]],
+    title: str = "Groups",
+    labels: int = 0,
+) -> Iterator[Section]:
+    """Show a table of the groups, or of the largest if there are many.
+
+    After the key, it has a column for each of `cells`. The first `labels` of those are text.
+    """
+    if not groups:
+        return
+    listed, note = largest(groups, size, most=_LISTED_GROUPS)
+    key_names = [label_of(name) for name in listed[0].key]
+    rows = []
+    for group in listed:
+        rows.append([*key_labels(group), *(cell_of(group) for cell_of in cells.values())])
+    yield Section(title, note, table=Table([*key_names, *cells], rows, len(key_names) + labels))
+
+
+def extreme_rows(
+    run: StoredRun[Any], order: SortKey, metrics: Sequence[str], most: int = LISTED_ROWS
+) -> Table:
+    """Return a table of the first stored rows in this order, with the kept columns and metrics."""
+    kept = run.summary.common_options.keep
+    return _row_table(run.first_rows(most, [order], *metrics, *kept), kept, metrics)
+
+
+def _row_table(rows: Sequence[StoredRow], kept: Sequence[str], metrics: Sequence[str]) -> Table:
+    label_names = ["_file", "_row", *kept]
+    cells = []
+    for row in rows:
+        labels = [label_of(row[name]) for name in label_names]
+        cells.append(labels + [_metric_cell(row[metric]) for metric in metrics])
+    metric_headers = [metric.replace("_", " ") for metric in metrics]
+    return Table(["file", "row", *map(label_of, kept), *metric_headers], cells, len(label_names))
+
+
+def _metric_cell(value: object) -> str:
+    return label_of(value) if isinstance(value, str) else figure(value)
+
+
+# TEMPORARY: all below, for the reports that read a dict
+
+Group = dict[str, Any]
+
+
+def _wrapped_groups(stored: Stored) -> list[summaries.Group[Any]]:
+    """Each has its dict as its totals."""
+    counts = {"rows": 0, "null_rows": 0, "rejected_rows": 0, "duplicate_rows": 0}
+    return [summaries.Group(key=g["key"], totals=g, **counts) for g in stored.summary["groups"]]
+
+
+def _of_dict(function: Callable[[Group], Any], group: summaries.Group[Any]) -> Any:
+    return function(group.totals)
+
+
+def lengths(stored: Stored, metric: str, title: str) -> Iterator[Section]:
+    return length_histogram(stored.run.summary.distribution(metric), title)
+
+
+def spread(stored: Stored, metric: str, title: str, across: str) -> Iterator[Section]:
+    return float_histogram(stored.run, metric, title, across)
 
 
 def by_group(
@@ -85,60 +272,9 @@ def by_group(
     shown: Callable[[float], str],
     unit: str,
 ) -> Iterator[Section]:
-    """A chart for each `--group-by` column: over time for a period, else a ranking."""
-    groups = stored.summary["groups"]
-    keys = [GroupBy.parse(label) for label in groups[0]["key"]] if groups else []
-    others = [key for key in keys if not key.period]
-    for key in keys:
-        title = f"{what} by {key.period or label_of(key.label)}"
-        if key.period:
-            stack = others[0].label if others else None
-            entries = (
-                (g["key"][key.label], label_of(g["key"][stack]) if stack else "", size(g))
-                for g in groups
-            )
-            yield timeline(title, entries, unit, shown)
-            continue
-        sums = collections.Counter[Any]()
-        for group in groups:
-            sums[group["key"][key.label]] += size(group)  # type: ignore[assignment]
-        labels, values = zip(*sums.most_common(_BARS), strict=True)
-        note = f"The {_BARS} largest of {len(sums):,}." if len(sums) > _BARS else ""
-        yield Section(
-            title,
-            note,
-            charts.ranking(list(map(label_of, labels)), values, list(map(shown, values)), unit),
-        )
-
-
-def timeline(
-    title: str,
-    entries: Iterable[tuple[str | None, str, float]],
-    unit: str,
-    shown: Callable[[float], str],
-) -> Section:
-    """From a period, a series and a value. The smallest series share one colour."""
-    dated, undated = [], 0.0
-    sizes = collections.defaultdict[str, float](float)
-    for period, name, value in entries:
-        if period is None:
-            undated += value
-        else:
-            dated.append((period, name, value))
-            sizes[name] += value
-    note = f"Rows with no time are left out; their {unit}: {shown(undated)}." if undated else ""
-    if not dated:
-        return Section(title, "No row has a time.")
-    names = sorted(sizes, key=sizes.__getitem__, reverse=True)
-    rest = f"({len(names) - charts.MOST_SERIES + 1:,} others)"
-    if len(names) > charts.MOST_SERIES:
-        names = [*names[: charts.MOST_SERIES - 1], rest]
-        if sum(map(sizes.__getitem__, names[:-1])) < _VISIBLE_SHARE * sum(sizes.values()):
-            names = [rest := ""]  # no series would show, so none is named
-    series = {name: collections.defaultdict[str, float](float) for name in names}
-    for period, name, value in dated:
-        series[name if name in series else rest][period] += value
-    return Section(title, note, charts.over_time(series, unit))
+    return group_charts(
+        _wrapped_groups(stored), what, functools.partial(_of_dict, size), shown, unit
+    )
 
 
 def group_table(
@@ -148,28 +284,10 @@ def group_table(
     title: str = "Groups",
     labels: int = 0,
 ) -> Iterator[Section]:
-    """The first `labels` of the cells are text."""
-    if stored.summary["groups"]:
-        groups, notice = largest(stored.summary["groups"], size, most=25)
-        keys = list(map(label_of, groups[0]["key"]))
-        rows = [[*labels_of(group), *(cell(group) for cell in cells.values())] for group in groups]
-        yield Section(title, notice, table=Table([*keys, *cells], rows, len(keys) + labels))
+    wrapped_cells = {name: functools.partial(_of_dict, cell) for name, cell in cells.items()}
+    wrapped_size = functools.partial(_of_dict, size)
+    return largest_groups(_wrapped_groups(stored), wrapped_size, wrapped_cells, title, labels)
 
 
 def row_table(stored: Stored, rows: list[dict[str, Any]], *metrics: str) -> Table:
-    """Of rows from `Stored.first` that have the kept columns."""
-    labels = ["_file", "_row", *stored.summary["options"]["keep"]]
-    cells = [
-        [
-            *(label_of(row[name]) for name in labels),
-            *(label_of(row[n]) if isinstance(row[n], str) else figure(row[n]) for n in metrics),
-        ]
-        for row in rows
-    ]
-    headers = [
-        "file",
-        "row",
-        *map(label_of, labels[2:]),
-        *(name.replace("_", " ") for name in metrics),
-    ]
-    return Table(headers, cells, len(labels))
+    return _row_table(rows, stored.summary["options"]["keep"], metrics)

@@ -1,10 +1,12 @@
-"""Reading an output folder, in memory that does not grow with its rows."""
+"""This module reads an output folder, in memory that does not grow with the number of rows."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Literal
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -13,74 +15,144 @@ from tokmill.base.errors import DataError, UsageError, first_line
 from tokmill.inputs.files import MANIFEST
 from tokmill.runner.store.folder import SUMMARY
 from tokmill.runner.store.manifest import FORMAT
-from tokmill.runner.totals.tally import ROW_COUNTS
+from tokmill.runner.store.parts import REJECTED, ROWS
+from tokmill.runner.totals.summary import Summary, SummaryT
+
+Direction = Literal["ascending", "descending"]
+SortKey = tuple[str, Direction]  # a column, and the way to sort by it
+StoredRow = dict[str, Any]  # by column name
+
+_INPUT_ORDER: list[SortKey] = [("_file", "ascending"), ("_row", "ascending")]
 
 
-class Stored:
+class _Header(msgspec.Struct):
+    """These members of a summary say how to read the rest of it."""
+
+    format: int
+    job: str = ""  # a later format may lack it
+
+
+class SummaryFile:
+    """This is the summary.json of a finished run, as it was when it was opened."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        if not (folder / SUMMARY).is_file():
+        self._folder = folder
+        self._path = folder / SUMMARY
+        if not self._path.is_file():
             if (folder / MANIFEST).exists():
                 raise DataError(f"the run in {folder} has not finished. Run its job again first.")
             raise UsageError(
                 f"{folder} holds no results. Run a job with --out, and name that folder."
             )
-        self._summary_bytes = (folder / SUMMARY).read_bytes()
+        self.content = self._path.read_bytes()
         try:
-            self.summary: dict[str, Any] = json.loads(self._summary_bytes)
-            is_newer = self.summary["format"] > FORMAT
-        except (ValueError, KeyError, TypeError):
-            raise DataError(f"{folder / SUMMARY} is not a summary of tokmill's.") from None
-        if is_newer:
+            header = msgspec.json.decode(self.content, type=_Header)
+        except ValueError as error:
+            raise self.damaged(first_line(error)) from None
+        if header.format > FORMAT:
             raise UsageError(f"{folder} has a later format. Upgrade tokmill to open it.")
+        self._format = header.format
+        self.job = header.job
 
-    @property
-    def ok_rows(self) -> int:
-        rows, *others = (int(self.summary.get(name, 0)) for name in ROW_COUNTS)
-        return rows - sum(others)
+    def decode(self, summary_class: type[SummaryT]) -> SummaryT:
+        """Return the summary in today's form, whichever format it was stored in."""
+        try:
+            if self._format == 1:
+                return msgspec.convert(self._upgraded_from_format_1(summary_class), summary_class)
+            return msgspec.json.decode(self.content, type=summary_class)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise self.damaged(first_line(error)) from None
+
+    def _upgraded_from_format_1(self, summary_class: type[Summary]) -> dict[str, Any]:
+        stored: dict[str, Any] = json.loads(self.content)
+        try:
+            summary_class.upgrade_format_1(stored)
+        except KeyError as error:
+            raise self.damaged(f"it lacks the key {error}") from None
+        except (TypeError, AttributeError):
+            raise self.damaged("a value has the wrong type") from None
+        return stored
+
+    def damaged(self, fault: str) -> DataError:
+        """Return the error to raise if the file does not hold what tokmill writes."""
+        return DataError(
+            f"{self._path} is damaged, or is not tokmill's ({fault}). Run its job again with the "
+            "same --out, which writes it anew."
+        )
 
     def check_unchanged(self) -> None:
-        path = self.folder / SUMMARY
-        if not path.exists() or path.read_bytes() != self._summary_bytes:
-            raise DataError(f"a run changed {self.folder} meanwhile. Try again when it has ended.")
+        """Refuse if a run has begun since, as the rows that were read may not match the summary."""
+        if not self._path.exists() or self._path.read_bytes() != self.content:
+            raise DataError(f"a run changed {self._folder} meanwhile. Try again when it has ended.")
 
-    def batches(self, *names: str, kind: str = "rows") -> Iterator[pa.RecordBatch]:
-        seen = 0
+
+@dataclass(frozen=True)
+class StoredRun(Generic[SummaryT]):
+    """A job's report is made from this: a finished run's summary, and its stored rows."""
+
+    folder: Path
+    summary: SummaryT
+
+    def batches(self, *names: str, kind: str = ROWS) -> Iterator[pa.RecordBatch]:
+        """Read these columns of `rows/`, or with `kind` those of `rejected/`, in no set order."""
+        rows_read = 0
         for path in sorted((self.folder / kind).glob("*.parquet")):
-            try:
-                with pa.OSFile(bytes(path)) as stream:
-                    parquet = pq.ParquetFile(stream)
-                    has = parquet.schema_arrow.names  # a metric gives way to a kept column
-                    stored = [f"_{name}" if f"_{name}" in has else name for name in names]
-                    for batch in parquet.iter_batches(columns=stored):
-                        seen += len(batch)
-                        yield batch.rename_columns(names)
-            except (OSError, pa.ArrowException) as error:
-                raise DataError(f"{path}: {first_line(error)}. Run its job again.") from None
-        if seen < self.summary["rows" if kind == "rows" else "rejected_rows"]:
+            for batch in _batches_of_part(path, names):
+                rows_read += len(batch)
+                yield batch
+        least_rows = self.summary.rejected_rows if kind == REJECTED else self.summary.rows
+        if rows_read < least_rows:
             raise DataError(f"{self.folder / kind} has lost files. Run its job again.")
 
-    def first(
-        self, most: int, order: list[tuple[str, str]], *names: str, kind: str = "rows"
-    ) -> list[dict[str, Any]]:
-        """The first rows by `order`, then by input order. Its first column must not be null."""
-        order = [*order, ("_file", "ascending"), ("_row", "ascending")]
-        best: list[pa.Table] = []
-        for batch in self.batches(*dict.fromkeys([*dict(order), *names]), kind=kind):
-            rows = pa.concat_tables(
-                [*best, pa.table(batch.filter(pc.is_valid(batch[order[0][0]])))]
-            )
-            best = [rows.take(pc.select_k_unstable(rows, most, order))] if len(rows) else []
-        return list(map(_as_python, best[0].sort_by(order).to_struct_array())) if best else []
+    def first_rows(
+        self, most: int, order: Sequence[SortKey], *names: str, kind: str = ROWS
+    ) -> list[StoredRow]:
+        """Return the first rows by `order`, and then by their order in the input.
+
+        A row has the named columns, `_file`, `_row` and those of `order`. One that is null in the
+        first column of `order` is left out.
+        """
+        sort_keys = [*order, *_INPUT_ORDER]
+        sorted_names = [name for name, _ in sort_keys]
+        best: pa.Table | None = None
+        for batch in self.batches(*dict.fromkeys([*sorted_names, *names]), kind=kind):
+            candidates = pa.table(batch.filter(pc.is_valid(batch[sorted_names[0]])))
+            if best is not None:
+                candidates = pa.concat_tables([best, candidates])
+            if len(candidates):
+                best = candidates.take(pc.select_k_unstable(candidates, most, sort_keys))
+        if not best:
+            return []
+        rows = best.sort_by(sort_keys).to_struct_array()
+        return [{name: _as_python(cell) for name, cell in row.items()} for row in rows]
 
 
-def _as_python(row: pa.StructScalar) -> dict[str, Any]:
-    def value(scalar: pa.Scalar) -> Any:
-        try:
-            if pa.types.is_timestamp(scalar.type):  # Python has no nanoseconds
-                scalar = scalar.cast(pa.timestamp(scalar.type.unit)).cast(pa.string())
-            return scalar.as_py()
-        except (ValueError, OverflowError):  # a kept column can hold what Python cannot
-            return "(unreadable)"
+def _batches_of_part(path: Path, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    try:
+        with pa.OSFile(bytes(path)) as stream:
+            parquet = pq.ParquetFile(stream)
+            # A metric that has the name of a kept column is stored with `_` before its name.
+            present = parquet.schema_arrow.names
+            stored_names = [f"_{name}" if f"_{name}" in present else name for name in names]
+            for batch in parquet.iter_batches(columns=stored_names):
+                yield batch.rename_columns(names)
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"{path}: {first_line(error)}. Run its job again.") from None
 
-    return {name: value(scalar) for name, scalar in row.items()}
+
+def _as_python(cell: pa.Scalar) -> Any:
+    try:
+        if pa.types.is_timestamp(cell.type):  # Python has no nanoseconds
+            cell = cell.cast(pa.timestamp(cell.type.unit)).cast(pa.string())
+        return cell.as_py()
+    except (ValueError, OverflowError):  # a kept column can hold what Python cannot
+        return "(unreadable)"
+
+
+class Stored:  # TEMPORARY: a `StoredRun` for the reports that read a dict
+    def __init__(self, run: StoredRun[Any], file: SummaryFile) -> None:
+        self.run = run
+        self.summary: dict[str, Any] = json.loads(file.content)
+
+    def first(self, most: int, order: list[Any], *names: str) -> list[StoredRow]:
+        return self.run.first_rows(most, order, *names)

@@ -1,11 +1,12 @@
 """To the runner, a job is a function from a batch of rows to their metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -14,6 +15,8 @@ from tokmill.inputs.batch import Batch
 from tokmill.inputs.timestamps import Clock
 from tokmill.runner.options import RunOptions
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
+from tokmill.runner.totals.run_totals import RunTotals
+from tokmill.runner.totals.summary import Summary
 
 
 class Breakdown(NamedTuple):
@@ -38,6 +41,10 @@ class Measured:
     duplicate_keys: Sequence[DuplicateKeys] = ()
 
 
+def _with_any_signature(method: Callable[..., Any]) -> Callable[..., Any]:  # TEMPORARY
+    return method
+
+
 class Job(ABC):
     """A job measures rows. The runner finds, reads, groups, stores and resumes them.
 
@@ -50,7 +57,8 @@ class Job(ABC):
     3. `warm_up`, if there is anything to measure on this machine's threads.
     4. `measure`, for each batch, on many threads at once and in any order. On a cluster, it is
        called on a pickled copy of the bound job.
-    5. `summarise`, once all shards are stored, and then `main_table` if `--csv` is given.
+    5. `summarise`, once all shards are stored. The JSON, the CSV, the terminal's view and the
+       report are all made from the `Summary` that it returns.
 
     A `RememberingJob` adds a call before step 4, and a `ReducingJob` one after it.
     """
@@ -77,14 +85,10 @@ class Job(ABC):
     def measure(self, batch: Batch) -> Measured:
         """Measure a batch, which can be empty. Report bad rows with `batch.reject`."""
 
-    def summarise(  # noqa: B027
-        self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
-    ) -> None:
-        """Add the job's own figures. Each breakdown is a tally, keyed by `groups` and its keys."""
-
-    def main_table(self, summary: Mapping[str, Any]) -> Iterable[Mapping[str, Any]] | None:
-        """Return the rows that `--csv` writes, or None if they are the groups."""
-        return None
+    @_with_any_signature  # TEMPORARY
+    @abstractmethod
+    def summarise(self, totals: RunTotals) -> Summary:
+        """Return the job's own subclass of `Summary`, and log any warning that it calls for."""
 
 
 class RememberingJob(Job):
@@ -110,8 +114,14 @@ class ReduceInput(Protocol):
 class Reduced(NamedTuple):
     """This is what `ReducingJob.reduce` found in all rows."""
 
-    figures: Mapping[str, Any] = {}  # JSON, which joins the summary
+    # The manifest stores these as JSON, and `summarise` reads them with `RunTotals.reduced`.
+    figures: Mapping[str, Any] = {}
     metrics: Mapping[str, pa.Array] = {}  # the reduced metrics, with a value for each output row
+
+    @classmethod
+    def of(cls, figures: msgspec.Struct, metrics: Mapping[str, pa.Array] | None = None) -> Self:
+        """Return the result whose figures are this struct's fields."""
+        return cls(msgspec.to_builtins(figures), metrics or {})
 
 
 class ReducingJob(Job):

@@ -1,4 +1,4 @@
-"""What a run gives back."""
+"""A job's Python function returns a `Result`."""
 
 import functools
 import json
@@ -11,34 +11,44 @@ import pyarrow as pa
 from tokmill.base.errors import DataError, first_line
 from tokmill.inputs import column_types
 from tokmill.runner.store import parts
-from tokmill.runner.totals import groups
-from tokmill.runner.totals.tally import ROW_COUNTS
+from tokmill.runner.totals.summary import Summary, Totals
 from tokmill.runner.totals.writing import json_chunks
 
-_SHOWN_GROUPS = 20
+_SHOWN_GROUPS = 20  # in a notebook
 
 
 class Result:
-    """A job's figures: `summary` for the whole, `groups` for each group, `rows` for each row."""
+    """A result has `summary` for the whole, `groups` for each group, and `rows` for each row."""
 
-    def __init__(self, figures: dict[str, Any], row_parts: Sequence[Path], owner: object) -> None:
-        self.figures = figures  # for the command, and not public: the summary, with exact decimals
+    def __init__(self, summary: Summary, row_parts: Sequence[Path], store: object) -> None:
+        self.typed_summary = summary  # for the command, and not public; its decimals are exact
         self._row_parts = row_parts
-        self._owner = owner  # of the parts, which last as long as it does
+        self._store = store  # temporary parts are removed once nothing refers to their store
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return json.loads(b"".join(json_chunks(self.figures)))  # type: ignore[no-any-return]
+        """This is what `--json` prints."""
+        text = b"".join(json_chunks(self.typed_summary.json_members()))
+        summary: dict[str, Any] = json.loads(text)
+        return summary
+
+    @property
+    def figures(self) -> dict[str, Any]:  # TEMPORARY: tests/runner/ledger/simulation.py reads it
+        return self.summary
 
     @functools.cached_property
     def groups(self) -> pa.Table:
-        """A row for each group of `group_by`: its key, its counts of rows, and its totals."""
-        return groups.as_table(self.figures)
+        """This has a row for each group of `group_by`: its key, its row counts and its totals."""
+        summary = self.typed_summary
+        if summary.groups:
+            return pa.Table.from_pylist(list(summary.group_rows()))
+        # An empty table still has its columns.
+        whole_row = summary.whole_row(summary.common_options.group_by)
+        return pa.Table.from_pylist([whole_row]).slice(0, 0)
 
     @functools.cached_property
     def rows(self) -> pa.Table:
-        """What `out` stores in `rows/`, in the order of the input. It is read on first use."""
+        """This is what `out` stores in `rows/`, in input order. It is read on first use."""
         try:
             tables = [table for path in self._row_parts for table in parts.tables_of(path)]
         except OSError as error:
@@ -48,36 +58,48 @@ class Result:
         return column_types.concatenated(tables or [pa.table({})])
 
     def __repr__(self) -> str:
-        listed = ", ".join(f"{name}={_spelt(value)}" for name, value in self._headline().items())
-        return f"<tokmill {self.figures['job']}: {listed}>"
+        listed = ", ".join(f"{name}={_as_text(value)}" for name, value in self._headline().items())
+        return f"<tokmill {self.typed_summary.job}: {listed}>"
 
     def _repr_html_(self) -> str:
-        page = f"<p><b>tokmill {self.figures['job']}</b></p>"
+        page = f"<p><b>tokmill {self.typed_summary.job}</b></p>"
         page += _html_table(["total", "value"], self._headline().items())
-        if count := len(self.groups):
+        if len(self.groups):
             shown = self.groups.slice(0, _SHOWN_GROUPS)
             cells = zip(*(column.to_pylist() for column in shown.columns), strict=True)
             page += _html_table(shown.column_names, cells)
-            page += f"<p>The first {len(shown)} of {count:,} groups.</p>" * (count > len(shown))
+        if len(self.groups) > _SHOWN_GROUPS:
+            page += f"<p>The first {_SHOWN_GROUPS} of {len(self.groups):,} groups.</p>"
         return page
 
     def _headline(self) -> dict[str, Any]:
-        counts = {name: self.figures[name] for name in ROW_COUNTS}
-        counts["over_budget"] = len(self.figures["over_budget"])
-        noteworthy = {name: count for name, count in counts.items() if count or name == "rows"}
-        return noteworthy | dict(self.figures.get("totals", {}))
+        """Return the number of rows, any other count that is not zero, and the totals."""
+        summary = self.typed_summary
+        other_counts = {
+            "null_rows": summary.null_rows,
+            "rejected_rows": summary.rejected_rows,
+            "duplicate_rows": summary.duplicate_rows,
+            "over_budget": len(summary.over_budget),
+        }
+        headline: dict[str, Any] = {"rows": summary.rows}
+        headline |= {name: count for name, count in other_counts.items() if count}
+        if isinstance(summary.totals, Totals):
+            headline |= summary.totals.by_name()
+        return headline
 
 
-def _spelt(value: Any) -> str:
+def _as_text(value: object) -> str:
     return f"{value:,}" if type(value) is int else str(value)
 
 
-def _html_table(headers: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+def _html_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     import html
 
-    def line(tag: str, cells: Iterable[Any]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{html.escape(_spelt(c))}</{tag}>' for c in cells)}</tr>"
+    def html_row(tag: str, values: Iterable[object]) -> str:
+        cells = (f"<{tag}>{html.escape(_as_text(value))}</{tag}>" for value in values)
+        return f"<tr>{''.join(cells)}</tr>"
 
+    head = html_row("th", headers)
+    body = "".join(html_row("td", row) for row in rows)
     # Without these classes, a notebook reads text between two dollar signs as a formula.
-    start = '<table class="tex2jax_ignore mathjax_ignore">'
-    return f"{start}{line('th', headers)}{''.join(line('td', row) for row in rows)}</table>"
+    return f'<table class="tex2jax_ignore mathjax_ignore">{head}{body}</table>'

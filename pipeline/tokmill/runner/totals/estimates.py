@@ -17,6 +17,7 @@ from tokmill.base import columns
 from tokmill.inputs.choosing import sampling
 from tokmill.inputs.choosing.sampling import Draw
 from tokmill.runner.totals import tally
+from tokmill.runner.totals.summary import EstimatedTotal
 from tokmill.runner.totals.tally import Entries
 
 SAMPLE, DRAWS = "#sample", "#draws"
@@ -47,12 +48,12 @@ def of_draw(draw: Draw) -> pa.Table:
 
 def estimated_totals(
     tallies: Mapping[str, pa.Table], metrics: list[str], share: float
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, EstimatedTotal]:
     table, draws = tallies[SAMPLE], dict[str, Any](due=0.0, drawn=0, chances=0.0)
     if DRAWS in tallies:
         ((_, draws),) = tally.rows_of(tallies[DRAWS])
     is_unit = columns.to_numpy(tally.key_of(table, "unit")) > 0
-    estimates = dict[str, dict[str, Any]]()
+    estimates: dict[str, EstimatedTotal] = {}
     for name in metrics:
         first, second, third = (tally.numbers_of(table, f"{name}^{power}") for power in _POWERS)
         rows = _of_rows(share, *(sums[~is_unit].sum() for sums in (first, second, third)))
@@ -61,9 +62,9 @@ def estimated_totals(
         low, high = _interval(value, variance, skew, draws["drawn"])
         if (first >= 0).all():  # the whole has at least what was seen
             low = max(low, float(first.sum()))
-        estimates[name] = {"value": value, "low": min(low, value), "high": high}
+        estimates[name] = EstimatedTotal(value=value, low=min(low, value), high=high)
         if not first.any() and share < 1:  # nothing was seen, so nothing bounds it
-            estimates[name]["high"] = None
+            estimates[name].high = None
     return estimates
 
 

@@ -1,86 +1,116 @@
-"""The groups of a summary. They stay in Arrow, since there can be millions."""
+"""A run can have millions of groups, so they stay in Arrow until one is asked for."""
 
 import heapq
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
+from msgspec import UNSET, UnsetType
 
 from tokmill.runner.totals import tally
+from tokmill.runner.totals.summary import Group, GroupT, TotalsT
 from tokmill.runner.totals.tally import ROW_COUNTS
 
-Group = dict[str, Any]
-
-_FIELDS = ("key", *ROW_COUNTS, "totals")
+OtherGroupT = TypeVar("OtherGroupT", bound=Group[Any])
 
 
-def counts_and_totals(sums: dict[str, Any]) -> dict[str, Any]:
-    return {name: sums.pop(name) for name in ROW_COUNTS} | {"totals": sums}
+class MainTotal(NamedTuple):
+    """Each group's share is taken of this total."""
+
+    metric: str
+    whole: Any  # its sum over all groups
 
 
-class Groups(Sequence[Group]):
-    """Each is made when it is asked for, so a change to one is lost: see `add_figures`."""
+class LazyGroups(Sequence[GroupT]):
+    """These groups are made afresh each time they are read, so a change to one is lost."""
 
-    def __init__(self, table: pa.Table) -> None:
+    def __init__(
+        self,
+        table: pa.Table,
+        main_total: MainTotal | None,
+        groups_of: Callable[[pa.Table], Iterator[GroupT]],
+    ) -> None:
+        """`table` is a tally with a row for each group, and `groups_of` reads a slice of it."""
         self._table = table
-        self._additions: list[Callable[[Group], object]] = []
+        self._main_total = main_total
+        self._groups_of = groups_of
 
-    def add_figures(self, change: Callable[[Group], object]) -> None:
-        self._additions.append(change)
+    def map(self, convert: Callable[[GroupT], OtherGroupT]) -> "LazyGroups[OtherGroupT]":
+        """Return groups that go through this function when they are read, to gain figures."""
 
-    def largest(self, metric: str, most: int) -> list[Group]:
-        """Those with the most of one of the totals. Of equals, the first."""
-        if metric not in self._table.column_names:  # it is an added figure
-            return heapq.nlargest(most, self, lambda group: group["totals"][metric])
-        order = np.argsort(-tally.numbers_of(self._table, metric), kind="stable")
+        def converted_groups_of(rows: pa.Table) -> Iterator[OtherGroupT]:
+            return map(convert, self._groups_of(rows))
+
+        return LazyGroups(self._table, self._main_total, converted_groups_of)
+
+    def largest(self, most: int) -> list[GroupT]:
+        """Return the groups with the most of the main total, without making the others."""
+        assert self._main_total, "the job has no main total"
+        sizes = tally.numbers_of(self._table, self._main_total.metric)
+        order = np.argsort(-sizes, kind="stable")
         return [self[index] for index in order[:most].tolist()]
 
     def __len__(self) -> int:
         return len(self._table)
 
-    def __iter__(self) -> Iterator[Group]:
-        return self._of(self._table)
+    def __iter__(self) -> Iterator[GroupT]:
+        return self._read(self._table)
 
     @overload
-    def __getitem__(self, index: int) -> Group: ...
+    def __getitem__(self, index: int) -> GroupT: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Group]: ...
-    def __getitem__(self, index: int | slice) -> Group | list[Group]:
+    def __getitem__(self, index: slice) -> list[GroupT]: ...
+    def __getitem__(self, index: int | slice) -> GroupT | list[GroupT]:
         if isinstance(index, slice):
-            return list(self._of(self._table[index]))
-        return next(self._of(self._table.slice(range(len(self))[index], 1)))
+            return list(self._read(self._table[index]))
+        row = range(len(self))[index]  # this takes a negative index, and raises IndexError
+        return next(self._read(self._table.slice(row, 1)))
 
-    def _of(self, table: pa.Table) -> Iterator[Group]:
-        keys, sums = tally.key_names(table), tally.sum_names(table)
-        totals = [name for name in sums if name not in ROW_COUNTS]
+    def _read(self, table: pa.Table) -> Iterator[GroupT]:
         for first in range(0, len(table), tally.ROWS_AT_ONCE):
-            some = table.slice(first, tally.ROWS_AT_ONCE)
-            counts = (some[name].to_pylist() for name in ROW_COUNTS)
-            cells = zip(
-                tally.dicts_of(some, keys), *counts, tally.dicts_of(some, totals), strict=True
+            yield from self._groups_of(table.slice(first, tally.ROWS_AT_ONCE))
+
+
+def groups_of_tally(
+    table: pa.Table, main_total: MainTotal | None, make_totals: Callable[..., TotalsT]
+) -> LazyGroups[Group[TotalsT]]:
+    """Return a group for each row of a tally. `make_totals` gets its sums as keywords."""
+    key_names = tally.key_names(table)
+    total_names = [name for name in tally.sum_names(table) if name not in ROW_COUNTS]
+
+    def groups_of(rows: pa.Table) -> Iterator[Group[TotalsT]]:
+        keys = tally.dicts_of(rows, key_names)
+        sums = tally.dicts_of(rows, total_names)
+        row_counts = [rows[name].to_pylist() for name in ROW_COUNTS]
+        cells = zip(keys, sums, _shares(sums, main_total), *row_counts, strict=True)
+        for key, group_sums, share, all_rows, null_rows, rejected_rows, duplicate_rows in cells:
+            yield Group(
+                key=key,
+                rows=all_rows,
+                null_rows=null_rows,
+                rejected_rows=rejected_rows,
+                duplicate_rows=duplicate_rows,
+                totals=make_totals(**group_sums),
+                share=share,
             )
-            groups = list(map(dict, map(zip, itertools.repeat(_FIELDS), cells)))
-            for change, group in itertools.product(self._additions, groups):
-                change(group)
-            yield from groups
+
+    return LazyGroups(table, main_total, groups_of)
 
 
-def flat(group: Mapping[str, Any]) -> dict[str, Any]:
-    """Its keys, then every figure that is one number."""
-    numbers = {name: group[name] for name in ROW_COUNTS if name in group} | group.get("totals", {})
-    numbers |= {name: v for name, v in group.items() if not isinstance(v, dict | list)}
-    key: dict[str, Any] = group["key"]  # it keeps its name, so a total of that name gives way
-    return key | {f"totals.{name}" if name in key else name: v for name, v in numbers.items()}
+def _shares(
+    sums: Sequence[dict[str, Any]], main_total: MainTotal | None
+) -> Sequence[float | UnsetType | None]:
+    if not main_total:
+        return [UNSET] * len(sums)
+    metric, whole = main_total
+    if not whole:
+        return [None] * len(sums)
+    return [float(group_sums[metric] / whole) for group_sums in sums]
 
 
-def flat_whole(summary: Mapping[str, Any], labels: Sequence[str] = ()) -> dict[str, Any]:
-    whole = {name: summary[name] for name in (*ROW_COUNTS, "totals") if name in summary}
-    return flat(whole | {"key": dict.fromkeys(labels)})
-
-
-def as_table(summary: Mapping[str, Any]) -> pa.Table:
-    if summary["groups"]:
-        return pa.Table.from_pylist(list(map(flat, summary["groups"])))
-    return pa.Table.from_pylist([flat_whole(summary, summary["options"]["group_by"])]).slice(0, 0)
+def with_largest_share(groups: Sequence[GroupT], most: int) -> list[GroupT]:
+    """Return the groups with the most of the main total, largest first. Ties keep key order."""
+    if isinstance(groups, LazyGroups):
+        return groups.largest(most)
+    return heapq.nlargest(most, groups, key=lambda group: group.share or 0)

@@ -1,82 +1,254 @@
-"""From merged tallies to the figures of `summary.json`."""
+"""A summary is a run's answer. `--json` prints it, and an output folder keeps it as summary.json.
 
-from collections.abc import Mapping
-from typing import Any
+Each field of these structs is a key of that JSON. A field that is `UNSET` is left out.
+"""
 
-import numpy as np
-import pyarrow as pa
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from tokmill.base import columns
-from tokmill.runner.bound_job import BoundJob
-from tokmill.runner.totals import budgets, estimates, tally
-from tokmill.runner.totals.groups import Group, Groups, counts_and_totals
-from tokmill.runner.totals.tally import FILTERED, GROUPS, ROW_COUNTS, value_counts_name
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
 
-_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+FlatRow = dict[str, Any]  # a row of `--csv` or of `Result.groups`, by column name
 
-
-def figures(
-    bound: BoundJob, tallies: dict[str, pa.Table], reduced: Mapping[str, Any]
-) -> dict[str, Any]:
-    options, shown = bound.options, (*ROW_COUNTS, *bound.metrics.summed)
-    for name in shown:
-        if name not in (table := tallies[GROUPS]).column_names:
-            zeros = columns.to_arrow(np.zeros(len(table), np.int64))
-            tallies[GROUPS] = table.append_column(name, zeros)
-    labels = [group.label for group in options.group_by]
-    ((_, sums),) = tally.rows_of(tally.regrouped(tallies[GROUPS], []))
-    outdated = (rows for name, rows in sums.items() if name.startswith(budgets.OUTDATED))
-    by_key = tally.regrouped(tallies[GROUPS], labels, shown)
-    spreads = {
-        name: _spread(tallies[value_counts_name(name)], name) for name in bound.metrics.ranked
-    }
-    summary = {
-        **counts_and_totals({name: sums[name] for name in shown}),
-        "filtered_rows": int(tally.numbers_of(tallies[FILTERED], "filtered_rows").sum()),
-        "outdated_rows": max(outdated, default=0),
-        "percentiles": {name: percentiles(*spread) for name, spread in spreads.items()},
-        "histograms": {name: histogram(*spread) for name, spread in spreads.items()},
-        "groups": (groups := Groups(by_key if labels else by_key.slice(0, 0))),
-        "over_budget": budgets.exceeded(bound, tallies),
-        **reduced,
-    }
-    if options.sample:
-        metrics = [*bound.metrics.summed, *["rows"] * (not options.unique_by)]
-        summary["estimated_totals"] = estimates.estimated_totals(tallies, metrics, options.sample)
-    if main := bound.metrics.main_total:
-
-        def add_share(group: Group) -> None:
-            group["share"] = float(group["totals"][main] / sums[main]) if sums[main] else None
-
-        groups.add_figures(add_share)
-    bound.job.summarise(summary, tallies, labels)
-    return summary
+StructT = TypeVar("StructT", bound=Struct)
 
 
-def _spread(value_counts: pa.Table, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    table = tally.merged_by(value_counts, [metric])
-    values = columns.to_numpy(tally.key_of(table, metric))
-    order = np.argsort(values)
-    return values[order], tally.numbers_of(table, "rows")[order]
+def present_fields(struct: Struct) -> dict[str, Any]:
+    """Return a struct's fields by name, without those that are unset."""
+    fields = msgspec.structs.asdict(struct)
+    return {name: value for name, value in fields.items() if value is not UNSET}
 
 
-def percentiles(values: np.ndarray, rows: np.ndarray) -> dict[str, int | None]:
-    """Nearest rank: the least value that has at least that share of the rows at or below it."""
-    if not len(values):
-        return dict.fromkeys(_PERCENTILES)
-    through = np.cumsum(rows)
-    ranks = [-(-share * int(through[-1]) // 100) for share in _PERCENTILES.values()]
-    return dict(zip(_PERCENTILES, values[np.searchsorted(through, ranks)].tolist(), strict=True))
+class Totals(Struct, kw_only=True):
+    """A job's subclass has a field for each of its summed metrics."""
+
+    def by_name(self) -> dict[str, Any]:
+        """Return the totals that this run has, in the order of their columns in `--csv`."""
+        return present_fields(self)
 
 
-def histogram(values: np.ndarray, rows: np.ndarray) -> list[dict[str, int]]:
-    """Bins that end at powers of two, as context sizes do, from the first in use to the last."""
-    bins: list[dict[str, int]] = []
-    low = high = 0
-    while len(values) and low <= values[-1]:
-        inside = (values >= low) & (values <= high)
-        if bins or inside.any():
-            total = int(values[inside] @ rows[inside])
-            bins.append({"from": low, "to": high, "rows": int(rows[inside].sum()), "sum": total})
-        low, high = high + 1, max(1, 2 * high)
-    return bins
+TotalsT = TypeVar("TotalsT", bound=Totals)
+
+
+class Group(Struct, Generic[TotalsT], kw_only=True):
+    """A group has the figures of the rows that share their values in the `--group-by` columns."""
+
+    key: dict[str, Any]  # those values, by `--group-by` argument
+    rows: int  # includes the three kinds below
+    null_rows: int
+    rejected_rows: int
+    duplicate_rows: int
+    totals: TotalsT
+    share: float | UnsetType | None = UNSET  # of the job's main total; None if that total is 0
+
+    @property
+    def ok_rows(self) -> int:
+        return self.rows - self.null_rows - self.rejected_rows - self.duplicate_rows
+
+    def common_fields(self) -> dict[str, Any]:
+        """Return the keywords for a subclass's constructor, except `totals` and its own."""
+        fields = msgspec.structs.asdict(self)
+        del fields["totals"]
+        return fields
+
+    def flat_row(self) -> FlatRow:
+        """Return the group's key, followed by each of its figures that is a single value."""
+        figures: FlatRow = {}
+        for name, value in msgspec.structs.asdict(self).items():
+            if isinstance(value, Totals):
+                figures |= value.by_name()
+            elif not isinstance(value, _NOT_IN_A_CELL):
+                figures[name] = value
+
+        row = dict(self.key)
+        for name, value in figures.items():
+            # A `--group-by` column keeps its name, so a figure of the same name gives way.
+            row[f"totals.{name}" if name in self.key else name] = value
+        return row
+
+
+_NOT_IN_A_CELL = (dict, list, Struct, UnsetType)
+
+GroupT = TypeVar("GroupT", bound=Group[Any])
+
+
+class Percentiles(Struct, kw_only=True):
+    """These are the percentiles of a metric over the rows. All are None if there is no row."""
+
+    min: int | float | None
+    p50: int | float | None
+    p90: int | float | None
+    p99: int | float | None
+    p999: int | float | UnsetType | None = msgspec.field(name="p99.9", default=UNSET)
+    max: int | float | None
+
+    def by_label(self) -> dict[str, int | float | None]:
+        """Return the percentiles under the headings that a table gives them."""
+        present = present_fields(self)
+        return {"p99.9" if name == "p999" else name: value for name, value in present.items()}
+
+
+class HistogramBin(Struct, kw_only=True):
+    """A bin counts the rows whose value lies between its ends, both of which are included."""
+
+    low: int = msgspec.field(name="from")
+    high: int = msgspec.field(name="to")
+    rows: int
+    sum: int  # of those rows' values
+
+
+class Distribution(NamedTuple):
+    """A distribution says how a ranked metric is spread over the rows."""
+
+    metric: str
+    percentiles: Percentiles
+    bins: Sequence[HistogramBin]  # empty if no row has a value
+
+
+class Overrun(Struct, kw_only=True):
+    """An overrun is a figure that breaks its budget, or that is not known to keep it."""
+
+    metric: str
+    limit: Decimal
+    value: int | float | Decimal | None
+    kind: str | UnsetType = UNSET  # "sum" or "mean", for a job that has both
+    is_least: bool | UnsetType = UNSET  # True if the limit is a minimum
+    unknown_rows: int  # that are missing from the value
+    key: dict[str, Any]  # the group that the budget applies to; empty for the whole
+
+
+class EstimatedTotal(Struct, kw_only=True):
+    """This estimates a total of the whole input from a sample, with its 95% interval."""
+
+    value: float | None  # a figure that is not finite is None once it has been stored
+    low: float | None
+    high: float | None  # None if the sample saw nothing that could bound it
+
+
+class RejectedRow(Struct, kw_only=True):
+    file: str
+    row: int
+    reason: str
+
+
+class UnfinishedLine(Struct, kw_only=True):
+    """A ledger leaves a log's half-written last line for its next run."""
+
+    file: str
+    bytes: int
+
+
+class ShardCounts(Struct, kw_only=True):
+    computed: int
+    reused: int
+
+
+class SampleOption(Struct, kw_only=True):
+    share: float
+    seed: int
+
+
+class CommonOptions(Struct, kw_only=True):
+    """These are the stored options that every job has and that a view may need."""
+
+    group_by: list[str]  # in alphabetical order
+    keep: list[str]
+    head: int | None
+    sample: SampleOption | None
+
+
+class Summary(Struct, kw_only=True):
+    """These are the figures that the runner gives for every job.
+
+    A job's subclass narrows `totals` and `groups` to its own types, and adds its own figures.
+    """
+
+    format: int  # of the output folder
+    job: str
+    rows: int  # includes the three kinds below
+    null_rows: int
+    rejected_rows: int
+    duplicate_rows: int
+    totals: Any = UNSET  # the job's `Totals`, unless it lists them among its own figures
+    filtered_rows: int
+    outdated_rows: int
+    percentiles: dict[str, Percentiles]  # by metric
+    histograms: dict[str, list[HistogramBin]]  # by metric
+    groups: Sequence[Group[Any]]
+    over_budget: list[Overrun]
+    estimated_totals: dict[str, EstimatedTotal] | UnsetType = UNSET  # by metric, with --sample
+
+    # In the JSON, a job's own figures stand here, before the fields that say how the run went.
+    first_rejections: list[RejectedRow]
+    unfinished_lines: list[UnfinishedLine]
+    shards: ShardCounts
+    files_without_input: int
+    options: dict[str, Any]  # as the output folder stores them; read them with `options_as`
+    version: str
+    started: str
+    seconds: float
+
+    @property
+    def ok_rows(self) -> int:
+        return self.rows - self.null_rows - self.rejected_rows - self.duplicate_rows
+
+    @property
+    def common_options(self) -> CommonOptions:
+        return self.options_as(CommonOptions)
+
+    def options_as(self, options_class: type[StructT]) -> StructT:
+        """Return the stored options for which that struct has a field."""
+        return msgspec.convert(self.options, options_class)
+
+    def distribution(self, metric: str) -> Distribution:
+        return Distribution(metric, self.percentiles[metric], self.histograms[metric])
+
+    def distributions(self) -> list[Distribution]:
+        """Return the distribution of each ranked metric."""
+        return [self.distribution(metric) for metric in self.histograms]
+
+    def main_table(self) -> Iterable[FlatRow]:
+        """Return the rows that `--csv` writes. If there are none, it writes the whole's totals."""
+        return self.group_rows()
+
+    def group_rows(self) -> Iterable[FlatRow]:
+        return (group.flat_row() for group in self.groups)
+
+    def whole_row(self, labels: Sequence[str]) -> FlatRow:
+        """Return the whole's totals as the row of a group that has null in these key columns."""
+        whole = Group(
+            key=dict.fromkeys(labels),
+            rows=self.rows,
+            null_rows=self.null_rows,
+            rejected_rows=self.rejected_rows,
+            duplicate_rows=self.duplicate_rows,
+            totals=self.totals,
+        )
+        return whole.flat_row()
+
+    def json_members(self) -> dict[str, Any]:
+        """Return the members of the summary's JSON object, in the order that they are written."""
+        members = present_fields(self)
+        common_names = Summary.__struct_fields__
+        for name in common_names[common_names.index("first_rejections") :]:
+            members[name] = members.pop(name)
+        return members
+
+    @classmethod
+    def upgrade_format_1(cls, stored: dict[str, Any]) -> None:
+        """Add to a stored summary of format 1 what it needs to be decoded as this class.
+
+        A subclass extends this with the figures that its job has gained since.
+        """
+        stored["duplicate_rows"] = 0
+        stored["filtered_rows"] = 0
+        stored["outdated_rows"] = 0
+        stored["unfinished_lines"] = []
+        stored["options"]["sample"] = None
+        for group in stored["groups"]:
+            group["duplicate_rows"] = 0
+
+
+SummaryT = TypeVar("SummaryT", bound=Summary)

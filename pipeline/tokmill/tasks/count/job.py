@@ -1,6 +1,9 @@
-from collections.abc import Mapping, Sequence
+"""This job counts the tokens and the bytes of text columns."""
+
+from collections.abc import Callable
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -10,28 +13,32 @@ from tokmill.runner.job import Job, Measured
 from tokmill.runner.metrics import Metric, Metrics
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
-from tokmill.tasks import notes, tokenizing
+from tokmill.runner.totals.run_totals import RunTotals
+from tokmill.tasks import row_warnings, tokenizing
 from tokmill.tasks.count import CountOptions
+from tokmill.tasks.count.summary import CountSummary, CountTotals, TokenizerCount
+from tokmill.tasks.row_warnings import WarningFlags
+from tokmill.tasks.tokenizer_description import TokenizerDescription
 
 
 class Count(Job):
-    """The first tokenizer's counts are `tokens`, the second's `tokens_2`, and so on."""
+    """The first tokenizer's counts are the metric `tokens`, the second's `tokens_2`, and so on."""
 
     options: CountOptions
 
     def __init__(self, options: CountOptions) -> None:
         super().__init__(options)
-        names = ["tokens", *(f"tokens_{n}" for n in range(2, len(options.tokenizer) + 1))]
+        self._further_metrics = [f"tokens_{n}" for n in range(2, len(options.tokenizer) + 1)]
+        token_metrics = ["tokens", *self._further_metrics]
         self._encoders = {
-            name: tokenizing.TextEncoder(tokenizing.open_tokenizer(spec), options)
-            for name, spec in zip(names, options.tokenizer, strict=True)
+            metric: tokenizing.TextEncoder(tokenizing.open_tokenizer(spec), options)
+            for metric, spec in zip(token_metrics, options.tokenizer, strict=True)
         }
-        self.encodings = {name: one.encoding for name, one in self._encoders.items()}
         self._metrics = Metrics(
             [
                 Metric("tokens", pa.int64(), summed=True, ranked=True, is_main=True),
                 Metric("bytes", pa.int64(), summed=True),
-                *(Metric(name, pa.int64(), summed=True) for name in names[1:]),
+                *(Metric(metric, pa.int64(), summed=True) for metric in self._further_metrics),
             ]
         )
 
@@ -48,50 +55,66 @@ class Count(Job):
         )
 
     def _resolved_options(self) -> dict[str, Any]:
-        listed = {
-            "column": sorted(self.options.column),
-            "tokenizer": [encoding.fingerprint for encoding in self.encodings.values()],
-        }
+        fingerprints = [encoder.encoding.fingerprint for encoder in self._encoders.values()]
         resolved: dict[str, Any] = {
-            name: values if values[1:] else values[0] for name, values in listed.items()
+            "column": _unwrapped_if_single(sorted(self.options.column)),
+            "tokenizer": _unwrapped_if_single(fingerprints),
         }
-        if self._encoders["tokens"].added:  # which tokens they are changes no count
-            resolved["added_tokens"] = self._encoders["tokens"].added
+        if added_tokens := self._encoders["tokens"].added:
+            resolved["added_tokens"] = added_tokens  # which tokens they are changes no count
         return resolved
-
-    def summarise(
-        self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
-    ) -> None:
-        notes.summarise(summary, breakdowns)
-        sums, size = summary["totals"], summary["totals"]["bytes"]
-        summary["totals"] = {"tokens": sums["tokens"], "bytes": size}
-        summary["tokenizer"] = tokenizing.describe(self.encodings["tokens"])
-        summary["tokenizers"] = [
-            {
-                "name": encoding.name,
-                "totals": {"tokens": sums[metric], "bytes": size},
-                "bytes_per_token": size / sums[metric] if sums[metric] else None,
-            }
-            for metric, encoding in self.encodings.items()
-        ]
 
     def warm_up(self) -> None:
         for encoder in self._encoders.values():
             encoder.warm_up()
 
     def measure(self, batch: Batch) -> Measured:
-        sums = {name: np.zeros(len(batch), np.int64) for name in self._metrics.summed}
+        sums = {metric: np.zeros(len(batch), np.int64) for metric in self._metrics.summed}
         is_null = np.ones(len(batch), bool)
-        flags: dict[str, np.ndarray] = {}
+        flags: WarningFlags = {}
         for column in self.options.column:
             for metric, encoder in self._encoders.items():
                 text, tokens = tokenizing.over_text(batch, column, encoder.count_arrow)
-                sums[metric] += columns.to_numpy(tokens) * columns.present(tokens)
-                for kind, is_one in encoder.notes(text).items():
-                    flags[kind] = is_one | flags.get(kind, False)
+                sums[metric] += np.where(columns.present(tokens), columns.to_numpy(tokens), 0)
+                for kind, is_flagged in encoder.warning_flags(text).items():
+                    flags[kind] = is_flagged | flags.get(kind, False)
             sums["bytes"] += np.diff(columns.text_rows(text).offsets)
             is_null &= ~columns.present(text)
         for metric, encoder in self._encoders.items():
             sums[metric] += encoder.added  # once for a row, however many columns it has
-        metrics = {name: columns.to_arrow(some) for name, some in sums.items()}
-        return Measured(metrics, is_null, breakdowns=notes.breakdown(flags))
+        metrics = {metric: columns.to_arrow(values) for metric, values in sums.items()}
+        return Measured(metrics, is_null, breakdowns=row_warnings.breakdowns(flags))
+
+    def summarise(self, totals: RunTotals) -> CountSummary:
+        tokenizers = [
+            _tokenizer_count(encoder.encoding.name, totals.sums[metric], totals.sums["bytes"])
+            for metric, encoder in self._encoders.items()
+        ]
+        return CountSummary(
+            **totals.common_fields(),
+            totals=tokenizers[0].totals,
+            groups=totals.groups(self._group_totals_class()),
+            notes=row_warnings.count_and_warn(totals.breakdowns),
+            tokenizer=TokenizerDescription.of(self._encoders["tokens"].encoding),
+            tokenizers=tokenizers,
+        )
+
+    def _group_totals_class(self) -> Callable[..., CountTotals]:
+        """Return a subclass of `CountTotals` with a field for each tokenizer after the first."""
+        fields = [(metric, int) for metric in self._further_metrics]
+        subclass = msgspec.defstruct("GroupTotals", fields, bases=(CountTotals,), kw_only=True)
+        assert issubclass(subclass, CountTotals)
+        return subclass
+
+
+def _unwrapped_if_single(values: list[str]) -> str | list[str]:
+    """Return a single value without its list, which is how output folders store it."""
+    return values[0] if len(values) == 1 else values
+
+
+def _tokenizer_count(name: str, tokens: int, text_bytes: int) -> TokenizerCount:
+    return TokenizerCount(
+        name=name,
+        totals=CountTotals(tokens=tokens, bytes=text_bytes),
+        bytes_per_token=text_bytes / tokens if tokens else None,
+    )

@@ -1,0 +1,94 @@
+"""Some kinds of rows are measured, but call for a warning.
+
+They are tallied, so that a resumed run warns of them too. A summary lists them as `notes`.
+"""
+
+import enum
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.base import columns
+from tokmill.runner.job import Breakdown
+from tokmill.runner.totals import tally
+
+# Output folders store the tally under these names.
+_BREAKDOWN = "notes"
+_KIND_KEY = "#note"
+
+_log = logging.getLogger(__name__)
+
+
+class RowWarning(enum.StrEnum):
+    """Each member is a kind of row. Its value is its key in the summary's `notes`."""
+
+    SPECIAL_TOKENS_AS_TEXT = "special_tokens_as_text"
+    DOUBLED_BOS = "doubled_bos"
+    SPECIAL_TOKENS_IN_MESSAGES = "special_tokens_in_messages"
+    TOOLS_LEFT_OUT = "tools_left_out"
+    MEDIA_LEFT_OUT = "media_left_out"
+    REJECTED_REPLIES = "rejected_replies"
+
+
+WarningFlags = dict[RowWarning, np.ndarray]  # whether each output row is of each kind
+WarningCounts = dict[RowWarning, int]  # the number of rows of each kind that occurs
+
+_MESSAGES = {
+    RowWarning.SPECIAL_TOKENS_AS_TEXT: (
+        "Rows that spell out a special token, which was taken as ordinary text: {rows:,}. If it "
+        "stands for that token, as in a rendered chat, give --special-tokens parse."
+    ),
+    RowWarning.DOUBLED_BOS: (
+        "Rows that begin with the start token already, and were given another: {rows:,}. "
+        "Leave --bos out."
+    ),
+    RowWarning.SPECIAL_TOKENS_IN_MESSAGES: (
+        "Rows with a special token spelt out in a message: {rows:,}. It became that token, as it "
+        "does in transformers. Remove it if it is not meant as one."
+    ),
+    RowWarning.TOOLS_LEFT_OUT: (
+        "Rows whose tools the chat template does not write: {rows:,}. Use a template that knows "
+        "tools, or describe them in the system message."
+    ),
+    RowWarning.MEDIA_LEFT_OUT: (
+        "Rows with images or other parts that are not text: {rows:,}. The ids have at most the "
+        "template's placeholder for them, so give these rows to the model's own processor."
+    ),
+    RowWarning.REJECTED_REPLIES: (
+        "Rejected replies of preference pairs: {rows:,}. They are in rows/, and not in the files "
+        "for training. Give --column chosen to leave them out, or --column rejected."
+    ),
+}
+
+
+def breakdowns(flags: WarningFlags) -> dict[str, Breakdown]:
+    """Return the entry of `Measured.breakdowns` that counts the flagged rows, if there are any."""
+    if not any(is_flagged.any() for is_flagged in flags.values()):
+        return {}
+    rows_by_kind = [np.flatnonzero(is_flagged) for is_flagged in flags.values()]
+    kind_numbers = np.repeat(np.arange(len(flags)), [len(rows) for rows in rows_by_kind])
+    kind_names = columns.to_arrow_strings([kind.value for kind in flags])
+    breakdown = Breakdown(
+        sources=np.concatenate(rows_by_kind),
+        keys={_KIND_KEY: kind_names.take(columns.to_arrow(kind_numbers))},
+        sums={"rows": columns.to_arrow(np.ones(len(kind_numbers), np.int64))},
+        by_output_row=True,
+    )
+    return {_BREAKDOWN: breakdown}
+
+
+def count_and_warn(run_breakdowns: Mapping[str, pa.Table]) -> WarningCounts:
+    """Return how many of a run's rows are of each kind, and log a warning for each kind."""
+    if _BREAKDOWN not in run_breakdowns:
+        return {}
+    by_kind = tally.rows_of(tally.regrouped(run_breakdowns[_BREAKDOWN], [_KIND_KEY]))
+    counts = {RowWarning(key[_KIND_KEY]): sums["rows"] for key, sums in by_kind if sums["rows"]}
+    for message in messages(counts):
+        _log.warning("%s", message)
+    return counts
+
+
+def messages(counts: WarningCounts) -> list[str]:
+    return [_MESSAGES[kind].format(rows=rows) for kind, rows in counts.items()]
