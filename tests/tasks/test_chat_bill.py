@@ -118,6 +118,21 @@ def test_compare_keeps_the_cached_share_and_what_is_free(bill):
         bill([row], compare="gpt4o")
 
 
+@pytest.mark.parametrize("cost_column", ["cost", "cost_usd"])
+@pytest.mark.parametrize("is_by_column", [True, False])
+def test_a_failed_call_is_free_whatever_its_cost_column_says(
+    bill, monkeypatch, cost_column, is_by_column
+):
+    if not is_by_column:
+        monkeypatch.setattr("tokmill.traffic.column_calls.read_usage_rows", lambda *_: None)
+    row = {"model": "gpt-4o", "usage": openai_usage(), cost_column: 0.5}
+    got = bill([row | {"status": 500}, row | {"status": 200}])
+    assert got.costs == [0, 0.0035]
+    assert got.rows["cost_basis"] == ["free", "logged"]
+    assert got.rows["logged_cost_usd"] == [None, 0.5]
+    assert got.summary["estimates"] == []
+
+
 def test_model_says_that_the_tokens_were_anothers(bill):
     rows = [
         {"model": name, "usage": openai_usage()} for name in (SONNET, "gpt-4o-2024-08-06", "mine")

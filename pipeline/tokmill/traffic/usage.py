@@ -76,7 +76,9 @@ class CallUsage:
     def _read_costs_by_column(self) -> None:
         calls = self._calls
         fields = calls.reader.fields(calls.batch)
-        for row, cells in fields.rows(own_logs.COSTS, calls.is_by_column).items():
+        # A free call costs nothing, whatever its row says.
+        is_charged = calls.is_by_column & ~calls.is_free[: len(calls.batch)]
+        for row, cells in fields.rows(own_logs.COSTS, is_charged).items():
             self.tool_costs[row] = dollars_in(first_of(cells, *own_logs.COSTS))
 
     def _read(self, index: int, call: Call) -> None:
