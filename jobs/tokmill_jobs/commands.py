@@ -7,11 +7,10 @@ Each job has a package here, named as its function in the library, with two modu
   is the struct that the stored summary is decoded into.
 """
 
-import copy
 import functools
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,23 +58,6 @@ class JobCommand(click.Command):
         )
         formatter.write("".join(f"  {line}\n" for line in self.options_class.examples))
 
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Click keeps the last of two values without a word."""
-        collecting = [copy.copy(param) for param in self.get_params(ctx)]
-        single = [
-            p for p in collecting if isinstance(p, click.Option) and not (p.multiple or p.is_flag)
-        ]
-        for param in single:
-            param.multiple = True
-        parser = click.Command(None, params=collecting, add_help_option=False).make_parser(ctx)
-        given, _, _ = parser.parse_args(list(args))
-        for param in single:
-            if isinstance(values := given.get(param.name or ""), list) and len(set(values)) > 1:
-                if param.name == "column":  # whoever names two expects both to be read
-                    ctx.fail("--column is given twice. This job reads one: run it once for each.")
-                say(f"{param.opts[0]} is given twice. Only the last counts: {values[-1]}")
-        return super().parse_args(ctx, args)
-
     def invoke(self, ctx: click.Context) -> None:
         with reporting_errors():
             invocation = self.invocation(ctx.params)
@@ -88,20 +70,40 @@ class JobCommand(click.Command):
 
 
 def _flag(option: Option[Any, Any]) -> click.Option:
-    """Click only collects the text. The option reads and checks it."""
-    default = option.default[0] if option.repeats and option.default else option.default
-    notes = " Repeatable." * option.repeats
-    if option.metavar and default not in (None, ()):
-        notes += f"  [default: {default}]"
+    """Make an option's flag. Click only collects its text, which the option reads and checks."""
+    flags = [option.flag, option.short] if option.short else [option.flag]
+    if not option.metavar:
+        return click.Option(flags, is_flag=True, help=option.help)
+    # `is_flag` is left unset here, since with False, Click refuses a value such as -1.
     return click.Option(
-        [option.flag, *filter(None, [option.short])],
-        is_flag=None if option.metavar else True,  # with False, Click takes no value such as -1
-        multiple=option.repeats,
+        flags,
+        multiple=True,  # or Click would keep the last of two values without a word
+        callback=None if option.repeats else _single_value,
         nargs=option.values,
-        metavar=option.metavar or None,
+        metavar=option.metavar,
         type=click.Choice(option.choices, case_sensitive=False) if option.choices else None,
-        help=option.help + notes,
+        help=_help(option),
     )
+
+
+def _single_value(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> str | None:
+    """Return the last value of a flag that takes one, and warn if it was given different ones."""
+    if len(set(values)) > 1:
+        if param.name == "column":  # whoever names two expects both to be read
+            ctx.fail("--column is given twice. This job reads one: run it once for each.")
+        say(f"{param.opts[0]} is given twice. Only the last counts: {values[-1]}")
+    return values[-1] if values else None
+
+
+def _help(option: Option[Any, Any]) -> str:
+    text = option.help
+    default = option.default
+    if option.repeats:
+        text += " Repeatable."
+        default = default[0] if default else None
+    if default not in (None, ()):
+        text += f"  [default: {default}]"
+    return text
 
 
 JOB_NAMES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/view.py"))
