@@ -1,1 +1,1 @@
-"""The `tokmill` command: one module for each job."""
+"""This is the `tokmill` command. Each job has a package here, with its view and its report."""

@@ -1,4 +1,4 @@
-"""The `tokmill` command. Heavy libraries are imported only once a job runs."""
+"""This is where the `tokmill` command starts. Heavy libraries are imported only once a job runs."""
 
 import atexit
 import contextlib
@@ -15,9 +15,11 @@ import click
 import tokmill
 from tokmill.base.errors import UsageError
 from tokmill_jobs import commands, messages
-from tokmill_jobs.invocation import reporting_errors, run_all, show_progress_on_a_terminal
+from tokmill_jobs.invocation import FAILED, reporting_errors, run_all, show_progress_on_a_terminal
 
-_INTERRUPTED = 130
+_INTERRUPTED = 130  # the status that shells give for Ctrl-C
+_STDERR = 2  # the highest descriptor of the three standard streams
+_OBJECTS_BETWEEN_COLLECTIONS = 300_000
 
 
 @click.group(
@@ -66,7 +68,8 @@ def report(folder: Path) -> None:
             raise UsageError("a report needs matplotlib: install tokmill's `report` extra.")
         from tokmill_jobs.report.page import write_report
 
-        sys.exit(not messages.print_out([messages.printable(write_report(folder)) + "\n"]))
+        path = write_report(folder)
+    _exit_with_answer(messages.printable(path))
 
 
 @cli.command("compile")
@@ -87,30 +90,42 @@ def compile_all(cpu: tuple[str, ...]) -> None:
     with reporting_errors():
         filled = fill_cache(cpu)
     folder = messages.printable(filled.folder)
-    listed = " and ".join(filled.cpus)
-    answer = f"{folder} has {filled.entry_points} kernels for {listed}, and the built-in tables.\n"
-    sys.exit(not messages.print_out([answer]))
+    cpus = " and ".join(filled.cpus)
+    _exit_with_answer(
+        f"{folder} has {filled.entry_points} kernels for {cpus}, and the built-in tables."
+    )
+
+
+def _exit_with_answer(line: str) -> NoReturn:
+    is_printed = messages.print_out([line + "\n"])
+    sys.exit(0 if is_printed else FAILED)
 
 
 def main() -> None:
-    # Where one of the three streams is closed, a file of ours would get its number.
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(spare)
+    _fill_closed_streams()
     # Nothing here multiplies matrices, and starting those threads takes time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may have no letter of a label
         sys.stdout.reconfigure(errors="backslashreplace")
     # Imports make many objects that live to the end, and collecting among them takes time.
-    gc.set_threshold(300_000)
-    _leave(_run_command())
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    _exit_quickly(_run_command())
+
+
+def _fill_closed_streams() -> None:
+    """Open the null device for each closed standard stream, lest a file of ours get its number."""
+    descriptor = os.open(os.devnull, os.O_RDWR)  # this takes the lowest number that is free
+    while descriptor <= _STDERR:
+        descriptor = os.open(os.devnull, os.O_RDWR)
+    os.close(descriptor)
 
 
 def _run_command() -> int:
+    """Run the command line, and return its exit status."""
     try:
         return int(cli(standalone_mode=False) or 0)
-    except SystemExit as leaving:
-        return int(leaving.code or 0)
+    except SystemExit as system_exit:
+        return int(system_exit.code or 0)
     except click.ClickException as error:
         with contextlib.suppress(OSError):
             error.show()
@@ -120,10 +135,11 @@ def _run_command() -> int:
         os._exit(_INTERRUPTED)  # without waiting for a thread that is stuck on a slow disk
 
 
-def _leave(status: int) -> NoReturn:
-    """As `sys.exit`, but without taking each module apart, which is a twentieth of a short job."""
-    atexit._run_exitfuncs()  # among them those that remove temporary files
-    for stream in filter(None, [sys.stdout, sys.stderr]):
-        with contextlib.suppress(OSError):
-            stream.flush()
+def _exit_quickly(status: int) -> NoReturn:
+    """Exit without taking each module apart, which would be a twentieth of a short job's time."""
+    atexit._run_exitfuncs()  # among them are those that remove temporary files
+    for stream in (sys.stdout, sys.stderr):
+        if stream:  # it is None if it was closed at the start
+            with contextlib.suppress(OSError):
+                stream.flush()
     os._exit(status)

@@ -1,4 +1,4 @@
-"""A command for each job. Its flags are made from the job's typed options.
+"""This module makes a command for each job, with flags from the job's typed options.
 
 Each job has a package here, named as its function in the library, with two modules:
 
@@ -22,41 +22,49 @@ from tokmill.runner.options import RunOptions
 from tokmill_jobs.invocation import Display, Invocation, reporting_errors, run_all
 from tokmill_jobs.messages import say
 
+JOB_NAMES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/view.py"))
+
+_DEFAULT_HEADING = "Options"
+_WIDEST_FLAG_COLUMN = 24
+
 
 class JobCommand(click.Command):
+    """This command runs the job that a class of options describes."""
+
     def __init__(self, options_class: type[RunOptions]) -> None:
         self.options_class = options_class
         self.declared = options_class.declared() | Display.declared()
+        inputs = click.Argument(["inputs"], nargs=-1, required=True, metavar="INPUT...")
         flags = [_flag(option) for name, option in self.declared.items() if name != "inputs"]
+        description = inspect.getdoc(options_class) or ""
         super().__init__(
             options_class.job_name,
-            params=[
-                click.Argument(["inputs"], nargs=-1, required=True, metavar="INPUT..."),
-                *flags,
-            ],
-            help=(described := inspect.getdoc(options_class) or ""),
-            short_help=described.partition("\n")[0],  # or Click would cut it short
+            params=[inputs, *flags],
+            help=description,
+            short_help=description.partition("\n")[0],  # or Click would cut it short
         )
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """By heading, the job's own first."""
-        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
-        for param in self.get_params(ctx):
-            if record := isinstance(param, click.Option) and param.get_help_record(ctx):
-                sections.setdefault(self.heading_of(param.name or ""), []).append(record)
-        for heading, records in sections.items():
+        """List the flags under their headings, with the job's own first."""
+        records_by_heading: dict[str, list[tuple[str, str]]] = {_DEFAULT_HEADING: []}
+        flags = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        for flag in flags:
+            if record := flag.get_help_record(ctx):
+                records_by_heading.setdefault(self.heading_of(flag.name or ""), []).append(record)
+        for heading, records in records_by_heading.items():
             with formatter.section(heading):
-                formatter.write_dl(records, col_max=24)
+                formatter.write_dl(records, col_max=_WIDEST_FLAG_COLUMN)
 
     def heading_of(self, name: str) -> str:
+        """Return the heading of the class that declares an option. `--help` goes with `Display`."""
         owner = self.declared[name].owner if name in self.declared else Display
-        return str(vars(owner).get("heading", "Options"))
+        return str(vars(owner).get("heading", _DEFAULT_HEADING))  # an inherited one does not count
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        formatter.write(
-            "\nINPUT is a file, a folder, a glob, a URI, or - for stdin.\n\nExamples:\n"
-        )
-        formatter.write("".join(f"  {line}\n" for line in self.options_class.examples))
+        formatter.write("\nINPUT is a file, a folder, a glob, a URI, or - for stdin.\n")
+        formatter.write("\nExamples:\n")
+        for example in self.options_class.examples:
+            formatter.write(f"  {example}\n")
 
     def invoke(self, ctx: click.Context) -> None:
         with reporting_errors():
@@ -64,9 +72,10 @@ class JobCommand(click.Command):
         sys.exit(run_all([invocation]))
 
     def invocation(self, given: Mapping[str, Any]) -> Invocation:
-        own = dict(given)
-        display = Display(**{name: own.pop(name, None) for name in Display.declared()})
-        return Invocation(self.options_class(**own).job(), display)
+        """Make the job from its flags' values, or from the keys of a job file."""
+        job_values = dict(given)
+        display = Display(**{name: job_values.pop(name, None) for name in Display.declared()})
+        return Invocation(self.options_class(**job_values).job(), display)
 
 
 def _flag(option: Option[Any, Any]) -> click.Option:
@@ -106,16 +115,13 @@ def _help(option: Option[Any, Any]) -> str:
     return text
 
 
-JOB_NAMES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/view.py"))
-
-
 @functools.cache
 def job_command(name: str) -> JobCommand:
     return JobCommand(getattr(tokmill, name).options_class)
 
 
 class Commands(click.Group):
-    """A job's command is made when it is asked for, so a run imports no other job's options."""
+    """This group makes a job's command on demand, so a run imports no other job's options."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted({*JOB_NAMES, *self.commands})

@@ -1,6 +1,7 @@
-"""Reading a TOML file of jobs."""
+"""This module reads the TOML file that `tokmill run` is given."""
 
 import os.path
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,42 +9,50 @@ from tokmill.base.errors import TokmillError, UsageError, did_you_mean, quoted
 from tokmill.base.options import Option, as_text
 from tokmill.base.settings_files import read_toml, with_plain_keys
 from tokmill.runner import checks, plan
+from tokmill.runner.job import Job
 from tokmill_jobs.commands import JOB_NAMES, job_command
 from tokmill_jobs.invocation import Invocation
 
+Settings = dict[str, Any]  # one job's keys and their values
+
 
 def read_jobs(path: Path) -> list[Invocation]:
-    """Every job of the file, checked as far as it can be without running."""
-    shared = with_plain_keys(read_toml(path), path)
-    if isinstance(shared.get("job"), str):  # a file of one job needs no table
-        tables = [{"command": shared.pop("job")}]
-    else:
-        tables = shared.pop("job", [{}] if "command" in shared else [])
-    tables = [tables] if isinstance(tables, dict) else tables
-    if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
-        raise UsageError(f'{path}: has no jobs. Start each with [[job]] and command = "count".')
-
+    """Return every job of the file, checked as far as it can be without running."""
+    all_settings = _settings_of_jobs(path)
     invocations: list[Invocation] = []
-    for number, table in enumerate(tables, 1):
-        settings = shared | with_plain_keys(table, path)
+    for number, settings in enumerate(all_settings, 1):
         name = settings.pop("name", None)
         label = f"job {number if name is None else name}: "
         try:
             invocation = _invocation(settings, path.absolute().parent)
-            _check(invocation, invocations)
+            _check(invocation.job, [earlier.job for earlier in invocations])
         except TokmillError as error:
             raise type(error)(f"{path}: {label}{error}") from None
-        invocations.append(invocation._replace(label=label if len(tables) > 1 else "", name=name))
+        shown_label = label if len(all_settings) > 1 else ""
+        invocations.append(invocation._replace(label=shown_label, name=name))
     return invocations
 
 
-def _invocation(settings: dict[str, Any], folder: Path) -> Invocation:
-    name = settings.pop("command", None) or settings.pop("job", None)
-    job_name = str(name).strip().lower()
-    if job_name not in JOB_NAMES:
-        fault = "is missing" if name is None else f"is {quoted(name)}"
-        raise UsageError(f"command {fault}, and must be one of {', '.join(JOB_NAMES)}.")
-    command = job_command(job_name)
+def _settings_of_jobs(path: Path) -> list[Settings]:
+    """Return each job's table, together with the keys that stand above all tables."""
+    shared = with_plain_keys(read_toml(path), path)
+    tables = shared.pop("job", None)
+    # A file of one job needs no [[job]]: it can say job = "count", or command = "count", or [job].
+    if isinstance(tables, str):
+        tables = [{"command": tables}]
+    elif tables is None and "command" in shared:
+        tables = [{}]
+    elif isinstance(tables, dict):
+        tables = [tables]
+
+    is_list_of_tables = isinstance(tables, list) and all(isinstance(t, dict) for t in tables)
+    if not (tables and is_list_of_tables):
+        raise UsageError(f'{path}: has no jobs. Start each with [[job]] and command = "count".')
+    return [shared | with_plain_keys(table, path) for table in tables]
+
+
+def _invocation(settings: Settings, folder: Path) -> Invocation:
+    command = job_command(_pop_job_name(settings))
     given = {key.replace("-", "_"): value for key, value in settings.items()}
     if given.get("inputs") in (None, []):
         raise UsageError("inputs is missing.")
@@ -51,41 +60,56 @@ def _invocation(settings: dict[str, Any], folder: Path) -> Invocation:
         if key not in command.declared:
             hint = did_you_mean(key, command.declared).replace("_", "-")
             raise UsageError(f"{command.name} has no option {key.replace('_', '-')}.{hint}")
-        given[key] = _from_folder(value, command.declared[key], folder)
+        given[key] = _with_paths_from(folder, value, command.declared[key])
     return command.invocation(given)
 
 
-def _from_folder(value: Any, option: Option[Any, Any], folder: Path) -> Any:
-    """A path in a job file is relative to that file."""
-    if not option.is_path:
+def _pop_job_name(settings: Settings) -> str:
+    """Remove the key that says which job to run, which is `command` or else `job`."""
+    given = settings.pop("command", None) or settings.pop("job", None)
+    job_name = str(given).strip().lower()
+    if job_name not in JOB_NAMES:
+        fault = "is missing" if given is None else f"is {quoted(given)}"
+        raise UsageError(f"command {fault}, and must be one of {', '.join(JOB_NAMES)}.")
+    return job_name
+
+
+def _with_paths_from(folder: Path, value: Any, option: Option[Any, Any]) -> Any:
+    """Return an option's value with each path in it taken as relative to the job file's folder."""
+    is_path = option.is_path
+    if not is_path:
         return value
-    if isinstance(value, list):
-        return [_one_from_folder(one, option, folder) for one in value]
-    return _one_from_folder(value, option, folder)
+
+    def resolved(item: Any) -> str:
+        try:
+            text = as_text(item)
+        except ValueError as error:
+            raise UsageError(f"{option.name} {error}.") from None
+        is_uri_or_stdin = "://" in text or text == "-"
+        if is_uri_or_stdin or not is_path(text, folder):
+            return text
+        return os.path.join(folder, os.path.expanduser(text))  # noqa: PTH118 - keeps a last slash
+
+    return list(map(resolved, value)) if isinstance(value, list) else resolved(value)
 
 
-def _one_from_folder(value: Any, option: Option[Any, Any], folder: Path) -> str:
-    try:
-        spelt = as_text(value)
-    except ValueError as error:
-        raise UsageError(f"{option.name} {error}.") from None
-    if "://" in spelt or spelt == "-" or not (option.is_path and option.is_path(spelt, folder)):
-        return spelt
-    return os.path.join(folder, os.path.expanduser(spelt))  # noqa: PTH118 - it keeps a last slash
-
-
-def _check(invocation: Invocation, earlier: list[Invocation]) -> None:
-    job, options = invocation.job, invocation.job.options
+def _check(job: Job, earlier_jobs: Sequence[Job]) -> None:
+    """Refuse what would make the job fail at its start."""
+    options = job.options
     checks.check_options(job)
-    outs = [_real(other.job.options.out) for other in earlier if other.job.options.out]
-    if options.out and _real(options.out) in outs:
+    earlier_options = [earlier.options for earlier in earlier_jobs]
+    earlier_folders = [_real_path(earlier.out) for earlier in earlier_options if earlier.out]
+    if options.out and _real_path(options.out) in earlier_folders:
         raise UsageError(f"an earlier job writes to {options.out} too. Give each its own out.")
-    outs += [_real(other.job.options.csv) for other in earlier if other.job.options.csv]
-    paths = list(map(_real, options.inputs))
-    if not any(path.is_relative_to(out) for path in paths for out in outs):  # else yet to be made
-        plan.check_inputs(job)
+
+    earlier_tables = [_real_path(earlier.csv) for earlier in earlier_options if earlier.csv]
+    earlier_outputs = [*earlier_folders, *earlier_tables]
+    for source in map(_real_path, options.inputs):
+        if any(source.is_relative_to(output) for output in earlier_outputs):
+            return  # this input is yet to be made, so it cannot be checked
+    plan.check_inputs(job)
 
 
-def _real(path: Path | str) -> Path:
-    """Unlike `resolve`, this does not raise for a loop of links."""
+def _real_path(path: Path | str) -> Path:
+    """Follow a path's links. Unlike `Path.resolve`, this does not raise if they form a loop."""
     return Path(os.path.realpath(path))

@@ -1,4 +1,4 @@
-"""What goes to stdout and stderr. Either may be closed, and then the jobs still run."""
+"""This module writes to stdout and stderr. Either may be closed, and then the jobs still run."""
 
 import contextlib
 import logging
@@ -8,28 +8,32 @@ import sys
 from collections.abc import Iterable
 from typing import TextIO
 
-# Control characters, the marks that reorder the text around them, and what XML cannot hold.
+# This matches control characters, the marks that reorder text, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(value: object) -> str:
-    """Text from the data, spelt so that a terminal shows it and does not obey it."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+    """Escape text from the data, so that a terminal shows it and does not obey it."""
+    return _UNSAFE.sub(lambda match: ascii(match[0]).strip("'"), str(value))
 
 
 def say(message: str) -> None:
+    """Write one line to stderr."""
     _write(sys.stderr, [printable(message) + "\n"])
 
 
 def print_out(chunks: Iterable[str | bytes]) -> bool:
-    """False if stdout failed. That its reader has left, as `head` does, is no failure."""
+    """Write to stdout, and return whether that worked."""
     error = _write(sys.stdout, chunks)
-    if is_lost := error is not None and not isinstance(error, BrokenPipeError):
-        say(f"Error: cannot write the summary to stdout: {error and error.strerror}.")
-    return not is_lost
+    # It is no failure if the reader has left, as `head` does.
+    if error is None or isinstance(error, BrokenPipeError):
+        return True
+    say(f"Error: cannot write the summary to stdout: {error.strerror}.")
+    return False
 
 
 def _write(stream: TextIO | None, chunks: Iterable[str | bytes]) -> OSError | None:
+    """Write and flush each chunk. Return the error that stopped it, if any."""
     if not stream:
         return None
     try:
@@ -40,22 +44,24 @@ def _write(stream: TextIO | None, chunks: Iterable[str | bytes]) -> OSError | No
                 stream.buffer.write(chunk)
             stream.flush()
     except OSError as error:
-        # Else Python would try to flush it again at exit, and change the status.
+        # Point the stream at the null device. Otherwise Python would try to flush it again at
+        # exit, and change the status.
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return error
     return None
 
 
-class _Handler(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
 
 
-_HANDLER = _Handler()
+_HANDLER = _StderrHandler()  # there is one, so that a second `show_log` adds none
 
 
 def show_log() -> None:
+    """Send the library's notices and warnings to stderr."""
     logger = logging.getLogger("tokmill")
     logger.setLevel(logging.INFO)
     logger.addHandler(_HANDLER)

@@ -1,4 +1,7 @@
-"""A line on stderr for each piece of long work. A job may compile a kernel while it reads."""
+"""This module shows a bar on stderr for each piece of long work.
+
+There can be several at once, since a job may compile a kernel while it reads.
+"""
 
 import contextlib
 import threading
@@ -11,7 +14,9 @@ from rich.text import Text
 from tokmill.base.progress import BYTES, Advance
 
 
-class _Amounts(progress.DownloadColumn):
+class _AmountColumn(progress.DownloadColumn):
+    """This column says how much is done, as a size in bytes or as a count of the task's unit."""
+
     def render(self, task: progress.Task) -> Text:
         unit = task.fields["unit"]
         if unit == BYTES:
@@ -19,11 +24,11 @@ class _Amounts(progress.DownloadColumn):
         return Text(f"{task.completed}/{task.total} {unit}", "progress.download")
 
 
-_lines = progress.Progress(
+_bars = progress.Progress(
     progress.TextColumn("{task.description}"),
     progress.BarColumn(),
     progress.TaskProgressColumn(),
-    _Amounts(),
+    _AmountColumn(),
     progress.TimeRemainingColumn(),
     console=Console(stderr=True),
     transient=True,
@@ -33,18 +38,19 @@ _lock = threading.Lock()
 
 @contextlib.contextmanager
 def bar(title: str, total: int, unit: str) -> Iterator[Advance]:
+    """Show a bar while the block runs, and give it the function that moves the bar on."""
     with _lock:
-        task = _lines.add_task(title, total=total, unit=unit)
-        _lines.start()
+        task = _bars.add_task(title, total=total, unit=unit)
+        _bars.start()
 
     def advance(done: int) -> None:
         with contextlib.suppress(KeyError):  # a thread may outlast the work that it was part of
-            _lines.advance(task, done)
+            _bars.advance(task, done)
 
     try:
         yield advance
     finally:
         with _lock:
-            if len(_lines.tasks) == 1:
-                _lines.stop()
-            _lines.remove_task(task)
+            if len(_bars.tasks) == 1:  # this is the last bar
+                _bars.stop()
+            _bars.remove_task(task)

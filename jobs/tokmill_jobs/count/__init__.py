@@ -1,1 +1,1 @@
-"""`tokmill count`."""
+"""This package shows the summary of `tokmill count`."""

@@ -1,1 +1,1 @@
-"""`tokmill report`: one HTML file from an output folder."""
+"""`tokmill report` makes one HTML file from an output folder."""

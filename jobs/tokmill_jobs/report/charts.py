@@ -1,184 +1,123 @@
-"""Charts as SVG images. In an `<img>` a browser draws their text and runs nothing."""
+"""This module has a function for each kind of chart that a report can show."""
 
-import base64
-import contextlib
 import datetime as dt
-import io
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
-from cycler import cycler
 from matplotlib import ticker
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from tokmill_jobs.report.drawing import AXIS_COLOUR, COLOURS, TEXT_COLOUR, Axes, drawing
+from tokmill_jobs.report.drawing import Chart as Chart
 from tokmill_jobs.spelling import label_of
 
-MOST_SERIES = 8
+MOST_SERIES = len(COLOURS)
 
-_COLOURS = ["#2f6fb0", "#e08a1e", "#3a9d6b", "#c9494f", "#8563b5", "#2aa5b8", "#b5689a", "#8a8f98"]
-_INK, _RULE = "#2b2f36", "#e3e6ea"
-_WIDTH, _NARROW_WIDTH, _HEIGHT = 8.6, 4.2, 3.1  # in inches
-_NARROW_LETTERS = 44  # that fit along the axis
-_STYLE: dict[Any, Any] = {
-    "axes.edgecolor": "#b8bec6",
-    "axes.prop_cycle": cycler(color=_COLOURS),
-    "axes.axisbelow": True,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "font.family": "sans-serif",
-    "font.size": 9.5,
-    "grid.color": _RULE,
-    "legend.frameon": False,
-    "svg.fonttype": "none",  # the browser has fonts for scripts that matplotlib lacks
-    "svg.hashsalt": "tokmill",
-    "text.parse_math": False,
-    **dict.fromkeys(["axes.labelcolor", "text.color", "xtick.color", "ytick.color"], _INK),
-}
+Points = tuple[Sequence[float], Sequence[float]]  # the xs and the ys
 
-Points = tuple[Sequence[float], Sequence[float]]
-
-
-@dataclass
-class Chart:
-    description: str
-    source: str = ""  # a data URI
-    narrow_source: str = ""  # the same, laid out for a phone
-
-
-@contextlib.contextmanager
-def _drawing(chart: Chart, height: float = _HEIGHT) -> Iterator[Any]:
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()  # a user's own settings could hand labels to LaTeX
-        matplotlib.rcParams.update(_STYLE)
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((_WIDTH, height), layout="constrained")
-        yield (axes := figure.add_subplot())
-        chart.source = _data_uri(figure)
-        _make_narrow(figure, axes)
-        chart.narrow_source = _data_uri(figure)
-
-
-def _make_narrow(figure: Figure, axes: Any) -> None:
-    """With fewer and shorter labels, and the legend below, so that no text has to shrink."""
-    figure.set_figwidth(_NARROW_WIDTH)
-    for axis in (axes.xaxis, axes.yaxis):
-        if isinstance(axis.get_major_locator(), ticker.FixedLocator):
-            labels = [label_of(text.get_text(), 21) for text in axis.get_ticklabels()]
-            letters = sum(len(label) + 2 for label in labels) * (axis is axes.xaxis)
-            step = letters // _NARROW_LETTERS + 1
-            axis.set_ticks(axis.get_ticklocs()[::step], labels[::step])
-    if axes.get_xscale() == "log":
-        axes.locator_params(axis="x", numticks=5)
-    if legend := axes.get_legend():
-        names = [text.get_text() for text in legend.get_texts()]
-        figure.legend(legend.legend_handles, names, loc="outside lower left")
-        figure.set_figheight(figure.get_figheight() + 0.2 * len(names))
-        legend.remove()
-
-
-def _data_uri(figure: Figure) -> str:
-    image, unstated = io.BytesIO(), dict.fromkeys(["Creator", "Date", "Type", "Format"])
-    figure.savefig(image, format="svg", metadata=unstated)
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-
-
-def short(value: float, _: object = None) -> str:
-    for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
-            return f"{value / size:.4g}{letter}"
-    return f"{value:.4g}"
-
-
-def _count_axis(axes: Any, which: str, label: str, values: Any) -> None:
-    axis = getattr(axes, f"{which}axis")
-    is_whole = bool(np.all(np.mod(values, 1) == 0))
-    axis.set_major_locator(ticker.MaxNLocator(6, integer=is_whole, steps=[1, 2, 5, 10]))
-    axis.set_major_formatter(short)
-    axis.set_label_text(label)
-    axis.grid(True)
-
-
-def _legend(axes: Any, handles: Sequence[Any], names: Sequence[str]) -> None:
-    # Given outright, since matplotlib would leave out a name that starts with `_`.
-    names = [label_of(name, 32) for name in names]
-    axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1.01, 1))
+_COLUMN_WIDTH = 0.86  # of the room that a column has
+_LEAST_COLUMNS = 8  # fewer are given the room of so many, so that a lone column is not a wall
+_MOST_COLUMN_LABELS = 22
+_MOST_PERIOD_LABELS = 5.2  # that fit along a timeline
+_THINNEST_COLUMN = 1 / 400  # of a timeline's span; a thinner one could not be seen
+_LONGEST_BAR_LABEL = 44
+_LONGEST_SERIES_NAME = 32
+_LAST_LINEAR_X = 20  # lines that go further have a logarithmic axis
+_LAST_BINARY_X = 10_000  # from here on, its ticks are at powers of 10 and not of 2
 
 
 def ranking(
     labels: Sequence[str], values: Sequence[float], shown: Sequence[str], unit: str
 ) -> Chart:
-    """A horizontal bar for each label, from the top down, with its value as `shown`."""
+    """Draw a horizontal bar for each label, from the top down. `shown` has the text beside each."""
     chart = Chart(f"Bars of {unit}")
-    with _drawing(chart, 0.75 + 0.26 * len(labels)) as axes:
-        axes.bar_label(axes.barh(range(len(labels)), values, height=0.7), shown, padding=4)
-        axes.set_yticks(range(len(labels)), [label_of(label, 44) for label in labels])
+    positions = range(len(labels))
+    with drawing(chart, height=0.75 + 0.26 * len(labels)) as axes:
+        bars = axes.barh(positions, values, height=0.7)
+        axes.bar_label(bars, shown, padding=4)
+        axes.set_yticks(positions, [label_of(label, _LONGEST_BAR_LABEL) for label in labels])
         axes.tick_params(axis="y", length=0)
-        axes.set(ylim=(len(labels) - 0.4, -0.6), xlim=(0, 1.16 * (max(values) or 1)))
-        _count_axis(axes, "x", unit, values)
+        axes.set_ylim(len(labels) - 0.4, -0.6)  # reversed, so that the first is at the top
+        axes.set_xlim(0, 1.16 * (max(values) or 1))  # with room for the longest bar's text
+        _set_value_axis(axes.xaxis, unit, values)
     return chart
 
 
 def columns(labels: Sequence[str], values: Sequence[float], across: str, unit: str) -> Chart:
+    """Draw a column for each label. `across` names the x axis."""
     chart = Chart(f"Columns of {unit} by {across}")
-    with _drawing(chart) as axes:
-        axes.bar(range(len(labels)), values, width=0.86)
-        step = len(labels) // 22 + 1
+    with drawing(chart) as axes:
+        axes.bar(range(len(labels)), values, width=_COLUMN_WIDTH)
+        step = len(labels) // _MOST_COLUMN_LABELS + 1
         axes.set_xticks(range(0, len(labels), step), labels[::step])
-        spare = max(0, 8 - len(labels)) / 2  # so that a lone column is not a wall
-        axes.set(xlabel=across, xlim=(-0.6 - spare, len(labels) - 0.4 + spare))
-        _count_axis(axes, "y", unit, values)
+        margin = max(0, _LEAST_COLUMNS - len(labels)) / 2
+        axes.set(xlabel=across, xlim=(-0.6 - margin, len(labels) - 0.4 + margin))
+        _set_value_axis(axes.yaxis, unit, values)
     return chart
 
 
 def distribution(edges: np.ndarray, counts: np.ndarray, across: str) -> Chart:
+    """Draw a histogram that has `counts` rows between these edges. `across` names the x axis."""
     chart = Chart(f"Distribution of {across}")
-    with _drawing(chart, 2.6) as axes:
+    with drawing(chart, height=2.6) as axes:
         axes.bar(edges[:-1], counts, width=0.92 * np.diff(edges), align="edge")
         axes.set_xlabel(across)
-        _count_axis(axes, "y", "rows", counts)
+        _set_value_axis(axes.yaxis, "rows", counts)
     return chart
 
 
 def over_time(series: Mapping[str, Mapping[str, float]], unit: str) -> Chart:
-    """Stacked columns. Each series maps the names of periods to values."""
+    """Draw stacked columns. Each series maps the names of periods to values.
+
+    There is no legend if the only series has an empty name.
+    """
     periods = sorted({period for values in series.values() for period in values})
-    (first, after), chart = (
-        np.array(list(map(_days, periods))).T,
-        Chart(f"Columns of {unit} over time"),
-    )
-    with _drawing(chart) as axes:
-        width, top, handles = np.median(after - first), np.zeros(len(periods)), []
-        spare = max(0, 8 * width - (first[-1] - first[0])) / 2 + 0.7 * width
-        bar = max(0.86 * width, (first[-1] - first[0]) / 400)  # else it could be too thin to see
-        for colour, values in zip(_COLOURS, series.values(), strict=False):
+    starts, ends = np.array([_start_and_end(period) for period in periods]).T
+    period_days = np.median(ends - starts)
+    span_days = starts[-1] - starts[0]
+    margin = max(0, _LEAST_COLUMNS * period_days - span_days) / 2 + 0.7 * period_days
+    width = max(_COLUMN_WIDTH * period_days, _THINNEST_COLUMN * span_days)
+
+    chart = Chart(f"Columns of {unit} over time")
+    with drawing(chart) as axes:
+        tops = np.zeros(len(periods))
+        handles = []
+        for colour, values in zip(COLOURS, series.values(), strict=False):
             heights = np.array([float(values.get(period, 0)) for period in periods])
-            used = heights > 0
-            axes.bar(first[used], heights[used], bar, bottom=top[used], color=colour)
+            is_drawn = heights > 0
+            axes.bar(starts[is_drawn], heights[is_drawn], width, tops[is_drawn], color=colour)
             handles.append(Patch(color=colour))
-            top += heights
-        ticks = [0]
-        for index in range(len(periods)):  # as many as have room
-            if first[index] - first[ticks[-1]] > (first[-1] - first[0] + 2 * spare) / 5.2:
-                ticks.append(index)
-        axes.set_xticks(first[ticks], [periods[index] for index in ticks])
-        axes.set(xlim=(first[0] - spare, first[-1] + spare), ylim=(0, 1.05 * (top.max() or 1)))
-        _count_axis(axes, "y", unit, top)
+            tops += heights
+        labelled = _spaced_out(starts, (span_days + 2 * margin) / _MOST_PERIOD_LABELS)
+        axes.set_xticks(starts[labelled], [periods[index] for index in labelled])
+        axes.set_xlim(starts[0] - margin, starts[-1] + margin)
+        axes.set_ylim(0, 1.05 * (tops.max() or 1))
+        _set_value_axis(axes.yaxis, unit, tops)
         if list(series) != [""]:
-            _legend(axes, handles[::-1], list(series)[::-1])
+            _add_legend(axes, handles[::-1], list(series)[::-1])  # in the order of the stack
     return chart
 
 
-def _days(period: str) -> tuple[float, float]:
-    """Where an hour, a day, a week or a month starts and ends, in days from 1970."""
-    is_week = "W" in period
-    start = np.datetime64(dt.date.fromisoformat(period) if is_week else period)
-    edges = np.array([start, start + (7 if is_week else 1)]).astype("datetime64[h]").astype(float)
-    return edges[0] / 24, edges[1] / 24
+def _start_and_end(period: str) -> tuple[float, float]:
+    """Return where an hour, a day, a week or a month starts and ends, in days from 1970."""
+    if "W" in period:  # NumPy does not know ISO weeks
+        start = np.datetime64(dt.date.fromisoformat(period))
+        end = start + 7
+    else:
+        start = np.datetime64(period)
+        end = start + 1  # in the unit that the period is written in
+    start_hour, end_hour = np.array([start, end]).astype("datetime64[h]").astype(float)
+    return start_hour / 24, end_hour / 24
+
+
+def _spaced_out(positions: np.ndarray, least_gap: float) -> list[int]:
+    """Return the indices of as many rising positions as are further apart than the gap."""
+    chosen = [0]
+    for index, position in enumerate(positions):
+        if position - positions[chosen[-1]] > least_gap:
+            chosen.append(index)
+    return chosen
 
 
 def lines(
@@ -189,23 +128,49 @@ def lines(
     bound: str | None = None,
     level: float | None = None,
 ) -> Chart:
-    """The series named `bound` is dashed, and `level` is a line to compare with."""
+    """Draw a line for each series. `across` names the x axis.
+
+    The series that `bound` names is dashed, and `level` is a horizontal line to compare with.
+    """
+    least_x = min(min(xs) for xs, _ in series.values())
+    most_x = max(max(xs) for xs, _ in series.values())
     chart = Chart(f"Lines of {unit} by {across}")
-    with _drawing(chart, 3.5) as axes:
+    with drawing(chart, height=3.5) as axes:
         handles = []
         for name, (xs, ys) in series.items():
-            style = {"color": _INK, "linestyle": "--"} if name == bound else {}
+            style = {"color": TEXT_COLOUR, "linestyle": "--"} if name == bound else {}
             handles += axes.plot(xs, ys, marker="o", markersize=3.5, linewidth=1.6, **style)
         if level is not None:
-            axes.axhline(level, color="#b8bec6", linewidth=1, zorder=1)
-        last = max(max(xs) for xs, _ in series.values())
-        if last > 20 and min(min(xs) for xs, _ in series.values()) > 0:
-            axes.set_xscale("log", base=2 if last < 10_000 else 10)
-            axes.xaxis.set_major_formatter(short)
+            axes.axhline(level, color=AXIS_COLOUR, linewidth=1, zorder=1)
+        if least_x > 0 and most_x > _LAST_LINEAR_X:
+            axes.set_xscale("log", base=2 if most_x < _LAST_BINARY_X else 10)
+            axes.xaxis.set_major_formatter(_tick_label)
         else:
             axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
         axes.set(xlabel=across, ylabel=unit)
         axes.yaxis.grid(True)
         if len(series) > 1:
-            _legend(axes, handles, list(series))
+            _add_legend(axes, handles, list(series))
     return chart
+
+
+def _set_value_axis(axis: Any, label: str, values: Sequence[float] | np.ndarray) -> None:
+    """Give an axis its label, a grid and round ticks, which are whole if all the values are."""
+    are_whole = bool(np.all(np.mod(values, 1) == 0))
+    axis.set_major_locator(ticker.MaxNLocator(6, integer=are_whole, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(_tick_label)
+    axis.set_label_text(label)
+    axis.grid(True)
+
+
+def _tick_label(value: float, _position: object) -> str:
+    for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:.4g}{letter}"
+    return f"{value:.4g}"
+
+
+def _add_legend(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+    # The names are given outright, since matplotlib would leave out one that starts with `_`.
+    labels = [label_of(name, _LONGEST_SERIES_NAME) for name in names]
+    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1))
