@@ -1,4 +1,4 @@
-"""`tokmill compile`: making all that a run would otherwise make on first use."""
+"""`tokmill compile` makes all that a run would otherwise make on first use."""
 
 import importlib
 import pkgutil
@@ -21,40 +21,60 @@ NATIVE = "native"
 _NOT_SEARCHED = ("tokmill.bpe.open_models.", "tokmill.jit.compiling.")
 
 
-class Filled(NamedTuple):
+class FilledCache(NamedTuple):
+    """This says where the cache is, and what it now holds."""
+
     folder: Path
-    entry_points: int
+    entry_points: int  # for each CPU
     cpus: list[str]
 
 
-def fill_cache(cpu_names: Sequence[str] = ()) -> Filled:
-    """With no names, for this CPU and for the level that nearly every other supports."""
-    chosen = list(dict.fromkeys(map(_cpu_named, cpu_names))) or [cpus.own(), cpus.usual_level()]
+def fill_cache(cpu_names: Sequence[str] = ()) -> FilledCache:
+    """Store every kernel for these CPUs, and the built-in tables.
+
+    With no names, the CPUs are this one and the level that nearly every other supports.
+    """
+    if cpu_names:
+        chosen_cpus = list(dict.fromkeys(map(_cpu_named, cpu_names)))
+    else:
+        chosen_cpus = [cpus.own(), cpus.usual_level()]
     if fault := disk_cache.why_unwritable():
         raise DataError(f"cannot write to {disk_cache.folder()}: {fault}. Set TOKMILL_CACHE_DIR.")
     kernels = entry_points()
-    wanted = [(kernel, cpu) for cpu in chosen for kernel in kernels]
     with disk_cache.failing_loudly():
-        if missing := [pair for pair in wanted if not machine_code.stored(*pair)]:
-            try:
-                compiler.compile_and_store(missing)
-            except DataError:
-                raise
-            except Exception as error:
-                raise DataError(compiler.why_nothing_is_stored(error)) from error
+        _compile_missing(kernels, chosen_cpus)
+        # Each of these stores its tables when it is first loaded.
         for name in list_encoding_names():
             get_encoding(name)
         published_prices()
-    return Filled(disk_cache.folder(), len(kernels), [cpu.name for cpu in chosen])
+    return FilledCache(disk_cache.folder(), len(kernels), [cpu.name for cpu in chosen_cpus])
+
+
+def _compile_missing(
+    kernels: Sequence[EntryPoint[..., Any]], chosen_cpus: Sequence[cpus.Cpu]
+) -> None:
+    wanted = [(kernel, cpu) for cpu in chosen_cpus for kernel in kernels]
+    missing = [(kernel, cpu) for kernel, cpu in wanted if not machine_code.stored(kernel, cpu)]
+    if not missing:
+        return
+    try:
+        compiler.compile_and_store(missing)
+    except DataError:
+        raise
+    except Exception as error:
+        raise DataError(compiler.why_nothing_is_stored(error)) from error
 
 
 def entry_points() -> list[EntryPoint[..., Any]]:
-    names = (found.name for found in pkgutil.walk_packages(tokmill.__path__, "tokmill."))
-    modules = [importlib.import_module(one) for one in names if not one.startswith(_NOT_SEARCHED)]
-    values = [value for module in modules for value in vars(module).values()]
-    named = [value for value in values if isinstance(value, EntryPoint)]
-    loops = [setting.loop for setting in search.one_of_each_kind()]
-    return list({kernel.key(): kernel for kernel in [*named, *loops]}.values())
+    """Return each kernel that Python can call, once."""
+    kernels: list[EntryPoint[..., Any]] = []
+    for found in pkgutil.walk_packages(tokmill.__path__, "tokmill."):
+        if not found.name.startswith(_NOT_SEARCHED):
+            values = vars(importlib.import_module(found.name)).values()
+            kernels += [value for value in values if isinstance(value, EntryPoint)]
+    # A drafter's loop is made by a function, so no module has a name for it.
+    kernels += [setting.loop for setting in search.one_of_each_kind()]
+    return list({kernel.key(): kernel for kernel in kernels}.values())
 
 
 def _cpu_named(name: str) -> cpus.Cpu:

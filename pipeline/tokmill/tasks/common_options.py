@@ -1,4 +1,7 @@
-"""Options that several jobs have. This is imported for `--help`, so it imports nothing heavy."""
+"""Several jobs have these options.
+
+This module is imported for `--help`, so it imports nothing heavy.
+"""
 
 import os.path
 from collections.abc import Iterable, Mapping
@@ -9,24 +12,28 @@ from tokmill.base.errors import UsageError, quoted
 from tokmill.base.options import Option, repeatable, text
 
 
-def column_option(what: str, **more: Any) -> Option[Any, Any]:
-    return text("COL", f"{what} Dots reach into nested columns.", short="-c", **more)
+def column_option(what: str, **fields: Any) -> Option[Any, Any]:
+    """Declare `--column`. `what` starts its help, and `fields` go to `Option`."""
+    return text("COL", f"{what} Dots reach into nested columns.", short="-c", **fields)
 
 
-def tokenizer_option(purpose: str = "The tokenizer", **more: Any) -> Option[Any, Any]:
+def tokenizer_option(purpose: str = "The tokenizer", **fields: Any) -> Option[Any, Any]:
+    """Declare `--tokenizer`. `purpose` starts its help, and `fields` go to `Option`."""
     return text(
         "SPEC",
         f"{purpose}: an encoding, a model name, a tokenizer's file or folder, a hub id, or "
         "RANKS.tiktoken:PATTERN.",
         short="-t",
         is_path=_is_tokenizer_path,
-        **more,
+        **fields,
     )
 
 
 def _is_tokenizer_path(spec: str, folder: Path) -> bool:
+    """Tell whether a job file in this folder names a tokenizer by its path, and not by a name."""
     path = str(folder / os.path.expanduser(spec))
-    return spec.startswith(".") or os.path.exists(path) or os.path.isfile(path.rpartition(":")[0])
+    ranks_path, _, _ = path.rpartition(":")  # as in RANKS.tiktoken:PATTERN
+    return spec.startswith(".") or os.path.exists(path) or os.path.isfile(ranks_path)
 
 
 def shape_option() -> Option[Any, Any]:
@@ -39,23 +46,25 @@ def shape_option() -> Option[Any, Any]:
 
 
 def map_option(example_fields: str) -> Option[Mapping[str, Any] | str | list[str], tuple[str, ...]]:
-    described = f"Read a field, such as {example_fields}, from the column PATH."
-    return repeatable(text("FIELD=PATH", described, parse=_mapping))
+    help_text = f"Read a field, such as {example_fields}, from the column PATH."
+    return repeatable(text("FIELD=PATH", help_text, parse=_normalised_mapping))
 
 
-def _mapping(spelt: str) -> str:
-    field, _, path = (part.strip() for part in spelt.partition("="))
+def _normalised_mapping(given: str) -> str:
+    """Return FIELD=PATH without spaces around either, and with the field in snake case."""
+    field, _, path = (part.strip() for part in given.partition("="))
     if not (field and path):
         raise ValueError(
-            f"takes FIELD=PATH, as in prompt_tokens=stats.tokens_in, not {quoted(spelt)}"
+            f"takes FIELD=PATH, as in prompt_tokens=stats.tokens_in, not {quoted(given)}"
         )
     return f"{field.lower().replace('-', '_')}={path}"
 
 
 def mapped_paths(mappings: Iterable[str]) -> dict[str, str]:
-    """Those of `--map`, by field."""
+    """Return the column that `--map` gives for each field."""
     paths: dict[str, str] = {}
-    for field, path in (mapping.split("=", 1) for mapping in mappings):
+    for mapping in mappings:
+        field, _, path = mapping.partition("=")
         if paths.setdefault(field, path) != path:
             raise UsageError("--map gives two paths for one field.")
     return paths

@@ -1,4 +1,4 @@
-"""The options about special tokens, for the jobs that encode a text column.
+"""The jobs that encode a text column share these options about special tokens.
 
 This is imported for `--help`, so it imports nothing heavy.
 """
@@ -17,7 +17,7 @@ class SpecialTokenOptions(options.Options):
     )
     bos: options.Switch = options.switch("Put the start token before each document.")
     eos: options.Switch = options.switch("Append the end token to each document.")
-    # Their ids decide the results, however they are named.
+    # A job stores the ids of these two, since those decide the results however they are named.
     bos_token: options.OptionalText = options.text(
         "TEXT", "Start with this token in place of the usual one.", decides_results=False
     )

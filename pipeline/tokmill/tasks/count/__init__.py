@@ -1,4 +1,4 @@
-"""The options of `count`, and its function. The work is in job.py."""
+"""This module has the options of `count`, and its function. The work is in job.py."""
 
 from typing import TYPE_CHECKING
 
