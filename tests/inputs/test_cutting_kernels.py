@@ -146,12 +146,20 @@ def test_find_items_in_damaged_documents(seed):
     for _ in range(1000):
         parts = [rng.choice([random_list, random_object])(rng) for _ in range(rng.randint(1, 2))]
         text = with_one_edit(rng, b"\n".join(parts))
-        if b"\\\n" in text:  # in this bad escape, the kernel does not count the line end
-            continue
         expected = naive.json_items(text)
         assert cut_items(rng, text) == expected, text
         endings.add(expected.ending)
     assert endings == {"whole", "cut short", "lost"}
+
+
+def test_find_items_counts_a_line_end_after_a_backslash(seed):
+    rng = random.Random(seed)
+    for _ in range(200):
+        strings = [random_text(rng, [b"\\\n", b"\\\\", b'\\"', b"\\n", b"a"]) for _ in range(3)]
+        text = b'["%s",\n{"%s": "%s"}, 7]' % tuple(strings)
+        rows, ending = cut_items(rng, text)
+        assert (rows, ending) == naive.json_items(text), text
+        assert rows[-1] == (b"7", text.count(b"\n") + 1)
 
 
 def test_hash_spans(seed):

@@ -25,8 +25,13 @@ _OBJECT_END = ord("}")
 
 
 @inlined
-def _string_end(text: Text, at: int) -> int:
-    """Return the offset of a string's closing quote or of a newline in it, or else `len(text)`."""
+def _string_end(text: Text, at: int) -> tuple[int, int]:
+    """Return the offset of a string's closing quote or of a newline in it, or else `len(text)`.
+
+    A newline after a backslash is only a bad escape, and does not end the string. Also return the
+    number of those.
+    """
+    newlines = 0
     while at < len(text):
         block = text_block(text, at)
         stops = bytes_equal(block, _QUOTE) | bytes_equal(block, _BACKSLASH)
@@ -34,9 +39,11 @@ def _string_end(text: Text, at: int) -> int:
         at += step
         if step < BLOCK_BYTES:
             if text[at] != _BACKSLASH:
-                return at
+                return at, newlines
             at += 2
-    return len(text)
+            if at <= len(text) and text[at - 1] == _NEWLINE:
+                newlines += 1
+    return len(text), newlines
 
 
 @inlined
@@ -49,7 +56,8 @@ def _item_end(text: Text, at: int) -> tuple[int, int]:
     while at < len(text):
         byte = text[at]
         if byte == _QUOTE:
-            at = _string_end(text, at + 1)
+            at, escaped_newlines = _string_end(text, at + 1)
+            newlines += escaped_newlines
             if at < len(text) and text[at] == _NEWLINE:
                 return -2, newlines
         elif byte in (_LIST, _OBJECT):
