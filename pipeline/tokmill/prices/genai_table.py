@@ -18,6 +18,7 @@ from genai_prices.data_snapshot import DataSnapshot
 
 from tokmill.prices.price_list import (
     ANY_PROMPT,
+    STANDARD,
     Period,
     Rates,
     Steps,
@@ -168,9 +169,9 @@ def _periods(model: types.ModelInfo) -> list[Period]:
 
 def _offers(model: types.ModelInfo) -> list[_Offer]:
     if isinstance(model.prices, list):
-        offers = [_Offer(dated.prices, "", dated.constraint) for dated in model.prices]
+        offers = [_Offer(dated.prices, STANDARD, dated.constraint) for dated in model.prices]
     else:
-        offers = [_Offer(model.prices, "", None)]
+        offers = [_Offer(model.prices, STANDARD, None)]
     for variant in getattr(model, "price_variants", None) or ():
         if len(variant.when) != 1:
             continue

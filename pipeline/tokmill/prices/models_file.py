@@ -14,23 +14,22 @@ from typing import Any, NamedTuple
 from tokmill.base.errors import UsageError, did_you_mean, quoted
 from tokmill.base.settings_files import read_toml, with_plain_keys
 from tokmill.prices.listings import published_key, seller_at
-from tokmill.prices.price_list import Period, flat_rates
+from tokmill.prices.price_list import BATCH, STANDARD, Period, flat_rates
 from tokmill.prices.published import published_providers
 
 _MAX_PRICE = 1000  # dollars for a million tokens
 _MAX_WINDOW = 10**12
 _DISCOUNT_DECIMALS = 9
 
-_STANDARD = ""  # the name of the standard service tier
 # Each key sets the price of one unit in one service tier.
 _PRICE_KEYS = {
-    "input-price": (_STANDARD, "prompt"),
-    "output-price": (_STANDARD, "completion"),
-    "cached-input-price": (_STANDARD, "cache_read"),
-    "cache-write-price": (_STANDARD, "cache_write"),
-    "cache-write-1h-price": (_STANDARD, "cache_write_1h"),
-    "batch-input-price": ("batch", "prompt"),
-    "batch-output-price": ("batch", "completion"),
+    "input-price": (STANDARD, "prompt"),
+    "output-price": (STANDARD, "completion"),
+    "cached-input-price": (STANDARD, "cache_read"),
+    "cache-write-price": (STANDARD, "cache_write"),
+    "cache-write-1h-price": (STANDARD, "cache_write_1h"),
+    "batch-input-price": (BATCH, "prompt"),
+    "batch-output-price": (BATCH, "completion"),
 }
 _FILE_KEYS = ("models", "providers")
 _MODEL_KEYS = ("alias", "tokenizer", "context-window", "discount", *_PRICE_KEYS)
@@ -201,7 +200,7 @@ def _prices(settings: dict[str, Any]) -> list[Period] | None:
             by_service.setdefault(service, {})[unit] = price
     if not by_service:
         return None
-    for service in (_STANDARD, *by_service):
+    for service in (STANDARD, *by_service):
         prices = by_service.get(service, {})
         if "prompt" not in prices or "completion" not in prices:
             prefix = f"{service}-" if service else ""

@@ -49,8 +49,8 @@ _UNITS_OF_OLDEST_BOOKS = {
 _NO_DISCOUNTS: dict[str, Mapping[str, str]] = {"models": {}, "providers": {}}
 
 
-class _Tariff(NamedTuple):
-    """A tariff is the entries and the discounts of a book, in their stored form."""
+class _Contents(NamedTuple):
+    """These are the entries and the discounts of a book, in their stored form."""
 
     entries: dict[str, Any]
     discounts: dict[str, Mapping[str, str]]
@@ -90,7 +90,7 @@ class PriceBook:
     date: str
     source: str
     edition: str
-    _tariff: _Tariff
+    _contents: _Contents
 
     def __init__(self, models_file: ModelsFile, date: str | None, *, reprice: bool) -> None:
         self._models_file = models_file
@@ -115,8 +115,8 @@ class PriceBook:
             "date": self.date,
             "source": self.source,
             "edition": self.edition,
-            "entries": self._tariff.entries,
-            "discounts": self._tariff.discounts,
+            "entries": self._contents.entries,
+            "discounts": self._contents.discounts,
         }
 
     def midnight(self) -> int:
@@ -125,7 +125,7 @@ class PriceBook:
 
     def price(self, model: str, host: str = "", inference_geo: str = "") -> Price | None:
         """Return a model's price at a host, with any discount and regional surcharge."""
-        price = self._tariff.price(model, host)
+        price = self._contents.price(model, host)
         if price is None:
             return None
         surcharge = conditions.surcharge(price.key, host.lower(), inference_geo)
@@ -133,19 +133,19 @@ class PriceBook:
 
     def outdated(self, models: Iterable[tuple[str, str]]) -> list[str]:
         """Given pairs of a model and a host, name the models whose price --reprice would change."""
-        present = self._present_tariff()
+        present = self._present_contents()
         changed = {
             model
             for model, host in models
-            if self._tariff.price(model, host) != present.price(model, host)
+            if self._contents.price(model, host) != present.price(model, host)
         }
         return sorted(changed)
 
     def _use_present_prices(self) -> None:
-        self._tariff = self._present_tariff()
+        self._contents = self._present_contents()
         self.source = published_source()
-        contents = [self.date, self._tariff.entries, self._tariff.discounts]
-        text = json.dumps(contents, sort_keys=True)
+        hashed = [self.date, self._contents.entries, self._contents.discounts]
+        text = json.dumps(hashed, sort_keys=True)
         self.edition = hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def _keep_stored_prices(self, stored: StoredBook) -> None:
@@ -155,7 +155,7 @@ class PriceBook:
                 f"--price-date is {self.date}, but the stored costs are as of "
                 f"{stored['date']}. Add --reprice to change them."
             )
-        present_entries = self._present_tariff().entries
+        present_entries = self._present_contents().entries
         stored_entries = stored["entries"]
         if "discounts" not in stored:
             stored_entries = {
@@ -168,11 +168,11 @@ class PriceBook:
             if not _overrides_stored_price(key, stored_entries)
         }
         entries.update(stored_entries)
-        self._tariff = _Tariff(entries, stored.get("discounts", _NO_DISCOUNTS))
+        self._contents = _Contents(entries, stored.get("discounts", _NO_DISCOUNTS))
         self.source = stored["source"]
         self.edition = stored["edition"]
 
-    def _present_tariff(self) -> _Tariff:
+    def _present_contents(self) -> _Contents:
         """Return the prices of the installed table and of the models file as it is now."""
         entries: dict[str, Any] = dict(published_prices())
         for name, model in self._models_file.models.items():
@@ -186,7 +186,7 @@ class PriceBook:
             "models": self._models_file.model_discounts,
             "providers": self._models_file.provider_discounts,
         }
-        return _Tariff(entries, discounts)
+        return _Contents(entries, discounts)
 
 
 def _overrides_stored_price(key: str, stored_entries: Mapping[str, Any]) -> bool:

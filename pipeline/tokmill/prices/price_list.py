@@ -9,6 +9,8 @@ import msgspec
 
 SCALE = 12  # Money is a whole number of 10**-12 dollars.
 SECONDS_PER_DAY = 86_400
+STANDARD = ""  # the name of the standard service tier
+BATCH = "batch"  # the name of the service tier of Batch APIs
 ANY_PROMPT = -1  # This threshold is below every prompt, so it starts each list of steps.
 
 # A step is a threshold, and the price of one token or other unit. The thresholds rise. A request
@@ -22,8 +24,8 @@ class Period(msgspec.Struct, array_like=True, omit_defaults=True):
     """A period has the rates of one service tier, from some day on or for some hours of a day."""
 
     rates: Rates
-    # The standard tier has no name. Another, such as "batch", replaces only the rates it lists.
-    service: str = ""
+    # A tier other than the standard one replaces only the rates that it lists.
+    service: str = STANDARD
     start: int | None = None  # Unix seconds
     hours: tuple[int, int] | None = None  # seconds of the day in UTC, which may wrap past midnight
 

@@ -10,7 +10,7 @@ import numpy as np
 from tokmill.base.array_types import I64
 from tokmill.prices import conditions
 from tokmill.prices.listings import FREE
-from tokmill.prices.price_list import SECONDS_PER_DAY, Period, Price, Rates, Steps
+from tokmill.prices.price_list import BATCH, SECONDS_PER_DAY, Period, Price, Rates, Steps
 
 MOST_COST = 2**63 - 2**32  # about nine million dollars, which is what a 64-bit cost can hold
 
@@ -170,7 +170,7 @@ def _rates(key: str, periods: list[Period], service: str, time: int) -> Rates | 
     in_force = [period for period in of_service if period.holds_at(time)]
     if of_service and not in_force:
         # The table dates a tier's rates from when it first listed them, but the tier may be older.
-        # Its first rates are taken to hold for as long before as the standard rates were the same.
+        # So an earlier call gets the tier's first rates, if its standard rates are that day's too.
         earliest = min(of_service, key=lambda period: period.start or 0)
         if _standard_rates(periods, earliest.start or 0) == standard:
             in_force = [earliest]
@@ -180,7 +180,7 @@ def _rates(key: str, periods: list[Period], service: str, time: int) -> Rates | 
             rates.update(period.rates)
         return rates
 
-    if service == "batch" and key.startswith(_HALF_PRICE_BATCHES):
+    if service == BATCH and key.startswith(_HALF_PRICE_BATCHES):
         halved_units = of_service[0].rates if of_service else TOKENS
         return {
             unit: _halved(steps) if unit in halved_units else steps

@@ -15,15 +15,19 @@ from tokmill.traffic.routes import NO_ROUTE, Route
 
 
 class Calls:
-    """These are the calls of a batch. Each has an *index*, by which all arrays here go.
+    """These are the calls of a batch. An array *by call* has an element at each call's *index*.
 
-    A row's first call has the row's own index, so that arrays by row need no copy. Further calls
-    of a row come after all the rows. An index whose row has no call has the code NO_ROUTE.
+    A row's first call has the row's own index, so that an array by row is the start of one by
+    call. Further calls of a row come after all the rows. If a row has no call, its index has the
+    route code NO_ROUTE.
+
+    Plain rows are read by column, and have only a route. Each call of the other rows has a
+    *record* too, which is its `Call`.
 
     A bad row is rejected in the batch, and what the arrays hold for its calls is arbitrary.
 
-    What only some jobs need is read on demand, from this: `CallUsage`, `call_times`, `Turns` and
-    `OutputRows`.
+    A job that needs more makes it from this object: see `CallUsage`, `call_times`, `read_turns`
+    and `OutputRows`.
     """
 
     def __init__(
@@ -45,14 +49,14 @@ class Calls:
         if by_row is None:
             by_row = reader.calls(batch, ~self.is_by_column)
 
-        # The calls that were read row by row are here by their index, in the order of the input.
-        self.records: dict[int, Call] = {}
-        self.rows = self._number(by_row)  # the row of each call
+        self.records: dict[int, Call] = {}  # by index, in the order of the input
+        self.rows = self._add_records(by_row)  # the row of each call
 
         routes = self.by_column.routes
-        self.route_codes = np.pad(self.by_column.route_codes, (0, len(self) - len(batch)))
+        further_calls = len(self) - len(batch)
+        self.route_codes = np.pad(self.by_column.route_codes, (0, further_calls))  # by call
         self.route_codes[list(self.records)] = list(map(routes.code_of, self.records.values()))
-        self.routes = routes.listed
+        self.routes = routes.listed  # by route code
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -82,7 +86,8 @@ class Calls:
         """Mark a call's row as bad. All the calls of that row go with it."""
         self.batch.reject(int(self.rows[index]), reason)
 
-    def _number(self, by_row: Iterable[tuple[int, Call]]) -> I64:
+    def _add_records(self, by_row: Iterable[tuple[int, Call]]) -> I64:
+        """Store each call under its index, and return the row of every index."""
         row_count = len(self.batch)
         rows_of_further_calls: list[int] = []
         for row, call in by_row:

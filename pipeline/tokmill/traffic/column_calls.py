@@ -24,17 +24,19 @@ class ColumnCalls:
         self._batch = batch
         self.routes = Routes()
         self.route_codes = np.full(len(batch), NO_ROUTE, np.int64)  # by row
-        self.figures = Figures(len(batch))
-        self.reasons = Reasons()
+        self.figures = Figures(len(batch))  # of the usage
+        self.reasons = Reasons()  # why costs are estimates
 
     @property
     def is_read(self) -> np.ndarray:
+        """Say for each row whether its call is here."""
         return np.asarray(self.route_codes != NO_ROUTE)
 
     def route_of(self, call: Call) -> Route:
         return self.routes.listed[self.routes.code_of(call)]
 
     def add(self, call: Call, rows: I64) -> None:
+        """Let one call stand for the call of each of these rows."""
         self.route_codes[rows] = self.routes.code_of(call)
         if call.outcome == "ok":
             for reason in call.reasons:
@@ -43,7 +45,7 @@ class ColumnCalls:
     def read_usage_rows(
         self, reader: CallReader, only: np.ndarray, check: Callable[[Route], object]
     ) -> None:
-        """Read the rows that have usage and no request.
+        """Of the rows that `only` marks, read those that have usage and no request.
 
         If `check` raises ValueError, the rows of that route are left to be read one by one.
         Their other columns may then show that nothing is wrong.

@@ -14,13 +14,15 @@ COMMON_FIELDS = ("_provider", "_shape", "_project", "_session", "_user")
 
 
 def common_fields(calls: Calls, output: OutputRows) -> dict[str, pa.Array]:
-    """Return a text column for each of COMMON_FIELDS. An input column of that name comes first.
+    """Return a text column for each of COMMON_FIELDS, by output row. This rejects no row.
 
-    This rejects no row.
+    If the input has a column of the same name, its values win wherever they are not null.
     """
+    providers = [provider_of(route) for route in calls.routes]
+    shapes = [route.shape or None for route in calls.routes]
     fields = {
-        "_provider": route_texts(calls, output, [provider_of(route) for route in calls.routes]),
-        "_shape": route_texts(calls, output, [route.shape or None for route in calls.routes]),
+        "_provider": route_texts(calls, output, providers),
+        "_shape": route_texts(calls, output, shapes),
     }
     for name, of_rows in calls.reader.callers(calls.batch)._asdict().items():
         fields[f"_{name}"] = _callers(calls, output, name, of_rows)
@@ -31,7 +33,7 @@ def common_fields(calls: Calls, output: OutputRows) -> dict[str, pa.Array]:
 
 
 def _callers(calls: Calls, output: OutputRows, name: str, of_rows: pa.Array) -> pa.Array:
-    """Take what a call's shape has found, or else what the columns of its row say."""
+    """Return the field `name` of each call, or where it has none, its row's text in `of_rows`."""
     from_columns = _of_rows(of_rows, output)
     if not any(getattr(call, name) for call in calls.records.values()):
         return from_columns
@@ -42,6 +44,7 @@ def _callers(calls: Calls, output: OutputRows, name: str, of_rows: pa.Array) -> 
 
 
 def _of_rows(texts: pa.Array, output: OutputRows) -> pa.Array:
+    """Give each output row the text of its input row."""
     if texts.null_count == len(texts):
         return pa.nulls(len(output), pa.string())
     return texts.cast(pa.string()).take(columns.to_arrow(output.sources))

@@ -53,8 +53,8 @@ def _identities(call: Call) -> tuple[str | None, str | None]:
 def _ranks(calls: Calls, keyed: dict[int, Call], is_usable: np.ndarray) -> I64:
     """Rank the copies of each call, of which the highest counts.
 
-    The log's own rank decides first, and among equals a copy that was answered beats one that
-    failed. But an answered copy that the job cannot use never displaces one that it can.
+    A copy has the rank that its shape gave it. A free one has one less, so that it loses to an
+    answered copy of equal rank. An answered copy that the job cannot use loses to every other.
     """
     ranks = np.zeros(len(calls), np.int64)
     ranks[list(keyed)] = [call.rank for call in keyed.values()]
@@ -86,15 +86,15 @@ class SeenCalls:
 
     def __init__(self) -> None:
         self._ranks: dict[str, int] = {}  # the highest so far, by identity
-        self._covered: set[str] = set()
+        self._covered: set[str] = set()  # the keys of the parents whose children were seen
 
     def note_parents_of(self, calls: Iterable[Call]) -> None:
-        """Learn which parents only sum up these calls."""
+        """Remember the parents of these calls, which only sum them up, and so do not count."""
         for call in calls:
             self._covered.update(call.covers)
 
     def is_repeat(self, call: Call) -> bool:
-        """Say whether a call cannot count. A later copy can, if it has a higher rank."""
+        """Say whether a call has children, or an earlier copy whose rank is at least its own."""
         if not self._covered.isdisjoint(call.covered_by):
             return True
         for identity in _identities(call):

@@ -21,7 +21,7 @@ class OutputRows:
         `rows` has the input row of each call, as `Calls.rows` does. `sizes` has the number of
         output rows that the job has made of each.
         """
-        self.sizes = sizes
+        self.sizes = sizes  # by call
         is_rejected = np.zeros(len(batch), bool)
         is_rejected[list(batch.rejections)] = True
         self._is_kept = ~is_rejected[rows]  # by call
@@ -30,12 +30,13 @@ class OutputRows:
         self.is_empty = np.ones(len(batch), bool)  # by input row
         self.is_empty[rows[kept_sizes > 0]] = False
         with_fillers = kept_sizes.copy()
-        with_fillers[: len(batch)] += self.is_empty
+        with_fillers[np.flatnonzero(self.is_empty)] = 1  # A row's first call has the row's index.
 
         self._in_input_order = np.argsort(rows, kind="stable")
-        repeats = with_fillers[self._in_input_order]
-        self.calls: I64 = np.repeat(self._in_input_order, repeats)  # the call of each output row
-        self.sources: I64 = rows[self.calls]  # the input row of each output row
+        ordered_sizes = with_fillers[self._in_input_order]
+        # These three go by output row.
+        self.calls: I64 = np.repeat(self._in_input_order, ordered_sizes)  # the index of its call
+        self.sources: I64 = rows[self.calls]  # its input row
         self.is_filler: np.ndarray = self.is_empty[self.sources]
 
     def __len__(self) -> int:
@@ -43,7 +44,8 @@ class OutputRows:
 
     def numbers_in_row(self) -> I64:
         """Number the output rows of each input row from 0."""
-        return np.arange(len(self)) - np.searchsorted(self.sources, self.sources)
+        first_of_same_input = np.searchsorted(self.sources, self.sources)
+        return np.arange(len(self)) - first_of_same_input
 
     def positions(self) -> I64:
         """Return the output row of each row that the job made, or -1 if its input is rejected.

@@ -6,7 +6,13 @@ import numpy as np
 
 from tokmill.base.array_types import I64
 
-UNREAD_KEY = "unread usage key: "
+# Other modules look for these reasons, to warn of them or to say what to do.
+UNREAD_KEY = "unread usage key: "  # The key follows.
+TOKENS_OF_ANOTHER_MODEL = "tokens logged for another model"
+REPLY_WITHOUT_USAGE = "reply without usage"
+MAKERS_PRICE = "maker's price, at a host with no known prices"
+UNREADABLE_TIME = "time that cannot be read"
+HOURLY_RATE_WITHOUT_TIME = "rate by time of day, and no time"
 
 
 class Reasons:
@@ -24,6 +30,7 @@ class Reasons:
             self._calls.setdefault(reason, []).append(index)
 
     def __iter__(self) -> Iterator[tuple[str, I64]]:
+        """Yield each reason with the indices of its calls, which are distinct and rising."""
         for reason, indices in self._calls.items():
             yield reason, np.unique(indices)
 

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import expect, is_given
+from tokmill.prices.price_list import STANDARD
 
 LONGEST_MODEL_NAME = 500
 LONGEST_HOST = 2000
@@ -22,12 +23,12 @@ _STANDARD_SERVICES = (
 
 
 class Route(NamedTuple):
-    """This is what the log says. `billing/` works out which model is billed for it."""
+    """A route holds only what the log says. `billing/` works out which model is billed for it."""
 
     asked: str | None = None  # the model that the request names
     answered: str | None = None  # the model that the response names
-    host: str = ""
-    service: str = ""
+    host: str = ""  # a URL, or the name of a provider
+    service: str = STANDARD  # the service tier, as the price list names it
     shape: str = ""
     is_free: bool = False  # It failed, or it never reached a model.
     has_usage: bool = False
@@ -40,7 +41,7 @@ class Routes:
     """This numbers the distinct routes of a batch. A route's number is its *code*."""
 
     def __init__(self) -> None:
-        self.listed = [Route()]
+        self.listed = [Route()]  # by code, so the first stands for NO_ROUTE
         self._codes: dict[tuple[Any, ...], int] = {}
 
     def code_of(self, call: Call) -> int:
@@ -77,12 +78,13 @@ def _route_fields(call: Call) -> tuple[Any, ...]:
 
 
 def service_named(logged: Any) -> str:
-    """Return the price list's name for a service tier. The standard tier has the empty name."""
+    """Return the price list's name for a service tier."""
     if logged is None:
-        return ""
+        return STANDARD
+    name = str(logged).strip().lower()
     # Google writes ON_DEMAND_FLEX and TRAFFIC_TYPE_UNSPECIFIED.
-    name = str(logged).strip().lower().removeprefix("on_demand_").rpartition("_type_")[2]
-    return "" if name in _STANDARD_SERVICES else name
+    name = name.removeprefix("on_demand_").rpartition("_type_")[2]
+    return STANDARD if name in _STANDARD_SERVICES else name
 
 
 def provider_of(route: Route) -> str | None:
@@ -90,7 +92,8 @@ def provider_of(route: Route) -> str | None:
     model = route.asked or route.answered or ""
     if not (model or route.host):
         return None
-    from tokmill.prices.listings import listing, seller_at  # A dataset needs no price table.
+    # This is imported late, since a dataset that names no model needs no price table.
+    from tokmill.prices.listings import listing, seller_at
 
     host = route.host.strip().lower()
     seller = seller_at(host) if host else None

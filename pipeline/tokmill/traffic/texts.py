@@ -11,6 +11,7 @@ from tokmill.traffic.output_rows import OutputRows
 
 
 def optional_texts(texts: Sequence[str | None]) -> pa.Array:
+    """Return a column of these texts, with null for None."""
     is_present = np.array([text is not None for text in texts], bool)
     strings = columns.to_arrow_strings([text or "" for text in texts])
     return columns.null_unless(strings, is_present)
@@ -20,4 +21,5 @@ def route_texts(calls: Calls, output: OutputRows, by_route: Sequence[str | None]
     """Give each output row the text of its call's route."""
     if not any(text is not None for text in by_route):
         return pa.nulls(len(output), pa.string())
-    return optional_texts(by_route).take(columns.to_arrow(calls.route_codes[output.calls]))
+    route_codes = calls.route_codes[output.calls]
+    return optional_texts(by_route).take(columns.to_arrow(route_codes))

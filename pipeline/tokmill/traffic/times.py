@@ -9,7 +9,7 @@ from tokmill.calls.json_values import first_of
 from tokmill.calls.times import times_in, times_of, why_unreadable
 from tokmill.inputs.timestamps import Clock, Times
 from tokmill.traffic.calls import Calls
-from tokmill.traffic.reasons import Reasons
+from tokmill.traffic.reasons import UNREADABLE_TIME, Reasons
 
 
 def call_times(calls: Calls, clock: Clock, time_column: str | None = None) -> Times:
@@ -26,29 +26,34 @@ def call_times(calls: Calls, clock: Clock, time_column: str | None = None) -> Ti
 
     given = clock.times(batch, time_column)
     is_given = given.is_known[calls.rows]
-    return Times(np.where(is_given, given.values[calls.rows], logged), is_given | is_logged)
+    values = np.where(is_given, given.values[calls.rows], logged)
+    return Times(values, is_given | is_logged)
 
 
 def reject_unreadable_times(calls: Calls, times: Times, clock: Clock) -> None:
-    """A call whose time is lost would be in no period, and so under no period's budget."""
+    """Reject the calls whose logged time cannot be read.
+
+    Such a call would be in no period, and so under no period's budget.
+    """
     is_undated = ~times.is_known
-    unreadable: dict[int, Any] = {}
+    as_logged: dict[int, Any] = {}  # by index
     is_wanted = calls.is_by_column & is_undated[: len(calls.batch)]
     for row, cells in calls.reader.fields(calls.batch).rows(TIMES, is_wanted).items():
-        unreadable[row] = first_of(cells, *TIMES)
+        as_logged[row] = first_of(cells, *TIMES)
     for index, call in calls.records.items():
         if is_undated[index]:
-            unreadable[index] = call.time
-    for index, time in unreadable.items():
+            as_logged[index] = call.time
+    for index, time in as_logged.items():
         if time:
             calls.reject(index, why_unreadable(time, clock))
 
 
 def mark_unreadable_times(calls: Calls, times: Times, reasons: Reasons) -> None:
-    """A tool's time that cannot be read leaves the day's price open, which makes an estimate.
+    """Mark a cost as an estimate if a tool logged a time for it that cannot be read.
 
-    In the user's own log, a column with the name of a time may hold something else.
+    Prices depend on the day. The user's own log is spared, since there a column with the name of
+    a time may hold something else.
     """
     for index, call in calls.answered():
         if call.is_exported and call.time and not times.is_known[index]:
-            reasons.add_to_one(index, ["time that cannot be read"])
+            reasons.add_to_one(index, [UNREADABLE_TIME])

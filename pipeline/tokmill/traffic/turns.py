@@ -17,7 +17,8 @@ from tokmill.traffic.duplicates import SeenCalls
 MOST_TURNS = 1000
 
 _MOST_BYTES_IN_A_CHARACTER = 4
-_KEPT_BY_THE_SERVER = "server-side state"
+_KEPT_BY_THE_SERVER = "server-side state"  # A request with this unknown lacks its first messages.
+_BARE = "bare"  # This API's prompt is plain text, and no conversation.
 
 Item = TypeVar("Item")
 CountTokens = Callable[[str], int]
@@ -63,13 +64,15 @@ class Turns:
             raise ValueError(f"a list of served ids {error}") from None
 
     def requests(self, count: CountTokens, *, every_turn: bool) -> list[Turn]:
-        """Return what a server received. There is nothing if the log lacks the whole prompt."""
+        """Return the turns that a server received, or none if the log lacks part of the prompt."""
         call = self.call
         request = call.request()
         if not request or _KEPT_BY_THE_SERVER in request.unknowns:
             return []
-        logged_reply = call.api.first_reply(call.response) if call.api and call.response else None
-        if request.api == "bare" or not call.is_conversation:
+        logged_reply = None
+        if call.api and call.response:
+            logged_reply = call.api.first_reply(call.response)
+        if request.api == _BARE or not call.is_conversation:
             return [Turn(request, logged_reply)]
 
         last_request, last_reply = request.without_reply()
@@ -89,7 +92,7 @@ class Turns:
         conversation = call.conversation()
         if not conversation or _KEPT_BY_THE_SERVER in conversation.unknowns:
             return None
-        if conversation.api == "bare":
+        if conversation.api == _BARE:
             return Replies(conversation, [len(conversation.messages) - 1])
 
         positions = _reply_positions(conversation)
@@ -99,9 +102,9 @@ class Turns:
         return Replies(conversation, positions) if positions else None
 
     def conversation(self) -> Request:
-        """Return all the messages, with the reply. A call that lacks them is a fault."""
+        """Return all the messages, with the reply, or raise ValueError if the log lacks them."""
         conversation = self.call.conversation()
-        if not conversation or conversation.api == "bare":
+        if not conversation or conversation.api == _BARE:
             raise ValueError("there is no conversation to learn from")
         if _KEPT_BY_THE_SERVER in conversation.unknowns:
             raise ValueError("the start of the conversation is kept by the server, and is not here")
@@ -115,7 +118,8 @@ def was_answered(call: Call) -> bool:
 def can_be_learnt_from(call: Call) -> bool:
     """Say whether a call was answered, or is a dataset's conversation that has its own reply.
 
-    Such a dataset may have a column `error` or `status` that is about its subject, and no call's.
+    In such a dataset, a column `error` or `status` may be about the subject of the conversation,
+    and so does not show that a call failed.
     """
     if was_answered(call):
         return True
@@ -160,6 +164,7 @@ def _read_row(
     is_wanted: Callable[[Call], bool],
     seen: SeenCalls | None,
 ) -> list[tuple[int, list[Item]]]:
+    """Return what `read` makes of each wanted call of one row that is no repeat."""
     made = []
     seen_in_row = SeenCalls() if seen else None
     for index in indices:
@@ -198,7 +203,8 @@ def _check_size(conversation: Request, positions: Sequence[int], count: CountTok
         )
     if len(positions) < 2:
         return
-    texts = [_text_with_arguments(said) for said in conversation.messages[: positions[-1] + 1]]
+    up_to_last_reply = conversation.messages[: positions[-1] + 1]
+    texts = [_text_with_arguments(message) for message in up_to_last_reply]
     # A token is at least a byte, so most conversations need no counting.
     most_bytes = _MOST_BYTES_IN_A_CHARACTER * sum(map(len, texts))
     if most_bytes * len(positions) <= id_lists.MOST_IDS:

@@ -12,17 +12,18 @@ from tokmill.calls.usage import EXCESS_CACHE, Usages
 from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
 from tokmill.calls.usage.keys import key_of
 from tokmill.traffic.calls import Calls
-from tokmill.traffic.routes import LONGEST_HOST
 
 _BILLED_ITERATIONS = ("compaction", "advisor_message", "message")
 _LONGEST_ITERATION_TYPE = 60
+_LONGEST_OTHER_MODEL = 2000
 
 
 class CallUsage:
-    """Usage comes in *blocks*. A call's own block has the call's index.
+    """This is the usage of a batch's calls. It comes in *blocks*, such as a response's `usage`.
 
-    A call may have further blocks, for what is billed beside it, such as a compaction. Those come
-    after all the calls. `amounts` and `owners` go by block, and the other arrays go by call.
+    A call's own block has the call's index. A call may have further blocks, for what is billed
+    beside it, such as a compaction. Those come after all the calls. `amounts` and `owners` go by
+    block, and the other arrays go by call.
 
     Make only one of these for a batch: it adds to the figures that were read by column.
     """
@@ -36,7 +37,7 @@ class CallUsage:
         self.reasons = calls.by_column.reasons  # why costs are estimates
         self.other_models: dict[int, str] = {}  # by block, where it is not the call's model
         self.is_sum = np.zeros(len(calls), bool)  # The log says that it is a sum of calls.
-        self.is_long_context = np.zeros(len(calls), bool)  # as such a sum says
+        self.is_long_context = np.zeros(len(calls), bool)  # That sum says that it had such rates.
         self.tool_costs = np.zeros(len(calls))  # in dollars, as a logging tool worked them out
 
         self._read_costs_by_column()
@@ -58,7 +59,7 @@ class CallUsage:
         return by_block[: len(self._calls)]
 
     def added_up(self, by_block: I64) -> I64:
-        """Add each call's further blocks to its own. One that is not known adds nothing."""
+        """Return each call's sum over its blocks. An UNKNOWN in a further block counts as 0."""
         call_count = len(self._calls)
         sums = by_block[:call_count].copy()
         np.add.at(sums, self.owners[call_count:], np.maximum(by_block[call_count:], 0))
@@ -98,7 +99,7 @@ class CallUsage:
         self._figures.add(block, usage)
         self._further_owners.append(index)
         if model:
-            self.other_models[block] = str(model)[:LONGEST_HOST]
+            self.other_models[block] = str(model)[:_LONGEST_OTHER_MODEL]
 
     def _iterations(self, index: int, usage: Any) -> list[tuple[Any, Object]]:
         """Return the model and usage of each step that Anthropic bills beside the call's totals."""
@@ -114,7 +115,10 @@ class CallUsage:
         return billed
 
     def _judge_excess_cache(self) -> None:
-        """A provider's own usage has to be taken as it comes. In any other, this is a mistake."""
+        """Reject the calls that have more cached tokens than prompt tokens, or mark them.
+
+        If a call names its host, the usage is the provider's own, and has to be taken as it comes.
+        """
         calls = self._calls
         for index in self.owners[self.amounts.has_excess_cache].tolist():
             if calls.routes[calls.route_codes[index]].host:

@@ -15,7 +15,7 @@ from tokmill.runner.job import Breakdown
 from tokmill.tasks.chat import figures
 from tokmill.tasks.chat.measures import Measures
 from tokmill.traffic.billing.bill import Basis
-from tokmill.traffic.billing.comparison import Comparison
+from tokmill.traffic.billing.comparison import ComparedCalls
 from tokmill.traffic.billing.money import money_column
 from tokmill.traffic.texts import route_texts
 
@@ -45,7 +45,7 @@ def breakdowns(measures: Measures, summed: Sequence[str], clock: Clock) -> dict[
     }
 
 
-def compared(measures: Measures, comparison: Comparison) -> Breakdown:
+def compared(measures: Measures, comparison: ComparedCalls) -> Breakdown:
     sums = {name: measures.column(values) for name, values in comparison._asdict().items()}
     sums["cost_usd"] = measures.money(comparison.cost_usd)
     return _of_every_row(measures, {}, sums)

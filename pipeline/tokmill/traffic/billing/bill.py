@@ -12,7 +12,12 @@ from tokmill.prices.price_list import SCALE, Price
 from tokmill.traffic.billing.charges import Charges
 from tokmill.traffic.billing.counted_calls import CountedCalls
 from tokmill.traffic.billing.tariffs import Tariff, Tariffs
-from tokmill.traffic.reasons import Reasons
+from tokmill.traffic.reasons import (
+    HOURLY_RATE_WITHOUT_TIME,
+    MAKERS_PRICE,
+    TOKENS_OF_ANOTHER_MODEL,
+    Reasons,
+)
 
 
 class Basis(enum.IntEnum):
@@ -31,10 +36,12 @@ class _TableCosts(NamedTuple):
 
 
 class Bill:
-    """The arrays go by call. Money is in the price list's units, and is 0 where it is not known.
+    """A bill has each call's cost, what that rests on, and why it may be an estimate.
 
-    A cost is the provider's own charge, if the usage states one. Else it is at the table's rates.
-    A logging tool's cost is only that tool's working, so it comes last.
+    A cost is the first of these that is known: the charge that the provider states in the usage,
+    the cost at the table's rates, and the cost that a logging tool worked out.
+
+    The arrays go by call. Money is in the price list's units, and is 0 where it is not known.
     """
 
     def __init__(self, counted: CountedCalls, book: PriceBook, *, all_batch: bool) -> None:
@@ -52,7 +59,8 @@ class Bill:
         self.has_table_cost = table.is_known & ~table.is_assumed
 
         stated_costs, has_stated_cost = _money(usage.own(usage.amounts.stated_cost))
-        tool_costs, has_tool_cost = _money(np.where(usage.tool_costs > 0, usage.tool_costs, np.nan))
+        positive_tool_costs = np.where(usage.tool_costs > 0, usage.tool_costs, np.nan)
+        tool_costs, has_tool_cost = _money(positive_tool_costs)
         self.logged_costs = np.where(has_stated_cost, stated_costs, tool_costs)
         self.has_logged_cost = has_stated_cost | has_tool_cost
 
@@ -82,7 +90,7 @@ class Bill:
     def _reasons(
         self, is_from_log: np.ndarray, is_from_tool: np.ndarray, is_replaced: np.ndarray
     ) -> Reasons:
-        """Say why costs are estimates. No doubt of amounts or rates touches a logged cost."""
+        """Say why costs are estimates. One from the log depends on no amount and on no rate."""
         usage = self._counted.usage
         is_logged = self.charges.is_logged
         reasons = Reasons()
@@ -91,16 +99,17 @@ class Bill:
         is_garbled = np.isnan(usage.tool_costs) & is_logged
         reasons.add("logged cost that is not a number", np.flatnonzero(is_garbled))
         reasons.add("cost as the log works it out", np.flatnonzero(is_from_tool))
-        reasons.add("tokens logged for another model", np.flatnonzero(is_replaced & is_logged))
+        reasons.add(TOKENS_OF_ANOTHER_MODEL, np.flatnonzero(is_replaced & is_logged))
         return reasons
 
     def _at_the_tables_rates(self) -> _TableCosts:
+        """Price each block of usage. A call's cost is known only if that of every block is."""
         calls = self._counted.calls
         usage = self._counted.usage
         charged = self.charges.usage
         block_count = len(usage.owners)
         by_kind = np.zeros((len(pricing.KINDS), block_count), np.int64)
-        is_unpriced = np.ones(block_count, np.int64)
+        is_priced = np.zeros(block_count, bool)
         is_assumed = np.zeros(block_count, bool)
 
         is_charged = self.charges.is_known & ~calls.is_free[usage.owners]
@@ -109,17 +118,19 @@ class Bill:
             if not price:
                 continue
             costs = pricing.costs(price, tariff.service, charged.taken(blocks))
-            # A fee with no rate leaves the rest of its call standing, as an estimate.
-            is_fee = (blocks >= len(calls)) & (charged.amounts["prompt"][blocks] == 0)
+            # If a fee has no rate, its call is still priced without it, as an estimate.
+            is_further_block = blocks >= len(calls)
+            is_fee = is_further_block & (charged.amounts["prompt"][blocks] == 0)
             by_kind[:, blocks] = costs.by_kind
-            is_unpriced[blocks] = ~(costs.is_known | is_fee)
+            is_priced[blocks] = costs.is_known | is_fee
             is_assumed[blocks] = price.is_assumed
             owners = usage.owners[blocks]
             for reason, guessed in costs.guesses:
                 self._reasons_of_rates.add(reason, owners[guessed])
             self._mark_doubtful_price(tariff, price, owners)
 
-        is_known = usage.added_up(is_unpriced) == 0
+        is_known = np.ones(len(calls), bool)
+        is_known[usage.owners[~is_priced]] = False
         of_calls = np.array([usage.added_up(of_kind) for of_kind in by_kind])
         of_calls[:, ~is_known] = 0
         return _TableCosts(of_calls, is_known, usage.own(is_assumed))
@@ -127,11 +138,11 @@ class Bill:
     def _mark_doubtful_price(self, tariff: Tariff, price: Price, indices: I64) -> None:
         reasons = self._reasons_of_rates
         if price.is_assumed:
-            reasons.add("maker's price, at a host with no known prices", indices)
+            reasons.add(MAKERS_PRICE, indices)
         if any(period.hours for period in price.periods):
             is_timed = self._counted.times.is_known & ~self.charges.is_sum
-            reasons.add("rate by time of day, and no time", indices[~is_timed[indices]])
-        if _has_tiers(price):
+            reasons.add(HOURLY_RATE_WITHOUT_TIME, indices[~is_timed[indices]])
+        if _has_long_context_rates(price):
             sums = indices[self.charges.is_taken_for_sum[indices]]
             reasons.add("taken for a sum of calls, at the base rate", sums)
         if tariff.model.is_doubtful:
@@ -142,11 +153,12 @@ class Bill:
         indices = indices[self.table_costs[indices] > 0]
         shares = self.by_kind[:, indices] / self.table_costs[indices]
         self.by_kind[:, indices] = np.rint(shares * self.costs[indices])
-        rounding = self.costs[indices] - self.by_kind[:, indices].sum(axis=0)
-        self.by_kind[shares.argmax(axis=0), indices] += rounding
+        rounding_errors = self.costs[indices] - self.by_kind[:, indices].sum(axis=0)
+        largest_kinds = shares.argmax(axis=0)
+        self.by_kind[largest_kinds, indices] += rounding_errors
 
 
-def _has_tiers(price: Price) -> bool:
+def _has_long_context_rates(price: Price) -> bool:
     return any(len(steps) > 1 for period in price.periods for steps in period.rates.values())
 
 

@@ -16,9 +16,10 @@ class BilledModel(NamedTuple):
 
 
 class BilledModels:
-    """`own` has the models of --models, by their names in lower case. `chosen` is --model."""
+    """This finds the model that is billed for a route."""
 
     def __init__(self, own: Mapping[str, OwnModel], chosen: str | None) -> None:
+        """`own` has the models of --models, by their names in lower case. `chosen` is --model."""
         self._own = own
         self.chosen = chosen and chosen.strip()
 
@@ -58,7 +59,8 @@ class BilledModels:
         # A paid model may have stood in for a free one.
         if asked_listing and asked_listing.key == FREE:
             return asked if asked_alone.startswith(_without_provider(answered)) else answered
-        if listing(answered_in_full, host) in (None, asked_listing):
+        answered_listing = listing(answered_in_full, host)
+        if answered_listing is None or answered_listing == asked_listing:
             return asked
         return answered_in_full
 
@@ -67,10 +69,11 @@ class BilledModels:
         if self.chosen or not (billed and answered) or billed.lower() in self._own:
             return False
         answered = answered[:LONGEST_MODEL_NAME]
-        ours = _without_provider(billed)
-        theirs = _without_provider(answered)
-        is_alike = ours.removesuffix("-latest") in theirs or theirs in ours
-        return not (is_alike or listing(theirs, host) or listing(answered, host))
+        billed_alone = _without_provider(billed)
+        answered_alone = _without_provider(answered)
+        if billed_alone.removesuffix("-latest") in answered_alone or answered_alone in billed_alone:
+            return False
+        return not (listing(answered_alone, host) or listing(answered, host))
 
     def _is_replaced(self, logged: str | None) -> bool:
         """Say whether --model names another model than the known one that a call was made to."""

@@ -30,7 +30,9 @@ class ModelOptions(NamedTuple):
     reserve: int
 
 
-class Model(NamedTuple):
+class CatalogModel(NamedTuple):
+    """This says how to count one model's calls, what fits in it, and which price it has."""
+
     name: str
     renderer: Renderer | None = None  # None if it has no public tokenizer
     prompt_limit: int | None = None  # None if it is not known
@@ -40,16 +42,17 @@ class Model(NamedTuple):
 
 
 class Catalog:
-    """Making one raises UsageError if the options name a model or a tokenizer that is not known."""
+    """The catalog describes the model of each route, in the light of the run's options."""
 
     def __init__(self, options: ModelOptions) -> None:
+        """Raise UsageError if the options name a model or a tokenizer that is not known."""
         self._options = options
         self.encoding = _opened("--tokenizer", options.tokenizer) if options.tokenizer else None
         # --tokenizer may name one of OpenAI's models, whose framing then holds for all rows.
         self._tokenizer_model = options.tokenizer if openai_model(options.tokenizer or "") else None
         self.file = models_file(options.models)
         self._billed = BilledModels(self.file.models, options.model)
-        self._own_encodings: dict[str, Encoding] = {}
+        self._own_encodings: dict[str, Encoding] = {}  # by the tokenizer that --models names
         self._template = self._template_fingerprint("--tokenizer", self.encoding)
         self.counting_settings = self._counting_settings()
         self._check_named_models()
@@ -61,15 +64,19 @@ class Catalog:
             "chat_template": self._template or self._tokenizer_model,
         }
 
-    def model_of(self, route: Route) -> Model:
-        """Raise ValueError for an unknown name, which is a typing error unless it is confirmed."""
+    def model_of(self, route: Route) -> CatalogModel:
+        """Describe a route's model.
+
+        An unknown name is taken for a typing error, and raises ValueError, unless the route is
+        confirmed.
+        """
         if route.fault and not self._billed.chosen:
             raise ValueError(route.fault)
         billed = self._billed.of(route)
         model = self._model(billed.name, billed.host, may_be_unknown=route.is_confirmed)
         return model._replace(billed=billed._replace(name=model.name))
 
-    def compared_model(self, name: str) -> Model:
+    def compared_model(self, name: str) -> CatalogModel:
         """Describe a model of --compare, whatever the options say of the rows' own model."""
         if len(name) <= LONGEST_MODEL_NAME:
             own = self._billed.own_model(name)
@@ -89,7 +96,9 @@ class Catalog:
             except ValueError as error:
                 raise UsageError(f"--model: {error}.") from None
 
-    def _model(self, name: str | None, host: str = "", *, may_be_unknown: bool = False) -> Model:
+    def _model(
+        self, name: str | None, host: str = "", *, may_be_unknown: bool = False
+    ) -> CatalogModel:
         name = name or self._tokenizer_model
         if name and len(name) > LONGEST_MODEL_NAME:
             raise ValueError(f"the model's name is over {LONGEST_MODEL_NAME} characters long")
@@ -98,27 +107,31 @@ class Catalog:
         renderer = self._renderer(name) if name else None
         model = self._described(name or "", host, renderer)
 
-        if not renderer:
-            fallback = self._options.fallback_model
-            if fallback and not name:
-                return self._model(fallback)._replace(reasons=_BY_FALLBACK)
-            if fallback:
-                model = model._replace(renderer=self._renderer(fallback), reasons=_BY_FALLBACK)
-            elif not (may_be_unknown or (name and self._billed.is_priced(name, host))):
-                raise ValueError(_why_unknown(name))
+        if renderer:
+            return self._within_given_window(model)
+
+        fallback = self._options.fallback_model
+        if fallback and not name:  # Only a call that names no model gets the fallback's price too.
+            return self._model(fallback)._replace(reasons=_BY_FALLBACK)
+        if fallback:
+            model = model._replace(renderer=self._renderer(fallback), reasons=_BY_FALLBACK)
+        elif not (may_be_unknown or (name and self._billed.is_priced(name, host))):
+            raise ValueError(_why_unknown(name))
         return self._within_given_window(model)
 
-    def _within_given_window(self, model: Model) -> Model:
+    def _within_given_window(self, model: CatalogModel) -> CatalogModel:
+        """Apply --context-window and --reserve."""
         given = self._options.context_window
         limit = given or model.prompt_limit
         prompt_limit = limit - self._options.reserve if limit else None
         return model._replace(prompt_limit=prompt_limit, window=given or model.window)
 
-    def _described(self, name: str, host: str, renderer: Renderer | None) -> Model:
+    def _described(self, name: str, host: str, renderer: Renderer | None) -> CatalogModel:
+        """Give a model its limits: those of --models, or else its renderer's, or the table's."""
         own = self._billed.own_model(name)
         reasons = renderer.reasons if renderer else ()
         if own.context_window:
-            return Model(name, renderer, own.context_window, own.context_window, reasons)
+            return CatalogModel(name, renderer, own.context_window, own.context_window, reasons)
 
         listed = listing(own.alias, host) if name else None
         published = published_window(listed.key) if listed else None
@@ -129,7 +142,7 @@ class Catalog:
         window = prompt_limit
         if prompt_limit and published and not self.encoding:
             window = max(prompt_limit, published)
-        return Model(name, renderer, prompt_limit, window, reasons)
+        return CatalogModel(name, renderer, prompt_limit, window, reasons)
 
     def _renderer(self, name: str) -> Renderer | None:
         own = self._billed.own_model(name)
@@ -150,6 +163,7 @@ class Catalog:
         return settings
 
     def _settings_of(self, source: str, own: OwnModel) -> list[Any]:
+        """Check a model of --models, load its tokenizer, and return what decides its counts."""
         settings: list[Any] = [own.alias, own.context_window]
         if own.tokenizer:
             encoding = _opened(f"{source}: tokenizer", own.tokenizer)
@@ -165,7 +179,7 @@ class Catalog:
         return name in self.file.models or bool(self._renderer(name) or published_key(name))
 
     def _template_fingerprint(self, source: str, encoding: Encoding | None) -> str | None:
-        """Return None unless the tokenizer's prompts are counted with its chat template."""
+        """Return the fingerprint of a tokenizer's chat template, if prompts are counted with it."""
         try:
             renderer = renderer_for(None, encoding, self._options.rules)
         except ValueError as error:

@@ -11,11 +11,14 @@ from tokmill.traffic.billing.counted_calls import CountedCalls
 from tokmill.traffic.reasons import UNREAD_KEY, Reasons
 
 _LARGEST_WINDOW = 1_050_000  # A prompt with more is a sum, unless its model has a larger window.
-_LONG_CONTEXT = 200_001
+_LONG_CONTEXT = 200_001  # A sum that says it had long-context rates is priced as this long.
 
 
 class Charges:
-    """`usage` and `is_known` go by block of usage. The other arrays go by call."""
+    """These are the amounts to price: tokens of each kind, requests and other units.
+
+    `usage` and `is_known` go by block of usage: see `CallUsage`. The other arrays go by call.
+    """
 
     def __init__(self, counted: CountedCalls, default_time: int) -> None:
         """A call with no time is charged as of `default_time`, in Unix seconds."""
@@ -25,7 +28,7 @@ class Charges:
         self.reasons = Reasons()  # why what is charged for is a guess
 
         logged_prompt = counted.usage.own(self._logged.prompt)
-        self.is_logged = logged_prompt != UNKNOWN
+        self.is_logged = logged_prompt != UNKNOWN  # The usage has the prompt's tokens.
         says_sum = counted.usage.is_sum | (counted.usage.own(self._logged.requests) > 1)
         window = counted.per_call(lambda model: model.window or 0)
         is_too_large = logged_prompt > np.maximum(window, _LARGEST_WINDOW)
@@ -45,6 +48,7 @@ class Charges:
         self._mark_unread_figures()
 
     def _tokens(self) -> tuple[I64, I64]:
+        """Return the prompt's tokens and the completion's, by block. Either may be UNKNOWN."""
         counts = self._counted.counts
         prompt = self._logged_or_counted(self._logged.prompt, counts.prompt)
         completion = self._logged_or_counted(self._logged.completion, counts.completion)
@@ -56,18 +60,17 @@ class Charges:
 
     def _logged_or_counted(self, logged: I64, counted: I64) -> I64:
         tokens = logged.copy()
-        of_calls = tokens[: self._call_count]
-        np.copyto(of_calls, counted, where=of_calls == UNKNOWN)
+        own_blocks = tokens[: self._call_count]  # This is a view, so `tokens` changes with it.
+        np.copyto(own_blocks, counted, where=own_blocks == UNKNOWN)
         return tokens
 
     def _has_amounts(self, prompt: I64, completion: I64) -> np.ndarray:
-        """A call is known by its prompt's tokens, or by other units alone, such as pages."""
+        """Say for each block whether it has a prompt's tokens, or only units such as pages."""
         parts = self._logged.parts
         other_units = [parts[unit] for unit in parts if unit not in pricing.TOKENS]
         has_no_tokens = (completion <= 0) & (self._logged.lone_totals == UNKNOWN)
-        has_amounts: np.ndarray = (prompt != UNKNOWN) | (
-            has_no_tokens & np.any(other_units, axis=0)
-        )
+        has_only_other_units = has_no_tokens & np.any(other_units, axis=0)
+        has_amounts: np.ndarray = (prompt != UNKNOWN) | has_only_other_units
         has_amounts[: self._call_count] &= self._counted.calls.exists
         has_amounts[self._call_count :] = True
         return has_amounts
@@ -78,7 +81,7 @@ class Charges:
         return requests
 
     def _contexts(self, prompt: I64) -> I64:
-        """The prompt's length chooses a tier of rates. A sum has a long one only if it says so."""
+        """Return the lengths that decide on long-context rates. A sum has to say it is long."""
         of_sums = np.where(self._counted.usage.is_long_context, _LONG_CONTEXT, 0)
         contexts = prompt.copy()
         np.copyto(contexts[: self._call_count], of_sums, where=self.is_sum)

@@ -9,14 +9,14 @@ from tokmill.base.array_types import I64
 from tokmill.calls.usage import UNKNOWN
 from tokmill.prices import pricing
 from tokmill.prices.price_book import PriceBook
+from tokmill.prices.price_list import BATCH, STANDARD
 from tokmill.traffic.billing.bill import Bill
-from tokmill.traffic.billing.catalog import Model
+from tokmill.traffic.billing.catalog import CatalogModel
 from tokmill.traffic.billing.counted_calls import CountedCalls
-from tokmill.traffic.billing.counts import NO_LIMIT, Counts
-from tokmill.traffic.billing.tariffs import BATCH
+from tokmill.traffic.billing.counts import NO_LIMIT, TokenCounts
 
 
-class Comparison(NamedTuple):
+class ComparedCalls(NamedTuple):
     """These arrays have what each call adds to the totals of the same names."""
 
     calls: np.ndarray
@@ -28,16 +28,19 @@ class Comparison(NamedTuple):
     over_context: np.ndarray
 
 
-class _Costs(NamedTuple):
+class _ComparedCosts(NamedTuple):
     amounts: I64
     is_known: np.ndarray
     is_guessed: np.ndarray
 
 
-def on_model(model: Model, counted: CountedCalls, bill: Bill, book: PriceBook) -> Comparison:
-    """Take the reply and the cached share of the prompt to stay as they were.
+def on_model(
+    model: CatalogModel, counted: CountedCalls, bill: Bill, book: PriceBook
+) -> ComparedCalls:
+    """Count and price the calls as if they had gone to this model.
 
-    That makes an estimate of every call whose usage was logged.
+    A logged reply keeps its length, and the prompt keeps its cached share. Both would really
+    differ, so every call whose usage was logged is an estimate.
     """
     usage = counted.usage
     charges = bill.charges
@@ -48,10 +51,10 @@ def on_model(model: Model, counted: CountedCalls, bill: Bill, book: PriceBook) -
     is_charged = ~counted.calls.is_free
     has_tokens = (usage.own(charges.is_known) | recounts.is_counted) & is_charged
     costs = _costs(model, book, new_usage, has_tokens, bill.tariffs.is_batch)
-    is_rough = recounts.reasons.mask(len(counted.calls)) | ~recounts.is_counted
-    is_estimate = is_rough | charges.is_logged | has_logged_reply | costs.is_guessed
+    lacks_exact_count = recounts.reasons.mask(len(counted.calls)) | ~recounts.is_counted
+    is_estimate = lacks_exact_count | charges.is_logged | has_logged_reply | costs.is_guessed
     is_too_long = new_usage.contexts > (model.prompt_limit or NO_LIMIT)
-    return Comparison(
+    return ComparedCalls(
         calls=is_charged,
         prompt_tokens=np.where(has_tokens, new_usage.amounts["prompt"], 0),
         completion_tokens=np.where(has_tokens, new_usage.amounts["completion"], 0),
@@ -62,9 +65,9 @@ def on_model(model: Model, counted: CountedCalls, bill: Bill, book: PriceBook) -
     )
 
 
-def _recounted(model: Model, counted: CountedCalls) -> Counts:
-    counts = Counts(len(counted.calls))
-    unlimited = model._replace(prompt_limit=None)
+def _recounted(model: CatalogModel, counted: CountedCalls) -> TokenCounts:
+    counts = TokenCounts(len(counted.calls))
+    unlimited = model._replace(prompt_limit=None)  # This saves the search for turns to drop.
     lacks_logged_reply = counted.usage.amounts.completion == UNKNOWN
     for index, call in counted.calls.records.items():
         with contextlib.suppress(ValueError):  # The call then keeps its tokens, as an estimate.
@@ -73,8 +76,9 @@ def _recounted(model: Model, counted: CountedCalls) -> Counts:
 
 
 def _usage_on_model(
-    counted: CountedCalls, bill: Bill, recounts: Counts, has_logged_reply: np.ndarray
+    counted: CountedCalls, bill: Bill, recounts: TokenCounts, has_logged_reply: np.ndarray
 ) -> pricing.Usage:
+    """Return each call's usage on the other model, with its further blocks added in."""
     usage = counted.usage
     charged = bill.charges.usage
     amounts = {unit: usage.added_up(amount) for unit, amount in charged.amounts.items()}
@@ -97,9 +101,17 @@ def _usage_on_model(
 
 
 def _prompt_on_model(
-    counted: CountedCalls, bill: Bill, recounts: Counts, old_prompt: I64, in_further_blocks: I64
+    counted: CountedCalls,
+    bill: Bill,
+    recounts: TokenCounts,
+    old_prompt: I64,
+    in_further_blocks: I64,
 ) -> I64:
-    # A count that misses something, such as a file, still tells how the two tokenizers differ.
+    """Return each call's new count, or its old tokens if it could not be counted again.
+
+    A count that misses something, such as a file, still tells how the two tokenizers differ. So
+    there the logged tokens are scaled by the ratio of the two counts.
+    """
     old_count = counted.counts.prompt
     ratio = np.where(old_count > 0, recounts.prompt / np.maximum(old_count, 1), 1)
     scaled = np.rint(old_prompt * ratio).astype(np.int64)
@@ -112,15 +124,20 @@ def _prompt_on_model(
 
 
 def _costs(
-    model: Model, book: PriceBook, usage: pricing.Usage, only: np.ndarray, is_batch: np.ndarray
-) -> _Costs:
+    model: CatalogModel,
+    book: PriceBook,
+    usage: pricing.Usage,
+    only: np.ndarray,
+    is_batch: np.ndarray,
+) -> _ComparedCosts:
+    """Price the calls that `only` marks. A Batch stays one, and any other tier becomes standard."""
     size = len(only)
-    found = _Costs(np.zeros(size, np.int64), np.zeros(size, bool), np.zeros(size, bool))
+    found = _ComparedCosts(np.zeros(size, np.int64), np.zeros(size, bool), np.zeros(size, bool))
     price = book.price(model.name)
     if not price:
         return found
     found.is_guessed[:] = price.is_assumed
-    for service, has_service in (("", ~is_batch), (BATCH, is_batch)):
+    for service, has_service in ((STANDARD, ~is_batch), (BATCH, is_batch)):
         indices = np.flatnonzero(only & has_service)
         if not len(indices):
             continue

@@ -17,8 +17,8 @@ from tokmill.inputs.batch import Batch
 from tokmill.inputs.timestamps import Clock
 from tokmill.prompts.plain import PlainConversations
 from tokmill.traffic import times
-from tokmill.traffic.billing.catalog import Catalog, Model
-from tokmill.traffic.billing.counts import Counts
+from tokmill.traffic.billing.catalog import Catalog, CatalogModel
+from tokmill.traffic.billing.counts import TokenCounts
 from tokmill.traffic.calls import Calls
 from tokmill.traffic.column_calls import ColumnCalls
 from tokmill.traffic.routes import NO_ROUTE
@@ -26,7 +26,7 @@ from tokmill.traffic.usage import CallUsage
 
 # Reading row by row is Python's work, and two threads at it mostly hand the GIL to and fro.
 _ROW_BY_ROW = threading.Lock()
-_NO_MODEL = Model("")
+_NO_MODEL = CatalogModel("")
 
 
 class Needs(NamedTuple):
@@ -34,16 +34,21 @@ class Needs(NamedTuple):
 
     time_column: str | None = None
     times: bool = False  # Rows are grouped or chosen by the calls' own times.
-    prompt_parts: bool = False
+    prompt_parts: bool = False  # Each prompt's tokens are split by the part that they are in.
     records: bool = False  # Each conversation will be counted again, so it needs a `Call`.
 
 
 class CountedCalls:
+    """These are a batch's calls with their models, their logged usage, their times and our counts.
+
+    Making one rejects the rows that are bad in any of those.
+    """
+
     def __init__(
         self, batch: Batch, reader: CallReader, catalog: Catalog, clock: Clock, needs: Needs
     ) -> None:
         self._model_of = functools.cache(catalog.model_of)
-        self.counts = Counts(len(batch), by_part=needs.prompt_parts)
+        self.counts = TokenCounts(len(batch), by_part=needs.prompt_parts)
 
         by_column = ColumnCalls(batch)
         is_own_log = reader.is_own_log(batch)
@@ -64,12 +69,12 @@ class CountedCalls:
                 times.mark_unreadable_times(self.calls, self.times, self.usage.reasons)
             self._count_records()
 
-    def per_call(self, of_model: Callable[[Model], Any]) -> np.ndarray:
+    def per_call(self, of_model: Callable[[CatalogModel], Any]) -> np.ndarray:
         """Work out a value once for each route's model, and give it to each of its calls."""
         values = np.array([of_model(model) for model in self.models])
         return np.asarray(values[self.calls.route_codes])
 
-    def _models(self) -> list[Model]:
+    def _models(self) -> list[CatalogModel]:
         """Find each route's model, and reject the calls whose model is not known."""
         calls = self.calls
         models = []
@@ -87,6 +92,7 @@ class CountedCalls:
         return models
 
     def _count_records(self) -> None:
+        """Count the calls that were read row by row, if they have a request."""
         calls = self.calls
         self.counts.grow(len(calls))
         has_logged_prompt = self.usage.amounts.prompt != UNKNOWN
@@ -100,7 +106,8 @@ class CountedCalls:
             try:
                 self.counts.count(index, call, model, with_response=with_response)
             except ValueError as error:
-                # The bill does not need the count where the provider has answered.
+                # A tool may have cut the request short. Else it is a bad row, unless the bill
+                # does not need the count.
                 is_billed_by_usage = has_logged_prompt[index] and call.response
                 if not (call.is_exported or is_free or is_billed_by_usage):
                     calls.reject(index, str(error))
@@ -108,7 +115,7 @@ class CountedCalls:
     def _count_plain_conversations(
         self, batch: Batch, reader: CallReader, by_column: ColumnCalls, is_own_log: np.ndarray
     ) -> None:
-        """Count the rows that have a plain conversation, and besides only a model and a time."""
+        """Count by column the rows that have nothing but a plain conversation, model and time."""
         fields = reader.fields(batch)
         log = reader.own_log
         for source in filter(fields.has, log.sources):
@@ -120,8 +127,8 @@ class CountedCalls:
             if not plain:
                 continue
 
-            counts = [name for name in log.other_counts(fields) if key_of(name).meaning]
-            other_columns = {*log.sources, *log.deciding_columns, *counts} - {source}
+            usage_columns = [name for name in log.other_counts(fields) if key_of(name).meaning]
+            other_columns = {*log.sources, *log.deciding_columns, *usage_columns} - {source}
             is_chosen = plain.is_plain & is_own_log & ~fields.has_any(other_columns)
             for labels, rows in fields.by_labels(["model"], is_chosen):
                 call = Call(model=labels.get("model"), shape=own_logs.CONVERSATION)

@@ -10,14 +10,14 @@ from tokmill.calls.usage import UNKNOWN
 from tokmill.prompts.plain import PlainConversations
 from tokmill.prompts.renderer import PROMPT_PARTS, Renderer
 from tokmill.prompts.turns import turns_to_drop
-from tokmill.traffic.billing.catalog import Model
-from tokmill.traffic.reasons import Reasons
+from tokmill.traffic.billing.catalog import CatalogModel
+from tokmill.traffic.reasons import REPLY_WITHOUT_USAGE, Reasons
 
-NO_LIMIT = 1 << 60
+NO_LIMIT = 1 << 60  # In an array, this stands for a limit that is not known.
 
 
-class Counts:
-    """The arrays go by call. What was not counted is UNKNOWN."""
+class TokenCounts:
+    """This holds our counts of a batch, in arrays by call. What was not counted is UNKNOWN."""
 
     def __init__(self, size: int, *, by_part: bool = False) -> None:
         self.prompt = np.full(size, UNKNOWN)
@@ -25,14 +25,16 @@ class Counts:
         self.drop_turns = np.full(size, UNKNOWN)  # how many must go for the prompt to fit
         self.has_control_token = np.zeros(size, bool)
         self.by_part = by_part
-        self.parts = np.zeros((size, len(PROMPT_PARTS) if by_part else 0), np.int64)
-        self.reasons = Reasons()
+        part_count = len(PROMPT_PARTS) if by_part else 0
+        self.parts = np.zeros((size, part_count), np.int64)
+        self.reasons = Reasons()  # why counts are estimates
 
     @property
     def is_counted(self) -> np.ndarray:
         return np.asarray(self.prompt != UNKNOWN)
 
     def grow(self, size: int) -> None:
+        """Make room for this many calls, once it is known that some rows have several."""
         more = size - len(self.prompt)
         if not more:
             return
@@ -42,7 +44,7 @@ class Counts:
         self.has_control_token = np.pad(self.has_control_token, (0, more))
         self.parts = np.pad(self.parts, ((0, more), (0, 0)))
 
-    def count(self, index: int, call: Call, model: Model, *, with_response: bool) -> None:
+    def count(self, index: int, call: Call, model: CatalogModel, *, with_response: bool) -> None:
         """Count one call. With `with_response`, the replies in its response are counted too.
 
         A ValueError names what is wrong, and then nothing of the call is counted.
@@ -52,7 +54,7 @@ class Counts:
                 self._count(index, call, model, model.renderer, with_response)
 
     def _count(
-        self, index: int, call: Call, model: Model, renderer: Renderer, with_response: bool
+        self, index: int, call: Call, model: CatalogModel, renderer: Renderer, with_response: bool
     ) -> None:
         request = call.request()
         if not request:
@@ -73,7 +75,7 @@ class Counts:
         reply_tokens = renderer.reply_tokens(request, reply, reasons) if reply else 0
         if with_response and not reply_tokens:
             for logged_reply in call.replies():
-                reasons.add("reply without usage")  # Hidden reasoning is billed too.
+                reasons.add(REPLY_WITHOUT_USAGE)  # Hidden reasoning is billed too.
                 reply_tokens += renderer.reply_tokens(request, logged_reply, reasons)
 
         limit = model.prompt_limit
@@ -87,7 +89,7 @@ class Counts:
             self.parts[index] = parts
         self.reasons.add_to_one(index, reasons)
 
-    def count_plain(self, plain: PlainConversations, rows: I64, model: Model) -> bool:
+    def count_plain(self, plain: PlainConversations, rows: I64, model: CatalogModel) -> bool:
         """Count plain conversations by the column, and say whether that could be done.
 
         If it could not, they are left to `count`, which also finds the bad ones among them.

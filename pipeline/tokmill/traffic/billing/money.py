@@ -11,6 +11,7 @@ MONEY = pa.decimal128(38, SCALE)
 
 
 def money_column(amounts: I64, is_known: np.ndarray | None = None) -> pa.Array:
+    """Return amounts in the price list's units as a column of dollars."""
     # A decimal128 is its unscaled integer in two 64-bit halves, the low one first.
     halves = np.stack([amounts, amounts >> 63], axis=1)
     column = pa.Array.from_buffers(MONEY, len(amounts), [None, pa.py_buffer(halves.ravel())])

@@ -11,13 +11,11 @@ import numpy as np
 from tokmill.base.array_types import I64
 from tokmill.calls.by_column.groups import groups_of
 from tokmill.prices.price_book import PriceBook
-from tokmill.prices.price_list import Price
+from tokmill.prices.price_list import BATCH, STANDARD, Price
 from tokmill.traffic.billing.billed_models import BilledModel
 from tokmill.traffic.calls import Calls
 from tokmill.traffic.routes import service_named
 from tokmill.traffic.usage import CallUsage
-
-BATCH = "batch"
 
 # These keys of a usage name a service tier. A later one overrides an earlier one.
 _SERVICE_LABELS = ("traffic_type", "service_tier", "speed")
@@ -25,7 +23,7 @@ _SERVICE_LABELS = ("traffic_type", "service_tier", "speed")
 
 class Tariff(NamedTuple):
     model: BilledModel
-    service: str = ""
+    service: str = STANDARD
     region: str = ""  # Anthropic's `inference_geo`, where it changes the price
 
     def price_in(self, book: PriceBook) -> Price | None:
@@ -41,7 +39,7 @@ class Tariffs:
         """`models` has the billed model of each route. `all_batch` is --batch."""
         self._models = list(models)
         self._model_codes = self._models_of_blocks(calls, usage)
-        self._service_codes_by_name = {"": 0, BATCH: 1}
+        self._service_codes_by_name = {STANDARD: 0, BATCH: 1}
 
         services = self._services_of_calls(calls, usage, all_batch)
         self.is_batch = services == self._service_code(BATCH)  # by call
@@ -52,13 +50,14 @@ class Tariffs:
         self._is_in_us = is_in_us[usage.owners]
 
     def groups(self, only: np.ndarray) -> Iterator[tuple[Tariff, I64]]:
-        """Yield each tariff that the chosen blocks have, with those of them that have it.
+        """Group the blocks that `only` marks by their tariff, and yield each with its blocks.
 
         `only` goes by block, or by call if only the calls' own blocks are wanted.
         """
         services = list(self._service_codes_by_name)
-        codes = self._model_codes * len(services) + self._service_codes
-        codes = 2 * codes + self._is_in_us
+        # Each combination of a model, a service tier and one of two regions gets its own code.
+        codes = 2 * (self._model_codes * len(services) + self._service_codes)
+        codes[self._is_in_us] += 1
         for blocks in groups_of(codes, only):
             first = blocks[0]
             model = self._models[self._model_codes[first]]
@@ -67,7 +66,10 @@ class Tariffs:
             yield Tariff(model, service, region), blocks
 
     def _models_of_blocks(self, calls: Calls, usage: CallUsage) -> I64:
-        """Another model may do a step of a call. It is billed at the call's host."""
+        """Return each block's index in `_models`, which gains the models of further blocks.
+
+        Another model may do a step of a call. It is billed at the call's host.
+        """
         codes = calls.route_codes[usage.owners]
         added: dict[BilledModel, int] = {}
         for block, name in usage.other_models.items():
@@ -82,7 +84,10 @@ class Tariffs:
         return np.asarray(codes)
 
     def _services_of_calls(self, calls: Calls, usage: CallUsage, all_batch: bool) -> I64:
-        """What the usage says comes before what was asked for, but a Batch stays a Batch."""
+        """Return the code of each call's service tier.
+
+        The tier that the usage names overrides the one that was asked for, unless that is Batch.
+        """
         asked = calls.per_call(lambda route: self._service_code(route.service))
         by_block = asked[usage.owners]
         for label in _SERVICE_LABELS:
