@@ -171,6 +171,11 @@ def test_open_models(chat, open_tokenizers):
     assert (summary["totals"]["control_token_rows"], got["cost_usd"]) == (1, [None, None])
 
 
+def test_a_model_name_that_is_not_utf8(chat, open_tokenizers):
+    _, got = chat([{"messages": [QUESTION]}], "-t", open_tokenizers / "qwen3", "-m", "caf\udce9")
+    assert got["model"] == ["caf?"]
+
+
 @pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
 def test_logged_usage_sets_the_cost_and_never_the_count(chat, suffix):
     ours = 7 + t(QUESTION["content"])

@@ -21,5 +21,7 @@ def route_texts(calls: Calls, output: OutputRows, by_route: Sequence[str | None]
     """Give each output row the text of its call's route."""
     if not any(text is not None for text in by_route):
         return pa.nulls(len(output), pa.string())
+    # A model's name may come from the command line or a path, and so need not be valid UTF-8.
+    valid_texts = [text and text.encode(errors="replace").decode() for text in by_route]
     route_codes = calls.route_codes[output.calls]
-    return optional_texts(by_route).take(columns.to_arrow(route_codes))
+    return optional_texts(valid_texts).take(columns.to_arrow(route_codes))
