@@ -171,9 +171,11 @@ def test_open_models(chat, open_tokenizers):
     assert (summary["totals"]["control_token_rows"], got["cost_usd"]) == (1, [None, None])
 
 
-def test_a_model_name_that_is_not_utf8(chat, open_tokenizers):
-    _, got = chat([{"messages": [QUESTION]}], "-t", open_tokenizers / "qwen3", "-m", "caf\udce9")
-    assert got["model"] == ["caf?"]
+def test_a_model_name_that_is_not_utf8(tokmill_cli, tmp_path, open_tokenizers):
+    path = write(tmp_path / "in.jsonl", [{"messages": [QUESTION]}])
+    ran = tokmill_cli("chat", path, "-t", open_tokenizers / "qwen3", "-m", "caf\udce9")
+    assert ran.status == 0
+    assert "caf?" in ran.stdout
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
