@@ -107,7 +107,7 @@ def show_progress_on_a_terminal() -> None:
 
 def _notices(summary: "Summary") -> Iterator[str]:
     """Say what a person must know even if nobody reads stdout."""
-    from tokmill_jobs.spelling import over_budget  # `--help` is spared importing msgspec
+    from tokmill_jobs.spelling import counted, over_budget  # `--help` is spared msgspec
 
     for rejected in summary.first_rejections:
         yield f"Skipped {rejected.file}: row {rejected.row}: {rejected.reason}."
@@ -115,8 +115,11 @@ def _notices(summary: "Summary") -> Iterator[str]:
         yield f"Skipped {unlisted_rows:,} more. With --out, rejected/ lists them all."
     for line in summary.unfinished_lines:
         yield f"The last line of {line.file} is half written, and is left for the next run."
-    if outdated := summary.outdated_rows:
-        yield f"{outdated:,} rows whose input is gone are older than some totals, and not in them."
+    if summary.outdated_rows:
+        yield (
+            f"Some totals leave out {counted(summary.outdated_rows, 'row')} that an earlier "
+            "version of tokmill stored without them. The input is gone, so they cannot be added."
+        )
     yield from map(over_budget, summary.over_budget[:_LISTED_OVERRUNS])
     if unlisted_overruns := summary.over_budget[_LISTED_OVERRUNS:]:
         yield f"{len(unlisted_overruns):,} more are over budget. --json lists them all."

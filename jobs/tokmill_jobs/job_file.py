@@ -22,7 +22,7 @@ def read_jobs(path: Path) -> list[Invocation]:
     invocations: list[Invocation] = []
     for number, settings in enumerate(all_settings, 1):
         name = settings.pop("name", None)
-        label = f"job {number if name is None else name}: "
+        label = f"job {number}: " if name in (None, "") else f"job {name}: "
         try:
             invocation = _invocation(settings, path.absolute().parent)
             _check(invocation.job, [earlier.job for earlier in invocations])
@@ -55,7 +55,7 @@ def _invocation(settings: Settings, folder: Path) -> Invocation:
     command = job_command(_pop_job_name(settings))
     given = {key.replace("-", "_"): value for key, value in settings.items()}
     if given.get("inputs") in (None, []):
-        raise UsageError("inputs is missing.")
+        raise UsageError('inputs is missing. Say what to read, as in inputs = ["logs"].')
     for key, value in given.items():
         if key not in command.declared:
             hint = did_you_mean(key, command.declared).replace("_", "-")
@@ -70,7 +70,8 @@ def _pop_job_name(settings: Settings) -> str:
     job_name = str(given).strip().lower()
     if job_name not in JOB_NAMES:
         fault = "is missing" if given is None else f"is {quoted(given)}"
-        raise UsageError(f"command {fault}, and must be one of {', '.join(JOB_NAMES)}.")
+        hint = "" if given is None else did_you_mean(job_name, JOB_NAMES)
+        raise UsageError(f"command {fault}, and must be one of {', '.join(JOB_NAMES)}.{hint}")
     return job_name
 
 

@@ -59,7 +59,7 @@ def test_compile_refuses_a_cpu_that_no_run_would_look_for(tokmill_cli):
 def test_compile_fails_where_it_cannot_write(tokmill_cli, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TOKMILL_CACHE_DIR", str(tmp_path / "file/cache"))
-    tokmill_cli("compile").refused(1, "cannot write", tmp_path / "file/cache")
+    tokmill_cli("compile").refused(1, "cannot write", tmp_path / "file/cache", "to a folder")
 
 
 def test_compile_fails_if_the_disk_fills_up(tokmill_cli, tmp_path, monkeypatch):

@@ -190,7 +190,7 @@ def test_only_a_complete_run_has_a_report(report, tokmill_cli, tmp_path):
     tokmill_cli("report", out).refused(2, "holds no results", "--out")
     report("count", write_jsonl(tmp_path / "in/a.jsonl", ["a"]))
     next((out / "rows").iterdir()).unlink()
-    tokmill_cli("report", out).refused(1, "has lost files")
+    tokmill_cli("report", out).refused(1, "has lost files", "0 of the 1 rows")
     write_jsonl(tmp_path / "in/b.jsonl", [5])
     assert tokmill_cli("count", tmp_path / "in", "-o", out).status == 1
     assert not (out / "report.html").exists()
@@ -214,3 +214,17 @@ def test_a_damaged_summary_is_named(tokmill_cli, tmp_path, release, intact, dama
     summary = out / "summary.json"
     summary.write_text(summary.read_text().replace(intact, damaged))
     tokmill_cli("report", out).refused(1, summary, "is damaged", fault, "Run its job again")
+
+
+@pytest.mark.parametrize(
+    ("intact", "changed", "status", "found"),
+    [
+        ('"format": 2', '"format": 99', 2, "a later format, 99"),
+        ('"job": "count"', '"job": "sort"', 1, "the job 'sort'"),
+    ],
+)
+def test_a_later_versions_folder_is_refused(tokmill_cli, tmp_path, intact, changed, status, found):
+    out = shutil.copytree(ROOT / "tests/released/format-2/count/out", tmp_path / "out")
+    summary = out / "summary.json"
+    summary.write_text(summary.read_text().replace(intact, changed))
+    tokmill_cli("report", out).refused(status, found, "Upgrade tokmill")

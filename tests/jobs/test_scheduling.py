@@ -135,6 +135,8 @@ def test_one_job_needs_no_table(run):
     ("second", "cause"),
     [
         ('command = "cuont"\ninputs = "logs"', "must be one of"),
+        ('command = "cuont"\ninputs = "logs"', "Did you mean count?"),
+        ('name = ""\ncommand = "count"', "job 2: inputs"),
         ('command = "count"', "inputs is missing"),
         ('command = "count"\ninputs = "lgos"', "lgos"),
         ('command = "count"\ninputs = "logs"\ngroupby = "team"', "Did you mean group-by"),

@@ -12,7 +12,7 @@ import jinja2
 import msgspec
 
 from tokmill.base.atomic_files import replacing
-from tokmill.base.errors import DataError, first_line, writing_to
+from tokmill.base.errors import DataError, first_line, quoted, writing_to
 from tokmill.runner.store.parts import REJECTED
 from tokmill.runner.totals.dict_summaries import DictSummary  # TEMPORARY
 from tokmill.runner.totals.summary import Summary
@@ -35,7 +35,10 @@ def write_report(folder: Path) -> Path:
     """Write report.html into an output folder, and return its path."""
     summary_file = SummaryFile(folder)
     if summary_file.job not in JOB_NAMES:
-        raise DataError(f"{folder} holds the results of a job that this tokmill does not have.")
+        raise DataError(
+            f"{folder} holds the results of the job {quoted(summary_file.job)}, which this version "
+            "of tokmill does not have. Upgrade tokmill to open it."
+        )
     job_report = importlib.import_module(f"tokmill_jobs.{summary_file.job}.report")
     # TEMPORARY: `job_report.SUMMARY_CLASS`, and `run` in place of `reported`
     summary_class = getattr(job_report, "SUMMARY_CLASS", DictSummary)

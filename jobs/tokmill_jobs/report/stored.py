@@ -29,7 +29,7 @@ class _Header(msgspec.Struct):
     """These members of a summary say how to read the rest of it."""
 
     format: int
-    job: str = ""  # a later format may lack it
+    job: str
 
 
 class SummaryFile:
@@ -50,7 +50,10 @@ class SummaryFile:
         except ValueError as error:
             raise self.damaged(first_line(error)) from None
         if header.format > FORMAT:
-            raise UsageError(f"{folder} has a later format. Upgrade tokmill to open it.")
+            raise UsageError(
+                f"{folder} has a later format, {header.format}, and this version of tokmill reads "
+                f"up to {FORMAT}. Upgrade tokmill to open it."
+            )
         self._format = header.format
         self.job = header.job
 
@@ -102,7 +105,10 @@ class StoredRun(Generic[SummaryT]):
                 yield batch
         least_rows = self.summary.rejected_rows if kind == REJECTED else self.summary.rows
         if rows_read < least_rows:
-            raise DataError(f"{self.folder / kind} has lost files. Run its job again.")
+            raise DataError(
+                f"{self.folder / kind} has lost files: it has {rows_read:,} of the "
+                f"{least_rows:,} rows that the summary counts. Run its job again."
+            )
 
     def first_rows(
         self, most: int, order: Sequence[SortKey], *names: str, kind: str = ROWS

@@ -39,7 +39,10 @@ def fill_cache(cpu_names: Sequence[str] = ()) -> FilledCache:
     else:
         chosen_cpus = [cpus.own(), cpus.usual_level()]
     if fault := disk_cache.why_unwritable():
-        raise DataError(f"cannot write to {disk_cache.folder()}: {fault}. Set TOKMILL_CACHE_DIR.")
+        raise DataError(
+            f"cannot write to {disk_cache.folder()}: {fault}. Set TOKMILL_CACHE_DIR to a folder "
+            "that you can write to."
+        )
     kernels = entry_points()
     with disk_cache.failing_loudly():
         _compile_missing(kernels, chosen_cpus)

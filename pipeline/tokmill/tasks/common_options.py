@@ -66,5 +66,7 @@ def mapped_paths(mappings: Iterable[str]) -> dict[str, str]:
     for mapping in mappings:
         field, _, path = mapping.partition("=")
         if paths.setdefault(field, path) != path:
-            raise UsageError("--map gives two paths for one field.")
+            raise UsageError(
+                f"--map gives two paths for {field}: {paths[field]} and {path}. Keep one of them."
+            )
     return paths
