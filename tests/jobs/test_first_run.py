@@ -1,5 +1,9 @@
-"""What a first run compiles, and what `tokmill compile` refuses. tests/installed/ runs it whole."""
+"""These tests check what a first run compiles, and what `tokmill compile` refuses.
 
+The tests in tests/installed/ run that command whole.
+"""
+
+import errno
 import json
 import os
 import pty
@@ -34,22 +38,24 @@ def test_a_first_bill_from_usage_shows_progress_and_never_makes_an_encoder(tmp_p
 def all_that_is_shown(screen):
     shown = b""
     try:
-        while more := os.read(screen, 1 << 16):
-            shown += more
-    except OSError:  # as Linux ends a terminal
+        while chunk := os.read(screen, 1 << 16):
+            shown += chunk
+    except OSError:  # Linux raises this once the other end of the terminal is closed
         pass
     os.close(screen)
     return shown
 
 
 def test_every_drafter_and_every_marked_kernel_is_among_what_is_compiled():
-    keys = {kernel.key() for kernel in cache_filling.entry_points()}
+    kernels = cache_filling.entry_points()
+    keys = {kernel.key() for kernel in kernels}
     settings = parse_specs([*known_drafters(), "llamacpp-simple+llamacpp-mod"])
     assert {setting.loop.key() for setting in settings} <= keys
+
     sources = (path.read_text("utf-8") for path in (ROOT / "pipeline").rglob("*.py"))
     marked = sum(source.count("\n@entry_point\n") for source in sources)
-    kernels = cache_filling.entry_points()
-    assert sum("<locals>" not in kernel.__qualname__ for kernel in kernels) == marked
+    module_level = [kernel for kernel in kernels if "<locals>" not in kernel.__qualname__]
+    assert len(module_level) == marked
 
 
 def test_compile_refuses_a_cpu_that_no_run_would_look_for(tokmill_cli):
@@ -64,10 +70,10 @@ def test_compile_fails_where_it_cannot_write(tokmill_cli, tmp_path, monkeypatch)
 
 def test_compile_fails_if_the_disk_fills_up(tokmill_cli, tmp_path, monkeypatch):
     def full(path):
-        raise OSError(28, "No space left on device")
+        raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setenv("TOKMILL_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(disk_cache, "replacing", full)
-    kernels = [one for one in cache_filling.entry_points() if one.__name__ == "find_lines"]
+    kernels = [kernel for kernel in cache_filling.entry_points() if kernel.__name__ == "find_lines"]
     monkeypatch.setattr(cache_filling, "entry_points", lambda: kernels)
     tokmill_cli("compile").refused(1, "No space left")

@@ -1,3 +1,5 @@
+"""These tests read the pages that `tokmill report` writes."""
+
 import base64
 import html
 import os
@@ -22,7 +24,7 @@ HOSTILE = [
 
 @pytest.fixture
 def report(tokmill_cli, tmp_path):
-    """Runs a job, and gives the page of its results."""
+    """Return a function that runs a job, and gives the page of its results."""
 
     def run(*arguments):
         assert tokmill_cli(*arguments, "-o", tmp_path / "out", "--overwrite").status in (0, 3)
@@ -37,8 +39,14 @@ def texts_of(page, tag):
     return [html.unescape(text) for text in re.findall(rf"<{tag}\b[^>]*>([^<]*)</{tag}>", page)]
 
 
+def between(page, start, end):
+    _, _, rest = page.partition(start)
+    inside, _, _ = rest.partition(end)
+    return inside
+
+
 def table_under(page, title):
-    section = page.partition(f"<h2>{title}</h2>")[2].partition("</section>")[0]
+    section = between(page, f"<h2>{title}</h2>", "</section>")
     return [texts_of(row, "td") for row in section.split("<tr>") if "<td" in row]
 
 
@@ -49,8 +57,12 @@ def chart_texts(page):
 
 
 def test_a_count(report, tmp_path):
-    sizes = [100, 512, 513, 2875]
-    rows = [{"text": " a" * n, "team": "xy"[n % 2], "at": f"2026-03-0{n % 3 + 1}"} for n in sizes]
+    rows = [
+        {"text": " a" * 100, "team": "x", "at": "2026-03-02"},
+        {"text": " a" * 512, "team": "x", "at": "2026-03-03"},
+        {"text": " a" * 513, "team": "y", "at": "2026-03-01"},
+        {"text": " a" * 2875, "team": "y", "at": "2026-03-02"},
+    ]
     path = write_jsonl(tmp_path / "a.jsonl", [*rows, None, 5])
     options = ("--group-by", "team", "--group-by", "at:day", "--on-bad-row", "skip")
     page = report("count", path, *options, "--keep", "team", "--budget", "tokens=10")
@@ -111,7 +123,7 @@ def test_a_count(report, tmp_path):
 def test_every_job(report, demo_data, monkeypatch, arguments, answer, titles):
     monkeypatch.chdir(demo_data)
     page = report(*arguments.split())
-    assert answer in html.unescape(page.partition("<header>")[2].partition("</header>")[0])
+    assert answer in html.unescape(between(page, "<header>", "</header>"))
     assert set(titles) <= set(texts_of(page, "h2"))
     assert chart_texts(page)
 
@@ -159,9 +171,16 @@ def test_a_browser_draws_every_chart_and_runs_nothing(report, tmp_path):
         document.title.includes('tokmill'), [...document.images].filter(i => i.naturalWidth).length,
         document.documentElement.scrollWidth <= innerWidth]</script>"""
     (tmp_path / "probe.html").write_text(page + probe, "utf-8")
-    quiet = ("gpu", "quic", "background-networking", "component-update", "sync")
-    command = ["chromium", "--headless", "--no-first-run", *(f"--disable-{what}" for what in quiet)]
-    command += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
+    disabled = ("gpu", "quic", "background-networking", "component-update", "sync")
+    command = [
+        "chromium",
+        "--headless",
+        "--no-first-run",
+        *(f"--disable-{what}" for what in disabled),
+    ]
+    command.append(f"--user-data-dir={tmp_path / 'profile'}")
+    if os.geteuid() == 0:
+        command.append("--no-sandbox")
     command += ["--dump-dom", (tmp_path / "probe.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert 'data-found="true,3,true"' in dom
@@ -178,9 +197,11 @@ def test_ten_thousand_groups_and_none(report, tmp_path):
     assert "The 25 largest of 10,000 groups" in page
     assert "2001-09" in chart_texts(page)
     assert len(page) < 300_000
+
     write_parquet(path, columns | {"user": [n % 20 for n in range(10_000)]})
     page = report("count", path, "--group-by", "user", "--group-by", "at:month")
     assert "(13 others)" in chart_texts(page)
+
     write_parquet(path, {"text": [None]})
     assert "no row was measured" in texts_of(report("count", path), "h1")[0]
 
@@ -188,9 +209,11 @@ def test_ten_thousand_groups_and_none(report, tmp_path):
 def test_only_a_complete_run_has_a_report(report, tokmill_cli, tmp_path):
     out = tmp_path / "out"
     tokmill_cli("report", out).refused(2, "holds no results", "--out")
+
     report("count", write_jsonl(tmp_path / "in/a.jsonl", ["a"]))
     next((out / "rows").iterdir()).unlink()
     tokmill_cli("report", out).refused(1, "has lost files", "0 of the 1 rows")
+
     write_jsonl(tmp_path / "in/b.jsonl", [5])
     assert tokmill_cli("count", tmp_path / "in", "-o", out).status == 1
     assert not (out / "report.html").exists()

@@ -1,4 +1,4 @@
-"""Budgets, job files and exit statuses."""
+"""These tests cover what a scheduled run relies on: budgets, job files and exit statuses."""
 
 import json
 import subprocess
@@ -27,7 +27,10 @@ GROUPS = ("--group-by", "team", "--group-by", "at:day")
         ("--budget tokens=3 --budget-per at", [({"at:day": "2026-03-01"}, 5)]),
         (
             "--budget tokens=1 --budget-per at --budget-per team",
-            [({"at:day": f"2026-03-0{day}", "team": "red"}, n) for day, n in ((1, 5), (2, 2))],
+            [
+                ({"at:day": "2026-03-01", "team": "red"}, 5),
+                ({"at:day": "2026-03-02", "team": "red"}, 2),
+            ],
         ),
         (
             "--budget tokens=4 --budget-per team --budget-for team=red tokens=7",
@@ -43,16 +46,16 @@ GROUPS = ("--group-by", "team", "--group-by", "at:day")
 def test_budgets(count, tmp_path, options, over):
     ran = count(write_jsonl(tmp_path / "a.jsonl", USAGE), "-o", "out", *GROUPS, *options.split())
     assert [(entry["key"], entry["value"]) for entry in ran.summary["over_budget"]] == over
-    assert (ran.status, "Over budget" in ran.stderr) == ((3, True) if over else (0, False))
+    assert ran.status == (3 if over else 0)
+    assert ("Over budget" in ran.stderr) == bool(over)
     assert ("no at:day, and so under no budget: 1" in ran.stderr) == ("per at" in options)
     assert (tmp_path / "out/summary.json").exists()
 
 
 def test_a_row_from_the_future_does_not_hide_the_latest_day(count, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", [*USAGE, {"text": "x", "at": "2999-01-01"}])
-    (over,) = count(path, *GROUPS, "--budget", "tokens=3", "--budget-per", "at").summary[
-        "over_budget"
-    ]
+    ran = count(path, *GROUPS, "--budget", "tokens=3", "--budget-per", "at")
+    (over,) = ran.summary["over_budget"]
     assert over["key"] == {"at:day": "2026-03-01"}
 
 
@@ -84,6 +87,7 @@ def test_faulty_budgets(count, tmp_path):
 
 @pytest.fixture
 def run(tokmill_cli, tmp_path):
+    """Return a function that runs a job file, from a folder whose name looks like a glob."""
     write_jsonl(tmp_path / "[site]/logs/a.jsonl", USAGE)
 
     def run_file(text, *options):
@@ -114,8 +118,11 @@ def test_jobs_run_in_order_with_paths_from_the_file(run, tmp_path):
     """
     ran = run(text.replace("\n", "\r\n"), "--json")
     first, second = ran.summary
-    assert (ran.status, first["tokenizer"]["name"], len(first["groups"])) == (3, "gpt2", 2)
-    assert (first.pop("name"), second.pop("name")) == (None, "again")
+    assert ran.status == 3
+    assert first["tokenizer"]["name"] == "gpt2"
+    assert len(first["groups"]) == 2
+    assert first.pop("name") is None
+    assert second.pop("name") == "again"
     assert second == json.loads((tmp_path / "[site]/second/summary.json").read_text())
     assert second["totals"] == {"tokens": 16}
 
@@ -163,10 +170,12 @@ def test_a_check_runs_nothing(run, tmp_path):
 
 @pytest.mark.parametrize("redirection", [">&- 2>&-", "2>&1 | true"])
 def test_closed_streams_change_neither_the_jobs_nor_the_status(run, tmp_path, redirection):
-    run(f'{FIRST}{FIRST.replace("first", "second")}budget = "rows=1"', "--check")
+    second = FIRST.replace("first", "second") + 'budget = "rows=1"'
+    run(FIRST + second, "--check")  # this only writes the file
     script = f'set -o pipefail; "$0" -m tokmill_jobs run jobs.toml {redirection}'
     ran = subprocess.run(["bash", "-c", script, sys.executable], cwd=tmp_path / "[site]")
-    assert (ran.returncode, (tmp_path / "[site]/second/summary.json").exists()) == (3, True)
+    assert ran.returncode == 3
+    assert (tmp_path / "[site]/second/summary.json").exists()
 
 
 def test_odd_paths_end_in_a_message_or_a_result(tokmill_cli, tmp_path, monkeypatch):

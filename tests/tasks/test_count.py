@@ -1,3 +1,5 @@
+"""These tests hold `count` to the reference tokenizer, and check what it prints."""
+
 import json
 import math
 import os
@@ -48,7 +50,8 @@ def test_dots_reach_into_structs_unless_a_column_has_that_name(count, tmp_path):
     write_jsonl(tmp_path / "a.jsonl", [{"doc": doc, "a.b": "x"} for doc in nested])
     for name in ("a.parquet", "a.jsonl"):
         summary = count(name, "-c", "doc.body.text", "--group-by", "doc.n").summary
-        assert (summary["null_rows"], files.by_key(summary)) == (2, {(1,): 2, (2,): 0, (None,): 0})
+        assert summary["null_rows"] == 2
+        assert files.by_key(summary) == {(1,): 2, (2,): 0, (None,): 0}
         assert count(name, "-c", "a.b").summary["totals"]["tokens"] == 3
 
 
@@ -58,22 +61,22 @@ def test_no_rows_at_all(count, tokmill_cli, tmp_path):
     pq.ParquetWriter(tmp_path / "in/no-groups.parquet", pa.table(empty).schema).close()
     write_jsonl(tmp_path / "in/b.jsonl", [])
     summary = count("in", "-o", "out", "--keep", "id", "--group-by", "id").summary
-    assert (summary["rows"], summary["totals"], summary["groups"]) == (
-        0,
-        {"tokens": 0, "bytes": 0},
-        [],
-    )
+    assert summary["rows"] == 0
+    assert summary["totals"] == {"tokens": 0, "bytes": 0}
+    assert summary["groups"] == []
     assert set(summary["percentiles"]["tokens"].values()) == {None}
     assert files.stored_rows(tmp_path / "out").schema.field("id").type == pa.int32()
     assert "0 tokens in 0 rows" in tokmill_cli("count", "in").stdout
 
 
 def test_figures_are_exact_with_any_number_of_workers(count, tmp_path, small_shards):
-    documents, rng = texts.random_texts(1, 1013), random.Random(1)
+    documents = texts.random_texts(1, 1013)
+    rng = random.Random(1)
     teams = [rng.choice(["a", "b", None]) for _ in documents]
     write_parquet(tmp_path / "a.parquet", {"text": documents, "team": teams}, row_group_size=64)
     runs = [count("a.parquet", "--group-by", "team", "--workers", n, "-o", n) for n in (1, 2, 7)]
-    summary, counts = runs[0].summary, list(map(tokens, documents))
+    summary = runs[0].summary
+    counts = list(map(tokens, documents))
     assert all(files.figures(run.summary) == files.figures(summary) for run in runs)
     assert summary["shards"] == {"computed": 8, "reused": 0}
     assert files.stored_rows(tmp_path / "7")["tokens"].to_pylist() == counts
@@ -82,12 +85,17 @@ def test_figures_are_exact_with_any_number_of_workers(count, tmp_path, small_sha
     middle = {f"p{p}": ranked[math.ceil(p * len(ranked) / 100) - 1] for p in (50, 90, 99)}
     assert summary["percentiles"]["tokens"] == {"min": ranked[0], **middle, "max": ranked[-1]}
     bins = summary["histograms"]["tokens"]
-    assert [b["rows"] for b in bins] == [
-        sum(b["from"] <= c <= b["to"] for c in counts) for b in bins
-    ]
-    assert sum(b["sum"] for b in bins) == sum(counts)
-    query = "SELECT a.team, sum(tokens) FROM '2/rows/*.parquet' r JOIN read_parquet('a.parquet', "
-    query += "file_row_number = true) a ON _row = a.file_row_number GROUP BY 1"
+    for histogram_bin in bins:
+        inside = [n for n in counts if histogram_bin["from"] <= n <= histogram_bin["to"]]
+        assert histogram_bin["rows"] == len(inside)
+    assert sum(histogram_bin["sum"] for histogram_bin in bins) == sum(counts)
+
+    query = """
+        SELECT a.team, sum(tokens)
+        FROM '2/rows/*.parquet' r
+        JOIN read_parquet('a.parquet', file_row_number = true) a ON _row = a.file_row_number
+        GROUP BY 1
+    """
     assert files.by_key(summary) == {(team,): n for team, n in duckdb.sql(query).fetchall()}
 
 
@@ -103,9 +111,10 @@ def test_head_takes_the_first_rows_in_input_order(count, tmp_path, small_shards)
     write_jsonl(tmp_path / "in/a.jsonl", ["a"] * 20)
     write_parquet(tmp_path / "in/b.parquet", {"text": ["b c"] * 300}, row_group_size=100)
     write_jsonl(tmp_path / "in/c.jsonl", ["d e f"] * 20)
-    for head, expected in ((3, 3), (20, 20), (155, 290), (321, 623), (999, 680)):
+    for head, expected_tokens in ((3, 3), (20, 20), (155, 290), (321, 623), (999, 680)):
         summary = count("in", "--head", head, "-o", "out", "--overwrite").summary
-        assert (summary["rows"], summary["totals"]["tokens"]) == (min(head, 340), expected)
+        assert summary["rows"] == min(head, 340)
+        assert summary["totals"]["tokens"] == expected_tokens
         assert len(files.stored_rows(tmp_path / "out")) == summary["rows"]
     count("in", "-o", "out").refused(2, "head was 999")
 
@@ -121,7 +130,8 @@ def test_the_table_shows_text_as_text(tokmill_cli, tmp_path):
 
 
 def test_a_terminal_gets_a_progress_bar_on_stderr(tmp_path):
-    path, (screen, terminal) = write_jsonl(tmp_path / "a.jsonl", ["hello"]), pty.openpty()
+    path = write_jsonl(tmp_path / "a.jsonl", ["hello"])
+    screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "tokmill_jobs", "count", path, "--json"]
     env = os.environ | {"TERM": "xterm"}
     ran = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env=env, check=True)
@@ -130,13 +140,8 @@ def test_a_terminal_gets_a_progress_bar_on_stderr(tmp_path):
 
 
 def test_a_full_disk_behind_stdout(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "tokmill_jobs",
-        "count",
-        write_jsonl(tmp_path / "a.jsonl", ["a"]),
-    ]
+    path = write_jsonl(tmp_path / "a.jsonl", ["a"])
+    command = [sys.executable, "-m", "tokmill_jobs", "count", path]
     with Path("/dev/full").open("w") as full:
         ran = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert ran.returncode == 1
