@@ -73,7 +73,7 @@ def check_tree(tree, requests):
     assert tree.size == len(prefixes)
     reusable = np.minimum(tree.branches.forks, prompt_lengths(requests))
     assert reusable.tolist() == naive.reusable(requests)
-    assert [tree.spelt(number).tolist() for number in range(len(requests))] == texts
+    assert [tree.ids_of(number).tolist() for number in range(len(requests))] == texts
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -192,7 +192,9 @@ def requests_of_shuffled_parts(seed):
 
 def losses_of(requests):
     is_searched = np.ones(len(requests), bool)
-    return lost_tokens.repeats_of(tree_of(requests), prompt_lengths(requests), is_searched)
+    return lost_tokens.tokens_lost_to_breaks(
+        tree_of(requests), prompt_lengths(requests), is_searched
+    )
 
 
 def test_losses_are_nearly_always_their_twins_and_never_more():

@@ -50,7 +50,7 @@ def stand_in(value: Any) -> int:
     return -1 - (int.from_bytes(digest) >> 1)
 
 
-def unmarked(value: Object) -> Object:
+def without_markers(value: Object) -> Object:
     """Return the object without its cache markers, which are no part of the content."""
     return {key: item for key, item in value.items() if key not in MARKERS}
 
@@ -64,8 +64,8 @@ class Content:
     def __init__(self, renderer: Renderer) -> None:
         self._renderer = renderer
         # Every prompt ends with this block, the header of the reply that it asks for.
-        reply_header = ContentBlock(_as_ids(_header("assistant")))
-        self.asking = PromptBlock("framing", NO_MESSAGE, reply_header)
+        header_block = ContentBlock(_as_ids(_header("assistant")))
+        self.reply_header = PromptBlock("framing", NO_MESSAGE, header_block)
 
     def blocks(self, request: Request, settings: list[Any]) -> Iterator[PromptBlock]:
         """Yield the blocks of the tools, the system messages, the settings and the turns.
@@ -89,7 +89,7 @@ class Content:
         """Return the ids of a reply without its header, which the prompt already has."""
         blocks = derived(message, self, self._message_blocks)
         ids = np.concatenate([block.ids for block in blocks])
-        return ids[len(self.asking.block.ids) :]
+        return ids[len(self.reply_header.block.ids) :]
 
     def _tool_blocks(self, tools: list[Object]) -> list[ContentBlock]:
         blocks = []
@@ -98,7 +98,9 @@ class Content:
             fields = tool | definition
             if fields.get("defer_loading"):  # A deferred tool is not in the prompt.
                 continue
-            blocks.append(self._text_block(compact(unmarked(definition)), _marker_of(fields)))
+            blocks.append(
+                self._text_block(compact(without_markers(definition)), _marker_of(fields))
+            )
         return blocks
 
     def _message_blocks(self, message: Object) -> list[ContentBlock]:
@@ -127,7 +129,7 @@ class Content:
         marker = _marker_of(part)
         if is_text(part):
             return self._text_block(str(part["text"]), marker)
-        content = unmarked(part)
+        content = without_markers(part)
         if part.get("type") in IMAGE_PARTS:
             ids = [_IMAGE_TOKEN] * self._renderer.part_tokens(part, set())
         else:

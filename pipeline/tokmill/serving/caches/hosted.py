@@ -29,7 +29,7 @@ class Breakpoints(Bundle):
     lives: I64  # the life of the entry that it writes, or 0 if it only reads
 
 
-class Served(NamedTuple):
+class CacheTokens(NamedTuple):
     """These are the tokens that each request reads from the cache, and writes to it."""
 
     read: I64
@@ -60,7 +60,7 @@ def live_prefixes(paths: Paths, times: I64, lives: I64) -> I64:
 
 def at_breakpoints(
     parents: I64, tokens: I64, points: Breakpoints, times: I64, shortest: I64, usual_life: int
-) -> Served:
+) -> CacheTokens:
     """Replay a cache that stores a prefix only where a request has a breakpoint.
 
     `parents` and `tokens` are by node of the outline. `times` and `shortest` are by request: a
@@ -78,7 +78,7 @@ def at_breakpoints(
     )
     read, written, written_long = np.zeros((3, len(times)), np.int64)
     _serve(entries, points, times, shortest, usual_life, read, written, written_long)
-    return Served(read, written, written_long)
+    return CacheTokens(read, written, written_long)
 
 
 @entry_point

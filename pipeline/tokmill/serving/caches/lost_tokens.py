@@ -42,7 +42,9 @@ class TokensLostToBreaks(NamedTuple):
     source_depths: I64  # the depth in that request at which the copied text starts
 
 
-def repeats_of(tree: Tree, prompt_depths: I64, is_searched: np.ndarray) -> TokensLostToBreaks:
+def tokens_lost_to_breaks(
+    tree: Tree, prompt_depths: I64, is_searched: np.ndarray
+) -> TokensLostToBreaks:
     """Find what each request repeats after its fork. One that is not searched gets zeros."""
     searched_depths = np.where(is_searched, prompt_depths, 0)
     windows = tree.size // WINDOW

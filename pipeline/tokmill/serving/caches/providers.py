@@ -19,7 +19,7 @@ _SECOND = 1_000_000
 MINUTE = 60 * _SECOND
 HOUR = 60 * MINUTE
 MOST_WRITES = 4  # One request writes entries at no more breakpoints than this.
-STEP = 128  # OpenAI's older models serve a multiple of this many tokens.
+OPENAI_PREFIX_STEP = 128  # OpenAI's older models serve a multiple of this many tokens.
 
 _UNITS = {"s": _SECOND, "m": MINUTE, "h": HOUR, "d": 24 * HOUR}
 _DURATION = re.compile(r"(?P<count>\d{1,4}) ?(?P<unit>[smhd])")
@@ -98,7 +98,7 @@ class Provider(ABC):
         """Return how a request is cached. Raise ValueError if the provider would refuse it."""
 
 
-class Anthropic(Provider):
+class AnthropicRules(Provider):
     """Anthropic caches only at the breakpoints that a request marks."""
 
     USUAL_LIFE = 5 * MINUTE
@@ -144,7 +144,7 @@ class Anthropic(Provider):
         return self._USUAL_SHORTEST
 
 
-class OpenAi(Provider):
+class OpenAiRules(Provider):
     """OpenAI caches every prefix of a prompt, or from GPT-5.6 on only those at breakpoints."""
 
     _SHORTEST = 1024
@@ -199,7 +199,7 @@ class OpenAi(Provider):
         return only_reading + points[-MOST_WRITES:]
 
 
-PROVIDERS: dict[str, type[Provider]] = {"openai": OpenAi, "anthropic": Anthropic}
+PROVIDERS: dict[str, type[Provider]] = {"openai": OpenAiRules, "anthropic": AnthropicRules}
 
 
 def maker_of(model: str, aliases: Mapping[str, str]) -> str:

@@ -96,7 +96,7 @@ class Tree:
             tree.add(IdRows(ids, offsets), no_replies, self.partitions[requests])
         return tree
 
-    def spelt(self, request: int) -> I32:
+    def ids_of(self, request: int) -> I32:
         """Return the ids of a request's prompt and reply."""
         offsets = self.branches.offsets
         size = self.branches.forks[request] + offsets[request + 1] - offsets[request]

@@ -6,7 +6,7 @@ import numpy as np
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
-from tokmill.serving.caches.hosted import Served
+from tokmill.serving.caches.hosted import CacheTokens
 from tokmill.tasks.cache.costs import Rates, dollars
 from tokmill.tasks.cache.reading.hosting import OTHER_PROVIDER
 from tokmill.tasks.cache.stream import Stream
@@ -24,7 +24,7 @@ def compared(
     if not is_logged.any():
         return None
     names = ("logged_cached_tokens", "logged_writes", "logged_long_writes")
-    as_logged = Served(*map(stream.numbers, names))
+    as_logged = CacheTokens(*map(stream.numbers, names))
     predicted, logged = cached[is_logged], as_logged.read[is_logged]
     is_hit = (predicted > 0) & (logged > 0)
     # No earlier request has that prefix, so what wrote it is not in the input before it.

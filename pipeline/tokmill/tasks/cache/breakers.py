@@ -11,7 +11,7 @@ from tokmill.base import columns
 from tokmill.base.array_types import I32, I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.registry import get_encoding
-from tokmill.serving.caches.lost_tokens import LEAST_LOST, repeats_of
+from tokmill.serving.caches.lost_tokens import LEAST_LOST, tokens_lost_to_breaks
 from tokmill.serving.caches.outline import shares_of
 from tokmill.tasks.cache.costs import dollars
 from tokmill.tasks.cache.reading.requests import PARTS
@@ -56,7 +56,7 @@ class Breakers:
         nearest = np.append(shares.earlier, 0)[shares.offsets[1:] - 1]
         ends = stream.tree.lengths if by_blocks is None else stream.depths
         has_parted = (~is_shared | (self._forks < ends[nearest])) & (stream.trace_blocks == 0)
-        self._repeats = repeats = repeats_of(stream.tree, stream.depths, has_parted)
+        self._repeats = repeats = tokens_lost_to_breaks(stream.tree, stream.depths, has_parted)
         self._earlier = np.where(is_shared, nearest, repeats.sources)
         self.lost_after = self.lost = np.minimum(
             repeats.lost * stream.tokens // np.maximum(stream.depths, 1),
@@ -130,7 +130,7 @@ class Breakers:
         name, fork = self._stream.cell("encoding", request), self._forks[request]
         encoding = get_encoding(name) if name else encoding
         end = fork + min(self._repeats.gaps[request], _LONGEST_GAP) + _CONTEXT
-        own, earlier = map(self._stream.tree.spelt, (request, int(self._earlier[request])))
+        own, earlier = map(self._stream.tree.ids_of, (request, int(self._earlier[request])))
         before, now, then = own[max(0, fork - _CONTEXT) : fork], own[fork:end], earlier[fork:end]
         return _text(before, encoding), _text(now, encoding), _text(then, encoding)
 

@@ -18,7 +18,7 @@ from tokmill.inputs.timestamps import SECOND
 from tokmill.prices import pricing
 from tokmill.prices.price_book import PriceBook
 from tokmill.prices.price_list import SCALE
-from tokmill.serving.caches.hosted import Served
+from tokmill.serving.caches.hosted import CacheTokens
 from tokmill.traffic.billing.money import MONEY
 from tokmill.traffic.billing.tariffs import Tariff
 
@@ -28,8 +28,8 @@ RATE_COLUMNS = tuple(f"{unit}_cost" for unit in UNITS)
 
 def edition(book: PriceBook) -> str:
     """It changes with the rates, and not with the day."""
-    notes = book.open(None)
-    rates = json.dumps([notes["entries"], notes["discounts"]])
+    stored_book = book.open(None)
+    rates = json.dumps([stored_book["entries"], stored_book["discounts"]])
     return hashlib.sha256(rates.encode()).hexdigest()[:16]
 
 
@@ -67,16 +67,16 @@ class Rates:
             (whole - self.without_cache) / np.maximum(tokens, 1) for whole in wholes[1:]
         )
 
-    def costs(self, served: Served) -> I64:
+    def costs(self, served: CacheTokens) -> I64:
         read, written, written_long = served
         more = read * self._read + (written - written_long) * self._write
         more += written_long * self._long_write
         return np.asarray(self.without_cache + np.rint(more).astype(np.int64))
 
-    def saved_by_reading(self, tokens: I64, served: Served) -> I64:
+    def saved_by_reading(self, tokens: I64, served: CacheTokens) -> I64:
         """Had these been read too, and not written or sent in full."""
         written, long = (np.maximum(some - tokens, 0) for some in served[1:])
-        return self.costs(served) - self.costs(Served(served.read + tokens, written, long))
+        return self.costs(served) - self.costs(CacheTokens(served.read + tokens, written, long))
 
 
 def money(amounts: pa.Array) -> pa.Array:

@@ -9,17 +9,17 @@ from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.serving import id_lists
 from tokmill.serving.caches import hosted
-from tokmill.serving.caches.hosted import Breakpoints, Served
+from tokmill.serving.caches.hosted import Breakpoints, CacheTokens
 from tokmill.serving.caches.outline import outline_of, shares_of
-from tokmill.serving.caches.providers import HOUR, MOST_WRITES, STEP, Anthropic
+from tokmill.serving.caches.providers import HOUR, MOST_WRITES, OPENAI_PREFIX_STEP, AnthropicRules
 from tokmill.tasks.cache.costs import Rates, dollars
 from tokmill.tasks.cache.reading.requests import PARTS
 from tokmill.tasks.cache.stream import Stream
 
-_ADVISED_LIVES = {"5m": Anthropic.USUAL_LIFE, "1h": HOUR}
+_ADVISED_LIVES = {"5m": AnthropicRules.USUAL_LIFE, "1h": HOUR}
 
 
-def as_sent(stream: Stream, times: I64, *, has_long_writes: bool) -> Served:
+def as_sent(stream: Stream, times: I64, *, has_long_writes: bool) -> CacheTokens:
     """A request has either breakpoints or a life for all of its prefixes."""
     values, offsets = id_lists.flattened(stream.column("breakpoints"))
     depths, *rest = columns.to_numpy(values).reshape(-1, 4).T.copy()
@@ -28,8 +28,8 @@ def as_sent(stream: Stream, times: I64, *, has_long_writes: bool) -> Served:
     lives = stream.numbers("life")
     live = np.minimum(hosted.live_prefixes(stream.paths, times, lives), stream.reusable)
     is_hit = (lives > 0) & (live >= stream.numbers("shortest"))
-    read = np.where(is_hit, live // STEP * STEP, served.read)
-    return Served(read, served.written, served.written_long * has_long_writes)
+    read = np.where(is_hit, live // OPENAI_PREFIX_STEP * OPENAI_PREFIX_STEP, served.read)
+    return CacheTokens(read, served.written, served.written_long * has_long_writes)
 
 
 def caches_by_blocks(stream: Stream, policy: str) -> np.ndarray:
@@ -86,7 +86,9 @@ def _at_most_four(writers: I64, depths: I64) -> tuple[I64, I64]:
     return requests[is_kept], marked[is_kept]
 
 
-def _at_breakpoints(stream: Stream, times: I64, requests: I64, depths: I64, *rest: I64) -> Served:
+def _at_breakpoints(
+    stream: Stream, times: I64, requests: I64, depths: I64, *rest: I64
+) -> CacheTokens:
     """`rest` are the positions, reaches and lives."""
     outline, nodes = outline_of(stream.tree, requests, depths)
     offsets = np.searchsorted(requests, np.arange(len(stream) + 1))
@@ -101,4 +103,4 @@ def _at_breakpoints(stream: Stream, times: I64, requests: I64, depths: I64, *res
     # A prefix that was scaled as another prompt can seem longer than what starts with it.
     read = np.minimum(read, stream.reusable)
     written = np.minimum(written, stream.tokens - read)
-    return Served(read, written, np.minimum(written_long, written))
+    return CacheTokens(read, written, np.minimum(written_long, written))

@@ -28,7 +28,7 @@ from tokmill.tasks.cache import CacheOptions, costs, figures
 from tokmill.tasks.cache.metrics import declared_metrics, share_of_prompts
 from tokmill.tasks.cache.reading import columns as by_column
 from tokmill.tasks.cache.reading.columns import TRACE_SIGN
-from tokmill.tasks.cache.reading.framing import Framing, Hosted, Served
+from tokmill.tasks.cache.reading.framing import Framing, HostedFraming, SelfHostedFraming
 from tokmill.tasks.cache.reading.hosting import Hosting
 from tokmill.tasks.cache.reading.logs import Logs
 from tokmill.tasks.cache.reading.requests import array_of, numbers
@@ -77,9 +77,9 @@ class Cache(ReducingJob):
             self._hosting = Hosting(
                 options, provider, book, BilledModels(own.models, options.model)
             )
-            self._framing = Hosted(provider, self.encoding)
+            self._framing = HostedFraming(provider, self.encoding)
         else:
-            self._framing = Served(self.encoding)
+            self._framing = SelfHostedFraming(self.encoding)
         self._paths = mapped_paths(options.map)
         self._reader = CallReader(options.column, None, options.shape, self._paths)
         self._logs = Logs(options, self._framing, self.clock)

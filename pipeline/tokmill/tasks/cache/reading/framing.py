@@ -17,7 +17,7 @@ from tokmill.calls.json_values import Object
 from tokmill.prompts.counting import renderer_for, renderer_of
 from tokmill.prompts.renderer import Renderer
 from tokmill.serving import id_lists
-from tokmill.serving.caches.content import Content, stand_in, unmarked
+from tokmill.serving.caches.content import Content, stand_in, without_markers
 from tokmill.serving.caches.providers import BlockEnd, Provider, Terms
 from tokmill.tasks.cache.reading.requests import PARTS
 from tokmill.traffic.turns import Turns
@@ -64,7 +64,7 @@ class Framing(ABC):
         return None
 
 
-class Served(Framing):
+class SelfHostedFraming(Framing):
     def __init__(self, encoding: Encoding) -> None:
         self.encoding, self._renderer = encoding, None
         try:
@@ -126,7 +126,7 @@ class _HostedModel(NamedTuple):
     is_public: bool  # whether the renderer is its own
 
 
-class Hosted(Framing):
+class HostedFraming(Framing):
     name = "content"
 
     def __init__(self, provider: Provider, encoding: Encoding) -> None:
@@ -144,7 +144,7 @@ class Hosted(Framing):
             if part != "settings":
                 position, run = position + (not block.run or block.run != run), block.run
                 ends.append(BlockEnd(depth, position, block.marker))
-        ids = np.concatenate([placed.block.ids for placed in (*blocks, content.asking)])
+        ids = np.concatenate([placed.block.ids for placed in (*blocks, content.reply_header)])
         framed = Framed(
             ids,
             content.reply(reply) if reply else None,
@@ -201,12 +201,12 @@ def _bare(encoding: Encoding, prompt: Object, reply: str) -> Framed:
 
 def _media_of(message: Object) -> list[Object]:
     parts = parts_of(message) if isinstance(message.get("content"), list) else []
-    return [unmarked(part) for part in parts if not is_text(part)]
+    return [without_markers(part) for part in parts if not is_text(part)]
 
 
 def _tool_set(request: Request) -> int:
     def of(tools: list[Object]) -> int:
-        definitions = (unmarked(tool.get("function", tool)) for tool in tools)
+        definitions = (without_markers(tool.get("function", tool)) for tool in tools)
         return stand_in(sorted(json.dumps(one, sort_keys=True, default=str) for one in definitions))
 
     return derived(request.tools, _tool_set, of)
