@@ -1,1 +1,1 @@
-"""`tokmill chat`."""
+"""This package shows the results of `tokmill chat`."""

@@ -1,146 +1,184 @@
-from collections.abc import Callable, Iterator
-from typing import Any
+"""This is what the HTML report shows of a bill."""
 
-from tokmill_jobs.chat import wording
-from tokmill_jobs.chat.wording import dollars
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+
+from tokmill.tasks.chat.summary import ChatGroup, ChatSummary, ChatTotals, ModelBill, calls_in_group
+from tokmill_jobs.chat import tables, wording
 from tokmill_jobs.report import charts
 from tokmill_jobs.report import sections as common
-from tokmill_jobs.report.sections import Section, Table
-from tokmill_jobs.report.stored import Stored
-from tokmill_jobs.spelling import counted, figure, label_of, largest
+from tokmill_jobs.report.sections import Section, Table, TimelineEntry
+from tokmill_jobs.report.stored import StoredRun
+from tokmill_jobs.spelling import Number, counted, dollars, figure, label_of, largest
 
-_UNIT = "cost in USD"
+SUMMARY_CLASS = ChatSummary
+
+_COST_UNIT = "cost in USD"
+_COST_BY_MODEL = "Cost by model"
+_LISTED_MODELS = 20
+_LISTED_UNPRICED_MODELS = 10
+_LISTED_REASONS = 40
+_TOKEN_COLUMNS: dict[str, Callable[[ChatTotals], int]] = {
+    "prompt tokens": lambda totals: totals.prompt_tokens,
+    "completion tokens": lambda totals: totals.completion_tokens,
+    "logged prompt tokens": lambda totals: totals.logged_prompt_tokens,
+    "cached tokens": lambda totals: totals.cached_tokens,
+    "logged completion tokens": lambda totals: totals.logged_completion_tokens,
+}
 
 
-def _cost(part: dict[str, Any]) -> str:
-    return wording.cost_of(part["totals"], wording.calls_in(part))
+def answer(run: StoredRun[ChatSummary]) -> str:
+    return " ".join([wording.answer(run.summary), *wording.main_costs(run.summary)])
 
 
-def _size(part: dict[str, Any]) -> float:
-    return float(part["totals"]["cost_usd"])
-
-
-def answer(stored: Stored) -> str:
-    return " ".join([wording.answer(stored.summary), *wording.main_costs(stored.summary)])
-
-
-def sections(stored: Stored) -> Iterator[Section]:
-    summary = stored.summary
+def sections(run: StoredRun[ChatSummary]) -> Iterator[Section]:
+    summary = run.summary
     if advice := " ".join(wording.advice(summary)):
         yield Section("Before you rely on it", advice)
-    if summary["totals"]["unpriced_rows"] < wording.calls_in(summary):
-        if days := summary.get("days"):
-            entries = ((day["day"], label_of(day["model"]), float(day["cost_usd"])) for day in days)
-            yield common.timeline("Cost by day and model", entries, _UNIT, dollars)
-        shown = ("Cost by model", "Cost by day" if days else "")
-        by_group = common.by_group(stored, "Cost", _size, dollars, _UNIT)
-        yield _by_model(summary)
-        yield from _split("Cost by kind", summary.get("cost_by_kind", {}), dollars, _UNIT)
-        yield from (section for section in by_group if section.title not in shown)
-    else:
-        yield _by_model(summary)
-    if rows := wording.compared_rows(summary):
-        note = "An estimate keeps the logged replies, and the share of the prompt that was cached."
-        yield Section("On other models", note, table=Table(wording.COMPARED_HEADERS, rows))
-    yield from _split(
-        "What the prompts are made of", summary.get("breakdown", {}), figure, "tokens"
-    )
-    prompts = "logged_" * bool(summary["totals"]["logged_prompt_tokens"]) + "prompt_tokens"
-    cells = {
-        "calls": lambda group: figure(wording.calls_in(group)),
-        prompts.replace("_", " "): lambda group: figure(group["totals"][prompts]),
-        "cost": _cost,
-    }
-    yield from common.group_table(stored, _size, cells)
-    yield from common.lengths(stored, "prompt_tokens", "Length of prompts")
-    if summary["totals"].get("total_tokens", 0) > summary["totals"]["prompt_tokens"]:
-        yield from common.lengths(stored, "total_tokens", "Length of prompts with their replies")
-    yield _over_the_window(stored)
-    headers, rows, notice = wording.agreement_table(summary)
-    if rows:
-        yield Section("Counted against logged prompt tokens", notice, table=Table(headers, rows))
-    if rows := wording.difference_rows(summary, 20):
-        note = "A provider's own charge is the bill. A logging tool's gives way to the table's."
-        yield Section(
-            "Logged against listed costs", note, table=Table(wording.DIFFERENCE_HEADERS, rows)
-        )
-    if shapes := [
-        [one["shape"], figure(one["rows"]), figure(one["calls"])]
-        for one in summary.get("shapes", ())
-    ]:
-        yield Section("What was read", table=Table(["shape", "calls", "charged"], shapes))
+    yield from _costs(summary)
+    yield from _on_other_models(summary)
+    yield from _split("What the prompts are made of", summary.breakdown, figure, "tokens")
+    yield from _groups(summary)
+    yield from _lengths(summary)
+    yield _over_the_window(run)
+    yield from _against_the_log(summary)
+    yield from _shapes(summary)
     yield _uncertain(summary)
 
 
+def _cost_of(part: ChatGroup | ModelBill) -> float:
+    return float(part.totals.cost_usd)
+
+
+def _costs(summary: ChatSummary) -> Iterator[Section]:
+    """Show the cost by day, model, kind and group. If no call has a price, only list the models."""
+    if summary.totals.unpriced_rows >= summary.all_calls:
+        yield _by_model(summary)
+        return
+
+    already_shown = {_COST_BY_MODEL}
+    if summary.days:
+        already_shown.add("Cost by day")
+        entries = (
+            TimelineEntry(cost.day, label_of(cost.model), float(cost.cost_usd))
+            for cost in summary.days
+        )
+        yield common.timeline("Cost by day and model", entries, _COST_UNIT, dollars)
+    yield _by_model(summary)
+    yield from _split("Cost by kind", summary.cost_by_kind, dollars, _COST_UNIT)
+    for section in common.group_charts(summary.groups, "Cost", _cost_of, dollars, _COST_UNIT):
+        if section.title not in already_shown:
+            yield section
+
+
+def _by_model(summary: ChatSummary) -> Section:
+    ranked = sorted(summary.models, key=_cost_of, reverse=True)
+    bills, notice = largest(ranked, _cost_of, "model", _LISTED_MODELS)
+    names = [label_of(bill.model) for bill in bills]
+    costs = [wording.cost_of(bill.totals, bill.rows) for bill in bills]
+
+    token_columns = {
+        header: tokens_of
+        for header, tokens_of in _TOKEN_COLUMNS.items()
+        if tokens_of(summary.totals)
+    }
+    rows = []
+    for bill, name, cost in zip(bills, names, costs, strict=True):
+        tokens = [figure(tokens_of(bill.totals) or None) for tokens_of in token_columns.values()]
+        rows.append([name, figure(bill.rows), cost, *tokens])
+    table = Table(["model", "calls", "cost", *token_columns], rows)
+
+    chart = None
+    if len(bills) > 1 and summary.totals.cost_usd:
+        chart = charts.ranking(names, [_cost_of(bill) for bill in bills], costs, _COST_UNIT)
+    return Section(_COST_BY_MODEL, f"Prices from {summary.prices.source}. {notice}", chart, table)
+
+
 def _split(
-    title: str, amounts: dict[str, Any], shown: Callable[[Any], str], unit: str
+    title: str, amounts: Mapping[str, Decimal | int], shown: Callable[[Number], str], unit: str
 ) -> Iterator[Section]:
-    if parts := wording.shares(amounts):
-        names, values = [name for name, _, _ in parts], [float(amount) for _, amount, _ in parts]
-        labels = [f"{shown(amount)} ({share})" for _, amount, share in parts]
+    """Chart the parts of a whole. `shown` spells an amount."""
+    if parts := wording.parts_of(amounts):
+        names = [part.name for part in parts]
+        values = [float(part.amount) for part in parts]
+        labels = [f"{shown(part.amount)} ({part.share})" for part in parts]
         yield Section(title, chart=charts.ranking(names, values, labels, unit))
 
 
-def _by_model(summary: dict[str, Any]) -> Section:
-    models, notice = largest(sorted(summary["models"], key=_size, reverse=True), _size, "model", 20)
-    names = (
-        "prompt_tokens",
-        "completion_tokens",
-        "logged_prompt_tokens",
-        "cached_tokens",
-        "logged_completion_tokens",
-    )
-    used = [name for name in names if summary["totals"][name]]
-    rows = [
-        [
-            label_of(m["model"]),
-            figure(m["rows"]),
-            _cost(m),
-            *(figure(m["totals"][name] or None) for name in used),
-        ]
-        for m in models
-    ]
-    headers = ["model", "calls", "cost", *(name.replace("_", " ") for name in used)]
-    note = f"Prices from {summary['prices']['source']}. {notice}"
-    chart = None
-    if len(models) > 1 and _size(summary):
-        chart = charts.ranking(
-            [row[0] for row in rows], list(map(_size, models)), list(map(_cost, models)), _UNIT
-        )
-    return Section("Cost by model", note, chart, Table(headers, rows))
+def _on_other_models(summary: ChatSummary) -> Iterator[Section]:
+    if summary.compared:
+        note = "An estimate keeps the logged replies, and the share of the prompt that was cached."
+        table = Table(tables.COMPARED_HEADERS, tables.compared_rows(summary))
+        yield Section("On other models", note, table=table)
 
 
-def _over_the_window(stored: Stored) -> Section:
-    totals, title = stored.summary["totals"], "Rows over the window"
-    checked = wording.calls_in(stored.summary) - totals["unchecked_rows"]
-    note = f"{totals['over_context']:,} of the {counted(checked, 'row')} that could be checked."
-    if whole := totals.get("whole_over_context"):
-        note += f" With the reply, the window is too small for {whole:,}."
-    if not totals["over_context"]:
+def _groups(summary: ChatSummary) -> Iterator[Section]:
+    is_logged = wording.has_logged_tokens(summary.totals)
+    prompt_header = "logged prompt tokens" if is_logged else "prompt tokens"
+    cells: dict[str, Callable[[ChatGroup], str]] = {
+        "calls": lambda group: figure(calls_in_group(group)),
+        prompt_header: lambda group: figure(_TOKEN_COLUMNS[prompt_header](group.totals)),
+        "cost": lambda group: wording.cost_of(group.totals, calls_in_group(group)),
+    }
+    return common.largest_groups(summary.groups, _cost_of, cells)
+
+
+def _lengths(summary: ChatSummary) -> Iterator[Section]:
+    yield from common.length_histogram(summary.prompt_lengths, "Length of prompts")
+    if summary.totals.total_tokens > summary.totals.prompt_tokens:
+        title = "Length of prompts with their replies"
+        yield from common.length_histogram(summary.whole_lengths, title)
+
+
+def _over_the_window(run: StoredRun[ChatSummary]) -> Section:
+    title = "Rows over the window"
+    totals = run.summary.totals
+    checked = counted(run.summary.all_calls - totals.unchecked_rows, "row")
+    note = f"{totals.over_context:,} of the {checked} that could be checked."
+    if totals.whole_over_context:
+        note += f" With the reply, the window is too small for {totals.whole_over_context:,}."
+    if not totals.over_context:
         return Section(title, note)
-    metrics = ("model", "prompt_tokens", "remaining_tokens", "drop_turns")
-    order, kept = [("remaining_tokens", "ascending")], stored.summary["options"]["keep"]
-    rows = stored.first(min(common.LISTED_ROWS, totals["over_context"]), order, *metrics, *kept)
+
     note += " These are the furthest over; drop turns is how many old messages must go."
-    return Section(title, note, table=common.row_table(stored, rows, *metrics))
+    table = common.extreme_rows(
+        run,
+        order=("remaining_tokens", "ascending"),
+        metrics=("model", "prompt_tokens", "remaining_tokens", "drop_turns"),
+        most=min(common.LISTED_ROWS, totals.over_context),
+    )
+    return Section(title, note, table=table)
 
 
-def _uncertain(summary: dict[str, Any]) -> Section:
-    totals = summary["totals"]
-    rows = [
-        [f"Rows {what}", figure(totals[name])]
-        for name, what in wording.CAVEATS.items()
-        if totals.get(name)
-    ]
-    rows += [
-        [f"Estimated for: {label_of(e['reason'])}", figure(e["rows"])]
-        for e in summary["estimates"][:40]
-    ]
-    unpriced = [model for model in summary["models"] if model["totals"]["unpriced_rows"]]
-    for model in largest(unpriced, lambda model: model["rows"], most=10)[0]:
-        rows.append(
-            [f"Unpriced: {label_of(model['model'])}", figure(model["totals"]["unpriced_rows"])]
-        )
+def _against_the_log(summary: ChatSummary) -> Iterator[Section]:
+    """Compare our counts and the table's costs with those that were logged."""
+    rows, notice = tables.agreement_rows(summary)
+    if rows:
+        table = Table(tables.AGREEMENT_HEADERS, rows)
+        yield Section("Counted against logged prompt tokens", notice, table=table)
+    if summary.cost_differences:
+        note = "A provider's own charge is the bill. A logging tool's gives way to the table's."
+        table = Table(tables.DIFFERENCE_HEADERS, tables.difference_rows(summary, _LISTED_MODELS))
+        yield Section("Logged against listed costs", note, table=table)
+
+
+def _shapes(summary: ChatSummary) -> Iterator[Section]:
+    if summary.shapes:
+        rows = [[read.shape, figure(read.rows), figure(read.calls)] for read in summary.shapes]
+        yield Section("What was read", table=Table(["shape", "calls", "charged"], rows))
+
+
+def _uncertain(summary: ChatSummary) -> Section:
+    rows = []
+    for caveat, calls in wording.caveats(summary.totals).items():
+        rows.append([f"Rows {caveat}", figure(calls)])
+    for estimate in summary.estimates[:_LISTED_REASONS]:
+        rows.append([f"Estimated for: {label_of(estimate.reason)}", figure(estimate.rows)])
+    unpriced = wording.unpriced_models(summary)
+    listed, _ = largest(unpriced, lambda bill: bill.rows, most=_LISTED_UNPRICED_MODELS)
+    for bill in listed:
+        rows.append([f"Unpriced: {label_of(bill.model)}", figure(bill.totals.unpriced_rows)])
+
     title = "Estimated or unpriced"
     if not rows:
         return Section(title, "Nothing: every row was counted, checked and priced.")

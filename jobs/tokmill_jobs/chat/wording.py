@@ -1,182 +1,188 @@
-"""What the terminal and the report both say of a bill."""
+"""The terminal and the report both use these sentences about a bill."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import NamedTuple
 
-from tokmill_jobs.spelling import counted, figure, label_of, largest, share
+from tokmill.runner.metrics import OWN_TIME
+from tokmill.runner.option_values import GroupBy
+from tokmill.tasks.chat.summary import ChatSummary, ChatTotals, ComparedTotals, ModelBill
+from tokmill.traffic import reasons
+from tokmill_jobs.spelling import counted, label_of, share
+from tokmill_jobs.spelling import dollars as dollars  # TEMPORARY: `cache` imports it from here
 
-Summary = Mapping[str, Any]
-Rows = list[list[str]]
+WITH_CONTROL_TOKEN = "with a control token's text in a message, counted as that token"
+SHORT_MODEL_LABEL = 30
 
-CAVEATS = {
-    "unpriced_rows": "with no known price, left out of the cost",
-    "uncounted_rows": "with no public tokenizer or no request, left out of the counted tokens",
-    "unchecked_rows": "not checked against a context window",
-    "control_token_rows": "with a control token's text in a message, counted as that token",
-    "estimated": "with an estimated count or cost",
-    "estimated_cost_rows": "with an estimated cost",
-    "prompt_only_rows": "with neither usage nor a reply, charged for the prompt alone",
-    "free_rows": "that failed or came from a gateway's cache, which are free",
-}
+_NAMED_MODELS = 2
+_LONGEST_REASON = 55
 _REMEDIES = {
-    "tokens logged for another model": "To count them again for that model, use --compare.",
-    "reply without usage": "Log each response's usage. In OpenAI's streams, set include_usage.",
-    "maker's price, at a host with no known prices": "Give that host's prices in a --models file.",
-    "time that cannot be read": "If the dates are such as 01/02/2026, give --date-order.",
-    "rate by time of day, and no time": "Name the column of times with --time-column.",
+    reasons.TOKENS_OF_ANOTHER_MODEL: "To count them again for that model, use --compare.",
+    reasons.REPLY_WITHOUT_USAGE: (
+        "Log each response's usage. In OpenAI's streams, set include_usage."
+    ),
+    reasons.MAKERS_PRICE: "Give that host's prices in a --models file.",
+    reasons.UNREADABLE_TIME: "If the dates are such as 01/02/2026, give --date-order.",
+    reasons.HOURLY_RATE_WITHOUT_TIME: "Name the column of times with --time-column.",
 }
-COMPARED_HEADERS = [
-    "on this model",
-    "cost",
-    "change",
-    "prompt tokens",
-    "too long",
-    "estimated calls",
-]
-DIFFERENCE_HEADERS = ["logged cost differs", "calls", "logged", "by the table"]
 
 
-def dollars(amount: Any) -> str:
-    """With at least three digits that are not zero, down to a millionth."""
-    places = 2 if amount >= 1 or not amount else 4 if amount >= 0.01 else 6
-    return f"${amount:,.{places}f}"
+class ShownTokens(NamedTuple):
+    prompt: int
+    completion: int
 
 
-def calls_in(part: Summary) -> int:
-    """Results that were stored before calls were counted have one in each row."""
-    if "models" in part:
-        return sum(model["rows"] for model in part["models"])
-    rows = part["rows"] - sum(
-        part.get(f"{kind}_rows", 0) for kind in ("null", "rejected", "duplicate")
-    )
-    return int(max(rows, part["totals"].get("calls", 0) + part["totals"].get("free_rows", 0)))
+class SharedPart(NamedTuple):
+    """This is one part of a whole, such as the cost of the output."""
+
+    name: str
+    amount: Decimal | int
+    share: str
 
 
-def cost_of(totals: Summary, calls: int) -> str:
-    if calls and totals["unpriced_rows"] == calls:
+def has_logged_tokens(totals: ChatTotals) -> bool:
+    """Say whether to show the logged tokens, which are preferred to our own counts."""
+    return totals.logged_prompt_tokens > 0
+
+
+def shown_tokens(totals: ChatTotals, *, logged: bool) -> ShownTokens:
+    if logged:
+        return ShownTokens(totals.logged_prompt_tokens, totals.logged_completion_tokens)
+    return ShownTokens(totals.prompt_tokens, totals.completion_tokens)
+
+
+def cost_of(totals: ChatTotals, calls: int) -> str:
+    """Spell the cost of so many calls, and say how sure it is."""
+    return _hedged(totals.cost_usd, calls, totals.unpriced_rows, totals.estimated_cost_rows)
+
+
+def compared_cost(totals: ComparedTotals) -> str:
+    return _hedged(totals.cost_usd, totals.calls, totals.unpriced_rows, totals.estimated)
+
+
+def _hedged(cost: Decimal, calls: int, unpriced: int, estimated: int) -> str:
+    if _are_all_unpriced(calls, unpriced):
         return "unknown"
-    hedge = (
-        "at least "
-        if totals["unpriced_rows"]
-        else "about " * bool(totals.get("estimated_cost_rows"))
-    )
-    return hedge + dollars(totals["cost_usd"])
+    if unpriced:
+        return f"at least {dollars(cost)}"
+    if estimated:
+        return f"about {dollars(cost)}"
+    return dollars(cost)
 
 
-def answer(summary: Summary) -> str:
-    totals, calls = summary["totals"], calls_in(summary)
-    cost = cost_of(totals, calls)
-    said = counted(calls, "request") + (
-        " of no known price" if cost == "unknown" else f" cost {cost}"
-    )
-    if over := totals["over_context"]:
-        return f"{said}; {over:,} did not fit the context window."
-    logged = "logged_" if totals["logged_prompt_tokens"] else ""
-    if sent := totals[f"{logged}prompt_tokens"]:
-        written = totals[f"{logged}completion_tokens"]
-        said += f", for {sent:,} prompt and {written:,} completion tokens" + " logged" * bool(
-            logged
-        )
-    return f"{said}."
+def _are_all_unpriced(calls: int, unpriced: int) -> bool:
+    return calls > 0 and unpriced == calls
 
 
-def main_costs(summary: Summary) -> Iterator[str]:
-    """Where a saving would count most."""
-    whole = summary["totals"]["cost_usd"]
-    if not whole:
+def answer(summary: ChatSummary) -> str:
+    totals = summary.totals
+    calls = summary.all_calls
+    requests = counted(calls, "request")
+    if _are_all_unpriced(calls, totals.unpriced_rows):
+        opening = f"{requests} of no known price"
+    else:
+        opening = f"{requests} cost {cost_of(totals, calls)}"
+    if totals.over_context:
+        return f"{opening}; {totals.over_context:,} did not fit the context window."
+
+    is_logged = has_logged_tokens(totals)
+    tokens = shown_tokens(totals, logged=is_logged)
+    if not tokens.prompt:
+        return f"{opening}."
+    unit = "tokens logged" if is_logged else "tokens"
+    return f"{opening}, for {tokens.prompt:,} prompt and {tokens.completion:,} completion {unit}."
+
+
+def main_costs(summary: ChatSummary) -> Iterator[str]:
+    """Name the model that costs most, and the cheapest of those that were compared."""
+    whole_cost = summary.totals.cost_usd
+    if not whole_cost:
         return
-    dearest = max(summary["models"], key=lambda model: model["totals"]["cost_usd"])
-    if len(summary["models"]) > 1:
-        part = share(dearest["totals"]["cost_usd"] / whole)
-        yield f"The largest part, {part}, goes to {label_of(dearest['model'])}."
-    whole_bills = [one for one in summary.get("compared", ()) if not one["totals"]["unpriced_rows"]]
-    if best := min(whole_bills, key=lambda one: one["totals"]["cost_usd"], default=None):
-        cost = _compared_cost(best["totals"])
-        yield f"On {label_of(best['model'])}, the same calls would cost {cost}."
+    if len(summary.models) > 1:
+        dearest = max(summary.models, key=lambda bill: bill.totals.cost_usd)
+        part = share(dearest.totals.cost_usd / whole_cost)
+        yield f"The largest part, {part}, goes to {label_of(dearest.model)}."
+    fully_priced = [bill for bill in summary.compared if not bill.totals.unpriced_rows]
+    if fully_priced:
+        cheapest = min(fully_priced, key=lambda bill: bill.totals.cost_usd)
+        cost = compared_cost(cheapest.totals)
+        yield f"On {label_of(cheapest.model)}, the same calls would cost {cost}."
 
 
-def _compared_cost(totals: Summary) -> str:
-    return cost_of({**totals, "estimated_cost_rows": totals["estimated"]}, totals["calls"])
-
-
-def advice(summary: Summary) -> Iterator[str]:
-    """What the reader has to do about the answer."""
-    totals = summary["totals"]
-    if unpriced := [model for model in summary["models"] if model["totals"]["unpriced_rows"]]:
-        unpriced.sort(key=lambda model: -model["totals"]["unpriced_rows"])
-        names = ", ".join(label_of(model["model"], 30) for model in unpriced[:2])
-        more = f" and {len(unpriced) - 2:,} more" * (len(unpriced) > 2)
-        yield f"The cost leaves out {counted(totals['unpriced_rows'], 'call')} to {names}{more}."
-        yield "Give their prices in a --models file, or log their usage if it is missing."
-    if unanswered := totals.get("prompt_only_rows"):
-        calls = counted(unanswered, "call")
-        yield f"Only the prompt is charged for {calls} with neither usage nor a reply."
-    if (rough := totals.get("estimated_cost_rows")) and summary.get("cost_estimates"):
-        reason = summary["cost_estimates"][0]["reason"]
-        why = label_of(reason, 55)
-        yield f"The cost of {counted(rough, 'call')} is an estimate, mostly for: {why}."
-        if reason in _REMEDIES:
-            yield _REMEDIES[reason]
-    if totals["over_context"]:
-        yield "With --out, drop_turns says how many old messages each long prompt must lose."
-    if totals.get("whole_over_context", 0) > totals["over_context"]:
-        whole = counted(totals["whole_over_context"], "conversation")
-        yield f"With the reply, the window is too small for {whole}: see whole_over_context."
-    if (
-        summary["groups"]
-        and not summary.get("days")
-        and "_time" in str(summary["options"]["group_by"])
-    ):
+def advice(summary: ChatSummary) -> Iterator[str]:
+    """Say what the answer lacks, and what the reader can do about it."""
+    yield from _advice_on_cost(summary)
+    yield from _advice_on_length(summary.totals)
+    group_columns = [GroupBy.parse(label).column for label in summary.common_options.group_by]
+    is_by_time = any(OWN_TIME in column for column in group_columns)
+    if is_by_time and summary.groups and not summary.days:
         yield "No call has a time. Name the column of times with --time-column."
 
 
-def shares(amounts: Mapping[str, Any]) -> list[tuple[str, Any, str]]:
-    """The names, amounts and shares of those above zero, from the largest down."""
-    whole, ranked = sum(amounts.values()), sorted(amounts, key=amounts.__getitem__, reverse=True)
-    return [
-        (n.replace("_", " "), amounts[n], share(amounts[n] / whole))
-        for n in ranked
-        if amounts[n] > 0
+def _advice_on_cost(summary: ChatSummary) -> Iterator[str]:
+    totals = summary.totals
+    if unpriced := unpriced_models(summary):
+        calls = counted(totals.unpriced_rows, "call")
+        yield f"The cost leaves out {calls} to {_names_of_most_unpriced(unpriced)}."
+        yield "Give their prices in a --models file, or log their usage if it is missing."
+    if totals.prompt_only_rows:
+        calls = counted(totals.prompt_only_rows, "call")
+        yield f"Only the prompt is charged for {calls} with neither usage nor a reply."
+    if totals.estimated_cost_rows and summary.cost_estimates:
+        calls = counted(totals.estimated_cost_rows, "call")
+        commonest = summary.cost_estimates[0].reason
+        reason = label_of(commonest, _LONGEST_REASON)
+        yield f"The cost of {calls} is an estimate, mostly for: {reason}."
+        if commonest in _REMEDIES:
+            yield _REMEDIES[commonest]
+
+
+def _advice_on_length(totals: ChatTotals) -> Iterator[str]:
+    if totals.over_context:
+        yield "With --out, drop_turns says how many old messages each long prompt must lose."
+    if totals.whole_over_context > totals.over_context:
+        conversations = counted(totals.whole_over_context, "conversation")
+        yield (
+            f"With the reply, the window is too small for {conversations}: see whole_over_context."
+        )
+
+
+def unpriced_models(summary: ChatSummary) -> list[ModelBill]:
+    """Return the models that have any unpriced call."""
+    return [bill for bill in summary.models if bill.totals.unpriced_rows]
+
+
+def _names_of_most_unpriced(bills: Sequence[ModelBill]) -> str:
+    ranked = sorted(bills, key=lambda bill: bill.totals.unpriced_rows, reverse=True)
+    names = ", ".join(label_of(bill.model, SHORT_MODEL_LABEL) for bill in ranked[:_NAMED_MODELS])
+    if len(ranked) > _NAMED_MODELS:
+        return f"{names} and {len(ranked) - _NAMED_MODELS:,} more"
+    return names
+
+
+def caveats(totals: ChatTotals) -> dict[str, int]:
+    """Count the calls that need a caveat, under words that can follow "calls"."""
+    counts = {
+        "with no known price, left out of the cost": totals.unpriced_rows,
+        "with no public tokenizer or no request, left out of the counted tokens": (
+            totals.uncounted_rows
+        ),
+        "not checked against a context window": totals.unchecked_rows,
+        WITH_CONTROL_TOKEN: totals.control_token_rows,
+        "with an estimated count or cost": totals.estimated,
+        "with an estimated cost": totals.estimated_cost_rows,
+        "with neither usage nor a reply, charged for the prompt alone": totals.prompt_only_rows,
+        "that failed or came from a gateway's cache, which are free": totals.free_rows,
+    }
+    return {caveat: calls for caveat, calls in counts.items() if calls}
+
+
+def parts_of(amounts: Mapping[str, Decimal | int]) -> list[SharedPart]:
+    """Return the amounts that are above zero, from the largest down, each with its share."""
+    whole = sum(amounts.values())
+    parts = [
+        SharedPart(name.replace("_", " "), amount, share(amount / whole))
+        for name, amount in amounts.items()
+        if amount > 0
     ]
-
-
-def compared_rows(summary: Summary) -> Rows:
-    now, rows = summary["totals"], []
-    for other in summary.get("compared", ()):
-        totals = other["totals"]
-        is_comparable = now["cost_usd"] and not (now["unpriced_rows"] or totals["unpriced_rows"])
-        change = f"{totals['cost_usd'] / now['cost_usd'] - 1:+.0%}" if is_comparable else "-"
-        cost = _compared_cost(totals)
-        counts = (totals[name] for name in ("prompt_tokens", "over_context", "estimated"))
-        rows.append([label_of(other["model"], 30), cost, change, *map(figure, counts)])
-    return rows
-
-
-def difference_rows(summary: Summary, most: int) -> Rows:
-    def size(one: Summary) -> Any:
-        return abs(one["logged_cost_usd"] - one["table_cost_usd"])
-
-    listed = sorted(summary.get("cost_differences", ()), key=size, reverse=True)[:most]
-    return [
-        [
-            label_of(one["model"]),
-            figure(one["rows"]),
-            dollars(one["logged_cost_usd"]),
-            dollars(one["table_cost_usd"]),
-        ]
-        for one in listed
-    ]
-
-
-def agreement_table(summary: Summary) -> tuple[list[str], Rows, str]:
-    """Our prompt tokens against the logged ones: headers, rows and any notice."""
-    with_both = [model for model in summary["models"] if model["against_logged"]["logged_tokens"]]
-    models, notice = largest(with_both, lambda model: model["rows"], "model", 20)
-    rows = []
-    for model in models:
-        found = model["against_logged"]
-        logged, difference = found["logged_tokens"], found["difference"]
-        exact, off = share(found["exact_rows"] / found["rows"]), f"{difference / logged:+.2%}"
-        tokens = map(figure, (logged + difference, logged))
-        rows.append([label_of(model["model"]), figure(found["rows"]), exact, *tokens, off])
-    return ["model", "rows with both", "exact", "counted", "logged", "off by"], rows, notice
+    return sorted(parts, key=lambda part: part.amount, reverse=True)

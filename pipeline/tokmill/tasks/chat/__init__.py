@@ -1,4 +1,4 @@
-"""The options of `chat`, and its function. The work is in job.py."""
+"""This module has the options of `chat`, and its function. The work is in job.py."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -49,7 +49,8 @@ class ChatOptions(RunOptions):
     tokenizer: options.OptionalText = tokenizer_option(
         "An open model, counted with its chat template"
     )
-    # A ledger must be able to learn of a new model, so this file enters the job's revision.
+    # A ledger must be able to learn of a new model. So a change to this file is not refused as one
+    # of the options, but changes the job's revision.
     models: options.OptionalText = options.path(
         "FILE",
         "A TOML file of your own aliases, windows, prices and discounts.",
@@ -89,16 +90,17 @@ class ChatOptions(RunOptions):
     )
 
     def paths(self) -> dict[str, str]:
+        """Return the columns that --map names, by field."""
         return mapped_paths(self.map)
 
     def uses_own_times(self) -> bool:
-        """Whether rows are grouped or chosen by the times that their shapes know."""
+        """Say whether rows are grouped or chosen by the times that calls were logged with."""
         by_period = any(group.column == "_time" for group in self.group_by)
         return not self.time_column and bool(by_period or self.since or self.until)
 
     def check(self) -> None:
         super().check()
-        self.paths()
+        self.paths()  # This refuses a field that is mapped twice.
         if self.context_window and self.reserve >= self.context_window:
             raise UsageError("--reserve leaves no room in --context-window for a prompt.")
 

@@ -1,6 +1,6 @@
 """The summary adds calls up by model, shape, day and reason. These are a batch's entries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -8,40 +8,50 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.calls.usage import UNKNOWN
 from tokmill.inputs.timestamps import Clock, Times
+from tokmill.prices import pricing
 from tokmill.prices.listings import seller_at
-from tokmill.prices.pricing import KINDS
 from tokmill.prompts.renderer import PROMPT_PARTS
 from tokmill.runner.job import Breakdown
-from tokmill.tasks.chat import figures
 from tokmill.tasks.chat.measures import Measures
+from tokmill.tasks.chat.metrics import METRICS
 from tokmill.traffic.billing.bill import Basis
 from tokmill.traffic.billing.comparison import ComparedCalls
 from tokmill.traffic.billing.money import money_column
 from tokmill.traffic.texts import route_texts
 
-_DIFFERS_FROM = 0.01  # A logged cost that is nearer than this to the table's is only rounded.
+# Output folders store the breakdowns under these names.
+MODELS = "models"
+REASONS = "reasons"
+DAYS = "days"
+SHAPES = "shapes"
+KINDS = "kinds"  # the kinds of cost, and the parts of prompts
+DIFFERENCES = "differences"
+COMPARED = "on:"  # The name of a model of --compare follows.
+
+AGAINST_LOGGED = "compared:"  # In MODELS, this starts the name of each sum of `CountAgreement`.
+
+# A logged cost that is within this share of the table's is taken to differ only by rounding.
+_COST_TOLERANCE = 0.01
 
 Columns = Mapping[str, pa.Array]
 
 
-def breakdowns(measures: Measures, summed: Sequence[str], clock: Clock) -> dict[str, Breakdown]:
+def of_batch(measures: Measures, clock: Clock) -> dict[str, Breakdown]:
+    """Return the entries of every breakdown but those of --compare."""
     metrics = measures.metrics
     rows = {"rows": _ones(len(measures.output))}
     model = {"#model": metrics["model"]}
-    totals = {name: metrics[name] for name in summed}
-
-    times = measures.counted.times
-    own_times = Times(measures.in_order(times.values), measures.in_order(times.is_known))
-    day = {"#day": clock.periods(own_times, "day")}
+    totals = {name: metrics[name] for name in METRICS.summed}
+    day = {"#day": _days(measures, clock)}
     spent = {name: metrics[name] for name in ("cost_usd", "unpriced_rows")}
     calls = {"calls": metrics["calls"]}
     return {
-        figures.MODELS: _of_every_row(measures, model, totals | rows | _agreement(measures)),
-        figures.SHAPES: _of_every_row(measures, model | _shape_and_seller(measures), rows | calls),
-        figures.KINDS: _of_every_row(measures, {}, _kinds_and_parts(measures)),
-        figures.DAYS: _of_every_row(measures, day | model, rows | spent),
-        figures.REASONS: _by_reason(measures),
-        figures.DIFFERENCES: _differences(measures),
+        MODELS: _of_every_row(measures, model, totals | rows | _agreement(measures)),
+        SHAPES: _of_every_row(measures, model | _shape_and_seller(measures), rows | calls),
+        KINDS: _of_every_row(measures, {}, _kinds_and_parts(measures)),
+        DAYS: _of_every_row(measures, day | model, rows | spent),
+        REASONS: _by_reason(measures),
+        DIFFERENCES: _differences(measures),
     }
 
 
@@ -59,6 +69,12 @@ def _ones(size: int) -> pa.Array:
     return columns.to_arrow(np.ones(size, bool))
 
 
+def _days(measures: Measures, clock: Clock) -> pa.Array:
+    by_call = measures.counted.times
+    times = Times(measures.in_order(by_call.values), measures.in_order(by_call.is_known))
+    return clock.periods(times, "day")
+
+
 def _shape_and_seller(measures: Measures) -> dict[str, pa.Array]:
     calls = measures.counted.calls
     hosts = [model.billed.host.lower() for model in measures.counted.models]
@@ -71,7 +87,7 @@ def _shape_and_seller(measures: Measures) -> dict[str, pa.Array]:
 
 def _kinds_and_parts(measures: Measures) -> dict[str, pa.Array]:
     sums = {}
-    for kind, costs in zip(KINDS, measures.bill.by_kind, strict=True):
+    for kind, costs in zip(pricing.KINDS, measures.bill.by_kind, strict=True):
         sums[kind] = measures.money(costs)
     counts = measures.counted.counts
     if counts.by_part:
@@ -94,15 +110,17 @@ def _agreement(measures: Measures) -> dict[str, pa.Array]:
         "difference": difference,
         "absolute_difference": np.abs(difference),
     }
-    return {figures.AGAINST_LOGGED + name: measures.column(some) for name, some in sums.items()}
+    return {AGAINST_LOGGED + name: measures.column(values) for name, values in sums.items()}
 
 
 def _by_reason(measures: Measures) -> Breakdown:
     """Make an entry for each reason of each call."""
     of_counts = list(measures.counted.counts.reasons)
     reasons = [*of_counts, *measures.bill.reasons]
-    indices = np.concatenate([np.zeros(0, np.int64), *(calls for _, calls in reasons)])
-    codes = np.repeat(np.arange(len(reasons)), [len(calls) for _, calls in reasons])
+    calls_by_reason = [calls for _, calls in reasons]
+    # For each entry, these have the index of its call, and the position of its reason in `reasons`.
+    indices = np.concatenate([np.zeros(0, np.int64), *calls_by_reason])
+    codes = np.repeat(np.arange(len(reasons)), list(map(len, calls_by_reason)))
 
     output_row_of_call = np.full(len(measures.counted.calls), -1)
     output_row_of_call[measures.output.calls] = np.arange(len(measures.output))
@@ -123,7 +141,7 @@ def _by_reason(measures: Measures) -> Breakdown:
 def _differences(measures: Measures) -> Breakdown:
     """Make an entry for each call whose logged cost is not the table's."""
     bill = measures.bill
-    is_far = np.abs(bill.logged_costs - bill.table_costs) > _DIFFERS_FROM * bill.table_costs
+    is_far = np.abs(bill.logged_costs - bill.table_costs) > _COST_TOLERANCE * bill.table_costs
     differs = bill.has_logged_cost & bill.has_table_cost & is_far
     output_rows = np.flatnonzero(measures.in_order(differs))
     indices = measures.output.calls[output_rows]

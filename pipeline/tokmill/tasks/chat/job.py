@@ -1,7 +1,8 @@
+"""This job counts and prices the calls of each batch. `traffic/billing/` does the arithmetic."""
+
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import pyarrow as pa
 
@@ -12,66 +13,22 @@ from tokmill.inputs import timestamps
 from tokmill.inputs.batch import Batch
 from tokmill.prices.price_book import PriceBook
 from tokmill.runner.job import Job, Measured
-from tokmill.runner.metrics import OWN_TIME, Metric, Metrics
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
-from tokmill.tasks import tokenizing
-from tokmill.tasks.call_reading import COMMON_METRICS, columns_of_calls, is_any_type, mapped_columns
-from tokmill.tasks.chat import ChatOptions, breakdowns, figures
-from tokmill.tasks.chat.measures import TIME, Measures
+from tokmill.runner.totals.run_totals import RunTotals
+from tokmill.tasks.call_reading import columns_of_calls, is_any_type, mapped_columns
+from tokmill.tasks.chat import ChatOptions, breakdowns, summarising
+from tokmill.tasks.chat.measures import Measures
+from tokmill.tasks.chat.metrics import METRICS
+from tokmill.tasks.chat.summary import ChatSummary
 from tokmill.traffic.billing import comparison
 from tokmill.traffic.billing.bill import Bill
 from tokmill.traffic.billing.catalog import Catalog, ModelOptions
 from tokmill.traffic.billing.counted_calls import CountedCalls, Needs
-from tokmill.traffic.billing.money import MONEY
 from tokmill.traffic.duplicates import duplicate_keys
 
 _RULES_REVISION = 7  # raise it with any correction to a count or a cost
 _BATCH_BYTES = 8 << 20  # each batch costs some milliseconds, however few its rows
-_METRICS = Metrics(
-    [
-        Metric("call", pa.int64()),
-        Metric(OWN_TIME, TIME, groupable=True),
-        Metric("model", pa.string(), groupable=True),
-        Metric("calls", pa.int64(), summed=True),
-        *(
-            Metric(name, pa.int64(), summed=True, ranked=True, unknown_if=("uncounted_rows",))
-            for name in ("prompt_tokens", "completion_tokens", "total_tokens")
-        ),
-        Metric("logged_prompt_tokens", pa.int64(), summed=True),
-        Metric("logged_completion_tokens", pa.int64(), summed=True),
-        Metric("cached_tokens", pa.int64(), summed=True),
-        Metric("cache_write_tokens", pa.int64(), summed=True),
-        Metric("reasoning_tokens", pa.int64(), summed=True),
-        Metric(
-            "cost_usd",
-            MONEY,
-            summed=True,
-            is_main=True,
-            unknown_if=("unpriced_rows", "rejected_rows"),
-        ),
-        Metric("logged_cost_usd", MONEY, summed=True),
-        Metric("cost_basis", pa.string()),
-        Metric("over_context", pa.bool_(), summed=True, unknown_if=("unchecked_rows",)),
-        Metric(
-            "whole_over_context",
-            pa.bool_(),
-            summed=True,
-            unknown_if=("unchecked_rows", "uncounted_rows"),
-        ),
-        Metric("remaining_tokens", pa.int64()),
-        Metric("drop_turns", pa.int64()),
-        Metric("estimated", pa.bool_(), summed=True),
-        Metric.total("estimated_cost_rows"),
-        Metric.total("free_rows"),
-        Metric.total("unpriced_rows"),
-        Metric.total("uncounted_rows"),
-        Metric.total("unchecked_rows"),
-        Metric.total("control_token_rows"),
-        Metric.total("prompt_only_rows"),
-        *COMMON_METRICS,
-    ]
-)
 
 
 class Chat(Job):
@@ -104,15 +61,15 @@ class Chat(Job):
         )
 
     def preflight(self) -> Preflight:
-        return Preflight(metrics=_METRICS)
+        return Preflight(metrics=METRICS)
 
     def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
         # The folder may hold the results of another job, which the runner will refuse or replace.
-        is_own = isinstance(earlier.saved_state, dict) and "edition" in earlier.saved_state
-        saved_state = self._book.open(earlier.saved_state if is_own else None)
+        has_price_book = isinstance(earlier.saved_state, dict) and "edition" in earlier.saved_state
+        saved_state = self._book.open(earlier.saved_state if has_price_book else None)
         return Spec(
-            metrics=_METRICS,
-            required_columns=tuple(self._required()),
+            metrics=METRICS,
+            required_columns=tuple(self._required_columns()),
             optional_columns=(*columns_of_calls(self._reader), ANY_COUNT),
             has_duplicate_keys=True,
             batch_bytes=_BATCH_BYTES,
@@ -121,13 +78,13 @@ class Chat(Job):
             saved_state=saved_state,
         )
 
-    def _required(self) -> Iterator[RequiredColumn]:
+    def _required_columns(self) -> Iterator[RequiredColumn]:
         options = self.options
         if options.column:
             yield RequiredColumn((options.column,), _may_be_json, "messages or requests")
         else:
-            described, option = "requests or usage", "--column or --map"
-            yield RequiredColumn(self._reader.required_for_bills, is_any_type, described, option)
+            names = self._reader.required_for_bills
+            yield RequiredColumn(names, is_any_type, "requests or usage", "--column or --map")
         if options.usage_column:
             yield RequiredColumn((options.usage_column,), _may_be_json, "usage", "--usage-column")
         if options.time_column:
@@ -137,8 +94,10 @@ class Chat(Job):
         yield from mapped_columns(options.paths())
 
     def _revision(self) -> str:
-        own = hashlib.sha256(json.dumps(self._catalog.counting_settings).encode()).hexdigest()[:16]
-        return f"{_RULES_REVISION}-{self._book.edition}-{own}"
+        """Stored rows are computed again when our rules, the prices or the models file change."""
+        settings = json.dumps(self._catalog.counting_settings)
+        settings_hash = hashlib.sha256(settings.encode()).hexdigest()[:16]
+        return f"{_RULES_REVISION}-{self._book.edition}-{settings_hash}"
 
     def measure(self, batch: Batch) -> Measured:
         counted = CountedCalls(batch, self._reader, self._catalog, self.clock, self._needs)
@@ -147,28 +106,28 @@ class Chat(Job):
             self._reader.check_lone_responses(batch)
         bill = Bill(counted, self._book, all_batch=self.options.batch)
         measures = Measures(counted, bill)
-        entries = breakdowns.breakdowns(measures, _METRICS.summed, self.clock)
+
+        entries = breakdowns.of_batch(measures, self.clock)
         for name in self.options.compare:
             model = self._catalog.compared_model(name)
             on_model = comparison.on_model(model, counted, bill, self._book)
-            entries[figures.COMPARED + name] = breakdowns.compared(measures, on_model)
-        output = measures.output
-        keys = duplicate_keys(calls, output)
-        return Measured(measures.metrics, output.is_empty, output.sources, entries, keys)
+            entries[breakdowns.COMPARED + name] = breakdowns.compared(measures, on_model)
 
-    def summarise(
-        self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
-    ) -> None:
-        figures.add_to(summary, breakdowns, self._book, self.options)
-        if self._catalog.encoding:
-            summary["tokenizer"] = tokenizing.describe(self._catalog.encoding)
+        return Measured(
+            metrics=measures.metrics,
+            is_null=measures.output.is_empty,
+            sources=measures.output.sources,
+            breakdowns=entries,
+            duplicate_keys=duplicate_keys(calls, measures.output),
+        )
 
-    def main_table(self, summary: Mapping[str, Any]) -> Iterable[Mapping[str, Any]] | None:
-        if self.options.group_by:
-            return None
-        return ({"model": m["model"], "rows": m["rows"], **m["totals"]} for m in summary["models"])
+    def summarise(self, totals: RunTotals) -> ChatSummary:
+        summary = summarising.summary_of(totals, self.options, self._book, self._catalog.encoding)
+        summarising.warn(summary)
+        return summary
 
 
-def _may_be_json(kind: pa.DataType) -> bool:
-    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-    return columns.is_text(kind) or bool(pa.types.is_nested(kind))
+def _may_be_json(column_type: pa.DataType) -> bool:
+    if isinstance(column_type, pa.BaseExtensionType):
+        column_type = column_type.storage_type
+    return columns.is_text(column_type) or bool(pa.types.is_nested(column_type))

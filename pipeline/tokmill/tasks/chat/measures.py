@@ -7,6 +7,7 @@ from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.calls.usage import UNKNOWN
 from tokmill.runner.metrics import OWN_TIME
+from tokmill.tasks.chat.metrics import TIME
 from tokmill.traffic.billing.bill import Basis, Bill
 from tokmill.traffic.billing.counted_calls import CountedCalls
 from tokmill.traffic.billing.counts import NO_LIMIT
@@ -15,17 +16,15 @@ from tokmill.traffic.common_fields import common_fields
 from tokmill.traffic.output_rows import OutputRows
 from tokmill.traffic.texts import route_texts
 
-TIME = pa.timestamp("us", "UTC")
-
 
 class Measures:
-    """Each call has one output row."""
+    """This has the metrics of a batch, as columns with one output row for each call."""
 
     def __init__(self, counted: CountedCalls, bill: Bill) -> None:
         self.counted = counted
         self.bill = bill
         calls = counted.calls
-        self.output = OutputRows(calls.batch, calls.rows, calls.exists.astype(np.int64))
+        self.output = OutputRows(calls.batch, calls.rows, sizes=calls.exists.astype(np.int64))
         self._is_in_order = len(calls) == len(calls.batch)  # No row has a second call.
 
         model_names = [model.name or None for model in counted.models]
@@ -44,11 +43,13 @@ class Measures:
         return by_call if self._is_in_order else by_call[self.output.calls]
 
     def column(self, by_call: np.ndarray, is_known: np.ndarray | None = None) -> pa.Array:
+        """Return values by call as a column of the output, with null where they are not known."""
         if is_known is None:
             return columns.to_arrow(self.in_order(by_call))
         return columns.to_arrow(self.in_order(by_call), self.in_order(is_known))
 
     def money(self, by_call: I64, is_known: np.ndarray | None = None) -> pa.Array:
+        """Do as `column` does, for amounts in the price list's units."""
         if is_known is None:
             return money_column(self.in_order(by_call))
         return money_column(self.in_order(by_call), self.in_order(is_known))
@@ -78,9 +79,9 @@ class Measures:
         calls = self.counted.calls
         is_priced = bill.bases != Basis.UNPRICED
         is_from_count = bill.bases == Basis.COUNTED
-        has_rough_count = self.counted.counts.reasons.mask(len(calls))
-        has_rough_rates = bill.reasons.mask(len(calls))
-        has_rough_cost = has_rough_rates | (has_rough_count & is_from_count)
+        has_estimated_count = self.counted.counts.reasons.mask(len(calls))
+        has_estimated_charge = bill.reasons.mask(len(calls))
+        has_estimated_cost = has_estimated_charge | (has_estimated_count & is_from_count)
         has_no_reply = self.counted.usage.own(bill.charges.usage.amounts["completion"]) == 0
         basis_names = columns.to_arrow_strings([basis.name.lower() for basis in Basis])
         return {
@@ -88,8 +89,8 @@ class Measures:
             "cost_usd": self.money(bill.costs, is_priced),
             "logged_cost_usd": self.money(bill.logged_costs, bill.has_logged_cost),
             "cost_basis": basis_names.take(self.column(bill.bases)),
-            "estimated": self.column(has_rough_count | has_rough_rates),
-            "estimated_cost_rows": self.column(has_rough_cost & is_priced),
+            "estimated": self.column(has_estimated_count | has_estimated_charge),
+            "estimated_cost_rows": self.column(has_estimated_cost & is_priced),
             "unpriced_rows": self.column(~is_priced),
             "prompt_only_rows": self.column(is_from_count & has_no_reply),
             "free_rows": self.column(calls.is_free),

@@ -1,0 +1,189 @@
+"""This module makes the summary from a run's totals and breakdowns, and warns of what it shows."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+from msgspec import UNSET
+
+from tokmill.base.errors import some_of
+from tokmill.bpe.encoding import Encoding
+from tokmill.prices import pricing
+from tokmill.prices.price_book import PriceBook
+from tokmill.prompts.renderer import PROMPT_PARTS
+from tokmill.runner.totals import tally
+from tokmill.runner.totals.run_totals import RunTotals
+from tokmill.tasks.chat import ChatOptions, breakdowns
+from tokmill.tasks.chat.summary import (
+    ChatSummary,
+    ChatTotals,
+    ComparedBill,
+    ComparedTotals,
+    CostDifference,
+    CountAgreement,
+    DayCost,
+    ModelBill,
+    PricesUsed,
+    ReasonCalls,
+    ShapeCalls,
+)
+from tokmill.tasks.tokenizer_description import TokenizerDescription
+from tokmill.traffic.reasons import UNREAD_KEY
+
+_log = logging.getLogger(__name__)
+
+
+def summary_of(
+    totals: RunTotals, options: ChatOptions, book: PriceBook, encoding: Encoding | None
+) -> ChatSummary:
+    whole = totals.whole(_chat_totals)
+    models = [_model_bill(entry) for entry in _added_up(totals, breakdowns.MODELS, "model")]
+    differences = _added_up(totals, breakdowns.DIFFERENCES, "model")
+    outdated = book.outdated(_models_with_sellers(totals, models, options.compare))
+    summary = ChatSummary(
+        **totals.common_fields(),
+        totals=whole,
+        groups=totals.groups(_chat_totals),
+        shapes=_shapes(totals),
+        cost_by_kind=_cost_by_kind(totals, whole.cost_usd),
+        models=models,
+        days=_days(totals, options),
+        estimates=_reasons(totals, "rows"),
+        cost_estimates=_reasons(totals, "cost_rows"),
+        cost_differences=[CostDifference(**entry) for entry in differences],
+        breakdown=_prompt_parts(totals) if options.breakdown else {},
+        compared=[_compared_bill(totals, model) for model in options.compare],
+        prices=PricesUsed(source=book.source, date=book.date, outdated=outdated),
+        tokenizer=TokenizerDescription.of(encoding) if encoding else UNSET,
+    )
+    for overrun in summary.over_budget:
+        overrun.value = _trimmed(overrun.value)
+    return summary
+
+
+def warn(summary: ChatSummary) -> None:
+    if summary.prices.outdated:
+        _log.warning(
+            "The stored prices of %s differ from the present ones, and still hold. "
+            "Run with --reprice to change them.",
+            some_of(summary.prices.outdated),
+        )
+    unread_keys = [
+        estimate.reason.removeprefix(UNREAD_KEY)
+        for estimate in summary.estimates
+        if estimate.reason.startswith(UNREAD_KEY)
+    ]
+    if unread_keys:
+        _log.warning(
+            "The usage has figures whose meaning is not known: %s. They are left out of the cost, "
+            "and their rows are marked as estimates. Check whether your provider bills them.",
+            some_of(unread_keys),
+        )
+    if summary.rows and summary.rows == summary.null_rows:
+        _log.warning("No row has a call. If these rows are calls, name their columns with --map.")
+
+
+def _chat_totals(**sums: Any) -> ChatTotals:
+    totals = ChatTotals(**sums)
+    totals.cost_usd = _trimmed(totals.cost_usd)
+    totals.logged_cost_usd = _trimmed(totals.logged_cost_usd)
+    return totals
+
+
+def _model_bill(entry: dict[str, Any]) -> ModelBill:
+    sums = {name: entry[name] for name in ChatTotals.__struct_fields__ if name in entry}
+    agreement = {
+        name: entry[breakdowns.AGAINST_LOGGED + name] for name in CountAgreement.__struct_fields__
+    }
+    return ModelBill(
+        model=entry["model"],
+        rows=entry["rows"],
+        totals=ChatTotals(**sums),
+        against_logged=CountAgreement(**agreement),
+    )
+
+
+def _shapes(totals: RunTotals) -> list[ShapeCalls]:
+    shapes = [ShapeCalls(**entry) for entry in _added_up(totals, breakdowns.SHAPES, "shape")]
+    return sorted(shapes, key=lambda shape: shape.rows, reverse=True)
+
+
+def _cost_by_kind(totals: RunTotals, whole_cost: Decimal) -> dict[str, Decimal]:
+    sums = _grand_total(totals, breakdowns.KINDS)
+    by_kind = {kind: sums.get(kind, Decimal(0)) for kind in pricing.KINDS}
+    by_kind["unsplit"] = _trimmed(whole_cost - sum(by_kind.values()))
+    return by_kind
+
+
+def _prompt_parts(totals: RunTotals) -> dict[str, int]:
+    sums = _grand_total(totals, breakdowns.KINDS)
+    return {part: sums.get(part, 0) for part in PROMPT_PARTS}
+
+
+def _days(totals: RunTotals, options: ChatOptions) -> list[DayCost]:
+    costs = [DayCost(**entry) for entry in _added_up(totals, breakdowns.DAYS, "day", "model")]
+    has_times = options.time_column or any(cost.day for cost in costs)
+    return costs if has_times else []
+
+
+def _reasons(totals: RunTotals, sum_name: str) -> list[ReasonCalls]:
+    """Return the reasons for which this sum counts any calls, the commonest first."""
+    reasons = [
+        ReasonCalls(reason=entry["reason"], rows=entry[sum_name])
+        for entry in _added_up(totals, breakdowns.REASONS, "reason")
+        if entry.get(sum_name)
+    ]
+    return sorted(reasons, key=lambda reason: reason.rows, reverse=True)
+
+
+def _compared_bill(totals: RunTotals, model: str) -> ComparedBill:
+    sums = _grand_total(totals, breakdowns.COMPARED + model)
+    return ComparedBill(model=model, totals=ComparedTotals(**sums))
+
+
+def _models_with_sellers(
+    totals: RunTotals, models: Sequence[ModelBill], compared: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    """Yield each model whose price the run used, with its seller, or with "" if none is known."""
+    yielded = set()
+    for entry in _added_up(totals, breakdowns.SHAPES, "model", "seller"):
+        if entry["model"]:
+            yielded.add(entry["model"])
+            yield entry["model"], entry["seller"] or ""
+    # Results that were stored before sellers were known have only their models.
+    for bill in models:
+        if bill.model and bill.model not in yielded:
+            yield bill.model, ""
+    for model in compared:
+        yield model, ""
+
+
+def _added_up(totals: RunTotals, breakdown: str, *keys: str) -> list[dict[str, Any]]:
+    """Add up a breakdown by these of its keys. Each entry has those keys and the sums, by name.
+
+    A breakdown is absent, or lacks some sums, if all the results were stored before they existed.
+    """
+    if breakdown not in totals.breakdowns:
+        return []
+    table = tally.regrouped(totals.breakdowns[breakdown], [f"#{key}" for key in keys])
+    entries = []
+    for key_values, sums in tally.rows_of(table):
+        entry = {key: key_values[f"#{key}"] for key in keys}
+        for name, total in sums.items():
+            entry[name] = _trimmed(total)
+        entries.append(entry)
+    return entries
+
+
+def _grand_total(totals: RunTotals, breakdown: str) -> dict[str, Any]:
+    entries = _added_up(totals, breakdown)
+    return entries[0] if entries else {}
+
+
+def _trimmed(value: Any) -> Any:
+    """Drop the zeros that end the fraction of a Decimal. Return any other value as it is."""
+    if not isinstance(value, Decimal):
+        return value
+    digits = f"{value:f}"
+    return Decimal(digits.rstrip("0")) if "." in digits else value
