@@ -40,11 +40,13 @@ class _ReplyFraming(NamedTuple):
     has_end_of_turn: bool  # it ends a reply with more than white space
 
 
-class Replies:
-    def __init__(self, dialect: Dialect, controls: re.Pattern[str]) -> None:
-        """Prepare to find replies. `controls` matches the tokenizer's special tokens."""
+class ReplyFinder:
+    """A finder renders conversations with one chat template, and locates their replies."""
+
+    def __init__(self, dialect: Dialect, special_pattern: re.Pattern[str]) -> None:
+        """Prepare to find replies. `special_pattern` matches the tokenizer's special tokens."""
         self._dialect = dialect
-        self._controls = controls
+        self._special_pattern = special_pattern
         self._framings: dict[str, _ReplyFraming | None] = {}
 
     def find(
@@ -160,11 +162,11 @@ class Replies:
         """Return where generation would stop, for a reply that was written from `start` to `end`.
 
         It stops at the end-of-turn token, before the template's newline. If the template has no
-        such token, it stops at the control token that starts the next turn.
+        such token, it stops at the special token that starts the next turn.
         """
         if framing and not framing.has_end_of_turn:
-            control = self._controls.match(text, end)
-            return control.end() if control else end
+            special = self._special_pattern.match(text, end)
+            return special.end() if special else end
         while end > start and text[end - 1].isspace():
             end -= 1
         return end
@@ -207,7 +209,7 @@ class Replies:
             prompt = prompt.removesuffix(framing.generation_prompt) + framing.header
         with_reply = self._write(conversation, messages[: index + 1]).text.rstrip()
         if not text.startswith(with_reply):  # The template may end every whole text with a token.
-            with_reply = self._without_final_control(with_reply, len(prompt))
+            with_reply = self._without_final_special(with_reply, len(prompt))
 
         adds_to_prompt = with_reply.startswith(prompt) and len(with_reply) > len(prompt)
         if not (adds_to_prompt and text.startswith(with_reply)):
@@ -218,11 +220,11 @@ class Replies:
             )
         return len(prompt), self._end_of_turn(text, len(prompt), len(with_reply), framing)
 
-    def _without_final_control(self, text: str, search_start: int) -> str:
-        """Remove the control token that a text ends with, if it ends with one."""
-        for control in self._controls.finditer(text, search_start):
-            if control.end() == len(text):
-                return text[: control.start()]
+    def _without_final_special(self, text: str, search_start: int) -> str:
+        """Remove the special token that a text ends with, if it ends with one."""
+        for special in self._special_pattern.finditer(text, search_start):
+            if special.end() == len(text):
+                return text[: special.start()]
         return text
 
 

@@ -8,11 +8,10 @@ import numpy as np
 
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.special_tokens import any_of
+from tokmill.prompts.replies import Stretch
 from tokmill.training.sequences import Sequences
 
 NO_LOSS = -100  # the label that PyTorch's cross entropy ignores
-
-Stretch = tuple[int, int]  # a start and an end, in characters
 
 _NEVER_MATCHES = re.compile("(?!)")
 _LONGEST_CACHED_TEXT = 100
@@ -31,7 +30,7 @@ class Labeller:
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
         specials = frozenset(encoding.special_tokens_set)
-        self.controls = any_of(specials) if specials else _NEVER_MATCHES  # finds them in a text
+        self.special_pattern = any_of(specials) if specials else _NEVER_MATCHES
         special_ids = [encoding.encode_single_token(special) for special in specials]
         self._is_special = np.zeros(encoding.n_vocab, bool)
         self._is_special[special_ids] = True
@@ -53,7 +52,7 @@ class Labeller:
 
         for row, (text, row_stretches) in enumerate(zip(texts, stretches, strict=True)):
             # The start of the row is an anchor too.
-            text_anchors = [0, *map(re.Match.start, self.controls.finditer(text))]
+            text_anchors = [0, *map(re.Match.start, self.special_pattern.finditer(text))]
             row_specials = special_indices[specials_before_row[row] : specials_before_row[row + 1]]
             id_anchors = [offsets[row], *row_specials]
             if len(text_anchors) != len(id_anchors):

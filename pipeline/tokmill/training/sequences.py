@@ -37,7 +37,7 @@ class Sequences(NamedTuple):
         is_kept = np.repeat(is_kept_run, run_sizes)
         return Sequences(columns.running_totals(sizes), self.values[is_kept])
 
-    def between(self, first: int | None, last: object, is_chosen: np.ndarray) -> "Sequences":
+    def with_ends(self, first: int | None, last: object, is_chosen: np.ndarray) -> "Sequences":
         """Put `first` before each chosen sequence, and `last` after it. Either may be None.
 
         `last` may also be an array, with a value for each sequence.

@@ -21,7 +21,7 @@ _LENGTHS_AT_ONCE = 1 << 20
 _ROW_GROUP_TOKENS = 1 << 21
 
 
-def id_width(vocabulary_size: int, *, is_megatron: bool) -> np.dtype:
+def id_dtype(vocabulary_size: int, *, is_megatron: bool) -> np.dtype:
     """Return the type that ids are stored as. Megatron has its own threshold, and no uint32."""
     if is_megatron:
         return np.dtype("<u2" if vocabulary_size < _MEGATRON_NARROW_BELOW else "<i4")
@@ -85,7 +85,7 @@ def write_flat(documents: Iterable[pa.Array], path: Path) -> None:
             _write_ids(lists, file)
 
 
-def write_megatron(documents: Iterable[pa.Array], width: np.dtype, prefix: Path) -> None:
+def write_megatron(documents: Iterable[pa.Array], dtype: np.dtype, prefix: Path) -> None:
     """Write PREFIX.bin and PREFIX.idx, with one sequence for each document that is not empty."""
     # The index needs the documents' lengths three times over, so they are kept in a file.
     lengths_path = prefix.with_suffix(".lengths")
@@ -99,14 +99,14 @@ def write_megatron(documents: Iterable[pa.Array], width: np.dtype, prefix: Path)
             sequence_count += int(np.count_nonzero(lengths))
             document_count += len(lists)
 
-    type_code = _MEGATRON_TYPE_CODES[width.name]
+    type_code = _MEGATRON_TYPE_CODES[dtype.name]
     header = _MEGATRON_HEADER.pack(
         _MEGATRON_MAGIC, _MEGATRON_VERSION, type_code, sequence_count, document_count + 1
     )
     with prefix.with_suffix(".idx").open("wb") as index:
         index.write(header)
         _write_sequence_lengths(lengths_path, index)
-        _write_sequence_starts(lengths_path, width.itemsize, index)
+        _write_sequence_starts(lengths_path, dtype.itemsize, index)
         _write_document_boundaries(lengths_path, index)
     lengths_path.unlink()
 

@@ -62,7 +62,7 @@ class Conversations(Source):
                 f"--labels: {error}. Give --tokenizer the folder or hub id of the model to train."
             ) from None
         self._labeller = Labeller(encoding)
-        self._examples = Examples(options, self._dialect, self._labeller.controls)
+        self._examples = Examples(options, self._dialect, self._labeller.special_pattern)
 
     def resolved_options(self) -> dict[str, Any]:
         return {"chat_template": self._dialect.template.fingerprint}
@@ -153,5 +153,5 @@ class Conversations(Source):
         if first is not None:
             notes["doubled_bos"] = encoder.notes(column)["doubled_bos"]
         ends = None if last is None else [last if e.ends_with_label else NO_LOSS for e in examples]
-        labels = labels.between(first if has_all or first is None else NO_LOSS, ends, has_text)
-        return ids.between(first, last, has_text), labels, notes
+        labels = labels.with_ends(first if has_all or first is None else NO_LOSS, ends, has_text)
+        return ids.with_ends(first, last, has_text), labels, notes

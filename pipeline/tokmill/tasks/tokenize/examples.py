@@ -11,7 +11,7 @@ from tokmill.calls.content.requests import Request, calls_of, is_text, parts_of,
 from tokmill.calls.json_values import Object, compact
 from tokmill.calls.shapes.datasets.preference import Preference
 from tokmill.prompts.dialect import Dialect
-from tokmill.prompts.replies import Replies, Stretch
+from tokmill.prompts.replies import ReplyFinder, Stretch
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.traffic.turns import Turns
 
@@ -41,7 +41,7 @@ class Examples:
         self, options: TokenizeOptions, dialect: Dialect, controls: re.Pattern[str]
     ) -> None:
         self._kind, self._has_sides = options.labels, bool(options.validation)
-        self._replies, self._controls = Replies(dialect, controls), controls
+        self._replies, self._controls = ReplyFinder(dialect, controls), controls
 
     def of(self, turns: Turns) -> Example:
         """A ValueError makes the call's row a bad one."""

@@ -28,7 +28,7 @@ class Texts(Source):
             RequiredColumn((options.column,), columns.is_text, "text", option),
         )
         is_megatron = options.format == "megatron"
-        self._width = token_files.id_width(encoder.encoding.n_vocab, is_megatron=is_megatron)
+        self._width = token_files.id_dtype(encoder.encoding.n_vocab, is_megatron=is_megatron)
         self.sequences, self.others = (
             [pa.field("ids", pa.list_(pa.from_numpy_dtype(self._width)))],
             [],
@@ -62,7 +62,7 @@ class Texts(Source):
             is_dropped = (sizes > self._room) & (options.overflow == "drop")
             ids = ids.cut_to(np.minimum(sizes, self._room) * ~is_dropped)
         ids = ids._replace(values=ids.values.astype(self._width))
-        ids = ids.between(encoder.bos, encoder.eos, has_ends & ~is_dropped)
+        ids = ids.with_ends(encoder.bos, encoder.eos, has_ends & ~is_dropped)
         return Encoded(
             ~is_present,
             columns.text_rows(text).rows(),
