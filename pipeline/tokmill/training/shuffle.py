@@ -6,10 +6,8 @@ bits, and each file is then sorted in the same way. So the order depends neither
 on how the rows came in batches.
 """
 
-import contextlib
 import hashlib
 import itertools
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.partitioning import partitioned
 
 _KEY_COLUMN = "#key"
 _KEY_BITS = 64
@@ -64,41 +63,21 @@ def _sorted_by_key(
         yield from runs
         return
 
-    unsorted_bits -= _PARTITION_BITS
-    schema = first_runs[0].schema
+    lower_bits = unsorted_bits - _PARTITION_BITS
+
+    def partition_of(run: pa.RecordBatch) -> np.ndarray:
+        keys = columns.to_numpy(run[_KEY_COLUMN])
+        return np.asarray((keys >> lower_bits) & (_PARTITIONS - 1))
+
     all_runs = itertools.chain(_drained(first_runs), runs)
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        paths = [Path(folder, str(partition)) for partition in range(_PARTITIONS)]
-        _write_partitions(all_runs, schema, unsorted_bits, paths)
-        for path in paths:
-            with pa.OSFile(bytes(path)) as file:
-                yield from _sorted_by_key(pa.ipc.open_stream(file), unsorted_bits, scratch)
-            path.unlink()
+    for partition in partitioned(all_runs, partition_of, scratch):
+        yield from _sorted_by_key(partition, lower_bits, scratch)
 
 
 def _drained(runs: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Take the runs out of the list, so that each one's memory is freed once it has been used."""
     while runs:
         yield runs.pop()
-
-
-def _write_partitions(
-    runs: Iterable[pa.RecordBatch], schema: pa.Schema, lower_bits: int, paths: list[Path]
-) -> None:
-    """Write each row of these sorted runs to a file, by its key's bits above `lower_bits`."""
-    with contextlib.ExitStack() as stack:
-        writers = []
-        for path in paths:
-            file = stack.enter_context(pa.OSFile(bytes(path), "wb"))
-            writers.append(stack.enter_context(pa.ipc.new_stream(file, schema)))
-        for run in runs:
-            keys = columns.to_numpy(run[_KEY_COLUMN])
-            partitions = (keys >> lower_bits) & (_PARTITIONS - 1)
-            offsets = np.searchsorted(partitions, np.arange(_PARTITIONS + 1, dtype=np.uint64))
-            bounds = itertools.pairwise(offsets.tolist())
-            for writer, (start, stop) in zip(writers, bounds, strict=True):
-                if start < stop:
-                    writer.write_batch(run[start:stop])
 
 
 def _sorted_runs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
