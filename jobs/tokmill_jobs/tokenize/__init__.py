@@ -1,1 +1,1 @@
-"""`tokmill tokenize`."""
+"""This package shows the results of `tokmill tokenize`."""

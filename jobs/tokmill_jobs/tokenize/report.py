@@ -1,25 +1,44 @@
+"""This is what the HTML report shows of a run of `tokenize`."""
+
 from collections.abc import Iterator
 
-from tokmill_jobs.count.report import lengths_and_groups, warnings
+from msgspec import UNSET
+
+from tokmill.tasks.tokenize.summary import TokenizeSummary
+from tokmill_jobs.report import token_sections
 from tokmill_jobs.report.sections import Section, Table
-from tokmill_jobs.report.stored import Stored
-from tokmill_jobs.tokenize import view
+from tokmill_jobs.report.stored import StoredRun
+from tokmill_jobs.tokenize import wording
 
-_LONGEST_RUN = 400
+SUMMARY_CLASS = TokenizeSummary
 
-
-def answer(stored: Stored) -> str:
-    return f"{view.answer(stored.summary)} {view.losses(stored.summary)}".rstrip()
+_EXAMPLE_WIDTH = 400
 
 
-def sections(stored: Stored) -> Iterator[Section]:
-    summary = stored.summary
-    yield from warnings(stored)
-    if runs := view.example(summary, _LONGEST_RUN):
+def answer(run: StoredRun[TokenizeSummary]) -> str:
+    sentences = [wording.answer(run.summary), wording.losses(run.summary.totals)]
+    return " ".join(sentence for sentence in sentences if sentence)
+
+
+def sections(run: StoredRun[TokenizeSummary]) -> Iterator[Section]:
+    summary = run.summary
+    yield from token_sections.warnings(summary.notes)
+    if example_rows := wording.example_rows(summary, _EXAMPLE_WIDTH):
         note = "Check this before you train: the model learns to write only what has a label."
-        yield Section("What has a label", note, table=Table(view.EXAMPLE_HEADERS, runs, labels=2))
-    if files := view.by_split(summary):
-        yield Section("Files for training", table=Table(view.FILE_HEADERS, files))
-    if summary["percentiles"]["tokens"]["max"] is not None:
-        shown = ["tokens", *["label_tokens"] * ("label_tokens" in summary["totals"])]
-        yield from lengths_and_groups(stored, "sequence", shown)
+        table = Table(wording.EXAMPLE_HEADERS, example_rows, labels=2)
+        yield Section("What has a label", note, table=table)
+    if file_rows := wording.file_rows(summary):
+        yield Section("Files for training", table=Table(wording.FILE_HEADERS, file_rows))
+    if summary.tokens_per_sequence.bins:
+        yield from _length_sections(run)
+
+
+def _length_sections(run: StoredRun[TokenizeSummary]) -> Iterator[Section]:
+    summary = run.summary
+    tokens = summary.totals.tokens
+    yield from token_sections.lengths(run, summary.tokens_per_sequence, tokens, "sequence")
+    yield from token_sections.by_group(summary.groups, lambda group: group.totals.tokens, tokens)
+    metrics = ["tokens"]
+    if summary.totals.label_tokens is not UNSET:
+        metrics.append("label_tokens")
+    yield token_sections.longest_rows(run, metrics)

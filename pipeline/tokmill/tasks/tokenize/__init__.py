@@ -1,6 +1,5 @@
-"""The options of `tokenize`, and its function. The work is in job.py."""
+"""This module has the options of `tokenize`, and its function. The work is in job.py."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -21,11 +20,17 @@ if TYPE_CHECKING:
     from tokmill.runner.job import Job
 
 
-def _share(spelt: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < (share := float(spelt.removesuffix("%")) / (100 if "%" in spelt else 1)) < 1:
-            return share
-    raise ValueError(f"takes a share between 0 and 1, such as 0.01 or 1%, not {quoted(spelt)}")
+def _parse_share(text: str) -> float:
+    fault = ValueError(f"takes a share between 0 and 1, such as 0.01 or 1%, not {quoted(text)}")
+    try:
+        share = float(text.removesuffix("%"))
+    except ValueError:
+        raise fault from None
+    if text.endswith("%"):
+        share /= 100
+    if not 0 < share < 1:
+        raise fault
+    return share
 
 
 class TokenizeOptions(SpecialTokenOptions, RunOptions):
@@ -66,7 +71,7 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
     validation: options.Option[float | str | None, float | None] = options.text(
         "SHARE",
         "Hold out about this share of the documents, chosen by their contents.",
-        parse=_share,
+        parse=_parse_share,
     )
     shuffle: options.Switch = options.switch(
         "Write the sequences in a random order, which --seed decides.", decides_results=False
@@ -80,7 +85,7 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
 
     def check(self) -> None:
         super().check()
-        mapped_paths(self.map)
+        mapped_paths(self.map)  # refuses a malformed one
         if (self.shape or self.map) and not self.labels:
             raise UsageError(
                 "--shape and --map are for conversations, which --labels asks for. For plain text, "
@@ -97,6 +102,7 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
             raise UsageError(f"--format {self.format} has no place for labels. Leave it out.")
 
     def parses_special_tokens(self) -> bool:
+        """A chat template writes special tokens as text, so --labels always parses them."""
         return bool(self.labels) or super().parses_special_tokens()
 
     def job(self) -> "Job":

@@ -1,8 +1,7 @@
-"""The files that a trainer reads, put together from the sequences of all rows."""
+"""This module puts the token files together, from the stored sequences of all rows."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,75 +10,108 @@ from tokmill.base import columns
 from tokmill.base.threads import made_ahead
 from tokmill.runner.job import ReduceInput
 from tokmill.tasks.tokenize import TokenizeOptions
+from tokmill.tasks.tokenize.summary import TokenFile
 from tokmill.training import token_files
 from tokmill.training.shuffle import shuffled
 from tokmill.training.splits import TRAIN, VALIDATION
 
-SPLIT, REJECTED_REPLY = "split", "rejected_reply"  # the reduce inputs beside the sequences
+# These reduce inputs decide which file a sequence goes to, if any.
+SPLIT = "split"
+REJECTED_REPLY = "rejected_reply"
 
 
-def are_assembled(options: TokenizeOptions) -> bool:
-    """Say whether the run puts files together from all rows, beside the parts of `rows/`."""
-    arranges = options.shuffle or options.validation or options.shard_tokens
-    return bool(options.format != "parquet" or arranges or (options.labels and options.out))
+def has_token_files(options: TokenizeOptions) -> bool:
+    """Say whether these options call for token files, beside the parts of `rows/`."""
+    if options.format != "parquet":
+        return True
+    if options.shuffle or options.validation or options.shard_tokens:
+        return True
+    return bool(options.labels and options.out)
 
 
-class Files:
-    def __init__(self, options: TokenizeOptions, schema: pa.Schema) -> None:
-        """`schema` has the lists to write, with the ids first."""
-        self._options, self._schema = options, schema
+class TokenFileWriter:
+    def __init__(self, options: TokenizeOptions, schema: pa.Schema, folder: Path) -> None:
+        """Prepare to write to `folder`. `schema` has the list columns, with the ids first."""
+        self._options = options
+        self._schema = schema
+        self._folder = folder
 
-    def write(self, read_input: ReduceInput, folder: Path) -> list[dict[str, Any]]:
-        """The name, split, sequences and tokens of each file."""
-        options, written = self._options, []
-        for split in (TRAIN, VALIDATION) if options.validation else (TRAIN,):
-            batches = self._of_split(read_input, split)
-            if options.shuffle:
-                batches = shuffled(batches, options.seed, folder)
-            if options.workers != 1:
-                batches = made_ahead(batches)
-            stem = split if options.validation or options.format == "parquet" else "tokens"
-            if options.shard_tokens:
-                shards = enumerate(token_files.in_shards(batches, options.shard_tokens))
-                named: Iterable[Any] = ((f"{stem}-{number:05}", shard) for number, shard in shards)
-            else:
-                named = [(stem, batches)]
-            for name, shard in named:
-                if listed := self._write_one(shard, folder / name):
-                    written.append(listed | {"split": split})
+    def write(self, read_input: ReduceInput) -> list[TokenFile]:
+        """Write the files of each split, and return their descriptions."""
+        splits = [TRAIN, VALIDATION] if self._options.validation else [TRAIN]
+        written: list[TokenFile] = []
+        for split in splits:
+            written += self._write_split(self._sequences_of(split, read_input), split)
         return written
 
-    def _of_split(self, read_input: ReduceInput, split: str) -> Iterator[pa.RecordBatch]:
+    def _sequences_of(self, split: str, read_input: ReduceInput) -> Iterator[pa.RecordBatch]:
+        """Yield the list columns of the rows that belong in a split's files, in input order."""
+        ids_name = self._schema.names[0]
         for batch in read_input():
-            is_chosen = columns.present(batch[self._schema.names[0]])
-            if SPLIT in batch.column_names:  # the two names differ in length
-                is_chosen &= np.diff(columns.text_rows(batch[SPLIT]).offsets) == len(split)
+            # A row that is null, rejected, dropped or a duplicate has null for its ids.
+            is_chosen = columns.present(batch[ids_name])
+            if SPLIT in batch.column_names:
+                # The two splits' names differ in length, so no text has to be compared.
+                name_lengths = np.diff(columns.text_rows(batch[SPLIT]).offsets)
+                is_chosen &= name_lengths == len(split)
             if REJECTED_REPLY in batch.column_names:
                 is_chosen &= ~columns.to_numpy(batch[REJECTED_REPLY])
             if is_chosen.any():
                 lists = batch.select(self._schema.names)
                 yield lists if is_chosen.all() else lists.filter(columns.to_arrow(is_chosen))
 
-    def _write_one(self, batches: Iterable[pa.RecordBatch], prefix: Path) -> dict[str, Any] | None:
-        layout = self._options.format
-        path = prefix.with_suffix(".parquet" if layout == "parquet" else ".bin")
-        listed: dict[str, Any] = {"name": path.name, "sequences": 0, "tokens": 0}
+    def _write_split(self, batches: Iterator[pa.RecordBatch], split: str) -> Iterator[TokenFile]:
+        options = self._options
+        if options.shuffle:
+            batches = shuffled(batches, options.seed, self._folder)
+        if options.workers != 1:
+            batches = made_ahead(batches)
 
-        def counted() -> Iterator[pa.RecordBatch]:
-            for batch in batches:
-                listed["sequences"] += len(batch)
-                listed["tokens"] += len(batch[0].flatten())
-                yield batch
+        is_named_for_split = options.validation or options.format == "parquet"
+        stem = split if is_named_for_split else "tokens"
+        for file_stem, file_batches in self._by_file(batches, stem):
+            file = self._write_file(file_batches, file_stem, split)
+            if options.format == "parquet" and not file.sequences:
+                (self._folder / file.name).unlink()  # `datasets` cannot load a file with no rows
+            else:
+                yield file
 
-        documents = (batch[0] for batch in counted())
-        if layout == "megatron":
-            width = np.dtype(str(self._schema[0].type.value_type))
-            token_files.write_megatron(documents, width, prefix)
-        elif layout == "bin":
-            token_files.write_flat(documents, path)
+    def _by_file(
+        self, batches: Iterator[pa.RecordBatch], stem: str
+    ) -> Iterator[tuple[str, Iterator[pa.RecordBatch]]]:
+        """Yield each file's name without its suffix, and its batches."""
+        if shard_tokens := self._options.shard_tokens:
+            for number, shard in enumerate(token_files.in_shards(batches, shard_tokens)):
+                yield f"{stem}-{number:05}", shard
         else:
-            token_files.write_parquet(counted(), self._schema, path)
-            if not listed["sequences"]:  # `datasets` cannot load a file with no rows
-                path.unlink()
-                return None
-        return listed
+            yield stem, batches
+
+    def _write_file(self, batches: Iterable[pa.RecordBatch], stem: str, split: str) -> TokenFile:
+        file_format = self._options.format
+        suffix = ".parquet" if file_format == "parquet" else ".bin"
+        file = TokenFile(name=stem + suffix, sequences=0, tokens=0, split=split)
+        counted_batches = _counted_into(file, batches)
+        if file_format == "parquet":
+            token_files.write_parquet(counted_batches, self._schema, self._folder / file.name)
+            return file
+
+        id_lists = (batch[0] for batch in counted_batches)
+        if file_format == "megatron":
+            dtype = np.dtype(id_type_name(self._schema[0]))
+            token_files.write_megatron(id_lists, dtype, prefix=self._folder / stem)
+        else:
+            token_files.write_flat(id_lists, self._folder / file.name)
+        return file
+
+
+def id_type_name(ids_field: pa.Field) -> str:
+    """Return the type of one id in a list column, such as "uint16"."""
+    return str(ids_field.type.value_type)
+
+
+def _counted_into(file: TokenFile, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Pass the batches on, and add their sequences and tokens to the file's."""
+    for batch in batches:
+        file.sequences += len(batch)
+        file.tokens += len(batch[0].flatten())
+        yield batch

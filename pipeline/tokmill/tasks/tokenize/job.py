@@ -1,5 +1,7 @@
+"""The job stores each row's sequences, and then puts the token files together from them."""
+
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,15 @@ from tokmill.inputs.batch import Batch
 from tokmill.runner.job import Measured, Reduced, ReduceInput, ReducingJob
 from tokmill.runner.metrics import Metric, Metrics
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
-from tokmill.tasks import notes, tokenizing
+from tokmill.runner.totals.run_totals import RunTotals
+from tokmill.tasks import row_warnings, tokenizing
 from tokmill.tasks.call_reading import COMMON_METRICS
 from tokmill.tasks.tokenize import TokenizeOptions
-from tokmill.tasks.tokenize.files import SPLIT, Files, are_assembled
-from tokmill.tasks.tokenize.source import Encoded, Source
-from tokmill.tasks.tokenize.texts import Texts
+from tokmill.tasks.tokenize.files import SPLIT, TokenFileWriter, has_token_files, id_type_name
+from tokmill.tasks.tokenize.source import EncodedBatch, SequenceSource
+from tokmill.tasks.tokenize.summary import TokenizeFigures, TokenizeSummary, TokenizeTotals
+from tokmill.tasks.tokenize.texts import TextSource
+from tokmill.tasks.tokenizer_description import TokenizerDescription
 from tokmill.training import splits
 
 # Raise these with any correction to the results.
@@ -31,23 +36,24 @@ class Tokenize(ReducingJob):
 
     def __init__(self, options: TokenizeOptions) -> None:
         super().__init__(options)
-        self._encoder = tokenizing.TextEncoder(
-            tokenizing.open_tokenizer(options.tokenizer), options
-        )
-        self._source = self._source_of_rows()
-        self._may_drop = bool(options.labels or options.max_tokens)
+        encoding = tokenizing.open_tokenizer(options.tokenizer)
+        self._encoder = tokenizing.TextEncoder(encoding, options)
+        self._source = _source_for(options, self._encoder)
+        self._may_lose_tokens = bool(options.labels or options.max_tokens)
         self._metrics = Metrics(self._declared_metrics())
 
     def _declared_metrics(self) -> Iterator[Metric]:
         options = self.options
         yield Metric("tokens", pa.int64(), summed=True, ranked=True, is_main=True)
-        for field in self._source.sequences:
-            in_rows = options.format == "parquet"
+        for field in self._source.list_fields:
             yield Metric(
-                field.name, field.type, in_rows=in_rows, reduce_input=are_assembled(options)
+                field.name,
+                field.type,
+                in_rows=options.format == "parquet",
+                reduce_input=has_token_files(options),
             )
-        yield from self._source.others
-        if self._may_drop:
+        yield from self._source.other_metrics
+        if self._may_lose_tokens:
             yield Metric("dropped", pa.bool_())
             yield Metric("truncated", pa.bool_())
             yield Metric.total("dropped_rows")
@@ -59,13 +65,6 @@ class Tokenize(ReducingJob):
             yield Metric.total("validation_tokens")
         if self._source.reads_calls:
             yield from COMMON_METRICS
-
-    def _source_of_rows(self) -> Source:
-        if not self.options.labels:
-            return Texts(self.options, self._encoder)
-        from tokmill.tasks.tokenize.conversations import Conversations  # Jinja is slow to import
-
-        return Conversations(self.options, self._encoder)
 
     def preflight(self) -> Preflight:
         options = self.options
@@ -84,78 +83,118 @@ class Tokenize(ReducingJob):
         )
 
     def _resolved_options(self) -> dict[str, Any]:
-        added: dict[str, Any] = self._encoder.resolved_options()
-        added["eos"] = added.pop("eos_id", None)
-        own = self._source.resolved_options()
-        return {"tokenizer": self._encoder.encoding.fingerprint, **added, **own}
+        added_ids: dict[str, Any] = self._encoder.resolved_options()
+        # This job's folders store the end token's id as `eos`, which is null if none is added.
+        added_ids["eos"] = added_ids.pop("eos_id", None)
+        return {
+            "tokenizer": self._encoder.encoding.fingerprint,
+            **added_ids,
+            **self._source.resolved_options(),
+        }
+
+    def _reduce_options(self) -> dict[str, Any]:
+        reduce_options: dict[str, Any] = {}
+        if self.options.shuffle:
+            reduce_options["shuffle"] = str(self.options.seed)
+        if self.options.shard_tokens:
+            reduce_options["shards"] = self.options.shard_tokens
+        return reduce_options
 
     def warm_up(self) -> None:
         self._encoder.warm_up()
 
     def measure(self, batch: Batch) -> Measured:
         encoded = self._source.encode(batch)
-        own = self._lengths(encoded) if self._may_drop else {}
-        metrics = {name: columns.to_arrow(values) for name, values in own.items()}
-        metrics |= encoded.metrics | {"tokens": columns.to_arrow(encoded.kept, ~encoded.is_dropped)}
+        tokens = columns.to_arrow(encoded.kept_tokens, is_present=~encoded.is_dropped)
+        metrics = encoded.metrics | {"tokens": tokens}
+        if self._may_lose_tokens:
+            metrics |= _loss_metrics(encoded)
         if self.options.validation:
-            metrics |= self._sides(encoded, self.options.validation)
-        sources = None if len(encoded.sources) == len(batch) else encoded.sources
-        breakdowns = notes.breakdown(encoded.notes)
-        return Measured(metrics, encoded.is_null, sources, breakdowns, encoded.duplicate_keys)
-
-    def _lengths(self, encoded: Encoded) -> dict[str, np.ndarray]:
-        is_truncated = (encoded.kept < encoded.tokens) & ~encoded.is_dropped
-        return {
-            "dropped": encoded.is_dropped,
-            "truncated": is_truncated,
-            "dropped_rows": encoded.is_dropped.astype(np.int64),
-            "truncated_rows": is_truncated.astype(np.int64),
-            "dropped_tokens": encoded.tokens - encoded.kept,
-        }
-
-    def _sides(self, encoded: Encoded, share: float) -> dict[str, pa.Array]:
-        is_held_out = splits.is_held_out(encoded.contents, share)[encoded.sources]
-        names = columns.to_arrow_strings([splits.TRAIN, splits.VALIDATION])
-        return {
-            SPLIT: names.take(columns.to_arrow(is_held_out.astype(np.int64))),
-            "validation_rows": columns.to_arrow(
-                (is_held_out & ~encoded.is_dropped).astype(np.int64)
-            ),
-            "validation_tokens": columns.to_arrow(encoded.kept * is_held_out),
-        }
-
-    def _reduce_options(self) -> dict[str, Any]:
-        options = self.options
-        chosen = {"shuffle": str(options.seed) * options.shuffle, "shards": options.shard_tokens}
-        return {name: value for name, value in chosen.items() if value}
+            metrics |= _validation_metrics(encoded, self.options.validation)
+        has_one_sequence_per_row = len(encoded.input_rows) == len(batch)
+        return Measured(
+            metrics=metrics,
+            is_null=encoded.is_null,
+            sources=None if has_one_sequence_per_row else encoded.input_rows,
+            breakdowns=row_warnings.breakdowns(encoded.warning_flags),
+            duplicate_keys=encoded.duplicate_keys,
+        )
 
     def reduce(self, read_input: ReduceInput, folder: Path) -> Reduced:
         if not self.options.out:
             return Reduced()
-        files = Files(self.options, pa.schema(self._source.sequences))
-        return Reduced(
-            {"token_files": files.write(read_input, folder)} | self._source.shown(read_input)
+        writer = TokenFileWriter(self.options, pa.schema(self._source.list_fields), folder)
+        figures = TokenizeFigures(
+            token_files=writer.write(read_input), example=self._source.example(read_input)
         )
+        return Reduced.of(figures)
 
-    def summarise(
-        self, summary: dict[str, Any], breakdowns: Mapping[str, pa.Table], groups: Sequence[str]
-    ) -> None:
-        summary["tokenizer"] = tokenizing.describe(self._encoder.encoding)
-        summary["dtype"] = str(self._source.sequences[0].type.value_type)
-        notes.summarise(summary, breakdowns)
-        totals = summary["totals"]
-        if unlabelled := totals.get("unlabelled_rows", 0):
+    def summarise(self, totals: RunTotals) -> TokenizeSummary:
+        figures = totals.reduced(TokenizeFigures)
+        summary = TokenizeSummary(
+            **totals.common_fields(),
+            totals=totals.whole(TokenizeTotals),
+            groups=totals.groups(TokenizeTotals),
+            token_files=figures.token_files,
+            example=figures.example,
+            tokenizer=TokenizerDescription.of(self._encoder.encoding),
+            dtype=id_type_name(self._source.list_fields[0]),
+            notes=row_warnings.count_and_warn(totals.breakdowns),
+        )
+        self._warn_of(summary.totals)
+        return summary
+
+    def _warn_of(self, totals: TokenizeTotals) -> None:
+        if totals.unlabelled_rows:
+            within_limit = " within --max-tokens" if self.options.overflow == "truncate" else ""
             _log.warning(
                 "Conversations that were dropped since no token had a label: %s. They have no "
                 "reply of the assistant's to learn from%s.",
-                f"{unlabelled:,}",
-                " within --max-tokens" * (self.options.overflow == "truncate"),
+                f"{totals.unlabelled_rows:,}",
+                within_limit,
             )
-        if too_long := totals.get("dropped_rows", 0) - unlabelled:
+        if totals.too_long_rows:
             _log.warning(
                 "Sequences that were dropped for their length: %s. To keep them, raise "
                 "--max-tokens or choose another --overflow.",
-                f"{too_long:,}",
+                f"{totals.too_long_rows:,}",
             )
-        if totals.get("validation_rows") == 0:
+        if totals.validation_rows == 0:
             _log.warning("No document fell to the validation side. Raise --validation.")
+
+
+def _source_for(options: TokenizeOptions, encoder: tokenizing.TextEncoder) -> SequenceSource:
+    if not options.labels:
+        return TextSource(options, encoder)
+    from tokmill.tasks.tokenize.conversations import ConversationSource  # Jinja is slow to import
+
+    return ConversationSource(options, encoder)
+
+
+def _loss_metrics(encoded: EncodedBatch) -> dict[str, pa.Array]:
+    lost_tokens = encoded.full_tokens - encoded.kept_tokens
+    is_truncated = (lost_tokens > 0) & ~encoded.is_dropped
+    return {
+        "dropped": columns.to_arrow(encoded.is_dropped),
+        "truncated": columns.to_arrow(is_truncated),
+        "dropped_rows": _as_counts(encoded.is_dropped),
+        "truncated_rows": _as_counts(is_truncated),
+        "dropped_tokens": columns.to_arrow(lost_tokens),
+    }
+
+
+def _validation_metrics(encoded: EncodedBatch, share: float) -> dict[str, pa.Array]:
+    is_row_held_out = splits.is_held_out(encoded.contents, share)
+    is_held_out = is_row_held_out[encoded.input_rows]
+    split_names = columns.to_arrow_strings([splits.TRAIN, splits.VALIDATION])
+    name_indices = np.where(is_held_out, 1, 0)
+    return {
+        SPLIT: split_names.take(columns.to_arrow(name_indices)),
+        "validation_rows": _as_counts(is_held_out & ~encoded.is_dropped),
+        "validation_tokens": columns.to_arrow(np.where(is_held_out, encoded.kept_tokens, 0)),
+    }
+
+
+def _as_counts(flags: np.ndarray) -> pa.Array:
+    """Return 1 for each true flag and 0 for each false one, so that their total is a count."""
+    return columns.to_arrow(flags.astype(np.int64))

@@ -1,4 +1,4 @@
-"""What `tokenize` reads: text, or conversations."""
+"""`tokenize` makes its sequences from text or from conversations. The job treats both alike."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import UNSET, UnsetType
 
 from tokmill.base.array_types import I64
 from tokmill.base.duplicate_keys import DuplicateKeys
@@ -14,36 +15,44 @@ from tokmill.inputs.batch import Batch
 from tokmill.runner.job import ReduceInput
 from tokmill.runner.metrics import Metric
 from tokmill.runner.required_columns import RequiredColumn
+from tokmill.tasks.row_warnings import WarningFlags
+from tokmill.tasks.tokenize.summary import LabelRun
 
 
-@dataclass
-class Encoded:
-    """By output row, unless it says otherwise. The sequences keep within the limit."""
+@dataclass(kw_only=True)
+class EncodedBatch:
+    """These are the sequences of one batch, which already keep within --max-tokens."""
 
-    is_null: np.ndarray  # by input row
-    contents: Iterable[bytes]  # by input row: what decides its side
-    sources: I64  # the input row
-    metrics: dict[str, pa.Array]  # the source's own
-    tokens: I64  # before any were dropped or cut
-    kept: I64
+    # These have a value for each input row.
+    is_null: np.ndarray
+    contents: Iterable[bytes]  # what is hashed to choose the row's side, for --validation
+
+    # These have a value for each output row, which has one sequence.
+    input_rows: I64
+    metrics: dict[str, pa.Array]  # the source's `list_fields` and `other_metrics`
+    full_tokens: I64  # before the sequence was dropped or truncated
+    kept_tokens: I64
     is_dropped: np.ndarray
-    notes: dict[str, np.ndarray]
+    warning_flags: WarningFlags
     duplicate_keys: Sequence[DuplicateKeys] = ()
 
 
-class Source(ABC):
-    required_columns: tuple[RequiredColumn, ...]
+class SequenceSource(ABC):
+    """A source turns one kind of input into sequences."""
+
     reads_calls = False
+    required_columns: tuple[RequiredColumn, ...]
     optional_columns: tuple[str, ...] = ()
-    sequences: list[pa.Field]  # the lists that a trainer reads, with the ids first
-    others: list[Metric]  # its other metrics
+    list_fields: Sequence[pa.Field]  # the list columns that a trainer reads, with the ids first
+    other_metrics: Sequence[Metric] = ()
 
     @abstractmethod
-    def encode(self, batch: Batch) -> Encoded: ...
+    def encode(self, batch: Batch) -> EncodedBatch: ...
 
-    def shown(self, read_input: ReduceInput) -> dict[str, Any]:
-        """What the summary says of the sequences, beside their totals."""
-        return {}
+    def example(self, read_input: ReduceInput) -> list[LabelRun] | UnsetType:
+        """Return the summary's `example`, which only a source with labels has."""
+        return UNSET
 
     def resolved_options(self) -> dict[str, Any]:
+        """Return this source's part of `Spec.resolved_options`."""
         return {}

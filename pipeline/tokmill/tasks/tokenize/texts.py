@@ -1,122 +1,86 @@
-"""Sequences from a column of text."""
-
-import itertools
+"""This module makes sequences from a column of text."""
 
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.array_types import I64
 from tokmill.base.errors import UsageError
-from tokmill.bpe import chunks
-from tokmill.bpe.special_tokens import any_of
 from tokmill.inputs.batch import Batch
-from tokmill.runner.metrics import Metric
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks import tokenizing
 from tokmill.tasks.tokenize import TokenizeOptions
-from tokmill.tasks.tokenize.source import Encoded, Source
+from tokmill.tasks.tokenize.pieces import PIECE_METRICS, Pieces, split_long_rows
+from tokmill.tasks.tokenize.source import EncodedBatch, SequenceSource
 from tokmill.training import token_files
 from tokmill.training.sequences import Sequences
 
 
-class Texts(Source):
+class TextSource(SequenceSource):
     def __init__(self, options: TokenizeOptions, encoder: tokenizing.TextEncoder) -> None:
-        self._options, self._encoder = options, encoder
-        option = "--column (or give --labels for chats)"
-        self.required_columns = (
-            RequiredColumn((options.column,), columns.is_text, "text", option),
-        )
-        is_megatron = options.format == "megatron"
-        self._width = token_files.id_dtype(encoder.encoding.n_vocab, is_megatron=is_megatron)
-        self.sequences, self.others = (
-            [pa.field("ids", pa.list_(pa.from_numpy_dtype(self._width)))],
-            [],
-        )
-        self._room = options.max_tokens and options.max_tokens - encoder.added  # for the text
-        if self._room is not None and self._room < 1:
-            raise UsageError("--max-tokens leaves no room beside the start and end tokens.")
-        if options.overflow == "split":
-            self.others = [
-                Metric("piece", pa.int64()),
-                Metric("start", pa.int64()),
-                Metric.total("split_rows"),
-            ]
+        self._options = options
+        self._encoder = encoder
+        self._is_megatron = options.format == "megatron"
+        self._dtype = token_files.id_dtype(encoder.encoding.n_vocab, is_megatron=self._is_megatron)
 
-    def encode(self, batch: Batch) -> Encoded:
-        options, encoder, metrics = self._options, self._encoder, dict[str, pa.Array]()
+        self._max_text_tokens = None  # --max-tokens, less the start and end tokens
+        if options.max_tokens:
+            self._max_text_tokens = options.max_tokens - encoder.added
+            if self._max_text_tokens < 1:
+                raise UsageError("--max-tokens leaves no room beside the start and end tokens.")
+
+        hint = "--column (or give --labels for chats)"
+        self.required_columns = (RequiredColumn((options.column,), columns.is_text, "text", hint),)
+        self.list_fields = [pa.field("ids", pa.list_(pa.from_numpy_dtype(self._dtype)))]
         if options.overflow == "split":
-            text, tokens = tokenizing.over_text(batch, options.column, encoder.count_arrow)
-            sources, pieces, metrics = self._split(batch, text, tokens)
-            lists = encoder.encode_arrow(pieces, threads=1)
+            self.other_metrics = PIECE_METRICS
+
+    def encode(self, batch: Batch) -> EncodedBatch:
+        encoder = self._encoder
+        text, pieces, ids = self._encode_pieces(batch)
+        is_present = columns.present(text)
+        text_tokens = ids.sizes
+
+        gets_ends = is_present[pieces.input_rows]
+        if self._is_megatron and encoder.bos is None:
+            # Megatron's preprocessor gives a document with no ids no sequence, and so no end token.
+            gets_ends = text_tokens > 0
+
+        ids, is_dropped = self._within_limit(ids)
+        ids = Sequences(ids.offsets, ids.values.astype(self._dtype))
+        ids = ids.with_ends(encoder.bos, encoder.eos, gets_ends & ~is_dropped)
+        return EncodedBatch(
+            is_null=~is_present,
+            contents=columns.text_rows(text).rows(),
+            input_rows=pieces.input_rows,
+            metrics=pieces.metrics | {"ids": ids.to_arrow(~is_dropped)},
+            full_tokens=text_tokens + np.where(gets_ends, encoder.added, 0),
+            kept_tokens=ids.sizes,
+            is_dropped=is_dropped,
+            warning_flags=encoder.warning_flags(pieces.text),
+        )
+
+    def _encode_pieces(self, batch: Batch) -> tuple[pa.Array, Pieces, Sequences]:
+        """Return the text column, its pieces and their ids. A row that is not split is a piece."""
+        encoder = self._encoder
+        column = self._options.column
+        if self._options.overflow == "split":
+            assert self._max_text_tokens, "the options refuse to split without --max-tokens"
+            text, tokens = tokenizing.over_text(batch, column, encoder.count_arrow)
+            pieces = split_long_rows(batch, text, tokens, encoder, self._max_text_tokens)
+            id_lists = encoder.encode_arrow(pieces.text, threads=1)
         else:
-            text, lists = tokenizing.over_text(batch, options.column, encoder.encode_arrow)
-            sources, pieces = np.arange(len(batch)), text
-        ids, is_present = Sequences.of(lists), columns.present(text)
-        sizes, is_dropped = ids.sizes, np.zeros(len(sources), bool)
-        # Megatron's preprocessor gives a document with no ids no sequence, and so no end token.
-        has_ends = is_present[sources]
-        if options.format == "megatron" and encoder.bos is None:
-            has_ends = sizes > 0
-        if self._room:
-            is_dropped = (sizes > self._room) & (options.overflow == "drop")
-            ids = ids.cut_to(np.minimum(sizes, self._room) * ~is_dropped)
-        ids = ids._replace(values=ids.values.astype(self._width))
-        ids = ids.with_ends(encoder.bos, encoder.eos, has_ends & ~is_dropped)
-        return Encoded(
-            ~is_present,
-            columns.text_rows(text).rows(),
-            sources,
-            metrics | {"ids": ids.to_arrow(~is_dropped)},
-            sizes + encoder.added * has_ends,
-            ids.sizes,
-            is_dropped,
-            encoder.notes(pieces),
-        )
+            text, id_lists = tokenizing.over_text(batch, column, encoder.encode_arrow)
+            pieces = Pieces(text=text, input_rows=np.arange(len(batch)), metrics={})
+        return text, pieces, Sequences.of(id_lists)
 
-    def _split(
-        self, batch: Batch, text: pa.Array, tokens: pa.Array
-    ) -> tuple[I64, pa.Array, dict[str, pa.Array]]:
-        """Each piece's row, the pieces, which share the text's buffer, and their metrics."""
-        assert self._room
-        data, offsets = columns.text_rows(text)
-        rows, characters, places = list[int](), list[int](), list[int]()  # of each cut
-        for row in np.flatnonzero(
-            (columns.to_numpy(tokens) > self._room) & columns.present(tokens)
-        ):
-            if row in batch.rejections:
-                continue
-            whole = bytes(data[offsets[row] : offsets[row + 1]]).decode()
-            try:
-                pieces = self._pieces(whole, self._room)[:-1]
-            except ValueError as error:
-                batch.reject(int(row), f"{error}. Raise --max-tokens")
-                continue
-            sizes = (len(whole[start:end].encode()) for start, end in pieces)
-            rows += [int(row)] * len(pieces)
-            characters += (end for _, end in pieces)
-            places += list(itertools.accumulate(sizes, initial=offsets[row]))[1:]
-        after = np.array(rows, np.int64) + 1
-        sources = np.insert(np.arange(len(batch)), after, rows)
-        piece = np.arange(len(sources)) - np.searchsorted(sources, sources)
-        metrics = {
-            "piece": piece,
-            "start": np.insert(np.zeros(len(batch), np.int64), after, characters),
-            "split_rows": (piece == 1).astype(np.int64),
-        }
-        cut = columns.to_arrow_text(
-            np.frombuffer(data, np.uint8), np.insert(offsets, after, places)
-        )
-        return sources, cut, {name: columns.to_arrow(values) for name, values in metrics.items()}
-
-    def _pieces(self, text: str, room: int) -> list[tuple[int, int]]:
-        encoding = self._encoder.encoding
-        if not (self._encoder.parses and encoding.special_tokens_set):
-            return chunks.cut(text, encoding.count, room)
-
-        def count(some: str) -> int:
-            return len(encoding.encode(some, allowed_special="all"))
-
-        return chunks.cut(
-            text, count, room, keep_whole=any_of(frozenset(encoding.special_tokens_set))
-        )
+    def _within_limit(self, ids: Sequences) -> tuple[Sequences, np.ndarray]:
+        """Return the sequences cut to fit, and whether each is dropped, which leaves it empty."""
+        limit = self._max_text_tokens
+        sizes = ids.sizes
+        is_dropped = np.zeros(len(sizes), bool)
+        if limit is None:
+            return ids, is_dropped
+        if self._options.overflow == "drop":
+            is_dropped = sizes > limit
+        kept_sizes = np.where(is_dropped, 0, np.minimum(sizes, limit))
+        return ids.cut_to(kept_sizes), is_dropped

@@ -1,0 +1,100 @@
+"""The terminal and the report of `tokenize` share these sentences and tables."""
+
+from collections.abc import Sequence
+
+from msgspec import UNSET
+
+from tokmill.tasks.tokenize.summary import TokenFile, TokenizeSummary, TokenizeTotals
+from tokmill_jobs.spelling import counted, figure, label_of, share
+
+FILE_HEADERS = ("written", "files", "sequences", "tokens")
+EXAMPLE_HEADERS = ("label", "the first conversation", "tokens")
+
+# This is where each --format has its ids, for a summary that lists no token files.
+_USUAL_LOCATIONS = {
+    "parquet": "rows/",
+    "megatron": "tokens.bin and tokens.idx",
+    "bin": "tokens.bin",
+}
+
+
+def answer(summary: TokenizeSummary) -> str:
+    """Say how many ids were written, and where.
+
+    The figures are those of the token files if there are any, since those lack rejected replies.
+    """
+    totals = summary.totals
+    files = summary.token_files
+    if files is UNSET:
+        rows = summary.rows - summary.duplicate_rows
+        amount = f"{counted(totals.tokens, 'id')} of {counted(rows, 'row')}"
+        location = _USUAL_LOCATIONS[summary.file_format]
+    elif files:
+        tokens = sum(file.tokens for file in files)
+        sequences = sum(file.sequences for file in files)
+        amount = f"{counted(tokens, 'id')} in {counted(sequences, 'sequence')}"
+        patterns = [_name_pattern(split, summary.file_format) for split in _by_split(files)]
+        location = " and ".join(patterns)
+    else:
+        return "No sequence was left to write."
+
+    text = f"{amount}, as {summary.dtype} in {location}."
+    if totals.label_tokens is not UNSET and totals.tokens:
+        text += f" {share(totals.label_tokens / totals.tokens)} have a label."
+    return text
+
+
+def losses(totals: TokenizeTotals) -> str:
+    """Say what became of the rows that were not written whole. Return "" if all were."""
+    rows_by_fate = {
+        "dropped as too long": totals.too_long_rows,
+        "dropped with no label": totals.unlabelled_rows,
+        "truncated": totals.truncated_rows,
+        "split": totals.split_rows,
+    }
+    fates = [f"{counted(rows, 'row')} {fate}" for fate, rows in rows_by_fate.items() if rows]
+    if not fates:
+        return ""
+    text = ", ".join(fates)
+    if lost := totals.dropped_tokens:
+        lost_share = share(lost / (lost + totals.tokens))
+        text += f": {counted(lost, 'token')} lost ({lost_share})"
+    return f"{text}."
+
+
+def example_rows(summary: TokenizeSummary, longest_text: int) -> list[list[str]]:
+    """Return a row under EXAMPLE_HEADERS for each run of the first conversation."""
+    rows = []
+    for run in summary.example or []:
+        has_label = "yes" if run.labelled else "no"
+        rows.append([has_label, label_of(run.text, longest_text), figure(run.tokens)])
+    return rows
+
+
+def file_rows(summary: TokenizeSummary) -> list[list[str]]:
+    """Return a row under FILE_HEADERS for each split that has token files."""
+    rows = []
+    for files in _by_split(summary.token_files or []):
+        pattern = _name_pattern(files, summary.file_format)
+        sequences = sum(file.sequences for file in files)
+        tokens = sum(file.tokens for file in files)
+        rows.append([pattern, figure(len(files)), figure(sequences), figure(tokens)])
+    return rows
+
+
+def _by_split(files: Sequence[TokenFile]) -> list[list[TokenFile]]:
+    by_split: dict[str, list[TokenFile]] = {}
+    for file in files:
+        by_split.setdefault(file.split, []).append(file)
+    return list(by_split.values())
+
+
+def _name_pattern(files: Sequence[TokenFile], file_format: str) -> str:
+    """Name the files of one split as a shell would, such as "train-*.{bin,idx}"."""
+    stem, _, suffix = files[0].name.partition(".")
+    if len(files) > 1:
+        stem_without_number, _, _ = stem.partition("-")
+        stem = f"{stem_without_number}-*"
+    if file_format == "megatron":
+        suffix = "{bin,idx}"
+    return f"{stem}.{suffix}"
