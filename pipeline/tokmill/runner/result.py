@@ -32,10 +32,6 @@ class Result:
         summary: dict[str, Any] = json.loads(text)
         return summary
 
-    @property
-    def figures(self) -> dict[str, Any]:  # TEMPORARY: tests/runner/ledger/simulation.py reads it
-        return self.summary
-
     @functools.cached_property
     def groups(self) -> pa.Table:
         """This has a row for each group of `group_by`: its key, its row counts and its totals."""
