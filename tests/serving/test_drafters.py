@@ -96,7 +96,7 @@ def as_dict(histogram):
 
 def check_against_twin(spec, requests, max_tokens=naive.NO_LIMIT):
     sweep = parse_specs([spec])
-    outcome = replay.Replayer(sweep, with_lengths=True).replay(traffic_of(requests, max_tokens))
+    outcome = replay.Replayer(sweep, with_histograms=True).replay(traffic_of(requests, max_tokens))
     lengths = collections.Counter()
     sizes = collections.Counter()
     for number, setting in enumerate(sweep):

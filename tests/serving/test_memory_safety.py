@@ -24,7 +24,7 @@ def main():
     at_defaults = [*SWEEPS.keys(), "ceiling"]
     for spec in (*SWEEPS.values(), *at_defaults, *CHAINS):
         for alphabet in ALPHABETS:
-            replayer = Replayer(parse_specs([spec]), with_lengths=True)
+            replayer = Replayer(parse_specs([spec]), with_histograms=True)
             for seed, longest in enumerate([0, 1, 3, 12, 50, 1500]):
                 requests = made_up_requests(seed, count=8, longest=longest, alphabet=alphabet)
                 replayer.replay(traffic_of(requests))

@@ -37,12 +37,12 @@ METRICS = ("tokens", "steps", "drafts", "drafted", "accepted")
 SLICE_TOKENS = 1 << 19
 # A histogram has a column for each bin that is not empty, and four rows: the request, the setting,
 # the value of the bin, and its count. This histogram is empty.
-NO_LENGTHS = np.empty((4, 0), np.int64)
+EMPTY_HISTOGRAM = np.empty((4, 0), np.int64)
 
 _REQUESTS_PER_CHUNK = 1024  # of the column of specs that `replay_drafts` returns
 
 
-class Outcome(NamedTuple):
+class ReplayOutcome(NamedTuple):
     """These are the results of a replay. The two histograms are empty unless they are asked for."""
 
     counts: I64  # by metric, request and setting
@@ -82,9 +82,9 @@ class Replayer:
     setting does, any number of threads can call it at once.
     """
 
-    def __init__(self, settings: Sequence[Setting], *, with_lengths: bool = False) -> None:
+    def __init__(self, settings: Sequence[Setting], *, with_histograms: bool = False) -> None:
         self._settings = settings
-        self._with_histograms = with_lengths
+        self._with_histograms = with_histograms
         load_together(setting.loop for setting in settings)
         # A setting's *number* is its index in `settings`.
         self._numbers_by_group: dict[_Group, list[int]] = {}
@@ -95,7 +95,7 @@ class Replayer:
             group: self._new_drafter(group) for group in self._numbers_by_group if group.remembers
         }
 
-    def replay(self, traffic: Traffic, threads: int | None = 1) -> Outcome:
+    def replay(self, traffic: Traffic, threads: int | None = 1) -> ReplayOutcome:
         offsets = traffic.offsets
         slices = list(columns.slice_bounds(offsets, SLICE_TOKENS))
         counts = np.empty((len(METRICS), len(offsets) - 1, len(self._settings)), np.int64)
@@ -103,12 +103,12 @@ class Replayer:
         def run(task: _Task) -> list[_Histograms]:
             return self._run_task(task, traffic, counts)
 
-        lengths = [NO_LENGTHS]
-        sizes = [NO_LENGTHS]
+        lengths = [EMPTY_HISTOGRAM]
+        sizes = [EMPTY_HISTOGRAM]
         for by_slice in map_in_threads(run, self._tasks(slices), threads):
             lengths += [histograms.lengths for histograms in by_slice]
             sizes += [histograms.sizes for histograms in by_slice]
-        return Outcome(counts, np.hstack(lengths), np.hstack(sizes))
+        return ReplayOutcome(counts, np.hstack(lengths), np.hstack(sizes))
 
     def _tasks(self, slices: list[tuple[int, int]]) -> list[_Task]:
         # A drafter that remembers must take all slices in order. Those long tasks start first.

@@ -16,7 +16,7 @@ from tokmill.serving.drafters.llamacpp.simple import LlamacppSimple
 from tokmill.serving.drafters.shared.drafter import LONGEST_DRAFT, Drafter, Number, Setting, Values
 from tokmill.serving.engines import Engine
 from tokmill.serving.specs import chain_of, known_drafters, parse_specs
-from tokmill.serving.step_cost import Costs
+from tokmill.serving.step_cost import ReplayCosts
 
 LEAST_GAIN = 1.001  # A setting counts as better only if it is faster by more than this factor.
 
@@ -49,7 +49,7 @@ def one_of_each_kind() -> list[Setting]:
 
 
 def finalists(
-    grid: Sequence[Setting], sample: Sample, costs: Costs, threads: int | None
+    grid: Sequence[Setting], sample: Sample, costs: ReplayCosts, threads: int | None
 ) -> list[Setting]:
     """Search from the grid, and return the settings that are worth replaying in full.
 
@@ -83,7 +83,7 @@ def finalists(
 class _Trials:
     """The trials replay settings on the sample, each only once, and keep their times."""
 
-    def __init__(self, sample: Sample, costs: Costs, threads: int | None) -> None:
+    def __init__(self, sample: Sample, costs: ReplayCosts, threads: int | None) -> None:
         self._sample = sample
         self._costs = costs
         self._threads = threads
@@ -104,7 +104,7 @@ class _Trials:
         """Return, for each setting, how many steps of each size it takes on the sample."""
         counters: list[collections.Counter[int]] = [collections.Counter() for _ in settings]
         for server in self._sample:
-            replayer = replay.Replayer(settings, with_lengths=True)
+            replayer = replay.Replayer(settings, with_histograms=True)
             for traffic in server:
                 outcome = replayer.replay(traffic, self._threads)
                 for (number, size), steps in replay.summed_over_requests(outcome.sizes):
@@ -134,7 +134,7 @@ class _Trials:
         return [self.best_of(by_length[length]) for length in sorted(by_length)]
 
 
-def _climb(trials: _Trials, drafters: Sequence[type[Drafter]], costs: Costs) -> None:
+def _climb(trials: _Trials, drafters: Sequence[type[Drafter]], costs: ReplayCosts) -> None:
     """Try the settings around each drafter's best, and do so again whenever that changes."""
     explored: dict[type[Drafter], Setting] = {}
     for _ in range(_MOST_ROUNDS):
@@ -167,7 +167,7 @@ def _distinct(settings: Sequence[Setting]) -> list[Setting]:
     return list({setting.spec: setting for setting in settings}.values())
 
 
-def _searched_values(drafter: type[Drafter], costs: Costs) -> dict[str, list[float]]:
+def _searched_values(drafter: type[Drafter], costs: ReplayCosts) -> dict[str, list[float]]:
     """Return the values that the search may give to each key, in rising order.
 
     With a measured curve, the length of a draft also takes the curve's own points, and goes no
@@ -187,7 +187,7 @@ def _searched_values(drafter: type[Drafter], costs: Costs) -> dict[str, list[flo
     return searched
 
 
-def _adjacent_values(setting: Setting, costs: Costs) -> dict[str, list[float]]:
+def _adjacent_values(setting: Setting, costs: ReplayCosts) -> dict[str, list[float]]:
     """Return, for each searched key, the next value down and the next up, where they exist."""
     adjacent = {}
     for name, values in _searched_values(setting.drafter, costs).items():
@@ -197,11 +197,11 @@ def _adjacent_values(setting: Setting, costs: Costs) -> dict[str, list[float]]:
     return adjacent
 
 
-def _neighbours(setting: Setting, costs: Costs) -> Iterator[Setting]:
+def _neighbours(setting: Setting, costs: ReplayCosts) -> Iterator[Setting]:
     return _changed(setting, _one_key_at_a_time(_adjacent_values(setting, costs)))
 
 
-def _settings_around(setting: Setting, costs: Costs) -> Iterator[Setting]:
+def _settings_around(setting: Setting, costs: ReplayCosts) -> Iterator[Setting]:
     """Yield the neighbours, and more settings where those cost next to nothing to replay.
 
     The others are one value away in every key, or any distance away in one key.

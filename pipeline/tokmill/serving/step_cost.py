@@ -52,7 +52,7 @@ class StepCost(NamedTuple):
         return math.fsum(steps * self.of(size) for size, steps in steps_by_size.items())
 
 
-class Costs(NamedTuple):
+class ReplayCosts(NamedTuple):
     """These costs turn the steps of a replay into a time, and so into a speed-up."""
 
     step: StepCost

@@ -13,7 +13,7 @@ from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.serving import id_lists, replay
 from tokmill.serving.drafters.input_lookup import LAST_USER
 from tokmill.serving.drafters.shared.drafter import Setting
-from tokmill.serving.step_cost import ASSUMED_VERIFY_COST, Costs, StepCost
+from tokmill.serving.step_cost import ASSUMED_VERIFY_COST, ReplayCosts, StepCost
 from tokmill.tasks import tokenizing
 from tokmill.tasks.call_reading import COMMON_METRICS
 from tokmill.tasks.drafts import DraftsOptions, replaying
@@ -47,7 +47,7 @@ class Drafts(RememberingJob):
         super().__init__(options)
         verify_cost = ASSUMED_VERIFY_COST if options.verify_cost is None else options.verify_cost
         step_cost = options.step_cost or StepCost.linear(verify_cost)
-        self.costs = Costs(step_cost, bool(options.step_cost), options.draft_cost or 0.0)
+        self.costs = ReplayCosts(step_cost, bool(options.step_cost), options.draft_cost or 0.0)
         self._seen: SeenCalls | None = None
         self._sweep = Sweep(options, self.costs)
         self.encoding = tokenizing.open_tokenizer(options.tokenizer)
@@ -119,7 +119,7 @@ class Drafts(RememberingJob):
         return job
 
     def measure(self, batch: Batch) -> Measured:
-        self._replayer = self._replayer or replay.Replayer(self.settings, with_lengths=True)
+        self._replayer = self._replayer or replay.Replayer(self.settings, with_histograms=True)
         requests = self.source.read(batch, self._seen)
         return replaying.measured(batch, requests, self._replayer, self.settings)
 

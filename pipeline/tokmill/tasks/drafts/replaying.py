@@ -27,7 +27,7 @@ class _Replayed(NamedTuple):
     turns: I64
     is_served: I64
     folds: I64
-    outcome: replay.Outcome
+    outcome: replay.ReplayOutcome
 
 
 def measured(
@@ -69,7 +69,7 @@ def _replayed(
     batch: Batch, requests: Requests, replayer: replay.Replayer, setting_count: int
 ) -> _Replayed:
     no_counts = np.empty((len(replay.METRICS), 0, setting_count), np.int64)
-    outcomes = [replay.Outcome(no_counts, replay.NO_LENGTHS, replay.NO_LENGTHS)]
+    outcomes = [replay.ReplayOutcome(no_counts, replay.EMPTY_HISTOGRAM, replay.EMPTY_HISTOGRAM)]
     facts = [np.empty((4, 0), np.int64)]  # the first four fields of `_Replayed`
     earlier_requests = 0
     for run in requests.runs:
@@ -88,7 +88,7 @@ def _replayed(
         facts.append(np.stack([run.calls, run.turns, run.is_served, _folds(run.traffic.replies)]))
 
     calls, turns, is_served, folds = np.hstack(facts)
-    whole = replay.Outcome(*map(np.hstack, zip(*outcomes, strict=True)))
+    whole = replay.ReplayOutcome(*map(np.hstack, zip(*outcomes, strict=True)))
     return _Replayed(calls, turns, is_served, folds, whole)
 
 

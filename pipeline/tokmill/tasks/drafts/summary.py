@@ -12,7 +12,7 @@ from tokmill.serving import metrics
 from tokmill.serving.advice import LEAST_PAYING_SPEEDUP, Adviser, Figures, Replayed, engines_for
 from tokmill.serving.drafters.shared.chain import LLAMA_CPP_ORDER
 from tokmill.serving.drafters.shared.drafter import Setting
-from tokmill.serving.step_cost import ASSUMED_VERIFY_COST, Costs
+from tokmill.serving.step_cost import ASSUMED_VERIFY_COST, ReplayCosts
 from tokmill.tasks.drafts import DraftsOptions
 
 SUMS, LENGTHS, SIZES = "drafters", "accepted_lengths", "step_sizes"  # the breakdowns
@@ -30,7 +30,7 @@ def add_figures(
     breakdowns: Mapping[str, pa.Table],
     groups: Sequence[str],
     settings: Sequence[Setting],
-    costs: Costs,
+    costs: ReplayCosts,
     options: DraftsOptions,
 ) -> None:
     adviser = Adviser(settings, options.engine)
@@ -92,7 +92,7 @@ class _GroupFigures:
         breakdowns: Mapping[str, pa.Table],
         labels: Sequence[str],
         settings: Sequence[Setting],
-        costs: Costs,
+        costs: ReplayCosts,
         adviser: Adviser,
     ) -> None:
         self._labels, self._settings, self._costs, self._adviser = labels, settings, costs, adviser

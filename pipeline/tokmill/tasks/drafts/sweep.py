@@ -12,7 +12,7 @@ from tokmill.serving import search
 from tokmill.serving.drafters.shared.drafter import Setting
 from tokmill.serving.drafters.shared.requests import Traffic
 from tokmill.serving.specs import known_drafters, parse_specs
-from tokmill.serving.step_cost import Costs
+from tokmill.serving.step_cost import ReplayCosts
 from tokmill.tasks.drafts import DraftsOptions
 from tokmill.tasks.drafts.sources import Source
 from tokmill.traffic.duplicates import SeenCalls
@@ -28,7 +28,7 @@ _LEARNS_REPEATS = (
 
 
 class Sweep:
-    def __init__(self, options: DraftsOptions, costs: Costs) -> None:
+    def __init__(self, options: DraftsOptions, costs: ReplayCosts) -> None:
         self._options, self._costs = options, costs
         self._searched_for: Any = None  # the costs that the search had, as they are stored
         self._left_out = ""  # the drafters that the search cannot take
