@@ -1,3 +1,4 @@
+import msgspec
 import numpy as np
 import pytest
 
@@ -10,13 +11,26 @@ def sums_of(tokens, steps, drafts=0, drafted=0, accepted=0):
 
 
 def interval_of(tokens, steps):
-    return metrics.figures(sums_of(tokens, steps), lengths={}, time=0)["tokens_per_step_interval"]
+    sums = sums_of(tokens, steps)
+    figures = metrics.figures(
+        "ceiling:k=3", sums, drafts_by_length={}, steps_by_size={}, time=0, extrapolated=False
+    )
+    return figures.tokens_per_step_interval
 
 
 def test_figures_of_a_worked_example():
     """Two steps are plain. Four draft three tokens each, of which 0, 0, 1 and 3 are accepted."""
     sums = sums_of(tokens=[10], steps=6, drafts=4, drafted=12, accepted=4)
-    assert metrics.figures(sums, lengths={0: 2, 1: 1, 3: 1}, time=12) == {
+    figures = metrics.figures(
+        "ceiling:k=3",
+        sums,
+        drafts_by_length={0: 2, 1: 1, 3: 1},
+        steps_by_size={4: 4, 1: 2},
+        time=12,
+        extrapolated=False,
+    )
+    assert msgspec.to_builtins(figures) == {
+        "drafter": "ceiling:k=3",
         "tokens": 10,
         "steps": 6,
         "drafts": 4,
@@ -32,6 +46,10 @@ def test_figures_of_a_worked_example():
         "acceptance_rate": 4 / 12,
         "mean_acceptance_length": 2,
         "acceptance_by_position": [0.5, 0.25, 0.25],
+        "steps_by_size": {"1": 2, "4": 4},
+        "extrapolated": False,
+        "rank": None,
+        "old": False,
     }
 
 

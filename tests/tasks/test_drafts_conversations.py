@@ -12,7 +12,7 @@ from tokmill.calls.content.requests import read_request
 from tokmill.prompts.counting import renderer_of
 from tokmill.serving import id_lists
 from tokmill.serving.replay import METRICS
-from tokmill.tasks.drafts import conversations
+from tokmill.tasks.drafts import call_source
 from tokmill.traffic import turns
 
 TALK = [
@@ -41,7 +41,7 @@ def framed(messages):
 
 @pytest.mark.parametrize(("which", "expected"), [("last", [1]), ("all", [0, 1])])
 def test_turns_and_scopes_equal_the_twin(tokmill_cli, tmp_path, monkeypatch, which, expected):
-    monkeypatch.setattr(conversations, "SLICE_TOKENS", 100)
+    monkeypatch.setattr(call_source, "SLICE_TOKENS", 100)
     rows = [{"messages": TALK}, {"messages": TALK[:2]}, {"messages": [*TALK, TALK[1]]}] * 3
     path = write(tmp_path / "log.parquet", rows)
     options = ("--drafter=input-lookup:scope=prompt|last-user", "--turns", which, "--json")

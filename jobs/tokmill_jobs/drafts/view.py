@@ -1,3 +1,5 @@
+"""This is what the terminal shows of a replay of drafts."""
+
 import re
 from collections.abc import Iterator, Sequence
 
@@ -5,164 +7,209 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tokmill.serving.drafters.shared.drafter import Setting
-from tokmill.serving.specs import parse_specs
+from tokmill.serving.figures import AdvisedSetting, SettingFigures
+from tokmill.tasks.drafts.summary import DraftsGroup, DraftsSummary
 from tokmill_jobs import terminal
-from tokmill_jobs.drafts import wording
-from tokmill_jobs.drafts.wording import Figures
-from tokmill_jobs.spelling import counted, figure, label_of, labels_of, largest, share, times
+from tokmill_jobs.drafts import choices, wording
+from tokmill_jobs.spelling import counted, figure, key_labels, label_of, largest, share, times
 
-_RANKED, _GROUPS = 8, 4  # on the first screen
-_LISTED_LENGTHS = 12
-_FLAG_COLUMNS = 94
-_SPEC_COLUMNS = 52
+_SETTINGS_ON_FIRST_SCREEN = 8
+_GROUPS_ON_FIRST_SCREEN = 4
+_GROUPS_IN_DETAILS = 40
+_LONGEST_LISTED_LENGTH = 12  # Longer accepted lengths share its row.
+
+# These are in characters.
+_FLAGS_WIDTH = 94
+_SHORT_SPEC_WIDTH = 52
+_FULL_SPEC_WIDTH = 1000
+
+# A line of flags can be broken between two flags, or after a comma in quotes, and still be pasted.
+_SAFE_BREAK = re.compile(r" (?=--)|(?<=,) ")
 
 
-def blocks(summary: terminal.Summary) -> Iterator[RenderableType]:
+def blocks(summary: DraftsSummary) -> Iterator[RenderableType]:
     yield Text(wording.answer(summary), "bold")
-    if not summary["reply_tokens"]:
+    if not summary.reply_tokens:
         return
-    if choices := wording.choices(summary):
-        yield Text("\n").join(line for choice in choices for line in _advice(summary, choice))
-    if not summary["searched"]:
-        yield _ranking(_ranked(summary)[:_RANKED], _SPEC_COLUMNS)
-    elif summary["engine"]:
-        bests = [wording.entry_of(summary, best) for best in summary["best"]]
-        yield _ranking(bests, _SPEC_COLUMNS)
-    if summary["groups"] and (summary["engine"] or not summary["searched"]):
-        yield from _groups(summary, _GROUPS, _SPEC_COLUMNS)
-    yield Text("\n".join(_notes(summary)))
+    if advised := choices.advised(summary):
+        yield Text("\n").join(_advice(summary, choice) for choice in advised)
+
+    # After a search for all engines, the advice alone fills the screen.
+    if not summary.searched:
+        yield _ranking(choices.by_rank(summary)[:_SETTINGS_ON_FIRST_SCREEN], _SHORT_SPEC_WIDTH)
+        yield from _groups(summary, _GROUPS_ON_FIRST_SCREEN, _SHORT_SPEC_WIDTH)
+    elif summary.engine:
+        yield _ranking(choices.figures_of_best(summary), _SHORT_SPEC_WIDTH)
+        yield from _groups(summary, _GROUPS_ON_FIRST_SCREEN, _SHORT_SPEC_WIDTH)
+    yield Text("\n".join(_closing_notes(summary)))
 
 
-def details(summary: terminal.Summary) -> Iterator[RenderableType]:
-    if summary["reply_tokens"]:
-        ranked = _ranked(summary)
-        yield _ranking(ranked)
-        yield from _as_vllm_reports([wording.entry_of(summary, b) for b in summary["best"]])
-        yield from _lengths(ranked[0])
-        yield from _groups(summary, 40)
-        for old in (best for best in summary["best"] if best["old"]):
-            yield Text("\n").join(_advice(summary, old))
-        yield from map(Text, summary["notes"])
+def details(summary: DraftsSummary) -> Iterator[RenderableType]:
+    if not summary.reply_tokens:
+        return
+    ranked = choices.by_rank(summary)
+    yield _ranking(ranked, _FULL_SPEC_WIDTH)
+    yield from _as_vllm_reports(choices.figures_of_best(summary))
+    yield from _accepted_lengths(ranked[0])
+    yield from _groups(summary, _GROUPS_IN_DETAILS, _FULL_SPEC_WIDTH)
+    for best in summary.best:
+        if best.old:
+            yield _advice(summary, best)
+    yield from map(Text, summary.notes)
 
 
-def _advice(summary: terminal.Summary, choice: Figures) -> Iterator[Text]:
-    name = wording.name_of(choice["drafter"])
-    figures = "{tokens_per_step:.2f} tokens per step, {estimated_speedup:.2f}x".format(**choice)
-    figures += " assumed" * wording.is_assumed(summary) + ", would not pay" * (not choice["pays"])
-    yield Text.assemble((choice["engine"], "bold"), f": {name}, {figures}")
-    if choice["pays"]:
-        yield from (Text(f"  {line}") for line in _wrapped(choice["settings"]))
+def _advice(summary: DraftsSummary, choice: AdvisedSetting) -> Text:
+    """Show what a setting gains on its engine. If it pays, show its flags and any doubts too."""
+    name = wording.name_of(choice.drafter)
+    gain = f"{times(choice.tokens_per_step)} tokens per step, {times(choice.estimated_speedup)}x"
+    if summary.cost_model.assumed:
+        gain += " assumed"
+    if not choice.pays:
+        gain += ", would not pay"
+
+    lines = [Text.assemble((choice.engine, "bold"), f": {name}, {gain}")]
+    if choice.pays:
+        lines += [Text(f"  {line}") for line in _wrapped_flags(choice.settings)]
         if doubts := "; ".join(wording.doubts(choice)):
-            yield Text(f"  ({doubts})", "dim")
+            lines.append(Text(f"  ({doubts})", "dim"))
+    return Text("\n").join(lines)
 
 
-def _wrapped(flags: str) -> Iterator[str]:
-    """Lines that can be pasted: a break is between two flags, or after a comma in quotes."""
-    line, *pieces = re.split(r" (?=--)|(?<=,) ", flags)
+def _wrapped_flags(flags: str) -> Iterator[str]:
+    line, *pieces = _SAFE_BREAK.split(flags)
     for piece in pieces:
-        if len(line) + len(piece) < _FLAG_COLUMNS:
+        if len(line) + len(piece) < _FLAGS_WIDTH:
             line += f" {piece}"
-        else:
-            yield line + " \\" * piece.startswith("--")
-            line = piece
+            continue
+        is_between_flags = piece.startswith("--")  # Inside quotes, a shell needs no backslash.
+        yield f"{line} \\" if is_between_flags else line
+        line = piece
     yield line
 
 
-def _notes(summary: terminal.Summary) -> Iterator[str]:
+def _closing_notes(summary: DraftsSummary) -> Iterator[str]:
     yield wording.cost_note(summary)
-    yield from summary["caveats"]
-    if summary["notes"] and (files := sum(summary["shards"].values())) > 1:
+    yield from summary.caveats
+
+    # With a drafter that remembers, each file is one shard.
+    files = summary.shards.computed + summary.shards.reused
+    if files > 1 and _some_setting_remembers(summary):
         yield f"Drafters' memory starts afresh in each of {files:,} files. Join one server's files."
-    if old := [wording.name_of(best["drafter"]) for best in summary["best"] if best["old"]]:
-        yield f"Old, and only for earlier versions: {', '.join(old)}. Name yours with --engine."
-    framing = f", {summary['framing']} framing" if summary["framing"] else ""
-    served, source = summary["served_requests"], f"text{framing}"
-    if served:
-        source = "served ids" if served == summary["requests"] else f"{served:,} by served ids"
-    if left_out := summary["null_rows"]:
-        rows = counted(left_out, "row")
+    if old_names := ", ".join(wording.name_of(best.drafter) for best in summary.best if best.old):
+        yield f"Old, and only for earlier versions: {old_names}. Name yours with --engine."
+    if summary.null_rows:
+        rows = counted(summary.null_rows, "row")
         yield f"Left out: {rows} with no whole prompt or no reply, or whose call failed or repeats."
-    more = "the groups and more" if summary["groups"] else "more"
-    yield (
-        f"{counted(summary['requests'], 'request')} ({source}), "
-        f"{counted(len(summary['drafters']), 'setting')}. --verbose has {more}."
-    )
+
+    requests = counted(summary.requests, "request")
+    settings = counted(len(summary.drafters), "setting")
+    more = "the groups and more" if summary.groups else "more"
+    yield f"{requests} ({_origin_of_ids(summary)}), {settings}. --verbose has {more}."
 
 
-def _fitted(spec: str, columns: int) -> str:
-    """A spec that is too long first loses the keys that have their defaults."""
-    if len(spec) > columns:
-        spec = "+".join(map(_without_defaults, parse_specs([spec])[0].members))
-    return label_of(spec, columns)
+def _some_setting_remembers(summary: DraftsSummary) -> bool:
+    return any(choices.setting_of(figures.drafter).remembers for figures in summary.drafters)
 
 
-def _without_defaults(setting: Setting) -> str:
+def _origin_of_ids(summary: DraftsSummary) -> str:
+    if summary.served_requests == summary.requests:
+        return "served ids"
+    if summary.served_requests:
+        return f"{summary.served_requests:,} by served ids"
+    if summary.framing:
+        return f"text, {summary.framing} framing"
+    return "text"
+
+
+def _fitted_spec(spec: str, width: int) -> str:
+    """Shorten a spec that is too long. It first loses the keys that have their defaults."""
+    if len(spec) > width:
+        members = choices.setting_of(spec).members
+        spec = "+".join(map(_spec_without_defaults, members))
+    return label_of(spec, width)
+
+
+def _spec_without_defaults(setting: Setting) -> str:
     defaults = setting.drafter.completed({})
-    pairs = (f"{key}={v}" for key, v in setting.values.items() if v != defaults.get(key))
-    return f"{setting.name}:{','.join(pairs)}".rstrip(":")
+    pairs = [
+        f"{key}={value}" for key, value in setting.values.items() if value != defaults.get(key)
+    ]
+    if not pairs:
+        return setting.name
+    return f"{setting.name}:{','.join(pairs)}"
 
 
-def _ranked(summary: terminal.Summary) -> list[Figures]:
-    return sorted(summary["drafters"], key=lambda entry: (not entry["rank"], entry["rank"] or 0))
-
-
-def _ranking(entries: Sequence[Figures], spec_columns: int = 1000) -> RenderableType:
-    rows = (
+def _ranking(listed: Sequence[SettingFigures], spec_width: int) -> RenderableType:
+    rows = [
         [
-            str(entry["rank"] or "-") + " old" * entry["old"],
-            _fitted(entry["drafter"], spec_columns),
-            times(entry["tokens_per_step"]),
-            wording.break_even(entry),
-            times(entry["estimated_speedup"]) + "?" * entry["extrapolated"],
+            _rank_cell(figures),
+            _fitted_spec(figures.drafter, spec_width),
+            times(figures.tokens_per_step),
+            wording.break_even(figures.break_even_verify_cost),
+            wording.marked_speedup(figures),
         ]
-        for entry in entries
-    )
-    return terminal.table(["rank", "setting", "tokens/step", "break-even", "speed-up"], rows, 2)
+        for figures in listed
+    ]
+    headers = ["rank", "setting", "tokens/step", "break-even", "speed-up"]
+    return terminal.table(headers, rows, labels=2)
 
 
-def _as_vllm_reports(listed: list[Figures]) -> Iterator[RenderableType]:
+def _rank_cell(figures: SettingFigures) -> str:
+    rank = "-" if figures.rank is None else str(figures.rank)
+    return f"{rank} old" if figures.old else rank
+
+
+def _as_vllm_reports(listed: Sequence[SettingFigures]) -> Iterator[RenderableType]:
     yield Text(
         "As vLLM reports them. These leave out steps with no draft, and are not speed-ups.", "bold"
     )
-    rows = (
+    rows = [
         [
-            _fitted(entry["drafter"], _SPEC_COLUMNS),
-            share(entry["acceptance_rate"]),
-            times(entry["mean_acceptance_length"]),
+            _fitted_spec(figures.drafter, _SHORT_SPEC_WIDTH),
+            share(figures.acceptance_rate),
+            times(figures.mean_acceptance_length),
         ]
-        for entry in listed
-    )
+        for figures in listed
+    ]
     yield terminal.table(["drafter", "acceptance rate", "mean acceptance length"], rows)
 
 
-def _lengths(entry: Figures) -> Iterator[RenderableType]:
-    if not (histogram := entry["accepted_lengths"]):
+def _accepted_lengths(figures: SettingFigures) -> Iterator[RenderableType]:
+    """Show how many of a setting's drafts had each number of tokens accepted."""
+    histogram = figures.accepted_lengths
+    if not histogram:
         return
-    rates = [None, *entry["acceptance_by_position"]]
-    rows = [
-        [str(length), figure(drafts), share(rates[length])]
-        for length, drafts in enumerate(histogram[: _LISTED_LENGTHS + 1])
-    ]
-    if len(histogram) > len(rows):
-        rows[-1][:2] = f"{_LISTED_LENGTHS} or more", figure(sum(histogram[_LISTED_LENGTHS:]))
-    yield Text(f"Drafts of {entry['drafter']}", "bold")
-    yield terminal.table(["tokens accepted", "drafts", "vLLM's rate at this position"], rows, 0)
-
-
-def _groups(
-    summary: terminal.Summary, most: int, spec_columns: int = 1000
-) -> Iterator[RenderableType]:
-    groups, notice = largest(summary["groups"], lambda group: group["reply_tokens"], most=most)
+    longest = len(histogram) - 1
+    rates = [None, *figures.acceptance_by_position]  # by length; vLLM has none for the length 0
     rows = []
-    for group in groups:
-        best = next(iter(wording.choices(group)), {})
-        spec = _fitted(best["drafter"], spec_columns) if group["pays"] else "none would pay"
-        gains = (times(best.get(name)) for name in ("tokens_per_step", "estimated_speedup"))
-        rows.append([*labels_of(group), spec, *gains])
+    for length in range(min(longest, _LONGEST_LISTED_LENGTH) + 1):
+        label = str(length)
+        drafts = histogram[length]
+        if length == _LONGEST_LISTED_LENGTH and length < longest:
+            label = f"{length} or more"
+            drafts = sum(histogram[length:])
+        rows.append([label, figure(drafts), share(rates[length])])
+    yield Text(f"Drafts of {figures.drafter}", "bold")
+    headers = ["tokens accepted", "drafts", "vLLM's rate at this position"]
+    yield terminal.table(headers, rows, labels=0)
+
+
+def _groups(summary: DraftsSummary, most: int, spec_width: int) -> Iterator[RenderableType]:
+    """Show the best setting of each group, or of the largest if there are too many."""
+    groups, notice = largest(summary.groups, lambda group: group.reply_tokens, most=most)
+    if not groups:
+        return
     if notice:
         yield Text(notice)
-    if groups:
-        keys = list(groups[0]["key"])
-        yield terminal.table(
-            [*keys, "best setting", "tokens/step", "speed-up"], rows, len(keys) + 1
-        )
+    key_names = list(groups[0].key)
+    headers = [*key_names, "best setting", "tokens/step", "speed-up"]
+    rows = [[*key_labels(group), *_best_setting_cells(group, spec_width)] for group in groups]
+    yield terminal.table(headers, rows, labels=len(key_names) + 1)
+
+
+def _best_setting_cells(group: DraftsGroup, spec_width: int) -> list[str]:
+    choice = choices.foremost(group)
+    if choice is None:
+        return [wording.NONE_WOULD_PAY, times(None), times(None)]
+    spec = _fitted_spec(choice.drafter, spec_width) if choice.pays else wording.NONE_WOULD_PAY
+    return [spec, times(choice.tokens_per_step), times(choice.estimated_speedup)]

@@ -1,90 +1,111 @@
-"""The advice in words, for the terminal and the report alike. A summary of format 1 lacks much."""
+"""This module puts the advice into words, for the terminal and the report alike."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from tokmill_jobs.spelling import counted
+from tokmill.serving.figures import (
+    AdvisedSetting,
+    BestSetting,
+    Recommendation,
+    RunnerUp,
+    SettingFigures,
+)
+from tokmill.tasks.drafts.summary import DraftsSummary
+from tokmill_jobs.drafts import choices
+from tokmill_jobs.spelling import counted, times
 
-Figures = dict[str, Any]
-
-MEASURE = "Measure your server's step times and give --step-cost: the true speed-up can be under 1."
-
-
-def choices(part: Figures) -> list[Figures]:
-    """One for each engine; or else the best of the old drafters."""
-    return list(part.get("recommended") or part["best"][:1])
-
-
-def is_assumed(summary: Figures) -> bool:
-    return bool(summary["cost_model"].get("assumed", True))
-
-
-def entry_of(part: Figures, choice: Figures) -> Figures:
-    entries: list[Figures] = part["drafters"]
-    return next(entry for entry in entries if entry["drafter"] == choice["drafter"])
+NONE_WOULD_PAY = "none would pay"  # stands in place of a group's best setting
 
 
 def name_of(spec: str) -> str:
-    return "+".join(link.partition(":")[0] for link in spec.split("+"))
+    """Return a spec without its keys, such as `llamacpp-simple+llamacpp-mod`."""
+    return "+".join(member.partition(":")[0] for member in spec.split("+"))
 
 
 def keys_of(spec: str) -> str:
-    return " + ".join(link.partition(":")[2].replace(",", ", ") for link in spec.split("+"))
+    """Return a spec's keys without its names, such as `n=3, m=4 + n=2`."""
+    keys_by_member = [member.partition(":")[2] for member in spec.split("+")]
+    return " + ".join(keys_by_member).replace(",", ", ")
 
 
-def break_even(entry: Figures) -> str:
-    saved = entry["tokens"] - entry["steps"]
-    return f"{saved / entry['drafted']:.3f}" if entry["drafted"] else "-"
+def break_even(cost: float | None) -> str:
+    return "-" if cost is None else f"{cost:.3f}"
 
 
-def gain(summary: Figures, choice: Figures) -> str:
-    entry = entry_of(summary, choice)
-    steps, speedup = f"{entry['tokens_per_step']:.2f} tokens per step", entry["estimated_speedup"]
-    if is_assumed(summary):
-        return (
-            f"{steps}, break-even verify cost {break_even(entry)}; {speedup:.2f}x is an assumption"
-        )
-    return f"{speedup:.2f}x at the given cost, from {steps}"
+def marked_speedup(figures: SettingFigures) -> str:
+    """Spell a speed-up, with a question mark if it rests on costs that were not measured."""
+    speedup = times(figures.estimated_speedup)
+    return f"{speedup}?" if figures.extrapolated else speedup
 
 
-def answer(summary: Figures) -> str:
-    if not summary["reply_tokens"]:
+def answer(summary: DraftsSummary) -> str:
+    if not summary.reply_tokens:
         return "There is no reply to replay: no row has both a prompt and its reply."
-    if not (listed := choices(summary)):
-        engine = summary.get("engine") or "an engine"
-        requests = counted(summary["requests"], "request")
+    choice = choices.foremost(summary)
+    if choice is None:
+        requests = counted(summary.requests, "request")
+        engine = summary.engine or "an engine"
         return f"{requests} replayed, but with no drafter that {engine} runs."
-    verdict = f"Best on {listed[0]['engine']}" if listed[0]["pays"] else "Speculation would not pay"
-    return f"{verdict}: {gain(summary, listed[0])}."
+    if not choice.pays:
+        return f"Speculation would not pay: {gain(summary, choice)}."
+    return f"Best on {choice.engine}: {gain(summary, choice)}."
 
 
-def doubts(choice: Figures) -> Iterator[str]:
-    if choice.get("old"):
+def gain(summary: DraftsSummary, choice: AdvisedSetting) -> str:
+    """Say what a setting gains. The speed-up comes first only if the cost was given."""
+    tokens_per_step = f"{times(choice.tokens_per_step)} tokens per step"
+    speedup = f"{times(choice.estimated_speedup)}x"
+    if summary.cost_model.assumed:
+        cost = break_even(choice.break_even_verify_cost)
+        return f"{tokens_per_step}, break-even verify cost {cost}; {speedup} is an assumption"
+    return f"{speedup} at the given cost, from {tokens_per_step}"
+
+
+def doubts(choice: AdvisedSetting) -> Iterator[str]:
+    """Yield the reasons to doubt the advice, as clauses with no capital and no full stop."""
+    if isinstance(choice, BestSetting) and choice.old:
         yield "old: the engine's newest version does not run this"
-    if choice.get("extrapolated"):
+    if not isinstance(choice, Recommendation):
+        return
+    if choice.extrapolated:
         yield "its steps go past the end of --step-cost: measure larger ones"
-    if edges := choice.get("at_edge"):
-        listed = " and ".join(f"the {side} {key}" for key, side in edges.items())
-        yield f"at the edge, with {listed} that was tried: try further with --drafter"
-    if (second := choice.get("runner_up")) and second["within_noise"] is not False:
-        rival = f"the runner-up, {_difference(second['drafter'], choice['drafter'])}"
-        is_close = second["within_noise"]
-        yield f"{rival}, is within noise" if is_close else f"too few requests to rule out {rival}"
+    if choice.at_edge:
+        edges = " and ".join(f"the {side} {key}" for key, side in choice.at_edge.items())
+        yield f"at the edge, with {edges} that was tried: try further with --drafter"
+    if choice.runner_up:
+        yield from _doubt_about_lead(choice, choice.runner_up)
 
 
-def _difference(spec: str, other: str) -> str:
-    (name, _, keys), (other_name, _, other_keys) = spec.partition(":"), other.partition(":")
-    if name != other_name or "+" in spec + other:
+def _doubt_about_lead(choice: Recommendation, runner_up: RunnerUp) -> Iterator[str]:
+    rival = f"the runner-up, {_difference(runner_up.drafter, choice.drafter)}"
+    if runner_up.within_noise is None:
+        yield f"too few requests to rule out {rival}"
+    elif runner_up.within_noise:
+        yield f"{rival}, is within noise"
+
+
+def _difference(spec: str, other_spec: str) -> str:
+    """Tell a setting from another: by its keys if they have the same drafter, or else by name."""
+    name, _, keys = spec.partition(":")
+    other_name, _, other_keys = other_spec.partition(":")
+    has_chain = "+" in spec or "+" in other_spec
+    if has_chain or name != other_name:
         return name_of(spec)
-    return ",".join(pair for pair in keys.split(",") if pair not in other_keys.split(","))
+    other_pairs = other_keys.split(",")
+    return ",".join(pair for pair in keys.split(",") if pair not in other_pairs)
 
 
-def cost_note(summary: Figures) -> str:
-    model = summary["cost_model"]
-    if model.get("step_cost"):
+def cost_note(summary: DraftsSummary) -> str:
+    """Say which cost of a step the speed-ups rest on."""
+    model = summary.cost_model
+    if model.step_cost:
         note = "Each step is charged by its size, on the curve of --step-cost."
-        is_past = any(entry["extrapolated"] and entry["rank"] for entry in summary["drafters"])
-        return note + " A ? marks steps past its end." * is_past
-    verb = "assumes" if is_assumed(summary) else "takes it"
-    note = f"The speed-up {verb} that a drafted token adds {model['verify_cost']:g} of a step."
-    return f"{note} {MEASURE}" if is_assumed(summary) else note
+        if any(figures.extrapolated and figures.rank for figures in summary.drafters):
+            note += " A ? marks steps past its end."
+        return note
+    cost = f"a drafted token adds {model.verify_cost:g} of a step"
+    if model.assumed:
+        return (
+            f"The speed-up assumes that {cost}. Measure your server's step times and give "
+            "--step-cost: the true speed-up can be under 1."
+        )
+    return f"The speed-up takes it that {cost}."

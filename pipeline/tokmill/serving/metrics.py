@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokmill.base.array_types import I64
+from tokmill.serving.figures import SettingFigures
 from tokmill.serving.replay import METRICS
 
 _UPPER_QUANTILE = 0.975  # of a two-sided interval of 95%
@@ -30,33 +31,48 @@ def terms(counts: I64) -> dict[str, np.ndarray]:
     }
 
 
-def figures(sums: Mapping[str, Any], lengths: Mapping[int, int], time: float) -> dict[str, Any]:
-    """Return the figures of one setting. A ratio whose denominator is 0 is None.
+def figures(
+    spec: str,
+    sums: Mapping[str, Any],
+    *,
+    drafts_by_length: Mapping[int, int],
+    steps_by_size: Mapping[int, int],
+    time: float,
+    extrapolated: bool,
+) -> SettingFigures:
+    """Return the figures of one setting, as yet without a rank.
 
-    `lengths` counts the drafts by their accepted length, and `time` is in plain steps.
+    `drafts_by_length` goes by accepted length, and `time` is in plain steps.
     """
     tokens = sums["tokens"]
     steps = sums["steps"]
     drafts = sums["drafts"]
     drafted = sums["drafted"]
     accepted = sums["accepted"]
-    longest = max(lengths, default=-1)
-    histogram = [lengths.get(length, 0) for length in range(longest + 1)]
+    longest = max(drafts_by_length, default=-1)
+    histogram = [drafts_by_length.get(length, 0) for length in range(longest + 1)]
     # For each length but the longest, so many drafts had more tokens accepted.
     drafts_beyond = (drafts - np.cumsum(histogram[:-1])).tolist()
-    return {metric: sums[metric] for metric in METRICS} | {
-        "tokens_per_step": _ratio(tokens, steps),
-        "tokens_per_step_interval": _tokens_per_step_interval(sums),
-        "estimated_speedup": _ratio(tokens, time),
-        "break_even_verify_cost": _ratio(tokens - steps, drafted),
-        "draft_share": _ratio(drafts, steps),
-        "wasted": drafted - accepted,
-        "accepted_lengths": histogram,
-        # These three are vLLM's, and leave out the steps with no draft.
-        "acceptance_rate": _ratio(accepted, drafted),
-        "mean_acceptance_length": _ratio(drafts + accepted, drafts),
-        "acceptance_by_position": [count / drafts for count in drafts_beyond],
-    }
+    return SettingFigures(
+        drafter=spec,
+        tokens=tokens,
+        steps=steps,
+        drafts=drafts,
+        drafted=drafted,
+        accepted=accepted,
+        tokens_per_step=_ratio(tokens, steps),
+        tokens_per_step_interval=_tokens_per_step_interval(sums),
+        estimated_speedup=_ratio(tokens, time),
+        break_even_verify_cost=_ratio(tokens - steps, drafted),
+        draft_share=_ratio(drafts, steps),
+        wasted=drafted - accepted,
+        accepted_lengths=histogram,
+        acceptance_rate=_ratio(accepted, drafted),
+        mean_acceptance_length=_ratio(drafts + accepted, drafts),
+        acceptance_by_position=[count / drafts for count in drafts_beyond],
+        steps_by_size={str(size): steps_by_size[size] for size in sorted(steps_by_size)},
+        extrapolated=extrapolated,
+    )
 
 
 def _ratio(numerator: float, denominator: float) -> float | None:

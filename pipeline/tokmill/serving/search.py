@@ -23,7 +23,7 @@ LEAST_GAIN = 1.001  # A setting counts as better only if it is faster by more th
 _MOST_ROUNDS = 8
 _LONG_MATCH = 8  # The first drafter of a chain is also tried with matches of at least this length.
 
-Sample = Sequence[Sequence[replay.Traffic]]  # For each server, it has some runs of requests.
+Sample = Sequence[Sequence[replay.Traffic]]  # For each server, it has requests in their order.
 
 
 def coarse_grid(engine: Engine | None, *, has_draft_ids: bool) -> list[Setting]:

@@ -1,4 +1,4 @@
-"""The options of `drafts`, and its function. The work is in job.py."""
+"""This module has the options of `drafts` and its function. The work is in job.py."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -14,12 +14,14 @@ from tokmill.tasks.common_options import column_option, map_option, shape_option
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
 
+_MOST_COST = 10**6  # in plain steps
 
-def _number_or_column(spelt: str) -> int | str:
+
+def _number_or_column(text: str) -> int | str:
     try:
-        number = int(spelt)
+        number = int(text)
     except ValueError:
-        return spelt
+        return text
     if number < 1:
         raise ValueError(f"must be 1 or more, or a column, not {number}")
     return number
@@ -42,7 +44,7 @@ class DraftsOptions(RunOptions):
             "SPEC",
             "A drafter and its keys, as in vllm-suffix:k=1..4|8. A+B tries B where A has no "
             "draft. By default, the best settings are searched for.",
-            decides_results=False,  # the settings that it expands to do
+            decides_results=False,  # The settings that it expands to decide them instead.
         )
     )
     engine: options.Option[options.Spelt | None, Engine | None] = options.text(
@@ -55,14 +57,14 @@ class DraftsOptions(RunOptions):
         "Measured times of a step by the tokens in it, in any unit, as in 1=26,2=54,9=169.",
         parse_step_cost,
         metavar="TOKENS=TIME,...",
-        decides_results=False,  # costs only enter the summary
+        decides_results=False,  # Costs enter only the summary.
     )
     verify_cost: options.OptionalNumber = options.number(
         "SHARE",
         "In place of --step-cost: what each drafted token adds to a step, as a share of a plain "
         f"step. With neither, {ASSUMED_VERIFY_COST} is assumed.",
         least=0,
-        most=10**6,
+        most=_MOST_COST,
         decides_results=False,
     )
     max_tokens: options.Option[options.Spelt | int | None, int | str | None] = options.text(
@@ -75,7 +77,7 @@ class DraftsOptions(RunOptions):
         "SHARE",
         "The time of the draft model's step, as a share of the main model's.",
         least=0,
-        most=10**6,
+        most=_MOST_COST,
         decides_results=False,
     )
     prompt_column: options.OptionalText = options.text(

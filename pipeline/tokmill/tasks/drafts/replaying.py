@@ -1,125 +1,128 @@
 """This module replays the requests of a batch, and turns the outcome into output rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import Breakdown, Measured
-from tokmill.serving import metrics, replay
+from tokmill.runner.job import Measured
+from tokmill.serving import replay
 from tokmill.serving.drafters.shared.drafter import Setting
-from tokmill.serving.drafters.shared.requests import IdRows
-from tokmill.tasks.drafts import summary
-from tokmill.tasks.drafts.sources import Requests
+from tokmill.serving.replay import EMPTY_HISTOGRAM, Replayer, ReplayOutcome
+from tokmill.tasks.drafts.breakdowns import breakdowns_of, folds_of
+from tokmill.tasks.drafts.sources import BatchRequests, RequestChunk
 from tokmill.traffic.common_fields import common_fields
 from tokmill.traffic.duplicates import duplicate_keys
 from tokmill.traffic.output_rows import OutputRows
 
+_REQUEST_ROW = 0  # This row of a histogram has the index of each bin's request.
 
-class _Replayed(NamedTuple):
-    """The arrays go by request."""
+
+class _ReplayedRequests(NamedTuple):
+    """This is what is kept of requests once they are replayed. The arrays go by request."""
 
     calls: I64
     turns: I64
-    is_served: I64
+    is_served: np.ndarray
     folds: I64
-    outcome: replay.ReplayOutcome
+    outcome: ReplayOutcome
 
 
-def measured(
-    batch: Batch, requests: Requests, replayer: replay.Replayer, settings: Sequence[Setting]
+def measure_requests(
+    batch: Batch, requests: BatchRequests, replayer: Replayer, settings: Sequence[Setting]
 ) -> Measured:
     """Make an output row for each request under each setting."""
-    replayed = _replayed(batch, requests, replayer, len(settings))
-    calls = requests.calls
-    rows = np.arange(len(batch)) if calls is None else calls.rows
-    sizes = np.bincount(replayed.calls, minlength=len(rows)) * len(settings)
-    output = OutputRows(batch, rows, sizes)
-    # No row is rejected once it has been replayed, so each of these is an output row.
-    positions = output.positions().reshape(-1, len(settings))  # by request and setting
+    parts = [_replay_chunk(batch, chunk, replayer) for chunk in requests.chunks]
+    replayed = _joined(parts, len(settings))
 
-    def by_output_row(by_request_and_setting: np.ndarray) -> I64:
-        values = np.zeros(len(output), np.int64)
-        values[positions] = by_request_and_setting
-        return values
+    calls = requests.calls
+    row_of_each_call = np.arange(len(batch)) if calls is None else calls.rows
+    requests_by_call = np.bincount(replayed.calls, minlength=len(row_of_each_call))
+    output = OutputRows(batch, row_of_each_call, requests_by_call * len(settings))
+    # No row is rejected once it has been replayed, so every request has its output rows.
+    output_rows = output.positions().reshape(-1, len(settings))  # by request and setting
+
+    measured = Measured(
+        metrics=_metric_columns(replayed, settings, output_rows, len(output)),
+        is_null=output.is_empty,
+        sources=output.sources,
+        breakdowns=breakdowns_of(replayed.outcome, replayed.folds, output_rows),
+    )
+    if calls is not None:
+        measured.metrics |= common_fields(calls, output)
+        measured.duplicate_keys = duplicate_keys(calls, output)
+    return measured
+
+
+def _replay_chunk(batch: Batch, chunk: RequestChunk, replayer: Replayer) -> _ReplayedRequests:
+    try:
+        outcome = replayer.replay(chunk.traffic)
+    except MemoryError as error:
+        raise DataError(
+            f"{batch.constants['_file']}: out of memory from row {batch.rows[0]} on "
+            f"({error}). Give suffix a lower history or depth, or use fewer --workers."
+        ) from None
+    folds = folds_of(chunk.traffic.replies)
+    return _ReplayedRequests(chunk.calls, chunk.turns, chunk.is_served, folds, outcome)
+
+
+def _joined(parts: Sequence[_ReplayedRequests], setting_count: int) -> _ReplayedRequests:
+    """Put the chunks of a batch end to end, and number their requests through."""
+    if not parts:
+        return _no_requests(setting_count)
+    earlier_requests = 0
+    for part in parts:
+        part.outcome.lengths[_REQUEST_ROW] += earlier_requests
+        part.outcome.sizes[_REQUEST_ROW] += earlier_requests
+        earlier_requests += len(part.calls)
+
+    outcome = ReplayOutcome(
+        counts=np.concatenate([part.outcome.counts for part in parts], axis=1),
+        lengths=np.concatenate([part.outcome.lengths for part in parts], axis=1),
+        sizes=np.concatenate([part.outcome.sizes for part in parts], axis=1),
+    )
+    return _ReplayedRequests(
+        calls=np.concatenate([part.calls for part in parts]),
+        turns=np.concatenate([part.turns for part in parts]),
+        is_served=np.concatenate([part.is_served for part in parts]),
+        folds=np.concatenate([part.folds for part in parts]),
+        outcome=outcome,
+    )
+
+
+def _no_requests(setting_count: int) -> _ReplayedRequests:
+    empty = np.empty(0, np.int64)
+    counts = np.empty((len(replay.METRICS), 0, setting_count), np.int64)
+    outcome = ReplayOutcome(counts, EMPTY_HISTOGRAM, EMPTY_HISTOGRAM)
+    return _ReplayedRequests(empty, empty, np.empty(0, bool), empty, outcome)
+
+
+def _metric_columns(
+    replayed: _ReplayedRequests, settings: Sequence[Setting], output_rows: I64, row_count: int
+) -> dict[str, pa.Array]:
+    """Return the job's own metrics. `output_rows` goes by request and setting."""
+
+    def by_output_row(rows: I64, values: np.ndarray | int) -> I64:
+        column = np.zeros(row_count, np.int64)
+        column[rows] = values
+        return column
 
     counts = dict(zip(replay.METRICS, replayed.outcome.counts, strict=True))
-    setting_numbers = np.arange(len(settings))
-    is_first = setting_numbers == 0  # The totals count a request once, under its first setting.
-    values = counts | {
-        "turn": replayed.turns[:, None],
-        "requests": is_first,
-        "served_requests": np.where(is_first, replayed.is_served[:, None], 0),
-        "reply_tokens": np.where(is_first, counts["tokens"], 0),
-    }
-    found = {name: columns.to_arrow(by_output_row(some)) for name, some in values.items()}
-    found["drafter"] = replay.spec_column(settings, by_output_row(setting_numbers))
-    result = Measured(found, output.is_empty, output.sources, _breakdowns(replayed, positions))
-    if calls is not None:
-        result.metrics |= common_fields(calls, output)
-        result.duplicate_keys = duplicate_keys(calls, output)
-    return result
+    numbers = {name: by_output_row(output_rows, values) for name, values in counts.items()}
+    numbers["turn"] = by_output_row(output_rows, replayed.turns[:, np.newaxis])
 
+    # The totals count each request once, in the row of its first setting.
+    first_rows = output_rows[:, 0]
+    numbers["requests"] = by_output_row(first_rows, 1)
+    numbers["served_requests"] = by_output_row(first_rows, replayed.is_served)
+    numbers["reply_tokens"] = by_output_row(first_rows, counts["tokens"][:, 0])
 
-def _replayed(
-    batch: Batch, requests: Requests, replayer: replay.Replayer, setting_count: int
-) -> _Replayed:
-    no_counts = np.empty((len(replay.METRICS), 0, setting_count), np.int64)
-    outcomes = [replay.ReplayOutcome(no_counts, replay.EMPTY_HISTOGRAM, replay.EMPTY_HISTOGRAM)]
-    facts = [np.empty((4, 0), np.int64)]  # the first four fields of `_Replayed`
-    earlier_requests = 0
-    for run in requests.runs:
-        try:
-            outcome = replayer.replay(run.traffic)
-        except MemoryError as error:
-            raise DataError(
-                f"{batch.constants['_file']}: out of memory from row {batch.rows[0]} on "
-                f"({error}). Give suffix a lower history or depth, or use fewer --workers."
-            ) from None
-        # The first row of these two has the request's number in its run.
-        outcome.lengths[0] += earlier_requests
-        outcome.sizes[0] += earlier_requests
-        earlier_requests += len(run.rows)
-        outcomes.append(outcome)
-        facts.append(np.stack([run.calls, run.turns, run.is_served, _folds(run.traffic.replies)]))
-
-    calls, turns, is_served, folds = np.hstack(facts)
-    whole = replay.ReplayOutcome(*map(np.hstack, zip(*outcomes, strict=True)))
-    return _Replayed(calls, turns, is_served, folds, whole)
-
-
-def _folds(replies: IdRows) -> I64:
-    """Choose each reply's fold by a hash of its ids, so that its position makes no difference."""
-    first, last = replies.offsets[[0, -1]]
-    sums = np.diff(columns.running_totals(replies.ids[first:last])[replies.offsets - first])
-    hashes = (sums % 65_521 * 40_503) >> 8
-    return np.asarray(hashes % summary.FOLDS)
-
-
-def _breakdowns(replayed: _Replayed, positions: I64) -> dict[str, Breakdown]:
-    counts = replayed.outcome.counts
-    request_count, setting_count = positions.shape
-    every_setting = np.tile(np.arange(setting_count), request_count)
-    terms = metrics.terms(counts.reshape(len(counts), -1))
-    sums = _breakdown(positions.ravel(), {summary.SETTING: every_setting}, terms)
-
-    request, setting, length, drafts = replayed.outcome.lengths
-    keys = {summary.SETTING: setting, summary.LENGTH: length}
-    lengths = _breakdown(positions[request, setting], keys, {"drafts": drafts})
-
-    request, setting, size, steps = replayed.outcome.sizes
-    keys = {summary.SETTING: setting, summary.FOLD: replayed.folds[request], summary.LENGTH: size}
-    sizes = _breakdown(positions[request, setting], keys, {"steps": steps})
-    return {summary.SUMS: sums, summary.LENGTHS: lengths, summary.SIZES: sizes}
-
-
-def _breakdown(
-    output_rows: I64, keys: Mapping[str, np.ndarray], sums: Mapping[str, np.ndarray]
-) -> Breakdown:
-    key_columns = {name: columns.to_arrow(values) for name, values in keys.items()}
-    sum_columns = {name: columns.to_arrow(values) for name, values in sums.items()}
-    return Breakdown(output_rows, key_columns, sum_columns, by_output_row=True)
+    metric_columns = {name: columns.to_arrow(values) for name, values in numbers.items()}
+    setting_numbers = by_output_row(output_rows, np.arange(len(settings)))
+    metric_columns["drafter"] = replay.spec_column(settings, setting_numbers)
+    return metric_columns
