@@ -123,7 +123,7 @@ def test_dropping_and_truncating(tmp_path):
     totals = {"tokens": 5, "dropped_rows": 1, "truncated_rows": 0, "dropped_tokens": 4}
     assert result.summary["totals"] == totals
     assert read_megatron(tmp_path / "o")[1] == [*cut[0], *cut[1]]
-    with pytest.raises(tokmill.UsageError, match="no room"):
+    with pytest.raises(tokmill.UsageError, match=r"no room for text.* Give at least 2"):
         ids_of("red", max_tokens=1, eos=True)
 
 

@@ -173,6 +173,11 @@ def test_other_kinds_of_template(labelled, template, learnt):
             [said("system", "Be brief."), *RIVER],
             "leaves out message 1, whose role is system",
         ),
+        (
+            "{{ messages | map(attribute='content') | join('</s>') }}",
+            RIVER[1:],
+            "starts with the assistant's message.* Put a system or user message before it",
+        ),
         ("{{ raise_exception('Roles must alternate') }}", RIVER, "Roles must alternate"),
     ],
 )
@@ -182,6 +187,12 @@ def test_nothing_is_guessed(labelled, template, messages, words):
     (row,) = labelled([messages], template, on_bad_row="skip")
     assert row["_status"] == "rejected"
     assert row["input_ids"] is None
+
+
+def test_an_opening_reply_with_no_weight_need_not_be_found(labelled):
+    template = "{{ messages | map(attribute='content') | join('') }}"
+    (row,) = labelled([[RIVER[1] | {"weight": 0}, *RIVER[2:]]], template)
+    assert row["learnt"] == ["The Po."]
 
 
 def test_every_shape_gives_the_same_ids(labelled):

@@ -201,7 +201,9 @@ class ReplyFinder:
         """Return a reply as what its message adds to the text of the messages before it."""
         if index == 0:
             raise ValueError(
-                "the first message is the assistant's, and has no prompt to tell it by"
+                "the conversation starts with the assistant's message, and with this chat template "
+                "a reply can be found only after a prompt. Put a system or user message before "
+                "it, or give it a weight of 0"
             )
         prompt = self._write(conversation, messages[:index], add_generation_prompt=True).text
         if framing and not text.startswith(prompt) and prompt.endswith(framing.generation_prompt):

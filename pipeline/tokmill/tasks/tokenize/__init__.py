@@ -48,7 +48,8 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
     tokenizer: options.Text = tokenizer_option(default="o200k_base")
     format: options.Text = options.choice(
         ("parquet", "megatron", "bin"),
-        "A list column in rows/; tokens.bin with tokens.idx; or a flat tokens.bin.",
+        "Where the ids go: to a list column in rows/ (parquet), to tokens.bin with the index "
+        "tokens.idx (megatron), or to a flat tokens.bin (bin).",
         default="parquet",
     )
     labels: options.OptionalText = options.choice(
@@ -65,12 +66,14 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
     )
     overflow: options.Text = options.choice(
         ("drop", "truncate", "split"),
-        "What becomes of a longer one: it is left out, loses its end, or is cut into pieces.",
+        "What becomes of a sequence that is over --max-tokens: it is left out, loses its end, or "
+        "is cut into pieces.",
         default="drop",
     )
     validation: options.Option[float | str | None, float | None] = options.text(
         "SHARE",
-        "Hold out about this share of the documents, chosen by their contents.",
+        "Hold out about this share of the documents for validation. A hash of its contents decides "
+        "each one's side.",
         parse=_parse_share,
     )
     shuffle: options.Switch = options.switch(
@@ -99,7 +102,10 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
                 "truncate."
             )
         if self.labels and self.format != "parquet":
-            raise UsageError(f"--format {self.format} has no place for labels. Leave it out.")
+            raise UsageError(
+                f"--format {self.format} has no place for labels, which only parquet can hold. "
+                "Leave --format out."
+            )
 
     def parses_special_tokens(self) -> bool:
         """A chat template writes special tokens as text, so --labels always parses them."""

@@ -160,7 +160,7 @@ class Tokenize(ReducingJob):
                 f"{totals.too_long_rows:,}",
             )
         if totals.validation_rows == 0:
-            _log.warning("No document fell to the validation side. Raise --validation.")
+            _log.warning("The validation side has no documents. Give --validation a larger share.")
 
 
 def _source_for(options: TokenizeOptions, encoder: tokenizing.TextEncoder) -> SequenceSource:

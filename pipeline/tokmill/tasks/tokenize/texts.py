@@ -26,7 +26,10 @@ class TextSource(SequenceSource):
         if options.max_tokens:
             self._max_text_tokens = options.max_tokens - encoder.added
             if self._max_text_tokens < 1:
-                raise UsageError("--max-tokens leaves no room beside the start and end tokens.")
+                raise UsageError(
+                    f"--max-tokens {options.max_tokens} leaves no room for text, since it counts "
+                    f"the start and end tokens too. Give at least {encoder.added + 1}."
+                )
 
         hint = "--column (or give --labels for chats)"
         self.required_columns = (RequiredColumn((options.column,), columns.is_text, "text", hint),)
