@@ -16,7 +16,12 @@ _EXAMPLE_WIDTH = 400
 
 
 def answer(run: StoredRun[TokenizeSummary]) -> str:
-    sentences = [wording.answer(run.summary), wording.losses(run.summary.totals)]
+    summary = run.summary
+    sentences = [
+        wording.answer(summary),
+        wording.losses(summary.totals),
+        wording.left_out_calls(summary),
+    ]
     return " ".join(sentence for sentence in sentences if sentence)
 
 

@@ -19,6 +19,8 @@ def blocks(summary: TokenizeSummary) -> Iterator[RenderableType]:
     yield Text(wording.answer(summary), "bold")
     if losses := wording.losses(summary.totals):
         yield Text(losses)
+    if left_out := wording.left_out_calls(summary):
+        yield Text(left_out)
     lengths = summary.tokens_per_sequence
     if lengths.bins:
         yield terminal.percentile_table("tokens", lengths.percentiles, per="sequence")

@@ -62,6 +62,20 @@ def losses(totals: TokenizeTotals) -> str:
     return f"{text}."
 
 
+def left_out_calls(summary: TokenizeSummary) -> str:
+    """Say how many rows gave --labels no call to learn from. Return "" if there were none."""
+    reads_calls = summary.totals.label_tokens is not UNSET
+    kinds = []
+    if summary.duplicate_rows:
+        kinds.append(counted(summary.duplicate_rows, "duplicate row"))
+    if summary.null_rows:
+        rows = counted(summary.null_rows, "row")
+        kinds.append(f"{rows} whose call failed, came from a gateway's cache or is missing")
+    if not (reads_calls and kinds):
+        return ""
+    return f"Left out: {', and '.join(kinds)}."
+
+
 def example_rows(summary: TokenizeSummary, longest_text: int) -> list[list[str]]:
     """Return a row under EXAMPLE_HEADERS for each run of the first conversation."""
     rows = []
