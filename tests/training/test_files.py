@@ -108,7 +108,9 @@ def test_megatron_gives_an_empty_document_its_start_token(tmp_path):
     model = write_model(tmp_path / "model")
     out = tmp_path / "out"
     tokmill.tokenize(table(""), tokenizer=model, format="megatron", bos=True, eos=True, out=out)
-    assert read_megatron(out)[1:3] == ([0, 1], (2,))
+    dataset = read_megatron(out)
+    assert dataset.ids == [0, 1]
+    assert dataset.lengths == (2,)
 
 
 def test_dropping_and_truncating(tmp_path):
@@ -122,7 +124,7 @@ def test_dropping_and_truncating(tmp_path):
     result = tokmill.tokenize(table(*documents), format="megatron", out=tmp_path / "o", **options)
     totals = {"tokens": 5, "dropped_rows": 1, "truncated_rows": 0, "dropped_tokens": 4}
     assert result.summary["totals"] == totals
-    assert read_megatron(tmp_path / "o")[1] == [*cut[0], *cut[1]]
+    assert read_megatron(tmp_path / "o").ids == [*cut[0], *cut[1]]
     with pytest.raises(tokmill.UsageError, match=r"no room for text.* Give at least 2"):
         ids_of("red", max_tokens=1, eos=True)
 
