@@ -167,7 +167,8 @@ def test_the_search_on_the_demo_data(tmp_path):
     drafts_data.write(tmp_path)
     options = {"prompt_column": "prompt", "reply_column": "reply", "out": tmp_path / "out"}
     run = functools.partial(tokmill.drafts, tmp_path / "replies.parquet", **options)
-    summary = run(group_by="task").summary
+    result = run(group_by="task")
+    summary = result.summary
     edit, explain, written = (group["best"][0]["estimated_speedup"] for group in summary["groups"])
     assert edit > written > explain
     advised = {choice["engine"]: choice["drafter"] for choice in summary["recommended"]}
@@ -176,11 +177,11 @@ def test_the_search_on_the_demo_data(tmp_path):
     old = {best["drafter"].partition(":")[0] for best in summary["best"] if best["old"]}
     assert old == {"suffix", "vllm-ngram"}
 
-    shown = terminal.rendered(summary).splitlines()
+    shown = terminal.rendered(result.typed_summary).splitlines()
     assert all(words in shown[0] for words in ("tokens per step", "break-even", "assumption"))
     assert len(shown) <= 34
     assert max(map(len, shown)) <= 100
-    details = terminal.rendered(summary, is_verbose=True)
+    details = terminal.rendered(result.typed_summary, is_verbose=True)
     assert all(words in details for words in ("As vLLM reports", "one server", "edit"))
 
     page = write_report(tmp_path / "out").read_text("utf-8")
