@@ -268,6 +268,14 @@ def test_the_summary_tells_what_bears_on_the_cost(bill, tokmill_cli, tmp_path):
     assert "The cost of 1 call is an estimate, mostly for: image URL." in said
 
 
+@pytest.mark.parametrize(("column", "is_advised"), [("_time", True), ("response_time", False)])
+def test_only_grouping_by_time_asks_for_times(tokmill_cli, tmp_path, column, is_advised):
+    row = {"model": "gpt-4o", "usage": openai_usage(), "response_time": "fast"}
+    ran = tokmill_cli("chat", write(tmp_path / "a.jsonl", [row]), "--group-by", column)
+    assert ran.status == 0
+    assert ("No call has a time" in ran.stdout) == is_advised
+
+
 def test_without_groups_the_csv_file_has_the_models(bill, tmp_path):
     bill([{"model": "gpt-4o", "usage": openai_usage()}], csv=tmp_path / "models.csv")
     (row,) = csv.DictReader((tmp_path / "models.csv").read_text("utf-8-sig").splitlines())

@@ -114,8 +114,7 @@ def advice(summary: ChatSummary) -> Iterator[str]:
     yield from _advice_on_cost(summary)
     yield from _advice_on_length(summary.totals)
     group_columns = [GroupBy.parse(label).column for label in summary.common_options.group_by]
-    is_by_time = any(OWN_TIME in column for column in group_columns)
-    if is_by_time and summary.groups and not summary.days:
+    if OWN_TIME in group_columns and summary.groups and not summary.days:
         yield "No call has a time. Name the column of times with --time-column."
 
 
