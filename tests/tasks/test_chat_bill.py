@@ -265,7 +265,7 @@ def test_the_summary_tells_what_bears_on_the_cost(bill, tokmill_cli, tmp_path):
     assert got.summary["cost_estimates"] == [{"reason": "image URL", "rows": 1}]
     said = tokmill_cli("chat", tmp_path / "0.jsonl").stdout
     assert "Only the prompt is charged for 1 call" in said
-    assert "The cost of 1 call is an estimate, mostly for: image URL." in said
+    assert "The cost of 1 call is an estimate. The main reason is: image URL." in said
 
 
 @pytest.mark.parametrize(("column", "is_advised"), [("_time", True), ("response_time", False)])

@@ -107,7 +107,10 @@ def _split(
 
 def _on_other_models(summary: ChatSummary) -> Iterator[Section]:
     if summary.compared:
-        note = "An estimate keeps the logged replies, and the share of the prompt that was cached."
+        note = (
+            "These costs assume that each logged reply keeps its length, and that the same share "
+            "of each prompt is cached."
+        )
         table = Table(tables.COMPARED_HEADERS, tables.compared_rows(summary))
         yield Section("On other models", note, table=table)
 
@@ -134,13 +137,13 @@ def _over_the_window(run: StoredRun[ChatSummary]) -> Section:
     title = "Rows over the window"
     totals = run.summary.totals
     checked = counted(run.summary.all_calls - totals.unchecked_rows, "row")
-    note = f"{totals.over_context:,} of the {checked} that could be checked."
+    note = f"Of the {checked} that could be checked, {totals.over_context:,} did not fit."
     if totals.whole_over_context:
-        note += f" With the reply, the window is too small for {totals.whole_over_context:,}."
+        note += f" Counting the reply too, {totals.whole_over_context:,} did not."
     if not totals.over_context:
         return Section(title, note)
 
-    note += " These are the furthest over; drop turns is how many old messages must go."
+    note += " These are the furthest over. The last column is how many old messages must go."
     table = common.extreme_rows(
         run,
         order=("remaining_tokens", "ascending"),
@@ -157,7 +160,10 @@ def _against_the_log(summary: ChatSummary) -> Iterator[Section]:
         table = Table(tables.AGREEMENT_HEADERS, rows)
         yield Section("Counted against logged prompt tokens", notice, table=table)
     if summary.cost_differences:
-        note = "A provider's own charge is the bill. A logging tool's gives way to the table's."
+        note = (
+            "Where the provider itself stated a cost, the bill has that. Where a logging tool "
+            "worked one out, the bill has the price table's."
+        )
         table = Table(tables.DIFFERENCE_HEADERS, tables.difference_rows(summary, _LISTED_MODELS))
         yield Section("Logged against listed costs", note, table=table)
 
@@ -173,7 +179,7 @@ def _uncertain(summary: ChatSummary) -> Section:
     for caveat, calls in wording.caveats(summary.totals).items():
         rows.append([f"Rows {caveat}", figure(calls)])
     for estimate in summary.estimates[:_LISTED_REASONS]:
-        rows.append([f"Estimated for: {label_of(estimate.reason)}", figure(estimate.rows)])
+        rows.append([f"Estimated because of: {label_of(estimate.reason)}", figure(estimate.rows)])
     unpriced = wording.unpriced_models(summary)
     listed, _ = largest(unpriced, lambda bill: bill.rows, most=_LISTED_UNPRICED_MODELS)
     for bill in listed:

@@ -23,7 +23,7 @@ COMPARED_HEADERS = (
     "estimated calls",
 )
 DIFFERENCE_HEADERS = ("logged cost differs", "calls", "logged", "by the table")
-AGREEMENT_HEADERS = ("model", "rows with both", "exact", "counted", "logged", "off by")
+AGREEMENT_HEADERS = ("model", "calls with both counts", "exact", "counted", "logged", "off by")
 
 _MODELS_IN_AGREEMENT = 20
 

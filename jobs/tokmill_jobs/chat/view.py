@@ -41,8 +41,8 @@ def details(summary: ChatSummary) -> Iterator[RenderableType]:
     if caveats := wording.caveats(summary.totals):
         rows = [[caveat, figure(calls)] for caveat, calls in caveats.items()]
         yield terminal.table(["calls", ""], rows)
-    yield from _reasons("cost estimated because of", summary.cost_estimates)
-    yield from _reasons("count or cost estimated because of", summary.estimates)
+    yield from _reasons("why the cost is an estimate", summary.cost_estimates)
+    yield from _reasons("why the count or the cost is an estimate", summary.estimates)
     if summary.cost_differences:
         rows = tables.difference_rows(summary, _ROWS_IN_DETAIL)
         yield terminal.table(tables.DIFFERENCE_HEADERS, rows)
@@ -83,11 +83,11 @@ def _remarks(summary: ChatSummary) -> Iterator[str]:
         yield f"Free (failed, or cached by a gateway): {counted(totals.free_rows, 'call')}."
     only_count_estimated = totals.estimated - totals.estimated_cost_rows
     if only_count_estimated:
-        calls = counted(only_count_estimated, "other call")
-        yield f"Our own count of {calls} is an estimate; --verbose says why."
+        calls = counted(only_count_estimated, "call")
+        yield f"For {calls}, only our count of tokens is an estimate; --verbose says why."
     if summary.cost_differences:
         models = counted(len(summary.cost_differences), "model")
-        yield f"The logged cost differs from the table's for {models}; --verbose lists them."
+        yield f"The logged cost differs from the price table's for {models}; --verbose lists them."
     if totals.control_token_rows:
         yield f"Calls {wording.WITH_CONTROL_TOKEN}: {totals.control_token_rows:,}."
 

@@ -17,12 +17,12 @@ SHORT_MODEL_LABEL = 30
 _NAMED_MODELS = 2
 _LONGEST_REASON = 55
 _REMEDIES = {
-    reasons.TOKENS_OF_ANOTHER_MODEL: "To count them again for that model, use --compare.",
+    reasons.TOKENS_OF_ANOTHER_MODEL: "To count the tokens anew for a model, use --compare.",
     reasons.REPLY_WITHOUT_USAGE: (
         "Log each response's usage. In OpenAI's streams, set include_usage."
     ),
     reasons.MAKERS_PRICE: "Give that host's prices in a --models file.",
-    reasons.UNREADABLE_TIME: "If the dates are such as 01/02/2026, give --date-order.",
+    reasons.UNREADABLE_TIME: "If dates are written like 01/02/2026, give --date-order.",
     reasons.HOURLY_RATE_WITHOUT_TIME: "Name the column of times with --time-column.",
 }
 
@@ -131,18 +131,19 @@ def _advice_on_cost(summary: ChatSummary) -> Iterator[str]:
         calls = counted(totals.estimated_cost_rows, "call")
         commonest = summary.cost_estimates[0].reason
         reason = label_of(commonest, _LONGEST_REASON)
-        yield f"The cost of {calls} is an estimate, mostly for: {reason}."
+        yield f"The cost of {calls} is an estimate. The main reason is: {reason}."
         if commonest in _REMEDIES:
             yield _REMEDIES[commonest]
 
 
 def _advice_on_length(totals: ChatTotals) -> Iterator[str]:
     if totals.over_context:
-        yield "With --out, drop_turns says how many old messages each long prompt must lose."
+        yield "With --out, the column drop_turns says how many old messages to remove to fit."
     if totals.whole_over_context > totals.over_context:
         conversations = counted(totals.whole_over_context, "conversation")
         yield (
-            f"With the reply, the window is too small for {conversations}: see whole_over_context."
+            f"Counting the reply too, {conversations} did not fit. "
+            "With --out, see the column whole_over_context."
         )
 
 

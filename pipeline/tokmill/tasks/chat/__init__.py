@@ -57,11 +57,14 @@ class ChatOptions(RunOptions):
         decides_results=False,
     )
     fallback_model: options.OptionalText = options.text(
-        "NAME", "Count as this model, and mark as estimates, the rows that cannot be counted."
+        "NAME",
+        "Count with this model the rows whose own model is unknown or has no public tokenizer, "
+        "and mark them as estimates.",
     )
     rules: options.Text = options.choice(
         ("billed", "cookbook", "golc"),
-        "What the model really reads, or one of the two simple formulas.",
+        "How to count a request. billed counts what the model really reads, and the other two are "
+        "simple formulas.",
         default="billed",
     )
     context_window: options.OptionalInteger = options.integer(
@@ -75,7 +78,7 @@ class ChatOptions(RunOptions):
         default=0,
     )
     usage_column: options.OptionalText = options.text(
-        "COL", "The logged usage. By default, usage, or that of response."
+        "COL", "The column of logged usage. By default, usage, or the usage inside response."
     )
     price_date: options.OptionalText = options.text(
         "DATE",
@@ -83,7 +86,7 @@ class ChatOptions(RunOptions):
         decides_results=False,
     )
     batch: options.Switch = options.switch(
-        "Charge Batch rates for all rows, not only a Batch file's."
+        "Charge Batch rates for all rows, and not only for those of Batch files."
     )
     reprice: options.Switch = options.switch(
         "Bring stored costs up to the present price list.", decides_results=False
@@ -102,7 +105,10 @@ class ChatOptions(RunOptions):
         super().check()
         self.paths()  # This refuses a field that is mapped twice.
         if self.context_window and self.reserve >= self.context_window:
-            raise UsageError("--reserve leaves no room in --context-window for a prompt.")
+            raise UsageError(
+                f"--reserve {self.reserve} leaves no room for a prompt in --context-window "
+                f"{self.context_window}. Reserve fewer tokens than the window has."
+            )
 
     def job(self) -> "Job":
         from tokmill.tasks.chat.job import Chat

@@ -65,8 +65,8 @@ def summary_of(
 def warn(summary: ChatSummary) -> None:
     if summary.prices.outdated:
         _log.warning(
-            "The stored prices of %s differ from the present ones, and still hold. "
-            "Run with --reprice to change them.",
+            "The prices of %s have changed, but this run uses those that its output folder "
+            "stored. To use the present ones, run it with --reprice.",
             some_of(summary.prices.outdated),
         )
     unread_keys = [
