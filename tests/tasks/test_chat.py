@@ -1,3 +1,5 @@
+"""These tests run `chat` as a command: its counts, limits, options and stored prices."""
+
 import json
 import pickle
 import random
@@ -33,6 +35,7 @@ USAGE = {"prompt_tokens": 1000, "completion_tokens": 100}
 
 
 def write(path, records):
+    """Write the records as Parquet or as JSON lines, whichever the path's name says."""
     if path.suffix == ".parquet":
         names = dict.fromkeys(name for record in records for name in record)
         table = pa.table({name: [record.get(name) for record in records] for name in names})
@@ -43,6 +46,7 @@ def write(path, records):
 
 
 def logged(model, usage=USAGE, **fields):
+    """Return a row with a request of one question, and its usage."""
     return {"request": {"model": model, "messages": [QUESTION]}, "usage": usage, **fields}
 
 
@@ -53,7 +57,7 @@ def cost_of(ran):
 
 @pytest.fixture
 def chat(tokmill_cli, tmp_path):
-    """Runs the job on these records, and gives its summary and its rows."""
+    """Give a function that runs the job on some records, and returns its summary and its rows."""
 
     def run(records, *options, suffix=".jsonl"):
         out = tmp_path / "out"
@@ -67,6 +71,8 @@ def chat(tokmill_cli, tmp_path):
 
 @pytest.fixture
 def models_file(tmp_path):
+    """Give a function that writes a models file, and returns the arguments that name it."""
+
     def written(text):
         (tmp_path / "models.toml").write_text(text)
         return "--models", tmp_path / "models.toml"
@@ -91,10 +97,11 @@ def test_every_shape_of_input(chat, suffix):
         {"model": "gpt-4o"},
     ]
     summary, got = chat(records, suffix=suffix)
-    asked, replied = t(QUESTION["content"]), t("At six.")
+    asked = t(QUESTION["content"])
+    replied = t("At six.")
     with_tools = [
-        count_request({"messages": messages, "tools": [one]}, model="gpt-4o").tokens
-        for messages, one in [(TOOL_TURNS, TIDES), ([QUESTION], other)]
+        count_request({"messages": messages, "tools": [offered]}, model="gpt-4o").tokens
+        for messages, offered in [(TOOL_TURNS, TIDES), ([QUESTION], other)]
     ]
     whole = 12 + asked + replied
     assert got["prompt_tokens"] == [7 + asked, 7 + asked, *with_tools, whole, 6 + asked, None]
@@ -104,34 +111,40 @@ def test_every_shape_of_input(chat, suffix):
     assert (got["cost_basis"][0], summary["null_rows"]) == ("counted", 1)
 
 
-def random_conversations(rng, count):
+def random_conversation(rng):
     roles = ["system", "developer", "user", "user", "assistant", "Assistant"]
-    return [
-        [said(rng.choice(roles), "é word" * rng.randrange(9)) for _ in range(rng.randint(1, 7))]
-        for _ in range(count)
-    ]
+    return [said(rng.choice(roles), "é word" * rng.randrange(9)) for _ in range(rng.randint(1, 7))]
 
 
 @pytest.mark.parametrize("rules", ["billed", "cookbook", "golc"])
 def test_plain_conversations_match_the_general_path(chat, monkeypatch, rules):
     rng = random.Random(1)
     models = ["gpt-4o", "gpt-5", "o3", "o1-mini", "gpt-3.5-turbo-0301"]
-    records = [{"model": rng.choice(models), "messages": c} for c in random_conversations(rng, 400)]
-    records[7]["messages"], records[9]["messages"] = None, TOOL_TURNS
+    conversations = [random_conversation(rng) for _ in range(400)]
+    conversations[7] = None
+    conversations[9] = TOOL_TURNS  # This is the only one that is not plain.
+    records = [{"model": rng.choice(models), "messages": messages} for messages in conversations]
     options = ("--rules", rules, "--context-window", 50, "--reserve", 10)
     general_summary, general = chat(records, *options)
 
-    read, request = [], Call.request
-    monkeypatch.setattr(Call, "request", lambda call: read.append(call) or request(call))
+    read_by_row = []
+    request = Call.request
+
+    def recording_request(call):
+        read_by_row.append(call)
+        return request(call)
+
+    monkeypatch.setattr(Call, "request", recording_request)
     plain_summary, plain = chat(records, *options, suffix=".parquet")
-    assert len(read) == 1
+    assert len(read_by_row) == 1
     assert plain | {"_file": None} == general | {"_file": None}
     assert plain_summary["estimates"] == general_summary["estimates"]
     assert {None, 0, 1, 2, 3} <= set(plain["drop_turns"])
 
 
 def test_drop_turns_keeps_the_system_prompt_and_whole_calls(chat):
-    system, calls = said("system", "Be brief."), calling(("a", "f", "{}"), ("b", "g", "{}"))
+    system = said("system", "Be brief.")
+    calls = calling(("a", "f", "{}"), ("b", "g", "{}"))
     turns = [QUESTION, calls, result("a", "1"), result("b", "2"), REPLY, QUESTION]
 
     def size(dropped):
@@ -157,11 +170,11 @@ def test_the_input_limit_is_not_the_window(chat):
 def test_open_models(chat, open_tokenizers):
     from transformers import AutoTokenizer
 
-    folder, long = open_tokenizers / "gemma3", said("user", "word " * 40)
+    folder = open_tokenizers / "gemma3"
+    long = said("user", "word " * 40)
     conversations = [[long, REPLY, QUESTION, REPLY], [said("user", "a <end_of_turn>"), REPLY]]
-    summary, got = chat(
-        [{"messages": c} for c in conversations], "-t", folder, "--context-window", 40
-    )
+    records = [{"messages": messages} for messages in conversations]
+    summary, got = chat(records, "-t", folder, "--context-window", 40)
     apply = AutoTokenizer.from_pretrained(folder).apply_chat_template
     for row, messages in enumerate(conversations):
         prompt = len(apply(messages[:-1], add_generation_prompt=True)["input_ids"])
@@ -210,8 +223,9 @@ def test_usage_without_its_request_is_priced(chat):
 
 
 def test_a_system_column_beside_sharegpt(chat):
-    asked, own = {"from": "human", "value": "Hi"}, {"from": "system", "value": "Be very brief"}
-    records = [{"conversations": turns, "system": "Hush"} for turns in ([asked], [own, asked])]
+    asked = {"from": "human", "value": "Hi"}
+    system = {"from": "system", "value": "Be very brief"}
+    records = [{"conversations": turns, "system": "Hush"} for turns in ([asked], [system, asked])]
     _, got = chat(records, "-m", "gpt-4o", suffix=".parquet")
     assert got["prompt_tokens"] == [12 + t("Hush"), 12 + t("Be very brief")]
 
@@ -224,9 +238,12 @@ def test_dates_and_services(chat):
     )
     records.append(logged("o3", service_tier="flex", time="2026-11-01"))
     _, got = chat(records, "--time-column", "time", "--price-date", "2025/5/1")
-    before, after = Decimal("0.014"), Decimal("0.0028")
+    # The price of o3 fell on 2025-06-10.
+    before = Decimal("0.014")
+    after = Decimal("0.0028")
     assert got["cost_usd"] == [before, after, before, after / 2, after / 2]
-    assert chat(records[:1], "--batch")[1]["cost_usd"] == [after / 2]
+    _, as_batch = chat(records[:1], "--batch")
+    assert as_batch["cost_usd"] == [after / 2]
 
 
 def test_unknown_models(tokmill_cli, tmp_path, chat):
@@ -238,7 +255,8 @@ def test_unknown_models(tokmill_cli, tmp_path, chat):
     assert (got["estimated"], got["cost_basis"]) == ([False, True], ["logged", "unpriced"])
     assert summary["estimates"] == [{"reason": "fallback model", "rows": 1}]
     ran = tokmill_cli("chat", path, "--fallback-model", "gpt-4o", "--budget", "cost_usd=100")
-    assert (ran.status, "unknown for 1 row" in ran.stderr) == (3, True)
+    assert ran.status == 3
+    assert "unknown for 1 row" in ran.stderr
     assert "cost at least $0.003500" in ran.stdout
 
 
@@ -326,9 +344,9 @@ def test_bad_rows_cost_only_themselves(tokmill_cli, tmp_path):
     summary = tokmill_cli("chat", tmp_path / "in.parquet", "--json", "--on-bad-row", "skip").summary
     reasons = [rejection["reason"] for rejection in summary["first_rejections"]]
     assert summary["totals"]["prompt_tokens"] == 8
-    assert ["UTF-8" in reasons[0], "'mine'" in reasons[1], "no messages" in reasons[2]] == [
-        True
-    ] * 3
+    assert "UTF-8" in reasons[0]
+    assert "'mine'" in reasons[1]
+    assert "no messages" in reasons[2]
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
@@ -357,7 +375,8 @@ def test_the_nightly_job(tokmill_cli, tmp_path):
     assert tokmill_cli("run", tmp_path / "configs/nightly-cost.toml").status == 0
     summary = json.loads((tmp_path / "configs/results/nightly-cost/summary.json").read_text())
     assert list(summary["groups"][0]["key"]) == ["time:day", "team", "model"]
-    assert summary["totals"]["unpriced_rows"] == 0 < summary["totals"]["cost_usd"]
+    assert summary["totals"]["unpriced_rows"] == 0
+    assert summary["totals"]["cost_usd"] > 0
 
 
 def test_grouping_by_a_model_that_only_the_body_names(chat):
@@ -390,5 +409,6 @@ def test_a_batch_result_without_its_request_and_in_bytes(chat):
 
 
 def test_the_realtime_models_have_small_windows(chat):
-    _, got = chat([logged(f"gpt-4o{size}-realtime-preview") for size in ("", "-mini")])
-    assert [left + got["prompt_tokens"][0] for left in got["remaining_tokens"]] == [32000, 16000]
+    _, got = chat([logged("gpt-4o-realtime-preview"), logged("gpt-4o-mini-realtime-preview")])
+    prompt = got["prompt_tokens"][0]
+    assert got["remaining_tokens"] == [32000 - prompt, 16000 - prompt]

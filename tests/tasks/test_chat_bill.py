@@ -1,4 +1,4 @@
-"""Whose price holds, and what the owner of a bill asks next."""
+"""These tests check which price a call gets, and the bill's splits, comparisons and budgets."""
 
 import csv
 
@@ -48,15 +48,14 @@ def test_the_seller_decides_the_price(bill, model, url, cost, is_estimate):
 
 
 def test_rates_by_time_of_day(bill):
-    tuesday, sunday = 1794276000, 1794276000 + 5 * 86400  # at 02:00 UTC
+    tuesday = 1794276000  # at 02:00 UTC, which is a peak hour
+    sunday = tuesday + 5 * 86400
     times = [tuesday, tuesday + 3 * 3600, sunday, None]
-    got = bill(
-        [
-            {"response": chat_response("deepseek-v4-flash", openai_usage(100_000, 0), created=t)}
-            for t in times
-        ]
-    )
-    assert (got.costs, got.rows["estimated"]) == ([0.03, 0.015, 0.015, 0.015], [False] * 3 + [True])
+    usage = openai_usage(100_000, 0)
+    responses = [chat_response("deepseek-v4-flash", usage, created=time) for time in times]
+    got = bill([{"response": response} for response in responses])
+    assert got.costs == [0.03, 0.015, 0.015, 0.015]
+    assert got.rows["estimated"] == [False, False, False, True]
 
 
 def test_cost_by_kind(bill):
@@ -84,36 +83,29 @@ def test_breakdown_adds_up(bill):
     got = bill([{"model": "gpt-4o", "messages": messages, "tools": [TIDES]}], breakdown=True)
     parts = got.summary["breakdown"]
     assert sum(parts.values()) == got.totals["prompt_tokens"]
-    assert (
-        min(parts[name] for name in ("system", "tools", "history", "tool_results"))
-        > 0
-        == parts["images"]
-    )
+    for name in ("system", "tools", "history", "tool_results"):
+        assert parts[name] > 0
+    assert parts["images"] == 0
 
 
 def test_compare_counts_again(bill):
     asked = [{"role": "user", "content": "Назови реку, пожалуйста."}]
     records = [{"model": "gpt-4o", "messages": [*asked, REPLY]}]
-    old, claude = (
-        one["totals"] for one in bill(records, compare=["gpt-4", SONNET]).summary["compared"]
-    )
-    assert (
-        old["prompt_tokens"] == count_request(asked, model="gpt-4").tokens > claude["prompt_tokens"]
-    )
-    assert old["cost_usd"] == bill(records, model="gpt-4").totals["cost_usd"]
-    assert (old["estimated"], claude["estimated"]) == (0, 1)
+    compared = bill(records, compare=["gpt-4", SONNET]).summary["compared"]
+    gpt_4, claude = (other["totals"] for other in compared)
+    assert gpt_4["prompt_tokens"] == count_request(asked, model="gpt-4").tokens
+    assert gpt_4["prompt_tokens"] > claude["prompt_tokens"]
+    assert gpt_4["cost_usd"] == bill(records, model="gpt-4").totals["cost_usd"]
+    assert (gpt_4["estimated"], claude["estimated"]) == (0, 1)
 
 
 def test_compare_keeps_the_cached_share_and_what_is_free(bill):
     row = {"model": "gpt-4o", "usage": openai_usage(cached_tokens=800)}
     (other,) = bill([row, row | {"status": 500}], compare=SONNET).summary["compared"]
     totals = other["totals"]
-    assert (other["model"], float(totals["cost_usd"]), totals["estimated"], totals["calls"]) == (
-        SONNET,
-        0.00234,
-        1,
-        1,
-    )
+    assert other["model"] == SONNET
+    assert float(totals["cost_usd"]) == 0.00234
+    assert (totals["estimated"], totals["calls"]) == (1, 1)
     with pytest.raises(tokmill.UsageError, match="--compare"):
         bill([row], compare="gpt4o")
 
@@ -133,7 +125,7 @@ def test_a_failed_call_is_free_whatever_its_cost_column_says(
     assert got.summary["estimates"] == []
 
 
-def test_model_says_that_the_tokens_were_anothers(bill):
+def test_tokens_that_were_logged_for_another_model_make_an_estimate(bill):
     rows = [
         {"model": name, "usage": openai_usage()} for name in (SONNET, "gpt-4o-2024-08-06", "mine")
     ]
@@ -143,15 +135,17 @@ def test_model_says_that_the_tokens_were_anothers(bill):
 
 
 def test_discounts_keep_tiers_and_match_snapshots(bill, tmp_path, caplog):
-    path, options = tmp_path / "models.toml", {"out": tmp_path / "out"}
+    path = tmp_path / "models.toml"
+    out = tmp_path / "out"
     path.write_text('[providers.Anthropic]\ndiscount = "10%"\n[models.gpt-4o]\ndiscount = 0.5')
     names = [SONNET, f"global.anthropic.{SONNET}-v1:0", "gpt-4o-2024-05-13", "gpt-4o-mini"]
     rows = [{"model": name, "usage": openai_usage(300_000, 0)} for name in names]
     costs = [1.62, 0.9, 0.75, 0.045]
-    assert bill(rows, models=path, **options).costs == costs
+    assert bill(rows, models=path, out=out).costs == costs
     path.write_text('[providers.anthropic]\ndiscount = "50%"')
-    assert (bill(rows, models=path, **options).costs, "--reprice" in caplog.text) == (costs, True)
-    assert bill(rows, models=path, reprice=True, **options).costs == [0.9, 0.9, 1.5, 0.045]
+    assert bill(rows, models=path, out=out).costs == costs
+    assert "--reprice" in caplog.text
+    assert bill(rows, models=path, reprice=True, out=out).costs == [0.9, 0.9, 1.5, 0.045]
     for text in (
         "[models.gpt-4o]\ndiscount = 15",
         "[providers.nobody]\ndiscount = 0.1",
@@ -168,11 +162,9 @@ def test_whole_conversations_against_the_window(bill):
         context_window=15,
         budget={"whole_over_context": 0},
     )
-    assert (got.rows["total_tokens"], got.rows["over_context"], got.rows["whole_over_context"]) == (
-        [19],
-        [False],
-        [True],
-    )
+    assert got.rows["total_tokens"] == [19]
+    assert got.rows["over_context"] == [False]
+    assert got.rows["whole_over_context"] == [True]
     assert len(got.summary["over_budget"]) == 1
 
 
@@ -183,6 +175,7 @@ def test_limits_from_logged_tokens(bill):
 
 
 def spent(time, dollars, team="red", model="gpt-4o"):
+    """Return a row that costs so many dollars, at gpt-4o's rate for output."""
     usage = openai_usage(0, round(dollars * 100_000))
     return {"timestamp": time, "team": team, "model": model, "usage": usage}
 
@@ -216,7 +209,8 @@ def test_a_team_may_have_its_own_budget(tokmill_cli, tmp_path):
     flags = "--group-by _time:day --group-by team --budget cost_usd=1 --budget-per team --json"
     own = ("--budget-for", "team=red", "cost_usd=6")
     ran = tokmill_cli("chat", write(tmp_path / "a.jsonl", rows), *flags.split(), *own)
-    assert (ran.status, [o["key"]["team"] for o in ran.summary["over_budget"]]) == (3, ["blue"])
+    assert ran.status == 3
+    assert [overrun["key"]["team"] for overrun in ran.summary["over_budget"]] == ["blue"]
 
 
 def test_every_openai_model_with_a_price_has_a_counter():
@@ -225,36 +219,37 @@ def test_every_openai_model_with_a_price_has_a_counter():
     assert [name for name in names if not renderer_for(name, None, "billed")] == []
 
 
-def table(tmp_path, *lines, **options):
+def chat_of_csv(tmp_path, *lines, **options):
     (tmp_path / "a.csv").write_text("\n".join(lines))
     return tokmill.chat(tmp_path / "a.csv", **options)
 
 
 @pytest.mark.parametrize(
-    ("cost", "logged"), [("$0.25", 0.25), ("0,25", 0.25), ("1,5 USD", 1.5), ("1,250", 0), ("?", 0)]
+    ("cost", "logged", "estimates"),
+    [("$0.25", 0.25, 0), ("0,25", 0.25, 0), ("1,5 USD", 1.5, 0), ("1,250", 0, 1), ("?", 0, 1)],
 )
-def test_a_logged_cost_as_a_spreadsheet_spells_it(tmp_path, cost, logged):
-    totals = table(tmp_path, "model;prompt_tokens;cost", f"gpt-4o;10;{cost}").summary["totals"]
-    assert (totals["logged_cost_usd"], totals["estimated"]) == (logged, not logged)
+def test_a_logged_cost_as_a_spreadsheet_spells_it(tmp_path, cost, logged, estimates):
+    totals = chat_of_csv(tmp_path, "model;prompt_tokens;cost", f"gpt-4o;10;{cost}").summary[
+        "totals"
+    ]
+    assert (totals["logged_cost_usd"], totals["estimated"]) == (logged, estimates)
 
 
 @pytest.mark.parametrize("counts", [",100", "n/a,100", "1000,#REF!"])
 def test_a_count_that_is_lost_is_a_bad_row(tmp_path, counts):
     with pytest.raises(tokmill.DataError, match=r"line 2: .*tokens"):
-        table(tmp_path, "model,input_tokens,output_tokens", f"gpt-4o,{counts}")
+        chat_of_csv(tmp_path, "model,input_tokens,output_tokens", f"gpt-4o,{counts}")
 
 
-@pytest.mark.parametrize("column", ["timestamp", "request_created_at"])
-def test_a_time_that_is_lost_cannot_escape_a_period(tmp_path, column):
-    lines, daily = (
-        (f"model,prompt_tokens,{column}", "gpt-4o,10,01/02/2026"),
-        {"group_by": "_time:day"},
-    )
+# The second column makes the row a tool's, whose time must be a time.
+@pytest.mark.parametrize(("column", "estimates"), [("timestamp", 0), ("request_created_at", 1)])
+def test_a_time_that_is_lost_cannot_escape_a_period(tmp_path, column, estimates):
+    lines = (f"model,prompt_tokens,{column}", "gpt-4o,10,01/02/2026")
     with pytest.raises(tokmill.DataError, match="--date-order"):
-        table(tmp_path, *lines, **daily)
-    (day,) = table(tmp_path, *lines, date_order="dmy", **daily).summary["days"]
+        chat_of_csv(tmp_path, *lines, group_by="_time:day")
+    (day,) = chat_of_csv(tmp_path, *lines, date_order="dmy", group_by="_time:day").summary["days"]
     assert day["day"] == "2026-02-01"
-    assert table(tmp_path, *lines).summary["totals"]["estimated"] == (column != "timestamp")
+    assert chat_of_csv(tmp_path, *lines).summary["totals"]["estimated"] == estimates
 
 
 def test_the_summary_tells_what_bears_on_the_cost(bill, tokmill_cli, tmp_path):

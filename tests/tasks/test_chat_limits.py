@@ -1,3 +1,5 @@
+"""A tokenizer's own limit decides which prompts fit, so stored rows follow a change to it."""
+
 import json
 
 import pytest

@@ -1,4 +1,4 @@
-"""The shapes in which logs hold requests, replies and usage."""
+"""These tests give `chat` the ways in which a user's own log holds requests, replies and usage."""
 
 from decimal import Decimal
 
@@ -9,15 +9,17 @@ from tests.tasks.test_chat import REPLY, USAGE, chat, logged, models_file, write
 from tokmill.prompts.counting import count_request
 
 # ruff: noqa: F811
-FULL, SNAPSHOT = Decimal("0.0035"), Decimal("0.0065")
+FULL = Decimal("0.0035")  # the cost of USAGE on gpt-4o
+SNAPSHOT = Decimal("0.0065")  # its cost on gpt-4o-2024-05-13
 ASKED = {"model": "gpt-4o", "messages": [QUESTION]}
-OURS = 7 + t(QUESTION["content"])
+OURS = 7 + t(QUESTION["content"])  # our count of ASKED
 RESULT = {"custom_id": "1", "response": {"body": {"model": "gpt-4o-2024-08-06", "usage": USAGE}}}
 
 both_formats = pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
 
 
 def price(prompt, completion):
+    """Return the cost of so many tokens on gpt-4o."""
     return prompt * Decimal("2.5e-6") + completion * Decimal("1e-5")
 
 
@@ -63,7 +65,8 @@ def test_files_of_neither(tokmill_cli, tmp_path, suffix, record, options, status
 @both_formats
 def test_a_batch_result_joined_to_its_request(chat, suffix):
     records = [RESULT | ASKED, RESULT | {"request": ASKED}, RESULT | ASKED | {"custom_id": None}]
-    assert chat(records, suffix=suffix)[1]["cost_usd"] == [FULL / 2, FULL / 2, FULL]
+    _, got = chat(records, suffix=suffix)
+    assert got["cost_usd"] == [FULL / 2, FULL / 2, FULL]
 
 
 @both_formats
@@ -82,9 +85,12 @@ def test_usage_is_priced_as_the_model_that_answered(chat, models_file, suffix):
     assert got["cost_usd"] == [*[SNAPSHOT] * 4, FULL, price(OURS, 0)]
     assert got["model"] == [*[old] * 4, "gpt-4o", "gpt-4o"]
     assert summary["totals"]["estimated_cost_rows"] == 2
-    assert chat(records[:1], "-m", "gpt-4o", suffix=suffix)[1]["cost_usd"] == [FULL]
+
+    _, with_model = chat(records[:1], "-m", "gpt-4o", suffix=suffix)
+    assert with_model["cost_usd"] == [FULL]
     own = models_file("[models.gpt-4o]\ninput-price = 1\noutput-price = 0")
-    assert chat(records[:1], *own, suffix=suffix)[1]["cost_usd"] == [Decimal("0.001")]
+    _, with_own_price = chat(records[:1], *own, suffix=suffix)
+    assert with_own_price["cost_usd"] == [Decimal("0.001")]
 
 
 @both_formats
@@ -124,8 +130,8 @@ def test_usage_in_part_or_in_columns(chat, suffix):
     cached = FULL - Decimal("0.001")
     assert got["cost_usd"] == [price(OURS, 1100 - OURS), FULL, FULL, cached, price(OURS, 0)]
     assert got["estimated"] == [True, False, False, False, False]
-    ids = chat([ASKED | {"prompt_tokens": [5, 6]}], suffix=suffix)[1]
-    assert ids["cost_basis"] == ["counted"]
+    _, with_token_ids = chat([ASKED | {"prompt_tokens": [5, 6]}], suffix=suffix)
+    assert with_token_ids["cost_basis"] == ["counted"]
 
 
 @both_formats
@@ -136,7 +142,8 @@ def test_a_responses_body_as_the_row(chat, suffix, options, sent):
     bare = {"model": "gpt-4o", "input": sent}
     brief = bare | {"instructions": "Be brief"}
     bodies = [bare, brief, brief | {"tools": [TIDES], "text": layout}]
-    tokens = chat(bodies, *options, suffix=suffix)[1]["prompt_tokens"]
+    _, got = chat(bodies, *options, suffix=suffix)
+    tokens = got["prompt_tokens"]
     assert tokens == [count_request(body).tokens for body in bodies]
     assert tokens[1] - tokens[0] == 4 + t("Be brief")
 
