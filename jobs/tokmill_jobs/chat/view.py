@@ -6,6 +6,7 @@ from decimal import Decimal
 from rich.console import RenderableType
 from rich.text import Text
 
+from tokmill.runner.totals.summary import Distribution
 from tokmill.tasks.chat.summary import (
     ChatGroup,
     ChatSummary,
@@ -49,10 +50,11 @@ def details(summary: ChatSummary) -> Iterator[RenderableType]:
     agreement_rows, _ = tables.agreement_rows(summary)
     if agreement_rows:
         yield terminal.table(tables.AGREEMENT_HEADERS, agreement_rows)
+    yield from terminal.distribution_tables(list(filter(_has_tokens, summary.distributions())))
 
-    totals = summary.totals.by_name()
-    with_tokens = [spread for spread in summary.distributions() if totals[spread.metric]]
-    yield from terminal.distribution_tables(with_tokens)
+
+def _has_tokens(distribution: Distribution) -> bool:
+    return any(histogram_bin.sum for histogram_bin in distribution.bins)
 
 
 def _splits(summary: ChatSummary) -> Iterator[str]:
