@@ -278,7 +278,7 @@ def test_an_optimistic_replay_is_advised_only_when_it_is_alone(tmp_path):
         summary = run(drafter=specs).summary
         assert summary["drafters"][0]["rank"] == 1
         assert summary["recommended"][0]["drafter"].startswith(specs[-1])
-        assert "A used slot misses matches" in summary["caveats"][0]
+        assert "figures for ngram-map are too high" in summary["caveats"][0]
 
 
 def test_a_long_spec_is_shown_by_the_keys_that_differ(tokmill_cli, tmp_path):

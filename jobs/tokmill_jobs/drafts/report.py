@@ -92,7 +92,7 @@ def _speedup_by_draft_length(summary: DraftsSummary) -> Section:
             speedups = [best_speedups[name][length] for length in lengths]
             series[name] = (lengths, speedups)
 
-    note = "The leading drafters' best settings at each length."
+    note = "Each line shows a leading drafter's best setting for each length of draft."
     if _CEILING in series:
         note += (
             " The ceiling is the most that copying one span of a request's own history can give."
@@ -137,8 +137,9 @@ def _acceptance_by_position(summary: DraftsSummary) -> Iterator[Section]:
     if not series:
         return
     note = (
-        "The share of drafts that were accepted at least this far, as vLLM reports it. It leaves "
-        "out steps with no draft, so a drafter that seldom drafts can score high and gain little."
+        "Each line shows the share of drafts that were accepted at least this far, as vLLM reports "
+        "it. That leaves out steps with no draft, so a drafter that seldom drafts can score high "
+        "and gain little."
     )
     chart = charts.lines(series, "position in the draft", "% of drafts", level=0)
     yield Section("Acceptance by position", note, chart)

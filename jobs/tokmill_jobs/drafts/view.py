@@ -94,12 +94,15 @@ def _closing_notes(summary: DraftsSummary) -> Iterator[str]:
     # With a drafter that remembers, each file is one shard.
     files = summary.shards.computed + summary.shards.reused
     if files > 1 and _some_setting_remembers(summary):
-        yield f"Drafters' memory starts afresh in each of {files:,} files. Join one server's files."
+        yield (
+            f"Drafters that remember earlier requests start afresh in each of {files:,} files. If "
+            "these are one server's log, join them into one file."
+        )
     if old_names := ", ".join(wording.name_of(best.drafter) for best in summary.best if best.old):
-        yield f"Old, and only for earlier versions: {old_names}. Name yours with --engine."
+        yield f"Only earlier versions of an engine run {old_names}. Give yours with --engine."
     if summary.null_rows:
         rows = counted(summary.null_rows, "row")
-        yield f"Left out: {rows} with no whole prompt or no reply, or whose call failed or repeats."
+        yield f"Left out: {rows} with no whole prompt or no reply, or whose call reached no model."
 
     requests = counted(summary.requests, "request")
     settings = counted(len(summary.drafters), "setting")
@@ -113,12 +116,12 @@ def _some_setting_remembers(summary: DraftsSummary) -> bool:
 
 def _origin_of_ids(summary: DraftsSummary) -> str:
     if summary.served_requests == summary.requests:
-        return "served ids"
+        return "from served ids"
     if summary.served_requests:
-        return f"{summary.served_requests:,} by served ids"
+        return f"{summary.served_requests:,} from served ids"
     if summary.framing:
-        return f"text, {summary.framing} framing"
-    return "text"
+        return f"from text, {summary.framing} framing"
+    return "from text"
 
 
 def _fitted_spec(spec: str, width: int) -> str:
@@ -161,7 +164,8 @@ def _rank_cell(figures: SettingFigures) -> str:
 
 def _as_vllm_reports(listed: Sequence[SettingFigures]) -> Iterator[RenderableType]:
     yield Text(
-        "As vLLM reports them. These leave out steps with no draft, and are not speed-ups.", "bold"
+        "As vLLM reports them, these figures leave out steps with no draft, and are not speed-ups.",
+        "bold",
     )
     rows = [
         [

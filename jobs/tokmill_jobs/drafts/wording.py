@@ -63,14 +63,14 @@ def gain(summary: DraftsSummary, choice: AdvisedSetting) -> str:
 def doubts(choice: AdvisedSetting) -> Iterator[str]:
     """Yield the reasons to doubt the advice, as clauses with no capital and no full stop."""
     if isinstance(choice, BestSetting) and choice.old:
-        yield "old: the engine's newest version does not run this"
+        yield "only earlier versions of the engine run this"
     if not isinstance(choice, Recommendation):
         return
     if choice.extrapolated:
-        yield "its steps go past the end of --step-cost: measure larger ones"
+        yield "some of its steps are larger than any in --step-cost: measure larger ones"
     if choice.at_edge:
         edges = " and ".join(f"the {side} {key}" for key, side in choice.at_edge.items())
-        yield f"at the edge, with {edges} that was tried: try further with --drafter"
+        yield f"at the edge, with {edges} that was tried: try values beyond it with --drafter"
     if choice.runner_up:
         yield from _doubt_about_lead(choice, choice.runner_up)
 
@@ -78,7 +78,7 @@ def doubts(choice: AdvisedSetting) -> Iterator[str]:
 def _doubt_about_lead(choice: Recommendation, runner_up: RunnerUp) -> Iterator[str]:
     rival = f"the runner-up, {_difference(runner_up.drafter, choice.drafter)}"
     if runner_up.within_noise is None:
-        yield f"too few requests to rule out {rival}"
+        yield f"there are too few requests to rule out {rival}"
     elif runner_up.within_noise:
         yield f"{rival}, is within noise"
 
@@ -100,7 +100,7 @@ def cost_note(summary: DraftsSummary) -> str:
     if model.step_cost:
         note = "Each step is charged by its size, on the curve of --step-cost."
         if any(figures.extrapolated and figures.rank for figures in summary.drafters):
-            note += " A ? marks steps past its end."
+            note += " A ? marks a setting whose steps go past the end of that curve."
         return note
     cost = f"a drafted token adds {model.verify_cost:g} of a step"
     if model.assumed:
@@ -108,4 +108,4 @@ def cost_note(summary: DraftsSummary) -> str:
             f"The speed-up assumes that {cost}. Measure your server's step times and give "
             "--step-cost: the true speed-up can be under 1."
         )
-    return f"The speed-up takes it that {cost}."
+    return f"The speed-up is for the given --verify-cost: {cost}."

@@ -42,8 +42,8 @@ class DraftsOptions(RunOptions):
     drafter: options.Several[str] = options.repeatable(
         options.text(
             "SPEC",
-            "A drafter and its keys, as in vllm-suffix:k=1..4|8. A+B tries B where A has no "
-            "draft. By default, the best settings are searched for.",
+            "A drafter and the values to try for its keys, as in vllm-suffix:k=1..4|8. The chain "
+            "A+B tries B where A has no draft. By default, the best settings are searched for.",
             decides_results=False,  # The settings that it expands to decide them instead.
         )
     )
@@ -54,7 +54,7 @@ class DraftsOptions(RunOptions):
         decides_results=False,
     )
     step_cost: options.Option[str | Mapping[int, float] | None, StepCost | None] = options.Option(
-        "Measured times of a step by the tokens in it, in any unit, as in 1=26,2=54,9=169.",
+        "The measured time of a step of so many tokens, in any unit, as in 1=26,2=54,9=169.",
         parse_step_cost,
         metavar="TOKENS=TIME,...",
         decides_results=False,  # Costs enter only the summary.
@@ -68,10 +68,12 @@ class DraftsOptions(RunOptions):
         decides_results=False,
     )
     max_tokens: options.Option[options.Spelt | int | None, int | str | None] = options.text(
-        "N|COL", "The limit on a reply, at which a server cuts its drafts.", parse=_number_or_column
+        "N|COL",
+        "The most tokens that the server let a reply have. It cuts its drafts to fit.",
+        parse=_number_or_column,
     )
     draft_column: options.OptionalText = options.text(
-        "COL", "For draft-model: that model's most probable id at each place of the reply."
+        "COL", "For draft-model: that model's most probable id for each token of the reply."
     )
     draft_cost: options.OptionalNumber = options.number(
         "SHARE",
@@ -81,10 +83,10 @@ class DraftsOptions(RunOptions):
         decides_results=False,
     )
     prompt_column: options.OptionalText = options.text(
-        "COL", "Prompts, as text or as lists of token ids."
+        "COL", "The prompts, as text or as lists of token ids."
     )
     reply_column: options.OptionalText = options.text(
-        "COL", "Their replies, as text or as lists of ids."
+        "COL", "The replies to --prompt-column, as text or as lists of token ids."
     )
     column: options.OptionalText = column_option(
         "The column of conversations or requests. By default, each row's shape is recognised."

@@ -90,8 +90,9 @@ class GroupAdviser:
             return float(sums["steps"] + cost_of_a_token * sums["drafted"])
         if sum(steps_by_size.values()) != sums["steps"]:
             raise DataError(
-                "--step-cost needs the sizes of steps, which were not stored for input that is "
-                "now gone. Use --verify-cost, or give another folder to --out."
+                "--step-cost needs the size of each step. An earlier tokmill did not store those, "
+                "and some of the input that it replayed is gone. Use --verify-cost, or give "
+                "another folder to --out."
             )
         return self._costs.time(steps_by_size, has_draft_model=has_draft_model)
 

@@ -64,8 +64,8 @@ class CallSource(RequestSource):
             self._renderer = renderer_of(encoding)
         except ValueError as error:
             raise UsageError(
-                f"--tokenizer: {error}. Conversations need one; --prompt-column and "
-                "--reply-column do not."
+                f"--tokenizer: {error}. Conversations need a chat template, so give a tokenizer "
+                "that has one, or read plain text with --prompt-column and --reply-column."
             ) from None
         self.framing = self._renderer.framing
 

@@ -37,7 +37,10 @@ def caveats_on_advice(
     caveats += _on_settings_passed_over(advice, by_spec)
     if any(setting.is_chain and not engines_for(setting, None) for setting in settings):
         order = ", ".join(name.removeprefix("llamacpp-") for name in LLAMA_CPP_ORDER)
-        caveats.append(f"Only llama.cpp runs chains, in the order {order}. Others are not ranked.")
+        caveats.append(
+            "Some chains are not ranked. Only llama.cpp runs chains, and only in the order "
+            f"{order}."
+        )
     return list(dict.fromkeys(caveats))
 
 

@@ -158,7 +158,10 @@ def _source_of(
     """Choose how requests are read, and refuse the options that do not go with that."""
     needs_user_messages = replay.needs_conversations(settings)
     if options.draft_column and options.turns == "all":
-        raise UsageError("--draft-column is for one reply a row, and not for --turns all.")
+        raise UsageError(
+            "--draft-column has the ids for one reply in each row, so it cannot go with "
+            "--turns all. Use --turns last, with a row for each turn."
+        )
     if not options.prompt_column and not options.reply_column:
         return CallSource(options, encoding, needs_user_messages=needs_user_messages)
     if not options.prompt_column or not options.reply_column:
@@ -173,5 +176,8 @@ def _source_of(
     }
     for name, is_given in only_for_conversations.items():
         if is_given:
-            raise UsageError(f"{name} is for conversations, and cannot go with --prompt-column.")
+            raise UsageError(
+                f"{name} is for conversations, and cannot go with --prompt-column. Leave it out, "
+                "or leave out --prompt-column and --reply-column."
+            )
     return PairSource(options.prompt_column, options.reply_column, encoding)

@@ -64,8 +64,9 @@ def _replay_chunk(batch: Batch, chunk: RequestChunk, replayer: Replayer) -> _Rep
         outcome = replayer.replay(chunk.traffic)
     except MemoryError as error:
         raise DataError(
-            f"{batch.constants['_file']}: out of memory from row {batch.rows[0]} on "
-            f"({error}). Give suffix a lower history or depth, or use fewer --workers."
+            f"{batch.constants['_file']}: the replay ran out of memory at row {batch.rows[0]} or "
+            f"later ({error}). Use fewer --workers, or give the drafter suffix a lower history or "
+            "depth."
         ) from None
     folds = folds_of(chunk.traffic.replies)
     return _ReplayedRequests(chunk.calls, chunk.turns, chunk.is_served, folds, outcome)

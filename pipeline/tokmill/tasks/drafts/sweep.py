@@ -16,11 +16,12 @@ from tokmill.tasks.drafts.sources import RequestSource
 
 # The run finds repeats only after all files have been replayed, when a drafter has learnt them.
 _WOULD_LEARN_REPEATS = (
-    "--unique-by cannot keep repeats from a drafter that remembers earlier requests, which would "
-    "guess them whole. Remove the repeats from the input to replay {names}."
+    "--unique-by finds repeats only after the replay, so a drafter that remembers earlier requests "
+    "would learn them and score too well. Remove the repeats from the input, and leave out "
+    "--unique-by, to replay {names}."
 )
 _CHOSEN_FOR_ANOTHER = (
-    "These settings were chosen for another {what}. Search again with --overwrite."
+    "The output folder's settings were chosen for another {what}. Search again with --overwrite."
 )
 
 
@@ -45,7 +46,10 @@ class Sweep:
         except ValueError as error:
             raise UsageError(f"--drafter: {error}.") from None
         if self._lacks_draft_ids(settings):
-            raise UsageError("draft-model needs --draft-column, with that model's ids.")
+            raise UsageError(
+                "draft-model needs --draft-column, which names a column with the draft model's "
+                "most probable id for each token of the reply."
+            )
         remembering_names = _names_of_remembering(settings)
         if self._options.unique_by and remembering_names:
             raise UsageError(_WOULD_LEARN_REPEATS.format(names=remembering_names))
@@ -83,7 +87,10 @@ class Sweep:
         try:
             finalists = search.finalists(self.settings, sample, self._costs, self._options.workers)
         except MemoryError as error:
-            raise DataError(f"the search is out of memory ({error}). Give --drafter.") from None
+            raise DataError(
+                f"the search for the best settings ran out of memory ({error}). Give the settings "
+                "with --drafter, so that no search is needed."
+            ) from None
         self.settings = finalists
         self._searched_costs = self._costs_as_json()
 

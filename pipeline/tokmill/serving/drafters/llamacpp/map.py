@@ -218,7 +218,10 @@ class LlamacppMapK(Drafter):
     }
     default_sweep = ("",)
     hooks = Hooks(_Map, _propose, observe=_observe, after_verify=_after_verify)
-    caveat = "ngram-map is replayed on a new slot. A used slot misses matches, and gains less."
+    caveat = (
+        "The figures for ngram-map are too high. When llama.cpp's server reuses a slot for a new "
+        "request, it looks for no matches in the start of the prompt, but the replay does."
+    )
     replay_is_optimistic = True
     slots = 1 << 18
     counts_values = False
