@@ -1,1 +1,1 @@
-"""What `tokmill cache` shows."""
+"""This package shows the results of `tokmill cache`."""

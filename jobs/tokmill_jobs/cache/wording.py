@@ -1,257 +1,220 @@
-"""What the terminal and the report both say of a replay."""
+"""The terminal and the report both say these sentences about a replay."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from tokmill_jobs.chat.wording import dollars
-from tokmill_jobs.spelling import counted, figure, label_of, share
+from msgspec import UNSET
 
-Summary = Mapping[str, Any]
-Rows = tuple[list[str], list[list[str]]]  # headers, and the rows under them
+from tokmill.serving.caches.analysis.figures import (
+    OTHER_PROVIDER,
+    Agreement,
+    Breaker,
+    InputRow,
+    MissCause,
+)
+from tokmill.tasks.cache.summary import CacheSummary, CacheTotals, HostedTotals
+from tokmill_jobs.spelling import counted, dollars, figure, label_of, share
 
-_NAMES = {"vllm": "vLLM", "sglang": "SGLang", "openai": "OpenAI", "anthropic": "Anthropic"}
-_REMEDIES = {
-    "system text": "Move what varies to the last message.",
-    "prompt text": "Move what varies to the end of the prompt.",
-    "tool order": "Send the tools, and their keys, in one order.",
-    "tool definitions": "Send the same tools with every request.",
-    "settings": "Keep the tool choice and the thinking setting for a whole conversation.",
-    "edited turn": "Add to the history, and shorten or rewrite it seldom.",
-    "edited reply": "The chat template or the client rewrites replies: keep them as generated.",
-    "last message": "Put what repeats before what varies.",
+_POLICY_NAMES = {"vllm": "vLLM", "sglang": "SGLang", "openai": "OpenAI", "anthropic": "Anthropic"}
+_MAIN_MISSES = 4
+
+_LONGEST_FILE_NAME = 30
+_SHARED_CHARACTERS = 30  # An excerpt shows so many before the break.
+_EXCERPT_CHARACTERS = 84
+_LONGEST_ESCAPED_EXCERPT = 400
+
+
+class MissWording(NamedTuple):
+    label: str
+    meaning: str
+
+
+_MISS_WORDINGS = {
+    MissCause.BROKEN: MissWording(
+        "behind a break", "They repeat an earlier request, but for something that varies"
+    ),
+    MissCause.NEW: MissWording("new", "No earlier request has them"),
+    MissCause.EVICTED: MissWording("evicted", "The cache had them, and was too small to keep them"),
+    MissCause.EXPIRED: MissWording("expired", "The cache had them, but their time had run out"),
+    MissCause.REPLY: MissWording(
+        "earlier replies", "A provider caches a reply only once a prompt has held it"
+    ),
+    MissCause.NO_CACHE: MissWording("on models with no cache", "The model has no prompt cache"),
+    MissCause.TOO_SHORT: MissWording(
+        "too short", "The shared prefix is shorter than the least that the model caches"
+    ),
+    MissCause.NO_BREAKPOINT: MissWording(
+        "without a breakpoint", "No breakpoint follows them in both requests"
+    ),
+    MissCause.ROUNDED: MissWording("rounded off", "They do not fill the cache's last block"),
 }
-_SPLIT = "Start a new block before what varies, and end the block before it with a breakpoint."
-_MISSES = {  # in a word, and in full
-    "broken": ("behind a break", "They repeat an earlier request, but for something that varies"),
-    "new": ("new", "No earlier request has them"),
-    "evicted": ("evicted", "The cache had them, and was too small to keep them"),
-    "expired": ("expired", "The cache had them, but their time had run out"),
-    "reply": ("earlier replies", "A provider caches a reply only once a prompt has held it"),
-    "no_cache": ("on models with no cache", "The model has no prompt cache"),
-    "too_short": ("too short", "The shared prefix is shorter than the least that the model caches"),
-    "no_breakpoint": ("without a breakpoint", "No breakpoint follows them in both requests"),
-    "rounded": ("rounded off", "They do not fill the cache's last block"),
-}
-_IN_TOKENS = ("cached_tokens", "prompt_tokens")
-_WORTH_ACTING = 0.01  # of the prompt tokens
 
 
-def answer(summary: Summary) -> str:
-    totals, name = summary["totals"], _NAMES[summary["policy"]]
-    if not totals["prompt_tokens"]:
-        logged = f"The log has {_logged_rate(totals)}. " if totals["logged_prompt_tokens"] else ""
-        return f"{logged}No request has its prompt in the input, so there is nothing to replay."
-    about = "about " * bool(totals["estimated"])
-    served = (
-        f"{name} would serve {about}{share(summary['hit_rate'])} of "
-        f"{counted(totals['prompt_tokens'], 'prompt token')}"
-    )
-    ceiling = f"{share(summary['reusable_share'])} repeat an earlier prefix"
-    if "curve" in summary:
-        size = summary["capacity"]
-        room = "no limit on its size" if size is None else f"room for {counted(size, 'token')}"
-        return f"{served} from a cache with {room}; {ceiling}."
-    if not is_priced(summary):
-        return f"{served} from its cache; {ceiling}."
-    return f"{served} from its cache, which {_saving(totals['saved_usd'], summary)}; {ceiling}."
+class Miss(NamedTuple):
+    wording: MissWording
+    tokens: int
+    share: float | None  # of all prompt tokens
 
 
-def is_priced(summary: Summary) -> bool:
-    totals = summary["totals"]
-    return bool(totals.get("unpriced_rows", totals["requests"]) < totals["requests"])
+def answer(summary: CacheSummary) -> str:
+    totals = summary.totals
+    if not totals.prompt_tokens:
+        nothing = "No request has its prompt in the input, so there is nothing to replay."
+        return " ".join([*_logged_hit_rate(totals), nothing])
 
-
-def _saving(saved: Any, summary: Summary) -> str:
-    whole = dollars(summary["totals"]["no_cache_cost_usd"])
+    hit_rate = share(summary.hit_rate)
+    if totals.estimated:
+        hit_rate = f"about {hit_rate}"
+    prompt_tokens = counted(totals.prompt_tokens, "prompt token")
     return (
-        f"saves {dollars(saved)} of {whole}" if saved >= 0 else f"adds {dollars(-saved)} to {whole}"
+        f"{_POLICY_NAMES[summary.policy]} would serve {hit_rate} of {prompt_tokens} from "
+        f"{_which_cache(summary)}; {share(summary.reusable_share)} repeat an earlier prefix."
     )
 
 
-def actions(summary: Summary) -> Iterator[str]:
-    totals = summary["totals"]
-    least = _WORTH_ACTING * totals["prompt_tokens"]
-    for top in summary["breakers"][:1]:
-        if top["lost_tokens"] >= least:
-            cost = f" ({dollars(top['lost_usd'])})" if top["lost_usd"] else ""
-            is_in_block = 2 * top["lost_before_tokens"] > top["lost_tokens"]
-            yield (
-                f"The largest break is {_cause(top)}, at {_place(top)}. It loses "
-                f"{counted(top['lost_tokens'], 'token')}{cost}. "
-                f"{_SPLIT if is_in_block else _REMEDIES.get(top['cause'], '')}"
-            ).strip()
-    if summary.get("unlimited_cached_tokens"):
-        sizes = summary["capacity_for"]
-        each = f" for each of {summary['partitions']:,} caches" * (summary["partitions"] > 1)
-        yield (
-            f"{counted(sizes['90%'], 'token')} of capacity{each} give 90% of the hits of an "
-            f"unlimited cache, and {sizes['99%']:,} give 99%."
-        )
-    if summary.get("breakpoints"):
-        yield from _advice(summary)
-    elif summary["misses"].get("no_breakpoint", 0) > 5 * least:
-        yield "Put a prompt_cache_breakpoint after the part that requests share."
-    if summary["policy"] == "openai" and summary["misses"]["expired"] > least:
-        yield "Prefixes expire between requests: ask for a longer retention, or try one with --ttl."
+def _which_cache(summary: CacheSummary) -> str:
+    if figures := summary.capacity_figures:
+        if figures.capacity is None:
+            return "a cache with no limit on its size"
+        return f"a cache with room for {counted(figures.capacity, 'token')}"
+    if priced := summary.priced_totals:
+        return f"its cache, which {_saving(priced)}"
+    return "its cache"
 
 
-def _advice(summary: Summary) -> Iterator[str]:
-    totals, priced = summary["totals"], is_priced(summary)
-    best = max(summary["breakpoints"], key=lambda one: (one["saved_usd"], one["cached_tokens"]))
-    gained, whole = ("saved_usd", "no_cache_cost_usd") if priced else _IN_TOKENS
-    gain = best[gained] - float(totals[gained])
-    if gain > _WORTH_ACTING * float(totals[whole]) and best["read_after"]:
-        more = f", and save up to {dollars(gain)} more" * priced
-        yield (
-            f"Breakpoints of {best['ttl']} after {_parts(best)} would serve "
-            f"{share(best['cached_tokens'] / totals['prompt_tokens'])}{more}."
-        )
-    elif gain > _WORTH_ACTING * float(totals[whole]):
-        yield f"No prefix is read in time: without breakpoints, prompts cost {dollars(gain)} less."
+def _saving(totals: HostedTotals) -> str:
+    without_cache = dollars(totals.no_cache_cost_usd)
+    if totals.saved_usd >= 0:
+        return f"saves {dollars(totals.saved_usd)} of {without_cache}"
+    return f"adds {dollars(-totals.saved_usd)} to {without_cache}"
 
 
-def misses(summary: Summary) -> Rows:
-    whole = summary["totals"]["prompt_tokens"]
-    rows = [
-        [*_MISSES[cause], figure(tokens), share(tokens / whole)]
-        for cause, tokens in sorted(summary["misses"].items(), key=lambda item: -item[1])
+def _logged_hit_rate(totals: CacheTotals) -> Iterator[str]:
+    """Yield a sentence with the hit rate that the log itself has, if it has any usage."""
+    if totals.logged_prompt_tokens:
+        hit_rate = share(totals.logged_cached_tokens / totals.logged_prompt_tokens)
+        prompt_tokens = counted(totals.logged_prompt_tokens, "prompt token")
+        yield f"The log has {hit_rate} of {prompt_tokens} cached."
+
+
+def misses(summary: CacheSummary) -> list[Miss]:
+    """Return the causes by which some tokens miss, the largest first."""
+    found = [
+        Miss(_MISS_WORDINGS[cause], tokens, summary.totals.share_of_prompts(tokens))
+        for cause, tokens in summary.misses.items()
         if tokens
     ]
-    return ["cause", "meaning", "tokens", "of all"], rows
+    return sorted(found, key=lambda miss: miss.tokens, reverse=True)
 
 
-def main_misses(summary: Summary) -> Iterator[str]:
-    if rows := misses(summary)[1][:4]:
-        yield f"Not served: {', '.join(f'{part} {cause}' for cause, *_, part in rows)}."
+def main_misses(summary: CacheSummary) -> Iterator[str]:
+    """Yield a sentence with the largest causes of misses, if any token misses."""
+    largest = misses(summary)[:_MAIN_MISSES]
+    if largest:
+        causes = ", ".join(f"{share(miss.share)} {miss.wording.label}" for miss in largest)
+        yield f"Not served: {causes}."
 
 
-def notices(summary: Summary) -> Iterator[str]:
-    totals, is_hosted = summary["totals"], "curve" not in summary
-    if (promptless := totals["promptless_rows"]) and not totals["requests"]:
+def notices(summary: CacheSummary) -> Iterator[str]:
+    """Yield what was left out or guessed, with how to avoid that."""
+    yield from _notices_of_unread_rows(summary)
+
+    for reason, requests in summary.estimate_reasons.items():
+        notice = f"Estimated for {counted(requests, 'request')}: {reason}."
+        if reason == OTHER_PROVIDER:
+            notice += f" Add --where maker={summary.policy}, or --model."
+        yield notice
+
+    hosted = summary.hosted_totals
+    if hosted and hosted.unpriced_rows:
+        unpriced = counted(hosted.unpriced_rows, "request")
+        yield f"No price for {unpriced}: give --model, or --models with yours."
+    if summary.unordered_requests:
+        yield (
+            f"{counted(summary.unordered_requests, 'request')} came after a later one in the "
+            "input. To replay them in the order of their times, add --time-column _time."
+        )
+    if summary.is_hosted and summary.untimed_requests:
+        untimed = counted(summary.untimed_requests, "request")
+        yield f"No time for {untimed}, so no expiry: give --time-column."
+
+    figures = summary.capacity_figures
+    if figures and figures.capacity is not None and figures.capacity < figures.longest_request:
+        yield (
+            f"The longest request has {figures.longest_request:,} tokens, and would not run at "
+            "this capacity."
+        )
+
+
+def _notices_of_unread_rows(summary: CacheSummary) -> Iterator[str]:
+    totals = summary.totals
+    if totals.promptless_rows and not totals.requests:
         yield "Log whole requests, with their system text and tools, as a gateway does."
-    elif promptless:
-        logged = f" The log has {_logged_rate(totals)}." if totals["logged_prompt_tokens"] else ""
-        yield f"Left out: {counted(promptless, 'call')} whose whole prompt is not logged.{logged}"
-    elif summary["null_rows"] and not totals["requests"]:
+    elif totals.promptless_rows:
+        calls = counted(totals.promptless_rows, "call")
+        left_out = f"Left out: {calls} whose whole prompt is not logged."
+        yield " ".join([left_out, *_logged_hit_rate(totals)])
+    elif summary.null_rows and not totals.requests:
         yield "If the prompts are text or ids in a column, name it with --prompt-column."
-    for reason, count in summary["estimate_reasons"].items():
-        hint = f". Add --where maker={summary['policy']}, or --model" * reason.startswith("another")
-        yield f"Estimated for {counted(count, 'request')}: {reason}{hint}."
-    if unpriced := totals.get("unpriced_rows"):
-        yield f"No price for {counted(unpriced, 'request')}: give --model, or --models with yours."
-    if unordered := summary["unordered_requests"]:
-        yield (
-            f"{counted(unordered, 'request')} came after a later one in the input. To replay "
-            "them in the order of their times, add --time-column _time."
-        )
-    if is_hosted and (untimed := summary["untimed_requests"]):
-        yield f"No time for {counted(untimed, 'request')}, so no expiry: give --time-column."
-    longest = summary.get("longest_request", 0)
-    if summary.get("capacity") is not None and summary["capacity"] < longest:
-        yield f"The longest request has {longest:,} tokens, and would not run at this capacity."
 
 
-def method(summary: Summary) -> str:
-    if "curve" in summary:
-        return "Requests are taken one at a time: add room for those that run at once."
-    return "Requests are taken one at a time, and a provider can miss: this is an upper bound."
+def method(summary: CacheSummary) -> str:
+    """Say how the replay differs from a real cache."""
+    if summary.is_hosted:
+        return "Requests are taken one at a time, and a provider can miss: this is an upper bound."
+    return "Requests are taken one at a time: add room for those that run at once."
 
 
-def agreement(summary: Summary) -> Iterator[str]:
-    if found := summary["agreement"]:
-        costs = (
-            f" ({dollars(found['predicted_cost_usd'])} and {dollars(found['logged_cost_usd'])})"
-            if "logged_cost_usd" in found
-            else ""
-        )
-        yield (
-            f"Against the log: {figure(found['predicted_tokens'])} cached tokens predicted and "
-            f"{figure(found['logged_tokens'])} logged{costs}. Of "
-            f"{counted(found['requests'], 'request')}, {found['both_miss']:,} miss in both, "
-            f"{found['both_hit']:,} hit in both ({found['close_hits']:,} within 5%), "
-            f"{found['only_predicted']:,} only here and {found['only_logged']:,} only in the log"
-            + f" ({found['unseen_hits']:,} on a prefix that no earlier row has)"
-            * bool(found["unseen_hits"])
-            + "."
-        )
+def against_the_log(agreement: Agreement) -> str:
+    tokens = (
+        f"{figure(agreement.predicted_tokens)} cached tokens predicted and "
+        f"{figure(agreement.logged_tokens)} logged"
+    )
+    predicted_cost = agreement.predicted_cost_usd
+    logged_cost = agreement.logged_cost_usd
+    if predicted_cost is not UNSET and logged_cost is not UNSET:
+        tokens += f" ({dollars(predicted_cost)} and {dollars(logged_cost)})"
+
+    hits = (
+        f"{agreement.both_miss:,} miss in both, {agreement.both_hit:,} hit in both "
+        f"({agreement.close_hits:,} within 5%), {agreement.only_predicted:,} only here and "
+        f"{agreement.only_logged:,} only in the log"
+    )
+    if agreement.unseen_hits:
+        hits += f" ({agreement.unseen_hits:,} on a prefix that no earlier row has)"
+    return f"Against the log: {tokens}. Of {counted(agreement.requests, 'request')}, {hits}."
 
 
-def capacities(summary: Summary, key: str = "capacities") -> Rows:
-    rows = [
-        [figure(one["capacity"]), figure(one["cached_tokens"]), share(one["hit_rate"])]
-        for one in summary[key]
+def cause_of(breaker: Breaker) -> str:
+    if breaker.looks_like:
+        return f"{breaker.cause} ({breaker.looks_like})"
+    return str(breaker.cause)
+
+
+def location_of(breaker: Breaker) -> str:
+    token = f"token {breaker.token:,}"
+    return token if breaker.message is None else f"message {breaker.message + 1}, {token}"
+
+
+def example_lines(breaker: Breaker) -> list[str]:
+    """Name two rows that show a break, and quote them if the run had --excerpts."""
+    request = _row_label(breaker.example)
+    earlier = _row_label(breaker.earlier_example)
+    heading = f"{breaker.cause}: {request} parts from {earlier}"
+    excerpt = breaker.excerpt
+    if excerpt is UNSET:
+        return [heading]
+    return [
+        f"{heading} at »",
+        _quoted(excerpt.shared, excerpt.then),
+        _quoted(excerpt.shared, excerpt.earlier),
     ]
-    return ["capacity", "cached tokens", "hit rate"], rows
 
 
-def costs(summary: Summary) -> Rows:
-    totals = summary["totals"]
-    plain = {
-        "cached_tokens": 0,
-        "cache_write_tokens": 0,
-        "prompt_cost_usd": totals["no_cache_cost_usd"],
-    }
-    ways = {"no cache": plain, "predicted, as sent": totals}
-    if (found := summary["agreement"]) and found["requests"] == totals["requests"]:
-        ways["as logged"] = {
-            "cached_tokens": found["logged_tokens"],
-            "cache_write_tokens": found["logged_write_tokens"],
-            "prompt_cost_usd": found.get("logged_cost_usd"),
-        }
-    ways |= {f"well-placed breakpoints, {one['ttl']}": one for one in summary["breakpoints"]}
-    rows = [
-        [
-            name,
-            *(figure(way[name]) for name in ("cached_tokens", "cache_write_tokens")),
-            dollars(way["prompt_cost_usd"]) if is_priced(summary) else "-",
-        ]
-        for name, way in ways.items()
-    ]
-    return ["prompts", "tokens read", "tokens written", "cost"], rows
+def _row_label(row: InputRow) -> str:
+    return f"{label_of(row.file, _LONGEST_FILE_NAME)} row {row.row}"
 
 
-def breakers(summary: Summary, most: int) -> Rows:
-    priced = is_priced(summary)
-    rows = [
-        [_cause(one), _place(one), figure(one["requests"]), figure(one["lost_tokens"])]
-        + [dollars(one["lost_usd"]) if one["lost_usd"] is not None else "-"] * priced
-        for one in summary["breakers"][:most]
-    ]
-    return ["what breaks it", "where", "requests", "tokens lost", *["cost"] * priced], rows
-
-
-def examples(summary: Summary, most: int) -> Iterator[str]:
-    """For each break: two rows that show it, and what they say if that was asked for."""
-    for one in summary["breakers"][:most]:
-        rows = (one[name] for name in ("example", "earlier_example"))
-        row, earlier = (f"{label_of(row['file'], 30)} row {row['row']}" for row in rows)
-        excerpt = one.get("excerpt")
-        yield f"{one['cause']}: {row} parts from {earlier}{' at »' * bool(excerpt)}"
-        for name in ("then", "earlier") if excerpt else ():
-            yield "  " + label_of(f"{excerpt['shared'][-30:]}»{excerpt[name]}"[:84], 400)
-
-
-def _logged_rate(totals: Summary) -> str:
-    cached, whole = totals["logged_cached_tokens"], totals["logged_prompt_tokens"]
-    return f"{share(cached / whole)} of {counted(whole, 'prompt token')} cached"
-
-
-def _cause(breaker: Summary) -> str:
-    look = breaker["looks_like"]
-    return f"{breaker['cause']} ({look})" if look else str(breaker["cause"])
-
-
-def _place(breaker: Summary) -> str:
-    message = "" if breaker["message"] is None else f"message {breaker['message'] + 1}, "
-    return f"{message}token {breaker['token']:,}"
-
-
-def _parts(advice: Summary) -> str:
-    names = {
-        "prompt": "the shared start",
-        "system": "the system text",
-        "tools": "the tools",
-        "last_message": "the last message",
-    }
-    parts = dict.fromkeys(names.get(part, "the latest turn") for part in advice["read_after"])
-    return " and ".join(list(parts)[:2])
+def _quoted(before: str, after: str) -> str:
+    text = f"{before[-_SHARED_CHARACTERS:]}»{after}"[:_EXCERPT_CHARACTERS]
+    return "  " + label_of(text, _LONGEST_ESCAPED_EXCERPT)

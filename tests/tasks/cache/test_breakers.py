@@ -5,7 +5,6 @@ import pytest
 
 import tokmill
 from tests.tasks.cache.traffic import column, logged, said, words, written
-from tokmill_jobs.cache import wording
 
 SYSTEM = words(0, 1500)
 TOOLS = [
@@ -67,7 +66,9 @@ def test_plain_prompts_can_break_at_their_first_token(body):
     assert column(result, "lost_tokens")[1:] == pytest.approx([1500, 1500], rel=0.03)
 
 
-def test_a_time_at_the_end_of_a_block_loses_the_block_only_where_breakpoints_are_needed(tmp_path):
+def test_a_time_at_the_end_of_a_block_loses_the_block_only_where_breakpoints_are_needed(
+    tokmill_cli, tmp_path
+):
     def asking(n):
         system = said("system", f"{SYSTEM} It is now 09:{10 + n}:07.", "5m")
         return logged(n, "claude-sonnet-4-5", system, said("user", words(f"question {n}", 40)))
@@ -78,7 +79,8 @@ def test_a_time_at_the_end_of_a_block_loses_the_block_only_where_breakpoints_are
     assert (top["cause"], top["looks_like"]) == ("system text", "a date or a time")
     assert top["lost_tokens"] == top["lost_before_tokens"] == summary["totals"]["reusable_tokens"]
     assert top["lost_usd"] == pytest.approx(top["lost_tokens"] * 3e-6 * (1.25 - 0.1))
-    assert "Start a new block before what varies" in next(wording.actions(summary))
+    shown = tokmill_cli("cache", path, "--policy", "anthropic").stdout
+    assert "Start a new block before what varies" in " ".join(shown.split())
     assert tokmill.cache(path).summary["breakers"] == []
 
 

@@ -10,8 +10,8 @@ from tests.naive import caches as naive
 from tests.serving.caches.test_policies import made_up
 from tests.tasks.cache.traffic import column, logged, said, words, written
 from tokmill.runner.runner import run
+from tokmill.serving.caches.analysis.stream import Stream
 from tokmill.tasks.cache import CacheOptions
-from tokmill.tasks.cache.stream import Stream
 
 IDS = {"prompt_column": "prompt", "reply_column": "reply"}
 
@@ -230,13 +230,13 @@ def test_a_clusters_workers_can_be_sent_the_job(demo_data, policy):
 
 
 def test_memory_does_not_follow_the_ids_that_repeat(tmp_path, monkeypatch):
-    held, grow = [], Stream._grown
+    held, grow = [], Stream._build_tree
 
     def measured(stream):
         held.append(pa.total_allocated_bytes() - before)
         return grow(stream)
 
-    monkeypatch.setattr(Stream, "_grown", measured)
+    monkeypatch.setattr(Stream, "_build_tree", measured)
     ids = pa.FixedSizeListArray.from_arrays(pa.repeat(pa.scalar(7, pa.int32()), 10**7), 10**5)
     pq.write_table(pa.table({"ids": ids}), tmp_path / "a.parquet", row_group_size=10)
     before = pa.total_allocated_bytes()

@@ -60,6 +60,16 @@ class Shares(NamedTuple):
         counts = np.diff(self.offsets)
         return np.repeat(np.arange(len(counts)), counts)
 
+    def has_any(self) -> np.ndarray:
+        """Say for each request whether it has a share."""
+        return np.diff(self.offsets) > 0
+
+    def of_deepest(self, values: I64, default: int) -> I64:
+        """Given a value for each share, return that of each request's last, or else the default."""
+        last_shares = self.offsets[1:] - 1
+        padded = np.append(values, default)  # It can be indexed even if there are no shares.
+        return np.where(self.has_any(), padded[last_shares], default)
+
 
 def outline_of(tree: Tree, requests: I64, depths: I64) -> tuple[Outline, I64]:
     """Return the outline of these requests' prefixes of these depths, and each prefix's node."""

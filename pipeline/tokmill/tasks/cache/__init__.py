@@ -1,4 +1,4 @@
-"""The options of `cache`, and its function. The work is in job.py."""
+"""This module has the options of `cache`, and its function. The work starts in job.py."""
 
 import re
 from collections.abc import Mapping
@@ -14,17 +14,22 @@ from tokmill.tasks.common_options import column_option, map_option, shape_option
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
 
-BLOCK_SIZES = {"vllm": 16, "sglang": 1}  # of the policies that are self-hosted
-_POWERS = {"": 0, "k": 3, "m": 6, "b": 9}
+DEFAULT_BLOCK_SIZES = {"vllm": 16, "sglang": 1}  # Its keys are the self-hosted policies.
+
+_PLAIN_NUMBER = r"\d{1,15}(?:\.\d{1,9})?"
+_GROUPED_NUMBER = r"\d{1,3}(?:[,_]\d{3}){1,4}"
+_CAPACITY = rf"(?P<number>{_PLAIN_NUMBER}|{_GROUPED_NUMBER}) ?(?P<suffix>[kmb]?)"
+_POWERS_OF_TEN = {"": 0, "k": 3, "m": 6, "b": 9}
+_LARGEST_CAPACITY = 10**15
 
 
-def _tokens(spelt: str) -> int:
-    pattern = r"(\d{1,15}(?:\.\d{1,9})?|\d{1,3}(?:[,_]\d{3}){1,4}) ?([kmb]?)"
-    if match := re.fullmatch(pattern, spelt.strip().lower()):
-        tokens = Decimal(match[1].replace(",", "")).scaleb(_POWERS[match[2]])
-        if tokens % 1 == 0 and tokens <= 10**15:
+def _parse_capacity(text: str) -> int:
+    if match := re.fullmatch(_CAPACITY, text.strip().lower()):
+        number = Decimal(match["number"].replace(",", ""))
+        tokens = number.scaleb(_POWERS_OF_TEN[match["suffix"]])
+        if tokens % 1 == 0 and tokens <= _LARGEST_CAPACITY:
             return int(tokens)
-    raise ValueError(f"takes a number of tokens, such as 250000 or 1.5M, not {quoted(spelt)}")
+    raise ValueError(f"takes a number of tokens, such as 250000 or 1.5M, not {quoted(text)}")
 
 
 class CacheOptions(RunOptions):
@@ -40,17 +45,17 @@ class CacheOptions(RunOptions):
     )
 
     policy: options.Text = options.choice(
-        (*BLOCK_SIZES, "openai", "anthropic"),
+        (*DEFAULT_BLOCK_SIZES, "openai", "anthropic"),
         "Whose cache to replay the requests through.",
         default="vllm",
-        decides_results=False,  # the self-hosted ones read the same ids
+        decides_results=False,  # Both self-hosted policies can replay the same stored ids.
     )
     capacity: options.Several[int] = options.repeatable(
         options.text(
             "TOKENS",
             "The size of a self-hosted cache, as in 500k. Rows and totals are at the first. By "
             "default, there is no limit.",
-            parse=_tokens,
+            parse=_parse_capacity,
             decides_results=False,
         )
     )
@@ -103,7 +108,7 @@ class CacheOptions(RunOptions):
 
     @property
     def is_hosted(self) -> bool:
-        return self.policy not in BLOCK_SIZES
+        return self.policy not in DEFAULT_BLOCK_SIZES
 
     def check(self) -> None:
         super().check()
@@ -113,8 +118,13 @@ class CacheOptions(RunOptions):
             raise UsageError(f"--ttl is for openai and anthropic: {self.policy} has no expiry.")
         if self.reply_column and not self.prompt_column:
             raise UsageError("--reply-column needs a --prompt-column.")
-        for_logs = {"--column": self.column, "--shape": self.shape, "--map": self.map}
-        for flag, is_given in (for_logs | {"--turns all": self.turns == "all"}).items():
+        flags_for_logs = {
+            "--column": self.column,
+            "--shape": self.shape,
+            "--map": self.map,
+            "--turns all": self.turns == "all",
+        }
+        for flag, is_given in flags_for_logs.items():
             if is_given and self.prompt_column:
                 raise UsageError(f"{flag} is for logs, and cannot go with --prompt-column.")
         if self.sample:

@@ -1,19 +1,20 @@
-"""Shards turn rows into requests and store them. The replay comes after, in `reduce`."""
+"""`measure` turns rows into requests, which the runner stores. `reduce` then replays them all."""
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import asdict
 
 from tokmill.base import columns
 from tokmill.base.errors import UsageError
 from tokmill.calls.reader import CallReader
-from tokmill.inputs import column_types, timestamps
+from tokmill.inputs import timestamps
 from tokmill.inputs.batch import PLACE_COLUMNS, Batch
 from tokmill.inputs.files import InputFile
 from tokmill.prices.price_book import PriceBook
@@ -22,38 +23,54 @@ from tokmill.runner.job import Measured, Reduced, ReduceInput, ReducingJob
 from tokmill.runner.metrics import OWN_TIME
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
+from tokmill.runner.totals.run_totals import RunTotals
+from tokmill.runner.totals.summary import Group
+from tokmill.serving.caches.analysis.figures import CapacityFigures
+from tokmill.serving.caches.analysis.request_table import array_of, numbers_of
+from tokmill.serving.caches.analysis.stream import Stream
 from tokmill.serving.caches.providers import PROVIDERS, duration, maker_of
 from tokmill.tasks import tokenizing
-from tokmill.tasks.cache import CacheOptions, costs, figures
-from tokmill.tasks.cache.metrics import declared_metrics, share_of_prompts
-from tokmill.tasks.cache.reading import columns as by_column
-from tokmill.tasks.cache.reading.columns import TRACE_SIGN
-from tokmill.tasks.cache.reading.framing import Framing, HostedFraming, SelfHostedFraming
-from tokmill.tasks.cache.reading.hosting import Hosting
-from tokmill.tasks.cache.reading.logs import Logs
-from tokmill.tasks.cache.reading.requests import array_of, numbers
-from tokmill.tasks.cache.stream import Stream
-from tokmill.tasks.cache.trace import write_trace
+from tokmill.tasks.cache import CacheOptions
+from tokmill.tasks.cache.costs import rates_fingerprint
+from tokmill.tasks.cache.metrics import declared_metrics
+from tokmill.tasks.cache.partitions import Partitioning
+from tokmill.tasks.cache.reading import traces
+from tokmill.tasks.cache.reading.framing import Framing
+from tokmill.tasks.cache.reading.hosted_columns import HostedColumns
+from tokmill.tasks.cache.reading.hosted_framing import HostedFraming
+from tokmill.tasks.cache.reading.logs import LogReader
+from tokmill.tasks.cache.reading.prompt_columns import read_prompt_columns
+from tokmill.tasks.cache.reading.self_hosted_framing import SelfHostedFraming
+from tokmill.tasks.cache.reading.times import times_from_column
+from tokmill.tasks.cache.replay import replay
+from tokmill.tasks.cache.summary import (
+    CacheGroup,
+    CacheSummary,
+    CacheTotals,
+    HostedFigures,
+    ReplayFigures,
+)
+from tokmill.tasks.cache.trace_writing import write_trace
 from tokmill.tasks.call_reading import columns_of_calls, is_any_type, mapped_columns
 from tokmill.tasks.common_options import mapped_paths
 from tokmill.tasks.token_columns import required_tokens
+from tokmill.tasks.tokenizer_description import TokenizerDescription
 from tokmill.traffic.billing.billed_models import BilledModels
 from tokmill.traffic.billing.catalog import models_file
 from tokmill.traffic.calls import Calls
-from tokmill.traffic.common_fields import COMMON_FIELDS, common_fields
+from tokmill.traffic.common_fields import common_fields
 from tokmill.traffic.duplicates import duplicate_keys
 from tokmill.traffic.output_rows import OutputRows
 from tokmill.traffic.usage import CallUsage
 
-_REVISION = 2  # raise it with any correction to the reading of a request or to the replay
-_OF_MODEL = ("model", "maker")  # each has its own cache in any case
-_TIME = pa.timestamp("us", "UTC")
+_REVISION = 2  # Raise this with any correction to the reading of a request or to the replay.
+_TIME_TYPE = pa.timestamp("us", "UTC")
 
 
-class _Requests(NamedTuple):
+class _BatchRequests(NamedTuple):
     calls: Calls
     usage: CallUsage | None  # None if no row was read as a call
-    table: pa.RecordBatch  # in the order of the input
+    table: pa.RecordBatch  # the table of requests, in the order of the input
 
 
 class Cache(ReducingJob):
@@ -62,30 +79,29 @@ class Cache(ReducingJob):
     def __init__(self, options: CacheOptions) -> None:
         super().__init__(options)
         self.encoding = tokenizing.open_tokenizer(options.tokenizer)
-        own = models_file(options.models)
-        self._aliases = {name: model.alias for name, model in own.models.items()}
-        self._revision, self._hosting = str(_REVISION), None
+        users_models = models_file(options.models)
+        self._aliases = {name: model.alias for name, model in users_models.models.items()}
+
         self._framing: Framing
+        self._hosted_columns: HostedColumns | None
         if options.is_hosted:
-            try:
-                ttl = duration(options.ttl) if options.ttl else None
-            except ValueError as error:
-                raise UsageError(f"--ttl {error}.") from None
-            provider = PROVIDERS[options.policy](ttl, self._aliases)
-            book = PriceBook(own, None, reprice=False)
-            self._revision += f"-{costs.edition(book)}"
-            self._hosting = Hosting(
-                options, provider, book, BilledModels(own.models, options.model)
-            )
+            provider = PROVIDERS[options.policy](_parse_ttl(options.ttl), self._aliases)
+            book = PriceBook(users_models, None, reprice=False)
+            billed_models = BilledModels(users_models.models, options.model)
             self._framing = HostedFraming(provider, self.encoding)
+            self._hosted_columns = HostedColumns(options, provider, book, billed_models)
+            # When the rates change, stored rows are read again, so all costs are from one table.
+            self._revision = f"{_REVISION}-{rates_fingerprint(book)}"
         else:
             self._framing = SelfHostedFraming(self.encoding)
-        self._paths = mapped_paths(options.map)
-        self._reader = CallReader(options.column, None, options.shape, self._paths)
-        self._logs = Logs(options, self._framing, self.clock)
-        self._trace = trace = Path(options.trace).expanduser() if options.trace else None
-        if trace and (trace.is_dir() or not trace.parent.is_dir()):
-            raise UsageError(f"--trace {trace}: name a file in a folder that exists.")
+            self._hosted_columns = None
+            self._revision = str(_REVISION)
+
+        self._mapped_paths = mapped_paths(options.map)
+        self._call_reader = CallReader(options.column, None, options.shape, self._mapped_paths)
+        self._log_reader = LogReader(options, self._framing, self.clock)
+        self._partitioning = Partitioning(options)
+        self._trace_path = _checked_trace_path(options.trace)
         self._metrics = declared_metrics(
             is_hosted=options.is_hosted, reads_calls=not options.prompt_column
         )
@@ -95,185 +111,203 @@ class Cache(ReducingJob):
 
     def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
         self._check_trace_is_no_input(inputs.files)
-        of_logs = (*by_column.TRACE_COLUMNS, *columns_of_calls(self._reader))
+        optional_columns = ["model"]
+        if not self.options.prompt_column:
+            optional_columns += [*traces.COLUMNS, *columns_of_calls(self._call_reader)]
         return Spec(
             metrics=self._metrics,
-            required_columns=tuple(self._required()),
-            optional_columns=("model", *(() if self.options.prompt_column else of_logs)),
+            required_columns=tuple(self._required_columns()),
+            optional_columns=tuple(optional_columns),
             has_duplicate_keys=True,
             resolved_options=self._resolved_options(),
-            # Costs are at today's list, so that stored rows and new ones can be compared.
             revision=self._revision,
             reduce_options=self._reduce_options(),
         )
 
-    def _required(self) -> Iterator[RequiredColumn]:
+    def _check_trace_is_no_input(self, files: Sequence[InputFile]) -> None:
+        if not self._trace_path:
+            return
+        input_paths = {os.path.realpath(file.location) for file in files}
+        if str(self._trace_path.resolve()) in input_paths:
+            raise UsageError(
+                f"--trace {self._trace_path} is also an input. Write it somewhere else."
+            )
+
+    def _required_columns(self) -> Iterator[RequiredColumn]:
         options = self.options
-        for name, flag in (options.prompt_column, "prompt"), (options.reply_column, "reply"):
-            if name:
-                yield required_tokens(name, f"--{flag}-column")
-        if not options.prompt_column:
-            signs = [*self._reader.required, (TRACE_SIGN,)]
-            signs = [(options.column,)] if options.column else signs
-            yield RequiredColumn(signs, is_any_type, "requests", "--column or --prompt-column")
-            yield from mapped_columns(self._paths)
+        if options.prompt_column:
+            yield required_tokens(options.prompt_column, "--prompt-column")
+            if options.reply_column:
+                yield required_tokens(options.reply_column, "--reply-column")
+        else:
+            yield self._column_of_requests()
+            yield from mapped_columns(self._mapped_paths)
         if options.time_column not in (None, OWN_TIME):
             names = (str(options.time_column),)
             yield RequiredColumn(names, timestamps.holds_times, "times", "--time-column")
-        for name in self._partition_columns():
+        for name in self._partitioning.input_columns:
             if name not in PLACE_COLUMNS:
                 yield RequiredColumn((name,), _is_flat, "single values", "--partition-by")
 
+    def _column_of_requests(self) -> RequiredColumn:
+        alternatives = [*self._call_reader.required, (traces.HASHES,)]
+        if self.options.column:
+            alternatives = [(self.options.column,)]
+        return RequiredColumn(alternatives, is_any_type, "requests", "--column or --prompt-column")
+
     def _resolved_options(self) -> dict[str, Any]:
-        return {
-            "tokenizer": self.encoding.fingerprint,
-            "framing": self.options.policy if self._hosting else self._framing.fingerprint or None,
-        }
+        framing = self.options.policy if self.options.is_hosted else self._framing.fingerprint
+        return {"tokenizer": self.encoding.fingerprint, "framing": framing or None}
 
     def _reduce_options(self) -> dict[str, Any]:
         options = self.options
-        # A trace is outside the output folder, so nothing tells whether it is still there.
-        trace = options.trace and uuid.uuid4().hex
-        names = ("policy", "capacity", "excerpts")
-        return {name: getattr(options, name) for name in names} | {"trace": trace}
-
-    def _check_trace_is_no_input(self, files: Sequence[InputFile]) -> None:
-        if self._trace and str(self._trace.resolve()) in {
-            os.path.realpath(f.location) for f in files
-        }:
-            raise UsageError(f"--trace {self._trace} is also an input. Write it somewhere else.")
+        return {
+            "policy": options.policy,
+            "capacity": options.capacity,
+            "excerpts": options.excerpts,
+            # A trace is outside the output folder, and may be gone. So every run writes it anew.
+            "trace": uuid.uuid4().hex if options.trace else None,
+        }
 
     def warm_up(self) -> None:
         self.encoding.encode_arrow(columns.to_arrow_strings([""]))
 
     def measure(self, batch: Batch) -> Measured:
-        calls, usage, table = self._requests(batch)
-        named = dict(zip(table.column_names, table.columns, strict=True))
-        indices = columns.to_numpy(named.pop("call"))
-        named["time"] = self._times(batch, calls.rows[indices], named)
-        partition_keys = {name: sortable_column(batch, name) for name in self._partition_columns()}
-
-        # No row is rejected from here on, and `named` goes by output row.
-        output = OutputRows(batch, calls.rows, np.bincount(indices, minlength=len(calls)))
-        named = _by_output_row(named, output)
-        sources = columns.to_arrow(output.sources)
-        partition_keys = {name: keys.take(sources) for name, keys in partition_keys.items()}
-        if not self.options.prompt_column:
-            named |= common_fields(calls, output)
-        if self.options.model:
-            named["model"] = columns.repeated(self.options.model, len(output))
-        named["partition"] = self._partitions(named, partition_keys)
-        named["depth"] = pc.list_value_length(named["prompt"])
-        named["turn"] = columns.to_arrow(numbers(named["turn"]))
-        named["file"] = batch.column("_file").cast(pa.string()).take(sources)
-        named["row"] = columns.to_arrow(batch.rows[output.sources])
-        named["maker"] = self._makers(named["model"])
-        if self._hosting:
-            tariffs = self._hosting.tariffs(calls, usage, output, named["model"])
-            named |= self._hosting.columns(named, tariffs)
-        has_prompt = columns.present(named["prompt"])
-        named |= {
-            OWN_TIME: named["time"].view(_TIME),
-            "requests": columns.to_arrow(has_prompt),
-            "promptless_rows": columns.to_arrow(~has_prompt),
-            "estimated": columns.to_arrow(columns.present(named["reason"])),
+        calls, usage, table = self._read_requests(batch)
+        requests = dict(zip(table.column_names, table.columns, strict=True))
+        call_indices = columns.to_numpy(requests.pop("call"))
+        if self.options.time_column:
+            requests["time"] = times_from_column(
+                batch, self.options.time_column, self.clock, table, calls.rows[call_indices]
+            )
+        partition_inputs = {
+            name: sortable_column(batch, name) for name in self._partitioning.input_columns
         }
 
-        is_usable = np.zeros(len(calls), bool)
-        is_usable[output.calls[has_prompt]] = True
-        keys = duplicate_keys(calls, output, is_usable)
-        return Measured(named, output.is_empty, output.sources, duplicate_keys=keys)
+        # No row is rejected from here on, so the output rows can be laid out.
+        output = OutputRows(batch, calls.rows, np.bincount(call_indices, minlength=len(calls)))
+        metrics = _by_output_row(requests, output)
+        if not self.options.prompt_column:
+            metrics |= common_fields(calls, output)
+        if self.options.model:
+            metrics["model"] = columns.repeated(self.options.model, len(output))
+        metrics["maker"] = self._makers(metrics["model"])
+        metrics["turn"] = columns.to_arrow(numbers_of(metrics["turn"]))
+        metrics[OWN_TIME] = metrics["time"].view(_TIME_TYPE)
 
-    def _requests(self, batch: Batch) -> _Requests:
+        # The replay needs these beside the table of requests.
+        sources = columns.to_arrow(output.sources)
+        partition_inputs = {name: keys.take(sources) for name, keys in partition_inputs.items()}
+        metrics["partition"] = self._partitioning.keys(metrics, partition_inputs)
+        metrics["depth"] = pc.list_value_length(metrics["prompt"])
+        metrics["file"] = batch.column("_file").cast(pa.string()).take(sources)
+        metrics["row"] = columns.to_arrow(batch.rows[output.sources])
+        if self._hosted_columns:
+            metrics |= self._hosted_columns.of(metrics, calls, usage, output)
+
+        has_prompt = columns.present(metrics["prompt"])
+        metrics["requests"] = columns.to_arrow(has_prompt)
+        metrics["promptless_rows"] = columns.to_arrow(~has_prompt)
+        metrics["estimated"] = columns.to_arrow(columns.present(metrics["reason"]))
+
+        call_has_prompt = np.zeros(len(calls), bool)
+        call_has_prompt[output.calls[has_prompt]] = True
+        keys = duplicate_keys(calls, output, call_has_prompt)
+        return Measured(metrics, output.is_empty, output.sources, duplicate_keys=keys)
+
+    def _read_requests(self, batch: Batch) -> _BatchRequests:
         options = self.options
         if options.prompt_column:
-            pairs = by_column.pairs(
+            table = read_prompt_columns(
                 batch, options.prompt_column, options.reply_column, self.encoding
             )
-            return _Requests(Calls(batch, self._reader, by_row=()), None, pairs)
+            return self._without_calls(batch, table)
 
-        is_traced = batch.present(TRACE_SIGN) & (not options.column)
-        traces = by_column.traces(batch, options.block_size) if is_traced.any() else None
-        if traces is not None and is_traced.all():
-            return _Requests(Calls(batch, self._reader, by_row=()), None, traces)
+        is_trace_row = batch.present(traces.HASHES) & (not options.column)
+        if not is_trace_row.any():
+            return self._read_calls(batch, ~is_trace_row)
+        trace_table = traces.read_trace_rows(batch, options.block_size)
+        if is_trace_row.all():
+            return self._without_calls(batch, trace_table)
 
-        calls = Calls(batch, self._reader, by_row=self._reader.calls(batch, ~is_traced))
+        calls, usage, log_table = self._read_calls(batch, ~is_trace_row)
+        table = pa.concat_batches([log_table, trace_table])
+        input_order = np.argsort(calls.rows[columns.to_numpy(table["call"])], kind="stable")
+        return _BatchRequests(calls, usage, table.take(columns.to_arrow(input_order)))
+
+    def _read_calls(self, batch: Batch, is_read: np.ndarray) -> _BatchRequests:
+        calls = Calls(batch, self._call_reader, by_row=self._call_reader.calls(batch, is_read))
         usage = CallUsage(calls)
-        table = self._logs.requests(calls, usage)
-        if traces is not None:
-            table = pa.concat_batches([table, traces])
-            order = np.argsort(calls.rows[columns.to_numpy(table["call"])], kind="stable")
-            table = table.take(columns.to_arrow(order))
-        return _Requests(calls, usage, table)
+        return _BatchRequests(calls, usage, self._log_reader.requests(calls, usage))
 
-    def _times(self, batch: Batch, rows: np.ndarray, named: Mapping[str, pa.Array]) -> pa.Array:
-        if not (name := self.options.time_column):
-            return named["time"]
-        times, is_known = numbers(named["time"]), columns.present(named["time"])
-        is_given = np.full(len(batch), name != OWN_TIME or batch.has(name))
-        if name == by_column.TRACE_TIME:  # which counts from the trace's start
-            is_given[rows[columns.present(named["trace_block"])]] = False
-        given = self.clock.times(batch.where(is_given), name)
-        at, has = (np.cumsum(is_given) - 1)[rows[is_given[rows]]], is_given[rows]
-        times[has], is_known[has] = given.values[at], given.is_known[at]
-        for row in rows[~is_known & columns.present(named["prompt"])].tolist():
-            batch.reject(row, f"{name} is missing, so the request has no place in the order")
-        return columns.to_arrow(times, is_known)
-
-    def _partition_columns(self) -> list[str]:
-        """Return the names in --partition-by that are columns of the input."""
-        of_calls = () if self.options.prompt_column else COMMON_FIELDS
-        return sorted(set(self.options.partition_by) - {*_OF_MODEL, *of_calls})
-
-    def _partitions(
-        self, named: Mapping[str, pa.Array], of_input: Mapping[str, pa.Array]
-    ) -> pa.Array:
-        """Each part follows its length, so that no two keys can be confused."""
-        parts = [pc.utf8_lower(named["model"]), named["salt"], named["trace_block"]]
-        for name in sorted(set(self.options.partition_by) - set(_OF_MODEL)):
-            parts.append(column_types.as_texts(of_input[name]) if name in of_input else named[name])
-        texts = [part.cast(pa.string()) for part in parts]
-        sizes = [pc.binary_length(text).cast(pa.string()) for text in texts]
-        separator = columns.to_arrow_strings([","])[0]
-        return pc.binary_join_element_wise(*sizes, *texts, separator, null_handling="replace")
+    def _without_calls(self, batch: Batch, table: pa.RecordBatch) -> _BatchRequests:
+        return _BatchRequests(Calls(batch, self._call_reader, by_row=()), None, table)
 
     def _makers(self, models: pa.Array) -> pa.Array:
-        coded = models.dictionary_encode()
-        makers = [maker_of(model, self._aliases) for model in coded.dictionary.to_pylist()]
-        return array_of(makers, pa.string()).take(coded.indices)
+        encoded = models.dictionary_encode()
+        makers = [maker_of(model, self._aliases) for model in encoded.dictionary.to_pylist()]
+        return array_of(makers, pa.string()).take(encoded.indices)
 
     def reduce(self, read_input: ReduceInput, folder: Path) -> Reduced:
-        stream = Stream(
-            read_input, self._metrics.reduce_input_schema, by_time=bool(self.options.time_column)
+        schema = self._metrics.reduce_input_schema
+        stream = Stream(read_input, schema, by_time=bool(self.options.time_column))
+        if self._trace_path:
+            write_trace(stream, self.options.block_size, self._trace_path)
+        return replay(stream, self.options, self.encoding)
+
+    def summarise(self, totals: RunTotals) -> CacheSummary:
+        whole = totals.whole(CacheTotals)
+        figures_of_policy = HostedFigures if self.options.is_hosted else CapacityFigures
+        return CacheSummary(
+            **totals.common_fields(),
+            totals=whole,
+            groups=totals.groups(CacheTotals).map(_with_rates),
+            **asdict(totals.reduced(ReplayFigures)),
+            **asdict(totals.reduced(figures_of_policy)),
+            hit_rate=whole.share_of_prompts(whole.cached_tokens),
+            reusable_share=whole.share_of_prompts(whole.reusable_tokens),
+            tokenizer=TokenizerDescription.of(self.encoding),
+            framing=None if self.options.prompt_column else self._framing.name,
         )
-        if self._trace:
-            write_trace(stream, self.options.block_size, self._trace)
-        return figures.replayed(stream, self.options, self.encoding)
-
-    def summarise(self, summary: dict[str, Any], *_: Any) -> None:
-        def add_rates(part: dict[str, Any]) -> None:
-            part["hit_rate"] = share_of_prompts("cached_tokens", part["totals"])
-            part["reusable_share"] = share_of_prompts("reusable_tokens", part["totals"])
-
-        add_rates(summary)
-        summary["groups"].add_figures(add_rates)
-        summary["tokenizer"] = tokenizing.describe(self.encoding)
-        summary["framing"] = None if self.options.prompt_column else self._framing.name
-
-    def main_table(self, summary: Mapping[str, Any]) -> Iterable[Mapping[str, Any]] | None:
-        return None if self.options.group_by else summary["capacities"] or None
 
 
-def _by_output_row(named: dict[str, pa.Array], output: OutputRows) -> dict[str, pa.Array]:
+def _with_rates(group: Group[CacheTotals]) -> CacheGroup:
+    totals = group.totals
+    return CacheGroup(
+        **group.common_fields(),
+        totals=totals,
+        hit_rate=totals.share_of_prompts(totals.cached_tokens),
+        reusable_share=totals.share_of_prompts(totals.reusable_tokens),
+    )
+
+
+def _parse_ttl(ttl: str | None) -> int | None:
+    try:
+        return duration(ttl) if ttl else None
+    except ValueError as error:
+        raise UsageError(f"--ttl {error}.") from None
+
+
+def _checked_trace_path(trace: str | None) -> Path | None:
+    if not trace:
+        return None
+    path = Path(trace).expanduser()
+    if path.is_dir() or not path.parent.is_dir():
+        raise UsageError(f"--trace {path}: name a file in a folder that exists.")
+    return path
+
+
+def _by_output_row(requests: dict[str, pa.Array], output: OutputRows) -> dict[str, pa.Array]:
     """Leave out the requests of rejected rows, and put in nulls for the fillers."""
     if not output.is_filler.any():
-        return named
-    kept = np.flatnonzero(output.positions() >= 0)
-    requests = np.zeros(len(output), np.int64)
-    requests[~output.is_filler] = kept
-    taken = columns.to_arrow(requests, ~output.is_filler)
-    return {name: column.take(taken) for name, column in named.items()}
+        return requests
+    request_indices = np.zeros(len(output), np.int64)
+    request_indices[~output.is_filler] = np.flatnonzero(output.positions() >= 0)
+    taken = columns.to_arrow(request_indices, ~output.is_filler)
+    return {name: column.take(taken) for name, column in requests.items()}
 
 
 def _is_flat(kind: pa.DataType) -> bool:
-    return not pa.types.is_nested(getattr(kind, "storage_type", kind))
+    if isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    return not pa.types.is_nested(kind)

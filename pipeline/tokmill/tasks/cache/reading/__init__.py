@@ -1,1 +1,1 @@
-"""From a batch to its requests: one table, whichever kind of row they came from."""
+"""This package turns a batch into the table of its requests, whichever kind of row they are in."""
