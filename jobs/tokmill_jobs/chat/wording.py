@@ -8,8 +8,7 @@ from tokmill.runner.metrics import OWN_TIME
 from tokmill.runner.option_values import GroupBy
 from tokmill.tasks.chat.summary import ChatSummary, ChatTotals, ComparedTotals, ModelBill
 from tokmill.traffic import reasons
-from tokmill_jobs.spelling import counted, label_of, share
-from tokmill_jobs.spelling import dollars as dollars  # TEMPORARY: `cache` imports it from here
+from tokmill_jobs.spelling import counted, dollars, label_of, share
 
 WITH_CONTROL_TOKEN = "with a control token's text in a message, counted as that token"
 SHORT_MODEL_LABEL = 30
