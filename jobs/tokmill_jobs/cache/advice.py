@@ -24,7 +24,7 @@ _REMEDIES = {
     BreakCause.TOOL_ORDER: "Send the tools, and their keys, in one order.",
     BreakCause.TOOL_DEFINITIONS: "Send the same tools with every request.",
     BreakCause.SETTINGS: "Keep the tool choice and the thinking setting for a whole conversation.",
-    BreakCause.EDITED_TURN: "Add to the history, and shorten or rewrite it seldom.",
+    BreakCause.EDITED_TURN: "Only append to the history, and seldom shorten or rewrite it.",
     BreakCause.EDITED_REPLY: (
         "The chat template or the client rewrites replies: keep them as generated."
     ),
@@ -62,8 +62,8 @@ def actions(summary: CacheSummary) -> Iterator[str]:
             yield "Put a prompt_cache_breakpoint after the part that requests share."
         if summary.misses[MissCause.EXPIRED] > least_tokens:
             yield (
-                "Prefixes expire between requests: ask for a longer retention, or try one with "
-                "--ttl."
+                "Prefixes expire between requests. Ask for a longer retention, and use --ttl to "
+                "see what that would gain."
             )
 
 
@@ -85,12 +85,12 @@ def _on_largest_break(breaker: Breaker) -> str:
 
 def _on_capacity(figures: CapacityFigures, partitions: int) -> str:
     sufficient = figures.capacity_for
-    capacity = f"{counted(sufficient.for_90_percent, 'token')} of capacity"
+    capacity = f"A capacity of {counted(sufficient.for_90_percent, 'token')}"
     if partitions > 1:
         capacity += f" for each of {partitions:,} caches"
     return (
-        f"{capacity} give 90% of the hits of an unlimited cache, and "
-        f"{sufficient.for_99_percent:,} give 99%."
+        f"{capacity} gives 90% of the hits of an unlimited cache, and "
+        f"{sufficient.for_99_percent:,} gives 99%."
     )
 
 
@@ -110,7 +110,10 @@ def _on_breakpoints(summary: CacheSummary, choices: Sequence[BreakpointAdvice]) 
     if best.read_after:
         yield f"{_breakpoints_would_serve(best, summary)}, and save up to {dollars(gain)} more."
     else:
-        yield f"No prefix is read in time: without breakpoints, prompts cost {dollars(gain)} less."
+        yield (
+            "No prefix would be read before it expires, so the prompts would cost "
+            f"{dollars(gain)} less without breakpoints."
+        )
 
 
 def _breakpoints_would_serve(advice: BreakpointAdvice, summary: CacheSummary) -> str:

@@ -81,7 +81,9 @@ def _misses(summary: CacheSummary) -> Section:
 def _breakers(summary: CacheSummary) -> Iterator[Section]:
     title = "What breaks the cache"
     if not summary.breakers:
-        yield Section(title, "No request repeats much after its first new token.")
+        yield Section(
+            title, "Nothing: once a prompt differs from earlier ones, little of it repeats."
+        )
         return
 
     rows = []

@@ -31,20 +31,21 @@ class MissWording(NamedTuple):
 
 _MISS_WORDINGS = {
     MissCause.BROKEN: MissWording(
-        "behind a break", "They repeat an earlier request, but for something that varies"
+        "behind a break",
+        "They repeat an earlier request, but a change near them keeps them out of the cache",
     ),
     MissCause.NEW: MissWording("new", "No earlier request has them"),
-    MissCause.EVICTED: MissWording("evicted", "The cache had them, and was too small to keep them"),
+    MissCause.EVICTED: MissWording("evicted", "The cache had them, but was too small to keep them"),
     MissCause.EXPIRED: MissWording("expired", "The cache had them, but their time had run out"),
     MissCause.REPLY: MissWording(
-        "earlier replies", "A provider caches a reply only once a prompt has held it"
+        "earlier replies", "A provider caches a reply only after it is sent back in a prompt"
     ),
     MissCause.NO_CACHE: MissWording("on models with no cache", "The model has no prompt cache"),
     MissCause.TOO_SHORT: MissWording(
-        "too short", "The shared prefix is shorter than the least that the model caches"
+        "too short", "The shared prefix is below the model's minimum for caching"
     ),
     MissCause.NO_BREAKPOINT: MissWording(
-        "without a breakpoint", "No breakpoint follows them in both requests"
+        "without a breakpoint", "This request or the earlier one has no breakpoint after them"
     ),
     MissCause.ROUNDED: MissWording("rounded off", "They do not fill the cache's last block"),
 }
@@ -94,7 +95,7 @@ def _logged_hit_rate(totals: CacheTotals) -> Iterator[str]:
     if totals.logged_prompt_tokens:
         hit_rate = share(totals.logged_cached_tokens / totals.logged_prompt_tokens)
         prompt_tokens = counted(totals.logged_prompt_tokens, "prompt token")
-        yield f"The log has {hit_rate} of {prompt_tokens} cached."
+        yield f"By the logged usage, {hit_rate} of {prompt_tokens} came from a cache."
 
 
 def misses(summary: CacheSummary) -> list[Miss]:
@@ -122,21 +123,30 @@ def notices(summary: CacheSummary) -> Iterator[str]:
     for reason, requests in summary.estimate_reasons.items():
         notice = f"Estimated for {counted(requests, 'request')}: {reason}."
         if reason == OTHER_PROVIDER:
-            notice += f" Add --where maker={summary.policy}, or --model."
+            notice += (
+                f" Leave them out with --where maker={summary.policy}, or replay all requests as "
+                "one model with --model."
+            )
         yield notice
 
     hosted = summary.hosted_totals
     if hosted and hosted.unpriced_rows:
         unpriced = counted(hosted.unpriced_rows, "request")
-        yield f"No price for {unpriced}: give --model, or --models with yours."
+        yield (
+            f"No price is known for {unpriced}, which the costs leave out. Name a known model "
+            "with --model, or give your own prices with --models."
+        )
     if summary.unordered_requests:
         yield (
-            f"{counted(summary.unordered_requests, 'request')} came after a later one in the "
-            "input. To replay them in the order of their times, add --time-column _time."
+            f"The input has {counted(summary.unordered_requests, 'request')} out of time order. "
+            "To replay all in the order of their times, add --time-column _time."
         )
     if summary.is_hosted and summary.untimed_requests:
         untimed = counted(summary.untimed_requests, "request")
-        yield f"No time for {untimed}, so no expiry: give --time-column."
+        yield (
+            f"No time is known for {untimed}, so prefixes may expire later here than they would. "
+            "Name the column of times with --time-column."
+        )
 
     figures = summary.capacity_figures
     if figures and figures.capacity is not None and figures.capacity < figures.longest_request:
@@ -149,7 +159,7 @@ def notices(summary: CacheSummary) -> Iterator[str]:
 def _notices_of_unread_rows(summary: CacheSummary) -> Iterator[str]:
     totals = summary.totals
     if totals.promptless_rows and not totals.requests:
-        yield "Log whole requests, with their system text and tools, as a gateway does."
+        yield "A replay needs whole requests, with their system text and tools, as gateways log."
     elif totals.promptless_rows:
         calls = counted(totals.promptless_rows, "call")
         left_out = f"Left out: {calls} whose whole prompt is not logged."
@@ -161,8 +171,11 @@ def _notices_of_unread_rows(summary: CacheSummary) -> Iterator[str]:
 def method(summary: CacheSummary) -> str:
     """Say how the replay differs from a real cache."""
     if summary.is_hosted:
-        return "Requests are taken one at a time, and a provider can miss: this is an upper bound."
-    return "Requests are taken one at a time: add room for those that run at once."
+        return (
+            "This is an upper bound: requests are replayed one at a time, and a provider can miss "
+            "where its rules allow a hit."
+        )
+    return "Requests are replayed one at a time. A busy server also needs room for running ones."
 
 
 def against_the_log(agreement: Agreement) -> str:
@@ -177,8 +190,8 @@ def against_the_log(agreement: Agreement) -> str:
 
     hits = (
         f"{agreement.both_miss:,} miss in both, {agreement.both_hit:,} hit in both "
-        f"({agreement.close_hits:,} within 5%), {agreement.only_predicted:,} only here and "
-        f"{agreement.only_logged:,} only in the log"
+        f"({agreement.close_hits:,} within 5%), {agreement.only_predicted:,} hit only in the "
+        f"prediction and {agreement.only_logged:,} only in the log"
     )
     if agreement.unseen_hits:
         hits += f" ({agreement.unseen_hits:,} on a prefix that no earlier row has)"

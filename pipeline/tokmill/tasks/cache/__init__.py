@@ -53,8 +53,8 @@ class CacheOptions(RunOptions):
     capacity: options.Several[int] = options.repeatable(
         options.text(
             "TOKENS",
-            "The size of a self-hosted cache, as in 500k. Rows and totals are at the first. By "
-            "default, there is no limit.",
+            "The size of a self-hosted cache, as in 500k. If several are given, rows and totals "
+            "are for the first. By default, there is no limit.",
             parse=_parse_capacity,
             decides_results=False,
         )
@@ -67,24 +67,28 @@ class CacheOptions(RunOptions):
         most=1 << 20,
     )
     partition_by: options.Several[str] = options.repeatable(
-        options.text("COL", "Give each value of COL a cache of its own, as each model has.")
+        options.text("COL", "Give each value of COL its own cache. Each model always has its own.")
     )
     ttl: options.OptionalText = options.text(
         "TIME", "How long a hosted cache keeps a prefix if the request does not say, as in 10m."
     )
     column: options.OptionalText = column_option(
-        "The column of requests or conversations, if it is not found."
+        "The column of requests or conversations, if it is not recognised."
     )
     shape: options.OptionalText = shape_option()
     map: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = map_option(
         "request, usage or time"
     )
     prompt_column: options.OptionalText = options.text(
-        "COL", "Prompts, as text or as lists of token ids."
+        "COL", "A column of prompts, as text or as lists of token ids, to read in place of calls."
     )
-    reply_column: options.OptionalText = options.text("COL", "Their replies, if they were kept.")
+    reply_column: options.OptionalText = options.text(
+        "COL", "A column of the replies to those prompts."
+    )
     turns: options.Text = options.choice(
-        ("last", "all"), "Which assistant turns of a conversation were requests.", default="last"
+        ("last", "all"),
+        "Which assistant turns of a conversation to replay as requests.",
+        default="last",
     )
     model: options.OptionalText = options.text(
         "NAME", "The model of every row, whatever the row says.", short="-m"
@@ -97,7 +101,8 @@ class CacheOptions(RunOptions):
         "FILE", "A TOML file of your own aliases and prices.", decides_results=False
     )
     excerpts: options.Switch = options.switch(
-        "Quote the prompts where they break the cache, also in the stored summary and the report.",
+        "Quote the prompts where they break the cache. The quotes also go into the stored summary "
+        "and the report.",
         decides_results=False,
     )
     trace: options.OptionalText = options.path(
@@ -113,9 +118,15 @@ class CacheOptions(RunOptions):
     def check(self) -> None:
         super().check()
         if self.is_hosted and self.capacity:
-            raise UsageError(f"--capacity is for vllm and sglang: {self.policy} states no size.")
+            raise UsageError(
+                f"--capacity is for --policy vllm or sglang, since {self.policy} states no size "
+                "for its cache. Leave it out, or change the policy."
+            )
         if not self.is_hosted and self.ttl:
-            raise UsageError(f"--ttl is for openai and anthropic: {self.policy} has no expiry.")
+            raise UsageError(
+                f"--ttl is for --policy openai or anthropic, since nothing expires in the cache of "
+                f"{self.policy}. Leave it out, or change the policy."
+            )
         if self.reply_column and not self.prompt_column:
             raise UsageError("--reply-column needs a --prompt-column.")
         flags_for_logs = {

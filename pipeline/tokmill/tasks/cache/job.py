@@ -293,7 +293,7 @@ def _checked_trace_path(trace: str | None) -> Path | None:
         return None
     path = Path(trace).expanduser()
     if path.is_dir() or not path.parent.is_dir():
-        raise UsageError(f"--trace {path}: name a file in a folder that exists.")
+        raise UsageError(f"--trace {path} must name a file in a folder that exists.")
     return path
 
 

@@ -43,8 +43,8 @@ class SelfHostedFraming(Framing):
         renderer = self._renderer
         if not renderer:
             raise UsageError(
-                f"--tokenizer: {self._template_fault}. Conversations need one; --prompt-column "
-                "does not."
+                f"--tokenizer: {self._template_fault}. Conversations need a chat template. Name a "
+                "tokenizer that has one, or give the prompts as text or ids with --prompt-column."
             )
         ids, spans = renderer.render_prompt(request)
         reason = _NO_TEMPLATE if self.name == "plain" else None
