@@ -216,7 +216,7 @@ for kind in "f2", "f4", "f8", "u2":
             assert scores.rank.tolist() == widths
             assert np.allclose(np.exp(scores.entropy), np.maximum(widths, 1))
             assert not scoring.compare(rows, scores, rows, scores, 1.0).kl.any()
-            top_lists.recognised(rows, scores, np.ones(len(widths), bool))
+            top_lists.find_top_lists(rows, scores, np.ones(len(widths), bool))
             levels = floors.take_as_stored(rows, scores)
             assert not floors.compare(rows, scores, rows, scores, levels)[0].kl.any()
             assert top_logprobs(np.zeros((2, widths[-1]), kind), top_k=top_k).rank.sum() == 2

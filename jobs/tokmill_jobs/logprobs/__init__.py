@@ -1,1 +1,1 @@
-"""`tokmill logprobs`."""
+"""This package shows the results of `tokmill logprobs`."""

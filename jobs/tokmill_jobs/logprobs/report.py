@@ -1,82 +1,125 @@
-from collections.abc import Iterator
-from functools import partial
-from typing import Any
+"""This is what the HTML report shows of a run of `logprobs`."""
 
-from tokmill_jobs.logprobs import view
+from collections.abc import Iterator, Sequence
+
+from tokmill.tasks.logprobs.summary import ExpectedTokens, LogprobsSummary
+from tokmill_jobs.logprobs import figure_columns, wording
+from tokmill_jobs.logprobs.figure_columns import FigureColumn
 from tokmill_jobs.report import charts
 from tokmill_jobs.report import sections as common
-from tokmill_jobs.report.sections import LISTED_ROWS, Section, Table
-from tokmill_jobs.report.stored import Stored
-from tokmill_jobs.spelling import figure
+from tokmill_jobs.report.sections import Section, Table
+from tokmill_jobs.report.stored import Direction, StoredRun
+
+SUMMARY_CLASS = LogprobsSummary
+
+Run = StoredRun[LogprobsSummary]
+
+_STANDARD_ERRORS_ALLOWED = 2  # by the budget that the report suggests
 
 
-def answer(stored: Stored) -> str:
-    return view.answer(stored.summary)
+def answer(run: Run) -> str:
+    return wording.answer(run.summary)
 
 
-def sections(stored: Stored) -> Iterator[Section]:
-    summary = stored.summary
-    for warning in summary.get("warnings", ()):
+def sections(run: Run) -> Iterator[Section]:
+    summary = run.summary
+    options = summary.job_options
+    main_columns = figure_columns.of_main_model(summary)
+    comparison_columns = figure_columns.of_comparison(summary)
+
+    for warning in summary.warnings:
         yield Section("Check this first", warning)
-    parts = view.headers_of(summary)
-    headers = parts[0] | parts[1]
-    rows = list(zip(headers.values(), view.cells(summary, headers), strict=True))
-    yield Section(
-        "Overall", view.bounds_note(summary), table=Table([], rows), code=_budget(summary)
-    )
-    if "mean_kl" in summary:
-        yield from _comparison(stored)
-    if summary.get("mean_kl_at_least") is not None:
-        title = "Lower bound of the KL divergence"
-        yield from common.spread(stored, "kl_at_least", title, "KL is at least, nats")
-        yield _extremes(stored, "Where the models differ most", "kl_at_least", "descending")
-    if "perplexity" in summary:
-        title = "Log-probability of each token"
-        yield from common.spread(stored, "logprob", title, "logprob, nats")
-        yield _extremes(stored, "The least expected tokens", "logprob", "ascending")
-    if "mean_entropy" in summary:
-        yield from common.spread(stored, "entropy", "Entropy", "entropy, nats")
+    yield _overall(summary, main_columns + comparison_columns)
+    if options.against and not options.reads_responses:
+        yield from _comparison_of_logits(run)
+    if summary.totals.compared_tokens:
+        yield from _comparison_of_responses(run)
+    if options.has_tokens:
+        yield from _logprobs(run)
+    yield from _entropy(run)
+    yield from _groups(summary, main_columns, "Groups")
+    if comparison_columns:
+        yield from _groups(summary, comparison_columns, "Groups, against the other model")
+
+
+def _overall(summary: LogprobsSummary, columns: Sequence[FigureColumn]) -> Section:
+    rows = [[column.header, figure_columns.overall_cell(summary, column)] for column in columns]
+    note = wording.bounds_note(summary)
+    return Section("Overall", note, table=Table([], rows), code=_suggested_budget(summary))
+
+
+def _suggested_budget(summary: LogprobsSummary) -> str:
+    """Return a flag that holds later runs to this one's main figure, if that can be trusted."""
+    options = summary.job_options
+    if options.against and not options.reads_responses:
+        name = "mean_kl"
+        value = summary.mean_kl
+        error = summary.mean_kl_error
     else:
-        title = "Lower bound of the entropy"
-        yield from common.spread(stored, "entropy_at_least", title, "entropy is at least, nats")
-    for title, part in zip(("Groups", "Groups, against the other model"), parts, strict=True):
-        cells: dict[str, Any] = {
-            text: partial(view.shown, name=name) for name, text in part.items()
-        }
-        if cells:
-            yield from common.group_table(stored, lambda group: group["scored_rows"], cells, title)
-
-
-def _budget(summary: dict[str, Any]) -> str:
-    """The flag that holds a later run to this one's figure, give or take two standard errors."""
-    name = "mean_kl" if "mean_kl" in summary else "perplexity"
-    if not (error := summary.get(f"{name}_error")) or summary["warnings"]:
+        name = "perplexity"
+        value = summary.perplexity
+        error = summary.perplexity_error
+    if summary.warnings or not error or not isinstance(value, float):
         return ""
-    limit = summary[name] + 2 * error
+    limit = value + _STANDARD_ERRORS_ALLOWED * error
     return f"# To fail a run that is clearly worse:\n--budget {name}={limit:.4g}"
 
 
-def _comparison(stored: Stored) -> Iterator[Section]:
-    summary = stored.summary
-    for section in common.spread(stored, "kl", "KL divergence from the other model", "KL, nats"):
-        if marks := summary["percentiles"].get("kl"):
-            section.table = Table(list(marks), [list(map(figure, marks.values()))], labels=0)
+def _comparison_of_logits(run: Run) -> Iterator[Section]:
+    summary = run.summary
+    title = "KL divergence from the other model"
+    for section in common.float_histogram(run, "kl", title, "KL, nats"):
+        if summary.kl_percentiles:
+            section.table = common.percentile_table(summary.kl_percentiles)
         yield section
-    yield _extremes(stored, "Where the models differ most", "kl", "descending")
-    across = "probability that a draft token is accepted"
-    yield from common.spread(stored, "accept_prob", "Acceptance in speculative sampling", across)
-    steps = summary["expected_tokens"]
-    points = [step["draft_length"] for step in steps], [step["tokens"] for step in steps]
-    chart = charts.lines({"": points}, "draft length", "tokens per step", level=1)
+    yield _extreme_rows(run, "Where the models differ most", "kl", "descending")
+
+    title = "Acceptance in speculative sampling"
+    axis_label = "probability that a draft token is accepted"
+    yield from common.float_histogram(run, "accept_prob", title, axis_label)
+    if summary.expected_tokens:
+        yield _expected_tokens(summary.expected_tokens)
+
+
+def _expected_tokens(estimates: Sequence[ExpectedTokens]) -> Section:
+    lengths = [estimate.draft_length for estimate in estimates]
+    tokens = [estimate.tokens for estimate in estimates]
+    chart = charts.lines({"": (lengths, tokens)}, "draft length", "tokens per step", level=1)
     note = "An estimate that takes positions as independent, and leaves out the draft's cost."
-    yield Section("Expected tokens per step", note, chart)
+    return Section("Expected tokens per step", note, chart)
 
 
-def _extremes(stored: Stored, title: str, metric: str, order: str) -> Section:
-    options = stored.summary["options"]
-    is_log, has_tokens = options.get("reads") == "responses", "perplexity" in stored.summary
-    names = ["position"] * is_log + ["token_text"] * (
-        is_log or bool(has_tokens and options["tokenizer"])
-    )
-    rows = stored.first(LISTED_ROWS, [(metric, order)], *names, *options["keep"])
-    return Section(title, table=common.row_table(stored, rows, *names, metric))
+def _comparison_of_responses(run: Run) -> Iterator[Section]:
+    title = "Lower bound of the KL divergence"
+    yield from common.float_histogram(run, "kl_at_least", title, "KL is at least, nats")
+    yield _extreme_rows(run, "Where the models differ most", "kl_at_least", "descending")
+
+
+def _logprobs(run: Run) -> Iterator[Section]:
+    title = "Log-probability of each token"
+    yield from common.float_histogram(run, "logprob", title, "logprob, nats")
+    yield _extreme_rows(run, "The least expected tokens", "logprob", "ascending")
+
+
+def _entropy(run: Run) -> Iterator[Section]:
+    if run.summary.job_options.reads_responses:
+        title = "Lower bound of the entropy"
+        return common.float_histogram(run, "entropy_at_least", title, "entropy is at least, nats")
+    return common.float_histogram(run, "entropy", "Entropy", "entropy, nats")
+
+
+def _extreme_rows(run: Run, title: str, metric: str, direction: Direction) -> Section:
+    options = run.summary.job_options
+    shown = []
+    if options.reads_responses:
+        shown.append("position")
+    if options.has_token_text:
+        shown.append("token_text")
+    return Section(title, table=common.extreme_rows(run, (metric, direction), [*shown, metric]))
+
+
+def _groups(
+    summary: LogprobsSummary, columns: Sequence[FigureColumn], title: str
+) -> Iterator[Section]:
+    cells = {column.header: column.cell for column in columns}
+    return common.largest_groups(summary.groups, lambda group: group.scored_rows, cells, title)

@@ -27,7 +27,7 @@ class Floors(NamedTuple):
     """Each array has a value for each row."""
 
     levels: F64  # the logprob of the floor, or -inf for a row that reaches none
-    has_token: np.ndarray  # whether the row's selected token lies at the floor
+    is_token_floored: np.ndarray  # whether the row's selected token lies at the floor
     least_mass: F64  # the probability of the tokens above the floor: at most 1 in a sound row
     most_mass: F64  # the probability of all tokens: at least 1 in a sound row
 
@@ -73,7 +73,7 @@ def take_as_stored(rows: LogitRows, scores: Scores) -> Floors:
     levels = np.where(floored_count > 0, lowest, -math.inf)
     return Floors(
         levels=levels,
-        has_token=scores.logprob < levels + _LEVEL_TOLERANCE,
+        is_token_floored=scores.logprob < levels + _LEVEL_TOLERANCE,
         least_mass=mass_above_floor,
         most_mass=total_mass,
     )

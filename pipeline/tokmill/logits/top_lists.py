@@ -22,7 +22,9 @@ _LOGGED_TAIL_ROUNDING = 1e-5  # of a tail that is worked out from logged logprob
 _TINY = 1e-300  # stands for a probability of 0, so that its log is finite
 
 
-def recognised(rows: LogitRows, scores: Scores, is_counted: np.ndarray) -> tuple[np.ndarray, bool]:
+def find_top_lists(
+    rows: LogitRows, scores: Scores, is_counted: np.ndarray
+) -> tuple[np.ndarray, bool]:
     """Return which of the counted rows look like top lists, and whether they all surely are.
 
     To be sure, the logprobs must be sorted in every row, and fall short of 1 in some. `scores`

@@ -1,4 +1,4 @@
-"""The options of `logprobs`, and its function. The work is in job.py."""
+"""This module has the options of `logprobs`, and its function. The work starts in job.py."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -69,16 +69,16 @@ class LogprobsOptions(RunOptions):
 
     def check(self) -> None:
         super().check()
-        mapped_paths(self.map)
+        mapped_paths(self.map)  # refuses two paths for one field
         if self.ignore_id is not None and not self.token_column:
             raise UsageError("--ignore-id needs a --token-column.")
         if self.shift and not self.token_column:
             raise UsageError("--shift needs a --token-column, such as labels or input_ids.")
 
     def job(self) -> "Job":
-        from tokmill.tasks.logprobs.job import Logprobs
+        from tokmill.tasks.logprobs.job import LogprobsJob
 
-        return Logprobs(self)
+        return LogprobsJob(self)
 
 
 logprobs = job_function(LogprobsOptions)

@@ -1,144 +1,119 @@
-"""From the sums of a run, or of a group, to the figures that are reported."""
+"""This module makes the summary from the sums of a run."""
 
+import functools
 import math
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from tokmill.base import columns
 from tokmill.logits.scoring import expected_tokens
 from tokmill.runner.totals import tally
-from tokmill.runner.totals.tally import ROW_COUNTS
+from tokmill.runner.totals.run_totals import RunTotals
+from tokmill.runner.totals.summary import Group, Percentiles, Summary
+from tokmill.tasks.logprobs import means
+from tokmill.tasks.logprobs.figure_warnings import warnings_about
+from tokmill.tasks.logprobs.kl_percentiles import KlPercentiles
+from tokmill.tasks.logprobs.means import MEANS, Mean, Sums
+from tokmill.tasks.logprobs.scorer import INTERNAL_SUMS, KL_COUNTS, InternalSums
+from tokmill.tasks.logprobs.summary import (
+    ExpectedTokens,
+    LogprobsGroup,
+    LogprobsSummary,
+    LogprobsTotals,
+)
 
 _LONGEST_DRAFT = 16
-_PERCENTILES = {"min": 0, "p50": 0.5, "p90": 0.9, "p99": 0.99, "p99.9": 0.999, "max": 1}
-KL_FIGURES = {"median_kl": "p50", "p99_kl": "p99", "p999_kl": "p99.9"}
-
-Sums = Mapping[str, Any]
-Percentiles = dict[str, float | None]
 
 
-def scored_rows(sums: Sums) -> int:
-    """Of logged responses, the tokens."""
-    rows, *others = (sums.get(name, 0) for name in ROW_COUNTS)
-    return int(sums.get("tokens", rows - sum(others)))
+def summary_of(run: RunTotals, *, is_shifted: bool) -> LogprobsSummary:
+    """Return the summary. It has a figure only if the run has the total that it is made from."""
+    totals = run.whole(LogprobsTotals)
+    sums = _sums_of(run.common, totals)
+    internal_sums = _internal_sums(run)
+    kl_percentiles = KlPercentiles(run.breakdowns.get(KL_COUNTS), run.group_labels)
+    summary = LogprobsSummary(
+        **run.common_fields(),
+        **_means(sums),
+        totals=totals,
+        groups=run.groups(LogprobsTotals).map(functools.partial(_with_figures, kl_percentiles)),
+        warnings=[],
+    )
+    if "logprob" in sums:
+        summary.perplexity_error = _standard_error(
+            MEANS["perplexity"], sums, internal_sums.logprob_squared, internal_sums.rows
+        )
+    if "kl" in sums:
+        summary.mean_kl_error = _standard_error(
+            MEANS["mean_kl"], sums, internal_sums.kl_squared, internal_sums.rows
+        )
+        summary.percentiles["kl"] = kl_percentiles.of_whole(summary.scored_rows)
+        _set_kl_percentiles(summary, summary.percentiles["kl"])
+    summary.warnings = warnings_about(summary, internal_sums, is_shifted=is_shifted)
+    return summary
 
 
-class Mean(NamedTuple):
-    total: str
-    unknown: str = ""  # counts the rows that leave it open. With any, there is no mean
-    is_compared: bool = False  # whether it is over only those tokens of a log that have a match
-    is_perplexity: bool = False
-
-    def rows(self, sums: Sums) -> int:
-        if self.is_compared and "compared_tokens" in sums:
-            return int(sums["compared_tokens"])
-        return scored_rows(sums) - int(sums.get("unknown_logprobs", 0) if self.is_perplexity else 0)
-
-    def of(self, sums: Sums) -> float | None:
-        if not (rows := self.rows(sums)) or sums.get(self.unknown):
-            return None
-        mean = float(sums[self.total] / rows)
-        return _exp(-mean) if self.is_perplexity else mean
+def _with_figures(kl_percentiles: KlPercentiles, plain: Group[LogprobsTotals]) -> LogprobsGroup:
+    sums = _sums_of(plain, plain.totals)
+    group = LogprobsGroup(**plain.common_fields(), **_means(sums), totals=plain.totals)
+    if "kl" in sums:
+        _set_kl_percentiles(group, kl_percentiles.of_group(group.key, group.scored_rows))
+    return group
 
 
-MEANS = {
-    "perplexity": Mean("logprob", is_perplexity=True),
-    "against_perplexity": Mean("against_logprob", "against_unknown", is_perplexity=True),
-    "top1_accuracy": Mean("top1_hits", "top1_unknown"),
-    "top_k_accuracy": Mean("top_k_hits", "top_k_unknown"),
-    "top_k_mass": Mean("top_k_mass", "short_tops"),
-    "mean_entropy": Mean("entropy"),
-    "mean_entropy_at_least": Mean("entropy_at_least"),
-    "mean_entropy_at_most": Mean("entropy_at_most"),
-    "mean_tail_mass": Mean("tail_mass"),
-    "mean_kl": Mean("kl"),
-    "mean_kl_at_least": Mean("kl_at_least", is_compared=True),
-    "top1_agreement": Mean("top1_agree", "top1_agree_unknown", is_compared=True),
-    "mean_accept_prob": Mean("accept_prob"),
-}
-
-
-def for_budgets(totals: Collection[str]) -> dict[str, Mean]:
-    """The means that these totals give. A total keeps its name, where a mean shares it."""
-    return {
-        f"mean_{name}" if name == mean.total else name: mean
-        for name, mean in MEANS.items()
-        if mean.total in totals
+def _sums_of(part: Summary | Group[Any], totals: LogprobsTotals) -> Sums:
+    return totals.by_name() | {
+        "rows": part.rows,
+        "null_rows": part.null_rows,
+        "rejected_rows": part.rejected_rows,
+        "duplicate_rows": part.duplicate_rows,
     }
 
 
-def derived_from(part: Mapping[str, Any]) -> dict[str, Any]:
-    """A figure is there if the run has its total. With no row scored, it is None."""
-    sums = _sums_of(part)
-    figures: dict[str, Any] = {"scored_rows": scored_rows(sums)}
-    figures |= {name: mean.of(sums) for name, mean in MEANS.items() if mean.total in sums}
+def _internal_sums(run: RunTotals) -> InternalSums:
+    if INTERNAL_SUMS not in run.breakdowns:
+        return InternalSums()
+    ((_, sums),) = tally.rows_of(tally.regrouped(run.breakdowns[INTERNAL_SUMS], keys=[]))
+    return InternalSums(**sums)
+
+
+def _means(sums: Sums) -> dict[str, Any]:
+    """Return the fields of a summary or of a group that follow from its sums alone."""
+    fields: dict[str, Any] = {"scored_rows": means.scored_rows(sums)}
+    for name, mean in MEANS.items():
+        if mean.total in sums:
+            fields[name] = mean.of(sums)
     if "accept_prob" in sums:
-        figures["expected_tokens"] = [
-            {"draft_length": n, "tokens": expected_tokens(figures["mean_accept_prob"], n)}
-            for n in range(1, _LONGEST_DRAFT + 1)
-            if figures["scored_rows"]
-        ]
-    return figures
+        fields["expected_tokens"] = _expected_tokens(fields["mean_accept_prob"])
+    return fields
 
 
-def standard_errors(summary: Mapping[str, Any], squares: Sums) -> dict[str, float | None]:
-    """With the rows taken as independent, as `llama-perplexity` takes them."""
-    sums, errors = _sums_of(summary), dict[str, float | None]()
-    for name in ("perplexity", "mean_kl"):
-        if (mean := MEANS[name]).total in sums:
-            rows, errors[f"{name}_error"] = mean.rows(sums), None
-            if rows > 1 and squares.get("rows") == scored_rows(sums) and summary[name] < math.inf:
-                average = sums[mean.total] / rows
-                variance = max(0, squares[f"{mean.total}_squared"] / rows - average * average)
-                scale = summary[name] if mean.is_perplexity else 1
-                errors[f"{name}_error"] = scale * math.sqrt(variance / (rows - 1))
-    return errors
+def _expected_tokens(accept_prob: float | None) -> list[ExpectedTokens]:
+    if accept_prob is None:
+        return []
+    return [
+        ExpectedTokens(draft_length=length, tokens=expected_tokens(accept_prob, length))
+        for length in range(1, _LONGEST_DRAFT + 1)
+    ]
 
 
-class KlPercentiles:
-    """Of the run and of each group, from the number of rows that have each value."""
-
-    def __init__(self, counts: pa.Table | None, labels: list[str]) -> None:
-        self._labels, self._spans = labels, dict[str, slice]()
-        self._values, self._rows = np.zeros(0), np.zeros(0, np.int64)
-        if counts is not None and len(counts):
-            table = tally.regrouped(counts, [*labels, "#kl"])
-            self._values = columns.to_numpy(tally.key_of(table, "#kl")).astype(float)
-            self._rows, first = tally.numbers_of(table, "rows"), 0
-            ones = columns.to_arrow(np.ones(len(table), np.int64))
-            sizes = tally.regrouped(table.append_column("values", ones), labels)
-            for key, sums in tally.each_row(sizes):
-                self._spans[repr(key)] = slice(first, first := first + sums["values"])
-
-    def of(self, part: Mapping[str, Any]) -> Percentiles:
-        """Between the two nearest rows. None if some stored rows are older than the counts."""
-        span = self._spans.get(repr(part["key"]), slice(0)) if "key" in part else slice(None)
-        order = np.argsort(self._values[span], kind="stable")
-        values, through = self._values[span][order], np.cumsum(self._rows[span][order])
-        if not len(values) or through[-1] != part["scored_rows"]:
-            return dict.fromkeys(_PERCENTILES)
-        found: Percentiles = {}
-        for name, share in _PERCENTILES.items():
-            place = share * (int(through[-1]) - 1)
-            nearest = np.searchsorted(through, [math.floor(place), math.ceil(place)], "right")
-            low, high = values[nearest].tolist()
-            found[name] = low if low == high else low + place % 1 * (high - low)
-        return found
+def _set_kl_percentiles(part: LogprobsSummary | LogprobsGroup, percentiles: Percentiles) -> None:
+    part.median_kl = percentiles.p50
+    part.p99_kl = percentiles.p99
+    part.p999_kl = percentiles.p999
 
 
-def kl_figures(percentiles: Percentiles) -> Percentiles:
-    return {name: percentiles[mark] for name, mark in KL_FIGURES.items()}
+def _standard_error(
+    mean: Mean, sums: Sums, sum_of_squares: float, rows_squared: int
+) -> float | None:
+    """Return a figure's standard error, taking the rows as independent as llama-perplexity does.
 
-
-def _sums_of(part: Mapping[str, Any]) -> Sums:
-    return {**part["totals"], **{name: part[name] for name in ROW_COUNTS}}
-
-
-def _exp(power: float) -> float:
-    try:
-        return math.exp(power)
-    except OverflowError:
-        return math.inf
+    There is none unless every scored row is among the `rows_squared`. An older version's are not.
+    """
+    figure = mean.of(sums)
+    row_count = mean.row_count(sums)
+    if figure is None or not figure < math.inf:
+        return None
+    if row_count < 2 or rows_squared != means.scored_rows(sums):
+        return None
+    average = sums[mean.total] / row_count
+    variance = max(0, sum_of_squares / row_count - average * average)
+    error = math.sqrt(variance / (row_count - 1))
+    return figure * error if mean.is_perplexity else error  # by the derivative of exp
