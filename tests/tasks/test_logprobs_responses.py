@@ -87,6 +87,12 @@ LAYOUTS = {
     "as text": lambda some: {"response": json.dumps(chat(some))},
     "batch": lambda some: {"custom_id": "a", "response": {"status_code": 200, "body": chat(some)}},
     "litellm": litellm,
+    # These rows have the columns of a dataset too.
+    "llama.cpp with its prompt": lambda some: llama_cpp(some) | {"prompt": "x"},
+    "ollama with its prompt": lambda some: ollama(some) | {"prompt": "x"},
+    "llama.cpp stream with its prompt": lambda some: streamed(llama_cpp)(some) | {"prompt": "x"},
+    "prompt and completion": lambda some: {"prompt": "x", "completion": "y", "logprobs": some},
+    "alpaca": lambda some: {"instruction": "x", "output": "y", "logprobs": {"content": some}},
 }
 
 

@@ -92,8 +92,15 @@ class LogprobsReader:
         )
         by_call = _in_records(calls, ~is_own_log)
 
+        # A row that looks like a tool's or a dataset's may still have logprobs in its own columns.
+        # A response from llama.cpp has a `prompt`, for one.
         is_answered = _is_answered(calls)
+        is_left = is_answered & ~is_own_log
+        is_left[calls.rows[list(by_call)]] = False
+        if self._has_one_shape:
+            is_left &= calls.exists[: len(batch)]
         rows = {row: fields for row, fields in own_rows.items() if is_answered[row]}
+        rows |= self._response_fields(batch, is_left)
         return LoggedCalls(calls, by_call | self._in_rows(calls, rows))
 
     def _read_named_column(self, batch: Batch, column: str) -> LoggedCalls:
