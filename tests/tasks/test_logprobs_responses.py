@@ -247,6 +247,20 @@ def test_what_does_not_fit_a_log(logprobs):
     logprobs([chat(entries([0]))], "--budget", "mean_entropy=1").refused(2, "mean_entropy_at_least")
 
 
+@pytest.mark.parametrize("name", ["in.jsonl", "in.parquet"])
+@pytest.mark.parametrize("option", [("--map", "id=call"), ("--shape", "plain")])
+def test_options_for_logs_are_refused_with_logits(logprobs, name, option):
+    records = [{"call": "a", "logits": [0.5, 1.5], "scores": [0.5, 1.5]}]
+    refusal = f"{option[0]} is for logged responses"
+    logprobs(records, *option, name=name).refused(2, refusal)
+    logprobs(records, *option, "--column", "scores", name=name).refused(2, refusal)
+
+
+def test_a_shape_that_finds_no_logprobs_is_refused(logprobs):
+    records = [{"response": chat(entries([0]))}]
+    logprobs(records, "--shape", "litellm").refused(2, "no response has logprobs")
+
+
 def test_recorded_calls(tokmill_cli, reference_data, tmp_path):
     """Of OpenAI's Responses API, streamed and not, and of Gemini."""
     log = reference_data / "calls/recorded.jsonl.zst"

@@ -27,6 +27,7 @@ from tokmill.tasks.logprobs.summary import InputKind, LogprobsSummary
 from tokmill.tasks.tokenizer_description import TokenizerDescription
 
 _OPTIONS_FOR_LOGITS = ("token_column", "temperature")
+_OPTIONS_FOR_RESPONSES = ("shape", "map")
 
 _log = logging.getLogger(__name__)
 
@@ -69,6 +70,7 @@ class LogprobsJob(Job):
             self._refuse_options(_OPTIONS_FOR_LOGITS, "logits, and these are logged responses")
             self._scorer = self._responses_scorer()
         else:
+            self._refuse_options(_OPTIONS_FOR_RESPONSES, "logged responses, and these are logits")
             self._scorer = self._logits_scorer(is_kld=kind is InputKind.KLD)
 
         metrics = self._scorer.metrics
@@ -85,8 +87,6 @@ class LogprobsJob(Job):
         earlier_kind = (earlier.options or {}).get("reads")
         if earlier_kind and not files:  # a ledger whose inputs are all gone
             return InputKind.KLD if earlier_kind == InputKind.KLD else InputKind.RESPONSES
-        if self.options.shape or self.options.map:
-            return InputKind.RESPONSES
         if are_kld(files):
             return InputKind.KLD
         if self._side_dumps:
