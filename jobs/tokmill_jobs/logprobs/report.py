@@ -85,7 +85,7 @@ def _expected_tokens(estimates: Sequence[ExpectedTokens]) -> Section:
     lengths = [estimate.draft_length for estimate in estimates]
     tokens = [estimate.tokens for estimate in estimates]
     chart = charts.lines({"": (lengths, tokens)}, "draft length", "tokens per step", level=1)
-    note = "An estimate that takes positions as independent, and leaves out the draft's cost."
+    note = "This estimate takes positions as independent, and leaves out the draft's cost."
     return Section("Expected tokens per step", note, chart)
 
 

@@ -47,9 +47,12 @@ def _notes(summary: LogprobsSummary) -> Iterator[str]:
     if not summary.job_options.has_tokens:
         yield "Perplexity and accuracy need --token-column."
     if masked_rows := summary.totals.masked_tokens:
-        yield f"Perplexity is infinite: the token is masked in {masked_rows:,} rows."
+        yield f"Perplexity is infinite: in {masked_rows:,} rows, the token's own logit is -inf."
     if infinite_rows := summary.totals.infinite_kl_rows:
-        yield f"KL is infinite in {infinite_rows:,} rows, where only --against masks a token."
+        yield (
+            f"KL is infinite in {infinite_rows:,} rows, where the other model gives -inf to a "
+            "token that the main model allows."
+        )
     if note := wording.bounds_note(summary):
         yield note
 

@@ -16,7 +16,7 @@ def answer(summary: LogprobsSummary) -> str:
         return f"{main_model}; {other_model}."
     if isinstance(summary.top1_accuracy, float):
         accuracy = percentage(summary.top1_accuracy)
-        return f"{main_model}, and {accuracy} are the model's first choice."
+        return f"{main_model}, and {accuracy} of them are the model's first choice."
     return f"{main_model}."
 
 
@@ -63,9 +63,12 @@ def bounds_note(summary: LogprobsSummary) -> str:
     """Explain the bounds and the gaps in a log's figures. Logits need no note."""
     if not summary.job_options.reads_responses:
         return ""
-    note = "A log lists only the top tokens, so entropy and KL are bounds. The tail is the rest."
+    note = (
+        "A log lists only the top tokens, so entropy and KL are bounds. The tail is the "
+        "probability of all other tokens."
+    )
     if summary.top1_accuracy is None:
         return f"{note} Accuracy needs top_logprobs in every request."
     if summary.totals.short_tops:
-        return f"{note} Some lists are shorter than --top-k: give a lower one."
+        return f"{note} Some lists are shorter than --top-k. For the missing figures, lower it."
     return note

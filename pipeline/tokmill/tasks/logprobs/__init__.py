@@ -37,16 +37,18 @@ class LogprobsOptions(RunOptions):
         "response or id"
     )
     token_column: ColumnOrDump = column_or_dump(
-        "The id of the token that each row predicts: the next one, not the row's input. A "
-        "column, a .npy file, FILE.safetensors[:TENSOR], or FOLDER/ with a dump for each input."
+        "The id of the token that each row predicts, which is the next token and not the row's "
+        "input. Name a column, a .npy file, FILE.safetensors[:TENSOR], or a FOLDER/ with a dump "
+        "for each input."
     )
     shift: options.Switch = options.switch(
-        "The tokens are the model's inputs or labels, as Transformers has them: score each "
-        "position of a dump on the next token of its sequence."
+        "Score each position of a dump on the next token of its sequence. Give this if the tokens "
+        "are the model's inputs or labels, as Transformers has them."
     )
     vocab_size: options.OptionalInteger = options.integer(
         "N",
-        "Use only the first N logits of both models: the rest are padding.",
+        "Use only the first N logits of both models, and take the rest for padding. For logged "
+        "responses, this gives the entropy an upper bound.",
         least=1,
         most=2**31,
     )
@@ -54,8 +56,8 @@ class LogprobsOptions(RunOptions):
         "ID", "Count rows with this token id as null, such as the -100 of Transformers' labels."
     )
     against: ColumnOrDump = column_or_dump(
-        "The logits of a draft or a quantized model, to compare with: a column, a dump or a .kld "
-        "file. For logged responses, the column of the other model's."
+        "The logits of a second model to compare with, such as a draft or a quantized copy: a "
+        "column, a dump or a .kld file. For logged responses, the column of that model's responses."
     )
     top_k: options.Integer = options.integer(
         "K", "How many of the most probable tokens to list for each row.", least=0, default=5

@@ -29,10 +29,11 @@ def warnings_about(summary: LogprobsSummary, sums: InternalSums, *, is_shifted: 
 def _of_partial_rows(summary: LogprobsSummary, sums: InternalSums) -> Iterator[str]:
     if sums.top_list_rows > summary.scored_rows / 2:
         yield (
-            f"{sums.top_list_rows:,} of {summary.scored_rows:,} rows look like lists of the top K, "
-            "and were taken for a whole vocabulary: they are sorted, or are logprobs that add up "
-            "to less than 1. If so, every figure is wrong: give all the logits, or the responses "
-            "as they were logged. If not, say how large the vocabulary is with --vocab-size."
+            f"{sums.top_list_rows:,} of {summary.scored_rows:,} rows look like lists of the top K: "
+            "they are sorted, or are logprobs whose probabilities add up to less than 1. Each was "
+            "scored as a whole vocabulary. If they are such lists, every figure is wrong, so give "
+            "all the logits, or the responses as they were logged. If they are whole, give their "
+            "size with --vocab-size."
         )
     if sums.uneven_rows:
         yield (
@@ -49,7 +50,7 @@ def _of_misaligned_tokens(
     if sums.hits_on_next > most_innocent_hits:
         advice = "If the tokens are the model's inputs or labels, give --shift."
         if is_shifted:
-            advice = "Check the tokens."
+            advice = "They are off by one even after --shift, so check the --token-column."
         yield f"The logits predict the next row's token far better than their own row's. {advice}"
     elif is_shifted and sums.hits_on_previous > most_innocent_hits:
         yield "The tokens seem to have been shifted already. If so, leave --shift out."
@@ -68,16 +69,17 @@ def _of_kld_floors(summary: LogprobsSummary) -> Iterator[str]:
     if totals.floored_mass and totals.floored_mass > most_harmless_mass:
         share = totals.floored_mass / summary.scored_rows
         yield (
-            f"The KL is a lower bound: {share:.2%} of the main model's probability lies below the "
-            "floor of the other's .kld file. llama-perplexity --kl-divergence, which runs the "
-            "other model, gives the exact one."
+            f"The KL is a lower bound: {share:.2%} of the main model's probability is on tokens "
+            "that are too unlikely for the other model's .kld file to store exactly. For the exact "
+            "KL, run the other model with llama-perplexity --kl-divergence."
         )
 
 
 def _perplexity_is_a_bound(name: str, floored_rows: int) -> str:
     return (
-        f"{name} is a lower bound: in {floored_rows:,} rows the token lies below the floor of the "
-        ".kld file. llama-perplexity prints the exact one as it writes the file."
+        f"{name} is a lower bound: in {floored_rows:,} rows, the token is too unlikely for the "
+        ".kld file to store its logprob exactly. llama-perplexity prints the exact perplexity as "
+        "it writes the file."
     )
 
 
@@ -86,16 +88,17 @@ def _of_gaps_in_logs(summary: LogprobsSummary, sums: InternalSums) -> Iterator[s
     if totals.unknown_logprobs:
         yield (
             f"The perplexity is too low: it leaves out {totals.unknown_logprobs:,} tokens that "
-            "were so unlikely that the log has no logprob for them. In rows/, theirs is null."
+            "were so unlikely that the log has no logprob for them. "
+            "Their logprob is null in rows/."
         )
     if sums.unlogged:
         yield (
-            f"The figures leave out {sums.unlogged:,} generated tokens that llama.cpp did not log, "
-            "as it does not those that end inside a character. For such text, use llama-perplexity."
+            f"The figures leave out {sums.unlogged:,} generated tokens that llama.cpp did not log. "
+            "It logs no token that ends inside a character, so for such text use llama-perplexity."
         )
     if totals.compared_tokens is not UNSET and totals.compared_tokens < summary.scored_rows:
         yield (
-            f"Only {totals.compared_tokens:,} of {summary.scored_rows:,} tokens were compared: "
-            "those up to where the two replies first differ. To compare all, have both models "
-            "score one text, with echo."
+            f"Only {totals.compared_tokens:,} of {summary.scored_rows:,} tokens were compared, "
+            "since two replies can be compared only up to the first token at which they differ. To "
+            "compare all, have both models score one text, with the Completions API's echo."
         )

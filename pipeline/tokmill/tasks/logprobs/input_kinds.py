@@ -47,9 +47,11 @@ class InputProbe:
             return _kind_by_options(self._options)
         if self._options.is_ledger:  # Its logs may gain logprobs later, or have had them.
             return InputKind.RESPONSES
+        with_shape = f" with --shape {self._options.shape}" if self._options.shape else ""
         raise UsageError(
-            f"there is no column {self._options.column}, and no response has logprobs. Name the "
-            'column of either with --column, or make the requests with "logprobs": true.'
+            f"expected logits or logged logprobs, but there is no column {self._options.column}, "
+            f"and no response has logprobs{with_shape}. Name the column that has either with "
+            '--column, or make the requests with "logprobs": true.'
         )
 
     def _declares_logits(self, schema: pa.Schema | None) -> bool:

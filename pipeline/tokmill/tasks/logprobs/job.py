@@ -67,10 +67,10 @@ class LogprobsJob(Job):
             side_dump.check_pairs_with(inputs.files)
         kind = self._input_kind(inputs.files, earlier)
         if kind is InputKind.RESPONSES:
-            self._refuse_options(_OPTIONS_FOR_LOGITS, "logits, and these are logged responses")
+            self._refuse_options(_OPTIONS_FOR_LOGITS, "logits", found="logged responses")
             self._scorer = self._responses_scorer()
         else:
-            self._refuse_options(_OPTIONS_FOR_RESPONSES, "logged responses, and these are logits")
+            self._refuse_options(_OPTIONS_FOR_RESPONSES, "logged responses", found="logits")
             self._scorer = self._logits_scorer(is_kld=kind is InputKind.KLD)
 
         metrics = self._scorer.metrics
@@ -93,11 +93,13 @@ class LogprobsJob(Job):
             return InputKind.LOGITS
         return InputProbe(self.options).kind_of(files)
 
-    def _refuse_options(self, names: Sequence[str], purpose: str) -> None:
+    def _refuse_options(self, names: Sequence[str], purpose: str, found: str) -> None:
         for name in names:
             if not self.options.is_default(name):
                 flag = self.options.declared()[name].flag
-                raise UsageError(f"{flag} is for {purpose}.")
+                raise UsageError(
+                    f"{flag} is for {purpose}, but the input has {found}. Leave it out."
+                )
 
     def _logits_scorer(self, *, is_kld: bool) -> Scorer:
         main = LogitsColumn(self.options.column, is_kld)
@@ -113,8 +115,8 @@ class LogprobsJob(Job):
         scorer = LogitsScorer(self.options, main, other, token_column, self._encoding)
         if scorer.has_kld and self.options.temperature != 1:
             raise UsageError(
-                "a .kld file lacks the unlikely tokens that another --temperature would need. "
-                "Leave it out."
+                "--temperature cannot be used with a .kld file, which lacks the exact logprobs of "
+                "unlikely tokens. Leave it out."
             )
         return scorer
 

@@ -42,8 +42,9 @@ class JoinedFormat(Format):
             self._check_can_be_shifted(file)
         if schema is None or shards[0].rows is None:
             raise UsageError(
-                f"{file.location}: only Parquet and dumps say how many rows they have, so "
-                f"{self._side_dumps[0].option} must name a column."
+                f"{file.location}: {self._side_dumps[0].option} must name a column of this file. "
+                "It can name a dump only if the input is Parquet or a dump, whose number of rows "
+                "is known beforehand."
             )
         rows = self._row_shape(file)
         for side_dump in self._side_dumps:

@@ -79,7 +79,10 @@ def _is_shared_by_sequences(position_ids: Tensor, rows: Shape) -> bool:
 def _check_one_number_a_row(tensor: Tensor, rows: Shape, main: InputFile) -> None:
     tensor.check_fits(rows, main)
     if math.prod(tensor.shape) != math.prod(rows):
-        raise DataError(f"{main.location}: {tensor.name} has several numbers to a row.")
+        raise DataError(
+            f"{main.location}: --shift expected one number in {tensor.name} for each position, "
+            f"but its shape is {tensor.shape}, and that of the positions is {rows}."
+        )
 
 
 def _sequence_length(shape: Shape) -> int:

@@ -57,7 +57,8 @@ class SideDump:
             )
         if len(set(map(_stem, inputs))) < len(inputs):
             raise UsageError(
-                f"inputs that differ only in their extension would share a dump of {self.option}."
+                f"{self.option} finds each input's dump by its name, but some inputs differ only "
+                "in their extension. Rename them, or give them separate runs."
             )
         for file in inputs:
             self.file_for(file)
@@ -129,7 +130,7 @@ def are_kld(files: Sequence[InputFile]) -> bool:
     other_names = [file.name for file in files if file.format.name != kld.Kld.name]
     if kld_names and other_names:
         raise UsageError(
-            f"{kld_names[-1]} is llama.cpp's and {other_names[-1]} is not, and the two kinds are "
-            "scored in different ways. Give each kind a run of its own."
+            f"{kld_names[-1]} is a .kld file of llama.cpp's and {other_names[-1]} is not. The two "
+            "kinds are scored in different ways, so give each a run of its own."
         )
     return bool(kld_names)
