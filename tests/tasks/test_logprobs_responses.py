@@ -153,6 +153,13 @@ def test_a_call_that_a_tool_logged_twice_counts_once(logprobs):
     assert (summary["duplicate_rows"], summary["scored_rows"]) == (1, 60)
 
 
+@pytest.mark.parametrize("layout", [chat, llama_cpp, ollama])
+def test_rows_with_one_mapped_id_count_once(logprobs, layout):
+    records = [layout(entries(reply)) | {"call": reply.start} for reply in (*REPLIES, REPLIES[0])]
+    summary = logprobs(records, "--map", "id=call").summary
+    assert (summary["duplicate_rows"], summary["scored_rows"]) == (1, 60)
+
+
 @pytest.mark.parametrize("k", [0, 1, 5, 20, 70])
 def test_bounds_hold_and_meet_at_the_whole_vocabulary(logprobs, k):
     records = [{"response": chat(entries(r, k)), "b": chat(entries(r, k, LOG_Q))} for r in REPLIES]

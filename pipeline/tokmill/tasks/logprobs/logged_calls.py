@@ -13,7 +13,7 @@ import numpy as np
 
 from tokmill.calls.by_column.callers import CALLER_COLUMNS
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object
+from tokmill.calls.json_values import Object, is_given
 from tokmill.calls.logprobs import (
     FIELDS_READ,
     LLAMA_CPP_FIELD,
@@ -22,6 +22,7 @@ from tokmill.calls.logprobs import (
     as_response,
     logprobs_in,
 )
+from tokmill.calls.own_logs import ID, OwnLog
 from tokmill.calls.reader import CallReader
 from tokmill.inputs.batch import Batch
 from tokmill.runner.required_columns import RequiredColumn
@@ -142,19 +143,14 @@ class LogprobsReader:
     ) -> Iterator[tuple[int, Call]]:
         """Yield what `CallReader.calls` would for the rows of the user's own log.
 
-        The fields in `parsed_names` are taken from `parsed_rows`, and not parsed again. A row that
-        cannot be read as a call is not rejected, since its logprobs may be good.
+        The fields in `parsed_names` are taken from `parsed_rows`, and not parsed again.
         """
         own_log = self._reader.own_log
         fields = self._reader.fields(batch.aside())
         names = (*own_log.columns, *own_log.other_counts(fields))
         rows = fields.rows([name for name in names if name not in parsed_names], is_own_log)
         for row in np.flatnonzero(is_own_log).tolist():
-            try:
-                calls = own_log.calls(rows.get(row, {}) | parsed_rows.get(row, {}))
-            except (ValueError, RecursionError):
-                continue
-            for call in calls:
+            for call in _calls_of_own_row(own_log, rows.get(row, {}) | parsed_rows.get(row, {})):
                 for field in self._mapped_callers:  # so that the mapped column is used
                     setattr(call, field, None)
                 yield row, call
@@ -194,6 +190,17 @@ class LogprobsReader:
             if logprobs := _read(batch, row, column, cell, requests.get(row)):
                 found[row] = logprobs
         return found
+
+
+def _calls_of_own_row(own_log: OwnLog, fields: Object) -> list[Call]:
+    """Read a row's calls. If it has none that can be read, its logprobs may still be good."""
+    try:
+        calls = own_log.calls(fields)
+    except (ValueError, RecursionError):
+        calls = []
+    if not calls and is_given(fields.get(ID)):
+        return [Call(identity=str(fields[ID]))]  # so that --map id finds its repeats too
+    return calls
 
 
 def _is_answered(calls: Calls) -> np.ndarray:
