@@ -1,3 +1,5 @@
+"""These tests run `logprobs` on tables of logits."""
+
 import json
 import math
 import random
@@ -13,20 +15,14 @@ from scipy import special, stats
 from demo import logprobs_data
 from tests.logits.rows import close_to
 from tests.naive import logits as naive
+from tests.tasks.logprobs_inputs import COLUMNS, COMPARING, DRAFT, MAIN, SOURCES, at_tokens
 
 INF = math.inf
-_random = np.random.default_rng(0)
-MAIN = 3 * _random.standard_normal((60, 70), np.float32)
-DRAFT = MAIN + _random.standard_normal((60, 70), np.float32)
-TOKENS = (MAIN + _random.gumbel(size=(60, 70))).argmax(axis=1)
-SOURCES = np.array(["a", "b", "b"] * 20)
-COLUMNS = {"logits": list(MAIN), "draft": list(DRAFT), "token": TOKENS, "source": SOURCES}
-COMPARING = "--token-column", "token", "--against", "draft"
 
 
 @pytest.fixture
 def logprobs(tokmill_cli, tmp_path):
-    """Runs the job on these columns. `logprobs.rows()` gives the output."""
+    """Give a function that runs the job on some columns. `logprobs.rows()` reads its output."""
 
     def run(columns, *options, name="in.parquet", as_json=True):
         path = tmp_path / name
@@ -36,23 +32,33 @@ def logprobs(tokmill_cli, tmp_path):
             rows = zip(*columns.values(), strict=True)
             records = (dict(zip(columns, row, strict=True)) for row in rows)
             path.write_text("".join(json.dumps(record) + "\n" for record in records))
-        output = "--out", tmp_path / "out", "--overwrite", *["--json"] * as_json
+        output = ["--out", tmp_path / "out", "--overwrite"]
+        if as_json:
+            output.append("--json")
         return tokmill_cli("logprobs", path, *output, *options)
 
-    run.rows = lambda kind="rows": pq.read_table(tmp_path / "out" / kind).to_pydict()
+    def read_rows(kind="rows"):
+        return pq.read_table(tmp_path / "out" / kind).to_pydict()
+
+    run.rows = read_rows
     return run
+
+
+def softmax(logits, temperature=1):
+    return special.softmax(logits.astype(float) / temperature, axis=1)
 
 
 @pytest.mark.parametrize("temperature", [1, 0.5])
 def test_rows_and_figures_equal_scipy(logprobs, temperature):
     options = "--top-k", 3, "--group-by", "source", "--temperature", temperature
     summary = logprobs(COLUMNS, *COMPARING, *options).summary
-    p, q = (special.softmax(one.astype(float) / temperature, axis=1) for one in (MAIN, DRAFT))
+    p = softmax(MAIN, temperature)
+    q = softmax(DRAFT, temperature)
     order = np.argsort(-p, axis=1)
     top = np.take_along_axis(p, order[:, :3], 1)
     expected = {
-        "logprob": np.log(p[range(60), TOKENS]),
-        "rank": np.argsort(order)[range(60), TOKENS] + 1,
+        "logprob": np.log(at_tokens(p)),
+        "rank": at_tokens(np.argsort(order)) + 1,
         "entropy": special.entr(p).sum(axis=1),
         "top_ids": order[:, :3],
         "top_logprobs": np.log(top),
@@ -66,21 +72,21 @@ def test_rows_and_figures_equal_scipy(logprobs, temperature):
         assert np.array(rows[name], float) == close_to(values.astype(float)), name
 
     assert [group["key"] for group in summary["groups"]] == [{"source": "a"}, {"source": "b"}]
-    members = slice(None), SOURCES == "a", SOURCES == "b"
-    for part, own in zip([summary, *summary["groups"]], members, strict=True):
+    members = [slice(None), SOURCES == "a", SOURCES == "b"]
+    for part, is_member in zip([summary, *summary["groups"]], members, strict=True):
         figures = {
-            "perplexity": np.exp(-expected["logprob"][own].mean()),
-            "against_perplexity": np.exp(-np.log(q[range(60), TOKENS])[own].mean()),
-            "top1_accuracy": (expected["rank"][own] == 1).mean(),
-            "top_k_accuracy": (expected["rank"][own] <= 3).mean(),
-            "top_k_mass": top.sum(axis=1)[own].mean(),
-            "mean_entropy": expected["entropy"][own].mean(),
-            "mean_kl": expected["kl"][own].mean(),
-            "median_kl": np.median(expected["kl"][own]),
-            "p99_kl": np.quantile(expected["kl"][own], 0.99),
-            "p999_kl": np.quantile(expected["kl"][own], 0.999),
-            "top1_agreement": expected["top1_agree"][own].mean(),
-            "mean_accept_prob": expected["accept_prob"][own].mean(),
+            "perplexity": np.exp(-expected["logprob"][is_member].mean()),
+            "against_perplexity": np.exp(-np.log(at_tokens(q))[is_member].mean()),
+            "top1_accuracy": (expected["rank"][is_member] == 1).mean(),
+            "top_k_accuracy": (expected["rank"][is_member] <= 3).mean(),
+            "top_k_mass": top.sum(axis=1)[is_member].mean(),
+            "mean_entropy": expected["entropy"][is_member].mean(),
+            "mean_kl": expected["kl"][is_member].mean(),
+            "median_kl": np.median(expected["kl"][is_member]),
+            "p99_kl": np.quantile(expected["kl"][is_member], 0.99),
+            "p999_kl": np.quantile(expected["kl"][is_member], 0.999),
+            "top1_agreement": expected["top1_agree"][is_member].mean(),
+            "mean_accept_prob": expected["accept_prob"][is_member].mean(),
         }
         assert {name: part[name] for name in figures} == close_to(figures)
     assert summary["percentiles"]["kl"]["max"] == close_to(expected["kl"].max())
@@ -94,9 +100,9 @@ def test_rows_and_figures_equal_scipy(logprobs, temperature):
 def test_expected_tokens_equal_those_of_a_simulated_sampler(logprobs):
     steps = logprobs(COLUMNS, *COMPARING).summary["expected_tokens"]
     assert [step["draft_length"] for step in steps] == list(range(1, 17))
-    p, q = (special.softmax(one.astype(float), axis=1).tolist() for one in (MAIN, DRAFT))
-    pairs, chance = list(zip(p, q, strict=True)), random.Random(0)
-    for length in 1, 4, 16:
+    pairs = list(zip(softmax(MAIN).tolist(), softmax(DRAFT).tolist(), strict=True))
+    chance = random.Random(0)
+    for length in (1, 4, 16):
         sizes = [
             len(naive.speculative_step(lambda: chance.choice(pairs), length, chance))
             for _ in range(10_000)
@@ -147,7 +153,8 @@ def test_every_kind_of_column(logprobs, column, ids):
 )
 def test_bad_rows(logprobs, name, bad, reason):
     good = {"logits": [0.0, 0.0], "draft": [0.0, 0.0], "token": 0}
-    columns = {key: [value, (good | bad)[key], value] for key, value in good.items()}
+    rows = [good, good | bad, good]
+    columns = {key: [row[key] for row in rows] for key in good}
     logprobs(columns, *COMPARING, name=name).refused(1, name, "row 1", reason)
     summary = logprobs(columns, *COMPARING, "--on-bad-row", "skip", name=name).summary
     assert (summary["rejected_rows"], summary["perplexity"]) == (1, close_to(2))
@@ -194,7 +201,8 @@ def test_with_no_row_scored_there_are_no_figures(logprobs, rows):
 def test_infinite_figures_are_null_in_json_and_explained(logprobs):
     columns = {"logits": [[0, -INF], [0, 0.0]], "draft": [[0, 0.0], [0, -INF]], "token": [1, 0]}
     summary = logprobs(columns, *COMPARING).summary
-    assert summary["perplexity"] is summary["mean_kl"] is None
+    assert summary["perplexity"] is None
+    assert summary["mean_kl"] is None
     assert summary["totals"]["masked_tokens"] == summary["totals"]["infinite_kl_rows"] == 1
     assert logprobs.rows()["logprob"][0] == -INF
     shown = logprobs(columns, *COMPARING, as_json=False).stdout
@@ -243,7 +251,8 @@ def test_bad_usage(logprobs, options, words):
 
 
 def test_the_terminal_lists_the_largest_groups_as_plain_text(logprobs):
-    sources = [*map(str, range(50)), *["[bold]\x1b[2J"] * 10]
+    markup_and_escape = "[bold]\x1b[2J"
+    sources = [str(number) for number in range(50)] + [markup_and_escape] * 10
     shown = logprobs(COLUMNS | {"source": sources}, "--group-by", "source", as_json=False).stdout
     assert "The 8 largest of 51 groups" in shown
     assert "[bold]\\x1b[2J" in shown
@@ -262,7 +271,8 @@ def test_the_example_finds_the_main_model_better(tokmill_cli, tmp_path):
 
 
 def test_repeated_rows_are_in_no_figure(logprobs):
-    twice = {name: [*values, *values] for name, values in (COLUMNS | {"id": range(60)}).items()}
+    with_ids = COLUMNS | {"id": range(60)}
+    twice = {name: [*values, *values] for name, values in with_ids.items()}
     once = logprobs(COLUMNS, *COMPARING).summary
     summary = logprobs(twice, *COMPARING, "--unique-by", "id").summary
     for name in "scored_rows", "perplexity", "mean_kl", "mean_kl_error", "p99_kl":
@@ -282,13 +292,17 @@ def test_repeated_rows_are_in_no_figure(logprobs):
 )
 def test_budgets_on_means(logprobs, name):
     summary = logprobs(COLUMNS, *COMPARING).summary
-    value = summary[name.replace("mean_top", "top")]
+    value = summary["top_k_mass" if name == "mean_top_k_mass" else name]
 
     def run(relation, factor):
         return logprobs(COLUMNS, *COMPARING, "--budget", f"{name}{relation}{value * factor}")
 
-    assert [run(r, f).status for r in ("=", ">=") for f in (0.999, 1.001)] == [3, 0, 0, 3]
-    (over,) = (ran := run("=", 0.5)).summary["over_budget"]
+    assert run("=", 0.999).status == 3
+    assert run("=", 1.001).status == 0
+    assert run(">=", 0.999).status == 0
+    assert run(">=", 1.001).status == 3
+    ran = run("=", 0.5)
+    (over,) = ran.summary["over_budget"]
     assert (over["metric"], over["value"], over["kind"]) == (name, value, "mean")
     assert f"{name}, a mean, is" in ran.stderr
 
@@ -303,15 +317,17 @@ def test_a_budget_on_kl_is_on_the_sum_and_says_so(logprobs):
 
 
 def test_a_budget_on_a_mean_for_each_group(logprobs):
-    grouped = *COMPARING, "--group-by", "source"
-    low, high = sorted(logprobs(COLUMNS, *grouped).summary["groups"], key=lambda g: g["mean_kl"])
-    budget = "--budget", f"mean_kl={(low['mean_kl'] + high['mean_kl']) / 2}"
-    (over,) = logprobs(COLUMNS, *grouped, *budget, "--budget-per", "source").summary["over_budget"]
+    grouped = [*COMPARING, "--group-by", "source"]
+    groups = logprobs(COLUMNS, *grouped).summary["groups"]
+    low, high = sorted(groups, key=lambda group: group["mean_kl"])
+    limit_between = (low["mean_kl"] + high["mean_kl"]) / 2
+    budget = ["--budget", f"mean_kl={limit_between}", "--budget-per", "source"]
+    (over,) = logprobs(COLUMNS, *grouped, *budget).summary["over_budget"]
     assert (over["key"], over["value"]) == (high["key"], high["mean_kl"])
 
 
 LOGPROBS = special.log_softmax(MAIN, axis=1)
-TOPS = -np.sort(-LOGPROBS)
+SORTED_LOGPROBS = -np.sort(-LOGPROBS)
 
 
 @pytest.mark.parametrize("k", [1, 2, 5, 20])
@@ -319,14 +335,14 @@ TOPS = -np.sort(-LOGPROBS)
     "options", [[], ["--token-column", "token"], ["--temperature", 0.5]], ids=str
 )
 def test_a_list_of_the_top_k_is_refused(logprobs, k, options):
-    columns = COLUMNS | {"logits": list(TOPS[:, :k])}
+    columns = COLUMNS | {"logits": list(SORTED_LOGPROBS[:, :k])}
     logprobs(columns, *options).refused(1, f"looks like the top {k} logprobs", f"--vocab-size {k}")
     assert logprobs(columns, "--vocab-size", k).summary["warnings"] == []
 
 
 @pytest.mark.parametrize(
     "rows",
-    [_random.permuted(TOPS[:, :3], axis=1), -np.sort(-MAIN)[:, :20]],
+    [np.random.default_rng(0).permuted(SORTED_LOGPROBS[:, :3], axis=1), -np.sort(-MAIN)[:, :20]],
     ids=["logprobs in any order", "sorted logits"],
 )
 def test_what_may_be_a_list_of_the_top_k_gets_a_warning(logprobs, rows):
@@ -352,6 +368,5 @@ def test_the_terminal_fits_one_screen(logprobs):
     shown = logprobs(COLUMNS | {"source": range(60)}, *options, as_json=False).stdout.splitlines()
     assert len(shown) <= 28
     assert max(map(len, shown)) <= 100
-    assert (
-        "expected tokens per step" in logprobs(COLUMNS, *options, "--verbose", as_json=False).stdout
-    )
+    verbose = logprobs(COLUMNS, *options, "--verbose", as_json=False).stdout
+    assert "expected tokens per step" in verbose

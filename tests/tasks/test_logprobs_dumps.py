@@ -1,3 +1,5 @@
+"""These tests run `logprobs` on .npy and .safetensors files, as inputs and as side dumps."""
+
 import ast
 import os
 import shlex
@@ -11,16 +13,16 @@ from safetensors.numpy import save_file
 from scipy import special
 
 from tests.logits.rows import close_to, stored_as
-from tests.tasks.test_logprobs import COLUMNS, COMPARING, DRAFT, MAIN, TOKENS
+from tests.tasks.logprobs_inputs import COLUMNS, COMPARING, DRAFT, MAIN, TOKENS
 from tokmill.inputs.cutting import dumps
 from tokmill.inputs.formats import parquet
 
-SIDES = "--token-column", "tokens.npy", "--against", "draft.npy"
+SIDE_DUMPS = ("--token-column", "tokens.npy", "--against", "draft.npy")
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    """The same rows in each format, read as several shards of several batches."""
+def input_files(tmp_path, monkeypatch):
+    """Write the same rows in each format, to be read as several shards of several batches."""
     monkeypatch.chdir(tmp_path)
     for module in dumps, parquet:
         monkeypatch.setattr(module, "SHARD_BYTES", 7000)
@@ -46,8 +48,8 @@ def rows_in(folder):
     "arguments",
     [
         ["all.safetensors", *COMPARING],
-        ["main.npy", *SIDES],
-        ["all.parquet", *SIDES],
+        ["main.npy", *SIDE_DUMPS],
+        ["all.parquet", *SIDE_DUMPS],
         ["main.npy", "--token-column", "all.safetensors", "--against", "only.safetensors"],
         ["all.parquet", "--token-column", "token", "--against", "all.safetensors:draft"],
     ],
@@ -61,12 +63,12 @@ def test_dumps_give_what_parquet_gives(logprobs, arguments):
 
 
 def test_workers_change_nothing_and_head_cuts_every_dump(logprobs):
-    alone, together = (logprobs("main.npy", *SIDES, "--workers", n).summary for n in (1, 4))
+    alone = logprobs("main.npy", *SIDE_DUMPS, "--workers", 1).summary
+    together = logprobs("main.npy", *SIDE_DUMPS, "--workers", 4).summary
     assert alone["totals"] == together["totals"]
-    trials = (
-        logprobs(*a, "--head", 30) for a in (["main.npy", *SIDES], ["all.parquet", *COMPARING])
-    )
-    assert next(trials).summary["totals"] == close_to(next(trials).summary["totals"])
+    head_of_dumps = logprobs("main.npy", *SIDE_DUMPS, "--head", 30).summary
+    head_of_table = logprobs("all.parquet", *COMPARING, "--head", 30).summary
+    assert head_of_dumps["totals"] == close_to(head_of_table["totals"])
 
 
 @pytest.mark.parametrize("kind", ["float16", "bfloat16"])
@@ -83,12 +85,12 @@ def test_a_model_against_its_rounded_copy(logprobs, kind):
 )
 def test_a_changed_side_dump_is_never_reused(logprobs, name, contents, figure, value):
     np.save(name, np.roll(contents, 1))
-    assert logprobs("main.npy", *SIDES, "-o", "out").summary[figure] != value
-    assert logprobs("main.npy", *SIDES, "-o", "out").summary["shards"]["computed"] == 0
+    assert logprobs("main.npy", *SIDE_DUMPS, "-o", "out").summary[figure] != value
+    assert logprobs("main.npy", *SIDE_DUMPS, "-o", "out").summary["shards"]["computed"] == 0
     before = Path(name).stat()
     np.save(name, contents)
-    os.utime(name, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert logprobs("main.npy", *SIDES, "-o", "out").summary[figure] == value
+    os.utime(name, ns=(before.st_atime_ns, before.st_mtime_ns))  # to hide the change
+    assert logprobs("main.npy", *SIDE_DUMPS, "-o", "out").summary[figure] == value
 
 
 def test_folders_are_paired_by_name(logprobs):
@@ -114,7 +116,7 @@ def test_one_dump_can_hold_both_the_tokens_and_the_other_logits(logprobs):
 
 def test_a_cluster_reads_side_dumps(logprobs):
     distributed = pytest.importorskip("distributed")
-    arguments = "main.npy", *SIDES, "-t", "r50k_base"
+    arguments = "main.npy", *SIDE_DUMPS, "-t", "r50k_base"
     settings = {"n_workers": 1, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
     with distributed.LocalCluster(processes=False, **settings) as cluster:
         summary = logprobs(*arguments, "--scheduler", cluster.scheduler_address).summary
@@ -131,20 +133,20 @@ def test_a_job_file_finds_dumps_beside_it(tokmill_cli, monkeypatch, tmp_path):
 @pytest.mark.parametrize("shape", [(59,), (61,), (20, 3), (0,)])
 def test_tokens_that_do_not_line_up_are_refused(logprobs, shape):
     np.save("tokens.npy", np.zeros(shape, int))
-    logprobs("main.npy", *SIDES).refused(1, "tokens.npy", shape, "main.npy", (3, 20))
+    logprobs("main.npy", *SIDE_DUMPS).refused(1, "tokens.npy", shape, "main.npy", (3, 20))
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["main.npy", "draft.npy", *SIDES], "names one dump, and there are 2 inputs"),
+        (["main.npy", "draft.npy", *SIDE_DUMPS], "names one dump, and there are 2 inputs"),
         (["main.npy", "--against", "*.npy"], "several dumps for one input"),
         (["main.npy", "--against", "all.safetensors:x"], "has no tensor x. Its tensors are: "),
         (["main.npy", "--against", "tokens.npy"], "uint16, not a list of floats"),
         (["main.npy", "--token-column", "draft.npy"], "not an id"),
         (["main.npy", "--token-column", "token"], "there is no column token"),
-        (["only.safetensors", *SIDES], "there is no column logits. The columns are: scores"),
-        (["in.jsonl", *SIDES], "must name a column"),
+        (["only.safetensors", *SIDE_DUMPS], "there is no column logits. The columns are: scores"),
+        (["in.jsonl", *SIDE_DUMPS], "must name a column"),
         (["main.npy.gz"], "Decompress it"),
     ],
 )
@@ -160,28 +162,29 @@ def test_an_empty_dump_has_no_rows(logprobs, shape):
     assert logprobs("main.npy", "-o", "out").summary["rows"] == 0
 
 
-# As transformers has them: the logits at a position predict the id at the next.
+# These are as Transformers has them: the logits at a position predict the id at the next.
 BATCH = MAIN.reshape(3, 20, 70)
 INPUT_IDS = np.roll(BATCH.argmax(axis=2), 1, axis=1)
 SHIFT = "--token-column", "labels", "--shift"
 
 
-def assert_scored(summary, is_scored, logits=BATCH):
-    """`is_scored` is by sequence and position, without the last."""
-    logprobs = special.log_softmax(logits[:, :-1].astype(float), axis=2)
-    own = np.take_along_axis(logprobs, INPUT_IDS[:, 1:, None], 2)[..., 0][is_scored]
-    assert (summary["rows"], summary["scored_rows"]) == (60, own.size)
-    assert summary["perplexity"] == close_to(np.exp(-own.mean()))
+def assert_scored(summary, is_scored):
+    """Check which positions were scored. `is_scored` is by sequence, without its last position."""
+    logprobs = special.log_softmax(BATCH[:, :-1].astype(float), axis=2)
+    next_ids = INPUT_IDS[:, 1:, None]
+    scored = np.take_along_axis(logprobs, next_ids, axis=2).squeeze(axis=2)[is_scored]
+    assert (summary["rows"], summary["scored_rows"]) == (60, scored.size)
+    assert summary["perplexity"] == close_to(np.exp(-scored.mean()))
 
 
 @pytest.mark.parametrize(
-    ("logits", "labels"),
+    ("row_shape", "labels_shape"),
     [((3, 20), (3, 20)), ((60,), (3, 20)), ((3, 20), (60,)), ((1, 60), (3, 20, 1))],
 )
 @pytest.mark.parametrize("tokens", ["labels", "labels.npy"])
-def test_a_shift_stays_within_each_sequence(logprobs, logits, labels, tokens):
-    ids = INPUT_IDS.reshape(labels)
-    save_file({"logits": BATCH.reshape(*logits, 70), "labels": ids}, "a.safetensors")
+def test_a_shift_stays_within_each_sequence(logprobs, row_shape, labels_shape, tokens):
+    ids = INPUT_IDS.reshape(labels_shape)
+    save_file({"logits": BATCH.reshape(*row_shape, 70), "labels": ids}, "a.safetensors")
     np.save("labels.npy", ids.astype(np.uint16))
     summary = logprobs("a.safetensors", "--token-column", tokens, "--shift", "-o", "out").summary
     assert_scored(summary, np.ones((3, 19), bool))
@@ -189,17 +192,20 @@ def test_a_shift_stays_within_each_sequence(logprobs, logits, labels, tokens):
     assert rows_in("out")["_status"].to_pylist() == (["ok"] * 19 + ["null"]) * 3
 
 
-@pytest.mark.parametrize("has_labels", [True, False])
-@pytest.mark.parametrize("is_beside", [True, False])
-def test_padding_on_either_side_is_not_scored(logprobs, has_labels, is_beside):
+@pytest.mark.parametrize("labels_mark_padding", [True, False])
+@pytest.mark.parametrize("is_side_dump", [True, False])
+def test_padding_on_either_side_is_not_scored(logprobs, labels_mark_padding, is_side_dump):
     mask = np.ones((3, 20), np.int64)
-    mask[0, :4] = mask[1, 15:] = 0
+    mask[0, :4] = 0
+    mask[1, 15:] = 0
     logits = np.where(mask[..., None], BATCH, np.nan).astype(np.float32)
-    labels = np.where(mask | (not has_labels), INPUT_IDS, -100)
+    labels = np.where(mask, INPUT_IDS, -100) if labels_mark_padding else INPUT_IDS
     save_file({"logits": logits, "labels": labels, "attention_mask": mask}, "a.safetensors")
     np.save("a.npy", logits)
-    beside = "a.npy", "--token-column", "a.safetensors:labels", "--shift"
-    ran = logprobs(*beside) if is_beside else logprobs("a.safetensors", *SHIFT)
+    if is_side_dump:
+        ran = logprobs("a.npy", "--token-column", "a.safetensors:labels", "--shift")
+    else:
+        ran = logprobs("a.safetensors", *SHIFT)
     assert_scored(ran.summary, (mask[:, 1:] & mask[:, :-1]) == 1)
 
 
@@ -210,15 +216,15 @@ def test_a_position_whose_own_label_is_masked_predicts_the_next(logprobs):
 
 
 @pytest.mark.parametrize(
-    "marks",
+    "boundaries",
     [
         {"position_ids": np.tile(np.r_[0:12, 0:8], (3, 1))},
         {"position_ids": np.r_[0:12, 0:8][None]},
         {"attention_mask": np.tile(np.repeat([1, 2], [12, 8]), (3, 1))},
     ],
 )
-def test_a_shift_stays_within_packed_sequences(logprobs, marks):
-    save_file({"logits": BATCH, "labels": INPUT_IDS, **marks}, "a.safetensors")
+def test_a_shift_stays_within_packed_sequences(logprobs, boundaries):
+    save_file({"logits": BATCH, "labels": INPUT_IDS, **boundaries}, "a.safetensors")
     is_scored = np.broadcast_to(np.arange(19) != 11, (3, 19))
     assert_scored(logprobs("a.safetensors", *SHIFT).summary, is_scored)
 
@@ -233,43 +239,53 @@ def test_a_shift_too_few_or_too_many_gets_a_warning(logprobs):
 def test_dumps_of_different_batches_are_refused(logprobs):
     mask = np.tile(np.arange(20) < 15, (3, 1))
 
-    def against(ids):
-        for name, own in ("a", INPUT_IDS), ("b", ids):
-            save_file(
-                {"logits": BATCH, "input_ids": own, "attention_mask": mask}, f"{name}.safetensors"
-            )
+    def save(name, input_ids):
+        save_file({"logits": BATCH, "input_ids": input_ids, "attention_mask": mask}, name)
+
+    def against(other_ids):
+        save("a.safetensors", INPUT_IDS)
+        save("b.safetensors", other_ids)
         return logprobs("a.safetensors", "--against", "b.safetensors")
 
-    assert against(np.where(mask, INPUT_IDS, 0)).summary["mean_kl"] == 0
-    against(INPUT_IDS + (np.arange(3) == 1)[:, None]).refused(1, "input_ids, first in row 20")
+    padded_with_another_id = np.where(mask, INPUT_IDS, 0)
+    assert against(padded_with_another_id).summary["mean_kl"] == 0
+    with_another_sequence = INPUT_IDS.copy()
+    with_another_sequence[1] += 1
+    against(with_another_sequence).refused(1, "input_ids, first in row 20")
 
 
 def test_what_cannot_be_shifted(logprobs):
-    logprobs("all.parquet", "--token-column", "token", "--shift").refused(
-        2, "where a sequence ends"
-    )
+    on_a_table = logprobs("all.parquet", "--token-column", "token", "--shift")
+    on_a_table.refused(2, "where a sequence ends")
     logprobs("main.npy", "--shift").refused(2, "needs a --token-column")
     logprobs("all.safetensors", *SHIFT).refused(2, "there is no column labels")
     save_file({"logits": BATCH, "labels": INPUT_IDS, "attention_mask": np.ones(7)}, "a.safetensors")
     logprobs("a.safetensors", *SHIFT).refused(1, "attention_mask has shape (7,)")
+    two_masks = np.ones((3, 20, 2), np.int64)
+    save_file({"logits": BATCH, "labels": INPUT_IDS, "attention_mask": two_masks}, "a.safetensors")
+    logprobs("a.safetensors", *SHIFT).refused(1, "one number in attention_mask", (3, 20, 2))
 
 
 def test_vocabularies_that_are_padded_differently(logprobs):
     for name, logits, padding in ("main", MAIN, 26), ("draft", DRAFT, 58):
         np.save(f"{name}.npy", np.pad(logits, [(0, 0), (0, padding)], constant_values=9))
-    logprobs("main.npy", *SIDES).refused(1, "96 logits", "128", "--vocab-size")
+    logprobs("main.npy", *SIDE_DUMPS).refused(1, "96 logits", "128", "--vocab-size")
     expected = logprobs("all.parquet", *COMPARING, "-o", "expected").summary
-    summary = logprobs("main.npy", *SIDES, "--vocab-size", 70, "-o", "out").summary
+    summary = logprobs("main.npy", *SIDE_DUMPS, "--vocab-size", 70, "-o", "out").summary
     assert summary["totals"] == close_to(expected["totals"])
     assert rows_in("out") == rows_in("expected")
-    logprobs("main.npy", *SIDES, "--vocab-size", 100).refused(1, "96 logits, and --vocab-size is")
-    logprobs("main.npy", *SIDES, "--vocab-size", 3).refused(1, "has ids from 0 to 2")
+    logprobs("main.npy", *SIDE_DUMPS, "--vocab-size", 100).refused(
+        1, "96 logits, and --vocab-size is"
+    )
+    logprobs("main.npy", *SIDE_DUMPS, "--vocab-size", 3).refused(1, "has ids from 0 to 2")
 
 
 @pytest.mark.parametrize("before", [[], ["main.npy", "--against"], ["main.npy", "--token-column"]])
 def test_a_pickle_is_refused_with_the_line_that_converts_it(logprobs, before):
     Path("it's; a.pt").write_bytes(b"PK")
-    (ran := logprobs(*before, "it's; a.pt")).refused(2, "Convert it: python -c")
-    *_, code, source, target = shlex.split(ran.stderr.partition("Convert it: ")[2])
+    ran = logprobs(*before, "it's; a.pt")
+    ran.refused(2, "Convert it: python -c")
+    _, _, command = ran.stderr.partition("Convert it: ")
+    *_, code, source, target = shlex.split(command)
     assert (Path(source).name, Path(target).name) == ("it's; a.pt", "it's; a.safetensors")
     assert "weights_only=True" in ast.unparse(ast.parse(code))

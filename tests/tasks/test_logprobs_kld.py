@@ -1,4 +1,7 @@
-"""llama.cpp's files. benchmarks/logprobs_llama.py holds the job to llama-perplexity itself."""
+"""These tests run `logprobs` on llama.cpp's .kld files.
+
+benchmarks/logprobs_llama.py compares the job with llama-perplexity itself.
+"""
 
 import shutil
 from pathlib import Path
@@ -12,16 +15,25 @@ from tests.naive import kld
 from tokmill.inputs.cutting import dumps
 
 _random = np.random.default_rng(0)
-CHUNKS, CONTEXT, WIDTH = 3, 13, 2001  # most of a row is floored, as in a real model
+CHUNKS = 3
+CONTEXT = 13
+WIDTH = 2001  # Most of a row is floored, as in a real model.
+ROW_BYTES = 4012  # in the file
 BASE = 5 * _random.standard_normal((CHUNKS, CONTEXT, WIDTH), np.float32)
 OTHER = BASE + 0.4 * _random.standard_normal(BASE.shape, np.float32)
+# Each token is sampled from the logits of the position before it.
 TEXT = np.roll((BASE + _random.gumbel(size=BASE.shape)).argmax(axis=2), 1, axis=1)
 SCORED = kld.scored_positions(CONTEXT)
 TOKENS = TEXT[:, CONTEXT // 2 + 1 :].ravel()
 
 
 def scored(logits):
+    """Return the rows that a .kld file keeps."""
     return logits[:, SCORED].reshape(-1, logits.shape[-1])
+
+
+def at_tokens(logprobs):
+    return logprobs[np.arange(len(TOKENS)), TOKENS]
 
 
 @pytest.fixture
@@ -37,15 +49,18 @@ def logprobs(tokmill_cli, tmp_path, monkeypatch):
 def test_the_rows_are_those_of_the_logits_before_they_were_stored(logprobs):
     options = "--against", "other.kld", "--keep", "chunk", "--keep", "position", "-o", "out"
     summary = logprobs("base.kld", *options).summary
-    assert (summary["shards"]["computed"] > 1, summary["warnings"]) == (True, [])
+    assert summary["shards"]["computed"] > 1
+    assert summary["warnings"] == []
     rows = files.stored_rows(Path("out")).to_pydict()
-    log_p, log_q = (special.log_softmax(scored(one).astype(float), 1) for one in (BASE, OTHER))
-    p, q, every = np.exp(log_p), np.exp(log_q), range(len(TOKENS))
+    log_p = special.log_softmax(scored(BASE).astype(float), axis=1)
+    log_q = special.log_softmax(scored(OTHER).astype(float), axis=1)
+    p = np.exp(log_p)
+    q = np.exp(log_q)
     expected = {
         "chunk": np.repeat(range(CHUNKS), len(SCORED)),
         "position": np.tile(SCORED, CHUNKS),
-        "logprob": log_p[every, TOKENS],
-        "rank": (log_p >= log_p[every, TOKENS][:, None]).sum(axis=1),
+        "logprob": at_tokens(log_p),
+        "rank": (log_p >= at_tokens(log_p)[:, None]).sum(axis=1),
         "top_logprobs": -np.sort(-log_p)[:, :5],
         "entropy": special.entr(p).sum(axis=1),
         "kl": special.rel_entr(p, q).sum(axis=1),
@@ -55,11 +70,11 @@ def test_the_rows_are_those_of_the_logits_before_they_were_stored(logprobs):
         # A step of the file is 2.4e-4. The entropy has to guess what lies below the floor too.
         error = 1e-3 if name == "entropy" else 3e-4
         assert np.array(rows[name]) == pytest.approx(values, abs=error), name
-    stored = (map(kld.stored_logprobs, scored(one)) for one in (BASE, OTHER))
-    assert rows["kl"] == pytest.approx(list(map(kld.kl, *stored)), abs=3e-6)
-    assert summary["against_perplexity"] == pytest.approx(
-        np.exp(-log_q[every, TOKENS].mean()), 1e-4
-    )
+    stored_p = map(kld.stored_logprobs, scored(BASE))
+    stored_q = map(kld.stored_logprobs, scored(OTHER))
+    assert rows["kl"] == pytest.approx(list(map(kld.kl, stored_p, stored_q)), abs=3e-6)
+    against_perplexity = np.exp(-at_tokens(log_q).mean())
+    assert summary["against_perplexity"] == pytest.approx(against_perplexity, rel=1e-4)
 
 
 def test_the_floor_of_a_large_vocabulary_does_not_reach_the_perplexity(logprobs):
@@ -82,7 +97,8 @@ def test_rows_that_reach_no_floor(logprobs, logits):
 
 
 def test_what_lies_below_the_floor_is_called_a_bound(logprobs):
-    kld.write(Path("base.kld"), BASE, BASE.argmin(axis=2)[:, np.r_[0, 0 : CONTEXT - 1]])
+    least_likely_text = np.roll(BASE.argmin(axis=2), 1, axis=1)
+    kld.write(Path("base.kld"), BASE, least_likely_text)
     summary = logprobs("base.kld").summary
     assert summary["totals"]["floored_tokens"] == len(TOKENS)
     assert summary["warnings"][0].startswith("perplexity is a lower bound")
@@ -107,7 +123,8 @@ def test_against_a_dump_in_either_place(logprobs):
 def test_files_by_any_name(logprobs, name):
     expected = logprobs("base.kld", "--against", "other.kld").summary
     Path("sub").mkdir()
-    shutil.copy("base.kld", "base.dat"), shutil.copy("other.kld", name)
+    shutil.copy("base.kld", "base.dat")
+    shutil.copy("other.kld", name)
     summary = logprobs("base.dat", "--against", name, "--input-format", "kld").summary
     assert summary["totals"] == expected["totals"]
 
@@ -115,7 +132,7 @@ def test_files_by_any_name(logprobs, name):
 def test_a_folder_gives_each_file_s_perplexity_and_outlives_its_input(logprobs):
     options = ".", "--group-by", "_file", "-o", "out", "--missing", "keep"
     expected = [logprobs(name).summary["perplexity"] for name in ("base.kld", "other.kld")]
-    for _ in range(2):
+    for _ in range(2):  # The second run finds the inputs gone.
         groups = logprobs(*options).summary["groups"]
         assert [group["perplexity"] for group in groups] == pytest.approx(expected)
         for path in Path().glob("*.kld"):
@@ -138,8 +155,8 @@ def test_files_of_different_texts_are_refused(logprobs):
         (lambda data: data[:10], "cut short"),
         (lambda data: b"GGUF" + data[4:], "does not start with _logits_"),
         (lambda data: data[:12] + b"\xff" * 4 + data[16:], "a vocabulary of -1"),
-        (lambda data: data[:-4012] + bytes(4012), "row 17: logits is damaged"),
-        (lambda data: data[:-4012] + b"\xff" * 4012, "row 17: logits has NaN"),
+        (lambda data: data[:-ROW_BYTES] + bytes(ROW_BYTES), "row 17: logits is damaged"),
+        (lambda data: data[:-ROW_BYTES] + b"\xff" * ROW_BYTES, "row 17: logits has NaN"),
     ],
 )
 def test_damage_is_refused(logprobs, change, words):

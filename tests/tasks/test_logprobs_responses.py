@@ -1,3 +1,5 @@
+"""These tests run `logprobs` on logged responses."""
+
 import json
 import math
 from pathlib import Path
@@ -10,89 +12,124 @@ from scipy import special
 
 from tests import files
 from tests.logits.rows import close_to
-from tests.tasks.test_logprobs import DRAFT, MAIN, TOKENS
+from tests.tasks.logprobs_inputs import DRAFT, MAIN, TOKENS, at_tokens
 
-LOG_P, LOG_Q = (special.log_softmax(one.astype(float), axis=1) for one in (MAIN, DRAFT))
-OWN = LOG_P[range(60), TOKENS]
-RANKS = (OWN[:, None] <= LOG_P).sum(axis=1)
-REPLIES = range(25), range(25, 60)
+LOG_P = special.log_softmax(MAIN.astype(float), axis=1)
+LOG_Q = special.log_softmax(DRAFT.astype(float), axis=1)
+TOKEN_LOGPROBS = at_tokens(LOG_P)
+RANKS = (TOKEN_LOGPROBS[:, None] <= LOG_P).sum(axis=1)
+REPLIES = (range(25), range(25, 60))  # the rows of the logits that each reply has
 
 
-def entries(places, k=5, logprobs=LOG_P, tokens=TOKENS):
-    def entry(place, id_):
+def entries_of(rows, top_k=5, logprobs=LOG_P, tokens=TOKENS):
+    """Return some rows as the entries of Chat Completions."""
+
+    def token(row, id_):
         text = f"t{id_}"
-        return {"token": text, "logprob": logprobs[place, id_], "bytes": list(text.encode())}
+        return {"token": text, "logprob": logprobs[row, id_], "bytes": list(text.encode())}
 
-    return [
-        entry(at, tokens[at])
-        | {"top_logprobs": [entry(at, id_) for id_ in np.argsort(-logprobs[at])[:k]]}
-        for at in places
-    ]
+    entries = []
+    for row in rows:
+        top = [token(row, id_) for id_ in np.argsort(-logprobs[row])[:top_k]]
+        entries.append(token(row, tokens[row]) | {"top_logprobs": top})
+    return entries
 
 
-def chat(some):
-    choice = {"index": 0, "message": {"content": "x"}, "logprobs": {"content": some}}
+# Each of these functions lays entries out as some API or tool does.
+
+
+def chat(entries):
+    choice = {"index": 0, "message": {"content": "x"}, "logprobs": {"content": entries}}
     return {"object": "chat.completion", "model": "m", "choices": [choice]}
 
 
-def completion(some):
-    tops = [{t["token"]: t["logprob"] for t in [e, *e["top_logprobs"]]} for e in some]
+def completion(entries):
+    """The older API lists the sampled token too, and has no logprob for an echoed first token."""
+    tops = []
+    for entry in entries:
+        tops.append({token["token"]: token["logprob"] for token in [entry, *entry["top_logprobs"]]})
     lists = {
-        "tokens": ["first", *(e["token"] for e in some)],
-        "token_logprobs": [None, *(e["logprob"] for e in some)],
+        "tokens": ["first", *(entry["token"] for entry in entries)],
+        "token_logprobs": [None, *(entry["logprob"] for entry in entries)],
         "top_logprobs": [None, *tops],
     }
     return {"choices": [{"text": "x", "logprobs": lists}]}
 
 
-def gemini(some):
+def gemini(entries):
     def candidate(entry):
         return {"token": entry["token"], "logProbability": entry["logprob"]}
 
+    def top_of(entry):
+        return {"candidates": list(map(candidate, entry["top_logprobs"]))}
+
     result = {
-        "chosenCandidates": list(map(candidate, some)),
-        "topCandidates": [{"candidates": list(map(candidate, e["top_logprobs"]))} for e in some],
+        "chosenCandidates": list(map(candidate, entries)),
+        "topCandidates": list(map(top_of, entries)),
     }
     return {"candidates": [{"logprobsResult": result}]}
 
 
-def ollama(some):
-    return {"model": "m", "response": "x", "done": False, "logprobs": some}
+def ollama(entries):
+    return {"model": "m", "response": "x", "done": False, "logprobs": entries}
 
 
-def llama_cpp(some):
-    return {"content": "x", "completion_probabilities": some}
+def llama_cpp(entries):
+    return {"content": "x", "completion_probabilities": entries}
 
 
-def responses_api(some):
-    parts = [{"type": "output_text", "logprobs": part} for part in (some[:3], some[3:])]
+def responses_api(entries):
+    parts = [{"type": "output_text", "logprobs": part} for part in (entries[:3], entries[3:])]
     return {"object": "response", "output": [{"type": "reasoning"}, {"content": parts}]}
 
 
-def streamed(body):
-    return lambda some: {"response": "".join(f"data: {json.dumps(body([e]))}\n\n" for e in some)}
+def streamed(layout):
+    """Return a layout that has an event of `layout` for each entry."""
+
+    def stream(entries):
+        events = (f"data: {json.dumps(layout([entry]))}\n\n" for entry in entries)
+        return {"response": "".join(events)}
+
+    return stream
 
 
-def litellm(some):
-    ids = {"id": f"call {len(some)}", "call_type": "acompletion", "response_cost": 0.1}
-    return ids | {"model": "m", "messages": [], "response": chat(some), "status": "success"}
+def litellm(entries):
+    ids = {"id": f"call {len(entries)}", "call_type": "acompletion", "response_cost": 0.1}
+    return ids | {"model": "m", "messages": [], "response": chat(entries), "status": "success"}
 
 
 LAYOUTS = {
-    **{
-        body.__name__: body for body in (chat, completion, gemini, ollama, llama_cpp, responses_api)
+    "chat": chat,
+    "completion": completion,
+    "gemini": gemini,
+    "ollama": ollama,
+    "llama.cpp": llama_cpp,
+    "responses": responses_api,
+    "chat stream": streamed(chat),
+    "gemini stream": streamed(gemini),
+    "ollama stream": streamed(ollama),
+    "llama.cpp stream": streamed(llama_cpp),
+    "list of events": lambda entries: {"response": [chat([entry]) for entry in entries]},
+    "entries alone": lambda entries: {"response": entries},
+    "logged": lambda entries: {"request": {"logprobs": True}, "response": chat(entries)},
+    "as text": lambda entries: {"response": json.dumps(chat(entries))},
+    "batch": lambda entries: {
+        "custom_id": "a",
+        "response": {"status_code": 200, "body": chat(entries)},
     },
-    **{f"{body.__name__} stream": streamed(body) for body in (chat, gemini, ollama, llama_cpp)},
-    "logged": lambda some: {"request": {"logprobs": True}, "response": chat(some)},
-    "as text": lambda some: {"response": json.dumps(chat(some))},
-    "batch": lambda some: {"custom_id": "a", "response": {"status_code": 200, "body": chat(some)}},
     "litellm": litellm,
     # These rows have the columns of a dataset too.
-    "llama.cpp with its prompt": lambda some: llama_cpp(some) | {"prompt": "x"},
-    "ollama with its prompt": lambda some: ollama(some) | {"prompt": "x"},
-    "llama.cpp stream with its prompt": lambda some: streamed(llama_cpp)(some) | {"prompt": "x"},
-    "prompt and completion": lambda some: {"prompt": "x", "completion": "y", "logprobs": some},
-    "alpaca": lambda some: {"instruction": "x", "output": "y", "logprobs": {"content": some}},
+    "llama.cpp with its prompt": lambda entries: llama_cpp(entries) | {"prompt": "x"},
+    "ollama with its prompt": lambda entries: ollama(entries) | {"prompt": "x"},
+    "llama.cpp stream with its prompt": lambda entries: (
+        streamed(llama_cpp)(entries) | {"prompt": "x"}
+    ),
+    "prompt and completion": lambda entries: {
+        "prompt": "x",
+        "completion": "y",
+        "logprobs": entries,
+    },
+    "alpaca": lambda entries: {"instruction": "x", "output": "y", "logprobs": {"content": entries}},
 }
 
 
@@ -113,16 +150,17 @@ def logprobs(tokmill_cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout(logprobs, layout):
-    summary = logprobs([{"other": 1}, *(LAYOUTS[layout](entries(r)) for r in REPLIES)]).summary
+    records = [LAYOUTS[layout](entries_of(reply)) for reply in REPLIES]
+    summary = logprobs([{"other": 1}, *records]).summary
     assert (summary["rows"], summary["null_rows"], summary["scored_rows"]) == (3, 1, 60)
     expected = {
-        "perplexity": math.exp(-OWN.mean()),
+        "perplexity": math.exp(-TOKEN_LOGPROBS.mean()),
         "top1_accuracy": (RANKS == 1).mean(),
         "top_k_accuracy": (RANKS <= 5).mean(),
         "top_k_mass": np.exp(np.sort(LOG_P)[:, -5:]).sum(axis=1).mean(),
     }
     assert {name: summary[name] for name in expected} == close_to(expected)
-    assert logprobs.rows()["rank"] == [None, *(r if r <= 5 else None for r in RANKS)]
+    assert logprobs.rows()["rank"] == [None, *(rank if rank <= 5 else None for rank in RANKS)]
     assert logprobs.rows()["token_text"][1:] == [f"t{id_}" for id_ in TOKENS]
     assert "mean_entropy" not in summary
 
@@ -130,17 +168,18 @@ def test_every_layout(logprobs, layout):
 @pytest.mark.parametrize("name", ["in.jsonl", "in.parquet"])
 @pytest.mark.parametrize("column", ["a.choices.0.logprobs.content", "a.choices.0.logprobs", "a"])
 def test_a_column_can_name_any_level(logprobs, name, column):
-    summary = logprobs([{"a": chat(entries(r))} for r in REPLIES], "-c", column, name=name).summary
-    assert summary["perplexity"] == close_to(math.exp(-OWN.mean()))
+    records = [{"a": chat(entries_of(reply))} for reply in REPLIES]
+    summary = logprobs(records, "-c", column, name=name).summary
+    assert summary["perplexity"] == close_to(math.exp(-TOKEN_LOGPROBS.mean()))
 
 
 def test_choices_groups_budgets_and_the_report(logprobs, tokmill_cli):
-    both = chat(entries(REPLIES[0]))
-    both["choices"] += chat(entries(REPLIES[1]))["choices"]
-    records = [both, chat(entries(range(4))) | {"model": "n"}]
+    two_choices = chat(entries_of(REPLIES[0]))
+    two_choices["choices"] += chat(entries_of(REPLIES[1]))["choices"]
+    records = [two_choices, chat(entries_of(range(4))) | {"model": "n"}]
     ran = logprobs(records, "--group-by", "model", "--budget", "perplexity=1", name="in.parquet")
     assert ran.status == 3
-    expected = [math.exp(-OWN.mean()), math.exp(-OWN[:4].mean())]
+    expected = [math.exp(-TOKEN_LOGPROBS.mean()), math.exp(-TOKEN_LOGPROBS[:4].mean())]
     assert [group["perplexity"] for group in ran.summary["groups"]] == close_to(expected)
     assert logprobs.rows()["choice"] == [0] * 25 + [1] * 35 + [0] * 4
     assert logprobs.rows()["position"] == [*range(25), *range(35), *range(4)]
@@ -149,24 +188,40 @@ def test_choices_groups_budgets_and_the_report(logprobs, tokmill_cli):
 
 
 def test_a_call_that_a_tool_logged_twice_counts_once(logprobs):
-    summary = logprobs([litellm(entries(r)) for r in (*REPLIES, REPLIES[0])]).summary
+    summary = logprobs([litellm(entries_of(reply)) for reply in (*REPLIES, REPLIES[0])]).summary
     assert (summary["duplicate_rows"], summary["scored_rows"]) == (1, 60)
 
 
 @pytest.mark.parametrize("layout", [chat, llama_cpp, ollama])
 def test_rows_with_one_mapped_id_count_once(logprobs, layout):
-    records = [layout(entries(reply)) | {"call": reply.start} for reply in (*REPLIES, REPLIES[0])]
+    records = [
+        layout(entries_of(reply)) | {"call": reply.start} for reply in (*REPLIES, REPLIES[0])
+    ]
     summary = logprobs(records, "--map", "id=call").summary
     assert (summary["duplicate_rows"], summary["scored_rows"]) == (1, 60)
 
 
-@pytest.mark.parametrize("k", [0, 1, 5, 20, 70])
-def test_bounds_hold_and_meet_at_the_whole_vocabulary(logprobs, k):
-    records = [{"response": chat(entries(r, k)), "b": chat(entries(r, k, LOG_Q))} for r in REPLIES]
+@pytest.mark.parametrize("options", [(), ("--column", "response")])
+def test_a_failed_call_is_a_null_row(logprobs, options):
+    records = [{"status": status, "response": chat(entries_of([0]))} for status in (200, 500)]
+    logprobs(records, *options)
+    assert logprobs.rows()["_status"] == ["ok", "null"]
+
+
+@pytest.mark.parametrize(
+    ("top_k", "widest_mean_gap"), [(0, 2), (1, 2), (5, 0.4), (20, 0.05), (70, 1e-9)]
+)
+def test_bounds_hold_and_meet_at_the_whole_vocabulary(logprobs, top_k, widest_mean_gap):
+    records = [
+        {"response": chat(entries_of(reply, top_k)), "b": chat(entries_of(reply, top_k, LOG_Q))}
+        for reply in REPLIES
+    ]
     summary = logprobs(records, "--against", "b", "--vocab-size", 70).summary
-    rows = {name: np.array(values) for name, values in logprobs.rows().items() if "_at_" in name}
-    p, q = np.exp(LOG_P), np.exp(LOG_Q)
-    entropy, kl = special.entr(p).sum(axis=1), special.rel_entr(p, q).sum(axis=1)
+    rows = logprobs.rows()
+    p = np.exp(LOG_P)
+    q = np.exp(LOG_Q)
+    entropy = special.entr(p).sum(axis=1)
+    kl = special.rel_entr(p, q).sum(axis=1)
     gaps = np.array(
         [
             entropy - rows["entropy_at_least"],
@@ -175,16 +230,21 @@ def test_bounds_hold_and_meet_at_the_whole_vocabulary(logprobs, k):
         ]
     )
     assert gaps.min() > -1e-9
-    assert gaps.mean(axis=1).max() < {0: 2, 1: 2, 5: 0.4, 20: 0.05, 70: 1e-9}[k]
-    assert summary["against_perplexity"] == close_to(math.exp(-LOG_Q[range(60), TOKENS].mean()))
-    agreement = close_to((p.argmax(1) == q.argmax(1)).mean()) if k else None
+    assert gaps.mean(axis=1).max() < widest_mean_gap
+    assert summary["against_perplexity"] == close_to(math.exp(-at_tokens(LOG_Q).mean()))
+    agreement = close_to((p.argmax(1) == q.argmax(1)).mean()) if top_k else None
     assert summary["top1_agreement"] == agreement
-    assert (summary["top1_accuracy"] is None, summary["top_k_mass"] is None) == (k < 1, k < 5)
+    assert (summary["top1_accuracy"] is None) == (top_k < 1)
+    assert (summary["top_k_mass"] is None) == (top_k < 5)
 
 
 def test_replies_are_compared_only_while_their_contexts_are_the_same(logprobs):
-    other = np.where(np.arange(60) == 9, (TOKENS + 1) % 70, TOKENS)
-    record = {"response": chat(entries(range(60))), "b": chat(entries(range(60), 5, LOG_P, other))}
+    other_tokens = TOKENS.copy()
+    other_tokens[9] = (TOKENS[9] + 1) % 70
+    record = {
+        "response": chat(entries_of(range(60))),
+        "b": chat(entries_of(range(60), tokens=other_tokens)),
+    }
     summary = logprobs([record], "--against", "b").summary
     assert (summary["totals"]["compared_tokens"], summary["against_perplexity"]) == (10, None)
     assert (summary["mean_kl_at_least"], summary["top1_agreement"]) == (0, 1)
@@ -192,26 +252,27 @@ def test_replies_are_compared_only_while_their_contexts_are_the_same(logprobs):
 
 
 def test_the_sampled_token_that_vllm_lists_first_is_given_no_rank_from_that(logprobs):
-    some = entries(range(60), 3)
-    for entry in some:
-        others = [one for one in entry["top_logprobs"] if one["token"] != entry["token"]]
-        entry["top_logprobs"] = [{k: entry[k] for k in ("token", "logprob")}, *others[:2]]
-    summary = logprobs([chat(some)], "--top-k", 2).summary
+    entries = entries_of(range(60), 3)
+    for entry in entries:
+        sampled = {"token": entry["token"], "logprob": entry["logprob"]}
+        others = [token for token in entry["top_logprobs"] if token["token"] != entry["token"]]
+        entry["top_logprobs"] = [sampled, *others[:2]]
+    summary = logprobs([chat(entries)], "--top-k", 2).summary
     assert logprobs.rows()["rank"] == [rank if rank <= 2 else None for rank in RANKS]
     assert summary["top_k_accuracy"] == close_to((RANKS <= 2).mean())
 
 
-@pytest.mark.parametrize("spelt", [-9999.0, None, -math.inf])
-def test_a_token_too_unlikely_for_a_logprob_is_marked(logprobs, spelt):
-    some = [{"token": "a", "logprob": -1}, {"token": "b", "logprob": spelt}]
-    ran = logprobs([chat(some)], "--budget", "perplexity=100")
+@pytest.mark.parametrize("logged_value", [-9999.0, None, -math.inf])
+def test_a_token_too_unlikely_for_a_logprob_is_marked(logprobs, logged_value):
+    entries = [{"token": "a", "logprob": -1}, {"token": "b", "logprob": logged_value}]
+    ran = logprobs([chat(entries)], "--budget", "perplexity=100")
     assert (ran.summary["perplexity"], logprobs.rows()["logprob"]) == (math.e, [-1, None])
     assert (ran.status, ran.summary["over_budget"][0]["unknown_rows"]) == (3, 1)
     assert "leaves out 1 tokens" in ran.stderr
 
 
 def test_tokens_that_llama_cpp_did_not_log_get_a_warning(logprobs):
-    records = [chat(entries(range(14))) | {"timings": {"predicted_n": n}} for n in (24, 15, 14)]
+    records = [chat(entries_of(range(14))) | {"timings": {"predicted_n": n}} for n in (24, 15, 14)]
     assert "leave out 10 generated tokens" in logprobs(records).stderr
 
 
@@ -240,7 +301,7 @@ def test_parts_of_characters_are_told_apart(logprobs):
     ],
 )
 def test_bad_rows(logprobs, bad, words):
-    records = [bad, chat(entries(range(60)))]
+    records = [bad, chat(entries_of(range(60)))]
     logprobs(records).refused(1, "in.jsonl", "row 0", words)
     summary = logprobs(records, "--on-bad-row", "skip").summary
     assert (summary["rejected_rows"], summary["scored_rows"]) == (1, 60)
@@ -249,9 +310,11 @@ def test_bad_rows(logprobs, bad, words):
 def test_what_does_not_fit_a_log(logprobs):
     logprobs([chat(None)]).refused(2, "no response has logprobs")
     logprobs([{"logprobs": [-0.5, -1.0]}]).refused(2, "there is no column logits")
-    logprobs([chat(entries([0]))], "--against", "in.jsonl").refused(2, "Join the two logs")
-    logprobs([chat(entries([0]))], "--temperature", 2).refused(2, "--temperature is for logits")
-    logprobs([chat(entries([0]))], "--budget", "mean_entropy=1").refused(2, "mean_entropy_at_least")
+    logprobs([chat(entries_of([0]))], "--against", "in.jsonl").refused(2, "Join the two logs")
+    logprobs([chat(entries_of([0]))], "--temperature", 2).refused(2, "--temperature is for logits")
+    logprobs([chat(entries_of([0]))], "--budget", "mean_entropy=1").refused(
+        2, "mean_entropy_at_least"
+    )
 
 
 @pytest.mark.parametrize("name", ["in.jsonl", "in.parquet"])
@@ -264,13 +327,14 @@ def test_options_for_logs_are_refused_with_logits(logprobs, name, option):
 
 
 def test_a_shape_that_finds_no_logprobs_is_refused(logprobs):
-    records = [{"response": chat(entries([0]))}]
+    records = [{"response": chat(entries_of([0]))}]
     logprobs(records, "--shape", "litellm").refused(2, "no response has logprobs")
 
 
 def test_recorded_calls(tokmill_cli, reference_data, tmp_path):
-    """Of OpenAI's Responses API, streamed and not, and of Gemini."""
+    """The calls with logprobs are to OpenAI's Responses API, streamed and not, and to Gemini."""
     log = reference_data / "calls/recorded.jsonl.zst"
     summary = tokmill_cli("logprobs", log, "--group-by", "api", "--json").summary
-    scored = {g["key"]["api"]: g["scored_rows"] for g in summary["groups"] if g["scored_rows"]}
+    groups = [group for group in summary["groups"] if group["scored_rows"]]
+    scored = {group["key"]["api"]: group["scored_rows"] for group in groups}
     assert scored == {"openai-responses": 18, "vertex-generate": 8}
