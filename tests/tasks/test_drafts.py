@@ -1,6 +1,7 @@
 """`drafts` replays the right rows, adds them up, and refuses what it cannot replay."""
 
 import collections
+import csv
 import pickle
 
 import pyarrow as pa
@@ -246,3 +247,12 @@ def test_the_job_travels_to_a_cluster():
     spec = job.bind(Inputs([]), EarlierRun())
     copy = pickle.loads(pickle.dumps(BoundJob(job, spec)))
     assert copy.job.bind(Inputs([]), EarlierRun()).resolved_options == spec.resolved_options
+
+
+def test_a_group_with_the_name_of_a_figure_does_not_replace_it_in_the_csv(tmp_path):
+    table = pa.table({"prompt": [[1, 2, 3]], "reply": [[1, 2, 3, 4]], "tokens": ["many"]})
+    columns = {"prompt_column": "prompt", "reply_column": "reply"}
+    tokmill.drafts(table, **columns, drafter="ceiling", group_by="tokens", csv=tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig") as file:
+        (row,) = csv.DictReader(file)
+    assert (row["tokens"], row["totals.tokens"]) == ("many", "4")

@@ -3,7 +3,7 @@
 Each field of these structs is a key of that JSON. A field that is `UNSET` is left out.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from decimal import Decimal
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -64,9 +64,13 @@ class Group(Struct, Generic[TotalsT], kw_only=True):
 
         row = dict(self.key)
         for name, value in figures.items():
-            # A `--group-by` column keeps its name, so a figure of the same name gives way.
-            row[f"totals.{name}" if name in self.key else name] = value
+            row[name_beside_key(name, self.key)] = value
         return row
+
+
+def name_beside_key(figure: str, key: Container[str]) -> str:
+    """A `--group-by` column keeps its name in a table, so a figure of the same name gives way."""
+    return f"totals.{figure}" if figure in key else figure
 
 
 _NOT_IN_A_CELL = (dict, list, Struct, UnsetType)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
-from tokmill.runner.totals.summary import FlatRow, Group, Summary, Totals
+from tokmill.runner.totals.summary import FlatRow, Group, Summary, Totals, name_beside_key
 from tokmill.serving.figures import BestSetting, Recommendation, SettingFigures
 from tokmill.tasks.drafts import format_1
 from tokmill.tasks.tokenizer_description import TokenizerDescription
@@ -69,7 +69,11 @@ class DraftsSummary(Summary, kw_only=True):
             yield from map(_single_values, self.drafters)
         for group in self.groups:
             for figures in group.drafters:
-                yield _single_values(figures) | group.key
+                row = {
+                    name_beside_key(name, group.key): value
+                    for name, value in _single_values(figures).items()
+                }
+                yield row | group.key
 
     @classmethod
     def upgrade_format_1(cls, stored: dict[str, Any]) -> None:
