@@ -140,6 +140,13 @@ def test_whatever_changes_a_price_in_chat_changes_it_in_cache(write, run, record
     assert of_chat == of_cache == (cost and Decimal(str(cost)))
 
 
+def test_a_makers_price_at_another_host_is_an_estimate_in_chat_and_cache(write, run):
+    write(a=[{"request": logs.request(1), "url": "http://gpu-7/v1/chat", "response": "Nile"}])
+    reason = "maker's price, at a host with no known prices"
+    assert {"reason": reason, "rows": 1} in run("chat").summary["cost_estimates"]
+    assert run("cache").summary["estimate_reasons"] == {reason: 1}
+
+
 def test_five_rows_that_log_three_calls(write, run, tmp_path):
     write(a=[logs.litellm(n, False) for n in (1, 1, 2)], b=[logs.litellm(n, False) for n in (2, 3)])
     assert run("chat").summary["totals"]["calls"] == 3

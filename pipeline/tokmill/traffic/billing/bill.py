@@ -14,7 +14,6 @@ from tokmill.traffic.billing.counted_calls import CountedCalls
 from tokmill.traffic.billing.tariffs import Tariff, Tariffs
 from tokmill.traffic.reasons import (
     HOURLY_RATE_WITHOUT_TIME,
-    MAKERS_PRICE,
     TOKENS_OF_ANOTHER_MODEL,
     Reasons,
 )
@@ -137,16 +136,14 @@ class Bill:
 
     def _mark_doubtful_price(self, tariff: Tariff, price: Price, indices: I64) -> None:
         reasons = self._reasons_of_rates
-        if price.is_assumed:
-            reasons.add(MAKERS_PRICE, indices)
+        for doubt in tariff.doubts_of(price):
+            reasons.add(doubt, indices)
         if any(period.hours for period in price.periods):
             is_timed = self._counted.times.is_known & ~self.charges.is_sum
             reasons.add(HOURLY_RATE_WITHOUT_TIME, indices[~is_timed[indices]])
         if _has_long_context_rates(price):
             sums = indices[self.charges.is_taken_for_sum[indices]]
             reasons.add("taken for a sum of calls, at the base rate", sums)
-        if tariff.model.is_doubtful:
-            reasons.add("another model answered, which has no price", indices)
 
     def _split_by_kind(self, indices: I64) -> None:
         """Split the costs that the log gives in the proportions of the table's, if it has any."""

@@ -14,6 +14,7 @@ from tokmill.prices.price_book import PriceBook
 from tokmill.prices.price_list import BATCH, STANDARD, Price
 from tokmill.traffic.billing.billed_models import BilledModel
 from tokmill.traffic.calls import Calls
+from tokmill.traffic.reasons import MAKERS_PRICE
 from tokmill.traffic.routes import service_named
 from tokmill.traffic.usage import CallUsage
 
@@ -28,6 +29,15 @@ class Tariff(NamedTuple):
 
     def price_in(self, book: PriceBook) -> Price | None:
         return book.price(self.model.name or "", self.model.host, self.region)
+
+    def doubts_of(self, price: Price) -> list[str]:
+        """Say why this price may not be the one that the call was billed at."""
+        doubts = []
+        if price.is_assumed:
+            doubts.append(MAKERS_PRICE)
+        if self.model.is_doubtful:
+            doubts.append("another model answered, which has no price")
+        return doubts
 
 
 class Tariffs:

@@ -26,6 +26,7 @@ from tokmill.traffic.billing.money import money_column
 from tokmill.traffic.billing.tariffs import Tariff, Tariffs
 from tokmill.traffic.calls import Calls
 from tokmill.traffic.output_rows import OutputRows
+from tokmill.traffic.texts import optional_texts
 from tokmill.traffic.usage import CallUsage
 
 Requests = Mapping[str, pa.Array]  # the columns of the requests, by output row
@@ -57,7 +58,8 @@ class HostedColumns:
                 reasons = _replaced(reasons, lacks_terms, NO_TOKEN_COUNT)
 
         is_of_other_provider = self._is_of_other_provider(requests["maker"])
-        added["reason"] = _replaced(reasons, is_of_other_provider & has_prompt, OTHER_PROVIDER)
+        reasons = _replaced(reasons, is_of_other_provider & has_prompt, OTHER_PROVIDER)
+        added["reason"] = pc.coalesce(reasons, self._doubts_of_prices(tariffs, has_prompt))
 
         # The usage tells of a breakpoint only if the call is replayed as it was really made.
         is_as_logged = ~is_of_other_provider & (not self._options.model)
@@ -94,6 +96,18 @@ class HostedColumns:
         costs["no_cache_cost_usd"] = money_column(numbers_of(without_cache), is_priced)
         costs["unpriced_rows"] = columns.to_arrow(~is_priced & has_prompt)
         return costs
+
+    def _doubts_of_prices(self, tariffs: list[Tariff], has_prompt: np.ndarray) -> pa.Array:
+        """Return for each request a reason to doubt its price, or null."""
+        by_tariff: dict[Tariff, str] = {}
+        for tariff in set(tariffs):
+            price = tariff.price_in(self._book) if tariff.model.name else None
+            if price and (doubts := tariff.doubts_of(price)):
+                by_tariff[tariff] = doubts[0]
+        if not by_tariff:
+            return pa.nulls(len(tariffs), pa.string())
+        texts = optional_texts([by_tariff.get(tariff) for tariff in tariffs])
+        return columns.null_unless(texts, has_prompt)
 
     def _completed_terms(self, requests: Requests, lacks_terms: np.ndarray) -> dict[str, pa.Array]:
         """Return the columns of terms, with those of a bare prompt for each that lacks them."""
