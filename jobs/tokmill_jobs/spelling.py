@@ -2,7 +2,7 @@
 
 import decimal
 import heapq
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import UNSET
@@ -104,7 +104,3 @@ def over_budget(overrun: "Overrun") -> str:
         value += f" and unknown for {overrun.unknown_rows:,} rows"
     bound = "the least allowed" if overrun.is_least is True else "the limit"
     return f"Over budget{group}: {metric} is {value}; {bound} is {overrun.limit:,f}."
-
-
-def labels_of(group: Mapping[str, Any]) -> list[str]:  # TEMPORARY: `key_labels` for a dict
-    return list(map(label_of, group["key"].values()))

@@ -6,18 +6,22 @@ Text from the data is never read as Rich's markup.
 import importlib
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
-import msgspec
 from msgspec import UNSET
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokmill.runner.totals import summary as summaries
 from tokmill.runner.totals.groups import with_largest_share
-from tokmill.runner.totals.summary import Distribution, EstimatedTotal, GroupT, HistogramBin
+from tokmill.runner.totals.summary import (
+    Distribution,
+    EstimatedTotal,
+    GroupT,
+    HistogramBin,
+    Percentiles,
+    Summary,
+)
 from tokmill.tasks.tokenizer_description import tokenizer_of
 from tokmill_jobs.messages import printable
 from tokmill_jobs.spelling import figure, key_labels, only_the_largest, share
@@ -30,13 +34,12 @@ _BAR_WIDTH = 30
 _LEAST_ROUNDED_ESTIMATE = 100
 
 
-def rendered(summary: summaries.Summary, label: str = "", *, is_verbose: bool = False) -> str:
+def rendered(summary: Summary, label: str = "", *, is_verbose: bool = False) -> str:
     """Return the job's view of its summary, laid out for stdout. `label` is its heading."""
     view = importlib.import_module(f"tokmill_jobs.{summary.job}.view")
-    viewed = getattr(summary, "figures", summary)  # TEMPORARY: the dict of a `DictSummary`
-    blocks = [*_estimates(summary), *view.blocks(viewed)]
+    blocks = [*_estimates(summary), *view.blocks(summary)]
     if is_verbose:
-        blocks += view.details(viewed)
+        blocks += view.details(summary)
     blocks.append(Text(_footer(summary), "dim"))
     return _laid_out(label, blocks)
 
@@ -59,7 +62,7 @@ def _laid_out(label: str, blocks: Iterable[RenderableType]) -> str:
     return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
-def _estimates(summary: summaries.Summary) -> Iterator[RenderableType]:
+def _estimates(summary: Summary) -> Iterator[RenderableType]:
     """Show a sample's estimates first, so that its own figures are not taken for the whole's."""
     sample = summary.common_options.sample
     if not sample or summary.estimated_totals is UNSET:
@@ -81,7 +84,7 @@ def _estimate_cells(estimate: EstimatedTotal) -> list[str]:
     return [figure(value) for value in values]
 
 
-def _footer(summary: summaries.Summary) -> str:
+def _footer(summary: Summary) -> str:
     parts = []
     left_out = {
         "null": summary.null_rows,
@@ -115,7 +118,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1
     return result
 
 
-def percentile_table(name: str, percentiles: summaries.Percentiles, per: str = "row") -> Table:
+def percentile_table(name: str, percentiles: Percentiles, per: str = "row") -> Table:
     """Return a table of one row, which has the percentiles of the metric with this name."""
     by_label = percentiles.by_label()
     return table([f"per {per}", *by_label], [[name, *map(figure, by_label.values())]])
@@ -168,37 +171,3 @@ def group_totals(
         rows.append([*key_labels(group), figure(group.rows), *figures, share(group.share)])
     key_names = list(groups[0].key)
     yield table([*key_names, "rows", *columns, "share"], rows, labels=len(key_names))
-
-
-# TEMPORARY: all below, for the views that read a dict. `Summary` can then be imported by name.
-
-Summary = dict[str, Any]
-
-
-def _distributions(summary: Summary) -> list[Distribution]:
-    return [
-        Distribution(
-            metric,
-            msgspec.convert(summary["percentiles"][metric], summaries.Percentiles),
-            msgspec.convert(bins, list[HistogramBin]),
-        )
-        for metric, bins in summary["histograms"].items()
-    ]
-
-
-def spreads(summary: Summary) -> Iterator[RenderableType]:
-    return distribution_tables(_distributions(summary))
-
-
-def histograms(summary: Summary) -> Iterator[RenderableType]:
-    return histogram_tables(_distributions(summary))
-
-
-def groups(
-    summary: Summary, metrics: Sequence[str], most: int = GROUPS_ON_A_SCREEN
-) -> Iterator[RenderableType]:
-    def column(metric: str) -> Callable[[Any], object]:
-        return lambda group: group.totals[metric]
-
-    typed = summary["groups"].map(lambda group: summaries.Group(**group))
-    return group_totals(typed, {metric: column(metric) for metric in metrics}, most)

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from tokmill.tasks.count.summary import CountSummary, TokenizerCount
-from tokmill.tasks.row_warnings import RowWarning  # TEMPORARY
 from tokmill_jobs.count import wording
 from tokmill_jobs.report import token_sections
-from tokmill_jobs.report.sections import Section, Table, _wrapped_groups  # TEMPORARY: the last
-from tokmill_jobs.report.stored import Stored, StoredRun
+from tokmill_jobs.report.sections import Section, Table
+from tokmill_jobs.report.stored import StoredRun
 from tokmill_jobs.spelling import counted, label_of
 
 SUMMARY_CLASS = CountSummary
@@ -40,20 +39,3 @@ def _comparison(counts: Sequence[TokenizerCount]) -> Section:
     note = f"{label_of(best.name)} makes the shortest sequences."
     table = Table(wording.TOKENIZER_HEADERS, wording.tokenizer_rows(counts))
     return Section("Tokenizers", note, table=table)
-
-
-# TEMPORARY: all below, for the report of `tokenize`
-
-
-def warnings(stored: Stored) -> Iterator[Section]:
-    notes = stored.summary.get("notes", {})
-    return token_sections.warnings({RowWarning(kind): rows for kind, rows in notes.items()})
-
-
-def lengths_and_groups(stored: Stored, noun: str, metrics: list[str]) -> Iterator[Section]:
-    run = stored.run
-    tokens = stored.summary["totals"]["tokens"]
-    yield from token_sections.lengths(run, run.summary.distribution("tokens"), tokens, noun)
-    groups = _wrapped_groups(stored)
-    yield from token_sections.by_group(groups, lambda g: g.totals["totals"]["tokens"], tokens)
-    yield token_sections.longest_rows(run, metrics)

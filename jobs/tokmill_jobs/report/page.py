@@ -14,13 +14,12 @@ import msgspec
 from tokmill.base.atomic_files import replacing
 from tokmill.base.errors import DataError, first_line, quoted, writing_to
 from tokmill.runner.store.parts import REJECTED
-from tokmill.runner.totals.dict_summaries import DictSummary  # TEMPORARY
 from tokmill.runner.totals.summary import Summary
 from tokmill.tasks.tokenizer_description import tokenizer_of
 from tokmill_jobs.commands import JOB_NAMES
 from tokmill_jobs.messages import printable
 from tokmill_jobs.report.sections import Section, Table
-from tokmill_jobs.report.stored import Stored, StoredRun, SummaryFile
+from tokmill_jobs.report.stored import StoredRun, SummaryFile
 from tokmill_jobs.spelling import counted, figure, label_of, over_budget
 
 _LISTED_OVERRUNS = 5
@@ -40,12 +39,9 @@ def write_report(folder: Path) -> Path:
             "of tokmill does not have. Upgrade tokmill to open it."
         )
     job_report = importlib.import_module(f"tokmill_jobs.{summary_file.job}.report")
-    # TEMPORARY: `job_report.SUMMARY_CLASS`, and `run` in place of `reported`
-    summary_class = getattr(job_report, "SUMMARY_CLASS", DictSummary)
-    run = StoredRun(folder, summary_file.decode(summary_class))
-    reported = Stored(run, summary_file) if summary_class is DictSummary else run
+    run = StoredRun(folder, summary_file.decode(job_report.SUMMARY_CLASS))
     try:
-        page = _page(run, job_report, reported)
+        page = _page(run, job_report)
     except msgspec.ValidationError as error:  # the options are decoded only when they are needed
         raise summary_file.damaged(f"in its options: {first_line(error)}") from None
 
@@ -56,11 +52,11 @@ def write_report(folder: Path) -> Path:
     return report
 
 
-def _page(run: StoredRun[Any], job_report: ModuleType, reported: object) -> str:
+def _page(run: StoredRun[Any], job_report: ModuleType) -> str:
     summary: Summary = run.summary
     if summary.ok_rows:
-        answer = job_report.answer(reported)
-        job_sections = list(job_report.sections(reported))
+        answer = job_report.answer(run)
+        job_sections = list(job_report.sections(run))
     else:
         answer = "There is nothing to report: no row was measured."
         job_sections = []

@@ -1,7 +1,6 @@
 """A report's page is a list of sections. This module has those that several jobs share."""
 
 import collections
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,11 +9,10 @@ import numpy as np
 
 from tokmill.base import columns
 from tokmill.runner.option_values import GroupBy
-from tokmill.runner.totals import summary as summaries
 from tokmill.runner.totals.summary import Distribution, GroupT, Percentiles
 from tokmill_jobs.report import charts
 from tokmill_jobs.report.charts import Chart
-from tokmill_jobs.report.stored import SortKey, Stored, StoredRow, StoredRun
+from tokmill_jobs.report.stored import SortKey, StoredRow, StoredRun
 from tokmill_jobs.spelling import figure, key_labels, label_of, largest
 
 LISTED_ROWS = 10
@@ -161,7 +159,7 @@ def _ranking(
 
 def timeline(
     title: str,
-    entries: Iterable[tuple[str | None, str, float]],  # TEMPORARY: Iterable[TimelineEntry]
+    entries: Iterable[TimelineEntry],
     unit: str,
     shown: Callable[[float], str],
 ) -> Section:
@@ -240,54 +238,3 @@ def _row_table(rows: Sequence[StoredRow], kept: Sequence[str], metrics: Sequence
 
 def _metric_cell(value: object) -> str:
     return label_of(value) if isinstance(value, str) else figure(value)
-
-
-# TEMPORARY: all below, for the reports that read a dict
-
-Group = dict[str, Any]
-
-
-def _wrapped_groups(stored: Stored) -> list[summaries.Group[Any]]:
-    """Each has its dict as its totals."""
-    counts = {"rows": 0, "null_rows": 0, "rejected_rows": 0, "duplicate_rows": 0}
-    return [summaries.Group(key=g["key"], totals=g, **counts) for g in stored.summary["groups"]]
-
-
-def _of_dict(function: Callable[[Group], Any], group: summaries.Group[Any]) -> Any:
-    return function(group.totals)
-
-
-def lengths(stored: Stored, metric: str, title: str) -> Iterator[Section]:
-    return length_histogram(stored.run.summary.distribution(metric), title)
-
-
-def spread(stored: Stored, metric: str, title: str, across: str) -> Iterator[Section]:
-    return float_histogram(stored.run, metric, title, across)
-
-
-def by_group(
-    stored: Stored,
-    what: str,
-    size: Callable[[Group], float],
-    shown: Callable[[float], str],
-    unit: str,
-) -> Iterator[Section]:
-    return group_charts(
-        _wrapped_groups(stored), what, functools.partial(_of_dict, size), shown, unit
-    )
-
-
-def group_table(
-    stored: Stored,
-    size: Callable[[Group], Any],
-    cells: dict[str, Callable[[Group], str]],
-    title: str = "Groups",
-    labels: int = 0,
-) -> Iterator[Section]:
-    wrapped_cells = {name: functools.partial(_of_dict, cell) for name, cell in cells.items()}
-    wrapped_size = functools.partial(_of_dict, size)
-    return largest_groups(_wrapped_groups(stored), wrapped_size, wrapped_cells, title, labels)
-
-
-def row_table(stored: Stored, rows: list[dict[str, Any]], *metrics: str) -> Table:
-    return _row_table(rows, stored.summary["options"]["keep"], metrics)

@@ -153,12 +153,3 @@ def _as_python(cell: pa.Scalar) -> Any:
         return cell.as_py()
     except (ValueError, OverflowError):  # a kept column can hold what Python cannot
         return "(unreadable)"
-
-
-class Stored:  # TEMPORARY: a `StoredRun` for the reports that read a dict
-    def __init__(self, run: StoredRun[Any], file: SummaryFile) -> None:
-        self.run = run
-        self.summary: dict[str, Any] = json.loads(file.content)
-
-    def first(self, most: int, order: list[Any], *names: str) -> list[StoredRow]:
-        return self.run.first_rows(most, order, *names)

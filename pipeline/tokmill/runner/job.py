@@ -1,7 +1,7 @@
 """To the runner, a job is a function from a batch of rows to their metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -39,10 +39,6 @@ class Measured:
     sources: np.ndarray | None = None
     breakdowns: dict[str, Breakdown] = field(default_factory=dict)  # the same names every time
     duplicate_keys: Sequence[DuplicateKeys] = ()
-
-
-def _with_any_signature(method: Callable[..., Any]) -> Callable[..., Any]:  # TEMPORARY
-    return method
 
 
 class Job(ABC):
@@ -85,7 +81,6 @@ class Job(ABC):
     def measure(self, batch: Batch) -> Measured:
         """Measure a batch, which can be empty. Report bad rows with `batch.reject`."""
 
-    @_with_any_signature  # TEMPORARY
     @abstractmethod
     def summarise(self, totals: RunTotals) -> Summary:
         """Return the job's own subclass of `Summary`, and log any warning that it calls for."""

@@ -13,7 +13,7 @@ from tokmill.runner.reducing.stage import ReduceStage
 from tokmill.runner.result import Result
 from tokmill.runner.store.parts import ROWS
 from tokmill.runner.store.store import Store
-from tokmill.runner.totals import dict_summaries, writing
+from tokmill.runner.totals import writing
 from tokmill.runner.totals.merging import merged_tallies
 from tokmill.runner.totals.summarising import run_totals
 from tokmill.runner.totals.summary import Summary
@@ -50,8 +50,7 @@ def _reduce_and_summarise(
     reduced_figures = stage.run()
     tallies = merged_tallies(computed.bound, store, stage.shards)
     totals = run_totals(computed, stage.shards, tallies, reduced_figures, started)
-    job = computed.bound.job
-    return dict_summaries.summarise(job, totals)  # TEMPORARY: `job.summarise(totals)`
+    return computed.bound.job.summarise(totals)
 
 
 def _store_in(folder: Path | None) -> Store:

@@ -29,6 +29,4 @@ class TokenizerDescription(msgspec.Struct, kw_only=True):
 def tokenizer_of(summary: Summary) -> TokenizerDescription | None:
     """Return the tokenizer that any job's summary describes, if it has one."""
     tokenizer = getattr(summary, "tokenizer", None)
-    if isinstance(tokenizer, dict):  # TEMPORARY
-        return TokenizerDescription(**tokenizer)
     return tokenizer if isinstance(tokenizer, TokenizerDescription) else None

@@ -3,9 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -18,7 +16,6 @@ from tokmill.bpe.special_tokens import Selection
 from tokmill.inputs.batch import Batch
 from tokmill.tasks.row_warnings import RowWarning, WarningFlags
 from tokmill.tasks.special_token_options import SpecialTokenOptions
-from tokmill.tasks.tokenizer_description import TokenizerDescription
 
 
 def open_tokenizer(spec: str) -> Encoding:
@@ -26,10 +23,6 @@ def open_tokenizer(spec: str) -> Encoding:
         return tokmill.load_encoding(spec)
     except (ValueError, OSError, ImportError) as error:
         raise UsageError(f"--tokenizer: {error}") from None
-
-
-def describe(encoding: Encoding) -> dict[str, Any]:  # TEMPORARY
-    return msgspec.structs.asdict(TokenizerDescription.of(encoding))
 
 
 class TextEncoder:
@@ -66,9 +59,6 @@ class TextEncoder:
             bos_bytes = self.encoding.decode_single_token_bytes(self.bos)
             flags[RowWarning.DOUBLED_BOS] = _starts_with(columns.text_rows(text), bos_bytes)
         return flags
-
-    def notes(self, text: pa.Array) -> dict[str, np.ndarray]:  # TEMPORARY
-        return {kind.value: rows for kind, rows in self.warning_flags(text).items()}
 
 
 def _added_token_id(encoding: Encoding, flag: str, is_wanted: bool, text: str | None) -> int | None:
