@@ -1,69 +1,17 @@
-import ast
 import json
 import os
-import pkgutil
 import subprocess
 import sys
 import tomllib
 from importlib import metadata
 
-import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-import tokmill
 from tests.files import write_parquet
 from tests.installed.environments import users_requirements
 from tests.oracles import ROOT
-
-# Each may import those after it.
-ROOMS = [
-    "tasks",
-    "runner",
-    "training",
-    "traffic",
-    "serving",
-    "prices",
-    "prompts",
-    "calls",
-    "inputs",
-    "logits",
-    "bpe",
-    "jit",
-    "base",
-]
-KNOW_NOTHING_OF_TOKENS = {"runner", "inputs", "jit", "base"}
-
-
-def imports_of(folder, files="*.py"):
-    for path in folder.rglob(files):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
-            elif isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-
-
-def test_every_package_has_its_place_among_the_rooms():
-    assert {found.name for found in pkgutil.iter_modules(tokmill.__path__)} == set(ROOMS)
-
-
-@pytest.mark.parametrize("room", ROOMS)
-def test_imports_point_one_way(room):
-    imported = set(imports_of(ROOT / "pipeline/tokmill" / room))
-    used = {name.split(".")[1] for name in imported if name.startswith("tokmill.")}
-    assert used <= set(ROOMS[ROOMS.index(room) :])
-    assert room not in KNOW_NOTHING_OF_TOKENS or used <= KNOW_NOTHING_OF_TOKENS
-    assert not {name.split(".")[0] for name in imported} & {"tokmill_jobs", "click", "rich"}
-
-
-def test_what_is_private_to_numba_is_in_one_file():
-    def private(name):
-        return name.startswith("numba.core.") and name != "numba.core.cgutils"
-
-    assert [name for name in imports_of(ROOT / "pipeline") if private(name)] == [
-        name for name in imports_of(ROOT / "pipeline", "numba_private.py") if private(name)
-    ]
+from tests.source_code import imports_of
 
 
 def test_no_extra_pins_or_caps_what_tokmill_imports():
