@@ -77,6 +77,9 @@ class _Entry(LoggedToken, gc=False):
     top_logprobs: list[LoggedToken] | None = None
 
 
+_Entries = list[_Entry]
+
+
 class ReplyPosition(msgspec.Struct, gc=False):
     """This is what a log says of one position in a reply."""
 
@@ -211,7 +214,7 @@ def _reply_of_entries(entries: list[Any]) -> Reply:
 
 def _checked(entries: list[Any]) -> list[_Entry]:
     try:
-        return msgspec.convert(entries, list[_Entry], strict=False)  # a table may have 7.0 or "7"
+        return msgspec.convert(entries, _Entries, strict=False)  # a table may have 7.0 or "7"
     except msgspec.ValidationError as error:
         if isinstance(entries[0], dict) and "prob" in entries[0]:
             raise ValueError(

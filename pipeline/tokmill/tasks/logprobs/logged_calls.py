@@ -1,12 +1,13 @@
 """This module finds the logged responses of a batch, and reads their logprobs.
 
-Parsing a response costs about as much as scoring it, so each is parsed once, both for its call
-and for its logprobs.
+Parsing a response costs as much as scoring it. So a row of the user's own log is parsed once, for
+both its call and its logprobs, and is freed before the next is parsed. Its objects then stay in the
+CPU's cache, which they do not if a whole batch is parsed first, as `CallReader.calls` does it.
 """
 
 import heapq
 import operator
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from tokmill.calls.logprobs import (
 from tokmill.calls.own_logs import ID, OwnLog
 from tokmill.calls.reader import CallReader
 from tokmill.inputs.batch import Batch
+from tokmill.inputs.json_text import parse_json
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks.call_reading import columns_of_calls, is_any_type, mapped_columns
 from tokmill.tasks.common_options import mapped_paths
@@ -33,6 +35,7 @@ from tokmill.traffic.calls import Calls
 
 # A row is either a response itself, or has one in `response`.
 _RESPONSE_FIELDS = (*FIELDS_READ, "response")
+_NAMED_FIELD = "--column"  # stands for the column that an option names
 
 
 class LoggedCalls(NamedTuple):
@@ -53,11 +56,12 @@ class LogprobsReader:
         self._reader = CallReader(shape=options.shape, paths=paths)
         self._column = None if options.is_default("column") else options.column
         self._has_one_shape = bool(options.shape)
-        self._response_column = paths.get("response", "response")
-        self._request_column = paths.get("request", "request")
         self._mapped_callers = paths.keys() & CALLER_COLUMNS
 
-        names: list[str | tuple[str, ...]] = [*LOGPROB_FIELDS, self._response_column]
+        response_column = paths.get("response", "response")
+        # If --column names the call's own response, the two are one field, and are parsed once.
+        self._named_field = "response" if self._column == response_column else _NAMED_FIELD
+        names: list[str | tuple[str, ...]] = [*LOGPROB_FIELDS, response_column]
         names += self._reader.required
         if self._column:
             names = [self._column]
@@ -75,121 +79,132 @@ class LogprobsReader:
 
     def read(self, batch: Batch) -> LoggedCalls:
         """Read a batch's calls and their logprobs, and reject the rows where those are faulty."""
-        if self._column:
-            return self._read_named_column(batch, self._column)
-        return self._read_usual_columns(batch)
+        is_own_log = self._reader.is_own_log(batch)
+        own_calls, found = self._read_own_rows(batch, is_own_log)
+        # With --column, a tool's record need not be readable as a call.
+        other_calls = self._reader.calls(batch.aside() if self._column else batch, ~is_own_log)
+        in_row_order = heapq.merge(own_calls, other_calls, key=operator.itemgetter(0))
+        calls = Calls(batch, self._reader, by_row=in_row_order)
+        if not is_own_log.all():
+            found |= self._in_other_rows(calls, ~is_own_log)
+        return LoggedCalls(calls, found)
 
     def in_column(self, batch: Batch, column: str) -> dict[int, ResponseLogprobs]:
         """Return the logprobs in a column, by row, whatever became of the rows' calls."""
-        return self._in_cells(batch, batch.by_row(column), column)
-
-    def _read_usual_columns(self, batch: Batch) -> LoggedCalls:
-        is_own_log = self._reader.is_own_log(batch)
-        own_rows = self._response_fields(batch, is_own_log)
-        calls = self._calls(
-            batch,
-            self._own_calls(batch, is_own_log, own_rows, _RESPONSE_FIELDS),
-            self._reader.calls(batch, ~is_own_log),
-        )
-        by_call = _in_records(calls, ~is_own_log)
-
-        # A row that looks like a tool's or a dataset's may still have logprobs in its own columns.
-        # A response from llama.cpp has a `prompt`, for one.
-        is_answered = _is_answered(calls)
-        is_left = is_answered & ~is_own_log
-        is_left[calls.rows[list(by_call)]] = False
-        if self._has_one_shape:
-            is_left &= calls.exists[: len(batch)]
-        rows = {row: fields for row, fields in own_rows.items() if is_answered[row]}
-        rows |= self._response_fields(batch, is_left)
-        return LoggedCalls(calls, by_call | self._in_rows(calls, rows))
-
-    def _read_named_column(self, batch: Batch, column: str) -> LoggedCalls:
-        """Read the logprobs in `column`. The rest of a row is read only as far as it can be."""
-        trial = batch.aside()
-        is_own_log = self._reader.is_own_log(trial)
-        cells = {row: as_response(cell) for row, cell in batch.by_row(column).items()}
-        if column == self._response_column:
-            parsed_rows = {row: {"response": cell} for row, cell in cells.items()}
-            own_calls = self._own_calls(batch, is_own_log, parsed_rows, ["response"])
-        else:
-            own_calls = self._own_calls(batch, is_own_log, {}, [])
-        calls = self._calls(batch, own_calls, self._reader.calls(trial, ~is_own_log))
-
-        is_answered = _is_answered(calls)
-        answered_cells = {row: cell for row, cell in cells.items() if is_answered[row]}
-        return LoggedCalls(calls, self._in_cells(batch, answered_cells, column))
-
-    def _calls(self, batch: Batch, *sources: Iterator[tuple[int, Call]]) -> Calls:
-        in_row_order = heapq.merge(*sources, key=operator.itemgetter(0))
-        return Calls(batch, self._reader, by_row=in_row_order)
-
-    def _response_fields(self, batch: Batch, only: np.ndarray) -> dict[int, Object]:
-        """Return the _RESPONSE_FIELDS of the chosen rows. A `response` becomes one object."""
-        if not only.any():
-            return {}
-        rows = self._reader.fields(batch).rows(_RESPONSE_FIELDS, only)
-        for fields in rows.values():
-            if "response" in fields:
-                fields["response"] = as_response(fields["response"])
-        return rows
-
-    def _own_calls(
-        self,
-        batch: Batch,
-        is_own_log: np.ndarray,
-        parsed_rows: Mapping[int, Object],
-        parsed_names: Collection[str],
-    ) -> Iterator[tuple[int, Call]]:
-        """Yield what `CallReader.calls` would for the rows of the user's own log.
-
-        The fields in `parsed_names` are taken from `parsed_rows`, and not parsed again.
-        """
-        own_log = self._reader.own_log
-        fields = self._reader.fields(batch.aside())
-        names = (*own_log.columns, *own_log.other_counts(fields))
-        rows = fields.rows([name for name in names if name not in parsed_names], is_own_log)
-        for row in np.flatnonzero(is_own_log).tolist():
-            for call in _calls_of_own_row(own_log, rows.get(row, {}) | parsed_rows.get(row, {})):
-                for field in self._mapped_callers:  # so that the mapped column is used
-                    setattr(call, field, None)
-                yield row, call
-
-    def _in_rows(self, calls: Calls, rows: Mapping[int, Object]) -> dict[int, ResponseLogprobs]:
-        """Read each row as a response itself, or else read its `response`."""
-        requests = self._requests(calls, rows)
+        has_value = batch.present(column)
         found = {}
-        for row, fields in rows.items():
-            logprobs = None
-            if not fields.keys().isdisjoint(LOGPROB_FIELDS):
-                logprobs = _read(calls.batch, row, "the row", fields, requests.get(row))
-            if not logprobs and "response" in fields:
-                response = fields["response"]
-                logprobs = _read(calls.batch, row, "the response", response, requests.get(row))
+        for row, fields in self._parsed_rows(batch, has_value, {_NAMED_FIELD: column}, ["request"]):
+            logprobs = _read(batch, row, column, fields.get(_NAMED_FIELD), fields.get("request"))
             if logprobs:
                 found[row] = logprobs
         return found
 
-    def _requests(self, calls: Calls, rows: Collection[int]) -> dict[int, Any]:
-        """Return the requests of these rows, and parse only those that no call has."""
-        requests = {row: calls.records[row].body for row in rows if row in calls.records}
-        unread_rows = [row for row in rows if row not in requests]
-        return requests | self._request_cells(calls.batch, unread_rows)
-
-    def _request_cells(self, batch: Batch, rows: Collection[int]) -> dict[int, Any]:
-        is_wanted = np.zeros(len(batch), bool)
-        is_wanted[list(rows)] = True
-        return batch.by_row(self._request_column, is_wanted)
-
-    def _in_cells(
-        self, batch: Batch, cells: Mapping[int, Any], column: str
-    ) -> dict[int, ResponseLogprobs]:
-        requests = self._request_cells(batch, cells)
+    def _read_own_rows(
+        self, batch: Batch, is_own_log: np.ndarray
+    ) -> tuple[list[tuple[int, Call]], dict[int, ResponseLogprobs]]:
+        """Return the calls that `CallReader.calls` would find in these rows, and their logprobs."""
+        own_log = self._reader.own_log
+        call_fields = (*own_log.columns, *own_log.other_counts(self._reader.fields(batch)))
+        rows = self._parsed_rows(batch, is_own_log, self._response_columns(batch), call_fields)
+        own_calls = []
         found = {}
-        for row, cell in cells.items():
-            if logprobs := _read(batch, row, column, cell, requests.get(row)):
+        for row, fields in rows:
+            calls = _calls_of_own_row(own_log, fields)
+            if all(call.outcome == "ok" for call in calls):
+                logprobs = self._in_row(batch, row, fields)
+                if logprobs:
+                    found[row] = logprobs
+            for call in calls:
+                call.body = None  # Nothing reads the two bodies again, so they can be freed.
+                call.response = None
+                for field in self._mapped_callers:  # so that the mapped column is used
+                    setattr(call, field, None)
+                own_calls.append((row, call))
+        return own_calls, found
+
+    def _in_other_rows(self, calls: Calls, is_other: np.ndarray) -> dict[int, ResponseLogprobs]:
+        """Return the logprobs of the rows that look like a tool's or a dataset's, by call.
+
+        If such a row's calls have none, its own columns may. A response from llama.cpp looks like
+        a dataset's row, for one, since it has a `prompt`.
+        """
+        batch = calls.batch
+        is_left = is_other & ~calls.is_free[: len(batch)]
+        found = {}
+        if not self._column:
+            found = _in_calls(calls)
+            is_left[calls.rows[list(found)]] = False
+            if self._has_one_shape:
+                is_left &= calls.exists[: len(batch)]
+        rows = self._parsed_rows(batch, is_left, self._response_columns(batch), ["request"])
+        for row, fields in rows:
+            logprobs = self._in_row(batch, row, fields)
+            if logprobs:
                 found[row] = logprobs
         return found
+
+    def _in_row(self, batch: Batch, row: int, fields: Object) -> ResponseLogprobs | None:
+        """Read `--column`. Without it, read the row as a response, or else read its `response`."""
+        request = fields.get("request")
+        if self._column:
+            return _read(batch, row, self._column, fields.get(self._named_field), request)
+        logprobs = None
+        if not fields.keys().isdisjoint(LOGPROB_FIELDS):
+            response = {name: fields[name] for name in FIELDS_READ if name in fields}
+            logprobs = _read(batch, row, "the row", response, request)
+        if not logprobs and "response" in fields:
+            logprobs = _read(batch, row, "the response", fields["response"], request)
+        return logprobs
+
+    def _response_columns(self, batch: Batch) -> dict[str, str]:
+        """Return the batch's columns that may hold logprobs, by field."""
+        if self._column:
+            return {self._named_field: self._column}
+        fields = self._reader.fields(batch)
+        return {name: fields.path(name) for name in _RESPONSE_FIELDS if fields.has(name)}
+
+    def _parsed_rows(
+        self,
+        batch: Batch,
+        only: np.ndarray,
+        response_columns: Mapping[str, str],
+        other_fields: Iterable[str],
+    ) -> Iterator[tuple[int, Object]]:
+        """Yield the chosen rows in order, and parse each only then. `response` is one object.
+
+        A cell of `other_fields` that cannot be read is left out, and does not reject its row.
+        """
+        if not only.any():
+            return
+        trial = self._reader.fields(batch.aside())
+        cells = {name: _unparsed(batch, path, only) for name, path in response_columns.items()}
+        for name in other_fields:
+            if name not in cells and trial.has(name):
+                cells[name] = _unparsed(trial.batch, trial.path(name), only)
+
+        for row in np.flatnonzero(only).tolist():
+            try:
+                fields = _parsed_row(cells, row)
+            except ValueError as error:
+                batch.reject(row, f"the row {error}")
+                continue
+            if "response" in fields:
+                fields["response"] = as_response(fields["response"])
+            yield row, fields
+
+
+def _unparsed(batch: Batch, column: str, only: np.ndarray) -> dict[int, Any]:
+    """Return a column's values by row. Those of a JSON file stay as memoryviews of their text."""
+    return batch.by_row(column, only, parse=memoryview)
+
+
+def _parsed_row(cells: Mapping[str, Mapping[int, Any]], row: int) -> Object:
+    fields = {}
+    for name, by_row in cells.items():
+        if row in by_row:
+            cell = by_row[row]
+            fields[name] = parse_json(cell) if type(cell) is memoryview else cell
+    return fields
 
 
 def _calls_of_own_row(own_log: OwnLog, fields: Object) -> list[Call]:
@@ -203,17 +218,12 @@ def _calls_of_own_row(own_log: OwnLog, fields: Object) -> list[Call]:
     return calls
 
 
-def _is_answered(calls: Calls) -> np.ndarray:
-    """Say for each row whether its first call was answered. A row with no call counts as that."""
-    return ~calls.is_free[: len(calls.batch)]
-
-
-def _in_records(calls: Calls, is_record: np.ndarray) -> dict[int, ResponseLogprobs]:
-    """Return the logprobs of the answered calls in the chosen rows, by call."""
+def _in_calls(calls: Calls) -> dict[int, ResponseLogprobs]:
+    """Return the logprobs of the answered calls that still have their responses."""
     rows = calls.rows.tolist()
     found = {}
     for index, call in calls.answered():
-        if not (is_record[rows[index]] and call.response):
+        if not call.response:
             continue
         if LLAMA_CPP_FIELD in call.response and not call.is_exported:
             continue  # If that was a stream, the call has only its last piece. The row has all.

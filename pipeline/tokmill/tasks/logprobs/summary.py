@@ -161,7 +161,7 @@ class LogprobsSummary(Summary, kw_only=True):
 
     @property
     def kl_percentiles(self) -> Percentiles | None:
-        """Only a comparison of logits has these."""
+        """Return the percentiles of the KL, which only a comparison of logits has."""
         return self.percentiles.get("kl")
 
     def main_table(self) -> Iterable[FlatRow]:
