@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tokmill.tasks.logprobs.summary import ExpectedTokens, LogprobsSummary
 from tokmill_jobs.logprobs import figure_columns, wording
-from tokmill_jobs.logprobs.figure_columns import FigureColumn
+from tokmill_jobs.logprobs.figure_columns import ShownFigure
 from tokmill_jobs.report import charts
 from tokmill_jobs.report import sections as common
 from tokmill_jobs.report.sections import Section, Table
@@ -42,7 +42,7 @@ def sections(run: Run) -> Iterator[Section]:
         yield from _groups(summary, comparison_columns, "Groups, against the other model")
 
 
-def _overall(summary: LogprobsSummary, columns: Sequence[FigureColumn]) -> Section:
+def _overall(summary: LogprobsSummary, columns: Sequence[ShownFigure]) -> Section:
     rows = [[column.header, figure_columns.overall_cell(summary, column)] for column in columns]
     note = wording.bounds_note(summary)
     return Section("Overall", note, table=Table([], rows), code=_suggested_budget(summary))
@@ -119,7 +119,7 @@ def _extreme_rows(run: Run, title: str, metric: str, direction: Direction) -> Se
 
 
 def _groups(
-    summary: LogprobsSummary, columns: Sequence[FigureColumn], title: str
+    summary: LogprobsSummary, columns: Sequence[ShownFigure], title: str
 ) -> Iterator[Section]:
     cells = {column.header: column.cell for column in columns}
     return common.largest_groups(summary.groups, lambda group: group.scored_rows, cells, title)

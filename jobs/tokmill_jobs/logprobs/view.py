@@ -8,7 +8,7 @@ from rich.text import Text
 from tokmill.tasks.logprobs.summary import ExpectedTokens, LogprobsSummary
 from tokmill_jobs import terminal
 from tokmill_jobs.logprobs import figure_columns, wording
-from tokmill_jobs.logprobs.figure_columns import FigureColumn
+from tokmill_jobs.logprobs.figure_columns import ShownFigure
 from tokmill_jobs.spelling import key_labels, largest
 
 _GROUPS_ON_THE_FIRST_SCREEN = 8
@@ -57,14 +57,14 @@ def _notes(summary: LogprobsSummary) -> Iterator[str]:
         yield note
 
 
-def _overall_table(summary: LogprobsSummary, columns: Sequence[FigureColumn]) -> RenderableType:
+def _overall_table(summary: LogprobsSummary, columns: Sequence[ShownFigure]) -> RenderableType:
     headers = [column.header for column in columns]
     cells = [figure_columns.overall_cell(summary, column) for column in columns]
     return terminal.table(headers, [cells], labels=0)
 
 
 def _group_table(
-    summary: LogprobsSummary, columns: Sequence[FigureColumn], most: int
+    summary: LogprobsSummary, columns: Sequence[ShownFigure], most: int
 ) -> Iterator[RenderableType]:
     groups, notice = largest(summary.groups, lambda group: group.scored_rows, most=most)
     if notice:
