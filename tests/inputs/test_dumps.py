@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 from tests.naive import kld as naive_kld
 from tokmill.base.errors import DataError, TokmillError
 from tokmill.inputs.cutting import dumps
-from tokmill.inputs.finding.search import Wanted, find_files
+from tokmill.inputs.finding.search import FileSearch, find_files
 from tokmill.inputs.format import all_formats
 from tokmill.inputs.reading import Reading
 
@@ -23,7 +23,7 @@ LOGITS = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
 
 def listed(path):
-    return find_files([str(path)], Wanted(FORMATS))[0]
+    return find_files([str(path)], FileSearch(FORMATS))[0]
 
 
 def batches(file, *names):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tokmill.base.errors import UsageError
-from tokmill.inputs.finding.search import Wanted, find_files
+from tokmill.inputs.finding.search import FileSearch, find_files
 from tokmill.inputs.format import all_formats
 from tokmill.inputs.reading import Reading
 
@@ -19,7 +19,7 @@ TABLE = pa.Table.from_pylist(ROWS)
 
 
 def listed(*tables):
-    return find_files(tables, Wanted(all_formats()))
+    return find_files(tables, FileSearch(all_formats()))
 
 
 def read(file, *names, rows=None, is_peek=False):

@@ -142,15 +142,15 @@ class Options:
 
 
 # Fields are annotated with these.
-Spelt = str | os.PathLike[str] | dt.date  # what Python may give in place of text
+TextLike = str | os.PathLike[str] | dt.date  # what Python may give in place of text
 Switch = Option[bool, bool]
-Text = Option[Spelt, str]
-OptionalText = Option[Spelt | None, str | None]
+Text = Option[TextLike, str]
+OptionalText = Option[TextLike | None, str | None]
 Integer = Option[int, int]
 OptionalInteger = Option[int | None, int | None]
 Number = Option[float, float]
 OptionalNumber = Option[float | None, float | None]
-Several = Option[Spelt | int | Iterable[Spelt | int], tuple[Item, ...]]
+Several = Option[TextLike | int | Iterable[TextLike | int], tuple[Item, ...]]
 
 
 def as_text(given: Any) -> str:

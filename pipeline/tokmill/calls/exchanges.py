@@ -7,11 +7,11 @@ from urllib.parse import unquote
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import (
     Object,
-    held_by,
     identifier_in,
     number_in,
     object_in,
     parsed,
+    parsed_if_json,
     shown,
 )
 from tokmill.calls.shape import Api, all_apis
@@ -77,7 +77,7 @@ def read_exported(request: Any, response: Any, url: str = "", status: Any = None
 
     There all messages belong to the prompt, and a body may be a mere placeholder.
     """
-    request = held_by(request)
+    request = parsed_if_json(request)
     has_messages = isinstance(request, list) and request
     body = {"messages": request} if has_messages else object_in(request)
     call = read_exchange(body or None, response, url, status)
@@ -94,7 +94,7 @@ def response_body(value: Any) -> Object:
         return value or {}
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
-    content = held_by(value)
+    content = parsed_if_json(value)
     if isinstance(content, dict):
         return content
     if events := events_of(content):

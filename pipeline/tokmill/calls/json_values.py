@@ -64,7 +64,7 @@ def parsed_or(value: Any, what: str, empty: Any) -> Any:
     return empty if value is None else value
 
 
-def held_by(value: Any) -> Any:
+def parsed_if_json(value: Any) -> Any:
     """Parse text that is the JSON of an object or a list, as a table's cell may be.
 
     Return any other text, or any other value, as it is.
@@ -79,7 +79,7 @@ def value_in(value: Any, *path: str) -> Any:
     """Return the value at that path, or None. An object on the way may be JSON text."""
     for name in path:
         if type(value) is not dict:
-            value = held_by(value)
+            value = parsed_if_json(value)
             if not isinstance(value, dict):
                 return None
         value = value.get(name)
@@ -91,13 +91,13 @@ def object_in(value: Any, *path: str) -> Object:
     found = value_in(value, *path)
     if type(found) is dict:
         return found
-    found = held_by(found)
+    found = parsed_if_json(found)
     return found if isinstance(found, dict) else {}
 
 
 def objects_in(value: Any, *path: str) -> list[Object]:
     """Return the objects in the list at that path, if there is one."""
-    items = held_by(value_in(value, *path))
+    items = parsed_if_json(value_in(value, *path))
     if not isinstance(items, list):
         return []
     return [item for item in items if isinstance(item, dict)]

@@ -13,10 +13,10 @@ from tokmill.calls.exchanges import response_body
 from tokmill.calls.json_values import (
     Object,
     first_of,
-    held_by,
     number_in,
     object_in,
     objects_in,
+    parsed_if_json,
     shown,
     value_in,
 )
@@ -127,7 +127,7 @@ def as_response(value: Any) -> Object:
     """
     if type(value) is dict:
         return value
-    content = held_by(value)
+    content = parsed_if_json(value)
     if isinstance(content, list) and content and _is_entry(content[0]):
         return {"logprobs": content}
     return _joined_llama_cpp_stream(content) or response_body(content)
@@ -152,13 +152,15 @@ def _choices_logprobs(body: Object) -> Iterator[Any]:
     """Yield the logprobs of each choice, in their API's layout."""
     if choices := objects_in(body, "choices"):  # Chat Completions, and the older Completions
         for choice in choices:
-            yield held_by(choice.get("logprobs"))
+            yield parsed_if_json(choice.get("logprobs"))
     elif candidates := objects_in(body, "candidates"):  # Gemini
         for candidate in candidates:
             yield first_of(candidate, "logprobsResult", "logprobs_result")
     elif items := objects_in(body, "output"):  # OpenAI's Responses
         yield _entries_of_output(items)
-    elif logprobs := held_by(first_of(body, "logprobs", LLAMA_CPP_FIELD)):  # Ollama and llama.cpp
+    elif logprobs := parsed_if_json(
+        first_of(body, "logprobs", LLAMA_CPP_FIELD)
+    ):  # Ollama and llama.cpp
         # A table may have bare numbers in a column of that name, and a request has a switch.
         first = logprobs[0] if isinstance(logprobs, list) else logprobs
         if isinstance(first, dict):

@@ -13,7 +13,7 @@ from tokmill.calls import shapes
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.content.requests import Request, read_request
-from tokmill.calls.json_values import Object, held_by
+from tokmill.calls.json_values import Object, parsed_if_json
 
 # A row that no tool wrote has its request or its conversation in the first of these columns.
 SOURCES = ("request", "messages", "conversations", "body")
@@ -100,7 +100,7 @@ class Dataset(Shape):
             if name in row:
                 return name
         # A `response` that is a provider's body is left to be read as one.
-        if "response" in row and not isinstance(held_by(row["response"]), dict | list):
+        if "response" in row and not isinstance(parsed_if_json(row["response"]), dict | list):
             return "response"
         return ""
 

@@ -5,7 +5,7 @@ import binascii
 import re
 from typing import Any
 
-from tokmill.calls.json_values import Object, held_by, object_in, value_in
+from tokmill.calls.json_values import Object, object_in, parsed_if_json, value_in
 
 BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"  # in the last event of any vendor's stream
 
@@ -37,7 +37,7 @@ def _events_in_text(text: str) -> list[Object]:
     for line in [*_LINE_END.split(text), ""]:
         if line.startswith(("data:", "{")):
             data = line.removeprefix("data:")
-            event = held_by(data)
+            event = parsed_if_json(data)
             if isinstance(event, dict):
                 events.append(event)
             else:

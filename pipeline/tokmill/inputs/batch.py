@@ -18,7 +18,7 @@ MAX_ROW_BYTES = 128 << 20
 TOO_LARGE = f"is over the limit of {MAX_ROW_BYTES >> 20} MiB for one row"
 
 # These always come from the file's path, even if the file has a column of the same name.
-PLACE_COLUMNS = ("_file", "_dir")
+FILE_COLUMNS = ("_file", "_dir")
 
 _MOST_COLUMNS_WITH_FIELDS = 200  # `names(nested=True)` looks into no more columns than this
 
@@ -49,7 +49,7 @@ class Batch:
         """`lines` has the line that each row starts on, and `faults` the unreadable rows."""
         self.rows = np.arange(first_row, first_row + len(cells))
         self.rejections: dict[int, str] = {}
-        # The columns that come from the file's path: PLACE_COLUMNS and the partition keys.
+        # The columns that come from the file's path: FILE_COLUMNS and the partition keys.
         self.constants: Mapping[str, str | None] = {}
         # This reads the named columns of the whole file, for a row that depends on earlier ones.
         self.whole_file: Callable[[Sequence[str]], Iterator[Batch]] = lambda _: iter(())
@@ -245,7 +245,7 @@ class Batch:
     def _column(self, name: str) -> Cells:
         """Return a column of the file, or else one that its path gives, or else nulls."""
         constant = self.constants.get(name)
-        stored = None if name in PLACE_COLUMNS else self._stored_column(name)
+        stored = None if name in FILE_COLUMNS else self._stored_column(name)
         if stored is not None:
             return stored if constant is None else stored.or_else(constant)
         if constant is None:

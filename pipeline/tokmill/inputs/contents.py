@@ -10,7 +10,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.array_types import I64, U8
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Shard, Spans
+from tokmill.inputs.format import RowSpans, Shard
 from tokmill.inputs.open_file import CHUNK_BYTES, HEAD_BYTES, open_file
 from tokmill.inputs.reading import Reading
 from tokmill.jit.arrays import Text
@@ -140,7 +140,7 @@ def text_hashes(text: pa.Array) -> I64:
     return _hashes(np.frombuffer(data, np.uint8), offsets[:-1], offsets[1:])
 
 
-def line_hashes(spans: Spans) -> I64:
+def line_hashes(spans: RowSpans) -> I64:
     """Hash each line of a block, as `hash_spans` does."""
     return _hashes(spans.data, spans.starts, spans.ends)
 

@@ -102,10 +102,10 @@ class InputChanged(DataError):
 
 def path_columns(file: InputFile) -> dict[str, str | None]:
     """Return all the columns that a file's path gives its rows."""
-    return partitions_of(file.location) | place_columns(file.name)
+    return partitions_of(file.location) | file_columns(file.name)
 
 
-def place_columns(name: str) -> dict[str, str]:
+def file_columns(name: str) -> dict[str, str]:
     """Return the columns that a file's name gives its rows."""
     return {"_file": name, "_dir": posixpath.dirname(name) or "."}
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tokmill.inputs.open_file import OpenFile
 
 
-class Position(NamedTuple):
+class LinePosition(NamedTuple):
     """A position is the start of a line in a file."""
 
     byte: int = 0
@@ -37,7 +37,7 @@ class Shard(NamedTuple):
     units: Sequence[int] = ()  # the numbers of its units, rising, where the format has units
     batch_rows: int = BATCH_ROWS
     batch_bytes: int = 0  # about how many bytes of lines to read at once; 0 means the usual
-    start: Position = Position()  # where to go on from, in a log that was read before
+    start: LinePosition = LinePosition()  # where to go on from, in a log that was read before
     whole_lines: bool = False  # if so, a last line that is half written is left for next time
 
 
@@ -63,7 +63,7 @@ class Units(NamedTuple):
     bounds: Mapping[str, Bounds]  # by column
 
 
-class Spans(NamedTuple):
+class RowSpans(NamedTuple):
     """Row `r` is `data[starts[r] : ends[r]]`, and begins on line `lines[r]`."""
 
     data: U8
@@ -78,7 +78,7 @@ class Block(NamedTuple):
     rows: int
     stored_bytes: int  # its share of the file, for progress
     decode: Callable[[], Batch]
-    spans: Spans | None = None  # a log's lines, by which a ledger tells new ones from corrected
+    spans: RowSpans | None = None  # a log's lines, by which a ledger tells new ones from corrected
 
 
 class Format(ABC):

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from tokmill.inputs.files import InputFile, local_stamp, remote_stamp, size_and_mtime
-from tokmill.inputs.format import Position
+from tokmill.inputs.format import LinePosition
 
 CHUNK_BYTES = 1 << 21
 HEAD_BYTES = 4096
@@ -32,7 +32,7 @@ class OpenFile:
         self.descriptor = descriptor
         self.head = file.head  # what a log started with when it was last checked
         # A format sets these two when it has read a log to its end.
-        self.stopped: Position | None = None  # where the log could be read on from
+        self.stopped: LinePosition | None = None  # where the log could be read on from
         self.unread_bytes = 0  # the size of a last line that is half written
         self._hasher = hasher
         self._was_read_in_chunks = False

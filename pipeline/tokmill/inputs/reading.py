@@ -10,7 +10,7 @@ from tokmill.base.errors import DataError
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.files import InputFile, path_columns
-from tokmill.inputs.format import Block, Position, Shard
+from tokmill.inputs.format import Block, LinePosition, Shard
 from tokmill.inputs.open_file import Hashing, open_file
 
 _EMPTY_BLOCK = Block(0, 0, lambda: Batch(ArrowCells(pa.nulls(0))))
@@ -39,7 +39,7 @@ class Reading:
         self._is_peek = is_peek
         self._constants = path_columns(file)
         # These two are known once the last block is out. `OpenFile` says what they mean.
-        self.stopped: Position | None = None
+        self.stopped: LinePosition | None = None
         self.unread_bytes = 0
 
     def __iter__(self) -> Iterator[Block]:

@@ -37,7 +37,7 @@ _PROVIDER_KEYS = ("discount",)
 
 
 @dataclasses.dataclass(frozen=True)
-class OwnModel:
+class UserModel:
     """This is a model of the user's file, with what it inherits from the file's other models."""
 
     alias: str  # the name that its chain of aliases ends in, which may be its own
@@ -49,7 +49,7 @@ class OwnModel:
 class ModelsFile(NamedTuple):
     """Names are in lower case. A discount is the share that is taken off, as decimal text."""
 
-    models: Mapping[str, OwnModel] = {}
+    models: Mapping[str, UserModel] = {}
     model_discounts: Mapping[str, str] = {}
     provider_discounts: Mapping[str, str] = {}
 
@@ -77,11 +77,11 @@ def _naming_faults(subject: str) -> Iterator[None]:
         raise ValueError(f"{subject}: {error}") from None
 
 
-def _read_model_tables(tables: Any, path: Path) -> tuple[dict[str, OwnModel], dict[str, str]]:
+def _read_model_tables(tables: Any, path: Path) -> tuple[dict[str, UserModel], dict[str, str]]:
     """Return the models, before they inherit anything, and the discounts by model."""
     if not isinstance(tables, dict):
         raise ValueError('give each model a table of its own, as in [models."my-model"]')
-    models: dict[str, OwnModel] = {}
+    models: dict[str, UserModel] = {}
     discounts: dict[str, str] = {}
     for given_name, table in tables.items():
         name = given_name.strip().lower()
@@ -163,9 +163,9 @@ def _discount(value: Any) -> str:
     raise ValueError(f'discount is {quoted(value)}, not a share such as "15%" or 0.15')
 
 
-def _model(name: str, settings: dict[str, Any], path: Path) -> OwnModel:
+def _model(name: str, settings: dict[str, Any], path: Path) -> UserModel:
     alias = _text(settings, "alias") or name
-    return OwnModel(
+    return UserModel(
         alias=alias.lower(),
         tokenizer=_tokenizer(settings, path.absolute().parent),
         context_window=_context_window(settings),
@@ -231,12 +231,12 @@ def _number(settings: dict[str, Any], key: str, least: int, most: int, unit: str
     return Decimal(str(value))
 
 
-def _with_inheritance(models: dict[str, OwnModel]) -> dict[str, OwnModel]:
+def _with_inheritance(models: dict[str, UserModel]) -> dict[str, UserModel]:
     """Give each model the settings that it lacks from the model that it is an alias of."""
-    resolved: dict[str, OwnModel] = {}
+    resolved: dict[str, UserModel] = {}
     for first_name in models:
         # Follow the aliases until they leave the file, reach a resolved model, or come back.
-        chain: dict[str, OwnModel] = {}
+        chain: dict[str, UserModel] = {}
         name = first_name
         while name in models and name not in resolved and name not in chain:
             chain[name] = models[name]
@@ -246,9 +246,9 @@ def _with_inheritance(models: dict[str, OwnModel]) -> dict[str, OwnModel]:
             circle = " -> ".join([*chain, name])
             raise ValueError(f"the aliases go round in a circle: {circle}")
 
-        parent = resolved.get(name, OwnModel(name))
+        parent = resolved.get(name, UserModel(name))
         for child_name, child in reversed(chain.items()):
-            resolved[child_name] = OwnModel(
+            resolved[child_name] = UserModel(
                 alias=parent.alias,
                 tokenizer=child.tokenizer or parent.tokenizer,
                 context_window=child.context_window or parent.context_window,

@@ -13,7 +13,7 @@ from tokmill.base.array_types import I64
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.conversations import SPEAKERS
 from tokmill.calls.content.requests import SYSTEM_ROLES
-from tokmill.prompts.renderer import PlainCosts
+from tokmill.prompts.renderer import PlainFraming
 
 # Each message's role is kept as one of these codes.
 _OTHER = 0
@@ -84,7 +84,7 @@ class PlainConversations(NamedTuple):
         return cls(offsets, roles, texts, is_plain)
 
     def counted(
-        self, rows: I64, encoding: Encoding, costs: PlainCosts, prompt_limits: I64
+        self, rows: I64, encoding: Encoding, costs: PlainFraming, prompt_limits: I64
     ) -> PlainCounts:
         """Count the plain conversations at these rising rows, each against its own limit.
 

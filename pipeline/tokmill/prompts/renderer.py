@@ -43,7 +43,7 @@ _REASONS_BY_CONTENT_TYPE = {
 _UNKNOWN_PART = "unknown part"
 
 
-class PlainCosts(NamedTuple):
+class PlainFraming(NamedTuple):
     """These are the tokens of framing for plain messages, which have only a role and text."""
 
     per_request: int
@@ -97,7 +97,9 @@ class Renderer(ABC):
 
     framing: str  # the name of this kind of framing, for summaries
     input_limit: int | None = None  # the most tokens that a prompt may have
-    plain_costs: PlainCosts | None = None  # None unless plain messages can be counted one by one
+    plain_framing: PlainFraming | None = (
+        None  # None unless plain messages can be counted one by one
+    )
     reasons: tuple[str, ...] = ()  # why all of its counts are estimates
     fingerprint = ""  # a hash of whatever decides its ids, other than its encoding
 

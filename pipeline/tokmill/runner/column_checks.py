@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.inputs import column_types
-from tokmill.inputs.batch import PLACE_COLUMNS
+from tokmill.inputs.batch import FILE_COLUMNS
 from tokmill.inputs.cells.arrow import field_names, find_field
 from tokmill.inputs.files import InputFile, partitions_of
 from tokmill.inputs.format import Layout
@@ -84,7 +84,7 @@ def _named_by_options(bound: BoundJob) -> list[RequiredColumn]:
     return [
         RequiredColumn((name,), lambda _: True, "", flag)
         for name, flag in named
-        if name not in PLACE_COLUMNS
+        if name not in FILE_COLUMNS
     ]
 
 

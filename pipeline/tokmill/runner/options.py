@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from tokmill.base import options
 from tokmill.base.errors import UsageError, quoted
-from tokmill.inputs.choosing.spelling import Condition
+from tokmill.inputs.choosing.condition import Condition
 from tokmill.runner.option_values import Budget, GroupBudget, GroupBy
 
 if TYPE_CHECKING:
@@ -167,7 +167,7 @@ class TotalsOptions(options.Options):
         repeats=True,
         decides_results=False,
     )
-    csv: options.Option[options.Spelt | None, Path | None] = options.path(
+    csv: options.Option[options.TextLike | None, Path | None] = options.path(
         "FILE",
         "Write the groups, or the job's main table, for a spreadsheet.",
         parse=_local_path,
@@ -194,7 +194,7 @@ class TotalsOptions(options.Options):
 class StoringOptions(options.Options):
     heading = "Storing results"
 
-    out: options.Option[options.Spelt | None, Path | None] = options.path(
+    out: options.Option[options.TextLike | None, Path | None] = options.path(
         "DIR",
         "Store the results of each row here. A rerun computes only what has changed.",
         parse=_local_path,

@@ -11,12 +11,12 @@ import pyarrow as pa
 from tokmill.base.array_types import I64
 from tokmill.base.errors import UsageError
 from tokmill.inputs import column_types
-from tokmill.inputs.batch import PLACE_COLUMNS, Batch
+from tokmill.inputs.batch import FILE_COLUMNS, Batch
 from tokmill.inputs.choosing.choice import Narrowed
 from tokmill.inputs.contents import Contents, line_hashes_of
 from tokmill.inputs.files import InputFile, partitions_of, with_unique_names
-from tokmill.inputs.finding.search import Wanted
-from tokmill.inputs.format import Position, Shard
+from tokmill.inputs.finding.search import FileSearch
+from tokmill.inputs.format import LinePosition, Shard
 from tokmill.runner import checks, column_checks, layouts
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.job import Job
@@ -110,7 +110,7 @@ def make_plan(job: Job, store: Store) -> Plan:
 def _find_inputs(job: Job, counted: Collection[str] | None) -> list[InputFile]:
     options = job.options
     preflight = job.preflight()
-    wanted = Wanted(
+    wanted = FileSearch(
         preflight.formats,
         options.input_format,
         own_paths=[path for path in (options.out, options.csv) if path],
@@ -204,7 +204,7 @@ class _Planner:
     def _reuse(self, file: InputFile, matches: Matches) -> StoredFile | None:
         """Return a file's stored results, if they stand. A log that has grown gains a shard."""
         grown = matches.grown.get(file.location)
-        new_lines_start = grown.last.stopped if grown else None
+        new_lines_start = grown.last_shard_facts.stopped if grown else None
         can_be_extended = new_lines_start and not self._bound.spec.reads_files_whole
         old = grown if can_be_extended else matches.same.get(file.location)
         if not (old and self._still_holds(old, file)):
@@ -222,7 +222,7 @@ class _Planner:
 
     def _still_holds(self, old: StoredFile, file: InputFile) -> bool:
         """Say whether the same contents would again give what is stored, but for `_file`."""
-        has_unread_line = old.is_complete and old.last.unread_bytes
+        has_unread_line = old.is_complete and old.last_shard_facts.unread_bytes
         return (
             old.revision == self._bound.spec.revision_of(file)
             and (old.name == file.name or not self._depends_on_file_names())
@@ -236,9 +236,11 @@ class _Planner:
         options = self._options
         conditioned = (condition.column for condition in options.where)
         names = (*options.keep, *options.unique_by, *conditioned)
-        return bool(options.sample) or any(name in PLACE_COLUMNS for name in names)
+        return bool(options.sample) or any(name in FILE_COLUMNS for name in names)
 
-    def _work_for_new_lines(self, old: StoredFile, file: InputFile, start: Position) -> FileWork:
+    def _work_for_new_lines(
+        self, old: StoredFile, file: InputFile, start: LinePosition
+    ) -> FileWork:
         # A compressed file can be smaller than the part of its text that has been read.
         new_bytes = file.size - start.byte if file.size > start.byte else file.size
         whole_lines = self._rules.waits_for_whole_lines(file)
@@ -306,5 +308,5 @@ def _note_earlier_version(work: FileWork, matches: Matches) -> None:
     if not old or work.file.location in matches.replaced:
         return
     # A log that was stored with a torn line may now be read only to a point before that.
-    if old.last.stopped or not work.file.format.can_grow:
+    if old.last_shard_facts.stopped or not work.file.format.can_grow:
         work.start = old.contents

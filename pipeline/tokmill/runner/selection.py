@@ -14,10 +14,10 @@ from tokmill.base.errors import UsageError, quoted
 from tokmill.inputs import column_types
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
-from tokmill.inputs.choosing.choice import Choice
-from tokmill.inputs.choosing.comparing import Comparison
+from tokmill.inputs.choosing.choice import RowChoice
+from tokmill.inputs.choosing.comparing import RowFilter
+from tokmill.inputs.choosing.condition import Condition
 from tokmill.inputs.choosing.sampling import Draw
-from tokmill.inputs.choosing.spelling import Condition
 from tokmill.inputs.contents import text_hashes
 from tokmill.inputs.timestamps import Clock
 from tokmill.runner.grouping import sortable_column
@@ -41,7 +41,7 @@ class Selection:
                 self.of_metrics.append(comparison)
             else:
                 of_columns.append(comparison)
-        self.choice = Choice(of_columns, options.sample, options.seed)
+        self.choice = RowChoice(of_columns, options.sample, options.seed)
         self._unique_by = sorted(options.unique_by)
 
     def chosen(self, batch: Batch, draw: Draw | None) -> tuple[Batch, int]:
@@ -118,8 +118,8 @@ def _time_column(options: RunOptions, metrics: Metrics, flag: str) -> str:
     raise UsageError(f"{flag} needs the column with each row's time. Give --time-column.")
 
 
-def _comparison(flag: str, condition: Condition, clock: Clock) -> Comparison:
+def _comparison(flag: str, condition: Condition, clock: Clock) -> RowFilter:
     try:
-        return Comparison(condition, clock)
+        return RowFilter(condition, clock)
     except ValueError as error:
         raise UsageError(f"{flag} has {quoted(condition.value)}, which {error}.") from None

@@ -10,10 +10,10 @@ import numpy as np
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
-from tokmill.inputs.batch import PLACE_COLUMNS, Batch
+from tokmill.inputs.batch import FILE_COLUMNS, Batch
 from tokmill.inputs.cells.arrow import find_field
 from tokmill.inputs.choosing import sampling
-from tokmill.inputs.choosing.comparing import Comparison
+from tokmill.inputs.choosing.comparing import RowFilter
 from tokmill.inputs.choosing.sampling import Draw
 from tokmill.inputs.files import InputFile, path_columns
 from tokmill.inputs.format import Layout, Shard, Units
@@ -27,10 +27,10 @@ class Narrowed(NamedTuple):
     draw: Draw | None = None  # None unless some of its units were left to chance
 
 
-class Choice:
+class RowChoice:
     """A choice applies a run's conditions and its sample, first to units and then to rows."""
 
-    def __init__(self, comparisons: Sequence[Comparison], share: float | None, seed: int) -> None:
+    def __init__(self, comparisons: Sequence[RowFilter], share: float | None, seed: int) -> None:
         """`share` is the share of rows to sample, or None for all of them."""
         self.comparisons = comparisons
         self.share = share
@@ -68,7 +68,7 @@ class Choice:
         constants = path_columns(file)
         for comparison in self.comparisons:
             name = comparison.column
-            is_stored = name not in PLACE_COLUMNS and find_field(layout.schema, name)
+            is_stored = name not in FILE_COLUMNS and find_field(layout.schema, name)
             constant = constants.get(name)
             if is_stored and name in units.bounds:
                 may_pass &= comparison.may_pass(*units.bounds[name])

@@ -11,7 +11,7 @@ from tokmill.base import columns
 from tokmill.base.errors import quoted
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells, storage_of
-from tokmill.inputs.choosing.spelling import Condition
+from tokmill.inputs.choosing.condition import Condition
 from tokmill.inputs.timestamps import Clock
 
 # A cell's *relation* to the condition's value is one of these. The first three are in order.
@@ -35,7 +35,7 @@ _ZERO_PADDED = re.compile(r"0\d")  # 007 is a name, and so is not equal to 7
 _DATE = re.compile(r"\d{4}-\d\d?-\d|\d+[/.]\d+[/.]\d{4}|\d{4}/\d\d?/\d")
 
 
-class Comparison:
+class RowFilter:
     """A comparison is a condition whose value has been read as a number, a time or text."""
 
     def __init__(self, condition: Condition, clock: Clock) -> None:

@@ -13,7 +13,7 @@ from tokmill.base.errors import DataError
 from tokmill.inputs.batch import MAX_ROW_BYTES, TOO_LARGE, Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Block, Position, Shard, Spans
+from tokmill.inputs.format import Block, LinePosition, RowSpans, Shard
 from tokmill.inputs.open_file import OpenFile
 from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, text_word, trailing_zeros
@@ -26,7 +26,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _ZIP_MAGIC = b"PK\3\4"  # a workbook is a zip file
 
 # This makes a batch from some lines and the number of their first row.
-Decode = Callable[[Spans, int], Batch]
+Decode = Callable[[RowSpans, int], Batch]
 
 
 @entry_point
@@ -82,12 +82,12 @@ def line_blocks(
             starts, ends, skipped = np.empty((3, room), np.int64)
             count, lines_passed, at = find_lines(data, at, starts, ends, skipped)
             if count:
-                spans = Spans(data, starts[:count], ends[:count], line + skipped[:count])
+                spans = RowSpans(data, starts[:count], ends[:count], line + skipped[:count])
                 yield Block(count, opened.progress(), functools.partial(decode, spans, row), spans)
             row += count
             line += lines_passed
     if reader.stopped_between_lines:
-        opened.stopped = Position(reader.position, row, line)
+        opened.stopped = LinePosition(reader.position, row, line)
 
 
 def _too_large(row: int, line: int) -> Batch:

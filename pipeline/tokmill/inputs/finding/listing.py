@@ -35,7 +35,7 @@ class Entry(NamedTuple):
         return self.path.rpartition("/")[2]
 
 
-class Place:
+class InputRoot:
     """A place is the file system that an input's path or URI names, and the path in it."""
 
     def __init__(self, text: str) -> None:

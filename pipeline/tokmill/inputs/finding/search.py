@@ -13,7 +13,7 @@ from tokmill.base.errors import DataError, UsageError, first_line, some_of
 from tokmill.inputs.files import InputFile, with_unique_names
 from tokmill.inputs.finding import in_memory, pipes
 from tokmill.inputs.finding.data_files import FormatChooser, FoundFile
-from tokmill.inputs.finding.listing import Entry, Place, readable
+from tokmill.inputs.finding.listing import Entry, InputRoot, readable
 from tokmill.inputs.finding.walking import Walk
 from tokmill.inputs.format import Format
 
@@ -24,7 +24,7 @@ _PARQUET_MAGIC = b"PAR1"
 _LEAST_PARQUET_BYTES = 12  # the magic at each end, and the size of the footer
 
 
-class Wanted(NamedTuple):
+class FileSearch(NamedTuple):
     """This says what a run needs of the files that are found for it."""
 
     formats: Sequence[Format]
@@ -36,7 +36,7 @@ class Wanted(NamedTuple):
     is_quiet: bool = False  # if so, there is no warning of the files that are left out
 
 
-def find_files(inputs: Sequence[Any], wanted: Wanted) -> list[InputFile]:
+def find_files(inputs: Sequence[Any], wanted: FileSearch) -> list[InputFile]:
     """Return each file once, however many inputs reach it, in an order that ignores theirs."""
     paths = [given for given in inputs if isinstance(given, str)]
     tables = [given for given in inputs if not isinstance(given, str)]
@@ -62,8 +62,8 @@ def _preference(file: InputFile) -> tuple[int, str]:
 class _InputSearch:
     """This finds the files of one path, glob or URI."""
 
-    def __init__(self, text: str, wanted: Wanted) -> None:
-        self.place = Place(text)
+    def __init__(self, text: str, wanted: FileSearch) -> None:
+        self.place = InputRoot(text)
         self._text = text
         self._wanted = wanted
         self._counted = wanted.counted or ()

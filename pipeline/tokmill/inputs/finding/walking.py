@@ -11,14 +11,14 @@ from pathlib import Path
 from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.inputs.files import MANIFEST
 from tokmill.inputs.finding.data_files import FoundFile
-from tokmill.inputs.finding.listing import Entry, Place, readable
+from tokmill.inputs.finding.listing import Entry, InputRoot, readable
 from tokmill.inputs.tables import TableFolder, all_table_kinds
 
 
 class Walk:
     """A walk finds the files below one root."""
 
-    def __init__(self, place: Place, root: str, *, is_ledger: bool) -> None:
+    def __init__(self, place: InputRoot, root: str, *, is_ledger: bool) -> None:
         self._place = place
         self._root = root
         self._is_ledger = is_ledger

@@ -19,7 +19,7 @@ from tokmill.inputs.cells.base import Cells, Reject
 from tokmill.inputs.cutting.csv_header import Header, find_header
 from tokmill.inputs.cutting.csv_records import MISQUOTED, Records, find_records
 from tokmill.inputs.cutting.records import RecordCutter
-from tokmill.inputs.format import Block, Format, Shard, Spans, with_matches
+from tokmill.inputs.format import Block, Format, RowSpans, Shard, with_matches
 from tokmill.inputs.open_file import OpenFile
 
 # The two groups are all of a match but the space. A quoted cell is matched whole, so that a
@@ -88,7 +88,7 @@ class _CsvCutter(RecordCutter):
 
     def _block(self, text: U8, records: Records, header: Header) -> Block:
         decode = functools.partial(_batch, text, records, header, self._wanted, self.row)
-        spans = Spans(text, records.starts, records.ends, records.lines)
+        spans = RowSpans(text, records.starts, records.ends, records.lines)
         return Block(len(records.starts), self.opened.progress(), decode, spans)
 
 

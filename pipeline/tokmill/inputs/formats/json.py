@@ -10,7 +10,7 @@ import numpy as np
 
 from tokmill.inputs.cutting.json_items import LOST, OUTSIDE, find_items
 from tokmill.inputs.cutting.records import RecordCutter
-from tokmill.inputs.format import Block, Shard, Spans
+from tokmill.inputs.format import Block, RowSpans, Shard
 from tokmill.inputs.formats import jsonl
 from tokmill.inputs.open_file import OpenFile, open_file
 
@@ -42,7 +42,7 @@ class _DocumentCutter(RecordCutter):
                 text, at, self._state, self.line, starts, ends, lines
             )
             if count:
-                spans = Spans(text, starts[:count], ends[:count], lines[:count])
+                spans = RowSpans(text, starts[:count], ends[:count], lines[:count])
                 decode = functools.partial(jsonl.batch_of_objects, spans, self.row, "the item")
                 yield Block(count, self.opened.progress(), decode)
                 self.row += count

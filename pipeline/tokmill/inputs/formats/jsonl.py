@@ -11,7 +11,7 @@ from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.json import JsonCells
 from tokmill.inputs.cutting.lines import line_blocks, refuse_other_than_utf8
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Block, Format, Shard, Spans
+from tokmill.inputs.format import Block, Format, RowSpans, Shard
 from tokmill.inputs.open_file import OpenFile
 
 SNIFFED_BYTES = 1 << 16
@@ -43,7 +43,7 @@ def is_document(head: bytes) -> bool:
     return bool(_START_OF_DOCUMENT.match(head[:SNIFFED_BYTES]))
 
 
-def batch_of_objects(spans: Spans, first_row: int, what: str = "the line") -> Batch:
+def batch_of_objects(spans: RowSpans, first_row: int, what: str = "the line") -> Batch:
     """Make a row of each span. One that is no JSON object is rejected, and called `what`."""
     cells, json_faults = JsonCells.checked(spans.data, spans.starts, spans.ends)
     faults = {}

@@ -10,7 +10,7 @@ from tokmill.base import columns
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.cutting.lines import line_blocks, refuse_other_than_utf8
-from tokmill.inputs.format import Block, Format, Shard, Spans
+from tokmill.inputs.format import Block, Format, RowSpans, Shard
 from tokmill.inputs.open_file import OpenFile
 
 
@@ -26,7 +26,7 @@ class Lines(Format):
         )
 
 
-def _batch(spans: Spans, first_row: int) -> Batch:
+def _batch(spans: RowSpans, first_row: int) -> Batch:
     ends_in_cr = spans.data[spans.ends - 1] == ord("\r")
     ends = np.where(ends_in_cr, spans.ends - 1, spans.ends)
     text = columns.gathered_text(spans.data, spans.starts, ends)

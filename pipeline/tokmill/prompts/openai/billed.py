@@ -37,7 +37,7 @@ from tokmill.prompts.openai.declarations import ToolLayout, declarations
 from tokmill.prompts.openai.families import CallFraming, OpenAiModel
 from tokmill.prompts.openai.hosted import HostedRenderer
 from tokmill.prompts.openai.images import image_tokens
-from tokmill.prompts.renderer import Part, PlainCosts, part_of, part_of_role
+from tokmill.prompts.renderer import Part, PlainFraming, part_of, part_of_role
 
 _KNOWN_ROLES = (*SYSTEM_ROLES, "user", "assistant")
 _EARLIER_REPLY = "guessed rule: earlier reply"
@@ -92,7 +92,7 @@ class BilledRenderer(HostedRenderer):
         self._cache_key = sys.intern(f"{model} {fingerprint}")
         if model.is_unconfirmed:
             self.reasons = ("guessed rule: framing of this model",)
-        self.plain_costs = PlainCosts(
+        self.plain_framing = PlainFraming(
             per_request=family.per_request,
             per_message=family.per_message,
             per_reply=family.per_reply,

@@ -4,7 +4,7 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.requests import Request, calls_of, is_text, parts_of, text_of
 from tokmill.calls.json_values import Object, expect
 from tokmill.prompts.openai.hosted import HostedRenderer
-from tokmill.prompts.renderer import Part, PlainCosts, part_of
+from tokmill.prompts.renderer import Part, PlainFraming, part_of
 
 _COOKBOOK_PER_REQUEST = 3
 _USUAL_ROLES = ("system", "developer", "user", "assistant")
@@ -40,7 +40,7 @@ class Cookbook(_Formula):
         super().__init__(encoding, input_limit, is_0301=is_0301)
         # Plain messages share one framing only if each role is a single token.
         if all(encoding.count(role) == 1 for role in _USUAL_ROLES):
-            self.plain_costs = PlainCosts(_COOKBOOK_PER_REQUEST, self._per_message + 1)
+            self.plain_framing = PlainFraming(_COOKBOOK_PER_REQUEST, self._per_message + 1)
 
     def _framed_tokens(self, request: Request, reasons: set[str]) -> int:
         tokens = _COOKBOOK_PER_REQUEST + self._text_tokens(request, reasons)
@@ -56,7 +56,7 @@ class Golc(_Formula):
 
     def __init__(self, encoding: Encoding, input_limit: int | None, *, is_0301: bool) -> None:
         super().__init__(encoding, input_limit, is_0301=is_0301)
-        self.plain_costs = PlainCosts(per_request=0, per_message=self._per_message)
+        self.plain_framing = PlainFraming(per_request=0, per_message=self._per_message)
 
     def _framed_tokens(self, request: Request, reasons: set[str]) -> int:
         tokens = self._text_tokens(request, reasons)

@@ -15,7 +15,7 @@ from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError
 from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.finding.listing import Place
+from tokmill.inputs.finding.listing import InputRoot
 from tokmill.runner.ledger.log_names import LogName
 from tokmill.runner.ledger.matching import Matches
 from tokmill.runner.store import parts
@@ -124,7 +124,7 @@ def _younger(stored: Sequence[StoredFile], name: LogName) -> list[StoredFile]:
 
 
 def _refuse_unless_named(file: InputFile, old: StoredFile, corrected: Sequence[str]) -> None:
-    places = map(Place, corrected)
+    places = map(InputRoot, corrected)
     if any(place.real_path(place.path) == place.real_path(file.path) for place in places):
         return
     earlier_name = "" if old.location == file.location else f" as {old.location}"

@@ -168,7 +168,9 @@ class _PrefixFinder:
             size = old.contents.size
             head = old.contents.head_hash if size >= HEAD_BYTES else _SHORT_HEAD
             by_head[head].append(size)
-            if not old.last.stopped:  # so it is not known to have ended with a whole line
+            if (
+                not old.last_shard_facts.stopped
+            ):  # so it is not known to have ended with a whole line
                 by_location[old.location].append(size)
                 # What ended in a torn line that was skipped can grow from the middle of a line.
                 if not old.is_faultless:

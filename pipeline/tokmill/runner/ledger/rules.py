@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.finding.search import Wanted, find_files
+from tokmill.inputs.finding.search import FileSearch, find_files
 from tokmill.runner.ledger import copies, corrections
 from tokmill.runner.ledger.matching import Matches
 from tokmill.runner.options import RunOptions
@@ -22,7 +22,7 @@ class FolderRules:
     def __init__(self, options: RunOptions) -> None:
         self._options = options
 
-    def find_inputs(self, wanted: Wanted, counted: Collection[str] | None) -> list[InputFile]:
+    def find_inputs(self, wanted: FileSearch, counted: Collection[str] | None) -> list[InputFile]:
         """List today's files. `counted` has the locations with results, or is None at first."""
         return find_files(self._options.inputs, wanted)
 
@@ -74,7 +74,7 @@ class Ledger(FolderRules):
     tries = 5
     may_outlive_inputs = True
 
-    def find_inputs(self, wanted: Wanted, counted: Collection[str] | None) -> list[InputFile]:
+    def find_inputs(self, wanted: FileSearch, counted: Collection[str] | None) -> list[InputFile]:
         inputs = self._options.inputs
         wanted = wanted._replace(is_ledger=True, counted=counted)
         files = find_files(inputs, wanted)

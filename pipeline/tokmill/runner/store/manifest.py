@@ -20,7 +20,7 @@ import pyarrow as pa
 from tokmill.base.errors import DataError, UsageError, cannot_write
 from tokmill.inputs.contents import Contents
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Position
+from tokmill.inputs.format import LinePosition
 from tokmill.runner.store import upgrades
 from tokmill.runner.store.parts import Part
 from tokmill.runner.store.setting_keys import SettingKey
@@ -46,7 +46,7 @@ class ShardFacts(msgspec.Struct):
     output_rows: int = 0
     name: str = ""  # the `_file` in its parts
     metrics: list[str] = []  # the job's columns in its part of `rows/`
-    stopped: Position | None = None  # where a log could be read on from
+    stopped: LinePosition | None = None  # where a log could be read on from
     unread_bytes: int = 0  # of a last line that was left for being half written
     first_line: int | None = None  # the hash of its first line, in a ledger
 
@@ -89,7 +89,7 @@ class StoredFile:
         return all(shard.is_faultless for shard in self.shards.values())
 
     @property
-    def last(self) -> ShardFacts:
+    def last_shard_facts(self) -> ShardFacts:
         """The facts of the last shard say where the reading of the file ended."""
         return self.shards[self.shard_count - 1].facts
 

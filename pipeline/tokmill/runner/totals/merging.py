@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
-from tokmill.inputs.files import place_columns
+from tokmill.inputs.files import file_columns
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.measuring import measure
 from tokmill.runner.reducing.stage import PlacedShard
@@ -25,7 +25,7 @@ def merged_tallies(
     if all(placed.file.is_gone for placed in shards):
         total.add(_empty_tallies(bound))
     for placed in shards:
-        name_keys = place_columns(placed.file.name)
+        name_keys = file_columns(placed.file.name)
         stored = list(map(tally.unpack, store.manifest.tallies(placed.file, placed.number)))
         for tallies in upgraded_tallies(stored, bound):
             total.add({name: tally.with_keys(table, name_keys) for name, table in tallies.items()})

@@ -125,7 +125,7 @@ def _first_rejections(shards: Sequence[PlacedShard]) -> list[RejectedRow]:
 def _unfinished_lines(shards: Sequence[PlacedShard]) -> list[UnfinishedLine]:
     files = [placed.file for placed in shards if placed.number == 0]
     return [
-        UnfinishedLine(file=file.name, bytes=file.last.unread_bytes)
+        UnfinishedLine(file=file.name, bytes=file.last_shard_facts.unread_bytes)
         for file in files
-        if file.last.unread_bytes and not file.is_gone
+        if file.last_shard_facts.unread_bytes and not file.is_gone
     ]

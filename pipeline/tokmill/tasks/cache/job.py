@@ -15,7 +15,7 @@ from tokmill.base import columns
 from tokmill.base.errors import UsageError
 from tokmill.calls.reader import CallReader
 from tokmill.inputs import timestamps
-from tokmill.inputs.batch import PLACE_COLUMNS, Batch
+from tokmill.inputs.batch import FILE_COLUMNS, Batch
 from tokmill.inputs.files import InputFile
 from tokmill.prices.price_book import PriceBook
 from tokmill.runner.grouping import sortable_column
@@ -146,7 +146,7 @@ class Cache(ReducingJob):
             names = (str(options.time_column),)
             yield RequiredColumn(names, timestamps.holds_times, "times", "--time-column")
         for name in self._partitioning.input_columns:
-            if name not in PLACE_COLUMNS:
+            if name not in FILE_COLUMNS:
                 yield RequiredColumn((name,), _is_flat, "single values", "--partition-by")
 
     def _column_of_requests(self) -> RequiredColumn:

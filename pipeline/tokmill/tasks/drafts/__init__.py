@@ -47,7 +47,7 @@ class DraftsOptions(RunOptions):
             decides_results=False,  # The settings that it expands to decide them instead.
         )
     )
-    engine: options.Option[options.Spelt | None, Engine | None] = options.text(
+    engine: options.Option[options.TextLike | None, Engine | None] = options.text(
         "NAME[@VERSION]",
         f"Rank only what this engine runs: {', '.join(NAMES)}. By default, its newest version.",
         parse=parse_engine,
@@ -67,7 +67,7 @@ class DraftsOptions(RunOptions):
         most=_MOST_COST,
         decides_results=False,
     )
-    max_tokens: options.Option[options.Spelt | int | None, int | str | None] = options.text(
+    max_tokens: options.Option[options.TextLike | int | None, int | str | None] = options.text(
         "N|COL",
         "The most tokens that the server let a reply have. It cuts its drafts to fit.",
         parse=_number_or_column,

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from tokmill.base.options import Option, Spelt, text
+from tokmill.base.options import Option, TextLike, text
 
 # A file with a dump's extension or a folder with its slash, and then perhaps a colon and a tensor.
 _DUMP = re.compile(
@@ -19,7 +19,7 @@ class DumpName(NamedTuple):
     is_folder: bool
 
 
-ColumnOrDump = Option[Spelt | None, str | DumpName | None]
+ColumnOrDump = Option[TextLike | None, str | DumpName | None]
 
 
 def column_or_dump(help: str) -> ColumnOrDump:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base.errors import UsageError
-from tokmill.calls.json_values import held_by
+from tokmill.calls.json_values import parsed_if_json
 from tokmill.calls.streams import events_of
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import find_field
@@ -86,7 +86,7 @@ class InputProbe:
 
     def _kind_of_cell(self, cell: Any) -> InputKind:
         """Tell the kind by the column's first value, or if that is neither, by the options."""
-        content = held_by(cell)
+        content = parsed_if_json(cell)
         first = content[0] if isinstance(content, list) and content else content
         if isinstance(first, dict) or (isinstance(first, str) and events_of(content)):
             return InputKind.RESPONSES

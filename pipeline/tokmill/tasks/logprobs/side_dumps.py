@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tokmill.base.errors import UsageError, some_of
 from tokmill.inputs.cutting.dumps import Dump, Tensor
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.finding.search import Wanted, find_files
+from tokmill.inputs.finding.search import FileSearch, find_files
 from tokmill.inputs.format import Format, all_formats
 from tokmill.inputs.formats import kld
 from tokmill.inputs.open_file import OpenFile
@@ -29,7 +29,7 @@ class SideDump:
         self._name = name
         self._tensor = name.tensor or usual_tensor
         formats = _dump_formats(self._tensor, is_for_tokens=usual_tensor == kld.TOKEN)
-        files = find_files([name.path], Wanted(formats, input_format))
+        files = find_files([name.path], FileSearch(formats, input_format))
         self.is_kld = are_kld(files)
 
         self._files_by_stem = {_stem(file): file for file in files}

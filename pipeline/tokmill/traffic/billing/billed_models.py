@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tokmill.prices.listings import FREE, listing, published_key
-from tokmill.prices.models_file import OwnModel
+from tokmill.prices.models_file import UserModel
 from tokmill.traffic.routes import LONGEST_MODEL_NAME, Route
 
 
@@ -18,7 +18,7 @@ class BilledModel(NamedTuple):
 class BilledModels:
     """This finds the model that is billed for a route."""
 
-    def __init__(self, own: Mapping[str, OwnModel], chosen: str | None) -> None:
+    def __init__(self, own: Mapping[str, UserModel], chosen: str | None) -> None:
         """`own` has the models of --models, by their names in lower case. `chosen` is --model."""
         self._own = own
         self.chosen = chosen and chosen.strip()
@@ -34,9 +34,9 @@ class BilledModels:
         is_doubtful = route.has_usage and self._is_doubtful(logged, route.answered, host)
         return BilledModel(self.chosen or logged, host, is_replaced, is_doubtful)
 
-    def own_model(self, name: str) -> OwnModel:
+    def own_model(self, name: str) -> UserModel:
         """Return what --models says of a name. If it says nothing, the name is its own alias."""
-        return self._own.get(name.lower(), OwnModel(name))
+        return self._own.get(name.lower(), UserModel(name))
 
     def is_priced(self, name: str, host: str = "") -> bool:
         return name.lower() in self._own or bool(listing(name, host))

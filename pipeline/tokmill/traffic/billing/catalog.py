@@ -7,7 +7,7 @@ from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.loading import load_encoding
 from tokmill.prices.listings import listing, published_key
-from tokmill.prices.models_file import ModelsFile, OwnModel, read_models
+from tokmill.prices.models_file import ModelsFile, UserModel, read_models
 from tokmill.prices.published import published_window
 from tokmill.prompts.counting import renderer_for, unknown_model
 from tokmill.prompts.openai.families import openai_model
@@ -162,7 +162,7 @@ class Catalog:
             settings["--tokenizer"] = [limit]
         return settings
 
-    def _settings_of(self, source: str, own: OwnModel) -> list[Any]:
+    def _settings_of(self, source: str, own: UserModel) -> list[Any]:
         """Check a model of --models, load its tokenizer, and return what decides its counts."""
         settings: list[Any] = [own.alias, own.context_window]
         if own.tokenizer:

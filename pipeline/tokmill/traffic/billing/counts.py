@@ -95,7 +95,7 @@ class TokenCounts:
         If it could not, they are left to `count`, which also finds the bad ones among them.
         """
         renderer = model.renderer
-        costs = renderer.plain_costs if renderer else None
+        costs = renderer.plain_framing if renderer else None
         if not (renderer and costs):
             return False
         limit = NO_LIMIT if model.prompt_limit is None else model.prompt_limit

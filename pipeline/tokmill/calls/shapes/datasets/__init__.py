@@ -6,7 +6,7 @@ This one has what their layouts share.
 from typing import Any
 
 from tokmill.calls.content.conversations import read_messages
-from tokmill.calls.json_values import Object, held_by, is_given, parsed_or, shown
+from tokmill.calls.json_values import Object, is_given, parsed_if_json, parsed_or, shown
 
 # Alpaca's layout has a prompt in these columns: the task, what it is about, and earlier turns.
 _TASK_COLUMNS = ("instruction", "input", "context")
@@ -15,9 +15,9 @@ INSTRUCTION_COLUMNS = (*_TASK_COLUMNS, "history")
 
 def messages_in(value: Any) -> list[Object] | None:
     """Read a cell that has a message or a list of them, perhaps as JSON text, or return None."""
-    content = held_by(value)
+    content = parsed_if_json(value)
     items = content if isinstance(content, list) else [content]
-    first_item = held_by(items[0]) if items else None
+    first_item = parsed_if_json(items[0]) if items else None
     if not isinstance(first_item, dict):
         return None
     if isinstance(value, str):

@@ -12,12 +12,12 @@ from tokmill.calls.json_values import (
     Object,
     count_in,
     first_of,
-    held_by,
     identifier_in,
     is_given,
     number_in,
     object_in,
     objects_in,
+    parsed_if_json,
 )
 from tokmill.calls.shape import Shape
 from tokmill.calls.shapes.tools.langchain import messages_of, take_service_tier
@@ -91,10 +91,10 @@ def _call(observation: Object) -> Call:
 
 
 def _read_bodies(observation: Object) -> Call:
-    request = held_by(observation.get("input"))
+    request = parsed_if_json(observation.get("input"))
     if isinstance(request, list):
         request = messages_of(request)
-    response = held_by(observation.get("output"))
+    response = parsed_if_json(observation.get("output"))
     if not isinstance(response, dict | str):
         response = None
     elif isinstance(response, dict) and "role" in response:

@@ -7,11 +7,11 @@ from tokmill.calls.exchanges import fail, read_exported
 from tokmill.calls.json_values import (
     Object,
     first_of,
-    held_by,
     identifier_in,
     number_in,
     object_in,
     objects_in,
+    parsed_if_json,
 )
 from tokmill.calls.shape import Shape
 from tokmill.calls.shapes.tools import langchain
@@ -80,7 +80,7 @@ def _call_of_model(run: Object) -> Call:
     metadata = object_in(run, "extra", "metadata")
 
     body = None
-    if messages := langchain.messages_of(held_by(inputs.get("messages"))):
+    if messages := langchain.messages_of(parsed_if_json(inputs.get("messages"))):
         body = {"tools": settings.get("tools")} | inputs | {"messages": messages}
     reply = _first_generation(outputs)
     call = read_exported(body, langchain.response_of(reply) or outputs)
@@ -109,7 +109,9 @@ def _first_generation(outputs: Object) -> Object:
 
 
 def _usage_in_columns(call: Call, run: Object) -> Object | None:
-    usage = {key: held_by(run[column]) for column, key in _USAGE_KEYS.items() if column in run}
+    usage = {
+        key: parsed_if_json(run[column]) for column, key in _USAGE_KEYS.items() if column in run
+    }
     if not any(map(number_in, usage.values())):
         return None
     return langchain.read_usage(call, usage)

@@ -8,11 +8,11 @@ from tokmill.calls.exchanges import read_exported
 from tokmill.calls.json_values import (
     Object,
     first_of,
-    held_by,
     identifier_in,
     is_true,
     number_in,
     object_in,
+    parsed_if_json,
     parsed_or,
 )
 from tokmill.calls.shape import Shape
@@ -45,7 +45,7 @@ class LiteLlm(Shape):
 
     def calls(self, row: Object) -> Iterator[Call]:
         request = None
-        messages = held_by(row.get("messages"))
+        messages = parsed_if_json(row.get("messages"))
         if messages and isinstance(messages, list):
             request = object_in(row, "model_parameters") | {"messages": messages}
         return _calls(row, request, row.get("id"), row.get("response_cost"))

@@ -11,10 +11,10 @@ from tokmill.calls.exchanges import fail, read_exported
 from tokmill.calls.json_values import (
     Object,
     first_of,
-    held_by,
     identifier_in,
     object_in,
     objects_in,
+    parsed_if_json,
 )
 from tokmill.calls.shape import Shape
 from tokmill.calls.shapes.tools.spans import TraceSpan, spans_in
@@ -213,7 +213,10 @@ def _request(attributes: Object) -> Object | None:
         return None
     if system := objects_in(attributes, "gen_ai.system_instructions"):
         messages = [{"role": "system", "parts": system}, *messages]
-    return {"messages": messages, "tools": held_by(attributes.get("gen_ai.tool.definitions"))}
+    return {
+        "messages": messages,
+        "tools": parsed_if_json(attributes.get("gen_ai.tool.definitions")),
+    }
 
 
 def _response(attributes: Object) -> Object | None:
