@@ -187,15 +187,13 @@ class CallReader:
             if index in batch.rejections:
                 continue
             try:
-                calls = self._calls_of(row, shape)
+                calls = self.calls_of(row, shape)
             except ValueError as error:
                 batch.reject(index, str(error))
             except RecursionError:
                 batch.reject(index, "the call is nested too deeply")
             else:
                 for call in calls:
-                    for field in self._mapped_callers:  # so that the mapped column is used
-                        setattr(call, field, None)
                     yield index, call
 
     def _recognised_rows(self, batch: Batch, only: np.ndarray | bool) -> list[_RecognisedRow]:
@@ -241,15 +239,19 @@ class CallReader:
             return names
         return names + self.own_log.other_counts(self.fields(batch))
 
-    def _calls_of(self, row: Object, shape: Shape | None) -> list[Call]:
+    def calls_of(self, row: Object, shape: Shape | None = None) -> list[Call]:
+        """Read one parsed row. With no shape, it is a row of the user's own log."""
         if shape is None:
-            return self.own_log.calls(row)
-        if isinstance(shape, Dataset):
+            calls = self.own_log.calls(row)
+        elif isinstance(shape, Dataset):
             calls = self._calls_of_dataset(row, shape)
         else:
             calls = list(shape.calls(row))
         for call in calls:
-            call.shape = shape.name
+            if shape:
+                call.shape = shape.name
+            for field in self._mapped_callers:  # so that the mapped column is used
+                setattr(call, field, None)
         return calls
 
     def _calls_of_dataset(self, row: Object, shape: Dataset) -> list[Call]:

@@ -1,8 +1,7 @@
 """When a column is missing, this module guesses from the first rows which one was meant."""
 
 import contextlib
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,9 @@ from tokmill.inputs.format import Layout
 from tokmill.inputs.reading import Reading
 from tokmill.runner.command_line import Changes, values_as_text
 from tokmill.runner.options import RunOptions
-from tokmill.runner.required_columns import RequiredColumn
-
-Examples = Mapping[str, Any]  # by column, its first value that is not null
+from tokmill.runner.required_columns import Examples, RequiredColumn
 
 _EXAMPLE_ROWS = 8
-_EXAMPLE_MODEL = "gpt-4o"
-_KEYS_OF_MESSAGES = {"role", "from"}
-_KEYS_OF_REQUESTS = {"messages", "contents"}
 
 
 def examples_in(file: InputFile, layout: Layout, names: Sequence[str]) -> Examples:
@@ -60,9 +54,8 @@ def guess_changes(
         return None
     taken = values_as_text(options, "column")
     free = {name: example for name, example in examples.items() if name not in taken}
-    reads_calls = column.accepts(pa.struct([]))
-    if reads_calls:
-        return _guess_for_calls(options, free)
+    if column.guess:
+        return column.guess(options, free)
     fitting = [name for name, example in free.items() if _can_hold(column, example)]
     if not fitting:
         return None
@@ -98,56 +91,3 @@ def _can_hold(column: RequiredColumn, example: Any) -> bool:
 
 def _length(example: Any) -> int:
     return len(example) if isinstance(example, str | list) else 0
-
-
-def _guess_for_calls(options: RunOptions, examples: Examples) -> Changes | None:
-    """Look for conversations or requests, then for usage, and then for prompts and completions."""
-    declared = options.declared()
-    parsed = {name: _parsed(example) for name, example in examples.items()}
-    conversations = [name for name, value in parsed.items() if _is_conversation(value)]
-    usages = [name for name, value in parsed.items() if _is_usage(value)]
-    texts = [name for name, value in parsed.items() if isinstance(value, str) and name != "model"]
-
-    changes: dict[str, Sequence[str]] = {"column": []}
-    if conversations:
-        changes["column"] = conversations[:1]
-    elif usages and "usage_column" in declared:
-        changes["usage_column"] = usages[:1]
-    elif len(texts) >= 2 and "map" in declared:
-        two_longest = sorted(texts, key=lambda name: len(parsed[name]))[-2:]
-        prompt, completion = sorted(two_longest, key=texts.index)
-        mapped = values_as_text(options, "map")
-        changes["map"] = [*mapped, f"prompt={prompt}", f"completion={completion}"]
-    else:
-        return None
-
-    chosen = parsed[conversations[0]] if conversations else None
-    names_a_model = "model" in examples or (isinstance(chosen, dict) and "model" in chosen)
-    if not names_a_model and _needs_a_model(options):
-        changes["model"] = [_EXAMPLE_MODEL]
-    return changes
-
-
-def _parsed(example: Any) -> Any:
-    """Return the list or object that JSON text holds, or else the example itself."""
-    if isinstance(example, str) and example.lstrip().startswith(("[", "{")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(example)
-    return example
-
-
-def _is_conversation(value: Any) -> bool:
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        return not _KEYS_OF_MESSAGES.isdisjoint(value[0])
-    return isinstance(value, dict) and not _KEYS_OF_REQUESTS.isdisjoint(value)
-
-
-def _is_usage(value: Any) -> bool:
-    return isinstance(value, dict) and any("token" in str(key).lower() for key in value)
-
-
-def _needs_a_model(options: RunOptions) -> bool:
-    """Say whether the job takes `--model`, and has neither that nor a tokenizer to count with."""
-    if "model" not in options.declared():
-        return False
-    return not (getattr(options, "model", None) or getattr(options, "tokenizer", None))

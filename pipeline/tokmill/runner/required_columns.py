@@ -1,9 +1,14 @@
 """A job names the columns that it cannot do without, so that the runner can refuse early."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+
+from tokmill.runner.command_line import Changes
+from tokmill.runner.options import RunOptions
+
+Examples = Mapping[str, Any]  # by column, its first value that is not null
 
 _LISTED_CHOICES = 4
 
@@ -17,6 +22,9 @@ class RequiredColumn(NamedTuple):
     description: str  # of what it must hold
     # How to name another, as a message says it: a flag, and perhaps more, such as "or --map".
     option: str = "--column"
+    # If it is missing, this works out from the other columns which options would name it. By
+    # default, the runner offers the longest column of a type that it accepts.
+    guess: Callable[[RunOptions, Examples], Changes | None] | None = None
 
     @property
     def choices(self) -> list[tuple[str, ...]]:

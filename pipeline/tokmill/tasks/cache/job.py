@@ -51,7 +51,7 @@ from tokmill.tasks.cache.summary import (
     ReplayFigures,
 )
 from tokmill.tasks.cache.trace_writing import write_trace
-from tokmill.tasks.call_reading import columns_of_calls, is_any_type, mapped_columns
+from tokmill.tasks.call_reading import columns_of_calls, mapped_columns, required_calls
 from tokmill.tasks.common_options import mapped_paths
 from tokmill.tasks.token_columns import required_tokens
 from tokmill.tasks.tokenizer_description import TokenizerDescription
@@ -153,7 +153,7 @@ class Cache(ReducingJob):
         alternatives = [*self._call_reader.required, (traces.HASHES,)]
         if self.options.column:
             alternatives = [(self.options.column,)]
-        return RequiredColumn(alternatives, is_any_type, "requests", "--column or --prompt-column")
+        return required_calls(alternatives, "requests", "--column or --prompt-column")
 
     def _resolved_options(self) -> dict[str, Any]:
         framing = self.options.policy if self.options.is_hosted else self._framing.fingerprint

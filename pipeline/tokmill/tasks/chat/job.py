@@ -16,7 +16,7 @@ from tokmill.runner.job import Job, Measured
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.runner.totals.run_totals import RunTotals
-from tokmill.tasks.call_reading import columns_of_calls, is_any_type, mapped_columns
+from tokmill.tasks.call_reading import columns_of_calls, mapped_columns, required_calls
 from tokmill.tasks.chat import ChatOptions, breakdowns, summarising
 from tokmill.tasks.chat.measures import Measures
 from tokmill.tasks.chat.metrics import METRICS
@@ -81,10 +81,10 @@ class Chat(Job):
     def _required_columns(self) -> Iterator[RequiredColumn]:
         options = self.options
         if options.column:
-            yield RequiredColumn((options.column,), _may_be_json, "messages or requests")
+            yield required_calls((options.column,), "messages or requests", accepts=_may_be_json)
         else:
             names = self._reader.required_for_bills
-            yield RequiredColumn(names, is_any_type, "requests or usage", "--column or --map")
+            yield required_calls(names, "requests or usage", "--column or --map")
         if options.usage_column:
             yield RequiredColumn((options.usage_column,), _may_be_json, "usage", "--usage-column")
         if options.time_column:

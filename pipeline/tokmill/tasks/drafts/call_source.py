@@ -14,11 +14,10 @@ from tokmill.calls.json_values import Object
 from tokmill.calls.reader import CallReader
 from tokmill.inputs.batch import Batch
 from tokmill.prompts.counting import renderer_of
-from tokmill.runner.required_columns import RequiredColumn
 from tokmill.serving import id_lists
 from tokmill.serving.drafters.shared.requests import Traffic
 from tokmill.serving.replay import SLICE_TOKENS
-from tokmill.tasks.call_reading import columns_of_calls, mapped_columns
+from tokmill.tasks.call_reading import columns_of_calls, mapped_columns, required_calls
 from tokmill.tasks.common_options import mapped_paths
 from tokmill.tasks.drafts import DraftsOptions
 from tokmill.tasks.drafts.sources import BatchRequests, RequestChunk, RequestSource
@@ -56,7 +55,7 @@ class CallSource(RequestSource):
         columns_of_logs = () if options.column else self._reader.required
         accepted_columns = (*self._columns, *columns_of_logs)
         option = "--column, or --prompt-column and --reply-column"
-        conversations = RequiredColumn(accepted_columns, _may_hold_calls, "conversations", option)
+        conversations = required_calls(accepted_columns, "conversations", option, _may_hold_calls)
         self.required_columns = (conversations, *mapped_columns(paths))
         self.optional_columns = columns_of_calls(self._reader)
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokmill.calls.by_column.callers import CALLER_COLUMNS
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object, is_given
 from tokmill.calls.logprobs import (
@@ -23,12 +22,11 @@ from tokmill.calls.logprobs import (
     as_response,
     logprobs_in,
 )
-from tokmill.calls.own_logs import ID, OwnLog
+from tokmill.calls.own_logs import ID
 from tokmill.calls.reader import CallReader
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.json_text import parse_json
-from tokmill.runner.required_columns import RequiredColumn
-from tokmill.tasks.call_reading import columns_of_calls, is_any_type, mapped_columns
+from tokmill.tasks.call_reading import columns_of_calls, mapped_columns, required_calls
 from tokmill.tasks.common_options import mapped_paths
 from tokmill.tasks.logprobs import LogprobsOptions
 from tokmill.traffic.calls import Calls
@@ -56,7 +54,6 @@ class LogprobsReader:
         self._reader = CallReader(shape=options.shape, paths=paths)
         self._column = None if options.is_default("column") else options.column
         self._has_one_shape = bool(options.shape)
-        self._mapped_callers = paths.keys() & CALLER_COLUMNS
 
         response_column = paths.get("response", "response")
         # If --column names the call's own response, the two are one field, and are parsed once.
@@ -66,7 +63,7 @@ class LogprobsReader:
         if self._column:
             names = [self._column]
         self.required_columns = (
-            RequiredColumn(names, is_any_type, "responses"),
+            required_calls(names, "responses"),
             *mapped_columns(paths),
         )
         self.optional_columns = (*FIELDS_READ, *columns_of_calls(self._reader))
@@ -109,7 +106,7 @@ class LogprobsReader:
         own_calls = []
         found = {}
         for row, fields in rows:
-            calls = _calls_of_own_row(own_log, fields)
+            calls = _calls_of_own_row(self._reader, fields)
             if all(call.outcome == "ok" for call in calls):
                 logprobs = self._in_row(batch, row, fields)
                 if logprobs:
@@ -117,8 +114,6 @@ class LogprobsReader:
             for call in calls:
                 call.body = None  # Nothing reads the two bodies again, so they can be freed.
                 call.response = None
-                for field in self._mapped_callers:  # so that the mapped column is used
-                    setattr(call, field, None)
                 own_calls.append((row, call))
         return own_calls, found
 
@@ -207,10 +202,10 @@ def _parsed_row(cells: Mapping[str, Mapping[int, Any]], row: int) -> Object:
     return fields
 
 
-def _calls_of_own_row(own_log: OwnLog, fields: Object) -> list[Call]:
+def _calls_of_own_row(reader: CallReader, fields: Object) -> list[Call]:
     """Read a row's calls. If it has none that can be read, its logprobs may still be good."""
     try:
-        calls = own_log.calls(fields)
+        calls = reader.calls_of(fields)
     except (ValueError, RecursionError):
         calls = []
     if not calls and is_given(fields.get(ID)):

@@ -17,9 +17,8 @@ from tokmill.inputs.batch import Batch
 from tokmill.prompts.dialect import Dialect
 from tokmill.runner.job import ReduceInput
 from tokmill.runner.metrics import Metric
-from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks import tokenizing
-from tokmill.tasks.call_reading import columns_of_calls, is_any_type, mapped_columns
+from tokmill.tasks.call_reading import columns_of_calls, mapped_columns, required_calls
 from tokmill.tasks.common_options import mapped_paths
 from tokmill.tasks.row_warnings import RowWarning
 from tokmill.tasks.tokenize import TokenizeOptions
@@ -58,7 +57,7 @@ class ConversationSource(SequenceSource):
         paths = mapped_paths(options.map)
         self._reader = CallReader(column, shape=options.shape, paths=paths, expects_repeats=False)
         names = (column,) if column else self._reader.required
-        conversations = RequiredColumn(names, is_any_type, "conversations", "--column or --map")
+        conversations = required_calls(names, "conversations", "--column or --map")
         self.required_columns = (conversations, *mapped_columns(paths))
         self.optional_columns = columns_of_calls(self._reader)
         self.other_metrics = [
