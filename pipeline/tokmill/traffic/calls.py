@@ -14,6 +14,11 @@ from tokmill.traffic.column_calls import ColumnCalls
 from tokmill.traffic.routes import NO_ROUTE, Route
 
 
+def was_answered(call: Call) -> bool:
+    """Say whether a model answered. If none did, the call is free, and no job replays it."""
+    return call.outcome == "ok"
+
+
 class Calls:
     """These are the calls of a batch. An array *by call* has an element at each call's *index*.
 

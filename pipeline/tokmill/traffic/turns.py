@@ -10,7 +10,7 @@ from tokmill.calls.content.requests import Request, calls_of, text_of
 from tokmill.calls.json_values import Object
 from tokmill.calls.served import served_ids
 from tokmill.serving import id_lists
-from tokmill.traffic.calls import Calls
+from tokmill.traffic.calls import Calls, was_answered
 from tokmill.traffic.duplicates import SeenCalls
 
 # Each turn's prompt holds all earlier turns, so a conversation's work grows as their square.
@@ -109,10 +109,6 @@ class Turns:
         if _KEPT_BY_THE_SERVER in conversation.unknowns:
             raise ValueError("the start of the conversation is kept by the server, and is not here")
         return conversation
-
-
-def was_answered(call: Call) -> bool:
-    return call.outcome == "ok"
 
 
 def can_be_learnt_from(call: Call) -> bool:

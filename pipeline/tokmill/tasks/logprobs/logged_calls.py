@@ -29,7 +29,7 @@ from tokmill.inputs.json_text import parse_json
 from tokmill.tasks.call_reading import columns_of_calls, mapped_columns, required_calls
 from tokmill.tasks.common_options import mapped_paths
 from tokmill.tasks.logprobs import LogprobsOptions
-from tokmill.traffic.calls import Calls
+from tokmill.traffic.calls import Calls, was_answered
 
 # A row is either a response itself, or has one in `response`.
 _RESPONSE_FIELDS = (*FIELDS_READ, "response")
@@ -107,7 +107,7 @@ class LogprobsReader:
         found = {}
         for row, fields in rows:
             calls = _calls_of_own_row(self._reader, fields)
-            if all(call.outcome == "ok" for call in calls):
+            if all(map(was_answered, calls)):
                 logprobs = self._in_row(batch, row, fields)
                 if logprobs:
                     found[row] = logprobs
