@@ -34,6 +34,8 @@ COMMANDS = {
     "format-2/drafts": "drafts --turns all --group-by team --drafter vllm-ngram:min=2,max=4,k=3|5 "
     "--drafter llamacpp-simple+llamacpp-mod --drafter vllm-suffix",
     "format-2/logprobs": "logprobs --token-column token --against draft --top-k 3 --group-by team",
+    "format-2/logprobs-ledger": "logprobs --missing keep",
+    "format-2/cache-ledger": "cache --turns all --map id=call --missing keep",
 }
 HOW_IT_RAN = ("format", "version", "started", "seconds", "shards", "files_without_input")
 
@@ -123,3 +125,14 @@ def test_a_ledger_knows_a_call_of_a_file_that_is_gone(resume):
     now = resume()["totals"]
     assert now["calls"] == then["calls"] + 1
     assert now["cost_usd"] == pytest.approx(then["cost_usd"] + 0.001, abs=1e-12)
+
+
+@pytest.mark.parametrize("name", ["format-2/logprobs-ledger", "format-2/cache-ledger"])
+@pytest.mark.parametrize("gone", ["a.jsonl", "b.jsonl"])
+def test_a_ledger_knows_each_token_and_turn_of_a_call_that_is_gone(resume, gone):
+    """Both files log the second call, which has two tokens or two turns."""
+    then = json.loads(Path("out/summary.json").read_text())
+    Path("in", gone).unlink()
+    now = resume()
+    assert (now["shards"]["computed"], now["duplicate_rows"]) == (1, 1)
+    assert_kept(then["totals"], now["totals"])

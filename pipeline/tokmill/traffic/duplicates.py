@@ -10,18 +10,25 @@ from tokmill.base.duplicate_keys import DuplicateKeys, Role
 from tokmill.calls.call import Call
 from tokmill.traffic.calls import Calls
 from tokmill.traffic.output_rows import OutputRows
-from tokmill.traffic.texts import optional_texts
+from tokmill.traffic.texts import optional_texts, with_spaces
 
 _LOWEST_RANK = np.iinfo(np.int64).min + 1
 
 
 def duplicate_keys(
-    calls: Calls, output: OutputRows, is_usable: np.ndarray | None = None
+    calls: Calls,
+    output: OutputRows,
+    is_usable: np.ndarray | None = None,
+    part_names: Callable[[], pa.Array] | None = None,
 ) -> list[DuplicateKeys]:
     """Return the keys by which the run finds repeated calls, across all of its files.
 
     `is_usable` says for each call whether the log has what the job needs of it. By default, those
     are the calls that have output rows.
+
+    A ledger of format 2 can hold rows whose input is gone, and whose keys name a part of a call,
+    such as a token. `part_names` gives that part, or null, for each output row. The row then has
+    such a key too, so that it is still matched with those.
     """
     keyed = {
         index: call
@@ -37,8 +44,10 @@ def duplicate_keys(
     is_joined[1:] = output.calls[1:] == output.calls[:-1]
 
     found = []
-    for keys in _key_columns(calls, keyed, _identities):
-        found.append(DuplicateKeys(Role.SAME, output.of_calls(keys), ranks, is_joined))
+    for keys in map(output.of_calls, _key_columns(calls, keyed, _identities)):
+        found.append(DuplicateKeys(Role.SAME, keys, ranks, is_joined))
+        if part_names:
+            found.append(DuplicateKeys(Role.SAME, with_spaces(keys, part_names()), ranks))
     for keys in _key_columns(calls, keyed, lambda call: call.covers):
         found.append(DuplicateKeys(Role.COVERS, output.of_calls(keys)))
     for keys in _key_columns(calls, keyed, lambda call: call.covered_by):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokmill.base import columns
 from tokmill.traffic.calls import Calls
@@ -25,3 +26,9 @@ def route_texts(calls: Calls, output: OutputRows, by_route: Sequence[str | None]
     valid_texts = [text and text.encode(errors="replace").decode() for text in by_route]
     route_codes = calls.route_codes[output.calls]
     return optional_texts(valid_texts).take(columns.to_arrow(route_codes))
+
+
+def with_spaces(*parts: pa.Array) -> pa.Array:
+    """Join each row's values as text, with spaces between. A row with a null is null."""
+    space = columns.to_arrow_strings([" "])[0]
+    return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), space)

@@ -1,5 +1,6 @@
 """`measure` turns rows into requests, which the runner stores. `reduce` then replays them all."""
 
+import functools
 import os
 import uuid
 from collections.abc import Iterator, Sequence
@@ -61,6 +62,7 @@ from tokmill.traffic.calls import Calls
 from tokmill.traffic.common_fields import common_fields
 from tokmill.traffic.duplicates import duplicate_keys
 from tokmill.traffic.output_rows import OutputRows
+from tokmill.traffic.texts import with_spaces
 from tokmill.traffic.usage import CallUsage
 
 _REVISION = 2  # Raise this with any correction to the reading of a request or to the replay.
@@ -212,7 +214,10 @@ class Cache(ReducingJob):
 
         call_has_prompt = np.zeros(len(calls), bool)
         call_has_prompt[output.calls[has_prompt]] = True
-        keys = duplicate_keys(calls, output, call_has_prompt)
+        part_names = functools.partial(_names_of_later_turns, metrics["turn"])
+        keys = duplicate_keys(
+            calls, output, call_has_prompt, part_names if self.options.is_ledger else None
+        )
         return Measured(metrics, output.is_empty, output.sources, duplicate_keys=keys)
 
     def _read_requests(self, batch: Batch) -> _BatchRequests:
@@ -305,6 +310,11 @@ def _by_output_row(requests: dict[str, pa.Array], output: OutputRows) -> dict[st
     request_indices[~output.is_filler] = np.flatnonzero(output.positions() >= 0)
     taken = columns.to_arrow(request_indices, ~output.is_filler)
     return {name: column.take(taken) for name, column in requests.items()}
+
+
+def _names_of_later_turns(turns: pa.Array) -> pa.Array:
+    names = with_spaces(columns.repeated("turn", len(turns)), turns)
+    return columns.null_unless(names, numbers_of(turns) > 0)
 
 
 def _is_flat(kind: pa.DataType) -> bool:

@@ -27,6 +27,7 @@ from tokmill.tasks.logprobs.summary import InputKind
 from tokmill.traffic.common_fields import common_fields
 from tokmill.traffic.duplicates import duplicate_keys
 from tokmill.traffic.output_rows import OutputRows
+from tokmill.traffic.texts import with_spaces
 
 # An input row with no logprobs has one output row, whose metrics the runner makes null.
 _FILLER_POSITION = ReplyPosition(
@@ -110,12 +111,18 @@ class ResponsesScorer(Scorer):
             "logprob_squared": np.nan_to_num(arrays.logprobs) ** 2,
             "unlogged": flat.unlogged_tokens,
         }
+
+        def token_names() -> pa.Array:
+            names = with_spaces(metrics["choice"], metrics["position"])
+            return columns.null_unless(names, ~output.is_filler)
+
+        part_names = token_names if self._options.is_ledger else None
         return Measured(
             metrics,
             is_null=output.is_empty,
             sources=output.sources,
             breakdowns={INTERNAL_SUMS: breakdown_of_rows(len(output), sums=sums)},
-            duplicate_keys=duplicate_keys(calls, output),
+            duplicate_keys=duplicate_keys(calls, output, part_names=part_names),
         )
 
     def _flattened(
