@@ -1,5 +1,6 @@
 """These tests run against an S3 server and a Dask cluster, which they start on loopback."""
 
+import functools
 import os
 import signal
 import socket
@@ -11,7 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 
+import tokmill
 from tests import files, texts
+from tests.traffic import logs
+from tests.training.models import write_model
 
 
 @pytest.fixture
@@ -122,3 +126,20 @@ def test_failures_on_a_cluster(count, cluster, tmp_path, monkeypatch):
         ran = count("a.jsonl", "-o", "out", "--scheduler", f"tcp://127.0.0.1:{port}")
         ran.refused(1, "no Dask scheduler answers")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("job", ["chat", "cache", "drafts", "tokenize", "logprobs"])
+def test_a_cluster_reads_a_log_as_one_machine_does(job, cluster, tmp_path):
+    for name, numbers in (("a", (1, 1, 2)), ("b", (2, 3))):
+        records = [logs.litellm(number, False) for number in numbers]
+        files.write_jsonl(tmp_path / f"logs/{name}.jsonl", records)
+    options = {"group_by": "_provider"}
+    if job == "tokenize":
+        options |= {"tokenizer": write_model(tmp_path / "model"), "labels": "last"}
+    run = functools.partial(getattr(tokmill, job), tmp_path / "logs", **options)
+
+    local = run()
+    remote = run(scheduler=cluster.scheduler_address)
+    assert remote.summary["duplicate_rows"] == 2
+    assert remote.summary["groups"] == local.summary["groups"]
+    assert remote.rows.equals(local.rows)
