@@ -190,3 +190,20 @@ def test_only_what_another_version_wrote_long_ago_is_removed(tmp_path, monkeypat
     new = disk_cache.entry("new")
     disk_cache.write(new, b"content")
     assert set(tmp_path.iterdir()) == {of_this_version, recent, not_an_entry, new}
+
+
+def test_a_function_can_outlive_the_module_that_loaded_it():
+    """At exit, Python clears modules in no fixed order, and a function is read as it is freed."""
+    program = """if True:
+        import gc
+        from tokmill.inputs.cutting.lines import find_lines
+        from tokmill.jit import machine_code
+        function = find_lines.native()
+        vars(machine_code).clear()
+        gc.collect()
+        print(function.__name__)
+    """
+    environment = os.environ | {"PYTHONMALLOC": "debug"}  # This overwrites what is freed.
+    command = [sys.executable, "-c", program]
+    ran = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout) == (0, "find_lines\n"), ran.stderr

@@ -27,8 +27,6 @@ _METH_FASTCALL = 0x80  # Python's flag for a C function that takes an array of a
 # Stored code depends on these, besides its kernel and its CPU.
 _BUILD_SETTINGS = (sys.version, llvmlite.__version__, binding.get_process_triple(), CHECKS_BOUNDS)
 
-_kept_alive: list[object] = []  # these own the functions' memory, which is never given back
-
 
 class MachineCode(msgspec.Struct):
     object_file: bytes
@@ -67,7 +65,7 @@ def load(name: str, code: MachineCode) -> Callable[..., Any]:
     _resolve_symbols(code.imports)
     engine.add_object_file(binding.ObjectFileRef.from_data(code.object_file))
     engine.finalize_object()
-    _kept_alive.append(engine)
+    _never_free(engine)
     return _python_function(name, engine.get_function_address(ENTRY_SYMBOL))
 
 
@@ -85,13 +83,22 @@ def _resolve_symbols(symbols: list[str]) -> None:
 def _python_function(name: str, address: int) -> Callable[..., Any]:
     """Wrap the C function at `address`. It will be given `_raise_pickled` as its `self`."""
     definition = _MethodDefinition(name.encode(), address, _METH_FASTCALL, None)
-    _kept_alive.append(definition)
+    _never_free(definition)
     prototype = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.POINTER(_MethodDefinition), ctypes.py_object, ctypes.c_void_p
     )
     new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
     function: Callable[..., Any] = new_function(definition, _raise_pickled, None)
     return function
+
+
+def _never_free(owner: object) -> None:
+    """Keep what owns a function's memory until the process ends.
+
+    A list in this module would not do. At exit Python may clear it before it frees the functions,
+    and freeing one reads its definition.
+    """
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
 def _raise_pickled(pickled: bytes) -> NoReturn:
