@@ -206,9 +206,11 @@ def _date_with_named_month(text: str) -> _Date:
     if len(words) != 1 or len(numbers) != 2:
         raise ValueError(_NOT_A_TIME)
     months = [number for number, name in enumerate(_MONTHS, 1) if name.startswith(words[0])]
-    day, year = numbers
-    if len(day) == 4 and len(year) < 4:  # the year came first
-        day, year = year, day
+    is_year_first = len(numbers[0]) == 4 and len(numbers[1]) < 4
+    if is_year_first:
+        year, day = numbers
+    else:
+        day, year = numbers
     if not months or len(year) not in (2, 4):
         raise ValueError(_NOT_A_TIME)
     return _Date(_full_year(year), months[0], int(day))

@@ -11,14 +11,12 @@ from tokmill.base.array_types import I64, U8
 from tokmill.inputs import column_types
 from tokmill.inputs.cells import json_kernels as kernels
 from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Parse, Reject
+from tokmill.inputs.json_bytes import LIST_START, OBJECT_START, QUOTE
 from tokmill.inputs.json_text import parse_json
 from tokmill.jit.intrinsics import BLOCK_BYTES
 
 # A value's first byte tells its type.
 _ABSENT = 0
-_OBJECT = ord("{")
-_LIST = ord("[")
-_STRING = ord('"')
 _NULL = ord("n")
 
 # Once this many keys have been searched for, it is quicker to list the keys that there are.
@@ -103,13 +101,13 @@ class JsonCells(Cells):
         return np.asarray((types != _ABSENT) & (types != _NULL))
 
     def is_text(self) -> np.ndarray:
-        return np.asarray(self._types() == _STRING)
+        return np.asarray(self._types() == QUOTE)
 
     def is_object(self) -> np.ndarray:
-        return np.asarray(self._types() == _OBJECT)
+        return np.asarray(self._types() == OBJECT_START)
 
     def is_list(self) -> np.ndarray:
-        return np.asarray(self._types() == _LIST)
+        return np.asarray(self._types() == LIST_START)
 
     # Reaching into objects and lists.
 
@@ -202,7 +200,8 @@ class JsonCells(Cells):
         _, offsets, members = self._indexed()
         sizes = np.where(self.is_list(), np.diff(offsets), 0)
         is_item = members[:, kernels.KEY_START] == 0  # an item of a list has no key
-        starts, ends = members[is_item, kernels.VALUE_START :].T.copy()
+        starts = members[is_item, kernels.VALUE_START]
+        ends = members[is_item, kernels.VALUE_END]
         return columns.running_totals(sizes), JsonCells(self._data, starts, ends)
 
     # Building values.

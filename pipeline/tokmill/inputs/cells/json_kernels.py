@@ -7,6 +7,7 @@ Infinity and half a surrogate pair. Bytes over 127 pass: the caller checks UTF-8
 import numpy as np
 
 from tokmill.base.array_types import I64, U8
+from tokmill.inputs.json_bytes import BACKSLASH, COLON, COMMA, LIST_START, OBJECT_START, QUOTE
 from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import (
     BLOCK_BYTES,
@@ -37,13 +38,7 @@ _PLAIN_DEPTH = 200  # past either of these, a value is EXTREME
 _PLAIN_DIGITS = 1000
 _COUNT_DIGITS = 18  # so many fit in 64 bits
 
-_QUOTE = ord('"')
-_BACKSLASH = ord("\\")
-_COMMA = ord(",")
-_COLON = ord(":")
 _SPACE = ord(" ")
-_OBJECT = ord("{")
-_LIST = ord("[")
 _TO_CLOSER = ord("}") - ord("{")  # "]" lies just as far after "["
 _MINUS = ord("-")
 _PLUS = ord("+")
@@ -84,7 +79,7 @@ def _after_space(text: Text, at: int, end: int) -> int:
 @inlined
 def _code_unit(text: Text, at: int, end: int) -> int:
     """Return what the `\\uXXXX` at `at` stands for, or a negative number if there is none."""
-    if at + 6 > end or text[at] != _BACKSLASH or text[at + 1] != _U:
+    if at + 6 > end or text[at] != BACKSLASH or text[at + 1] != _U:
         return -1
     high = _HEX[text[at + 2]] << 12 | _HEX[text[at + 3]] << 8
     return int(high | _HEX[text[at + 4]] << 4 | _HEX[text[at + 5]])
@@ -95,13 +90,13 @@ def _after_string(text: Text, at: int, end: int) -> int:
     """Return where a string ends, or -1 if it is not valid. `at` is after its opening quote."""
     while at < end:
         block = text_block(text, at)
-        stops = bytes_equal(block, _QUOTE) | bytes_equal(block, _BACKSLASH)
+        stops = bytes_equal(block, QUOTE) | bytes_equal(block, BACKSLASH)
         stops |= bytes_between(block, 0, 31)
         step = BLOCK_BYTES
         while stops:
             place = at + trailing_zeros(stops)
-            if _byte(text, place, end) != _BACKSLASH:
-                return place + 1 if _byte(text, place, end) == _QUOTE else -1
+            if _byte(text, place, end) != BACKSLASH:
+                return place + 1 if _byte(text, place, end) == QUOTE else -1
             if _ESCAPED[_byte(text, place + 1, end)]:
                 done = place + 2 - at
             elif _code_unit(text, place, end) >= 0:
@@ -150,10 +145,10 @@ def _scan(text: Text, at: int, end: int, openers: U8, members: I64, count: int) 
     """
     depth, validity, key_start, key_end, value_start = 0, VALID, 0, 0, 0
     while True:
-        if depth and openers[depth] == _OBJECT:
-            after = _after_string(text, at + 1, end) if _byte(text, at, end) == _QUOTE else -1
+        if depth and openers[depth] == OBJECT_START:
+            after = _after_string(text, at + 1, end) if _byte(text, at, end) == QUOTE else -1
             colon = _after_space(text, after, end) if after >= 0 else end
-            if _byte(text, colon, end) != _COLON:
+            if _byte(text, colon, end) != COLON:
                 return INVALID, count
             if depth == 1:
                 key_start, key_end = at + 1, after - 1
@@ -162,9 +157,9 @@ def _scan(text: Text, at: int, end: int, openers: U8, members: I64, count: int) 
             value_start = at
 
         first = _byte(text, at, end)
-        if first == _QUOTE:
+        if first == QUOTE:
             after = _after_string(text, at + 1, end)
-        elif first in (_OBJECT, _LIST):
+        elif first in (OBJECT_START, LIST_START):
             at = _after_space(text, at + 1, end)
             after = at + 1
             if _byte(text, at, end) != first + _TO_CLOSER:
@@ -190,7 +185,7 @@ def _scan(text: Text, at: int, end: int, openers: U8, members: I64, count: int) 
             at = _after_space(text, after, end)
             if depth == 0:
                 return (validity if at == end else INVALID), count
-            if _byte(text, at, end) == _COMMA:
+            if _byte(text, at, end) == COMMA:
                 break
             if _byte(text, at, end) != openers[depth] + _TO_CLOSER:
                 return INVALID, count
@@ -234,8 +229,8 @@ def _put_character(code: int, out: U8, size: int) -> int:
 def _unescape(text: Text, at: int, end: int, out: U8, size: int) -> int:
     """Put the inside of a valid string at `out[size:]`, which has BLOCK_BYTES to spare."""
     while at < end:
-        if text[at] != _BACKSLASH:
-            plain = min(trailing_zeros(bytes_equal(text_block(text, at), _BACKSLASH)), end - at)
+        if text[at] != BACKSLASH:
+            plain = min(trailing_zeros(bytes_equal(text_block(text, at), BACKSLASH)), end - at)
             store_block(out, size, text_block(text, at))
             at, size = at + plain, size + plain
         elif text[at + 1] != _U:
@@ -303,7 +298,7 @@ def find_key(
             start, end = members[slot + KEY_START], members[slot + KEY_END]
             if not (start and len(key) <= end - start <= 6 * len(key)):  # 0 is a list's item
                 continue
-            if len(key) and text[start] != key[0] and text[start] != _BACKSLASH:
+            if len(key) and text[start] != key[0] and text[start] != BACKSLASH:
                 continue
             if _is_same(scratch[: _unescape(text, start, end, scratch, 0)], key):
                 starts[value], ends[value] = members[slot + VALUE_START], members[slot + VALUE_END]
@@ -323,7 +318,7 @@ def read_count_lists(text: Text, starts: I64, ends: I64, counts: I64, offsets: I
             byte = _byte(text, at, ends[value])
             if _ZERO <= byte <= _ZERO + 9 and digits < _COUNT_DIGITS:
                 count, digits = 10 * count + (byte - _ZERO), digits + 1
-            elif byte > _SPACE and byte != _COMMA and byte != _LIST + _TO_CLOSER:
+            elif byte > _SPACE and byte != COMMA and byte != LIST_START + _TO_CLOSER:
                 return False
             elif digits:
                 counts[size], size, count, digits = count, size + 1, 0, 0

@@ -4,6 +4,15 @@ They only match brackets and quotes. Each item is checked later, so a bad one co
 """
 
 from tokmill.base.array_types import I64
+from tokmill.inputs.json_bytes import (
+    BACKSLASH,
+    COMMA,
+    LIST_END,
+    LIST_START,
+    OBJECT_END,
+    OBJECT_START,
+    QUOTE,
+)
 from tokmill.jit.arrays import Text
 from tokmill.jit.intrinsics import BLOCK_BYTES, bytes_equal, text_block, trailing_zeros
 from tokmill.jit.kernel import entry_point, inlined
@@ -14,14 +23,7 @@ _BEFORE_ITEM = 1  # it is after the list's opening bracket, or after a comma
 _AFTER_ITEM = 2
 LOST = 3  # something is out of place, so the next item cannot be found
 
-_QUOTE = ord('"')
-_BACKSLASH = ord("\\")
-_COMMA = ord(",")
 _NEWLINE = ord("\n")
-_LIST = ord("[")
-_LIST_END = ord("]")
-_OBJECT = ord("{")
-_OBJECT_END = ord("}")
 
 
 @inlined
@@ -34,11 +36,11 @@ def _string_end(text: Text, at: int) -> tuple[int, int]:
     newlines = 0
     while at < len(text):
         block = text_block(text, at)
-        stops = bytes_equal(block, _QUOTE) | bytes_equal(block, _BACKSLASH)
+        stops = bytes_equal(block, QUOTE) | bytes_equal(block, BACKSLASH)
         step = trailing_zeros(stops | bytes_equal(block, _NEWLINE))
         at += step
         if step < BLOCK_BYTES:
-            if text[at] != _BACKSLASH:
+            if text[at] != BACKSLASH:
                 return at, newlines
             at += 2
             if at <= len(text) and text[at - 1] == _NEWLINE:
@@ -55,16 +57,16 @@ def _item_end(text: Text, at: int) -> tuple[int, int]:
     depth = newlines = 0
     while at < len(text):
         byte = text[at]
-        if byte == _QUOTE:
+        if byte == QUOTE:
             at, escaped_newlines = _string_end(text, at + 1)
             newlines += escaped_newlines
             if at < len(text) and text[at] == _NEWLINE:
                 return -2, newlines
-        elif byte in (_LIST, _OBJECT):
+        elif byte in (LIST_START, OBJECT_START):
             depth += 1
-        elif depth == 0 and byte in (_COMMA, _LIST_END):
+        elif depth == 0 and byte in (COMMA, LIST_END):
             return at, newlines
-        elif byte in (_LIST_END, _OBJECT_END):
+        elif byte in (LIST_END, OBJECT_END):
             depth -= 1
             if depth <= 0:
                 return at + 1, newlines
@@ -86,11 +88,11 @@ def find_items(
         byte = text[at]
         if byte <= 32:
             line += byte == _NEWLINE
-        elif (state == OUTSIDE and byte == _LIST) or (state == _AFTER_ITEM and byte == _COMMA):
+        elif (state == OUTSIDE and byte == LIST_START) or (state == _AFTER_ITEM and byte == COMMA):
             state = _BEFORE_ITEM
-        elif state != OUTSIDE and byte == _LIST_END:
+        elif state != OUTSIDE and byte == LIST_END:
             state = OUTSIDE
-        elif byte == _COMMA or state == _AFTER_ITEM or (state == OUTSIDE and byte != _OBJECT):
+        elif byte == COMMA or state == _AFTER_ITEM or (state == OUTSIDE and byte != OBJECT_START):
             return count, at, LOST, line
         else:
             end, newlines = _item_end(text, at)

@@ -82,7 +82,10 @@ class ExpectedTokens(msgspec.Struct, kw_only=True):
 
 
 class LogprobsGroup(Group[LogprobsTotals], kw_only=True):
-    """A group has the figures that the summary has, except for the standard errors."""
+    """A group has the figures that the summary has, except for the standard errors.
+
+    They are listed in both classes, since a struct can inherit fields from only one base.
+    """
 
     scored_rows: int
     perplexity: Figure = UNSET
