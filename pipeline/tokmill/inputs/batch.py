@@ -11,6 +11,7 @@ from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.cells.base import Cells, Parse, Reject
+from tokmill.inputs.numbers.search import Numbers, NumberSearch
 
 BATCH_BYTES = 1 << 22
 BATCH_ROWS = 1 << 15
@@ -185,6 +186,14 @@ class Batch:
         """Return whole rows, which have at least the columns that the job reads."""
         records = self._whole_rows().values(self._rejecting("a value"))
         return [record or {} for record in records]
+
+    def search(
+        self, only: np.ndarray, is_wanted: Callable[[str], bool], is_entered: Callable[[str], bool]
+    ) -> Numbers:
+        """Find numbers at any depth in the rows that `only` marks: see `NumberSearch`."""
+        indices = np.flatnonzero(only)
+        search = NumberSearch(is_wanted, is_entered, self._rejecting("the row"))
+        return search.numbers_in(_take(self._whole_rows(), indices), indices)
 
     # Bad rows.
 

@@ -4,7 +4,7 @@ A format lays a file out as *shards*, and cuts a shard into *blocks*. A block de
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
@@ -17,6 +17,8 @@ from tokmill.inputs.batch import BATCH_ROWS, Batch
 if TYPE_CHECKING:
     from tokmill.inputs.files import InputFile
     from tokmill.inputs.open_file import OpenFile
+
+EVERY_COLUMN = "**"  # Among the columns that are wanted, this stands for all the others.
 
 
 class LinePosition(NamedTuple):
@@ -108,7 +110,7 @@ class Format(ABC):
         """Cut the shard, in order, into blocks of at most `shard.batch_rows` rows.
 
         Only one thread can be here, so all that can wait is left to `Block.decode`. With no
-        `columns`, all are wanted. A column may be a pattern: see `with_matches`.
+        `columns`, all are wanted.
         """
 
 
@@ -118,22 +120,14 @@ def all_formats(main_column: str | None = None) -> list[Format]:
     return [kind(main_column) for kind in kinds if main_column or not kind.holds_arrays]
 
 
-def with_matches(columns: Sequence[str], names: Iterable[str]) -> list[str]:
-    """Return the columns, and the names that match a pattern among them, such as `*token*`."""
-    patterns = [column for column in columns if column.startswith("*") and column.endswith("*")]
-    words = [pattern.strip("*") for pattern in patterns]
-    matches = [name for name in names if any(word in name.lower() for word in words)]
-    return [*columns, *matches]
-
-
 def wanted_indices(names: Sequence[Any], columns: Sequence[str]) -> list[int]:
     """Return the indices of the top-level `names` that must be read to get these `columns`.
 
     The column `usage.tokens` needs the name `usage`. With no `columns`, all names are wanted.
     """
-    if not columns:
+    if not columns or EVERY_COLUMN in columns:
         return list(range(len(names)))
-    paths = [f"{column}." for column in with_matches(columns, map(str, names))]
+    paths = [f"{column}." for column in columns]
     return [
         index
         for index, name in enumerate(names)

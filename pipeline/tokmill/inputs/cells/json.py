@@ -85,6 +85,10 @@ class JsonCells(Cells):
     def take(self, indices: I64) -> Self:
         return type(self)(self._data, self._starts[indices], self._ends[indices])
 
+    def spans(self) -> tuple[U8, I64, I64]:
+        """Return the text, and where each cell starts and ends in it."""
+        return self._data, self._starts, self._ends
+
     # The type of each cell.
 
     def _types(self) -> U8:
@@ -271,10 +275,15 @@ class JsonCells(Cells):
 
     def _unescaped(self, starts: I64, ends: I64, is_present: np.ndarray | None = None) -> pa.Array:
         """Return the text of strings, given the spans inside their quotes."""
-        text = np.empty((ends - starts).sum() + BLOCK_BYTES, np.uint8)
-        offsets = np.empty(len(starts) + 1, np.int64)
-        kernels.unescape(self._data, starts, ends, text, offsets)
-        return columns.to_arrow_text(text, offsets, is_present)
+        return columns.to_arrow_text(*unescaped(self._data, starts, ends), is_present)
+
+
+def unescaped(data: U8, starts: I64, ends: I64) -> tuple[U8, I64]:
+    """Return the text of JSON's strings and its offsets, given the spans inside their quotes."""
+    text = np.empty((ends - starts).sum() + BLOCK_BYTES, np.uint8)
+    offsets = np.empty(len(starts) + 1, np.int64)
+    kernels.unescape(data, starts, ends, text, offsets)
+    return text, offsets
 
 
 def _fault_of(text: memoryview, *, is_invalid: bool) -> str | None:

@@ -19,7 +19,7 @@ from tokmill.inputs.cells.base import Cells, Reject
 from tokmill.inputs.cutting.csv_header import Header, find_header
 from tokmill.inputs.cutting.csv_records import MISQUOTED, Records, find_records
 from tokmill.inputs.cutting.records import RecordCutter
-from tokmill.inputs.format import Block, Format, RowSpans, Shard, with_matches
+from tokmill.inputs.format import Block, Format, RowSpans, Shard
 from tokmill.inputs.open_file import OpenFile
 
 # The two groups are all of a match but the space. A quoted cell is matched whole, so that a
@@ -114,7 +114,7 @@ def _batch(
         for index in np.flatnonzero(~is_good).tolist()
     }
     # If no wanted column is here, the first is read, so that the file does not seem empty.
-    indices = header.indices_of(with_matches(wanted, header.names)) or [0]
+    indices = header.indices_of(wanted) or [0]
     cells = _columns(text, records, is_good, header, indices)
     rows = pa.StructArray.from_arrays(cells, [header.names[index] for index in indices])
     return Batch(_CsvRows(rows), first_row, records.lines, faults)

@@ -16,7 +16,7 @@ from tokmill.inputs.batch import BATCH_BYTES, Batch
 from tokmill.inputs.cells.arrow import ArrowCells, find_field
 from tokmill.inputs.cutting.row_groups import row_groups
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import Block, Format, Layout, Shard, Units, with_matches
+from tokmill.inputs.format import EVERY_COLUMN, Block, Format, Layout, Shard, Units
 from tokmill.inputs.open_file import OpenFile, open_file
 
 SHARD_BYTES = 128 << 20
@@ -121,9 +121,10 @@ def _groups_by_shard(units: Units, one_shard: bool) -> Iterator[range]:
 
 def _stored_names(schema: pa.Schema, columns: Sequence[str]) -> list[str]:
     """Return what to ask Arrow for, so that these columns are read and little else."""
-    flat_names = (field.name for field in schema if not pa.types.is_nested(field.type))
+    if not columns or EVERY_COLUMN in columns:
+        columns = schema.names
     names = []
-    for column in with_matches(columns, flat_names) or schema.names:
+    for column in columns:
         if path := find_field(schema, column):
             # A field of a struct can be read alone, but an item of a list cannot.
             structs = list(itertools.takewhile(lambda field: pa.types.is_struct(field.type), path))
