@@ -122,7 +122,7 @@ def test_a_failed_call_is_free_whatever_its_cost_column_says(
     assert got.costs == [0, 0.0035]
     assert got.rows["cost_basis"] == ["free", "logged"]
     assert got.rows["logged_cost_usd"] == [None, 0.5]
-    assert got.summary["estimates"] == []
+    assert got.summary["estimates"] == [{"reason": "logged cost that is higher", "rows": 1}]
 
 
 def test_tokens_that_were_logged_for_another_model_make_an_estimate(bill):
@@ -226,12 +226,11 @@ def chat_of_csv(tmp_path, *lines, **options):
 
 @pytest.mark.parametrize(
     ("cost", "logged", "estimates"),
-    [("$0.25", 0.25, 0), ("0,25", 0.25, 0), ("1,5 USD", 1.5, 0), ("1,250", 0, 1), ("?", 0, 1)],
+    [("$0.25", 0.25, 0), ("0,25", 0.25, 0), ("0,25 USD", 0.25, 0), ("1,250", 0, 1), ("?", 0, 1)],
 )
 def test_a_logged_cost_as_a_spreadsheet_spells_it(tmp_path, cost, logged, estimates):
-    totals = chat_of_csv(tmp_path, "model;prompt_tokens;cost", f"gpt-4o;10;{cost}").summary[
-        "totals"
-    ]
+    result = chat_of_csv(tmp_path, "model;prompt_tokens;cost", f"gpt-4o;100000;{cost}")
+    totals = result.summary["totals"]
     assert (totals["logged_cost_usd"], totals["estimated"]) == (logged, estimates)
 
 

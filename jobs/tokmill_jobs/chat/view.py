@@ -169,6 +169,8 @@ def _row_of_others(bills: Sequence[ModelBill]) -> list[str]:
         totals.cost_usd += bill.totals.cost_usd
         totals.unpriced_rows += bill.totals.unpriced_rows
         totals.estimated_cost_rows += bill.totals.estimated_cost_rows
+        totals.at_least_rows += bill.totals.at_least_rows
+        totals.at_most_rows += bill.totals.at_most_rows
     return [f"({len(bills):,} more)", figure(calls), wording.cost_of(totals, calls)]
 
 

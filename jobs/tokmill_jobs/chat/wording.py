@@ -52,21 +52,30 @@ def shown_tokens(totals: ChatTotals, *, logged: bool) -> ShownTokens:
 
 def cost_of(totals: ChatTotals, calls: int) -> str:
     """Spell the cost of so many calls, and say how sure it is."""
-    return _hedged(totals.cost_usd, calls, totals.unpriced_rows, totals.estimated_cost_rows)
+    if _are_all_unpriced(calls, totals.unpriced_rows):
+        return "unknown"
+    return _hedge(totals) + dollars(totals.cost_usd)
+
+
+def _hedge(totals: ChatTotals) -> str:
+    """Say which way a cost may err, if all its estimates err in one."""
+    estimates = totals.estimated_cost_rows
+    if totals.unpriced_rows:
+        return "about " if totals.at_most_rows else "at least "
+    if not estimates:
+        return ""
+    if totals.at_least_rows == estimates:
+        return "at least "
+    return "at most " if totals.at_most_rows == estimates else "about "
 
 
 def compared_cost(totals: ComparedTotals) -> str:
-    return _hedged(totals.cost_usd, totals.calls, totals.unpriced_rows, totals.estimated)
-
-
-def _hedged(cost: Decimal, calls: int, unpriced: int, estimated: int) -> str:
-    if _are_all_unpriced(calls, unpriced):
-        return "unknown"
-    if unpriced:
-        return f"at least {dollars(cost)}"
-    if estimated:
-        return f"about {dollars(cost)}"
-    return dollars(cost)
+    sums = ChatTotals(
+        cost_usd=totals.cost_usd,
+        unpriced_rows=totals.unpriced_rows,
+        estimated_cost_rows=totals.estimated,
+    )
+    return cost_of(sums, totals.calls)
 
 
 def _are_all_unpriced(calls: int, unpriced: int) -> bool:
@@ -121,8 +130,12 @@ def _advice_on_cost(summary: ChatSummary) -> Iterator[str]:
     totals = summary.totals
     if unpriced := unpriced_models(summary):
         calls = counted(totals.unpriced_rows, "call")
-        yield f"The cost leaves out {calls} to {_names_of_most_unpriced(unpriced)}."
-        yield "Give their prices in a --models file, or log their usage if it is missing."
+        if summary.unread_paths and not any(bill.model for bill in unpriced):
+            path = label_of(summary.unread_paths[0], _LONGEST_REASON)
+            yield f"The cost leaves out {calls} whose figures were not understood, such as {path}."
+        else:
+            yield f"The cost leaves out {calls} to {_names_of_most_unpriced(unpriced)}."
+            yield "Give their prices in a --models file, or log their usage if it is missing."
     if totals.prompt_only_rows:
         calls = counted(totals.prompt_only_rows, "call")
         yield f"Only the prompt is charged for {calls} with neither usage nor a reply."

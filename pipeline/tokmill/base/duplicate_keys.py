@@ -18,6 +18,11 @@ class Role(enum.IntEnum):
     SAME = 1  # of rows with equal keys the highest rank counts, and of those the last
     COVERED = 2  # the row does not count if any row has the same key under COVERS
     COVERS = 3
+    # The row states the sum of the rows that have the same key under COVERS, which are its *parts*.
+    # It counts for what they lack. The totals of one key are added up.
+    TOTAL = 4
+    NESTED_TOTAL = 5  # likewise, but if the key has parts, only its largest total counts
+    STAND_IN = 6  # like COVERED, but only the rows that count in the end can cover it
 
 
 class DuplicateKeys(NamedTuple):

@@ -44,7 +44,8 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     tool_cost: Any = None  # in dollars, as the logging tool worked it out
     is_sum: bool = False  # the usage is the sum of many calls
     long_context: bool = False  # a sum says that its calls had the long-context rates
-    reasons: tuple[str, ...] = ()  # why its cost is an estimate
+    reasons: tuple[str, ...] = ()  # why its cost is an estimate; see `tokmill.calls.reasons`
+    is_stand_in: bool = False  # it stands for figures that no shape has read, and has no price
 
     # Of the calls that share an identity, in any files, only the one with the highest rank counts.
     identity: str | None = None
@@ -54,6 +55,11 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     # parent's key in `covers`. A call does not count if any call covers a key in its `covered_by`.
     covers: tuple[str, ...] = ()
     covered_by: tuple[str, ...] = ()
+    # A *total*, such as a run's result, states the sum of the calls that list this key in `covers`.
+    # Those are its *parts*, and it counts for what they lack. The totals of one key are added up.
+    total_of: str | None = None
+    # Its key's totals may include each other. So if the key has parts, only the largest counts.
+    may_nest: bool = False
 
     # How it was logged.
     shape: str = ""  # the name of the shape that read it; a `CallReader` always sets it
@@ -62,6 +68,11 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     body: Object | None = None  # the request's
     response: Object | None = None
     is_conversation: bool = False  # the body's last message is the reply, if it is an assistant's
+
+    def first_key(self) -> str | None:
+        """Return a key by which the call may turn out to be a duplicate, if it has any."""
+        keys = (self.identity, self.second_identity, self.total_of, *self.covered_by)
+        return next(filter(None, keys), None)
 
     def request(self) -> Request | None:
         """Return all that was sent. A conversation is returned whole, with its reply."""

@@ -5,6 +5,7 @@ Such a row has a conversation, or any of a request, a response and usage, in col
 
 import contextlib
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -12,6 +13,7 @@ from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.content.requests import SETTINGS
 from tokmill.calls.exchanges import fail, only_messages, read_exchange, read_status, response_body
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import (
     Object,
     first_of,
@@ -44,8 +46,8 @@ COUNTS = (
     *("input_audio_tokens", "output_audio_tokens", "web_search_requests"),
     *("requests", "num_requests", "num_model_requests"),
 )
-ANY_COUNT = "*token*"  # a job must ask for these columns too, if no count is to go unread
 TIMES = ("timestamp", "created", "created_at")
+ANY_TIMES = (*TIMES, "time", "ts", "createdAt", "start_time", "startTime")  # for a row of no shape
 URLS = ("url", "api_base", "base_url")
 COSTS = ("cost_usd", "cost")
 # A row has this field only if --map names it, since an API's ids repeat in recordings and mocks.
@@ -68,6 +70,8 @@ _BESIDE_INPUT = (
 # These are read only inside objects, so that a dataset's own `text` or `prompt` is not mistaken.
 _NESTED_BESIDE_INPUT = ("text.format", "reasoning.effort", "reasoning.mode", "prompt.id")
 _ALPACA_INSTRUCTION = "instruction"
+# A message in such a list may have usage beside its content, so only the content is not searched.
+_MESSAGE_LISTS = ("messages", "conversations", "conversation")
 
 _WORDS_FOR_NO_ERROR = ("", "0", "0.0", "false", "none", "null", "nan", "{}", "[]")
 _WORDS_FOR_NO_COUNT = ("", "na", "nan", "none", "null")
@@ -113,6 +117,21 @@ class OwnLog:
         if self._input_column:
             names += (INPUT, _ALPACA_INSTRUCTION, *_BESIDE_INPUT, *_NESTED_BESIDE_INPUT)
         return [self._prefix + name for name in names]
+
+    def accounts(self, path_of: Callable[[str], str]) -> Accounts:
+        """Return what the figures of a row are. `path_of` gives the column of a field."""
+        usages = ("usage", self.usage_column or "usage")
+        said = [source for source in self.sources if not source.endswith(_MESSAGE_LISTS)]
+        said += (self._prefix + name for name in (INPUT, "instructions", "system"))
+        said += (f"{source}.value" for source in self.sources)  # ShareGPT's name for content
+        return Accounts(
+            charged=(
+                *(f"{_pattern(path_of(name))}.*" for name in usages),
+                *(_pattern(path_of(name)) for name in (*COUNTS, *COSTS)),
+            ),
+            responses=("", *(_pattern(path_of(name)) for name in ("response", "response.body"))),
+            said=tuple(_pattern(path_of(name)) for name in said),
+        )
 
     def other_counts(self, fields: Fields) -> list[str]:
         """Return a file's columns that may be usage, other than those that are always read."""
@@ -231,6 +250,11 @@ class OwnLog:
                 "there is neither a request nor usage. Name the request's column with --column, "
                 "as in --column input for a Responses body that names no model"
             )
+
+
+def _pattern(column: str) -> str:
+    """Return a column's path as accounts have it, which is without the numbers of items."""
+    return ".".join(key for key in column.split(".") if not key.isdecimal())
 
 
 def _is_call_without_request(call: Call, row: Object, response: Object) -> bool:

@@ -13,11 +13,13 @@ from tokmill.calls.by_column.callers import CALLER_COLUMNS, Callers, first_ident
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import response_body
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object
 from tokmill.calls.memories import memories_in
 from tokmill.calls.own_logs import OwnLog
 from tokmill.calls.shape import COLUMN, MEMORY, Dataset, Shape, all_apis, all_shapes
 from tokmill.calls.shapes.datasets.completion import PromptCompletion
+from tokmill.calls.usage.keys import key_of
 from tokmill.inputs.batch import Batch
 
 _USAGE_COLUMNS = (
@@ -42,6 +44,16 @@ class _RecognisedRow(NamedTuple):
     batch_index: int
     row: Object
     shape: Shape | None  # None for a row of the user's own log
+
+
+class RowShapes:
+    """A reader notes here what it made of each row of a batch."""
+
+    OWN_LOG = -1
+
+    def __init__(self, size: int) -> None:
+        self.codes = np.full(size, self.OWN_LOG)  # the index of its shape among the reader's
+        self.is_repeat = np.zeros(size, bool)  # see `Shape.repeats_other_rows`
 
 
 class CallReader:
@@ -181,13 +193,49 @@ class CallReader:
             rows_by_column[column] = is_chosen
         return first_identifiers(fields.batch, rows_by_column)
 
-    def calls(self, batch: Batch, only: np.ndarray | bool = True) -> Iterator[tuple[int, Call]]:
+    def accounts_of_rows(
+        self, batch: Batch, row_shapes: RowShapes
+    ) -> Iterator[tuple[Accounts, np.ndarray]]:
+        """Yield the accounts of each shape in a batch, with the rows that they hold for.
+
+        If --shape names a tool, the user has left the other rows out.
+        """
+        for code in np.flatnonzero(np.bincount(row_shapes.codes - RowShapes.OWN_LOG)).tolist():
+            code += RowShapes.OWN_LOG
+            is_chosen = row_shapes.codes == code
+            if code != RowShapes.OWN_LOG:
+                yield self._accounts_of(self._shapes[code], batch), is_chosen
+            elif self._reads_own_logs:
+                yield self._own_accounts(batch), is_chosen
+
+    def _accounts_of(self, shape: Shape, batch: Batch) -> Accounts:
+        if isinstance(shape, Dataset):
+            texts = [name for name in shape.columns() if name != "response"]
+            return self._own_accounts(batch) + Accounts(said=self._paths_for(shape, texts))
+        return shape.accounts
+
+    def _own_accounts(self, batch: Batch) -> Accounts:
+        fields = self.fields(batch)
+        known_counts = [name for name in self.own_log.other_counts(fields) if key_of(name).meaning]
+        return self.own_log.accounts(fields.path) + Accounts(charged=tuple(sorted(known_counts)))
+
+    def shape_name(self, row_shapes: RowShapes, row: int) -> str | None:
+        """Name the shape that recognised a row, if any did."""
+        code = row_shapes.codes[row]
+        return None if code == RowShapes.OWN_LOG else self._shapes[code].name
+
+    def calls(
+        self, batch: Batch, only: np.ndarray | bool = True, row_shapes: RowShapes | None = None
+    ) -> Iterator[tuple[int, Call]]:
         """Yield each call with the index of its row, in order. Reject bad rows in the batch."""
-        for index, row, shape in self._recognised_rows(batch, only):
+        row_shapes = row_shapes or RowShapes(len(batch))
+        for index, row, shape in self._recognised_rows(batch, only, row_shapes):
             if index in batch.rejections:
                 continue
             try:
                 calls = self.calls_of(row, shape)
+                if shape and not calls:
+                    row_shapes.is_repeat[index] = shape.repeats_other_rows(row)
             except ValueError as error:
                 batch.reject(index, str(error))
             except RecursionError:
@@ -196,16 +244,25 @@ class CallReader:
                 for call in calls:
                     yield index, call
 
-    def _recognised_rows(self, batch: Batch, only: np.ndarray | bool) -> list[_RecognisedRow]:
-        """Return the rows in order, each with the first shape that recognises it."""
+    def _recognised_rows(
+        self, batch: Batch, only: np.ndarray | bool, row_shapes: RowShapes
+    ) -> list[_RecognisedRow]:
+        """Return the rows that may have calls, each with the first shape that recognises it."""
         is_left = np.ones(len(batch), bool) & only
         if not is_left.any():
             return []
         recognised: list[_RecognisedRow] = []
-        for shape in self._shapes:
-            for index, row in self._rows_of_shape(shape, batch, is_left):
+        for code, shape in enumerate(self._shapes):
+            fields = self._fields_for(shape, batch)
+            is_candidate = is_left & shape.candidate_rows(fields)
+            if not is_candidate.any():
+                continue
+            is_taken = is_candidate & shape.rows_without_calls(fields)
+            for index, row in self._rows_of_shape(shape, fields, is_candidate & ~is_taken):
                 recognised.append(_RecognisedRow(index, row, shape))
-                is_left[index] = False
+                is_taken[index] = True
+            row_shapes.codes[is_taken] = code
+            is_left &= ~is_taken
         if self._reads_own_logs and is_left.any():
             fields = self.fields(batch)
             names = (*self.own_log.columns, *self.own_log.other_counts(fields))
@@ -214,12 +271,11 @@ class CallReader:
         return sorted(recognised, key=operator.itemgetter(0))
 
     def _rows_of_shape(
-        self, shape: Shape, batch: Batch, only: np.ndarray
+        self, shape: Shape, fields: Fields, is_candidate: np.ndarray
     ) -> Iterator[tuple[int, Object]]:
-        fields = self._fields_for(shape, batch)
-        is_candidate = only & shape.candidate_rows(fields)
         if not is_candidate.any():
             return
+        batch = fields.batch
         memories = memories_in(shape, batch) if shape.remembers else None
         for index, row in fields.rows(self._fields_read(shape, batch), is_candidate).items():
             if self._column:

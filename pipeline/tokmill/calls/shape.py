@@ -13,6 +13,7 @@ from tokmill.calls import shapes
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.content.requests import Request, read_request
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, parsed_if_json
 
 # A row that no tool wrote has its request or its conversation in the first of these columns.
@@ -41,6 +42,8 @@ class Shape(ABC):
     reserved_columns: ClassVar[tuple[str, ...]] = ()
     reads_counts: ClassVar[bool] = False  # it also reads every column that is named like a count
     remembers: ClassVar[bool] = False  # it overrides `remember`
+    # This says which figures of a row it knows. Any other is unknown spend.
+    accounts: ClassVar[Accounts] = Accounts()
 
     def columns(self) -> tuple[str, ...]:
         """Return all the columns that the shape reads."""
@@ -56,6 +59,13 @@ class Shape(ABC):
             is_candidate &= ~fields.has_any(self.excluding_columns)
         return is_candidate
 
+    def rows_without_calls(self, fields: Fields) -> np.ndarray:
+        """Say for each candidate row whether its columns show that it is ours, and has no call.
+
+        Such a row is never built, so this is how a shape keeps most of a log out of Python.
+        """
+        return np.zeros(len(fields.batch), bool)
+
     def recognises(self, row: Object) -> bool:
         """Tell whether a candidate row is really of this shape."""
         return True
@@ -63,6 +73,13 @@ class Shape(ABC):
     @abstractmethod
     def calls(self, row: Object) -> Iterable[Call]:
         """Return the row's calls. With none the row is null, and a ValueError makes it bad."""
+
+    def repeats_other_rows(self, row: Object) -> bool:
+        """Tell whether a row with no call only repeats figures that are charged in other rows.
+
+        If it does not, even the figures that `accounts` know are unknown spend in such a row.
+        """
+        return False
 
     def remember(self, row: Object, memory: Any) -> Any:
         """Return what is known after this row, given what was known before it.

@@ -189,6 +189,11 @@ class PriceBook:
         return _Contents(entries, discounts)
 
 
+def is_users_price(price: Price) -> bool:
+    """Tell whether a price is from the models file, or has a discount from there."""
+    return price.key == _OWN or price.share_paid != 1
+
+
 def _overrides_stored_price(key: str, stored_entries: Mapping[str, Any]) -> bool:
     """Tell whether an entry is for a user's model whose name has a stored published price."""
     return key.startswith(_OWN) and published_key(key.removeprefix(_OWN)) in stored_entries

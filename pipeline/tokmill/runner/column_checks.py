@@ -176,6 +176,8 @@ class _DeclaredColumns:
         has = functools.partial(find_field, self._schema)
         names = column.found(has, partitions_of(self._location))
         types = {name: self.type_of(name) for name in names}
+        if not types and not column.is_in_every_file:
+            return
         if not types:
             listed = some_of(field_names(self._schema), _LISTED_COLUMNS)
             raise DataError(

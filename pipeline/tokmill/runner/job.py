@@ -56,7 +56,7 @@ class Job(ABC):
     5. `summarise`, once all shards are stored. The JSON, the CSV, the terminal's view and the
        report are all made from the `Summary` that it returns.
 
-    A `RememberingJob` adds a call before step 4, and a `ReducingJob` one after it.
+    A `RememberingJob` adds a call before step 4, and a `TotallingJob` or a `ReducingJob` one after.
     """
 
     options: RunOptions  # a job narrows this to its own class
@@ -96,6 +96,34 @@ class RememberingJob(Job):
         The thread that starts the shard calls this. The batches come in order, and on one thread,
         only if `Spec.reads_files_whole` is set.
         """
+
+
+class HeldTotals(NamedTuple):
+    """These are the totals that have parts, and those parts. Each array and table goes by both.
+
+    They are in the order of the input. A row that is a part under two keys is here twice.
+    """
+
+    keys: np.ndarray  # the number of its key, from 0
+    roles: np.ndarray  # COVERS for a part, and else its kind of total
+    tallies: Mapping[str, pa.Table]  # what it adds to each tally, or nulls
+
+
+class Remainders(NamedTuple):
+    """This is what the parts lack of each total of `HeldTotals`. The arrays go by total."""
+
+    is_duplicate: np.ndarray  # They lack nothing.
+    # These replace the total's own sums, by the names of the tally and of the sum. Those of the
+    # tally `groups` replace its metrics in `rows/` too.
+    sums: Mapping[str, Mapping[str, pa.Array]]
+
+
+class TotallingJob(Job):
+    """This kind of job has rows that state the sum of other rows: see `Role.TOTAL`."""
+
+    @abstractmethod
+    def remainders(self, held: HeldTotals) -> Remainders:
+        """Take the parts from their totals. The reduce stage calls this, once it knows the rest."""
 
 
 class ReduceInput(Protocol):

@@ -25,6 +25,10 @@ class Metric:
     is_main: bool = False  # the summary gives each group's share of its total
     # The totals that count rows which are missing from this total. Any such row fails its budget.
     unknown_if: tuple[str, ...] = ()
+    # This names a total that says how much this one may lack. A budget must have room for both.
+    may_lack: str | None = None
+    # It only says more about other totals, so rows that were stored without it are not outdated.
+    is_detail: bool = False
     # Columns keep the order of declaration. So do totals and reduce inputs, except that those
     # with a lower `list_order` come first.
     list_order: int = 0
@@ -33,6 +37,11 @@ class Metric:
     def total(cls, name: str, *, is_main: bool = False, list_order: int = 0) -> "Metric":
         """Declare a metric that has a total, and no column in `rows/`."""
         return cls(name, None, in_rows=False, summed=True, is_main=is_main, list_order=list_order)
+
+    @classmethod
+    def detail(cls, name: str) -> "Metric":
+        """Declare a total that only says more about another."""
+        return cls(name, None, in_rows=False, summed=True, is_detail=True)
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,8 @@ class Metrics:
         self.ranked = tuple(metric.name for metric in listed if metric.ranked)
         self.groupable = tuple(metric.name for metric in listed if metric.groupable)
         self.reduced = tuple(metric.name for metric in listed if metric.reduced)
+        self.details = tuple(metric.name for metric in listed if metric.is_detail)
+        self.may_lack = {metric.name: metric.may_lack for metric in listed if metric.may_lack}
         self.main_total = next((metric.name for metric in listed if metric.is_main), None)
 
     def unknown_if(self, name: str) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ _LISTED_CHOICES = 4
 
 
 class RequiredColumn(NamedTuple):
-    """Every file must have this column, under one of these names."""
+    """The input must have this column, under one of these names."""
 
     # A tuple stands for its first name, which counts only if the file has the others too.
     names: Sequence[str | tuple[str, ...]]
@@ -25,6 +25,7 @@ class RequiredColumn(NamedTuple):
     # If it is missing, this works out from the other columns which options would name it. By
     # default, the runner offers the longest column of a type that it accepts.
     guess: Callable[[RunOptions, Examples], Changes | None] | None = None
+    is_in_every_file: bool = True  # If not, one file that has it will do.
 
     @property
     def choices(self) -> list[tuple[str, ...]]:

@@ -167,7 +167,9 @@ class _Recorder:
         self._filtered_rows = 0 if self._options.sample else task.narrowed.filtered_rows
         self._rejections: list[Rejection] = []
         self._writers: dict[str, parts.PartWriter] = {}  # by kind of part
-        self._unseen_columns = list(task.bound.spec.required_columns)  # no row has had them yet
+        required = task.bound.spec.required_columns
+        # No row has had these yet.
+        self._unseen_columns = [column for column in required if column.is_in_every_file]
         self._has_other_columns = False
 
     def record(self, block: _ComputedBlock) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokmill.base.array_types import I64
 from tokmill.calls.call import Call
-from tokmill.calls.reader import CallReader
+from tokmill.calls.reader import CallReader, RowShapes
 from tokmill.inputs.batch import Batch
 from tokmill.traffic.column_calls import ColumnCalls
 from tokmill.traffic.routes import NO_ROUTE, Route
@@ -51,8 +51,9 @@ class Calls:
         self.reader = reader
         self.by_column = by_column or ColumnCalls(batch)
         self.is_by_column = self.by_column.is_read  # by row
+        self.row_shapes = RowShapes(len(batch))
         if by_row is None:
-            by_row = reader.calls(batch, ~self.is_by_column)
+            by_row = reader.calls(batch, ~self.is_by_column, self.row_shapes)
 
         self.records: dict[int, Call] = {}  # by index, in the order of the input
         self.rows = self._add_records(by_row)  # the row of each call

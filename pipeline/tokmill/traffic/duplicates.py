@@ -14,12 +14,22 @@ from tokmill.traffic.texts import optional_texts, with_spaces
 
 _LOWEST_RANK = np.iinfo(np.int64).min + 1
 
+_KEYS_BY_ROLE: dict[Role, Callable[[Call], Sequence[str | None]]] = {
+    Role.COVERS: lambda call: call.covers,
+    Role.COVERED: lambda call: () if call.is_stand_in else call.covered_by,
+    Role.TOTAL: lambda call: (call.total_of,) if call.total_of and not call.may_nest else (),
+    Role.NESTED_TOTAL: lambda call: (call.total_of,) if call.may_nest else (),
+    Role.STAND_IN: lambda call: call.covered_by if call.is_stand_in else (),
+}
+
 
 def duplicate_keys(
     calls: Calls,
     output: OutputRows,
     is_usable: np.ndarray | None = None,
     part_names: Callable[[], pa.Array] | None = None,
+    *,
+    holds_totals: bool = False,
 ) -> list[DuplicateKeys]:
     """Return the keys by which the run finds repeated calls, across all of its files.
 
@@ -29,11 +39,13 @@ def duplicate_keys(
     A ledger of format 2 can hold rows whose input is gone, and whose keys name a part of a call,
     such as a token. `part_names` gives that part, or null, for each output row. The row then has
     such a key too, so that it is still matched with those.
+
+    With `holds_totals`, a total counts for what its parts lack. Otherwise any part covers it.
     """
     keyed = {
         index: call
         for index, call in calls.records.items()
-        if call.identity or call.second_identity or call.covers or call.covered_by
+        if call.identity or call.covers or call.first_key()
     }
     if not keyed:
         return []
@@ -48,10 +60,11 @@ def duplicate_keys(
         found.append(DuplicateKeys(Role.SAME, keys, ranks, is_joined))
         if part_names:
             found.append(DuplicateKeys(Role.SAME, with_spaces(keys, part_names()), ranks))
-    for keys in _key_columns(calls, keyed, lambda call: call.covers):
-        found.append(DuplicateKeys(Role.COVERS, output.of_calls(keys)))
-    for keys in _key_columns(calls, keyed, lambda call: call.covered_by):
-        found.append(DuplicateKeys(Role.COVERED, output.of_calls(keys)))
+    for role, keys_of in _KEYS_BY_ROLE.items():
+        is_total = role in (Role.TOTAL, Role.NESTED_TOTAL)
+        stored_role = Role.COVERED if is_total and not holds_totals else role
+        for keys in _key_columns(calls, keyed, keys_of):
+            found.append(DuplicateKeys(stored_role, output.of_calls(keys)))
     return found
 
 
@@ -104,7 +117,7 @@ class SeenCalls:
 
     def is_repeat(self, call: Call) -> bool:
         """Say whether a call has children, or an earlier copy whose rank is at least its own."""
-        if not self._covered.isdisjoint(call.covered_by):
+        if call.total_of in self._covered or not self._covered.isdisjoint(call.covered_by):
             return True
         for identity in _identities(call):
             if identity in self._ranks and call.rank <= self._ranks[identity]:

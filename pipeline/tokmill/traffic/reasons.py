@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tokmill.base.array_types import I64
+from tokmill.calls.reasons import AtLeast
 
 # Other modules look for these reasons, to warn of them or to say what to do.
 UNREAD_KEY = "unread usage key: "  # The key follows.
+UNREAD_FIGURE = "unread figure: "  # Its path follows.
 TOKENS_OF_ANOTHER_MODEL = "tokens logged for another model"
-REPLY_WITHOUT_USAGE = "reply without usage"
+REPLY_WITHOUT_USAGE = AtLeast("reply without usage")
 MAKERS_PRICE = "maker's price, at a host with no known prices"
 UNREADABLE_TIME = "time that cannot be read"
 HOURLY_RATE_WITHOUT_TIME = "rate by time of day, and no time"
@@ -18,8 +20,8 @@ HOURLY_RATE_WITHOUT_TIME = "rate by time of day, and no time"
 class Reasons:
     """This lists the calls to which each reason applies. Most calls have none, so it is sparse."""
 
-    def __init__(self) -> None:
-        self._calls: dict[str, list[int]] = {}
+    def __init__(self, reasons: Iterable[tuple[str, I64]] = ()) -> None:
+        self._calls = {reason: indices.tolist() for reason, indices in reasons}
 
     def add(self, reason: str, indices: I64) -> None:
         if len(indices):
@@ -34,9 +36,10 @@ class Reasons:
         for reason, indices in self._calls.items():
             yield reason, np.unique(indices)
 
-    def mask(self, size: int) -> np.ndarray:
-        """Say for each of `size` calls whether it has any reason."""
+    def mask(self, size: int, other_than: type[str] | None = None) -> np.ndarray:
+        """Say for each of `size` calls whether it has any reason, or any of another kind."""
         has_reason = np.zeros(size, bool)
-        for indices in self._calls.values():
-            has_reason[indices] = True
+        for reason, indices in self._calls.items():
+            if type(reason) is not other_than:
+                has_reason[indices] = True
         return has_reason

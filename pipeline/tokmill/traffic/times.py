@@ -41,7 +41,7 @@ def reject_unreadable_times(calls: Calls, times: Times, clock: Clock) -> None:
     for row, cells in calls.reader.fields(calls.batch).rows(TIMES, is_wanted).items():
         as_logged[row] = first_of(cells, *TIMES)
     for index, call in calls.records.items():
-        if is_undated[index]:
+        if is_undated[index] and not call.is_stand_in:
             as_logged[index] = call.time
     for index, time in as_logged.items():
         if time:
@@ -55,5 +55,5 @@ def mark_unreadable_times(calls: Calls, times: Times, reasons: Reasons) -> None:
     a time may hold something else.
     """
     for index, call in calls.answered():
-        if call.is_exported and call.time and not times.is_known[index]:
+        if call.is_exported and call.time and not (times.is_known[index] or call.is_stand_in):
             reasons.add_to_one(index, [UNREADABLE_TIME])

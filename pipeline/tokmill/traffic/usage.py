@@ -12,6 +12,7 @@ from tokmill.calls.usage import EXCESS_CACHE, Usages
 from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
 from tokmill.calls.usage.keys import key_of
 from tokmill.traffic.calls import Calls
+from tokmill.traffic.reasons import Reasons
 
 _BILLED_ITERATIONS = ("compaction", "advisor_message", "message")
 _LONGEST_ITERATION_TYPE = 60
@@ -24,19 +25,19 @@ class CallUsage:
     A call's own block has the call's index. A call may have further blocks, for what is billed
     beside it, such as a compaction. Those come after all the calls. `amounts` and `owners` go by
     block, and the other arrays go by call.
-
-    Make only one of these for a batch: it adds to the figures that were read by column.
     """
 
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
-        self._figures = calls.by_column.figures
+        self._figures = calls.by_column.figures.copy()
         self._figures.size = len(calls)
         self._further_owners: list[int] = []
 
-        self.reasons = calls.by_column.reasons  # why costs are estimates
+        self.reasons = Reasons(calls.by_column.reasons)  # why costs are estimates
+        self.unread = Reasons()  # These name unread figures, which no source of a cost makes good.
         self.other_models: dict[int, str] = {}  # by block, where it is not the call's model
         self.is_sum = np.zeros(len(calls), bool)  # The log says that it is a sum of calls.
+        self.is_total = np.zeros(len(calls), bool)  # It counts for what its parts lack.
         self.is_long_context = np.zeros(len(calls), bool)  # That sum says that it had such rates.
         self.tool_costs = np.zeros(len(calls))  # in dollars, as a logging tool worked them out
 
@@ -86,6 +87,7 @@ class CallUsage:
         self._figures.add(index, call.usage)
         if call.is_sum:
             self.is_sum[index] = True
+            self.is_total[index] = bool(call.total_of)
             self.is_long_context[index] = call.long_context
         if call.tool_cost is not None:
             self.tool_costs[index] = dollars_in(call.tool_cost)

@@ -44,6 +44,17 @@ class Figures:
         self._put: list[FigureColumn] = []
         self._labels: dict[tuple[str, str], list[int]] = {}  # indices, by key and text
 
+    def copy(self) -> "Figures":
+        """Return the same figures, to which more can be added without changing these."""
+        copied = Figures(self.size)
+        copied.faults = dict(self.faults)
+        copied._put = list(self._put)
+        for path, (indices, numbers) in self._added.items():
+            copied._added[path] = (list(indices), list(numbers))
+        for label, indices in self._labels.items():
+            copied._labels[label] = list(indices)
+        return copied
+
     def add(self, index: int, usage: Any) -> None:
         """Add a block, which is an object, its JSON text, or None. Note any fault in `faults`."""
         try:

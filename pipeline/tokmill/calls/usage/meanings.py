@@ -22,8 +22,7 @@ class ByMeaning:
 
     def __init__(self, figures: Figures) -> None:
         self.faults = dict(figures.faults)
-        # These are the paths that have no meaning, with the blocks where they are above zero.
-        self.unread: list[tuple[str, I64]] = []
+        self.unread: list[FigureColumn] = []  # the figures above zero that have no meaning
         self._size = figures.size
         self._zeros = np.zeros(figures.size, np.int64)
         self._numbers: dict[str, np.ndarray] = {}
@@ -62,7 +61,7 @@ class ByMeaning:
         is_positive = numbers > 0
         if not key.meaning:
             if not key.is_harmless and is_positive.any():
-                self.unread.append((path, indices[is_positive]))
+                self.unread.append(FigureColumn(path, indices[is_positive], numbers[is_positive]))
             return
 
         is_bad = (numbers < 0) | (numbers > LARGEST_FIGURE)
@@ -85,7 +84,7 @@ class ByMeaning:
         self._is_logged[meaning][indices] = True
 
     def _refuse_blocks_not_understood(self) -> None:
-        for path, indices in self.unread:
+        for path, indices, _ in self.unread:
             for index in indices[~self._is_understood[indices]].tolist():
                 fault = (
                     "usage has no prompt_tokens or input_tokens, "

@@ -3,7 +3,7 @@
 A row that has a duplicate key may not count, and a row with reduced metrics lacks their values.
 A shard stores what such rows would add, and this module adds it up once the stage has given its
 *output*: a table with a row for each output row, and the columns IS_DUPLICATE and the reduced
-metrics.
+metrics. If some rows are totals that count only in part, it also has their remainders.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +17,7 @@ from tokmill.runner.totals.tally import GROUPS, Entries
 
 IS_DUPLICATE = "#is_duplicate"
 
+_REMAINDER = "#remainder:"
 _ROW = "#row"
 _CELL = "packed"
 
@@ -35,7 +36,7 @@ def packed(entries: Mapping[str, Entries], first_row: int) -> pa.Table:
     return pa.Table.from_arrays([cell], [_CELL])
 
 
-def _unpacked(stored: Iterable[pa.Table]) -> Iterator[tuple[str, Entries]]:
+def unpacked(stored: Iterable[pa.Table]) -> Iterator[tuple[str, Entries]]:
     for cells in stored:
         for cell in cells[_CELL]:
             for name, table in tally.unpack(cell.as_buffer()).items():
@@ -47,6 +48,32 @@ def duplicates_in(output: pa.Table) -> np.ndarray:
     return tally.numbers_of(output, IS_DUPLICATE).astype(bool)
 
 
+def has_remainders(output: pa.Table) -> bool:
+    return any(name.startswith(_REMAINDER) for name in output.column_names)
+
+
+def remainder_name(tally_name: str, sum_name: str) -> str:
+    """Name the column of the output that replaces this sum, wherever it is not null."""
+    return f"{_REMAINDER}{tally_name}:{sum_name}"
+
+
+def with_remainders(
+    table: pa.Table, tally_name: str, output: pa.Table, rows: np.ndarray
+) -> pa.Table:
+    """Replace the sums of totals by their remainders. `rows` has each table row's output row."""
+    if not has_remainders(output):
+        return table
+    import pyarrow.compute as pc
+
+    remainders = set(output.column_names)
+    for index, name in enumerate(table.column_names):
+        if remainder_name(tally_name, name) in remainders:
+            remainder = output[remainder_name(tally_name, name)].take(columns.to_arrow(rows))
+            replaced = pc.coalesce(remainder.cast(table[name].type), table[name])
+            table = table.set_column(index, name, replaced)
+    return table
+
+
 def tallies(
     stored: Iterable[pa.Table], output: pa.Table, summed: Iterable[str]
 ) -> dict[str, pa.Table]:
@@ -55,7 +82,8 @@ def tallies(
     counts = ~is_duplicate
     reduced = {name: output[name] for name in summed if name in output.column_names}
     total = tally.Tallies()
-    for name, entries in _unpacked(stored):
+    for name, entries in unpacked(stored):
+        entries = Entries(entries.rows, with_remainders(entries.table, name, output, entries.rows))
         if name == GROUPS:
             settled = _settled_groups(entries, is_duplicate[entries.rows], reduced)
         else:

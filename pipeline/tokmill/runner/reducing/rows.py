@@ -12,9 +12,10 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.inputs import column_types
 from tokmill.runner.bound_job import BoundJob
-from tokmill.runner.reducing.deferred import duplicates_in
+from tokmill.runner.reducing import deferred
 from tokmill.runner.row_status import OWN_COLUMNS, RowStatus
 from tokmill.runner.store import parts
+from tokmill.runner.totals.tally import GROUPS
 
 
 def renamed(path: Path, file_name: str) -> Iterator[pa.Table]:
@@ -43,9 +44,22 @@ def updated(
             output = reduce_output.slice(first_row, len(table))
             for metric in bound.metrics.reduced:
                 table = _with_column(table, stored_name(metric), output[metric])
-            table = _with_duplicates_marked(table, duplicates_in(output), metric_names)
+            table = _with_remainders(table, bound, output)
+            table = _with_duplicates_marked(table, deferred.duplicates_in(output), metric_names)
         first_row += len(table)
         yield table
+
+
+def _with_remainders(table: pa.Table, bound: BoundJob, output: pa.Table) -> pa.Table:
+    if not deferred.has_remainders(output):
+        return table
+    names = bound.metrics.row_schema.names
+    stored_names = list(map(bound.options.stored_name, names))
+    metrics = table.select(stored_names).rename_columns(names)
+    metrics = deferred.with_remainders(metrics, GROUPS, output, np.arange(len(table)))
+    for name, column in zip(stored_names, metrics.columns, strict=True):
+        table = _with_column(table, name, column)
+    return table
 
 
 def _with_duplicates_marked(

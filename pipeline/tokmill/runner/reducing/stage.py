@@ -19,9 +19,10 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.inputs import column_types
 from tokmill.runner.bound_job import BoundJob
-from tokmill.runner.job import Reduced, ReducingJob
+from tokmill.runner.job import Reduced, ReducingJob, TotallingJob
 from tokmill.runner.reducing import deferred, rows
-from tokmill.runner.reducing.duplicates import StoredKeys, find_duplicates
+from tokmill.runner.reducing.duplicates import Duplicates, StoredKeys
+from tokmill.runner.reducing.stated_totals import TotalsLeft, hold_totals
 from tokmill.runner.store import parts
 from tokmill.runner.store.manifest import StoredFile, StoredShard
 from tokmill.runner.store.setting_keys import SettingKey
@@ -93,14 +94,16 @@ class ReduceStage:
         store.withdraw_summary()
         with store.manifest.transaction():
             store.manifest.set(SettingKey.REDUCED, None)
-        is_duplicate = self._find_duplicates()
+        is_duplicate, remainders = self._find_duplicates()
         reduced = self._reduce_by_job(is_duplicate)
         for placed in self.shards:
             if parts.DEFERRED_SUMS in placed.shard.parts:
-                self._store_output(placed, self._output_for(placed.span, is_duplicate, reduced))
+                output = self._output_for(placed.span, is_duplicate, reduced)
+                self._store_output(placed, remainders.added_to(output, placed.span))
         return dict(json.loads(json.dumps(dict(reduced.figures))))
 
-    def _find_duplicates(self) -> np.ndarray:
+    def _find_duplicates(self) -> tuple[np.ndarray, TotalsLeft]:
+        """Say which rows do not count, and what is left of the totals that count in part."""
         output_rows = self.shards[-1].span.stop if self.shards else 0
         stored = [
             StoredKeys(self._store.path_of(placed.shard, parts.DUPLICATE_KEYS), placed.span.start)
@@ -108,8 +111,26 @@ class ReduceStage:
             if parts.DUPLICATE_KEYS in placed.shard.parts
         ]
         if not stored:
-            return np.zeros(output_rows, bool)
-        return find_duplicates(stored, output_rows, self._store.staging)
+            return np.zeros(output_rows, bool), TotalsLeft()
+        duplicates = Duplicates(stored, output_rows, self._store.staging)
+        duplicates.find_copies()
+        duplicates.find_covered()
+        totals_left = self._hold_totals(duplicates)
+        duplicates.find_needless_stand_ins()
+        return duplicates.is_duplicate, totals_left
+
+    def _hold_totals(self, duplicates: Duplicates) -> TotalsLeft:
+        job = self._bound.job
+        if not isinstance(job, TotallingJob):
+            return TotalsLeft()
+        deferred_sums = [
+            (self._store.path_of(placed.shard, parts.DEFERRED_SUMS), placed.span)
+            for placed in self.shards
+            if parts.DEFERRED_SUMS in placed.shard.parts
+        ]
+        used_up, totals_left = hold_totals(job, duplicates.links(), deferred_sums)
+        duplicates.is_duplicate[used_up] = True
+        return totals_left
 
     def _reduce_by_job(self, is_duplicate: np.ndarray) -> Reduced:
         """Call the job's `reduce`, and replace the files that an earlier one wrote."""
@@ -175,7 +196,7 @@ class ReduceStage:
         deferred_sums = parts.tables_of(self._store.path_of(placed.shard, parts.DEFERRED_SUMS))
         tallies = deferred.tallies(deferred_sums, output, metrics.summed)
         new_parts: _NewParts = {parts.REDUCE_OUTPUT: [output]}
-        changes_rows = earlier is not None or metrics.reduced or _has_duplicates(output)
+        changes_rows = earlier is not None or metrics.reduced or _hides_metrics(output)
         if changes_rows and parts.ROWS in placed.shard.parts:
             new_parts |= self._refresh_rows(placed, output)
         self._replace_parts(placed, new_parts, tally.pack(tallies))
@@ -197,7 +218,7 @@ class ReduceStage:
             parts.ROWS: rows.updated(self._bound, original, name, self._kept_schema, output)
         }
         # A duplicate counts again if the row that it repeats is removed, so its metrics are kept.
-        if parts.ORIGINAL_ROWS not in shard.parts and output and _has_duplicates(output):
+        if parts.ORIGINAL_ROWS not in shard.parts and output and _hides_metrics(output):
             new_parts[parts.ORIGINAL_ROWS] = parts.tables_of(original)
         if parts.REJECTED in shard.parts and shard.facts.name != name:
             rejected = self._store.path_of(shard, parts.REJECTED)
@@ -225,5 +246,6 @@ class ReduceStage:
         store.publish(written.items(), replaced)
 
 
-def _has_duplicates(output: pa.Table) -> bool:
-    return bool(deferred.duplicates_in(output).any())
+def _hides_metrics(output: pa.Table) -> bool:
+    """Tell whether any row's own metrics are replaced, by nulls or by remainders."""
+    return bool(deferred.duplicates_in(output).any()) or deferred.has_remainders(output)

@@ -137,7 +137,7 @@ def upgraded_tallies(stored: Sequence[_Tallies], bound: BoundJob) -> list[_Talli
 def _with_outdated_rows(tallies: _Tallies, bound: BoundJob) -> _Tallies:
     """Count a shard's rows as outdated for each metric that did not exist when it was stored."""
     groups = tallies[tally.GROUPS]
-    measured = set(bound.metrics.summed) - set(bound.metrics.reduced)
+    measured = set(bound.metrics.summed) - {*bound.metrics.reduced, *bound.metrics.details}
     for name in sorted(measured - set(groups.column_names)):
         groups = groups.append_column(budgets.OUTDATED + name, groups["rows"])
     return tallies | {tally.GROUPS: groups}

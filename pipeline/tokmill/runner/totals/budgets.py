@@ -149,6 +149,8 @@ class _BudgetCheck:
             # NaN is not within a budget, nor is a mean of nothing.
             if unknown_rows or value is None or math.isnan(value) or budget.is_broken_by(value):
                 yield self._entry(budget, value, unknown_rows, key)
+            elif budget.is_broken_by(most := value + self._most_lacking(budget, sums)):
+                yield self._entry(budget, value, unknown_rows, key) | {"may_reach": most}
 
         # Rows with no key may be any group's, so what is unknown of them counts for all.
         doubted = {
@@ -175,6 +177,10 @@ class _BudgetCheck:
     def _value(self, budget: Budget, sums: Mapping[str, Any]) -> Any:
         mean = self._metrics.means.get(budget.name)
         return mean.of(sums) if mean else sums[budget.name]
+
+    def _most_lacking(self, budget: Budget, sums: Mapping[str, Any]) -> Any:
+        name = self._metrics.may_lack.get(budget.name)
+        return sums.get(name, 0) if name else 0
 
     def _unknown_rows(self, budget: Budget, sums: Mapping[str, Any]) -> int:
         names = (OUTDATED + budget.name, *self._metrics.unknown_if(budget.name))

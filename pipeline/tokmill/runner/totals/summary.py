@@ -120,6 +120,7 @@ class Overrun(Struct, kw_only=True):
     kind: str | UnsetType = UNSET  # "sum" or "mean", for a job that has both
     is_least: bool | UnsetType = UNSET  # True if the limit is a minimum
     unknown_rows: int  # that are missing from the value
+    may_reach: Decimal | UnsetType = UNSET  # if the value is within the limit, but may lack so much
     key: dict[str, Any]  # the group that the budget applies to; empty for the whole
 
 

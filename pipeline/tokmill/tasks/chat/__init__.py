@@ -80,6 +80,15 @@ class ChatOptions(RunOptions):
     usage_column: options.OptionalText = options.text(
         "COL", "The column of logged usage. By default, usage, or the usage inside response."
     )
+    # Like --models, this changes the job's revision, so that a ledger can learn of a new figure.
+    harmless: options.Several[str] = options.repeatable(
+        options.text(
+            "PATH",
+            "A figure in the log that looks like tokens or money, but is no spend. "
+            "A * stands for any text.",
+            decides_results=False,
+        )
+    )
     price_date: options.OptionalText = options.text(
         "DATE",
         "Price the rows that have no time as of this day. By default, the day of the first run.",

@@ -14,7 +14,7 @@ from tokmill.prompts.renderer import PROMPT_PARTS
 from tokmill.runner.job import Breakdown
 from tokmill.tasks.chat.measures import Measures
 from tokmill.tasks.chat.metrics import METRICS
-from tokmill.traffic.billing.bill import Basis
+from tokmill.traffic.billing.bill import Basis, are_near
 from tokmill.traffic.billing.comparison import ComparedCalls
 from tokmill.traffic.billing.money import money_column
 from tokmill.traffic.texts import route_texts
@@ -29,9 +29,6 @@ DIFFERENCES = "differences"
 COMPARED = "on:"  # The name of a model of --compare follows.
 
 AGAINST_LOGGED = "compared:"  # In MODELS, this starts the name of each sum of `CountAgreement`.
-
-# A logged cost that is within this share of the table's is taken to differ only by rounding.
-_COST_TOLERANCE = 0.01
 
 Columns = Mapping[str, pa.Array]
 
@@ -131,7 +128,7 @@ def _by_reason(measures: Measures) -> Breakdown:
     # A reason of the count bears on the cost only where that is from counted tokens.
     bases = measures.bill.bases[indices]
     is_of_bill = codes >= len(of_counts)
-    bears_on_cost = (bases == Basis.COUNTED) | (is_of_bill & (bases == Basis.LOGGED))
+    bears_on_cost = (bases == Basis.COUNTED) | (is_of_bill & (bases != Basis.UNPRICED))
     names = columns.to_arrow_strings([reason for reason, _ in reasons])
     keys = {"#reason": names.take(columns.to_arrow(codes))}
     sums = {"rows": _ones(len(codes)), "cost_rows": columns.to_arrow(bears_on_cost)}
@@ -141,7 +138,7 @@ def _by_reason(measures: Measures) -> Breakdown:
 def _differences(measures: Measures) -> Breakdown:
     """Make an entry for each call whose logged cost is not the table's."""
     bill = measures.bill
-    is_far = np.abs(bill.logged_costs - bill.table_costs) > _COST_TOLERANCE * bill.table_costs
+    is_far = ~are_near(bill.logged_costs, bill.table_costs)
     differs = bill.has_logged_cost & bill.has_table_cost & is_far
     output_rows = np.flatnonzero(measures.in_order(differs))
     indices = measures.output.calls[output_rows]

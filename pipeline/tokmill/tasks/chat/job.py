@@ -7,17 +7,17 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.calls.own_logs import ANY_COUNT
 from tokmill.calls.reader import CallReader
 from tokmill.inputs import timestamps
 from tokmill.inputs.batch import Batch
+from tokmill.inputs.format import EVERY_COLUMN
 from tokmill.prices.price_book import PriceBook
-from tokmill.runner.job import Job, Measured
+from tokmill.runner.job import HeldTotals, Measured, Remainders, TotallingJob
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.runner.totals.run_totals import RunTotals
 from tokmill.tasks.call_reading import columns_of_calls, mapped_columns, required_calls
-from tokmill.tasks.chat import ChatOptions, breakdowns, summarising
+from tokmill.tasks.chat import ChatOptions, breakdowns, remainders, summarising
 from tokmill.tasks.chat.measures import Measures
 from tokmill.tasks.chat.metrics import METRICS
 from tokmill.tasks.chat.summary import ChatSummary
@@ -27,11 +27,11 @@ from tokmill.traffic.billing.catalog import Catalog, ModelOptions
 from tokmill.traffic.billing.counted_calls import CountedCalls, Needs
 from tokmill.traffic.duplicates import duplicate_keys
 
-_RULES_REVISION = 7  # raise it with any correction to a count or a cost
+_RULES_REVISION = 8  # raise it with any correction to a count or a cost
 _BATCH_BYTES = 8 << 20  # each batch costs some milliseconds, however few its rows
 
 
-class Chat(Job):
+class Chat(TotallingJob):
     options: ChatOptions
 
     def __init__(self, options: ChatOptions) -> None:
@@ -54,6 +54,7 @@ class Chat(Job):
             times=options.uses_own_times(),
             prompt_parts=options.breakdown,
             records=bool(options.compare),
+            harmless=tuple(options.harmless),
         )
         self._book = PriceBook(self._catalog.file, options.price_date, reprice=options.reprice)
         self._reader = CallReader(
@@ -70,7 +71,8 @@ class Chat(Job):
         return Spec(
             metrics=METRICS,
             required_columns=tuple(self._required_columns()),
-            optional_columns=(*columns_of_calls(self._reader), ANY_COUNT),
+            # Any column may have a figure. The known names help to find a CSV file's header.
+            optional_columns=(*columns_of_calls(self._reader), EVERY_COLUMN),
             has_duplicate_keys=True,
             batch_bytes=_BATCH_BYTES,
             resolved_options=self._catalog.resolved_options(),
@@ -84,7 +86,9 @@ class Chat(Job):
             yield required_calls((options.column,), "messages or requests", accepts=_may_be_json)
         else:
             names = self._reader.required_for_bills
-            yield required_calls(names, "requests or usage", "--column or --map")
+            calls = required_calls(names, "requests or usage", "--column or --map")
+            # Every row is searched for figures, so nothing is lost in a file that has no calls.
+            yield calls._replace(is_in_every_file=False)
         if options.usage_column:
             yield RequiredColumn((options.usage_column,), _may_be_json, "usage", "--usage-column")
         if options.time_column:
@@ -94,8 +98,8 @@ class Chat(Job):
         yield from mapped_columns(options.paths())
 
     def _revision(self) -> str:
-        """Stored rows are computed again when our rules, the prices or the models file change."""
-        settings = json.dumps(self._catalog.counting_settings)
+        """Stored rows are computed again when our rules, the prices or these settings change."""
+        settings = json.dumps([self._catalog.counting_settings, sorted(self.options.harmless)])
         settings_hash = hashlib.sha256(settings.encode()).hexdigest()[:16]
         return f"{_RULES_REVISION}-{self._book.edition}-{settings_hash}"
 
@@ -118,8 +122,11 @@ class Chat(Job):
             is_null=measures.output.is_empty,
             sources=measures.output.sources,
             breakdowns=entries,
-            duplicate_keys=duplicate_keys(calls, measures.output),
+            duplicate_keys=duplicate_keys(calls, measures.output, holds_totals=True),
         )
+
+    def remainders(self, held: HeldTotals) -> Remainders:
+        return remainders.of_totals(held)
 
     def summarise(self, totals: RunTotals) -> ChatSummary:
         summary = summarising.summary_of(totals, self.options, self._book, self._catalog.encoding)

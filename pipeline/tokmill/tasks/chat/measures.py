@@ -5,7 +5,9 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
+from tokmill.calls.reasons import AtLeast, AtMost
 from tokmill.calls.usage import UNKNOWN
+from tokmill.prices.price_list import SCALE
 from tokmill.runner.metrics import OWN_TIME
 from tokmill.tasks.chat.metrics import TIME
 from tokmill.traffic.billing.bill import Basis, Bill
@@ -82,6 +84,8 @@ class Measures:
         has_estimated_count = self.counted.counts.reasons.mask(len(calls))
         has_estimated_charge = bill.reasons.mask(len(calls))
         has_estimated_cost = has_estimated_charge | (has_estimated_count & is_from_count)
+        is_estimate = has_estimated_cost & is_priced
+        unread_costs = np.rint(self.counted.unread_dollars * 10.0**SCALE).astype(np.int64)
         has_no_reply = self.counted.usage.own(bill.charges.usage.amounts["completion"]) == 0
         basis_names = columns.to_arrow_strings([basis.name.lower() for basis in Basis])
         return {
@@ -90,11 +94,21 @@ class Measures:
             "logged_cost_usd": self.money(bill.logged_costs, bill.has_logged_cost),
             "cost_basis": basis_names.take(self.column(bill.bases)),
             "estimated": self.column(has_estimated_count | has_estimated_charge),
-            "estimated_cost_rows": self.column(has_estimated_cost & is_priced),
+            "estimated_cost_rows": self.column(is_estimate),
+            "at_least_rows": self.column(is_estimate & self._has_only_reasons(AtLeast)),
+            "at_most_rows": self.column(is_estimate & self._has_only_reasons(AtMost)),
+            "unread_cost_usd": self.money(np.where(is_priced, unread_costs, 0)),
             "unpriced_rows": self.column(~is_priced),
             "prompt_only_rows": self.column(is_from_count & has_no_reply),
             "free_rows": self.column(calls.is_free),
         }
+
+    def _has_only_reasons(self, kind: type[str]) -> np.ndarray:
+        """Say for each call whether all that makes its cost an estimate errs in this direction."""
+        size = len(self.counted.calls)
+        of_counts = self.counted.counts.reasons.mask(size, other_than=kind)
+        of_bill = self.bill.reasons.mask(size, other_than=kind)
+        return np.asarray(~(of_bill | (of_counts & (self.bill.bases == Basis.COUNTED))))
 
     def _limits(self) -> dict[str, pa.Array]:
         """Check our count against the model's limits, or else the logged tokens."""

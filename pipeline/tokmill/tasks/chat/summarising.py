@@ -29,7 +29,6 @@ from tokmill.tasks.chat.summary import (
     ShapeCalls,
 )
 from tokmill.tasks.tokenizer_description import TokenizerDescription
-from tokmill.traffic.reasons import UNREAD_KEY
 
 _log = logging.getLogger(__name__)
 
@@ -59,6 +58,7 @@ def summary_of(
     )
     for overrun in summary.over_budget:
         overrun.value = _trimmed(overrun.value)
+        overrun.may_reach = _trimmed(overrun.may_reach)
     return summary
 
 
@@ -69,16 +69,12 @@ def warn(summary: ChatSummary) -> None:
             "stored. To use the present ones, run it with --reprice.",
             some_of(summary.prices.outdated),
         )
-    unread_keys = [
-        estimate.reason.removeprefix(UNREAD_KEY)
-        for estimate in summary.estimates
-        if estimate.reason.startswith(UNREAD_KEY)
-    ]
-    if unread_keys:
+    if summary.unread_paths:
         _log.warning(
-            "The usage has figures whose meaning is not known: %s. They are left out of the cost, "
-            "and their rows are marked as estimates. Check whether your provider bills them.",
-            some_of(unread_keys),
+            "The log has figures whose meaning is not known: %s. They are left out of the cost, "
+            "and their rows are marked. If they are usage, name them with --map or --usage-column. "
+            "If they are no spend, name them with --harmless.",
+            some_of(summary.unread_paths),
         )
     if summary.rows and summary.rows == summary.null_rows:
         _log.warning("No row has a call. If these rows are calls, name their columns with --map.")
@@ -88,6 +84,7 @@ def _chat_totals(**sums: Any) -> ChatTotals:
     totals = ChatTotals(**sums)
     totals.cost_usd = _trimmed(totals.cost_usd)
     totals.logged_cost_usd = _trimmed(totals.logged_cost_usd)
+    totals.unread_cost_usd = _trimmed(totals.unread_cost_usd)
     return totals
 
 

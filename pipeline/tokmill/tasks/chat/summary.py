@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from tokmill.runner.totals.summary import Distribution, FlatRow, Group, Summary, Totals
 from tokmill.tasks.tokenizer_description import TokenizerDescription
+from tokmill.traffic.reasons import UNREAD_FIGURE, UNREAD_KEY
 
 
 class ChatTotals(Totals, kw_only=True):
@@ -27,12 +28,15 @@ class ChatTotals(Totals, kw_only=True):
 
     cost_usd: Decimal = Decimal(0)
     logged_cost_usd: Decimal = Decimal(0)  # what the log itself says that its calls cost
+    unread_cost_usd: Decimal = Decimal(0)  # the most that unread figures may add to `cost_usd`
 
     # The rest count calls.
     over_context: int = 0  # whose prompt does not fit
     whole_over_context: int = 0  # whose prompt and reply together do not fit
     estimated: int = 0  # whose count or cost is an estimate
     estimated_cost_rows: int = 0
+    at_least_rows: int = 0  # of those, whose true cost cannot be lower
+    at_most_rows: int = 0  # and whose true cost cannot be higher
     free_rows: int = 0
     unpriced_rows: int = 0
     uncounted_rows: int = 0
@@ -143,6 +147,16 @@ class ChatSummary(Summary, kw_only=True):
     def all_calls(self) -> int:
         """This is the number of calls, with the free ones."""
         return sum(bill.rows for bill in self.models)
+
+    @property
+    def unread_paths(self) -> list[str]:
+        """These are the paths of the figures that nothing accounts for, the commonest first."""
+        return [
+            estimate.reason.removeprefix(start)
+            for estimate in self.estimates
+            for start in (UNREAD_KEY, UNREAD_FIGURE)
+            if estimate.reason.startswith(start)
+        ]
 
     @property
     def prompt_lengths(self) -> Distribution:

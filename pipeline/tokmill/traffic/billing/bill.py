@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmill.base.array_types import I64
+from tokmill.calls.reasons import AtLeast, AtMost
 from tokmill.prices import pricing
-from tokmill.prices.price_book import PriceBook
+from tokmill.prices.price_book import PriceBook, is_users_price
 from tokmill.prices.price_list import SCALE, Price
 from tokmill.traffic.billing.charges import Charges
 from tokmill.traffic.billing.counted_calls import CountedCalls
@@ -17,6 +18,10 @@ from tokmill.traffic.reasons import (
     TOKENS_OF_ANOTHER_MODEL,
     Reasons,
 )
+
+# A logged cost that is this near to the table's is taken to differ only by rounding.
+_SHARE_FOR_ROUNDING = 0.01
+_DOLLARS_FOR_ROUNDING = 1e-5
 
 
 class Basis(enum.IntEnum):
@@ -32,13 +37,15 @@ class _TableCosts(NamedTuple):
     by_kind: I64  # a row for each of pricing.KINDS, and a column for each call
     is_known: np.ndarray
     is_assumed: np.ndarray  # The seller is not in the table, and this is the maker's price.
+    is_users: np.ndarray  # The user has changed the price, which no logging tool knows.
 
 
 class Bill:
     """A bill has each call's cost, what that rests on, and why it may be an estimate.
 
     A cost is the first of these that is known: the charge that the provider states in the usage,
-    the cost at the table's rates, and the cost that a logging tool worked out.
+    the cost at the table's rates, and the cost that a logging tool worked out. The table's cost
+    is held to the tool's: if they differ it is an estimate, and a total is charged the higher one.
 
     The arrays go by call. Money is in the price list's units, and is 0 where it is not known.
     """
@@ -65,13 +72,26 @@ class Bill:
 
         # What the log says of cost is of no use where --model has replaced its model.
         is_replaced = counted.per_call(lambda model: model.billed.is_replaced)
-        is_from_tool = has_tool_cost & ~has_stated_cost & ~self.has_table_cost & ~is_replaced
+        has_only_tool_cost = has_tool_cost & ~has_stated_cost & ~is_replaced
+        is_held = has_only_tool_cost & self.has_table_cost & ~table.is_users & (not all_batch)
+        is_raised = is_held & usage.is_total & (tool_costs > self.table_costs)
+        is_from_tool = (has_only_tool_cost & ~self.has_table_cost) | is_raised
         is_from_log = (has_stated_cost & ~is_replaced) | is_from_tool
         self.costs = np.where(is_from_log, self.logged_costs, self.table_costs)
         self._split_by_kind(np.flatnonzero(is_from_log))
 
         self.bases = self._bases(table.is_known, is_from_log)
-        self.reasons = self._reasons(is_from_log, is_from_tool, is_replaced)
+        self.reasons = self._reasons(is_from_log, is_replaced)
+
+        is_near = self.has_table_cost & are_near(tool_costs, self.table_costs)
+        self.reasons.add("cost as the log works it out", np.flatnonzero(is_from_tool & ~is_near))
+        self._mark_other_tool_costs(is_held & ~is_raised & ~is_near)
+
+    def _mark_other_tool_costs(self, differs: np.ndarray) -> None:
+        """The tool may know of a fee, a tier or a cache that its usage does not show."""
+        is_higher = self.logged_costs > self.table_costs
+        self.reasons.add(AtLeast("logged cost that is higher"), np.flatnonzero(differs & is_higher))
+        self.reasons.add(AtMost("logged cost that is lower"), np.flatnonzero(differs & ~is_higher))
 
     def _bases(self, has_price: np.ndarray, is_from_log: np.ndarray) -> I64:
         counted = self._counted
@@ -86,18 +106,15 @@ class Bill:
             default=Basis.UNPRICED,
         )
 
-    def _reasons(
-        self, is_from_log: np.ndarray, is_from_tool: np.ndarray, is_replaced: np.ndarray
-    ) -> Reasons:
+    def _reasons(self, is_from_log: np.ndarray, is_replaced: np.ndarray) -> Reasons:
         """Say why costs are estimates. One from the log depends on no amount and on no rate."""
         usage = self._counted.usage
         is_logged = self.charges.is_logged
-        reasons = Reasons()
+        reasons = Reasons(usage.unread)
         for reason, indices in (*self.charges.reasons, *self._reasons_of_rates, *usage.reasons):
             reasons.add(reason, indices[~is_from_log[indices]])
         is_garbled = np.isnan(usage.tool_costs) & is_logged
         reasons.add("logged cost that is not a number", np.flatnonzero(is_garbled))
-        reasons.add("cost as the log works it out", np.flatnonzero(is_from_tool))
         reasons.add(TOKENS_OF_ANOTHER_MODEL, np.flatnonzero(is_replaced & is_logged))
         return reasons
 
@@ -110,6 +127,7 @@ class Bill:
         by_kind = np.zeros((len(pricing.KINDS), block_count), np.int64)
         is_priced = np.zeros(block_count, bool)
         is_assumed = np.zeros(block_count, bool)
+        is_users = np.zeros(block_count, bool)
 
         is_charged = self.charges.is_known & ~calls.is_free[usage.owners]
         for tariff, blocks in self.tariffs.groups(is_charged):
@@ -123,6 +141,7 @@ class Bill:
             by_kind[:, blocks] = costs.by_kind
             is_priced[blocks] = costs.is_known | is_fee
             is_assumed[blocks] = price.is_assumed
+            is_users[blocks] = is_users_price(price)
             owners = usage.owners[blocks]
             for reason, guessed in costs.guesses:
                 self._reasons_of_rates.add(reason, owners[guessed])
@@ -132,7 +151,7 @@ class Bill:
         is_known[usage.owners[~is_priced]] = False
         of_calls = np.array([usage.added_up(of_kind) for of_kind in by_kind])
         of_calls[:, ~is_known] = 0
-        return _TableCosts(of_calls, is_known, usage.own(is_assumed))
+        return _TableCosts(of_calls, is_known, usage.own(is_assumed), usage.own(is_users))
 
     def _mark_doubtful_price(self, tariff: Tariff, price: Price, indices: I64) -> None:
         reasons = self._reasons_of_rates
@@ -153,6 +172,12 @@ class Bill:
         rounding_errors = self.costs[indices] - self.by_kind[:, indices].sum(axis=0)
         largest_kinds = shares.argmax(axis=0)
         self.by_kind[largest_kinds, indices] += rounding_errors
+
+
+def are_near(logged: I64, ours: I64) -> np.ndarray:
+    """Say for each pair of costs whether rounding explains their difference."""
+    allowed = _SHARE_FOR_ROUNDING * ours + _DOLLARS_FOR_ROUNDING * 10**SCALE
+    return np.asarray(np.abs(logged - ours) <= allowed)
 
 
 def _has_long_context_rates(price: Price) -> bool:

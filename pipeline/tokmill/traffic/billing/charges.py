@@ -3,12 +3,11 @@
 import numpy as np
 
 from tokmill.base.array_types import I64
-from tokmill.calls.json_values import shown
 from tokmill.calls.usage import UNKNOWN
 from tokmill.inputs.timestamps import SECOND
 from tokmill.prices import pricing
 from tokmill.traffic.billing.counted_calls import CountedCalls
-from tokmill.traffic.reasons import UNREAD_KEY, Reasons
+from tokmill.traffic.reasons import Reasons
 
 _LARGEST_WINDOW = 1_050_000  # A prompt with more is a sum, unless its model has a larger window.
 _LONG_CONTEXT = 200_001  # A sum that says it had long-context rates is priced as this long.
@@ -45,7 +44,7 @@ class Charges:
             **self._logged.parts,
         }
         self.usage = pricing.Usage(amounts, self._contexts(prompt), self._seconds(default_time))
-        self._mark_unread_figures()
+        self._mark_unexplained_totals()
 
     def _tokens(self) -> tuple[I64, I64]:
         """Return the prompt's tokens and the completion's, by block. Either may be UNKNOWN."""
@@ -92,10 +91,8 @@ class Charges:
         seconds = np.where(times.is_known, times.values // SECOND, default_time)
         return np.asarray(seconds[self._counted.usage.owners])
 
-    def _mark_unread_figures(self) -> None:
+    def _mark_unexplained_totals(self) -> None:
         owners = self._counted.usage.owners
-        for path, blocks in self._logged.unread:
-            self.reasons.add(UNREAD_KEY + shown(path).strip("'"), owners[blocks])
         if self._logged.unexplained.any():
             # Gateways are known to leave Gemini's thinking out of the completion.
             is_gemini = self._counted.per_call(lambda model: "gemini" in model.name.lower())

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokmill.base.array_types import F64
 from tokmill.calls import own_logs
 from tokmill.calls.call import Call
 from tokmill.calls.reader import CallReader
@@ -19,6 +20,7 @@ from tokmill.prompts.plain import PlainConversations
 from tokmill.traffic import times
 from tokmill.traffic.billing.catalog import Catalog, CatalogModel
 from tokmill.traffic.billing.counts import TokenCounts
+from tokmill.traffic.billing.unread import UnreadFigures
 from tokmill.traffic.calls import Calls
 from tokmill.traffic.column_calls import ColumnCalls
 from tokmill.traffic.routes import NO_ROUTE
@@ -36,6 +38,7 @@ class Needs(NamedTuple):
     times: bool = False  # Rows are grouped or chosen by the calls' own times.
     prompt_parts: bool = False  # Each prompt's tokens are split by the part that they are in.
     records: bool = False  # Each conversation will be counted again, so it needs a `Call`.
+    harmless: tuple[str, ...] = ()  # The figures at these paths are no spend.
 
 
 class CountedCalls:
@@ -62,6 +65,8 @@ class CountedCalls:
             self.calls = Calls(batch, reader, by_column=by_column)
             self.models = self._models()  # by route code
             self.usage = CallUsage(self.calls)
+            # This has, by call, the most that the figures which nothing accounts for may add.
+            self.unread_dollars = self._mark_unread_figures(needs.harmless)
             self.times = times.call_times(self.calls, clock, needs.time_column)
             if needs.times:
                 times.reject_unreadable_times(self.calls, self.times, clock)
@@ -73,6 +78,16 @@ class CountedCalls:
         """Work out a value once for each route's model, and give it to each of its calls."""
         values = np.array([of_model(model) for model in self.models])
         return np.asarray(values[self.calls.route_codes])
+
+    def _mark_unread_figures(self, harmless: tuple[str, ...]) -> F64:
+        """Mark the calls whose rows have such figures. Some rows gain a call for that."""
+        calls = self.calls
+        unread = UnreadFigures(calls, self.usage, harmless)
+        if unread and (records := unread.records_with_stand_ins()):
+            self.calls = Calls(calls.batch, calls.reader, by_column=calls.by_column, by_row=records)
+            self.models = self._models()
+            self.usage = CallUsage(self.calls)
+        return unread.mark(self.calls, self.usage)
 
     def _models(self) -> list[CatalogModel]:
         """Find each route's model, and reject the calls whose model is not known."""

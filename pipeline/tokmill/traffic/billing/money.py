@@ -16,3 +16,11 @@ def money_column(amounts: I64, is_known: np.ndarray | None = None) -> pa.Array:
     halves = np.stack([amounts, amounts >> 63], axis=1)
     column = pa.Array.from_buffers(MONEY, len(amounts), [None, pa.py_buffer(halves.ravel())])
     return column if is_known is None else columns.null_unless(column, is_known)
+
+
+def amounts_in(column: pa.Array) -> I64:
+    """Return a column of single calls' dollars in the price list's units, with 0 for null."""
+    if not len(column):
+        return np.zeros(0, np.int64)
+    halves = np.frombuffer(column.buffers()[1], np.int64, 2 * (column.offset + len(column)))
+    return np.where(columns.present(column), halves[2 * column.offset :: 2], 0)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exchange
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, object_in, value_in
 from tokmill.calls.shape import Shape
 
@@ -18,6 +19,7 @@ class AnthropicBatch(Shape):
         ("custom_id", "result"),
         ("custom_id", "params"),  # which may be JSON text
     )
+    accounts = Accounts(responses=("result.message",), said=("params",))
 
     def recognises(self, row: Object) -> bool:
         return value_in(row, "result", "type") in _RESULTS or "messages" in object_in(row, "params")

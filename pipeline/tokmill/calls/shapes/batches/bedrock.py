@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import fail, read_exported
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object
 from tokmill.calls.shape import Shape
 
@@ -15,6 +16,7 @@ class BedrockBatch(Shape):
     name = "bedrock-batch"
     identifying_columns = (("modelInput",),)
     other_columns = ("modelOutput", "error")
+    accounts = Accounts(responses=("modelOutput",), said=("modelInput",))
 
     def calls(self, row: Object) -> Iterator[Call]:
         call = read_exported(row["modelInput"], row.get("modelOutput"))

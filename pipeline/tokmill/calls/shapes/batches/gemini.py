@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import fail, read_exchange
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, first_of, object_in
 from tokmill.calls.shape import Shape
 
@@ -19,6 +20,7 @@ class GeminiBatch(Shape):
     )
     excluding_columns = ("timestamp", "time", "created", "url", "usage")
     other_columns = ("request", "response", "status", "error", "model")
+    accounts = Accounts(responses=("response",), said=("request",))
 
     def recognises(self, row: Object) -> bool:
         return (

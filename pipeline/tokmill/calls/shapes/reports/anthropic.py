@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tokmill.calls.call import Call
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, first_of, identifier_in, number_in
 from tokmill.calls.shape import Shape
 from tokmill.calls.shapes.reports import results_of, summed_call, usage_of_charge
@@ -26,6 +27,7 @@ class AnthropicUsage(Shape):
         ("starting_at", "results"),
     )
     other_columns = ("data", "ending_at")
+    accounts = Accounts(charged=("{,data.}results.*",))
 
     def calls(self, row: Object) -> Iterator[Call]:
         for bucket, result in results_of(row):
@@ -46,6 +48,7 @@ class AnthropicUsageTable(Shape):
         *_KEYS_OF_COLUMNS,
     )
     reads_counts = True
+    accounts = Accounts(charged=("*tokens*", "cost_usd"))
 
     def calls(self, row: Object) -> Iterator[Call]:
         call = Call(host="anthropic", time=row["usage_date_utc"], is_sum=True, is_exported=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tokmill.calls.call import Call
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, identifier_in, is_given, is_true, number_in, value_in
 from tokmill.calls.shape import MEMORY, Shape
 from tokmill.calls.shapes.reports import is_count, results_of, summed_call, usage_of_charge
@@ -20,6 +21,7 @@ class OpenAiUsage(Shape):
         ("results", "start_time", "end_time"),  # a bucket
     )
     other_columns = ("data",)
+    accounts = Accounts(charged=("{,data.}results.*",))
 
     def calls(self, row: Object) -> Iterator[Call]:
         for bucket, result in results_of(row):
@@ -39,6 +41,7 @@ class OpenAiUsageTable(Shape):
         *_CALLER_COLUMNS,
     )
     reads_counts = True
+    accounts = Accounts(charged=("*tokens",))
 
     def calls(self, row: Object) -> Iterator[Call]:
         result = _as_result(row)

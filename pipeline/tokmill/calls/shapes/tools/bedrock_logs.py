@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, first_of, identifier_in, object_in, objects_in
 from tokmill.calls.shape import Shape
 from tokmill.calls.shapes.apis.bedrock_converse import routed_model
@@ -20,6 +21,11 @@ class BedrockLogs(Shape):
     other_columns = (
         *("timestamp", "requestId", "operation", "input", "output", "errorCode", "events"),
         *("accountId", "identity"),
+    )
+    accounts = Accounts(
+        charged=("*{input,output}.*TokenCount",),
+        responses=("*output.outputBodyJson",),
+        said=("*input.inputBodyJson",),
     )
 
     def recognises(self, row: Object) -> bool:

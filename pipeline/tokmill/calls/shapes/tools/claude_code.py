@@ -5,6 +5,7 @@ from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import (
     Object,
     first_of,
@@ -32,6 +33,10 @@ class ClaudeCode(Shape):
     )
     excluding_columns = ("prompt_tokens", "input_tokens", "messages", "request", "response")
     other_columns = ("message", "data", "timestamp", "costUSD", "usage", "uuid", "cwd")
+    accounts = Accounts(
+        charged=("{,data.message.}message.usage.*", "modelUsage.*", "costUSD"),
+        repeats=("usage.*", "total_cost_usd"),
+    )
 
     def recognises(self, row: Object) -> bool:
         if "modelUsage" in row:
@@ -43,7 +48,7 @@ class ClaudeCode(Shape):
         # The sums that end a run count only where its messages are not in the input.
         for model, sums in object_in(row, "modelUsage").items():
             call = _call_of_sums(model, sums)
-            call.covered_by = (_session_key(row),)
+            call.total_of = _session_key(row)
             yield _with_caller(call, row)
         if message := _reply_in(row):
             call = _call_of_message(message)

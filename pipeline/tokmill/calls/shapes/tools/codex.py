@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokmill.calls.call import HIGHEST_RANK, Call
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import (
     Object,
     identifier,
@@ -35,6 +36,10 @@ class Codex(Shape):
     name = "codex"
     identifying_columns = (("payload", "type", "timestamp"),)
     remembers = True
+    accounts = Accounts(
+        charged=("payload.info.last_token_usage.*", "payload.*_tokens"),
+        harmless=("payload.info.total_token_usage.*",),
+    )
 
     def recognises(self, row: Object) -> bool:
         return row["type"] in ("session_meta", "turn_context", "event_msg", "response_item")
@@ -61,6 +66,9 @@ class Codex(Shape):
         if totals := object_in(payload, "info", "total_token_usage"):
             return session._replace(totals=totals)
         return memory
+
+    def repeats_other_rows(self, row: Object) -> bool:
+        return bool(value_in(row, "payload", "type") == "token_count")
 
     def calls(self, row: Object) -> Iterator[Call]:
         payload = object_in(row, "payload")
@@ -107,6 +115,7 @@ class CodexExec(Shape):
     )
     other_columns = ("usage", "model", "timestamp")
     remembers = True
+    accounts = Accounts(charged=("usage.*",))
 
     def recognises(self, row: Object) -> bool:
         return row["type"] in ("thread.started", "turn.completed")

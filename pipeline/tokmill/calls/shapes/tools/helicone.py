@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import (
     Object,
     count_in,
@@ -32,6 +33,11 @@ class Helicone(Shape):
         *("prompt_tokens", "completion_tokens", "reasoning_tokens"),
         *("prompt_cache_read_tokens", "prompt_cache_write_tokens"),
         *("prompt_audio_tokens", "completion_audio_tokens", *_MODELS),
+    )
+    accounts = Accounts(
+        charged=("{,data.}{*_tokens,cost,costUSD}",),
+        responses=("{,data.}response_body",),
+        said=("{,data.}request_body",),
     )
 
     def calls(self, row: Object) -> Iterator[Call]:

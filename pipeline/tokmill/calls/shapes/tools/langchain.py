@@ -8,6 +8,7 @@ from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, first_of, object_in, objects_in
 from tokmill.calls.shape import Shape
 
@@ -24,6 +25,9 @@ class LangChain(Shape):
         ("data.response_metadata", "type"),  # from `messages_to_dict`
     )
     other_columns = ("content", "tool_calls", "usage_metadata", "data", "id", "model")
+    accounts = Accounts(
+        charged=("*usage_metadata.*",), repeats=("*response_metadata.{usage,token_usage}.*",)
+    )
 
     def calls(self, row: Object) -> Iterator[Call]:
         message = fields_of(row)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import fail, read_exported
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import (
     Object,
     count_in,
@@ -55,6 +56,14 @@ class Langfuse(Shape):
         *("id", "level", "input", "output", "usage", *_COST_DETAILS),
         *("data", "observations", *_MODEL, *_TIME, *_COST, *_PARAMETERS, *_PARENT),
         *(*_PROJECT, *_SESSION, *_USER),
+    )
+    accounts = Accounts(
+        charged=(
+            "*{usage_details,usageDetails,usage,cost_details,costDetails}.*",
+            "*{total_cost,totalCost}",
+        ),
+        responses=("output",),
+        said=("input",),
     )
 
     def calls(self, row: Object) -> Iterator[Call]:

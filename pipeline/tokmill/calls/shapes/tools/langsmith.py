@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import fail, read_exported
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import (
     Object,
     first_of,
@@ -36,6 +37,12 @@ class LangSmith(Shape):
         *("session_name", "session_id"),
     )
     reserved_columns = ("session_id",)  # LangSmith's old word for a project is "session"
+    accounts = Accounts(
+        harmless=("*{prompt,completion,total}_{tokens,token_details.*,cost}",),
+        charged=("*usage_metadata.*",),
+        responses=("outputs",),
+        said=("inputs",),
+    )
 
     def recognises(self, row: Object) -> bool:
         return not row.keys().isdisjoint(("dotted_order", "trace_id", "inputs", "extra"))

@@ -5,6 +5,7 @@ from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import (
     Object,
     first_of,
@@ -42,6 +43,9 @@ class LiteLlm(Shape):
         ("call_type", "model_parameters"),  # where it could not work out a cost
     )
     other_columns = (*_COMMON_COLUMNS, "id", "model_parameters")
+    accounts = Accounts(
+        charged=("*_tokens", "metadata.usage_object.*", "response_cost"), responses=("response",)
+    )
 
     def calls(self, row: Object) -> Iterator[Call]:
         request = None
@@ -59,6 +63,9 @@ class LiteLlmSpendLogs(Shape):
     )
     excluding_columns = ("usage", "input_tokens")
     other_columns = (*_COMMON_COLUMNS, "proxy_server_request")
+    accounts = Accounts(
+        charged=("*_tokens", "metadata.usage_object.*", "spend"), responses=("response",)
+    )
 
     def calls(self, row: Object) -> Iterator[Call]:
         request = object_in(row, "proxy_server_request") or row.get("messages")

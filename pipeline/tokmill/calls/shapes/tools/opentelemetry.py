@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import fail, read_exported
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import (
     Object,
     first_of,
@@ -90,6 +91,9 @@ class OpenTelemetry(Shape):
         *("context", "traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"),
         *("parent_id", "status", "startTimeUnixNano", "start_time", "batches", "data"),
         *("resource", "processes"),
+    )
+    accounts = Accounts(
+        charged=("*{gen_ai.usage,llm.token_count,llm.usage,ai.usage,anthropic.usage}.*",)
     )
 
     def recognises(self, row: Object) -> bool:

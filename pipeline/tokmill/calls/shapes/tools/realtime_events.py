@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
+from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, identifier_in, object_in
 from tokmill.calls.shape import MEMORY, Shape
 
@@ -19,6 +20,7 @@ class RealtimeEvents(Shape):
     identifying_columns = (("event_id", "type"),)
     other_columns = ("session", "response", "model", "timestamp")
     remembers = True
+    accounts = Accounts(responses=("response",))
 
     def recognises(self, row: Object) -> bool:
         return str(row["type"]).startswith(("session.", "response."))
