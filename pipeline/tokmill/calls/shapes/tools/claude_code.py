@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exported
 from tokmill.calls.figures.accounts import Accounts
@@ -37,6 +40,14 @@ class ClaudeCode(Shape):
         charged=("{,data.message.}message.usage.*", "modelUsage.*", "costUSD"),
         repeats=("usage.*", "total_cost_usd"),
     )
+
+    def rows_without_calls(self, fields: Fields) -> np.ndarray:
+        is_line = fields.has_any(["uuid", "leafUuid", "isSnapshotUpdate"])
+        replies = ("message.usage", "message.model", "data.message.message.usage")
+        may_have_call = fields.has_any([*replies, "modelUsage", "usage"])
+        for name in filter(fields.has, ("message", "data")):  # a table has these as JSON text
+            may_have_call |= fields.batch.is_text(name)
+        return np.asarray(is_line & ~may_have_call)
 
     def recognises(self, row: Object) -> bool:
         if "modelUsage" in row:
