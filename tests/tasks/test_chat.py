@@ -246,10 +246,31 @@ def test_dates_and_services(chat):
     assert as_batch["cost_usd"] == [after / 2]
 
 
+def test_an_unknown_model_with_no_usage_is_a_bad_row(tokmill_cli, tmp_path):
+    path = write(tmp_path / "log.jsonl", [logged("gpt-4o"), logged("house-model", usage=None)])
+    tokmill_cli("chat", path).refused(1, "log.jsonl", "house-model", "alias", "--fallback-model")
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        logged("gpt-7-nova"),
+        {"model": "gpt-7-nova", "usage": USAGE},
+        {"model": "gpt-7-nova", **USAGE},
+    ],
+)
+def test_a_new_model_with_usage_is_unpriced(tokmill_cli, tmp_path, record):
+    path = write(tmp_path / "log.jsonl", [logged("gpt-4o"), record])
+    ran = tokmill_cli("chat", path)
+    assert ran.status == 0
+    assert "cost at least $0.003500" in ran.stdout
+    assert "leaves out 1 call to gpt-7-nova" in ran.stdout
+    assert tokmill_cli("chat", path, "--budget", "cost_usd=100").status == 3
+
+
 def test_unknown_models(tokmill_cli, tmp_path, chat):
     records = [logged("gpt-4o"), logged("house-model")]
     path = write(tmp_path / "log.jsonl", records)
-    tokmill_cli("chat", path).refused(1, "log.jsonl", "house-model", "alias", "--fallback-model")
     tokmill_cli("chat", path, "--model", "gpt4o").refused(2, "gpt4o", "Did you mean gpt-4o")
     summary, got = chat(records, "--fallback-model", "gpt-4o")
     assert (got["estimated"], got["cost_basis"]) == ([False, True], ["logged", "unpriced"])

@@ -68,12 +68,12 @@ def _route_fields(call: Call) -> tuple[Any, ...]:
         answered = call.answered_by.strip() or None
 
     is_free = call.outcome != "ok"
-    has_cost = is_given(call.tool_cost) or (type(call.usage) is dict and "cost" in call.usage)
-    was_served = bool(answered) or bool(asked and (call.host or has_cost))
+    has_usage = bool(call.usage)
+    has_sign_of_service = has_usage or call.host or is_given(call.tool_cost)
+    was_served = bool(answered or (asked and has_sign_of_service))
     is_confirmed = was_served or is_free or call.is_exported
     host = call.host[:LONGEST_HOST]
     service = service_named(call.service)
-    has_usage = bool(call.usage)
     return asked, answered, host, service, call.shape, is_free, has_usage, is_confirmed, fault
 
 
