@@ -3,7 +3,7 @@
 A *block* is the usage of one call, and a *figure* is one number in it. `figures` gathers every
 figure of many blocks into columns, `keys` says what each means, `meanings` merges those that mean
 the same, and `amounts` works out which includes which. A figure above zero that has no meaning is
-never dropped: it is in `Usages.unread`.
+never dropped: it is in `Usages.unread`. `copies` makes one block of a provider's and a library's.
 """
 
 from collections.abc import Sequence

@@ -8,10 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmill.base.array_types import I64
+from tokmill.calls.reasons import AtLeast, AtMost
 from tokmill.calls.usage.figures import Figures
 from tokmill.calls.usage.meanings import UNKNOWN, ByMeaning
 
 EXCESS_CACHE = "usage has more cached tokens than the total that includes them"
+_TOTAL_WITHOUT_CACHE = AtLeast("total_tokens that has the cache inside the input, unlike its keys")
+_TOTAL_WITH_CACHE = AtMost("total_tokens that has the cache beside the input, unlike its keys")
+_TOTAL_BELOW_PARTS = AtMost("total_tokens below its parts")
 
 _TICKS_IN_A_DOLLAR = 10**10
 _MEDIA = ("audio", "image", "video")
@@ -19,11 +23,15 @@ _LONG_CACHE_WRITES = ("cache_write_1h", "cache_write_12h")
 _COUNTED_BY_THE_PIECE = ("web_searches", "file_searches", "pages", "characters", "reranks")
 
 
+_Doubts = dict[str, np.ndarray]  # for each reason, whether it applies to each block
+
+
 class _Totals(NamedTuple):
     prompt: I64
     completion: I64
     reasoning: I64
     is_unexplained: np.ndarray
+    doubts: _Doubts
 
 
 class Usages:
@@ -46,6 +54,8 @@ class Usages:
         self.completion = totals.completion
         self.reasoning = totals.reasoning
         self.unexplained = totals.is_unexplained  # the other figures do not add up to the total
+        # These are reasons for an estimate, each with the indices of its blocks.
+        self.doubts = [(reason, np.flatnonzero(mask)) for reason, mask in totals.doubts.items()]
 
         # Some providers say that the cache is inside a prompt that is too short to hold it.
         self.has_excess_cache = np.maximum(totals.prompt, 0) < cached
@@ -97,19 +107,13 @@ def _cache_write(logged: ByMeaning) -> I64:
     return writes
 
 
-def _whole_prompt(logged: ByMeaning, completion: I64, cached: I64) -> I64:
+def _whole_prompt(logged: ByMeaning, completion: I64, cached: I64) -> tuple[I64, _Doubts]:
     """Return the logged prompt with all that is logged beside it, or UNKNOWN."""
     prompt = logged.first_logged("billed_input", "prompt", "input", "unbilled_input")
     output = np.maximum(completion, 0) + logged.count("thoughts")
     rest_of_total = logged.count("total") - prompt - output
 
-    # OpenAI's `input_tokens` includes the cache, and Anthropic's does not. Under other names, the
-    # cache is inside the input unless it cannot be, or the total has it once more.
-    is_cache_beside = (logged.count("beside") > 0) & ~logged.is_logged("prompt")
-    is_cache_beside |= cached > prompt
-    is_cache_beside |= rest_of_total == cached
-    is_cache_beside |= rest_of_total == cached + logged.count("loose_reasoning")
-    is_cache_beside &= logged.count("inside") == 0
+    is_cache_beside, doubts = _cache_position(logged, prompt, cached, rest_of_total)
 
     audio = logged.count("input_audio")
     is_audio_beside = (audio > prompt) & (rest_of_total == audio)  # as Mistral has it
@@ -117,13 +121,47 @@ def _whole_prompt(logged: ByMeaning, completion: I64, cached: I64) -> I64:
     whole = prompt + logged.count("tool_prompt")
     whole += np.where(is_cache_beside, cached, 0)
     whole += np.where(is_audio_beside, audio, 0)
-    return np.where(prompt == UNKNOWN, UNKNOWN, whole)
+
+    # A total may leave out the cache and the thoughts, but not the input or the output.
+    total = logged.count("total")
+    least_total = np.maximum(prompt, 0) + np.maximum(completion, 0)
+    doubts[_TOTAL_BELOW_PARTS] = (total > 0) & (total < least_total)
+    return np.where(prompt == UNKNOWN, UNKNOWN, whole), doubts
+
+
+def _cache_position(
+    logged: ByMeaning, prompt: I64, cached: I64, rest_of_total: I64
+) -> tuple[np.ndarray, _Doubts]:
+    """Say for each block whether the cache is beside its input, and where that is in doubt.
+
+    OpenAI's `input_tokens` includes the cache, and Anthropic's does not. Under other names, the
+    cache is inside the input unless it cannot be. A total outweighs the names, but tools get both
+    wrong, so a total that contradicts them leaves a doubt.
+    """
+    is_named_inside = logged.count("inside") > 0
+    is_named_beside = (logged.count("beside") > 0) & ~logged.is_logged("prompt") & ~is_named_inside
+    fits_inside = cached <= prompt
+    has_both = (cached > 0) & (logged.count("total") > 0) & (prompt != UNKNOWN)
+
+    is_total_inside = has_both & (rest_of_total == 0) & fits_inside
+    has_room = rest_of_total == cached
+    has_room |= rest_of_total == cached + logged.count("loose_reasoning")
+    # The rest of the total may be another figure, which happens to be as large as the cache.
+    is_other_figure = rest_of_total == logged.count("reasoning") + logged.count("tool_prompt")
+    is_total_beside = has_both & has_room & ~(is_named_inside & is_other_figure)
+
+    is_beside_by_name = is_named_beside | (~fits_inside & ~is_named_inside)
+    doubts: _Doubts = {
+        _TOTAL_WITHOUT_CACHE: is_total_inside & is_named_beside,
+        _TOTAL_WITH_CACHE: is_total_beside & is_named_inside & fits_inside,
+    }
+    return is_total_beside | (is_beside_by_name & ~is_total_inside), doubts
 
 
 def _reconciled_totals(logged: ByMeaning, cached: I64) -> _Totals:
     """Complete the prompt and the completion from the total, and from what is logged beside."""
     completion = logged.first_logged("billed_output", "completion", "unbilled_output")
-    prompt = _whole_prompt(logged, completion, cached)
+    prompt, doubts = _whole_prompt(logged, completion, cached)
     has_completion = completion != UNKNOWN
     written = np.maximum(completion, 0)
     total = logged.count("total")
@@ -151,7 +189,7 @@ def _reconciled_totals(logged: ByMeaning, cached: I64) -> _Totals:
     is_unexplained = has_completion & (rest_of_total > 0) & (rest_of_total != reasoning)
     reasoning = np.where(is_unexplained, np.maximum(reasoning, rest_of_total), reasoning)
     reasoning = np.minimum(reasoning, np.maximum(completion, 0))
-    return _Totals(prompt, completion, reasoning, is_unexplained)
+    return _Totals(prompt, completion, reasoning, is_unexplained, doubts)
 
 
 def _other_parts(logged: ByMeaning) -> dict[str, I64]:

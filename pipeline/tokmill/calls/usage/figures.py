@@ -85,6 +85,14 @@ class Figures:
         """Return the indices of the blocks that have each text under that key."""
         return {text: indices for (key, text), indices in self._labels.items() if key == name}
 
+    def largest_numbers(self) -> dict[str, Any]:
+        """Return the largest figure that `add` has found at each path."""
+        return {path: max(numbers) for path, (_, numbers) in self._added.items()}
+
+    def label_texts(self) -> Object:
+        """Return a text that was found for each key that holds a label."""
+        return dict(self._labels.keys())
+
     def _add_fields(self, index: int, fields: Object, prefix: str, depth: int) -> None:
         for name, value in fields.items():
             if value is not None:
@@ -104,7 +112,7 @@ class Figures:
             self._add_text(index, path, value)
         elif depth > _MOST_DEPTH:
             raise ValueError(f"usage is nested more than {_MOST_DEPTH} levels deep")
-        elif value and key_of(path).is_whole:
+        elif value and key_of(path).is_whole and not _is_split_count(path, value):
             raise ValueError(_not_a_count(path, value))
         elif kind is dict:
             self._add_fields(index, value, f"{path}.", depth + 1)
@@ -133,6 +141,11 @@ class Figures:
 
 def _not_a_count(path: str, value: Any) -> str:
     return f"usage's {path} is {shown(value)}, not a whole number from 0 up"
+
+
+def _is_split_count(path: str, value: Any) -> bool:
+    """Tell whether a count is an object that has its total beside its parts, as in the AI SDK."""
+    return type(value) is dict and "total" in value and key_of(f"{path}.total").is_whole
 
 
 def _keyed_by_name(item: Any) -> Any:

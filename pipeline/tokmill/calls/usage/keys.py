@@ -54,6 +54,13 @@ def key_of(path: str) -> Key:
     )
 
 
+@functools.cache
+def neutral_key(meaning: str) -> str:
+    """Return a key with this meaning whose name does not say where the cache is."""
+    names = _TABLE["whole_numbers"].get(meaning) or _TABLE["fractions"][meaning]
+    return str(next(name for name in names if not key_of(name).cache_is))
+
+
 def _cache_position(name: str, meaning: str | None) -> CachePosition | None:
     if not (meaning and meaning.startswith("cache_")):
         return None
