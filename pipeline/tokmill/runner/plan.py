@@ -115,6 +115,7 @@ def _find_inputs(job: Job, counted: Collection[str] | None) -> list[InputFile]:
         options.input_format,
         own_paths=[path for path in (options.out, options.csv) if path],
         reads_twice=bool(options.out or options.scheduler or preflight.previews_rows),
+        is_data=preflight.is_data,
     )
     return rules_for(options).find_inputs(wanted, counted)
 

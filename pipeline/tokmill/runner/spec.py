@@ -18,6 +18,7 @@ class Preflight:
     # With these, the runner refuses a misspelt budget at once. None if the inputs decide them.
     metrics: Metrics | None
     formats: Sequence[Format] = field(default_factory=all_formats)
+    is_data: Callable[[InputFile], bool] = lambda _: False  # as for a `FileSearch`
     previews_rows: bool = False  # `bind` reads rows, so a pipe must be kept to be read again
     is_for_files: bool = False  # its purpose is files in `--out`, so it is refused without one
     is_for_rows: bool = False  # its purpose is its rows, so they must be stored or returned

@@ -72,20 +72,25 @@ class FormatChooser:
         files: Sequence[FoundFile],
         shown: str,
         is_parquet: Callable[[Entry], bool],
+        is_data: Callable[[FoundFile, Format], bool],
         *,
         had_primary: bool,
     ) -> list[tuple[FoundFile, Format]]:
         """Return the files that are data, each with its format.
 
-        `shown` names the input in a message. `had_primary` says that a ledger has counted primary
-        files here. Those may all have expired since, and no others may then take their place.
+        `shown` names the input in a message. `is_data` is the job's own test, for the files that
+        their format does not settle. `had_primary` says that a ledger has counted primary files
+        here. Those may all have expired since, and no others may then take their place.
         """
         if given := self._given:
             return [(found, given) for found in files if self._may_be_read_as(found, given)]
 
-        primary = [found for found in files if self.is_primary(found)]
-        if primary or had_primary:
-            return self._with_formats(primary)
+        if had_primary or any(map(self.is_primary, files)):
+            return [
+                (found, format_)
+                for found, format_ in self._with_formats(files)
+                if self.is_primary(found) or is_data(found, format_)
+            ]
 
         files = [found for found in files if found.is_named or not found.is_about_the_data]
         if "parquet" in self.by_name:  # Hive and Athena give their parts no extension
@@ -93,13 +98,22 @@ class FormatChooser:
             if parts := [found for found in unknown if is_parquet(found.entry)]:
                 return [(found, self.by_name["parquet"]) for found in parts]
 
-        known = [found for found in files if found.extension in self.by_extension]
-        data = self._with_formats(known)
-        _refuse_several_formats(data, shown)
-        return data
+        known = self._with_formats(files)
+        examples = {format_.name: found.name for found, format_ in known if not found.is_named}
+        if len(examples) <= 1:
+            return known
+        data_formats = {format_.name for found, format_ in known if is_data(found, format_)}
+        if not data_formats:
+            raise UsageError(
+                f"{shown}: has files of several formats, such as {some_of(examples.values())}. "
+                f"Choose one with --input-format {' or '.join(examples)}, or with a pattern."
+            )
+        return [(found, format_) for found, format_ in known if format_.name in data_formats]
 
-    def _with_formats(self, files: list[FoundFile]) -> list[tuple[FoundFile, Format]]:
-        return [(found, self.by_extension[found.extension]) for found in files]
+    def _with_formats(self, files: Sequence[FoundFile]) -> list[tuple[FoundFile, Format]]:
+        """Return the files whose extension is that of a format, each with that format."""
+        known = (found for found in files if found.extension in self.by_extension)
+        return [(found, self.by_extension[found.extension]) for found in known]
 
     def _may_be_read_as(self, found: FoundFile, given: Format) -> bool:
         """Let `--input-format` take a file, unless it is unnamed and plainly something else."""
@@ -111,12 +125,3 @@ class FormatChooser:
         # JSON and JSON Lines are related in this way, as are CSV and TSV.
         is_related = isinstance(usual, type(given)) or isinstance(given, type(usual))
         return is_related and not found.is_about_the_data
-
-
-def _refuse_several_formats(data: list[tuple[FoundFile, Format]], shown: str) -> None:
-    examples = {format_.name: found.name for found, format_ in data if not found.is_named}
-    if len(examples) > 1:
-        raise UsageError(
-            f"{shown}: has files of several formats, such as {some_of(examples.values())}. "
-            f"Choose one with --input-format {' or '.join(examples)}, or with a pattern."
-        )

@@ -3,7 +3,7 @@
 import logging
 import os.path
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -34,6 +34,8 @@ class FileSearch(NamedTuple):
     is_ledger: bool = False
     reads_twice: bool = False  # if so, a pipe is saved to a file
     is_quiet: bool = False  # if so, there is no warning of the files that are left out
+    # Where a folder has files of several formats, any for which this is true is data too.
+    is_data: Callable[[InputFile], bool] = lambda _: False
 
 
 def find_files(inputs: Sequence[Any], wanted: FileSearch) -> list[InputFile]:
@@ -87,7 +89,11 @@ class _InputSearch:
         reached = [found for found in reached if not self._is_written_by_the_run(found.entry)]
 
         data = self._formats.data_among(
-            reached, self.place.shown, self._is_parquet, had_primary=self._had_primary(root)
+            reached,
+            self.place.shown,
+            self._is_parquet,
+            self._is_data,
+            had_primary=self._had_primary(root),
         )
         data_names = {found.name for found, _ in data}
         ignored = [found.name for found in reached if found.name not in data_names]
@@ -150,6 +156,9 @@ class _InputSearch:
                 if self._formats.is_primary(counted):
                     return True
         return False
+
+    def _is_data(self, found: FoundFile, format_: Format) -> bool:
+        return found.entry.kind == "file" and self._wanted.is_data(self._input_file(found, format_))
 
     def _is_parquet(self, entry: Entry) -> bool:
         if entry.kind != "file" or entry.size < _LEAST_PARQUET_BYTES:

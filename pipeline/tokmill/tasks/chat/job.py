@@ -20,6 +20,7 @@ from tokmill.tasks.call_reading import columns_of_calls, mapped_columns, require
 from tokmill.tasks.chat import ChatOptions, breakdowns, remainders, summarising
 from tokmill.tasks.chat.measures import Measures
 from tokmill.tasks.chat.metrics import METRICS
+from tokmill.tasks.chat.other_files import has_figures
 from tokmill.tasks.chat.summary import ChatSummary
 from tokmill.traffic.billing import comparison
 from tokmill.traffic.billing.bill import Bill
@@ -62,7 +63,7 @@ class Chat(TotallingJob):
         )
 
     def preflight(self) -> Preflight:
-        return Preflight(metrics=METRICS)
+        return Preflight(metrics=METRICS, is_data=has_figures)
 
     def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
         # The folder may hold the results of another job, which the runner will refuse or replace.
