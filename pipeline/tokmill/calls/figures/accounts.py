@@ -20,13 +20,15 @@ _IN_A_RESPONSE = (
     "{prompt_token_count,generation_token_count}",  # Llama's, at Bedrock
     "{predictions.embeddings.statistics.token_count,candidates.tokenCount}",  # Google's
 )
-_SAID_IN_A_RESPONSE = (
-    "{,response.}{output,instructions,text,prompt}",
-    "{,response.}{output,text,prompt}.*",
-    "{delta,item,part,content_block,outputs,steps}",
-    "{item,part,content_block,outputs,steps,candidates.content,choices.message,choices.delta}.*",
-    "{choices.text,delta.text,delta.thinking,delta.partial_json}",
+# These texts are what the model wrote or was told, beyond those that `looks.is_said` knows.
+_TEXTS_IN_A_RESPONSE = (
+    "{choices,candidates}.*",
+    "{,response.}{instructions,output_text}",
+    "{item,output,response.output}.{input,output,code,summary.text,result,results.text}",
+    "{delta,part,content_block,outputs}.{text,thinking,partial_json}",
 )
+# A stream's events have these texts too. In a row of any other kind, they may be JSON with usage.
+_TEXTS_IN_AN_EVENT = ("{delta,text}",)
 _CHOICES = re.compile(r"\\\{([^{}]*?)\\\}")  # as `re.escape` leaves `{a,b}`
 
 
@@ -47,7 +49,7 @@ class Accounts:
     either. Letter case does not matter.
 
     What is said to be charged or repeated is checked. The row must have a call, and the figure
-    must fit into the usage of the row's calls. Nothing checks the last two fields, so a `*` there
+    must fit into the usage of the row's calls. Nothing checks the last three fields, so a `*` there
     hides whatever a later version of the tool puts under it.
     """
 
@@ -59,6 +61,8 @@ class Accounts:
     harmless: tuple[str, ...] = ()
     # People, tools or the model said what is at these paths and below them. It is not searched.
     said: tuple[str, ...] = ()
+    # The same holds for any text at these paths, but an object there is searched.
+    said_texts: tuple[str, ...] = ()
 
     def __add__(self, other: "Accounts") -> "Accounts":
         return Accounts(
@@ -67,6 +71,7 @@ class Accounts:
             responses=self.responses + other.responses,
             harmless=self.harmless + other.harmless,
             said=self.said + other.said,
+            said_texts=self.said_texts + other.said_texts,
         )
 
 
@@ -78,7 +83,11 @@ class Auditor:
         self._charged = _compiled([*accounts.charged, *accounts.repeats, *in_responses])
         self._harmless = _compiled(accounts.harmless)
         said = [*accounts.said, *_below(accounts.said, ["*"])]
-        self._said = _compiled([*said, *_below(accounts.responses, _SAID_IN_A_RESPONSE)])
+        self._said = _compiled(said)
+        said += accounts.said_texts
+        said += _below(accounts.responses, _TEXTS_IN_A_RESPONSE)
+        said += _below(filter(None, accounts.responses), _TEXTS_IN_AN_EVENT)
+        self._said_texts = _compiled(said)
 
         # Every batch of a log has much the same paths.
         self.account_of = functools.lru_cache(1 << 14)(self._account_of)
@@ -96,11 +105,14 @@ class Auditor:
         plain = looks.plain_path(path)
         if self.is_harmless(plain) or self._said.fullmatch(plain):
             return Account.NO_FIGURE
+        # A tool's `output` may well be a number, so only a word such as `tokens` counts there.
+        if self._said_texts.fullmatch(plain) and not looks.names_a_unit(path):
+            return Account.NO_FIGURE
         return Account.CHARGED if self._charged.fullmatch(plain) else Account.UNKNOWN
 
     def _is_searched(self, path: str) -> bool:
         """Tell whether the text at a path is searched for JSON."""
-        return not (looks.is_said(path) or self._said.fullmatch(looks.plain_path(path)))
+        return not (looks.is_said(path) or self._said_texts.fullmatch(looks.plain_path(path)))
 
 
 @functools.lru_cache(maxsize=256)

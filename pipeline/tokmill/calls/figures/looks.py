@@ -34,7 +34,12 @@ def plain_path(path: str) -> str:
 def is_said(path: str) -> bool:
     """Tell whether a path leads into a message's content, or into a tool's call or definition."""
     said = _SAID.search(path)
-    return bool(said and not _unit_of_words(_words_of(path[: said.start()])))
+    return bool(said and not names_a_unit(path[: said.start()]))
+
+
+def names_a_unit(path: str) -> bool:
+    """Tell whether any key of a path has a word for tokens or for money."""
+    return _unit_of_words(_words_of(path)) is not None
 
 
 @functools.lru_cache(maxsize=1 << 14)
