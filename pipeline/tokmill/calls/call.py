@@ -44,6 +44,7 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     tool_cost: Any = None  # in dollars, as the logging tool worked it out
     is_sum: bool = False  # the usage is the sum of many calls
     long_context: bool = False  # a sum says that its calls had the long-context rates
+    longest_prompt: int = 0  # a sum says that none of its calls had a longer prompt
     reasons: tuple[str, ...] = ()  # why its cost is an estimate; see `tokmill.calls.reasons`
     is_stand_in: bool = False  # it stands for figures that no shape has read, and has no price
 

@@ -50,6 +50,7 @@ class CountedCalls:
     def __init__(
         self, batch: Batch, reader: CallReader, catalog: Catalog, clock: Clock, needs: Needs
     ) -> None:
+        self.clock = clock
         self._model_of = functools.cache(catalog.model_of)
         self.counts = TokenCounts(len(batch), by_part=needs.prompt_parts)
 
