@@ -132,6 +132,13 @@ def test_text_that_is_not_entered_is_not_searched():
     assert found_in(batch, is_entered=lambda path: path != ".a") == [(0, ".b.n", 2)]
 
 
+def test_a_needless_column_is_passed_over():
+    rows = [{"a": {"n": 1}, "b": {"n": 2}}, {"b": 3, "c": {"a": {"n": 4}}}]
+    batch = json_batch([json.dumps(row).encode() for row in rows])
+    found = batch.search(np.ones(2, bool), lambda _: True, lambda _: True, needless="a")
+    assert (found.rows.tolist(), found.values.tolist()) == ([0, 1, 1], [2, 3, 4])
+
+
 def test_many_paths_and_long_ones():
     wide = {f"k{number}": 1 for number in range(5000)}
     deep = {"x" * 1000 + "last": 2}

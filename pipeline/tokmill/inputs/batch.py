@@ -11,6 +11,7 @@ from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.cells.base import Cells, Parse, Reject
+from tokmill.inputs.cells.json import JsonCells
 from tokmill.inputs.numbers.search import Numbers, NumberSearch
 
 BATCH_BYTES = 1 << 22
@@ -188,12 +189,18 @@ class Batch:
         return [record or {} for record in records]
 
     def search(
-        self, only: np.ndarray, is_wanted: Callable[[str], bool], is_entered: Callable[[str], bool]
+        self,
+        only: np.ndarray,
+        is_wanted: Callable[[str], bool],
+        is_entered: Callable[[str], bool],
+        needless: str | None = None,
     ) -> Numbers:
         """Find numbers at any depth in the rows that `only` marks: see `NumberSearch`."""
         indices = np.flatnonzero(only)
         search = NumberSearch(is_wanted, is_entered, self._rejecting("the row"))
-        return search.numbers_in(_take(self._whole_rows(), indices), indices)
+        column = self._stored_column(needless) if needless else None
+        needless_cells = column.take(indices) if isinstance(column, JsonCells) else None
+        return search.numbers_in(_take(self._whole_rows(), indices), indices, needless_cells)
 
     # Bad rows.
 

@@ -75,6 +75,9 @@ _KEY, _NAME, _VALUE, _SUM = (
 class Walk(Bundle):
     """A walk has the room to work in, and all that it has found."""
 
+    # Each span may have an object that is left out. For one that has none, these are 0.
+    gap_starts: I64
+    gap_ends: I64
     path: U8  # of the value that is being read
     levels: I64
     counts: I64
@@ -319,6 +322,8 @@ def _walk_object(text: Text, at: int, end: int, span: int, walk: Walk) -> int:
             if value > 0 and not is_list_noted:
                 _note(walk, span, size, value, 0, 0)
                 is_list_noted = walk.levels[level + _OPENER] == LIST_START
+        elif at == walk.gap_starts[span] and depth:
+            at = walk.gap_ends[span]
         elif byte in (OBJECT_START, LIST_START):
             depth += 1
             size = _open_level(walk, _level_at(walk, depth), byte, size)

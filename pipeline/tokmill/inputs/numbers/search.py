@@ -46,6 +46,7 @@ class _Spans(NamedTuple):
     rows: I64
     path_codes: I64  # the index of its own path, in `paths`
     paths: Sequence[str]
+    gaps: tuple[I64, I64] | None = None  # the start and the end of an object that is left out
 
 
 class NumberSearch:
@@ -66,10 +67,14 @@ class NumberSearch:
         self._rows = [np.zeros(0, np.int64)]
         self._values = [np.zeros(0)]
 
-    def numbers_in(self, cells: Cells, rows: I64) -> Numbers:
-        """Search the cells, which are whole rows. `rows` has the number to give for each."""
+    def numbers_in(self, cells: Cells, rows: I64, needless: JsonCells | None = None) -> Numbers:
+        """Search the cells, which are whole rows. `rows` has the number to give for each.
+
+        `needless` is a column of those rows in which no number is wanted. Saying so saves time.
+        """
         if isinstance(cells, JsonCells):
-            self._search_text(*cells.spans(), rows, path="")
+            gaps = needless.spans()[1:] if needless else None
+            self._search_text(_spans_at("", *cells.spans(), rows)._replace(gaps=gaps))
         else:
             assert isinstance(cells, ArrowCells)
             self._search_array(cells.array, rows, path="")
@@ -90,8 +95,7 @@ class NumberSearch:
 
     # JSON text.
 
-    def _search_text(self, data: U8, starts: I64, ends: I64, rows: I64, path: str) -> None:
-        spans = _Spans(data, starts, ends, rows, np.zeros(len(rows), np.int64), [path])
+    def _search_text(self, spans: _Spans) -> None:
         for _ in range(MOST_TEXTS_IN_TEXTS):
             spans = self._walk_over(spans)
             if not len(spans.rows):
@@ -196,12 +200,16 @@ class NumberSearch:
             kernels.read_numbers(data, starts, ends, values)
             self._add_positive(values, rows, path)
         if is_entered:
-            self._search_text(data, starts, ends, rows, path)
+            self._search_text(_spans_at(path, data, starts, ends, rows))
 
     def _add_positive(self, values: F64, rows: I64, path: str) -> None:
         positive = np.flatnonzero(values > 0)
         if len(positive):
             self._add(np.full(len(positive), self._code_of(path)), rows[positive], values[positive])
+
+
+def _spans_at(path: str, data: U8, starts: I64, ends: I64, rows: I64) -> _Spans:
+    return _Spans(data, starts, ends, rows, np.zeros(len(rows), np.int64), [path])
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -215,7 +223,7 @@ def _walk(spans: _Spans) -> tuple[I64, F64, list[str]]:
     most_finds = 1 + int((spans.ends - spans.starts).sum()) // _GUESSED_BYTES_PER_FIND
     most_paths = _GUESSED_PATHS
     while True:
-        walk = _empty_walk(most_finds, most_paths)
+        walk = _empty_walk(spans, most_finds, most_paths)
         kernels.walk_spans(spans.data, spans.starts, spans.ends, walk)
         if not walk.counts[kernels.IS_FULL]:
             break
@@ -231,8 +239,11 @@ def _walk(spans: _Spans) -> tuple[I64, F64, list[str]]:
     return finds, walk.values[:find_count], list(map(_path_as_text, paths))
 
 
-def _empty_walk(most_finds: int, most_paths: int) -> kernels.Walk:
+def _empty_walk(spans: _Spans, most_finds: int, most_paths: int) -> kernels.Walk:
+    gap_starts, gap_ends = spans.gaps or np.zeros((2, len(spans.rows)), np.int64)
     return kernels.Walk(
+        gap_starts=gap_starts,
+        gap_ends=gap_ends,
         path=np.zeros(kernels.PATH_ROOM, np.uint8),
         levels=np.empty(json_kernels.MAX_DEPTH * kernels.LEVEL_WORDS, np.int64),
         counts=np.zeros(3, np.int64),

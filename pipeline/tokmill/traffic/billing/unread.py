@@ -83,16 +83,31 @@ class UnreadFigures:
     def _in_rows(self) -> Iterator[_UnreadFigure]:
         """Search each row, and yield the figures that its shape does not account for."""
         calls = self._calls
+        fields = calls.reader.fields(calls.batch)
+        usage_field = calls.reader.own_log.usage_column or "usage"
+        # The reader of usage has seen every figure of this column, in the rows that it read so.
+        is_usage_read = calls.is_by_column & fields.has_any([usage_field])
         for accounts, is_chosen in calls.reader.accounts_of_rows(calls.batch, calls.row_shapes):
-            auditor = auditor_of(accounts + self._users_accounts)
-            found = calls.batch.search(is_chosen, auditor.is_figure, auditor.is_searched)
-            unread = np.flatnonzero(~self._is_accounted_for(found, auditor))
-            for index in unread.tolist():
-                path = found.paths[found.path_codes[index]]
-                plain = plain_path(path)
-                dollars = float(_most_dollars(unit_of(path), found.values[index]))
-                row = int(found.rows[index])
-                yield _UnreadFigure(row, plain, _reason(UNREAD_FIGURE, plain), dollars)
+            yield from self._search(accounts, is_chosen & ~is_usage_read)
+            yield from self._search(accounts, is_chosen & is_usage_read, fields.path(usage_field))
+
+    def _search(
+        self, accounts: Accounts, only: np.ndarray, read_column: str | None = None
+    ) -> Iterator[_UnreadFigure]:
+        if not only.any():
+            return
+        accounts += self._users_accounts
+        if read_column:
+            accounts += Accounts(said=(read_column,))
+        auditor = auditor_of(accounts)
+        batch = self._calls.batch
+        found = batch.search(only, auditor.is_figure, auditor.is_searched, read_column)
+        for index in np.flatnonzero(~self._is_accounted_for(found, auditor)).tolist():
+            path = found.paths[found.path_codes[index]]
+            plain = plain_path(path)
+            dollars = float(_most_dollars(unit_of(path), found.values[index]))
+            row = int(found.rows[index])
+            yield _UnreadFigure(row, plain, _reason(UNREAD_FIGURE, plain), dollars)
 
     def _is_accounted_for(self, found: Numbers, auditor: Auditor) -> np.ndarray:
         """Say for each figure whether the shape claims it, and the row's calls bear that out."""
