@@ -1,24 +1,93 @@
-"""This module replays a file for a shape whose calls depend on earlier rows."""
+"""This module gives each row what its shape remembers of the earlier rows of its file.
+
+The memory goes on from the end of the file's previous batch. If that is not to be had, as when
+another thread is still at it, the file is read a second time.
+"""
 
 import bisect
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tokmill.calls.by_column.fields import Fields
-from tokmill.calls.shape import Shape
-from tokmill.inputs.batch import Batch
+from tokmill.calls.json_values import Object
+from tokmill.calls.shape import MEMORY, Shape
+from tokmill.inputs.batch import Batch, Origin
 
 
-class Memories:
-    """This holds what a shape remembers at each row of one file. See `Shape.remember`."""
+def rows_with_memories(
+    shape: Shape, batch: Batch, names: Sequence[str], is_wanted: np.ndarray
+) -> dict[int, Object]:
+    """Return what `Fields.rows` does, with each row's memory under the key MEMORY."""
+    # The rows that a condition has left out are remembered too.
+    whole, indices = batch.before_choosing()
+    if len(whole) == len(batch):
+        is_remembered = _is_remembered(shape, batch)
+        rows = Fields(batch).rows(names, is_wanted | is_remembered)
+        memories = _memories_before(shape, batch, rows, is_remembered)
+    else:
+        whole = whole.aside()
+        is_remembered = _is_remembered(shape, whole)
+        remembered = Fields(whole).rows(shape.columns(), is_remembered)
+        rows = Fields(batch).rows(names, is_wanted)
+        memories = _memories_before(shape, whole, remembered, is_remembered)[indices]
+    wanted = {index: rows[index] for index in np.flatnonzero(is_wanted).tolist() if index in rows}
+    for index, row in wanted.items():
+        row[MEMORY] = memories[index]
+    return wanted
 
-    def __init__(self, shape: Shape, batches: Iterable[Batch]) -> None:
+
+def _is_remembered(shape: Shape, batch: Batch) -> np.ndarray:
+    return shape.candidate_rows(Fields(batch))
+
+
+def _memories_before(
+    shape: Shape, batch: Batch, rows: dict[int, Object], is_remembered: np.ndarray
+) -> np.ndarray:
+    """Return the memory before each row of a batch from which no row has been left out."""
+    memories = np.full(len(batch), None)
+    is_candidate = shape.candidate_rows(Fields(batch.aside()))
+    for origin, span in batch.by_origin():
+        if not is_candidate[span].any():
+            continue
+        of_file = origin.notes.setdefault(shape, _FileMemories(shape))
+        memory = of_file.before(int(batch.rows[span.start]), origin)
+        for index in (span.start + np.flatnonzero(is_candidate[span])).tolist():
+            memories[index] = memory
+            if is_remembered[index] and index in rows:
+                memory = shape.remember(rows[index], memory)
+        # A stream cannot be read again, and its refusal must not depend on the threads' timing.
+        if not origin.is_stream:
+            of_file.after_batches[int(batch.rows[span.stop - 1]) + 1] = memory
+    return memories
+
+
+class _FileMemories:
+    """This gives what a shape remembers where a batch of one file starts."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.after_batches: dict[int, Any] = {}  # by the row that follows the batch
+        self._shape = shape
+        self._replay: _Replay | None = None
+
+    def before(self, file_row: int, origin: Origin) -> Any:
+        if file_row == 0:
+            return None
+        if file_row in self.after_batches:
+            return self.after_batches.pop(file_row)
+        self._replay = self._replay or _Replay(self._shape, origin)
+        return self._replay.before(file_row)
+
+
+class _Replay:
+    """A replay reads a whole file, and holds what a shape remembers at each of its rows."""
+
+    def __init__(self, shape: Shape, origin: Origin) -> None:
         self._changing_rows: list[int] = []  # the rows of the file that changed the memory
         self._memories: list[Any] = [None]  # at the start, and after each of those rows
-        for batch in batches:
-            fields = Fields(batch)
-            rows = fields.rows(shape.columns(), shape.candidate_rows(fields))
+        for batch in origin.whole_file(shape.columns()):
+            rows = Fields(batch).rows(shape.columns(), _is_remembered(shape, batch))
             for index in sorted(rows):
                 memory = shape.remember(rows[index], self._memories[-1])
                 if memory is not self._memories[-1]:
@@ -27,18 +96,3 @@ class Memories:
 
     def before(self, file_row: int) -> Any:
         return self._memories[bisect.bisect_left(self._changing_rows, file_row)]
-
-
-def memories_in(shape: Shape, batch: Batch) -> Memories:
-    """Return the memories of the batch's file, which is read again unless the batch will do."""
-    has_all_earlier_rows = batch.rows[-1] == len(batch) - 1
-    if has_all_earlier_rows:
-        return Memories(shape, [batch])
-    return _memories_of_file(shape, batch.whole_file)
-
-
-@functools.lru_cache(maxsize=16)  # the batches of one reading share its `whole_file`
-def _memories_of_file(
-    shape: Shape, whole_file: Callable[[Sequence[str]], Iterator[Batch]]
-) -> Memories:
-    return Memories(shape, whole_file(shape.columns()))

@@ -15,9 +15,9 @@ from tokmill.calls.call import Call
 from tokmill.calls.exchanges import response_body
 from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object
-from tokmill.calls.memories import memories_in
+from tokmill.calls.memories import rows_with_memories
 from tokmill.calls.own_logs import OwnLog
-from tokmill.calls.shape import COLUMN, MEMORY, Dataset, Shape, all_apis, all_shapes
+from tokmill.calls.shape import COLUMN, Dataset, Shape, all_apis, all_shapes
 from tokmill.calls.shapes.datasets.completion import PromptCompletion
 from tokmill.calls.usage.keys import key_of
 from tokmill.inputs.batch import Batch
@@ -148,12 +148,22 @@ class CallReader:
         # A column named `user` may hold the prompt, in which case an option has named it.
         return [name for name in CALLER_COLUMNS[field] if name not in self._named_columns]
 
-    def check_lone_responses(self, batch: Batch) -> None:
-        """Refuse a batch with no call that was let in only for its `response`."""
-        unmapped = Fields(batch)
-        if any(all(map(unmapped.has, names)) for names in self.required):
+    def check_lone_responses(self, batch: Batch, has_call: np.ndarray | None = None) -> None:
+        """Refuse a file with no call that was let in only for its `response`.
+
+        `has_call` starts with an element for each row.
+        """
+        has_response = self.fields(batch).has_any(["response"])
+        if not has_response.any():
             return
-        rows = self.fields(batch).rows(["response"], np.ones(len(batch), bool))
+        is_explained = np.zeros(len(batch), bool)  # The row shows that its file is a log.
+        if has_call is not None:
+            is_explained |= has_call[: len(batch)]
+        is_explained[list(batch.rejections)] = True
+        for names in self.required:
+            is_explained |= Fields(batch).has_all(names)
+        is_lone = has_response & ~np.isin(batch.origin_codes, batch.origin_codes[is_explained])
+        rows = self.fields(batch).rows(["response"], is_lone)
         if any("object" not in response_body(row["response"]) for row in rows.values()):
             raise UsageError(
                 "expected a column of requests, of usage or of an API's responses, but found only "
@@ -276,13 +286,16 @@ class CallReader:
         if not is_candidate.any():
             return
         batch = fields.batch
-        memories = memories_in(shape, batch) if shape.remembers else None
-        for index, row in fields.rows(self._fields_read(shape, batch), is_candidate).items():
+        names = self._fields_read(shape, batch)
+        if shape.remembers:
+            rows = rows_with_memories(shape, batch, names, is_candidate)
+        else:
+            rows = fields.rows(names, is_candidate)
+        for index, row in rows.items():
             if self._column:
                 row[COLUMN] = self._column
             # Where --map names a prompt or a completion, there is nothing left to recognise.
             if self._pair_columns or shape.recognises(row):
-                row[MEMORY] = memories.before(int(batch.rows[index])) if memories else None
                 yield index, row
 
     def _fields_read(self, shape: Shape, batch: Batch) -> list[str]:

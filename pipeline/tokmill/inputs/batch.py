@@ -1,6 +1,7 @@
 """A batch is some rows of the input as a job sees them, whatever format they came from."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,19 @@ FILE_COLUMNS = ("_file", "_dir")
 _MOST_COLUMNS_WITH_FIELDS = 200  # `names(nested=True)` looks into no more columns than this
 
 
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """An origin is the file that some rows are from. The batches of one reading share it."""
+
+    # The columns that come from the file's path: FILE_COLUMNS and the partition keys.
+    constants: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
+    # This reads the named columns of the whole file, for a row that depends on earlier ones.
+    whole_file: Callable[[Sequence[str]], Iterator["Batch"]] = lambda _: iter(())
+    is_stream: bool = False  # If so, `whole_file` refuses.
+    # A job may keep here what spares it work on the file's later batches.
+    notes: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+
 class _Subset(NamedTuple):
     """A subset says which rows of a larger batch a batch was chosen from."""
 
@@ -39,6 +53,9 @@ class Batch:
     that cannot be had in the wanted type is null, and its row is rejected.
 
     An *index* counts the rows of the batch from 0. `rows` has their numbers in the file.
+
+    Small files may share a batch: see `joined`. So what a job makes of a row must not depend on
+    which columns the other rows have.
     """
 
     def __init__(
@@ -51,10 +68,8 @@ class Batch:
         """`lines` has the line that each row starts on, and `faults` the unreadable rows."""
         self.rows = np.arange(first_row, first_row + len(cells))
         self.rejections: dict[int, str] = {}
-        # The columns that come from the file's path: FILE_COLUMNS and the partition keys.
-        self.constants: Mapping[str, str | None] = {}
-        # This reads the named columns of the whole file, for a row that depends on earlier ones.
-        self.whole_file: Callable[[Sequence[str]], Iterator[Batch]] = lambda _: iter(())
+        self.origins = [Origin()]
+        self.origin_codes = np.zeros(len(cells), np.int64)  # by row, and rising
         self._cells = cells
         self._lines = lines
         self._cached_columns: dict[str, Cells | None] = {}
@@ -65,13 +80,59 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows)
 
-    # Batches that are made from this one.
+    @property
+    def constants(self) -> Mapping[str, str | None]:
+        """These are the columns from the first file's path. All files have the same partitions."""
+        return self.origins[0].constants
+
+    # Batches that are made from others.
+
+    def can_be_joined_to(self, other: "Batch") -> bool:
+        """Say whether the rows of both would be read in one batch as they are read apart."""
+        return (
+            self._cells.can_be_joined_to(other._cells)
+            and (self._lines is None) == (other._lines is None)
+            and _partitions_in(self.constants) == _partitions_in(other.constants)
+        )
+
+    @staticmethod
+    def joined(batches: Sequence["Batch"]) -> "Batch":
+        """Return the rows of these batches as one. Each has one origin, and can be joined."""
+        if len(batches) == 1:
+            return batches[0]
+        first, *others = (batch._whole_rows() for batch in batches)
+        all_lines = [batch._lines for batch in batches if batch._lines is not None]
+        lines = np.concatenate(all_lines) if all_lines else None
+        joined = Batch(first.followed_by(others), lines=lines)
+        joined.rows = np.concatenate([batch.rows for batch in batches])
+        joined.origins = [batch.origins[0] for batch in batches]
+        joined.origin_codes = np.repeat(np.arange(len(batches)), list(map(len, batches)))
+        first_index = 0
+        for batch in batches:
+            for index, reason in batch.rejections.items():
+                joined.rejections[first_index + index] = reason
+            first_index += len(batch)
+        return joined
+
+    def by_origin(self) -> Iterator[tuple[Origin, slice]]:
+        """Yield each origin with the indices of its rows, of which there may be none."""
+        bounds = np.searchsorted(self.origin_codes, np.arange(len(self.origins) + 1)).tolist()
+        for code, origin in enumerate(self.origins):
+            yield origin, slice(bounds[code], bounds[code + 1])
+
+    def before_choosing(self) -> "tuple[Batch, I64]":
+        """Return the batch that these rows were first chosen from, and their indices in it."""
+        if not self._subset:
+            return self, np.arange(len(self))
+        whole, indices = self._subset.parent.before_choosing()
+        return whole, indices[self._subset.indices]
 
     def where(self, is_chosen: np.ndarray) -> "Batch":
         """Return the chosen rows, with their rejections. What they reject is rejected here too."""
         indices = np.flatnonzero(is_chosen)
         chosen = copy.copy(self)
         chosen.rows = self.rows[indices]
+        chosen.origin_codes = self.origin_codes[indices]
         chosen.rejections = {}
         chosen._lines = None if self._lines is None else self._lines[indices]
         chosen._cached_columns = {}
@@ -260,6 +321,9 @@ class Batch:
 
     def _column(self, name: str) -> Cells:
         """Return a column of the file, or else one that its path gives, or else nulls."""
+        if name in FILE_COLUMNS and len(self.origins) > 1:
+            texts = [origin.constants[name] or "" for origin in self.origins]
+            return ArrowCells(columns.to_arrow_strings(texts)).take(self.origin_codes)
         constant = self.constants.get(name)
         stored = None if name in FILE_COLUMNS else self._stored_column(name)
         if stored is not None:
@@ -267,6 +331,10 @@ class Batch:
         if constant is None:
             return ArrowCells(pa.nulls(len(self)))
         return ArrowCells(columns.repeated(constant, len(self)))
+
+
+def _partitions_in(constants: Mapping[str, str | None]) -> dict[str, str | None]:
+    return {name: value for name, value in constants.items() if name not in FILE_COLUMNS}
 
 
 def _take(cells: Cells, indices: I64) -> Cells:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base.errors import DataError
-from tokmill.inputs.batch import Batch
+from tokmill.inputs.batch import Batch, Origin
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.files import InputFile, path_columns
 from tokmill.inputs.format import Block, LinePosition, Shard
@@ -37,7 +37,8 @@ class Reading:
         self._columns = columns
         self._hasher = hasher
         self._is_peek = is_peek
-        self._constants = path_columns(file)
+        whole_file = functools.partial(_whole_file, file)
+        self._origin = Origin(path_columns(file), whole_file, file.is_stream)
         # These two are known once the last block is out. `OpenFile` says what they mean.
         self.stopped: LinePosition | None = None
         self.unread_bytes = 0
@@ -69,19 +70,18 @@ class Reading:
     def _decode(self, block: Block, rows: int) -> Batch:
         with self._file.reading():
             batch = block.decode()
-        batch.constants = self._constants
-        batch.whole_file = self._whole_file
+        batch.origins = [self._origin]
         if rows == len(batch):
             return batch
         return batch.where(np.arange(len(batch)) < rows)
 
-    def _whole_file(self, columns: Sequence[str]) -> Iterator[Batch]:
-        file = self._file
-        if file.is_stream:
-            raise DataError(
-                f"{file.location}: its rows depend on earlier ones, so they must be read twice, "
-                "and a pipe or a table in memory is read only once. Save them to a file."
-            )
-        for shard in file.format.layout(file, one_shard=True).shards:
-            for block in Reading(file, shard, columns):
-                yield block.decode()
+
+def _whole_file(file: InputFile, columns: Sequence[str]) -> Iterator[Batch]:
+    if file.is_stream:
+        raise DataError(
+            f"{file.location}: its rows depend on earlier ones, so they must be read twice, "
+            "and a pipe or a table in memory is read only once. Save them to a file."
+        )
+    for shard in file.format.layout(file, one_shard=True).shards:
+        for block in Reading(file, shard, columns):
+            yield block.decode()

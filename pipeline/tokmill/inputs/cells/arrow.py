@@ -1,5 +1,6 @@
 """These cells lie in an Arrow array, so the file declares one type for them all."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -95,6 +96,15 @@ class ArrowCells(Cells):
 
     def take(self, indices: I64) -> Self:
         return type(self)(_without_views(self.array).take(columns.to_arrow(indices)))
+
+    def can_be_joined_to(self, other: Cells) -> bool:
+        """Dictionaries stay apart, since the codes of their union may not fit in their type."""
+        if type(other) is not type(self) or other.array.type != self.array.type:
+            return False
+        return not _has_dictionary(self.array.type)
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        return type(self)(pa.concat_arrays([cells.array for cells in (self, *others)]))
 
     def present(self) -> np.ndarray:
         return columns.present(self.array)
@@ -210,6 +220,12 @@ class TextCells(ArrowCells):
 def storage_of(array: pa.Array) -> pa.Array:
     """Return the plain array inside one of an extension type, and any other array as it is."""
     return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def _has_dictionary(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    inner_kinds = (kind.field(number).type for number in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) or any(map(_has_dictionary, inner_kinds))
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -1,7 +1,7 @@
 """This module says what a batch asks of a column, however its values are stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, Self
 
@@ -48,6 +48,14 @@ class Cells(ABC):
 
     @abstractmethod
     def take(self, indices: I64) -> Self: ...
+
+    @abstractmethod
+    def can_be_joined_to(self, other: "Cells") -> bool:
+        """Say whether both are stored in the same way, so that `followed_by` changes no cell."""
+
+    @abstractmethod
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        """Return these cells and then the others, all of which can be joined to these."""
 
     @abstractmethod
     def present(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """These cells are JSON text. Each has its own type, and is built only if it is asked for."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -84,6 +85,23 @@ class JsonCells(Cells):
 
     def take(self, indices: I64) -> Self:
         return type(self)(self._data, self._starts[indices], self._ends[indices])
+
+    def can_be_joined_to(self, other: Cells) -> bool:
+        return type(other) is type(self)
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        parts = [self, *others]
+        shifts = columns.running_totals(np.array([len(part._data) for part in parts]))[:-1]
+        shift_of_cells = np.repeat(shifts, list(map(len, parts)))
+        joined = type(self)(
+            np.concatenate([part._data for part in parts]),
+            np.concatenate([part._starts for part in parts]) + shift_of_cells,
+            np.concatenate([part._ends for part in parts]) + shift_of_cells,
+        )
+        indexes = [part._member_index for part in parts if part._member_index]
+        if len(indexes) == len(parts) and joined.is_object().all():
+            joined._member_index = _joined_index(indexes, shifts)
+        return joined
 
     def spans(self) -> tuple[U8, I64, I64]:
         """Return the text, and where each cell starts and ends in it."""
@@ -276,6 +294,18 @@ class JsonCells(Cells):
     def _unescaped(self, starts: I64, ends: I64, is_present: np.ndarray | None = None) -> pa.Array:
         """Return the text of strings, given the spans inside their quotes."""
         return columns.to_arrow_text(*unescaped(self._data, starts, ends), is_present)
+
+
+def _joined_index(indexes: Sequence[_MemberIndex], shifts: I64) -> _MemberIndex:
+    """Join the indexes of objects whose texts have moved by `shifts`. That spares a second scan."""
+    firsts = columns.running_totals(np.array([len(index.members) for index in indexes]))
+    members = np.empty((firsts[-1], kernels.MEMBER_WORDS), np.int64)
+    offsets = [firsts[:1]]
+    for number, index in enumerate(indexes):
+        np.add(index.members, shifts[number], out=members[firsts[number] : firsts[number + 1]])
+        offsets.append(index.offsets[1:] + firsts[number])
+    validity = np.concatenate([index.validity for index in indexes])
+    return _MemberIndex(validity, np.concatenate(offsets), members)
 
 
 def unescaped(data: U8, starts: I64, ends: I64) -> tuple[U8, I64]:

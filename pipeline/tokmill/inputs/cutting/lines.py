@@ -128,7 +128,10 @@ class _LineReader:
 
             after_last_line = chunk.rfind(b"\n") + 1
             if after_last_line:
-                run = self._consume([*partial, memoryview(chunk)[:after_last_line]])
+                # Joining makes no copy of a lone `bytes`, which is all that a small file has.
+                is_whole = after_last_line == len(chunk)
+                lines = chunk if is_whole else memoryview(chunk)[:after_last_line]
+                run = self._consume([*partial, lines])
                 partial = []
                 partial_size = 0
                 yield run
