@@ -70,7 +70,10 @@ _BESIDE_INPUT = (
 # These are read only inside objects, so that a dataset's own `text` or `prompt` is not mistaken.
 _NESTED_BESIDE_INPUT = ("text.format", "reasoning.effort", "reasoning.mode", "prompt.id")
 _ALPACA_INSTRUCTION = "instruction"
-# A message in such a list may have usage beside its content, so only the content is not searched.
+_TEXTS_BESIDE_A_SOURCE = (
+    *(INPUT, "input.output", "instructions", "system", "system.text", "prompt", "completion"),
+)
+# A message may have usage beside its content, so such a list is searched even if it is JSON text.
 _MESSAGE_LISTS = ("messages", "conversations", "conversation")
 
 _WORDS_FOR_NO_ERROR = ("", "0", "0.0", "false", "none", "null", "nan", "{}", "[]")
@@ -121,16 +124,16 @@ class OwnLog:
     def accounts(self, path_of: Callable[[str], str]) -> Accounts:
         """Return what the figures of a row are. `path_of` gives the column of a field."""
         usages = ("usage", self.usage_column or "usage")
-        said = [source for source in self.sources if not source.endswith(_MESSAGE_LISTS)]
-        said += (self._prefix + name for name in (INPUT, "instructions", "system"))
-        said += (f"{source}.value" for source in self.sources)  # ShareGPT's name for content
+        texts = [f"{source}.*" for source in self.sources]
+        texts += (self._prefix + name for name in _TEXTS_BESIDE_A_SOURCE)
+        texts += (source for source in self.sources if not source.endswith(_MESSAGE_LISTS))
         return Accounts(
             charged=(
                 *(f"{_pattern(path_of(name))}.*" for name in usages),
                 *(_pattern(path_of(name)) for name in (*COUNTS, *COSTS)),
             ),
             responses=("", *(_pattern(path_of(name)) for name in ("response", "response.body"))),
-            said=tuple(_pattern(path_of(name)) for name in said),
+            said_texts=tuple(_pattern(path_of(name)) for name in texts),
         )
 
     def other_counts(self, fields: Fields) -> list[str]:
