@@ -128,8 +128,10 @@ class _BudgetCheck:
         of_undated_rows: list[Over] = []
         for group in self._per:
             if group.period:
+                undated = table.filter(tally.key_of(table, group.label).is_null())
                 table, skipped_rows = self._of_the_last_day(table, group, group.period)
-                of_undated_rows += self._failed_by_skipped_rows(group, skipped_rows)
+                if not tally.key_of(table, group.label).null_count:  # or else they are a group
+                    of_undated_rows += self._failed_by_undated_rows(group, undated, skipped_rows)
         over: list[Over] = []
         for key, sums in tally.each_row(table):
             over += self._failed_by_group(key, sums)
@@ -164,15 +166,23 @@ class _BudgetCheck:
             if unknown_rows := self._unknown_rows(budget, sums):
                 yield self._entry(budget, self._value(budget, sums), unknown_rows, key)
 
-    def _failed_by_skipped_rows(self, group: GroupBy, skipped_rows: int) -> Iterator[Over]:
-        """Fail the budgets whose totals may lack these rows, which have no time."""
-        if not skipped_rows:
-            return
+    def _failed_by_undated_rows(
+        self, group: GroupBy, undated: pa.Table, skipped_rows: int
+    ) -> Iterator[Over]:
+        """Fail the budgets whose totals may lack rows of no known time and no known amount.
+
+        Of the skipped rows, only those count that may be recent.
+        """
+        sums = {
+            name: int(tally.numbers_of(undated, name).sum()) for name in tally.sum_names(undated)
+        }
+        sums["rejected_rows"] = skipped_rows
         budgets = [*self._common, *(limit.budget for limit in self._group_limits)]
         first_of_each_target = {budget.target: budget for budget in reversed(budgets)}
         for budget in first_of_each_target.values():
-            if "rejected_rows" in self._metrics.unknown_if(budget.name):
-                yield self._entry(budget, 0, skipped_rows, {group.label: None})
+            names = self._metrics.unknown_if(budget.name)
+            if unknown_rows := sum(sums.get(name, 0) for name in names):
+                yield self._entry(budget, 0, unknown_rows, {group.label: None})
 
     def _value(self, budget: Budget, sums: Mapping[str, Any]) -> Any:
         mean = self._metrics.means.get(budget.name)
