@@ -61,6 +61,10 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     total_of: str | None = None
     # Its key's totals may include each other. So if the key has parts, only the largest counts.
     may_nest: bool = False
+    # A Batch's request asks under a key, and its result answers under it. In a bill, each result
+    # takes the place of one request. Other jobs need the request's text, and so ignore these.
+    asks: str | None = None
+    answers: str | None = None
 
     # How it was logged.
     shape: str = ""  # the name of the shape that read it; a `CallReader` always sets it

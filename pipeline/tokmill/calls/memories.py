@@ -25,13 +25,13 @@ def rows_with_memories(
     if len(whole) == len(batch):
         is_remembered = _is_remembered(shape, batch)
         rows = Fields(batch).rows(names, is_wanted | is_remembered)
-        memories = _memories_before(shape, batch, rows, is_remembered)
+        memories = _memories_of_rows(shape, batch, rows, is_remembered)
     else:
         whole = whole.aside()
         is_remembered = _is_remembered(shape, whole)
         remembered = Fields(whole).rows(shape.columns(), is_remembered)
         rows = Fields(batch).rows(names, is_wanted)
-        memories = _memories_before(shape, whole, remembered, is_remembered)[indices]
+        memories = _memories_of_rows(shape, whole, remembered, is_remembered)[indices]
     wanted = {index: rows[index] for index in np.flatnonzero(is_wanted).tolist() if index in rows}
     for index, row in wanted.items():
         row[MEMORY] = memories[index]
@@ -39,26 +39,35 @@ def rows_with_memories(
 
 
 def _is_remembered(shape: Shape, batch: Batch) -> np.ndarray:
-    return shape.candidate_rows(Fields(batch))
+    fields = Fields(batch)
+    is_candidate = shape.candidate_rows(fields)
+    return is_candidate & shape.rows_to_remember(fields) if is_candidate.any() else is_candidate
 
 
-def _memories_before(
+def _memories_of_rows(
     shape: Shape, batch: Batch, rows: dict[int, Object], is_remembered: np.ndarray
 ) -> np.ndarray:
-    """Return the memory before each row of a batch from which no row has been left out."""
+    """Return the memory for each row of a batch from which no row has been left out."""
     memories = np.full(len(batch), None)
     is_candidate = shape.candidate_rows(Fields(batch.aside()))
     for origin, span in batch.by_origin():
         if not is_candidate[span].any():
             continue
         of_file = origin.notes.setdefault(shape, _FileMemories(shape))
-        memory = of_file.before(int(batch.rows[span.start]), origin)
-        for index in (span.start + np.flatnonzero(is_candidate[span])).tolist():
-            memories[index] = memory
+        indices = (span.start + np.flatnonzero(is_candidate[span])).tolist()
+        first_row = int(batch.rows[span.start])
+        if shape.looks_ahead and first_row:  # The replay has taken in these rows too.
+            for index in indices:
+                memories[index] = of_file.before(int(batch.rows[index]) + 1, origin)
+            continue
+        memory = of_file.before(first_row, origin)
+        for index in indices:
+            earlier = memory
             if is_remembered[index] and index in rows:
                 memory = shape.remember(rows[index], memory)
+            memories[index] = memory if shape.looks_ahead else earlier
         # A stream cannot be read again, and its refusal must not depend on the threads' timing.
-        if not origin.is_stream:
+        if not (origin.is_stream or shape.looks_ahead):
             of_file.after_batches[int(batch.rows[span.stop - 1]) + 1] = memory
     return memories
 

@@ -42,6 +42,8 @@ class Shape(ABC):
     reserved_columns: ClassVar[tuple[str, ...]] = ()
     reads_counts: ClassVar[bool] = False  # it also reads every column that is named like a count
     remembers: ClassVar[bool] = False  # it overrides `remember`
+    # A row gets the memory after itself, and `remember` may have changed that in place since.
+    looks_ahead: ClassVar[bool] = False
     # This says which figures of a row it knows. Any other is unknown spend.
     accounts: ClassVar[Accounts] = Accounts()
 
@@ -65,6 +67,10 @@ class Shape(ABC):
         Such a row is never built, so this is how a shape keeps most of a log out of Python.
         """
         return np.zeros(len(fields.batch), bool)
+
+    def rows_to_remember(self, fields: Fields) -> np.ndarray:
+        """Say for each candidate row whether it may change the memory. See `remember`."""
+        return np.ones(len(fields.batch), bool)
 
     def recognises(self, row: Object) -> bool:
         """Tell whether a candidate row is really of this shape."""
