@@ -14,3 +14,13 @@ class AtMost(str):
     """For this reason, the true cost may be lower, but not higher."""
 
     __slots__ = ()
+
+
+class Unfinished(AtLeast):
+    """The usage was logged before the reply ended. So the output is no less than its count."""
+
+    __slots__ = ()
+
+
+# A sum gives this reason. It is dropped where the log's own cost shows how long the writes last.
+UNKNOWN_LIFETIME = AtLeast("cache writes of no known lifetime")

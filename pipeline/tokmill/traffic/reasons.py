@@ -40,6 +40,6 @@ class Reasons:
         """Say for each of `size` calls whether it has any reason, or any of another kind."""
         has_reason = np.zeros(size, bool)
         for reason, indices in self._calls.items():
-            if type(reason) is not other_than:
+            if not (other_than and isinstance(reason, other_than)):
                 has_reason[indices] = True
         return has_reason

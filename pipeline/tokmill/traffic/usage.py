@@ -8,6 +8,7 @@ from tokmill.base.array_types import I64
 from tokmill.calls import own_logs
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object, dollars_in, first_of
+from tokmill.calls.reasons import Unfinished
 from tokmill.calls.usage import EXCESS_CACHE, Usages
 from tokmill.calls.usage.figures import ITERATIONS, billed_iterations
 from tokmill.calls.usage.keys import key_of
@@ -36,6 +37,7 @@ class CallUsage:
         self.reasons = Reasons(calls.by_column.reasons)  # why costs are estimates
         self.unread = Reasons()  # These name unread figures, which no source of a cost makes good.
         self.other_models: dict[int, str] = {}  # by block, where it is not the call's model
+        self.unfinished: list[int] = []  # the calls whose usage is not final
         self.is_sum = np.zeros(len(calls), bool)  # The log says that it is a sum of calls.
         self.is_total = np.zeros(len(calls), bool)  # It counts for what its parts lack.
         self.is_long_context = np.zeros(len(calls), bool)  # That sum says that it had such rates.
@@ -53,6 +55,8 @@ class CallUsage:
         self.amounts = Usages(self._figures)
         for block, fault in self.amounts.faults.items():
             calls.reject(int(self.owners[block]), fault)
+        for reason, blocks in self.amounts.doubts:
+            self.reasons.add(reason, self.owners[blocks])
         self._judge_excess_cache()
 
     def own(self, by_block: np.ndarray) -> np.ndarray:
@@ -91,7 +95,10 @@ class CallUsage:
             self.is_long_context[index] = call.long_context
         if call.tool_cost is not None:
             self.tool_costs[index] = dollars_in(call.tool_cost)
-        self.reasons.add_to_one(index, call.reasons)
+        if call.reasons:
+            self.reasons.add_to_one(index, call.reasons)
+            if any(isinstance(reason, Unfinished) for reason in call.reasons):
+                self.unfinished.append(index)
         for model, usage in (*call.more_usage, *self._iterations(index, call.usage)):
             self._add_further_block(index, model, usage)
 

@@ -7,6 +7,7 @@ from tokmill.calls.usage import UNKNOWN
 from tokmill.inputs.timestamps import SECOND
 from tokmill.prices import pricing
 from tokmill.traffic.billing.counted_calls import CountedCalls
+from tokmill.traffic.billing.unfinished import least_completions
 from tokmill.traffic.reasons import Reasons
 
 _LARGEST_WINDOW = 1_050_000  # A prompt with more is a sum, unless its model has a larger window.
@@ -51,6 +52,8 @@ class Charges:
         counts = self._counted.counts
         prompt = self._logged_or_counted(self._logged.prompt, counts.prompt)
         completion = self._logged_or_counted(self._logged.completion, counts.completion)
+        for index, tokens in least_completions(self._counted):
+            completion[index] = max(completion[index], tokens)
 
         totals = self._logged.lone_totals
         has_only_total = (totals != UNKNOWN) & (prompt != UNKNOWN)
