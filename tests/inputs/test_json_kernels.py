@@ -131,6 +131,20 @@ def test_find_key(seed, key):
             assert value is None
 
 
+def test_write_objects(seed):
+    rng = random.Random(seed)
+    keys = [b'"a":', b'"":', b'"%s":' % (b"long" * 20)]
+    rows = [[rng.choice([b"", random_json(rng)]) for _ in keys] for _ in range(300)]
+    values = Texts(list(itertools.chain.from_iterable(rows)))
+    key_offsets = np.cumsum([0, *map(len, keys)])
+    expected = naive.write_objects(keys, rows)
+    out = np.empty(len(expected) + BLOCK_BYTES, np.uint8)
+    size = kernels.write_objects(
+        values.data, values.starts, values.ends, b"".join(keys), key_offsets, out
+    )
+    assert out[:size].tobytes() == expected
+
+
 def random_count(rng):
     return b"%d" % rng.randrange(10 ** rng.randint(1, 18))
 

@@ -121,6 +121,15 @@ def find_key(text, key):
     return dict(entries(text)).get(key)
 
 
+def write_objects(keys, rows):
+    """Return an object for each row, with a comma after it. An empty value is left out."""
+    written = b""
+    for values in rows:
+        members = [key + value for key, value in zip(keys, values, strict=True) if value]
+        written += b"{" + b",".join(members) + b"},"
+    return written
+
+
 def read_count(text):
     """Return the number that up to 18 digits spell, with or without ".0", or None."""
     digits = text.removesuffix(b".0")

@@ -253,7 +253,12 @@ def to_arrow(values: np.ndarray, is_present: np.ndarray | None = None) -> pa.Arr
 
 
 def to_arrow_strings(values: list[str]) -> pa.Array:
-    text, offsets = TextRows.joining([value.encode() for value in values])
+    joined = "".join(values)
+    if joined.isascii():  # so each character is a byte, and all can be encoded at once
+        text: bytes | U8 = joined.encode()
+        offsets = running_totals(np.fromiter(map(len, values), np.int64, len(values)))
+    else:
+        text, offsets = TextRows.joining([value.encode() for value in values])
     buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(text)]
     return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
@@ -283,6 +288,10 @@ def null_unless(array: pa.Array, is_kept: np.ndarray) -> pa.Array:
     """Return the array with null in each row that is not kept."""
     if is_kept.all():
         return array
+    is_fixed_width = pa.types.is_primitive(array.type) or pa.types.is_decimal(array.type)
+    if is_fixed_width and array.type != pa.null() and not array.offset:  # Its values can stay.
+        buffers = [_validity_buffer(is_kept & present(array)), array.buffers()[1]]
+        return pa.Array.from_buffers(array.type, len(array), buffers)
     return array.take(to_arrow(np.arange(len(array)), is_kept))
 
 

@@ -1,7 +1,9 @@
 """This module reads the times that calls were logged with."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,14 +25,28 @@ EARLIEST = 1_577_836_800 * SECOND  # the start of 2020
 def times_of(calls: Sequence[Call], clock: Clock) -> Times:
     """Return each call's time. One that cannot be read is not known."""
     utc_clock = Clock("UTC", clock.date_order)  # tools write UTC, even where they name no zone
+    is_exported = np.array([call.is_exported for call in calls], bool)
     values = np.zeros(len(calls), np.int64)
-    for index, call in enumerate(calls):
-        if call.time is None or isinstance(call.time, dict | list | bool):
-            continue
-        call_clock = utc_clock if call.is_exported else clock
-        with contextlib.suppress(ValueError):
-            values[index] = call_clock.parse(call.time)
+    values[is_exported] = _parsed([call.time for call in calls if call.is_exported], utc_clock)
+    values[~is_exported] = _parsed([call.time for call in calls if not call.is_exported], clock)
     return _plausible_times(values)
+
+
+def _parsed(times: list[Any], clock: Clock) -> I64:
+    """Return each time's microseconds, or 0 if it cannot be read."""
+    values = np.zeros(len(times), np.int64)
+    is_text = np.array([type(time) is str for time in times], bool)
+    of_texts = clock.of_iso_8601(list(itertools.compress(times, is_text.tolist())))
+    is_left = np.ones(len(times), bool)
+    if of_texts is not None:
+        values[is_text] = of_texts
+        is_left = ~is_text
+    for index in np.flatnonzero(is_left).tolist():
+        time = times[index]
+        if time is not None and not isinstance(time, dict | list | bool):
+            with contextlib.suppress(ValueError):
+                values[index] = clock.parse(time)
+    return values
 
 
 def why_unreadable(time: object, clock: Clock) -> str:

@@ -13,6 +13,7 @@ from tokmill.base.array_types import I64
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.cells.base import Cells, Parse, Reject
 from tokmill.inputs.cells.json import JsonCells
+from tokmill.inputs.cells.json_objects import objects_of
 from tokmill.inputs.numbers.search import Numbers, NumberSearch
 
 BATCH_BYTES = 1 << 22
@@ -243,6 +244,25 @@ class Batch:
         values = cells.parsed_by(parse, reject) if parse else cells.values(reject)
         pairs = zip(np.flatnonzero(is_wanted).tolist(), values, strict=True)
         return {index: value for index, value in pairs if value is not None}
+
+    def objects(
+        self, names: Mapping[str, str], only: np.ndarray, parsers: Mapping[str, Parse] = {}
+    ) -> dict[int, dict[str, Any]]:
+        """Do as `by_row` does for several columns, and gather the values of each row.
+
+        `names` has the column of each key. A row in which all are null is left out.
+        """
+        if parsers.keys().isdisjoint(names):
+            named_cells = {key: self._column(name) for key, name in names.items()}
+            indices = np.flatnonzero(only)
+            if objects := objects_of(named_cells, indices):
+                pairs = zip(indices.tolist(), objects, strict=True)
+                return {index: row for index, row in pairs if row}
+        rows: dict[int, dict[str, Any]] = {}
+        for key, name in names.items():
+            for index, value in self.by_row(name, only, parsers.get(key)).items():
+                rows.setdefault(index, {})[key] = value
+        return rows
 
     def records(self) -> list[dict[str, Any]]:
         """Return whole rows, which have at least the columns that the job reads."""

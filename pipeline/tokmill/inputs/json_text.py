@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-_parse_strictly = msgspec.json.Decoder().decode
+# This gives what `parse_json` does, or else raises a ValueError or a RecursionError.
+parse_strictly = msgspec.json.Decoder().decode
 
 
 def parse_json(data: str | bytes | memoryview) -> Any:
@@ -16,7 +17,7 @@ def parse_json(data: str | bytes | memoryview) -> Any:
     """
     try:
         try:
-            return _parse_strictly(data)
+            return parse_strictly(data)
         except ValueError:
             # msgspec refuses those three, which real logs have. The standard parser takes them,
             # but it needs two to four times as long, so it gets only what msgspec has refused.

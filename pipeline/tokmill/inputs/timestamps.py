@@ -86,6 +86,14 @@ class Clock:
             is_known[index] = False
         return Times(np.where(is_known, values, 0), is_known)
 
+    def of_iso_8601(self, texts: list[str]) -> I64 | None:
+        """Do what `parse` does for all these texts at once, or return None if that cannot be."""
+        try:
+            timestamps = _all_as_iso_8601(columns.to_arrow_strings(texts))
+        except UnicodeEncodeError:
+            return None
+        return None if timestamps is None else self._from_arrow(timestamps, {}).values
+
     def periods(self, times: Times, period: str) -> pa.Array:
         """Name each time's hour, day, week or month.
 

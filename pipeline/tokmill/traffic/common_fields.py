@@ -8,7 +8,7 @@ from tokmill.inputs import column_types
 from tokmill.traffic.calls import Calls
 from tokmill.traffic.output_rows import OutputRows
 from tokmill.traffic.routes import provider_of
-from tokmill.traffic.texts import optional_texts, route_texts
+from tokmill.traffic.texts import call_texts, route_texts
 
 COMMON_FIELDS = ("_provider", "_shape", "_project", "_session", "_user")
 
@@ -35,12 +35,14 @@ def common_fields(calls: Calls, output: OutputRows) -> dict[str, pa.Array]:
 def _callers(calls: Calls, output: OutputRows, name: str, of_rows: pa.Array) -> pa.Array:
     """Return the field `name` of each call, or where it has none, its row's text in `of_rows`."""
     from_columns = _of_rows(of_rows, output)
-    if not any(getattr(call, name) for call in calls.records.values()):
+    of_calls = {
+        index: text
+        for index, call in calls.records.items()
+        if (text := getattr(call, name)) is not None
+    }
+    if not any(of_calls.values()):
         return from_columns
-    of_calls: list[str | None] = [None] * len(calls)
-    for index, call in calls.records.items():
-        of_calls[index] = getattr(call, name)
-    return pc.coalesce(output.of_calls(optional_texts(of_calls)), from_columns)
+    return pc.coalesce(call_texts(calls, output, of_calls), from_columns)
 
 
 def _of_rows(texts: pa.Array, output: OutputRows) -> pa.Array:

@@ -1,5 +1,6 @@
 """A call that is logged several times counts once, in every job. These are the rules."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from tokmill.base.duplicate_keys import DuplicateKeys, Role
 from tokmill.calls.call import Call
 from tokmill.traffic.calls import Calls
 from tokmill.traffic.output_rows import OutputRows
-from tokmill.traffic.texts import optional_texts, with_spaces
+from tokmill.traffic.texts import call_texts, with_spaces
 
 _LOWEST_RANK = np.iinfo(np.int64).min + 1
 
@@ -56,15 +57,15 @@ def duplicate_keys(
     is_joined[1:] = output.calls[1:] == output.calls[:-1]
 
     found = []
-    for keys in map(output.of_calls, _key_columns(calls, keyed, _identities)):
+    for keys in _key_columns(calls, output, keyed, _identities):
         found.append(DuplicateKeys(Role.SAME, keys, ranks, is_joined))
         if part_names:
             found.append(DuplicateKeys(Role.SAME, with_spaces(keys, part_names()), ranks))
     for role, keys_of in _KEYS_BY_ROLE.items():
         is_total = role in (Role.TOTAL, Role.NESTED_TOTAL)
         stored_role = Role.COVERED if is_total and not holds_totals else role
-        for keys in _key_columns(calls, keyed, keys_of):
-            found.append(DuplicateKeys(stored_role, output.of_calls(keys)))
+        for keys in _key_columns(calls, output, keyed, keys_of):
+            found.append(DuplicateKeys(stored_role, keys))
     return found
 
 
@@ -86,17 +87,17 @@ def _ranks(calls: Calls, keyed: dict[int, Call], is_usable: np.ndarray) -> I64:
 
 
 def _key_columns(
-    calls: Calls, keyed: dict[int, Call], keys_of: Callable[[Call], Sequence[str | None]]
+    calls: Calls,
+    output: OutputRows,
+    keyed: dict[int, Call],
+    keys_of: Callable[[Call], Sequence[str | None]],
 ) -> Iterator[pa.Array]:
-    """Yield a column of each call's first key, then one of its second key, and so on."""
-    by_call = {index: keys_of(call) for index, call in keyed.items()}
-    for position in range(max(map(len, by_call.values()))):
-        texts: list[str | None] = [None] * len(calls)
-        for index, keys in by_call.items():
-            if position < len(keys):
-                texts[index] = keys[position] or None
-        if any(texts):
-            yield optional_texts(texts)
+    """Yield by output row a column of its call's first key, then one of its second, and so on."""
+    by_position = itertools.zip_longest(*map(keys_of, keyed.values()))
+    for keys in by_position:
+        if any(keys):
+            by_index = {index: key for index, key in zip(keyed, keys, strict=True) if key}
+            yield call_texts(calls, output, by_index)
 
 
 class SeenCalls:

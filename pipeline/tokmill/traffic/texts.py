@@ -1,6 +1,6 @@
 """This module makes text columns from what is known of calls and of their routes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,15 @@ def optional_texts(texts: Sequence[str | None]) -> pa.Array:
     is_present = np.array([text is not None for text in texts], bool)
     strings = columns.to_arrow_strings([text or "" for text in texts])
     return columns.null_unless(strings, is_present)
+
+
+def call_texts(calls: Calls, output: OutputRows, by_index: Mapping[int, str]) -> pa.Array:
+    """Give each output row the text of its call, or null if `by_index` has none for it."""
+    positions = np.full(len(calls), -1)
+    positions[list(by_index)] = np.arange(len(by_index))
+    positions = positions[output.calls]
+    texts = columns.to_arrow_strings(list(by_index.values()))
+    return texts.take(columns.to_arrow(positions, positions >= 0))
 
 
 def route_texts(calls: Calls, output: OutputRows, by_route: Sequence[str | None]) -> pa.Array:

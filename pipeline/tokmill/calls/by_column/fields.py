@@ -77,12 +77,8 @@ class Fields:
 
         The fields in `requests` may share their parts with other rows; see `parse_request`.
         """
-        rows: dict[int, Object] = {}
-        for field in filter(self.has, dict.fromkeys(fields)):
-            parse = parse_request if field in requests else None
-            for index, value in self.batch.by_row(self.path(field), only, parse).items():
-                rows.setdefault(index, {})[field] = value
-        return rows
+        names = {field: self.path(field) for field in filter(self.has, dict.fromkeys(fields))}
+        return self.batch.objects(names, only, dict.fromkeys(requests, parse_request))
 
     def by_labels(self, fields: Iterable[str], only: np.ndarray) -> Iterator[tuple[Object, I64]]:
         """Yield each combination of values that these fields have, with the rows that have it.

@@ -49,7 +49,7 @@ class JsonCells(Cells):
         # These are all worked out on first use.
         self._fields: dict[str, JsonCells | None] = {}
         self._member_index: _MemberIndex | None = None
-        self._keys: set[str] | None = None
+        self._keys: dict[str, None] | None = None  # in the order of their first use
         self._first_bytes: U8 | None = None
 
     @classmethod
@@ -155,6 +155,11 @@ class JsonCells(Cells):
         return _MemberIndex(validity, offsets, members[:count])
 
     def names(self) -> list[str]:
+        if self._keys is None:
+            self._keys = dict.fromkeys(self._listed_keys())
+        return list(self._keys)
+
+    def _listed_keys(self) -> list[str]:
         if not self.is_object().any():  # this spares indexing lists, whose items can be many
             return []
         members = self._indexed().members
@@ -182,7 +187,7 @@ class JsonCells(Cells):
     def _field(self, key: str) -> "JsonCells | None":
         """Return the value of a key in each object, or of a number in each list."""
         if len(self._fields) == _SEARCHES_BEFORE_LISTING_KEYS and self._keys is None:
-            self._keys = set(self.names())
+            self._keys = dict.fromkeys(self._listed_keys())
         if self._keys is not None and key not in self._keys and not key.isdecimal():
             return None
         if key not in self._fields:
