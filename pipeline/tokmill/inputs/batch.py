@@ -27,7 +27,7 @@ FILE_COLUMNS = ("_file", "_dir")
 _MOST_COLUMNS_WITH_FIELDS = 200  # `names(nested=True)` looks into no more columns than this
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(eq=False)
 class Origin:
     """An origin is the file that some rows are from. The batches of one reading share it."""
 
@@ -38,6 +38,11 @@ class Origin:
     is_stream: bool = False  # If so, `whole_file` refuses.
     # A job may keep here what spares it work on the file's later batches.
     notes: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    row_count: int | None = None  # This is set once a reading of the whole file has ended.
+
+    def has_no_rows_but(self, span: slice) -> bool:
+        """Say whether the file is known to have only its rows in this span of a batch."""
+        return bool(span.stop - span.start == self.row_count)
 
 
 class _Subset(NamedTuple):
@@ -106,8 +111,10 @@ class Batch:
         lines = np.concatenate(all_lines) if all_lines else None
         joined = Batch(first.followed_by(others), lines=lines)
         joined.rows = np.concatenate([batch.rows for batch in batches])
-        joined.origins = [batch.origins[0] for batch in batches]
-        joined.origin_codes = np.repeat(np.arange(len(batches)), list(map(len, batches)))
+        code_of: dict[Origin, int] = {}
+        codes = [code_of.setdefault(batch.origins[0], len(code_of)) for batch in batches]
+        joined.origins = list(code_of)
+        joined.origin_codes = np.repeat(codes, list(map(len, batches)))
         first_index = 0
         for batch in batches:
             for index, reason in batch.rejections.items():

@@ -42,6 +42,11 @@ class Shard(NamedTuple):
     start: LinePosition = LinePosition()  # where to go on from, in a log that was read before
     whole_lines: bool = False  # if so, a last line that is half written is left for next time
 
+    @property
+    def is_whole_file(self) -> bool:
+        """This is false wherever the shard may lack some of its file's rows."""
+        return self.number == 0 and self.rows is None and not self.units
+
 
 class Layout(NamedTuple):
     """A layout is what a format can tell of a file before it reads the rows."""

@@ -38,7 +38,7 @@ class Reading:
         self._hasher = hasher
         self._is_peek = is_peek
         whole_file = functools.partial(_whole_file, file)
-        self._origin = Origin(path_columns(file), whole_file, file.is_stream)
+        self.origin = Origin(path_columns(file), whole_file, file.is_stream)
         # These two are known once the last block is out. `OpenFile` says what they mean.
         self.stopped: LinePosition | None = None
         self.unread_bytes = 0
@@ -47,11 +47,13 @@ class Reading:
         file = self._file
         rows_left = self._shard.rows
         is_empty = True
+        row_count = 0
         with open_file(file, self._hasher, is_peek=self._is_peek) as opened:
             for block in file.format.blocks(opened, self._shard, self._columns):
                 is_empty = False
                 rows = block.rows if rows_left is None else min(block.rows, rows_left)
                 yield self._finished_block(block, rows)
+                row_count += rows
                 if rows_left is not None:
                     rows_left -= rows
                     if rows_left == 0:
@@ -62,6 +64,8 @@ class Reading:
                 opened.finish()
             self.stopped = opened.stopped
             self.unread_bytes = opened.unread_bytes
+        if self._shard.is_whole_file:
+            self.origin.row_count = row_count
 
     def _finished_block(self, block: Block, rows: int) -> Block:
         """Cut a format's block to its first `rows`, and make its batch know which file it is of."""
@@ -70,7 +74,7 @@ class Reading:
     def _decode(self, block: Block, rows: int) -> Batch:
         with self._file.reading():
             batch = block.decode()
-        batch.origins = [self._origin]
+        batch.origins = [self.origin]
         if rows == len(batch):
             return batch
         return batch.where(np.arange(len(batch)) < rows)

@@ -18,6 +18,7 @@ from tokmill.inputs.choosing.choice import Narrowed
 from tokmill.inputs.contents import Contents, Hasher, line_hashes
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Block, Shard
+from tokmill.inputs.gathering import gathered
 from tokmill.inputs.open_file import check_unchanged
 from tokmill.inputs.reading import Reading
 from tokmill.runner.bound_job import BoundJob
@@ -81,7 +82,8 @@ class ShardRun:
         self._reading = Reading(task.file, shard, names, self._hasher)
 
         self._cutting = threading.Lock()  # guards `_blocks`
-        self._blocks = enumerate(self._reading)
+        lone_blocks = gathered([(task.file, self._reading)], most_rows=0, most_bytes=0)
+        self._blocks = enumerate(only.block for (only,) in lone_blocks)
 
         self._recording = threading.Condition()  # guards all that follows
         self._recorder = _Recorder(task, on_progress)
