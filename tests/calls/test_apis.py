@@ -325,7 +325,6 @@ ROUTER = "arn%3Aaws%3Abedrock%3Aus-east-1%3A0%3Adefault-prompt-router%2Fanthropi
         ({"response": server_sent({"interaction": INTERACTION})}, 0.00165),
         ({"url": GEMINI_URL, "response": {"usageMetadata": USAGE_WITH_NUMBERED_ENUMS}}, 0.00165),
         ({"model": "gemini-embedding-001", "request": {}, "response": VECTORS}, 0.00015),
-        ({"url": BEDROCK_URL.format(ROUTER, "converse"), "response": ROUTED}, 0.00495),
     ],
 )
 def test_less_common_responses(bill, record, cost):
@@ -357,3 +356,43 @@ def test_doubtful_charges_are_marked(bill, response, words):
     billed = bill([{"request": {"messages": ASKED}, "response": response}])
     assert billed.totals["estimated_cost_rows"] == 1
     assert words in billed.reasons[0]
+
+
+def test_a_prompt_router_has_a_fee_of_its_own(bill):
+    billed = bill([{"url": BEDROCK_URL.format(ROUTER, "converse"), "response": ROUTED}])
+    assert billed.costs == [0.00495]
+    assert billed.reasons == ["fee that the usage does not show: prompt router"]
+
+
+def with_tools(*names):
+    blocks = [{"type": "server_tool_use", "name": name, "input": {}} for name in names]
+    return claude_response() | {"content": blocks, "container": {"id": "c"}}
+
+
+def grounded(**grounding):
+    counts = {"promptTokenCount": 1000}
+    candidates = [{"finishReason": "STOP", "groundingMetadata": grounding}]
+    return {"modelVersion": "gemini-2.5-flash", "candidates": candidates, "usageMetadata": counts}
+
+
+def with_output(**item):
+    return {"object": "response", "model": "gpt-5", "output": [item], "usage": claude_usage()}
+
+
+@pytest.mark.parametrize(
+    ("response", "tool"),
+    [
+        (with_tools("bash_code_execution"), "code execution"),
+        (with_tools("code_execution", "web_fetch"), None),
+        (claude_response() | {"amazon-bedrock-guardrailAction": "NONE"}, "guardrail"),
+        (grounded(groundingChunks=[{"maps": {"title": "Cafe"}}]), "grounding with Maps"),
+        (grounded(retrievalQueries=["rivers"]), "grounding with your data"),
+        (with_output(type="shell_call", environment={"type": "container_auto"}), "hosted shell"),
+        (with_output(type="shell_call", environment={"type": "local"}), None),
+        (chat_response("gpt-4o-search-preview"), "web search"),
+    ],
+)
+def test_a_fee_that_is_left_out_makes_a_lower_bound(bill, response, tool):
+    billed = bill([{"response": response}])
+    assert billed.reasons == ([f"fee that the usage does not show: {tool}"] if tool else [])
+    assert billed.totals["at_least_rows"] == bool(tool)

@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from tokmill.calls.call import Call
+from tokmill.calls.fees import hidden_fee
 from tokmill.calls.json_values import (
     Object,
     identifier_in,
@@ -22,6 +23,7 @@ from tokmill.calls.streams import BEDROCK_METRICS, events_of, latest
 FAILED_WITH_USAGE = "failed call with usage"
 
 _DEFAULT_API = OpenAiChat()
+_BEDROCK_GUARDRAIL = "amazon-bedrock-guardrailAction"  # in any vendor's response
 _BEDROCK_MODEL = re.compile(r"/model/(.+)/(?:converse|invoke)[a-z-]*(?:\?|$)")
 # Google, Azure and Cloudflare name the model in the URL too. Each has one group here.
 _OTHER_MODEL = re.compile(r"/models/([^/:?]+):|/deployments/([^/?]+)/|/ai/run/([^?]+)")
@@ -58,6 +60,8 @@ def read_exchange(
     call.api = api
     call.shape = api.name
     api.describe(call, response)
+    if _BEDROCK_GUARDRAIL in response:
+        call.reasons += (hidden_fee("guardrail"),)
     if url:
         _read_url(call, url)
     if response.get("error") or response.get("__type"):  # the second is how AWS names an error

@@ -25,6 +25,7 @@ from tokmill.calls.json_values import (
     parsed_or,
     shown,
 )
+from tokmill.calls.reasons import AtMost
 from tokmill.calls.shape import SOURCES, Api
 from tokmill.calls.usage.keys import PROMPT_MEANINGS, key_of
 
@@ -299,7 +300,7 @@ def _read_outcome(call: Call, row: Object) -> None:
     if str(row.get("error")).strip().lower() not in _WORDS_FOR_NO_ERROR:
         fail(call)
     if is_true(row.get("cache_hit")) and call.outcome == "ok":
-        call.reasons += ("cache hit, which may be a gateway's and free",)
+        call.reasons += (AtMost("cache hit, which may be a gateway's and free"),)
 
 
 def _flat_usage(row: Object) -> Object | None:

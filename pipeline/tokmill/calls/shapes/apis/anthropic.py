@@ -2,7 +2,9 @@
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
-from tokmill.calls.json_values import Object, value_in
+from tokmill.calls.fees import hidden_fee
+from tokmill.calls.json_values import Object, objects_in, value_in
+from tokmill.calls.reasons import AtMost
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import by_index, latest, objects_of_pieces, text_of_pieces
 
@@ -33,6 +35,7 @@ class Anthropic(Api):
             "content": [_joined_block(block) for block in by_index(pieces)],
             "usage": _final_usage(objects_of_pieces(messages + ends, "usage")),
             "stop_reason": value_in(latest(ends), "delta", "stop_reason"),
+            "container": value_in(latest(ends), "delta", "container"),
             "error": latest(events).get("error"),
             _CUT_SHORT: not ends,
         }
@@ -42,7 +45,9 @@ class Anthropic(Api):
         if response.get(_CUT_SHORT):
             call.reasons += ("stream that is cut short",)
         if response.get("stop_reason") == "refusal" and not response.get("content"):
-            call.reasons += ("refusal before any output, which may be free",)
+            call.reasons += (AtMost("refusal before any output, which may be free"),)
+        if "container" in response and _pays_for_code_execution(response):
+            call.reasons += (hidden_fee("code execution"),)
         reseller = _RESELLERS_BY_ID_PREFIX.get(str(response.get("id"))[:_ID_PREFIX_LENGTH])
         if reseller and not call.host:
             call.host = reseller
@@ -51,6 +56,15 @@ class Anthropic(Api):
     def replies(self, response: Object) -> list[Object]:
         content = response.get("content")
         return [read_reply({"content": content})] if content else []
+
+
+def _pays_for_code_execution(response: Object) -> bool:
+    """A container is billed by the hour, but is free where it serves the tools for the web."""
+    blocks = objects_in(response, "content")
+    tools = [str(block.get("name")) for block in blocks if block.get("type") == "server_tool_use"]
+    if any(tool.startswith("web_") for tool in tools):
+        return False
+    return any(tool.endswith("code_execution") for tool in tools)
 
 
 def _final_usage(usages: list[Object]) -> Object | None:

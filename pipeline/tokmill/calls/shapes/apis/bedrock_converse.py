@@ -4,11 +4,13 @@ from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
+from tokmill.calls.fees import hidden_fee
 from tokmill.calls.json_values import Object, object_in, objects_in, value_in
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import by_index, latest, objects_of_pieces, text_of_pieces
 
 _EVENTS = ("messageStart", "contentBlockDelta", "messageStop")
+_BUILT_IN_TOOLS = ("nova_grounding", "nova_code_interpreter")
 
 
 class BedrockConverse(Api):
@@ -43,7 +45,12 @@ class BedrockConverse(Api):
         if value_in(response, "performanceConfig", "latency") == "optimized":
             call.service = "optimized"
         if "guardrailConfig" in body or object_in(response, "trace", "guardrail"):
-            call.reasons += ("fee that the usage does not show: guardrail",)
+            call.reasons += (hidden_fee("guardrail"),)
+        if call.answered_by:
+            call.reasons += (hidden_fee("prompt router"),)
+        for block in objects_in(response, "output", "message", "content"):
+            if value_in(block, "toolUse", "name") in _BUILT_IN_TOOLS:
+                call.reasons += (hidden_fee("built-in tools"),)
 
     def replies(self, response: Object) -> list[Object]:
         content = objects_in(response, "output", "message", "content")

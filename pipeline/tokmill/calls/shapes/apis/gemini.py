@@ -8,7 +8,9 @@ from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
+from tokmill.calls.fees import hidden_fee
 from tokmill.calls.json_values import Object, first_of, object_in, objects_in
+from tokmill.calls.reasons import AtMost
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import (
     by_index,
@@ -50,9 +52,13 @@ class Gemini(Api):
         call.usage = _with_enums_named(first_of(response, *_USAGE))
         call.time = first_of(response, "createTime", "create_time")
         for candidate in objects_in(response, "candidates"):
-            if searches := _billed_searches(candidate, str(call.answered_by)):
+            grounding = object_in(first_of(candidate, "groundingMetadata", "grounding_metadata"))
+            if not grounding:
+                continue
+            call.reasons += _other_fees(grounding)
+            if searches := _billed_searches(grounding, str(call.answered_by)):
                 call.more_usage += ((None, {"web_search_requests": searches}),)
-                call.reasons += ("search grounding, which has a free allowance",)
+                call.reasons += (AtMost("search grounding, which has a free allowance"),)
 
     def replies(self, response: Object) -> list[Object]:
         replies = []
@@ -62,9 +68,19 @@ class Gemini(Api):
         return replies
 
 
-def _billed_searches(candidate: Object, model: str) -> int:
+def _other_fees(grounding: Object) -> tuple[str, ...]:
+    sources = objects_in(first_of(grounding, "groundingChunks", "grounding_chunks"))
+    if any(source.get("maps") for source in sources):
+        return (hidden_fee("grounding with Maps"),)
+    if first_of(grounding, "retrievalQueries", "retrieval_queries"):
+        return (hidden_fee("grounding with your data"),)
+    if first_of(grounding, "imageSearchQueries", "image_search_queries"):
+        return (hidden_fee("image search"),)
+    return ()
+
+
+def _billed_searches(grounding: Object, model: str) -> int:
     """Up to Gemini 2.5 a grounded prompt is billed once, and since then for each query."""
-    grounding = object_in(first_of(candidate, "groundingMetadata", "grounding_metadata"))
     queries = first_of(grounding, "webSearchQueries", "web_search_queries")
     if not isinstance(queries, list):
         return 0

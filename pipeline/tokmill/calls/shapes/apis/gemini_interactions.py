@@ -1,9 +1,12 @@
 """This module reads Google's Interactions API."""
 
 from tokmill.calls.call import Call
+from tokmill.calls.fees import hidden_fee
 from tokmill.calls.json_values import Object, first_of, objects_in
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import latest, objects_of_pieces
+
+_TOOLS_WITH_FEES = {"google_search_call": "web search", "google_maps_call": "grounding with Maps"}
 
 
 class GeminiInteractions(Api):
@@ -21,8 +24,9 @@ class GeminiInteractions(Api):
         super().describe(call, response)
         call.answered_by = call.answered_by or response.get("agent")
         steps = objects_in(first_of(response, "steps", "outputs"))
-        if any(step.get("type") == "google_search_call" for step in steps):
-            call.reasons += ("fee that the usage does not show: web search",)
+        for kind, tool in _TOOLS_WITH_FEES.items():
+            if any(step.get("type") == kind for step in steps):
+                call.reasons += (hidden_fee(tool),)
 
     def request(self, body: Object) -> None:
         return None

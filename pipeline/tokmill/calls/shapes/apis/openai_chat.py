@@ -4,7 +4,15 @@ from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
-from tokmill.calls.json_values import Object, expect, object_in, objects_in, present_fields
+from tokmill.calls.fees import hidden_fee
+from tokmill.calls.json_values import (
+    Object,
+    expect,
+    object_in,
+    objects_in,
+    present_fields,
+    value_in,
+)
 from tokmill.calls.shape import Api
 from tokmill.calls.streams import (
     by_index,
@@ -15,6 +23,7 @@ from tokmill.calls.streams import (
 )
 
 _STREAMED_TEXT = ("content", "refusal", "reasoning", "reasoning_content")
+_SEARCH_MODELS = ("gpt-4o-search", "gpt-4o-mini-search", "gpt-5-search")  # They always search.
 
 
 class OpenAiChat(Api):
@@ -40,8 +49,12 @@ class OpenAiChat(Api):
         super().describe(call, response)
         if "provider" in response and not call.host and str(response.get("id")).startswith("gen-"):
             call.host = "openrouter"
-        if call.body and "web_search_options" in call.body:
-            call.reasons += ("fee that the usage does not show: web search",)
+        is_search_model = str(call.answered_by or call.model).startswith(_SEARCH_MODELS)
+        if is_search_model or "web_search_options" in (call.body or {}):
+            call.reasons += (hidden_fee("web search"),)
+        for choice in objects_in(response, "choices"):
+            if value_in(choice, "message", "executed_tools"):  # Groq has run them.
+                call.reasons += (hidden_fee("built-in tools"),)
 
     def replies(self, response: Object) -> list[Object]:
         choices = expect(response.get("choices") or [], list, "the response's choices")
@@ -76,6 +89,8 @@ def _joined_message(pieces: list[Object]) -> Object:
     call_pieces = [piece for delta in deltas for piece in objects_in(delta, "tool_calls")]
     if call_pieces:
         message["tool_calls"] = joined_tool_calls(call_pieces)
+    if executed := items_of_pieces(deltas, "executed_tools"):
+        message["executed_tools"] = executed
     return message
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.content.requests import parts_of, read_request
+from tokmill.calls.fees import hidden_fee
 from tokmill.calls.json_values import (
     Object,
     identifier,
@@ -17,6 +18,12 @@ from tokmill.calls.shape import Api
 from tokmill.calls.streams import objects_of_pieces, text_of_pieces
 
 _DEFAULT_IMAGE_MODEL = "gpt-image-1"
+_TOOLS_WITH_FEES = {
+    "web_search_call": "web search",
+    "image_generation_call": "image generation",
+    "code_interpreter_call": "code interpreter",
+    "x_search_call": "search of X",
+}
 
 
 class OpenAiResponses(Api):
@@ -54,13 +61,13 @@ class OpenAiResponses(Api):
         _add_searches(call, response, _web_searches(response, items), item_types)
         if response.get("status") in ("queued", "in_progress") and not call.usage:
             call.reasons += ("response that is not finished",)
+        charged = ["web_search_call"]
         image_usage = object_in(response, "tool_usage", "image_gen")
         if image_usage.get("total_tokens"):
             call.more_usage += ((_image_model(response), image_usage),)
-        elif "image_generation_call" in item_types:
-            call.reasons += ("fee that the usage does not show: image generation",)
-        if "code_interpreter_call" in item_types:
-            call.reasons += ("fee that the usage does not show: code interpreter",)
+            charged.append("image_generation_call")
+        fees = [hidden_fee_of(item) for item in items if item.get("type") not in charged]
+        call.reasons += tuple(dict.fromkeys(filter(None, fees)))
 
     def replies(self, response: Object) -> list[Object]:
         output = response.get("output")
@@ -83,6 +90,21 @@ class OpenAiResponses(Api):
         return reply
 
 
+def hidden_fee_of(item: Object) -> str | None:
+    """Return the reason for an item of the output whose tool has a fee, or else None."""
+    kind = str(item.get("type"))
+    if kind == "web_search_call" and not _is_search(item):
+        return None
+    if kind == "shell_call" and "container" in str(value_in(item, "environment", "type")):
+        return hidden_fee("hosted shell")
+    return hidden_fee(_TOOLS_WITH_FEES[kind]) if kind in _TOOLS_WITH_FEES else None
+
+
+def _is_search(item: Object) -> bool:
+    """Opening a page, or finding words in it, is free."""
+    return value_in(item, "action", "type") in (None, "search")
+
+
 def _of_type(objects: list[Object], kind: str) -> list[Object]:
     return [fields for fields in objects if fields.get("type") == kind]
 
@@ -98,12 +120,7 @@ def _conversation_id(body: Object) -> str | None:
 def _web_searches(response: Object, items: list[Object]) -> Any:
     if logged := value_in(response, "tool_usage", "web_search", "num_requests"):
         return logged
-    searches = 0
-    for item in _of_type(items, "web_search_call"):
-        # Opening a page, or finding words in it, is free.
-        if value_in(item, "action", "type") in (None, "search"):
-            searches += 1
-    return searches
+    return sum(map(_is_search, _of_type(items, "web_search_call")))
 
 
 def _add_searches(call: Call, response: Object, web_searches: Any, item_types: list[Any]) -> None:
