@@ -177,7 +177,7 @@ def claude_code(number, _):
 
 def codex_session():
     return [
-        {"timestamp": WHEN, "type": "session_meta", "payload": {"id": "s"}},
+        {"timestamp": WHEN, "type": "session_meta", "payload": {"id": "s", "history_base": "r"}},
         {"timestamp": WHEN, "type": "turn_context", "payload": {"model": MODEL}},
     ]
 
