@@ -1,11 +1,12 @@
-"""This suite checks the costs of recorded calls, and times `chat` on three kinds of input.
+"""This suite checks the costs of recorded calls, and times `chat` on four kinds of input.
 
-They are rows of usage, an agent's whole requests, and plain conversations.
+They are rows of usage, an agent's whole requests, a folder of transcripts, and plain conversations.
 """
 
 import collections
 import itertools
 import json
+import shutil
 import time
 from collections.abc import Callable
 from decimal import Decimal
@@ -13,9 +14,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import chat_inputs
+from benchmarks import chat_inputs, transcripts
 from benchmarks.chat_inputs import CONVERSATIONS, USAGE_ROWS, JsonObject
-from benchmarks.harness import WORK, in_fresh_process, medians, print_table, reference_data
+from benchmarks.harness import (
+    TOKMILL,
+    WORK,
+    in_fresh_process,
+    medians,
+    print_table,
+    reference_data,
+    run_process,
+)
 
 _RIGHT = "right"
 _WRONG_AND_MARKED = "wrong, and marked"
@@ -36,6 +45,7 @@ def run(samples: int) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     check_costs(folder / "calls/recorded.jsonl.zst")
     on_logs(recordings, samples)
+    on_transcripts(samples)
     on_conversations(recordings, samples)
 
 
@@ -130,6 +140,50 @@ def time_parsing(path: str) -> float:
         for line in file:
             json.loads(line)
     return time.perf_counter() - start
+
+
+def on_transcripts(samples: int, folder: Path | None = None) -> None:
+    """Time the command on a folder of Claude Code's transcripts, or else on made-up ones."""
+    if not folder:
+        folder = WORK / "chat-transcripts"
+        in_fresh_process(transcripts.write_transcripts, folder)
+    files = sorted(folder.rglob("*.jsonl"), key=lambda path: path.stat().st_size)
+    peer = "msgspec decodes every line"
+    contenders = {
+        peer: partial(in_fresh_process, time_decoding, folder),
+        "tokmill chat": partial(_cpu_after_start, folder, files[0], is_stored=False),
+        "tokmill chat --out": partial(_cpu_after_start, folder, files[0], is_stored=True),
+    }
+    seconds = medians(contenders, samples)
+    megabytes = sum(path.stat().st_size for path in files) / 1e6
+    title = f"{megabytes:.0f} MB of transcripts in {len(files)} files, on two threads"
+    headers = ["reader", "CPU seconds after start-up", "times msgspec's (target: 2.5)"]
+    rows = [[name, f"{cpu:.2f}", f"{cpu / seconds[peer]:.1f}"] for name, cpu in seconds.items()]
+    print_table(title, headers, rows)
+
+
+def _cpu_after_start(folder: Path, smallest_file: Path, *, is_stored: bool) -> float:
+    """Start-up is taken to be all that a run on the smallest file takes."""
+    out = WORK / "chat-transcripts-out"
+    flags = ["--json", "--quiet", "--workers", "2", *(["--out", out] if is_stored else [])]
+
+    def cpu_seconds(path: Path) -> float:
+        shutil.rmtree(out, ignore_errors=True)
+        return run_process(*TOKMILL, "chat", path, *flags).cpu_seconds
+
+    return cpu_seconds(folder) - cpu_seconds(smallest_file)
+
+
+def time_decoding(folder: str) -> float:
+    import msgspec
+
+    decode = msgspec.json.Decoder().decode
+    start = time.process_time()
+    for path in Path(folder).rglob("*.jsonl"):
+        with path.open("rb") as file:
+            for line in file:
+                decode(line)
+    return time.process_time() - start
 
 
 def on_conversations(recordings: list[JsonObject], samples: int) -> None:

@@ -31,6 +31,7 @@ class Unavailable(Exception):
 
 class FinishedProcess(NamedTuple):
     seconds: float
+    cpu_seconds: float  # of the user and the system, on all threads
     peak_mb: float
     stdout: str
 
@@ -74,6 +75,7 @@ def run_process(*command: object, env: Mapping[str, str] = {}) -> FinishedProces
         raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), arguments)
     return FinishedProcess(
         seconds=time.perf_counter() - start,
+        cpu_seconds=usage.ru_utime + usage.ru_stime,
         peak_mb=usage.ru_maxrss * _MAXRSS_UNIT_BYTES / 1e6,
         stdout=stdout,
     )
