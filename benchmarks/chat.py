@@ -165,7 +165,7 @@ def on_transcripts(samples: int, folder: Path | None = None) -> None:
 def _cpu_after_start(folder: Path, smallest_file: Path, *, is_stored: bool) -> float:
     """Start-up is taken to be all that a run on the smallest file takes."""
     out = WORK / "chat-transcripts-out"
-    flags = ["--json", "--quiet", "--workers", "2", *(["--out", out] if is_stored else [])]
+    flags = ["--json", "--workers", "2", *(["--out", out] if is_stored else [])]
 
     def cpu_seconds(path: Path) -> float:
         shutil.rmtree(out, ignore_errors=True)
