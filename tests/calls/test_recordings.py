@@ -56,4 +56,6 @@ def test_samples_of_each_export(reference_data):
         found = {theirs: totals[ours] for ours, theirs in _TOKENS.items()}
         found |= {"calls": totals["calls"], "cost_usd": exact(totals["cost_usd"])}
         wanted = {key: exact(expected[key]) for key in found}
-        assert (found, totals["estimated_cost_rows"]) == (wanted, 0), name
+        # OpenAI's report does not say whether any call of its two sums for gpt-5.4 was long.
+        estimates = 2 if name == "openai-usage.json" else 0
+        assert (found, totals["estimated_cost_rows"]) == (wanted, estimates), name

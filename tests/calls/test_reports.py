@@ -26,7 +26,7 @@ def test_a_sum_has_the_long_context_rate_only_if_it_says_so(bill):
     billed = bill(
         [row, row | {"requests": 900, "input_tokens": 300_000}, row | {"input_tokens": 300_000}]
     )
-    assert (billed.costs, billed.rows["estimated"]) == ([120, 0.9, 1.8], [True, False, False])
+    assert (billed.costs, billed.rows["estimated"]) == ([120, 0.9, 1.8], [False, False, True])
 
 
 def test_openais_reports(bill):
@@ -93,3 +93,16 @@ def test_the_tables_that_dashboards_export(tmp_path, lines, costs, estimates):
     assert [cost and float(cost) for cost in billed.rows["cost_usd"].to_pylist()] == costs
     assert billed.summary["days"][0]["day"] == WHEN[:10]
     assert billed.summary["totals"]["estimated"] == estimates
+
+
+def test_what_has_no_rate_is_unpriced(bill):
+    stores = {"object": "organization.usage.vector_stores.result", "usage_bytes": 1024}
+    sessions = {"object": "organization.usage.code_interpreter_sessions.result", "num_sessions": 2}
+    billed = bill([{"data": [{"start_time": 1794268800, "results": [stores, sessions]}]}])
+    assert (billed.cost, billed.totals["unpriced_rows"] >= 2) == (0, True)
+
+
+def test_counts_beside_a_charge_are_not_dropped(bill):
+    result = {"amount": {"value": 0.5}, "input_tokens": 10**9}
+    billed = bill([{"data": [{"start_time": 1794268800, "results": [result]}]}])
+    assert billed.reasons == ["unread figure: data.results.input_tokens"]

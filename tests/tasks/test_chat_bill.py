@@ -21,7 +21,7 @@ REPLY = {"role": "assistant", "content": "The Nile is a very long river."}
 @pytest.mark.parametrize(
     ("model", "url", "cost", "is_estimate"),
     [
-        (f"anthropic.{SONNET}-v1:0", None, 0.00495, False),
+        (f"anthropic.{SONNET}-v1:0", None, 0.00495, True),
         (f"bedrock/converse/global.anthropic.{SONNET}-v1:0", None, 0.0045, False),
         (
             f"arn:aws:bedrock:us-east-1:0:inference-profile/us.anthropic.{SONNET}-v1:0",

@@ -2,28 +2,23 @@
 
 import datetime as dt
 import re
-from fractions import Fraction
 
 import numpy as np
 
 from tokmill.base.array_types import I64
 from tokmill.prices.price_list import SECONDS_PER_DAY
+from tokmill.prices.published import published_window
 
-# Some models cost a tenth more where their traffic is kept in one region.
-_REGIONAL_SURCHARGE = Fraction(11, 10)
-_CLAUDE_FROM_4_5 = r"claude-[a-z]+-(4-[5-9]|[5-9]).*"
-_CLAUDE_FROM_4_6 = r"claude-[a-z]+-(4-[6-9]|[5-9]).*"
-_GEMINI_WITH_SURCHARGE = r"gemini-(3\.1-flash-(lite|image)|3\.[5-9]|[4-9]).*"
-_REGIONAL_OPENAI_URL = r"https://(eu|us)\.api\.openai\.com"
-_REGIONAL_VERTEX_URL = (
-    r"https://[^/]*googleapis\.com/.*/locations/(?!global/)|https://(?!global)[^/]+-aiplatform\."
-)
-# A call shows its region by its `inference_geo` or by its URL. These patterns match price keys.
-_SURCHARGED_BY_INFERENCE_GEO = re.compile(rf"anthropic/{_CLAUDE_FROM_4_6}")
-_SURCHARGED_BY_URL = {
-    _REGIONAL_OPENAI_URL: r"openai/gpt-(5\.[4-9]|[6-9]|realtime-2\.1).*",
-    _REGIONAL_VERTEX_URL: rf"(google|anthropic)/({_CLAUDE_FROM_4_5}|{_GEMINI_WITH_SURCHARGE})",
-}
+# These models search the web for every request, and the table's rates leave that fee out.
+_ALWAYS_SEARCHING = re.compile(r"-search-(preview|api)|deep-research|sonar|[-:]online$")
+# These took longer prompts than their window, at higher rates, for as long as that was in beta.
+_WITH_LONG_CONTEXT_BETA = re.compile(r"claude-(4-sonnet|sonnet-4([-.][05]|-2025|$))")
+_WINDOW_OF_THE_BETA = 1_000_000
+_WINDOW_WITHOUT_THE_BETA = 200_000
+# These have higher rates for long prompts wherever they are sold.
+_GPT_WITH_LONG_CONTEXT = re.compile(r"gpt-(5\.[4-9]|6)(?!.*(mini|nano|image))")
+_GPT_THRESHOLD = 272_000
+_NO_WINDOW = 2**62
 
 _DEEPSEEK_V4 = ("deepseek/deepseek-v4", "deepseek/deepseek-flash")
 _BEIJING_OFFSET = 8 * 3600
@@ -36,19 +31,30 @@ def _midnight(day: str) -> int:
     return int(dt.datetime.fromisoformat(day).replace(tzinfo=dt.UTC).timestamp())
 
 
+_LONG_CONTEXT_BETA_ENDED = _midnight("2026-04-30")
 _PEAK_HOURS_BEGAN = _midnight("2026-08-17")
 _OFF_PEAK_WEEKENDS_BEGAN = _midnight("2026-08-23")
 _FLASH_WAS_REPLACED = _midnight("2026-09-10")
 
 
-def surcharge(key: str, url: str, inference_geo: str) -> Fraction:
-    """Return the factor by which a call's region multiplies the rates for tokens."""
-    if inference_geo == "us" and _SURCHARGED_BY_INFERENCE_GEO.fullmatch(key):
-        return _REGIONAL_SURCHARGE
-    for url_pattern, key_pattern in _SURCHARGED_BY_URL.items():
-        if re.match(url_pattern, url) and re.fullmatch(key_pattern, key):
-            return _REGIONAL_SURCHARGE
-    return Fraction(1)
+def always_searches(name: str) -> bool:
+    """Tell whether each call of a model has a fee for searching. The name is in lower case."""
+    return bool(_ALWAYS_SEARCHING.search(name))
+
+
+def unlisted_threshold(key: str) -> int | None:
+    """Return the length above which a model's prompts cost more, for an entry that omits that."""
+    if _WITH_LONG_CONTEXT_BETA.search(key):
+        return _WINDOW_WITHOUT_THE_BETA
+    return _GPT_THRESHOLD if _GPT_WITH_LONG_CONTEXT.search(key) else None
+
+
+def longest_prompts(key: str, times: I64) -> I64:
+    """Return for each time a length that no single prompt of the model could exceed."""
+    if _WITH_LONG_CONTEXT_BETA.search(key):
+        is_in_beta = times < _LONG_CONTEXT_BETA_ENDED
+        return np.where(is_in_beta, _WINDOW_OF_THE_BETA, _WINDOW_WITHOUT_THE_BETA)
+    return np.full(len(times), published_window(key) or _NO_WINDOW)
 
 
 def has_peak_hours(key: str, times: I64) -> np.ndarray:

@@ -67,6 +67,7 @@ _OTHER_OPENAI_PREFIXES = (
     "computer-use",
     "omni-moderation",
 )
+_COPIED = "Imported from OpenRouter"  # The comment on such a price starts so.
 _KNOWN_CONSTRAINTS = (type(None), types.StartDateConstraint, types.TimeOfDateConstraint)
 # A price variant is a service tier if it depends on one of these, and on nothing else.
 _SERVICE_CONDITIONS = ("processing", "service_tier", "speed")
@@ -105,6 +106,25 @@ def usual_names() -> set[str]:
             names.add(model.id)
             names.update(_literal_names(model.match))
     return {name.lower() for name in names if "/" not in name and ":" not in name}
+
+
+def loosely_matched_names() -> dict[str, list[str]]:
+    """Return all the names of each key that is also found by only a part of a name."""
+    names = {}
+    for key, model in _keyed_models():
+        if parts := _parts_of_names(model.match):
+            listed = [model.id, *_literal_names(model.match), *parts]
+            names[key] = [name.lower() for name in listed]
+    return names
+
+
+def copied_keys() -> set[str]:
+    """Return the keys whose prices the table has taken from OpenRouter, for want of their own."""
+    return {
+        key
+        for key, model in _keyed_models()
+        if (model.price_comments or "").startswith(_COPIED) and not key.startswith("openrouter/")
+    }
 
 
 def key_at(provider_id: str, name: str) -> str | None:
@@ -150,6 +170,18 @@ def _literal_names(clause: object) -> list[str]:
         return [name for branch in clause.or_ for name in _literal_names(branch)]
     if isinstance(clause, types.ClauseEquals):
         return [clause.equals]
+    return []
+
+
+def _parts_of_names(clause: object) -> list[str]:
+    """Return the texts that a matching clause looks for within a name."""
+    match clause:
+        case types.ClauseOr(or_=branches) | types.ClauseAnd(and_=branches):
+            return [part for branch in branches for part in _parts_of_names(branch)]
+        case types.ClauseStartsWith(starts_with=part) | types.ClauseContains(contains=part):
+            return [part]
+        case types.ClauseEndsWith(ends_with=part):
+            return [part]
     return []
 
 

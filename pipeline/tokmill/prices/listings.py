@@ -48,6 +48,7 @@ class Listing(NamedTuple):
     key: str  # `provider/model` in the table
     seller: str
     is_assumed: bool = False  # the real seller is not in the table, and this is the maker's price
+    is_similar: bool = False  # the model is not in the table, and this is one with a similar name
 
 
 def published_key(model: str) -> str | None:
@@ -111,7 +112,7 @@ def _listing_by_name(name: str) -> Listing | None:
     if not key:
         return None
     maker = key.partition("/")[0]
-    return Listing(key, maker)
+    return Listing(key, maker, is_similar=published.is_only_similar(name, key))
 
 
 def _listing_at_seller(seller: str, name: str) -> Listing | None:
@@ -121,7 +122,7 @@ def _listing_at_seller(seller: str, name: str) -> Listing | None:
     segments = name.split("/")
     for first in range(len(segments)):
         if key := published.key_at(seller, "/".join(segments[first:])):
-            return Listing(key, seller)
+            return Listing(key, seller, is_similar=published.is_only_similar(name, key))
     return _assumed_listing(name) if seller in _API_NAMES else None
 
 

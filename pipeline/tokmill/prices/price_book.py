@@ -21,16 +21,16 @@ from typing import Any, NamedTuple
 
 from tokmill.base.errors import UsageError, quoted
 from tokmill.inputs.timestamps import SECOND, Clock
-from tokmill.prices import conditions
+from tokmill.prices import borrowing
 from tokmill.prices.listings import FREE, Listing, listing, published_key
 from tokmill.prices.models_file import ModelsFile
-from tokmill.prices.price_list import Price, decode_periods, encode_periods
+from tokmill.prices.price_list import OWN_PRICE, Price, decode_periods, encode_periods
 from tokmill.prices.published import published_prices, published_source
+from tokmill.prices.regions import regional_price
 
 StoredBook = dict[str, Any]
 
-# This starts the name of a user's model among the entries. Alone, it is the key of a user's price.
-_OWN = "own:"
+_OWN = "own:"  # This starts the name of a user's model among the entries.
 _NO_PERIODS = "[]"
 _SNAPSHOT_SUFFIX = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{4}|latest)$")
 
@@ -124,12 +124,25 @@ class PriceBook:
         return _unix_seconds(self.date)
 
     def price(self, model: str, host: str = "", inference_geo: str = "") -> Price | None:
-        """Return a model's price at a host, with any discount and regional surcharge."""
+        """Return a model's price at a host, with any discount, regional surcharge and doubts."""
         price = self._contents.price(model, host)
-        if price is None:
-            return None
-        surcharge = conditions.surcharge(price.key, host.lower(), inference_geo)
-        return price._replace(surcharge=surcharge)
+        if price is None or price.key in (OWN_PRICE, FREE):
+            return price
+        name = model.strip().lower()
+        host = host.strip().lower()
+        if own := self._models_file.models.get(name):
+            name = own.alias.lower()
+
+        listed = listing(name, host)
+        doubts = []
+        if listed and listed.key == price.key:
+            doubts = borrowing.doubts_of(listed, name, host)
+        else:  # An alias has chosen the entry, whatever the host.
+            listed = Listing(price.key, seller=price.key.partition("/")[0])
+        regional = regional_price(listed, name, host, inference_geo)
+        if regional.doubt:
+            doubts.append(regional.doubt)
+        return price._replace(surcharge=regional.surcharge, doubts=tuple(doubts))
 
     def outdated(self, models: Iterable[tuple[str, str]]) -> list[str]:
         """Given pairs of a model and a host, name the models whose price --reprice would change."""
@@ -177,7 +190,7 @@ class PriceBook:
         entries: dict[str, Any] = dict(published_prices())
         for name, model in self._models_file.models.items():
             if model.prices:
-                entries[_OWN + name] = [_OWN, encode_periods(model.prices)]
+                entries[_OWN + name] = [OWN_PRICE, encode_periods(model.prices)]
             elif model.alias != name:
                 key = published_key(model.alias)
                 if key:
@@ -191,7 +204,7 @@ class PriceBook:
 
 def is_users_price(price: Price) -> bool:
     """Tell whether a price is from the models file, or has a discount from there."""
-    return price.key == _OWN or price.share_paid != 1
+    return price.key == OWN_PRICE or price.share_paid != 1
 
 
 def _overrides_stored_price(key: str, stored_entries: Mapping[str, Any]) -> bool:

@@ -11,6 +11,7 @@ SCALE = 12  # Money is a whole number of 10**-12 dollars.
 SECONDS_PER_DAY = 86_400
 STANDARD = ""  # the name of the standard service tier
 BATCH = "batch"  # the name of the service tier of Batch APIs
+OWN_PRICE = "own:"  # the key of any price that the user gives
 ANY_PROMPT = -1  # This threshold is below every prompt, so it starts each list of steps.
 
 # A step is a threshold, and the price of one token or other unit. The thresholds rise. A request
@@ -46,6 +47,7 @@ class Price(NamedTuple):
     share_paid: Fraction = Fraction(1)  # what a discount leaves to pay
     surcharge: Fraction = Fraction(1)  # what the rates for tokens are multiplied by
     is_assumed: bool = False  # the host's price is not known, and this is the maker's
+    doubts: tuple[str, ...] = ()  # other reasons why it may not be the price that was billed
 
 
 def price_of_one(dollars: Decimal, quantity: int) -> int:

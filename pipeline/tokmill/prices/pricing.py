@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmill.base.array_types import I64
+from tokmill.calls.reasons import AtLeast, AtMost
 from tokmill.prices import conditions
 from tokmill.prices.listings import FREE
-from tokmill.prices.price_list import BATCH, SECONDS_PER_DAY, Period, Price, Rates, Steps
+from tokmill.prices.price_list import BATCH, OWN_PRICE, SECONDS_PER_DAY, Period, Price, Rates, Steps
 
 MOST_COST = 2**63 - 2**32  # about nine million dollars, which is what a 64-bit cost can hold
 
@@ -37,6 +38,7 @@ class _Unit(NamedTuple):
     charged_as: tuple[str, ...] = ()
     # If this is given, a missing rate makes the cost an estimate, whose reason names the unit so.
     label: str = ""
+    direction: type[str] = AtLeast  # of that estimate
 
 
 _UNITS = {
@@ -48,13 +50,13 @@ _UNITS = {
     "characters": _Unit(CostKind.INPUT, label="characters"),
     "reranks": _Unit(CostKind.INPUT, label="reranking"),
     "audio_ms": _Unit(CostKind.INPUT, label="seconds of audio"),
-    "cache_read": _Unit(CostKind.CACHE_READS, ("prompt",)),
+    "cache_read": _Unit(CostKind.CACHE_READS, ("prompt",), "cache reads", AtMost),
     "cache_read_audio": _Unit(
         CostKind.CACHE_READS, ("cache_read", "input_audio", "prompt"), "audio"
     ),
     "cache_read_image": _Unit(CostKind.CACHE_READS, ("cache_read", "input_image", "prompt")),
     "cache_read_video": _Unit(CostKind.CACHE_READS, ("cache_read", "input_video", "prompt")),
-    "cache_write": _Unit(CostKind.CACHE_WRITES, ("prompt",)),
+    "cache_write": _Unit(CostKind.CACHE_WRITES, ("prompt",), "cache writes"),
     "cache_write_1h": _Unit(
         CostKind.CACHE_WRITES, ("cache_write", "prompt"), "one-hour cache writes"
     ),
@@ -123,6 +125,16 @@ def costs(price: Price, service: str, usage: Usage) -> PricedCalls:
             has_later_rate = conditions.has_later_peak_rate(price.key, usage.times[calls])
             priced.guesses.append(("peak rate of a later day", calls[has_later_rate]))
     return priced
+
+
+def is_at_peak(price: Price, times: I64) -> np.ndarray:
+    """Say for each time whether it has the rates of certain hours, which are the higher ones."""
+    is_peak = np.zeros(len(times), bool)
+    for calls, has_peak_hours in _calls_with_equal_rates(price, times):
+        time = int(times[calls[0]])
+        is_in_hours = any(period.hours and period.holds_at(time) for period in price.periods)
+        is_peak[calls] = has_peak_hours and is_in_hours
+    return is_peak
 
 
 def _calls_with_equal_rates(price: Price, times: I64) -> Iterator[tuple[I64, bool]]:
@@ -207,7 +219,7 @@ def _charge(price: Price, rates: Rates, usage: Usage, calls: I64, priced: Priced
         unit = _UNITS[name]
         is_used = amount > 0
         if unit.label and not _has_exact_rate(price.key, name, rates):
-            priced.guesses.append((f"no rate for {unit.label}", calls[is_used]))
+            priced.guesses.append((unit.direction(f"no rate for {unit.label}"), calls[is_used]))
         steps = _steps_for(name, rates)
         if not steps:
             has_unpriced_unit |= is_used
@@ -238,6 +250,10 @@ def _separate_amounts(usage: Usage) -> dict[str, I64]:
 
 
 def _has_exact_rate(key: str, unit: str, rates: Rates) -> bool:
+    if unit == "cache_read" and key == OWN_PRICE:  # By default that is the price of input.
+        return True
+    if unit == "cache_write" and "claude" not in key:  # Few others charge more for a write.
+        return True
     return unit in rates or (unit == "output_image" and key.startswith(_IMAGE_MODELS))
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from tokmill.jit import disk_cache
+from tokmill.prices.names import is_same_model
 
 # The table has no window for these models. Google's pages for them give this one.
 _GEMINI_WITHOUT_WINDOW = re.compile(
@@ -25,6 +26,8 @@ class _CachedTable(msgspec.Struct):
     makers_keys: dict[str, str | None]  # by the usual names of models
     windows: dict[str, int]  # by key
     url_patterns: dict[str, str]  # by provider
+    loosely_matched_names: dict[str, list[str]]  # by key
+    copied_keys: set[str]
 
 
 @functools.cache
@@ -86,6 +89,17 @@ def key_at(provider: str, name: str) -> str | None:
     return genai_table.key_at(provider, name)
 
 
+def is_only_similar(name: str, key: str) -> bool:
+    """Tell whether a name that has led to a key may be another model's, which the table lacks."""
+    listed_names = _table().loosely_matched_names.get(key)
+    return listed_names is not None and not is_same_model(name, listed_names)
+
+
+def is_copied(key: str) -> bool:
+    """Tell whether the table has filled an entry with the price of another seller."""
+    return key in _table().copied_keys
+
+
 @functools.cache
 def _table() -> _CachedTable:
     code_hash = disk_cache.source_hash(Path(__file__).parent)
@@ -100,6 +114,8 @@ def _table() -> _CachedTable:
         makers_keys={name: genai_table.makers_key(name) for name in usual_names},
         windows=genai_table.windows(),
         url_patterns=genai_table.url_patterns(),
+        loosely_matched_names=genai_table.loosely_matched_names(),
+        copied_keys=genai_table.copied_keys(),
     )
     disk_cache.write(path, msgspec.msgpack.encode(table))
     return table

@@ -9,15 +9,12 @@ from tokmill.base.array_types import I64
 from tokmill.calls.reasons import AtLeast, AtMost
 from tokmill.prices import pricing
 from tokmill.prices.price_book import PriceBook, is_users_price
-from tokmill.prices.price_list import SCALE, Price
+from tokmill.prices.price_list import SCALE
 from tokmill.traffic.billing.charges import Charges
 from tokmill.traffic.billing.counted_calls import CountedCalls
-from tokmill.traffic.billing.tariffs import Tariff, Tariffs
-from tokmill.traffic.reasons import (
-    HOURLY_RATE_WITHOUT_TIME,
-    TOKENS_OF_ANOTHER_MODEL,
-    Reasons,
-)
+from tokmill.traffic.billing.rate_doubts import RateDoubts, is_borrowed_price
+from tokmill.traffic.billing.tariffs import Tariffs
+from tokmill.traffic.reasons import TOKENS_OF_ANOTHER_MODEL, Reasons
 
 # A logged cost that is this near to the table's is taken to differ only by rounding.
 _SHARE_FOR_ROUNDING = 0.01
@@ -36,7 +33,7 @@ class Basis(enum.IntEnum):
 class _TableCosts(NamedTuple):
     by_kind: I64  # a row for each of pricing.KINDS, and a column for each call
     is_known: np.ndarray
-    is_assumed: np.ndarray  # The seller is not in the table, and this is the maker's price.
+    is_borrowed: np.ndarray  # The price is that of another seller, region or model.
     is_users: np.ndarray  # The user has changed the price, which no logging tool knows.
 
 
@@ -44,8 +41,9 @@ class Bill:
     """A bill has each call's cost, what that rests on, and why it may be an estimate.
 
     A cost is the first of these that is known: the charge that the provider states in the usage,
-    the cost at the table's rates, and the cost that a logging tool worked out. The table's cost
-    is held to the tool's: if they differ it is an estimate, and a total is charged the higher one.
+    the cost at the table's rates, the cost that a logging tool worked out, and the cost at a
+    borrowed price. The table's cost is held to the tool's: if they differ it is an estimate, and a
+    total is charged the higher one.
 
     The arrays go by call. Money is in the price list's units, and is 0 where it is not known.
     """
@@ -58,11 +56,11 @@ class Bill:
         billed_models = [model.billed for model in counted.models]
         self.tariffs = Tariffs(counted.calls, usage, billed_models, all_batch=all_batch)
 
-        self._reasons_of_rates = Reasons()
+        self._doubts = RateDoubts(counted, self.charges)
         table = self._at_the_tables_rates()
         self.by_kind = table.by_kind
         self.table_costs = table.by_kind.sum(axis=0)
-        self.has_table_cost = table.is_known & ~table.is_assumed
+        self.has_table_cost = table.is_known & ~table.is_borrowed
 
         stated_costs, has_stated_cost = _money(usage.own(usage.amounts.stated_cost))
         positive_tool_costs = np.where(usage.tool_costs > 0, usage.tool_costs, np.nan)
@@ -81,9 +79,8 @@ class Bill:
         self._split_by_kind(np.flatnonzero(is_from_log))
 
         self.bases = self._bases(table.is_known, is_from_log)
-        self.reasons = self._reasons(is_from_log, is_replaced)
-
         is_near = self.has_table_cost & are_near(tool_costs, self.table_costs)
+        self.reasons = self._reasons(is_from_log, is_replaced, is_borne_out=is_held & is_near)
         self.reasons.add("cost as the log works it out", np.flatnonzero(is_from_tool & ~is_near))
         self._mark_other_tool_costs(is_held & ~is_raised & ~is_near)
 
@@ -106,12 +103,15 @@ class Bill:
             default=Basis.UNPRICED,
         )
 
-    def _reasons(self, is_from_log: np.ndarray, is_replaced: np.ndarray) -> Reasons:
+    def _reasons(
+        self, is_from_log: np.ndarray, is_replaced: np.ndarray, *, is_borne_out: np.ndarray
+    ) -> Reasons:
         """Say why costs are estimates. One from the log depends on no amount and on no rate."""
         usage = self._counted.usage
         is_logged = self.charges.is_logged
         reasons = Reasons(usage.unread)
-        for reason, indices in (*self.charges.reasons, *self._reasons_of_rates, *usage.reasons):
+        of_rates = self._doubts.left(is_borne_out)
+        for reason, indices in (*self.charges.reasons, *of_rates, *usage.reasons):
             reasons.add(reason, indices[~is_from_log[indices]])
         is_garbled = np.isnan(usage.tool_costs) & is_logged
         reasons.add("logged cost that is not a number", np.flatnonzero(is_garbled))
@@ -126,7 +126,7 @@ class Bill:
         block_count = len(usage.owners)
         by_kind = np.zeros((len(pricing.KINDS), block_count), np.int64)
         is_priced = np.zeros(block_count, bool)
-        is_assumed = np.zeros(block_count, bool)
+        is_borrowed = np.zeros(block_count, bool)
         is_users = np.zeros(block_count, bool)
 
         is_charged = self.charges.is_known & ~calls.is_free[usage.owners]
@@ -140,29 +140,15 @@ class Bill:
             is_fee = is_further_block & (charged.amounts["prompt"][blocks] == 0)
             by_kind[:, blocks] = costs.by_kind
             is_priced[blocks] = costs.is_known | is_fee
-            is_assumed[blocks] = price.is_assumed
+            is_borrowed[blocks] = is_borrowed_price(price)
             is_users[blocks] = is_users_price(price)
-            owners = usage.owners[blocks]
-            for reason, guessed in costs.guesses:
-                self._reasons_of_rates.add(reason, owners[guessed])
-            self._mark_doubtful_price(tariff, price, owners)
+            self._doubts.examine(tariff, price, blocks, costs)
 
         is_known = np.ones(len(calls), bool)
         is_known[usage.owners[~is_priced]] = False
         of_calls = np.array([usage.added_up(of_kind) for of_kind in by_kind])
         of_calls[:, ~is_known] = 0
-        return _TableCosts(of_calls, is_known, usage.own(is_assumed), usage.own(is_users))
-
-    def _mark_doubtful_price(self, tariff: Tariff, price: Price, indices: I64) -> None:
-        reasons = self._reasons_of_rates
-        for doubt in tariff.doubts_of(price):
-            reasons.add(doubt, indices)
-        if any(period.hours for period in price.periods):
-            is_timed = self._counted.times.is_known & ~self.charges.is_sum
-            reasons.add(HOURLY_RATE_WITHOUT_TIME, indices[~is_timed[indices]])
-        if _has_long_context_rates(price):
-            sums = indices[self.charges.is_taken_for_sum[indices]]
-            reasons.add("taken for a sum of calls, at the base rate", sums)
+        return _TableCosts(of_calls, is_known, usage.own(is_borrowed), usage.own(is_users))
 
     def _split_by_kind(self, indices: I64) -> None:
         """Split the costs that the log gives in the proportions of the table's, if it has any."""
@@ -178,10 +164,6 @@ def are_near(logged: I64, ours: I64) -> np.ndarray:
     """Say for each pair of costs whether rounding explains their difference."""
     allowed = _SHARE_FOR_ROUNDING * ours + _DOLLARS_FOR_ROUNDING * 10**SCALE
     return np.asarray(np.abs(logged - ours) <= allowed)
-
-
-def _has_long_context_rates(price: Price) -> bool:
-    return any(len(steps) > 1 for period in price.periods for steps in period.rates.values())
 
 
 def _money(dollars: np.ndarray) -> tuple[I64, np.ndarray]:

@@ -1,18 +1,22 @@
 """A request and its response may name different models. This module says which one is billed."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tokmill.calls.reasons import AtLeast
 from tokmill.prices.listings import FREE, listing, published_key
 from tokmill.prices.models_file import UserModel
 from tokmill.traffic.routes import LONGEST_MODEL_NAME, Route
+
+_AZURES_ROUTER = re.compile(r"model[-_]router", re.IGNORECASE)
 
 
 class BilledModel(NamedTuple):
     name: str | None = None
     host: str = ""
     is_replaced: bool = False  # by --model, so the usage was logged for another model
-    is_doubtful: bool = False  # Another model answered, which has no price.
+    doubts: tuple[str, ...] = ()  # why its price may not be all that the call was billed at
 
 
 class BilledModels:
@@ -31,8 +35,12 @@ class BilledModels:
             logged = self._billed_for_usage(route.asked, route.answered, route.host)
         is_replaced = self._is_replaced(logged)
         host = "" if is_replaced else route.host
-        is_doubtful = route.has_usage and self._is_doubtful(logged, route.answered, host)
-        return BilledModel(self.chosen or logged, host, is_replaced, is_doubtful)
+        doubts = []
+        if route.has_usage and self._is_doubtful(logged, route.answered, host):
+            doubts.append("another model answered, which has no price")
+        if route.asked and _AZURES_ROUTER.search(route.asked) and not is_replaced:
+            doubts.append(AtLeast("fee that the usage does not show: model router"))
+        return BilledModel(self.chosen or logged, host, is_replaced, tuple(doubts))
 
     def own_model(self, name: str) -> UserModel:
         """Return what --models says of a name. If it says nothing, the name is its own alias."""
@@ -54,7 +62,7 @@ class BilledModels:
         answered_in_full = answered if "/" in answered else provider + slash + answered
         asked_listing = listing(asked, host)
         # Some servers answer with less than they were asked for: gpt-4 for gpt-4-turbo.
-        if asked_listing and answered.lower() in asked_alone:
+        if asked_listing and not asked_listing.is_similar and answered.lower() in asked_alone:
             return asked
         # A paid model may have stood in for a free one.
         if asked_listing and asked_listing.key == FREE:

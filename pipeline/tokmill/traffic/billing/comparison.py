@@ -136,7 +136,7 @@ def _costs(
     price = book.price(model.name)
     if not price:
         return found
-    found.is_guessed[:] = price.is_assumed
+    found.is_guessed[:] = price.is_assumed or bool(price.doubts)
     for service, has_service in ((STANDARD, ~is_batch), (BATCH, is_batch)):
         indices = np.flatnonzero(only & has_service)
         if not len(indices):

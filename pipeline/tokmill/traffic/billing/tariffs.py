@@ -32,12 +32,8 @@ class Tariff(NamedTuple):
 
     def doubts_of(self, price: Price) -> list[str]:
         """Say why this price may not be the one that the call was billed at."""
-        doubts = []
-        if price.is_assumed:
-            doubts.append(MAKERS_PRICE)
-        if self.model.is_doubtful:
-            doubts.append("another model answered, which has no price")
-        return doubts
+        doubts = [MAKERS_PRICE] if price.is_assumed else []
+        return [*doubts, *price.doubts, *self.model.doubts]
 
 
 class Tariffs:

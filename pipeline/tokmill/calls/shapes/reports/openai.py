@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tokmill.calls.call import Call
 from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, identifier_in, is_given, is_true, number_in, value_in
+from tokmill.calls.reasons import AtMost
 from tokmill.calls.shape import MEMORY, Shape
 from tokmill.calls.shapes.reports import is_count, results_of, summed_call, usage_of_charge
 
@@ -12,6 +13,14 @@ _BUCKET_COLUMNS = ("start_time_iso", "end_time_iso", "start_time", "end_time")
 _CALLER_COLUMNS = ("project_id", "user_id")
 # Text is what is left of a total once the media are taken out, so these add nothing.
 _TEXT_COUNTS = ("input_text_tokens", "input_cached_text_tokens", "output_text_tokens")
+_CHARGED = (
+    "{input,output}_{,audio_,image_}tokens",
+    "input_cached_{,audio_,image_}tokens",
+    "input_cache_write_{,30m_,12h_}tokens",
+)
+_REPEATS = (*_TEXT_COUNTS, "input_uncached_tokens")
+# These are billed by units that the price list does not have.
+_KINDS_WITHOUT_RATES = ("vector_stores.result", "code_interpreter_sessions.result")
 
 
 class OpenAiUsage(Shape):
@@ -21,7 +30,10 @@ class OpenAiUsage(Shape):
         ("results", "start_time", "end_time"),  # a bucket
     )
     other_columns = ("data",)
-    accounts = Accounts(charged=("{,data.}results.*",))
+    accounts = Accounts(
+        charged=tuple(f"{{,data.}}results.{count}" for count in _CHARGED),
+        repeats=tuple(f"{{,data.}}results.{count}" for count in _REPEATS),
+    )
 
     def calls(self, row: Object) -> Iterator[Call]:
         for bucket, result in results_of(row):
@@ -41,7 +53,7 @@ class OpenAiUsageTable(Shape):
         *_CALLER_COLUMNS,
     )
     reads_counts = True
-    accounts = Accounts(charged=("*tokens",))
+    accounts = Accounts(charged=_CHARGED, repeats=_REPEATS)
 
     def calls(self, row: Object) -> Iterator[Call]:
         result = _as_result(row)
@@ -75,6 +87,8 @@ def _call(bucket: Object, result: Object) -> Call:
         call.usage = {"web_search_requests": result.get("num_requests")}
     elif kind.endswith("file_searches.result"):
         call.usage = {"file_search_requests": result.get("num_requests")}
+    elif kind.endswith(_KINDS_WITHOUT_RATES):
+        call.usage = {}
 
     # A report's audio and image tokens leave out their cached part, and a call's include it.
     for medium in ("audio", "image"):
@@ -87,5 +101,5 @@ def _call(bucket: Object, result: Object) -> Call:
     if result.get("batch"):
         call.service = "batch"
     elif "completions" in kind and result.get("batch") is None:
-        call.reasons += ("report that is not grouped by batch",)
+        call.reasons += (AtMost("report that is not grouped by batch"),)
     return call

@@ -1,0 +1,207 @@
+"""This module finds why the rates that a call is charged at may not be those that it had."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokmill.base.array_types import I64
+from tokmill.calls import own_logs
+from tokmill.calls.reasons import AtLeast, AtMost
+from tokmill.calls.times import times_in
+from tokmill.inputs.timestamps import SECOND, Times
+from tokmill.prices import borrowing, conditions, pricing, regions
+from tokmill.prices.price_list import OWN_PRICE, SECONDS_PER_DAY, Price
+from tokmill.traffic.billing.charges import Charges
+from tokmill.traffic.billing.counted_calls import CountedCalls
+from tokmill.traffic.billing.tariffs import Tariff
+from tokmill.traffic.reasons import HOURLY_RATE_WITHOUT_TIME, Reasons
+
+_MAY_HAVE_LONG_PROMPTS = AtLeast("sum of calls that may have had long-context rates")
+_TAKEN_FOR_A_SUM = AtLeast("taken for a sum of calls, at the base rate")
+_WITHOUT_LONG_CONTEXT_RATES = AtLeast("no rate for long prompts")
+_MAY_BE_A_SUM = AtMost("long-context rates, for a row that may be a sum of calls")
+_MAY_BE_OFF_PEAK = AtMost("peak rate, for a sum of calls that may be off-peak")
+
+# Each of these says only that the log does not show which of the seller's rates applied. So it is
+# settled if the log's own cost agrees with ours.
+_OPEN_QUESTIONS = {
+    _MAY_HAVE_LONG_PROMPTS,
+    _TAKEN_FOR_A_SUM,
+    _MAY_BE_A_SUM,
+    regions.MAY_BE_GLOBAL,
+    regions.MAY_BE_REGIONAL,
+    borrowing.OF_ONE_HOST,
+}
+_PERIOD_COLUMN = re.compile(r"(?i)(.*[_ ])?(date|day|week|month|period)([_ ](utc|start))?")
+_QUARTER_HOUR = 15 * 60 * SECOND  # Midnight is a multiple of this in every time zone.
+
+
+def is_borrowed_price(price: Price) -> bool:
+    """Tell whether a price is known not to be the seller's own, for that model and region."""
+    return price.is_assumed or not _OPEN_QUESTIONS.issuperset(price.doubts)
+
+
+class RateDoubts:
+    """This gathers the doubts about a batch's rates, as the bill goes through its tariffs."""
+
+    def __init__(self, counted: CountedCalls, charges: Charges) -> None:
+        self._counted = counted
+        self._charges = charges
+        self._reasons = Reasons()
+
+    def examine(
+        self, tariff: Tariff, price: Price, blocks: I64, costs: pricing.PricedCalls
+    ) -> None:
+        """Note the doubts about some blocks of usage, which have these costs."""
+        owners = self._counted.usage.owners[blocks]
+        for reason, guessed in costs.guesses:
+            self._reasons.add(reason, owners[guessed])
+        for doubt in tariff.doubts_of(price):
+            self._reasons.add(doubt, owners)
+        if any(period.hours for period in price.periods):
+            self._examine_hours(price, owners)
+
+        indices = blocks[blocks < len(self._counted.calls)]  # These blocks are the calls' own.
+        if threshold := min(_thresholds(price), default=None):
+            self._examine_sums(tariff, price, indices)
+            is_long = self._charges.usage.contexts[indices] > threshold
+            if is_long.any():
+                self._examine_long_prompts(tariff, price, indices[is_long])
+        elif threshold := conditions.unlisted_threshold(price.key):
+            is_long = self._longest_prompts(price, indices) > threshold
+            self._reasons.add(_WITHOUT_LONG_CONTEXT_RATES, indices[is_long])
+        if price.key != OWN_PRICE:
+            self._examine_fees(tariff, price, indices)
+
+    def left(self, is_borne_out: np.ndarray) -> Iterator[tuple[str, I64]]:
+        """Yield each doubt with its calls. `is_borne_out` marks those whose logged cost is ours."""
+        for reason, indices in self._reasons:
+            if reason in _OPEN_QUESTIONS:
+                yield reason, indices[~is_borne_out[indices]]
+            else:
+                yield reason, indices
+
+    def _examine_sums(self, tariff: Tariff, price: Price, indices: I64) -> None:
+        """Mark the sums that would cost more if their calls were as long as they can have been."""
+        charges = self._charges
+        sums = indices[charges.is_sum[indices]]
+        usage = charges.usage.taken(sums)
+        longest = self._longest_prompts(price, sums)
+        doubtful = sums[_change_in_cost(tariff, price, usage, longest) > 0]
+
+        is_taken_for_sum = charges.is_taken_for_sum[doubtful]
+        self._reasons.add(_TAKEN_FOR_A_SUM, doubtful[is_taken_for_sum])
+        self._reasons.add(_MAY_HAVE_LONG_PROMPTS, doubtful[~is_taken_for_sum])
+
+    def _longest_prompts(self, price: Price, indices: I64) -> I64:
+        """Return the length of each call's prompt. For a sum, it is the most that one can have."""
+        usage = self._charges.usage
+        records = self._counted.calls.records
+        longest: I64 = usage.amounts["prompt"][indices]
+        windows = conditions.longest_prompts(price.key, usage.times[indices])
+        is_sum = self._charges.is_sum[indices]
+        longest[is_sum] = np.minimum(longest, windows)[is_sum]
+        for position in np.flatnonzero(is_sum).tolist():
+            record = records.get(int(indices[position]))
+            if record and record.longest_prompt:
+                longest[position] = min(longest[position], record.longest_prompt)
+        return longest
+
+    def _examine_long_prompts(self, tariff: Tariff, price: Price, indices: I64) -> None:
+        """Mark the rows that have long-context rates as one call, but look like many."""
+        indices = indices[self._may_be_sum(price, indices)]
+        usage = self._charges.usage.taken(indices)
+        matters = _change_in_cost(tariff, price, usage, np.zeros_like(usage.contexts)) < 0
+        self._reasons.add(_MAY_BE_A_SUM, indices[matters])
+
+    def _examine_hours(self, price: Price, indices: I64) -> None:
+        """Mark the calls whose hour is not known. The table's rates by the hour are peak rates."""
+        is_timed = self._counted.times.is_known[indices] & ~self._charges.is_sum[indices]
+        untimed = indices[~is_timed | self._may_be_sum(price, indices)]
+
+        is_peak = pricing.is_at_peak(price, self._charges.usage.times[untimed])
+        self._reasons.add(_MAY_BE_OFF_PEAK, untimed[is_peak])
+        self._reasons.add(AtLeast(HOURLY_RATE_WITHOUT_TIME), untimed[~is_peak])
+
+    def _examine_fees(self, tariff: Tariff, price: Price, indices: I64) -> None:
+        if any("requests" in period.rates for period in price.periods):
+            if price.key.startswith("perplexity/"):  # Its fee depends on how much is searched.
+                self._reasons.add(AtMost("highest of the fees for a request"), indices)
+            is_uncounted = self._counted.usage.amounts.requests[indices] == 0
+            uncounted_sums = indices[is_uncounted & self._charges.is_sum[indices]]
+            self._reasons.add(AtLeast("sum that does not count its requests"), uncounted_sums)
+        elif conditions.always_searches((tariff.model.name or "").lower()):
+            usage = self._counted.usage
+            searches = usage.added_up(self._charges.usage.amounts["web_searches"])
+            reason = AtLeast("fee that the usage does not show: web search")
+            self._reasons.add(reason, indices[searches[indices] == 0])
+
+    def _may_be_sum(self, price: Price, indices: I64) -> np.ndarray:
+        """Say for each of these calls whether its row looks like a sum, without saying so."""
+        is_bare_usage = self._is_bare_usage[indices]
+        if not is_bare_usage.any():
+            return np.asarray(is_bare_usage)
+        usage = self._charges.usage
+        longest = conditions.longest_prompts(price.key, usage.times[indices])
+        is_too_long = usage.contexts[indices] > longest
+        return np.asarray(is_bare_usage & (is_too_long | self._has_only_a_date[indices]))
+
+    @functools.cached_property
+    def _is_bare_usage(self) -> np.ndarray:
+        """Say for each call whether its row is the user's own, and shows no number of calls.
+
+        Such a row has only counts. A request, a response or a tool's record is of one call.
+        """
+        calls = self._counted.calls
+        usage = self._counted.usage
+        is_in_table = calls.per_call(lambda route: route.shape == own_logs.USAGE_TABLE)
+        counts_requests = usage.own(usage.amounts.requests) > 0
+        return np.asarray(is_in_table & ~counts_requests & ~self._charges.is_sum)
+
+    @functools.cached_property
+    def _has_only_a_date(self) -> np.ndarray:
+        """Say for each call whether its row has a date with no time of day.
+
+        The date is the call's time, or else in a column such as `day` that no option has named.
+        """
+        calls = self._counted.calls
+        times = self._counted.times
+        has_only_a_date = self._is_midnight(times)
+        fields = calls.reader.fields(calls.batch.aside())
+        for name in filter(_PERIOD_COLUMN.fullmatch, calls.batch.names()):
+            in_column = times_in(fields, [name], self._counted.clock)
+            is_period = self._is_midnight(in_column) | ~in_column.is_known  # as 2026-W09 is not
+            is_period &= fields.has_any([name])
+            has_only_a_date |= is_period[calls.rows] & ~times.is_known
+        return has_only_a_date
+
+    def _is_midnight(self, times: Times) -> np.ndarray:
+        """Say for each time whether it starts a day, in UTC or in the zone of --timezone."""
+        is_midnight: np.ndarray = times.is_known & (times.values % (SECONDS_PER_DAY * SECOND) == 0)
+        candidates = np.flatnonzero(times.is_known & (times.values % _QUARTER_HOUR == 0))
+        if len(candidates):
+            clock = self._counted.clock
+            is_known = times.is_known[candidates]
+            days = clock.periods(Times(times.values[candidates], is_known), "day")
+            days_before = clock.periods(Times(times.values[candidates] - 1, is_known), "day")
+            is_midnight[candidates] |= np.not_equal(days.to_pylist(), days_before.to_pylist())
+        return is_midnight
+
+
+def _change_in_cost(tariff: Tariff, price: Price, usage: pricing.Usage, contexts: I64) -> I64:
+    """Return how much more each call would cost at the rates for prompts of other lengths."""
+    if not len(contexts):
+        return contexts
+    charged = pricing.costs(price, tariff.service, usage)
+    otherwise = pricing.costs(price, tariff.service, usage._replace(contexts=contexts))
+    return np.asarray((otherwise.by_kind - charged.by_kind).sum(axis=0))
+
+
+def _thresholds(price: Price) -> Iterator[int]:
+    """Yield each length of a prompt above which some rate is higher."""
+    for period in price.periods:
+        for steps in period.rates.values():
+            for threshold, _ in steps[1:]:
+                yield threshold
