@@ -29,7 +29,7 @@ def listed_cost(expected, url):
 def test_recorded_calls(reference_data):
     path = reference_data / "calls/recorded.jsonl.zst"
     recorded = [json.loads(line) for line in pa.input_stream(path).read().splitlines()]
-    rows = tokmill.chat(path).rows.to_pylist()
+    rows = tokmill.chat(path, harmless=["expected.*"]).rows.to_pylist()
     priced = 0
     right = 0
     for row, recording in zip(rows, recorded, strict=True):

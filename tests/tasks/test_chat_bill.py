@@ -274,3 +274,20 @@ def test_without_groups_the_csv_file_has_the_models(bill, tmp_path):
     bill([{"model": "gpt-4o", "usage": openai_usage()}], csv=tmp_path / "models.csv")
     (row,) = csv.DictReader((tmp_path / "models.csv").read_text("utf-8-sig").splitlines())
     assert (row["model"], row["cost_usd"]) == ("gpt-4o", "0.0035")
+
+
+@pytest.mark.parametrize(
+    ("lifetimes", "logged", "writes", "reasons"),
+    [
+        ({}, 0.042, 0.0375, []),
+        ({}, 0.0645, 0.06, []),
+        ({}, 0.05, 0.0455, []),
+        ({}, 0.07, 0.0375, ["logged cost that is higher"]),
+        ({"ephemeral_5m_input_tokens": 10_000}, 0.0645, 0.0375, ["logged cost that is higher"]),
+    ],
+)
+def test_a_logged_cost_shows_how_long_cache_writes_last(bill, lifetimes, logged, writes, reasons):
+    usage = claude_usage(cache_creation_input_tokens=10_000, cache_creation=lifetimes)
+    got = bill([{"model": SONNET, "usage": usage, "cost": logged}])
+    assert float(got.summary["cost_by_kind"]["cache_writes"]) == writes
+    assert (got.costs, got.reasons) == ([pytest.approx(writes + 0.0045)], reasons)

@@ -127,6 +127,14 @@ def costs(price: Price, service: str, usage: Usage) -> PricedCalls:
     return priced
 
 
+def change_in_cost(price: Price, service: str, usage: Usage, other: Usage) -> I64:
+    """Return how much more each call would cost if it had another usage."""
+    if not len(usage.times):
+        return np.zeros(0, np.int64)
+    change = costs(price, service, other).by_kind - costs(price, service, usage).by_kind
+    return np.asarray(change.sum(axis=0))
+
+
 def is_at_peak(price: Price, times: I64) -> np.ndarray:
     """Say for each time whether it has the rates of certain hours, which are the higher ones."""
     is_peak = np.zeros(len(times), bool)

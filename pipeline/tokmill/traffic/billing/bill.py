@@ -7,6 +7,7 @@ import numpy as np
 
 from tokmill.base.array_types import I64
 from tokmill.calls.reasons import AtLeast, AtMost
+from tokmill.calls.usage.keys import key_of
 from tokmill.prices import pricing
 from tokmill.prices.price_book import PriceBook, is_users_price
 from tokmill.prices.price_list import SCALE
@@ -72,6 +73,7 @@ class Bill:
         is_replaced = counted.per_call(lambda model: model.billed.is_replaced)
         has_only_tool_cost = has_tool_cost & ~has_stated_cost & ~is_replaced
         is_held = has_only_tool_cost & self.has_table_cost & ~table.is_users & (not all_batch)
+        self._take_longer_cache_writes(np.where(is_held, tool_costs, 0))
         is_raised = is_held & usage.is_total & (tool_costs > self.table_costs)
         is_from_tool = (has_only_tool_cost & ~self.has_table_cost) | is_raised
         is_from_log = (has_stated_cost & ~is_replaced) | is_from_tool
@@ -83,6 +85,36 @@ class Bill:
         self.reasons = self._reasons(is_from_log, is_replaced, is_borne_out=is_held & is_near)
         self.reasons.add("cost as the log works it out", np.flatnonzero(is_from_tool & ~is_near))
         self._mark_other_tool_costs(is_held & ~is_raised & ~is_near)
+
+    def _take_longer_cache_writes(self, tool_costs: I64) -> None:
+        """Raise the table's cost to the tool's, where cache writes of an hour explain the rest.
+
+        A usage that does not say how long its writes last has been priced at five minutes.
+        """
+        usage = self._counted.usage
+        charged = self.charges.usage
+        is_higher = tool_costs - self.table_costs > _DOLLARS_FOR_ROUNDING * 10**SCALE
+        is_open = is_higher & usage.own(charged.amounts["cache_write"] > 0)
+        if not is_open.any():
+            return
+        for path, blocks, _ in usage.amounts.figures.columns():
+            if (key_of(path).meaning or "").startswith("cache_write_"):  # It names a lifetime.
+                is_open[usage.owners[blocks]] = False
+
+        for tariff, indices in self.tariffs.groups(is_open):
+            price = tariff.price_in(self._book)
+            assert price
+            short = charged.taken(indices)
+            writes = short.amounts["cache_write"]
+            for_an_hour = {"cache_write": np.zeros_like(writes), "cache_write_1h": writes}
+            long = short._replace(amounts={**short.amounts, **for_an_hour})
+            most_added = pricing.change_in_cost(price, tariff.service, short, long)
+            most = self.table_costs[indices] + most_added
+            is_explained = (tool_costs[indices] <= most) | are_near(tool_costs[indices], most)
+            added = np.minimum(tool_costs[indices] - self.table_costs[indices], most_added)
+            added[~is_explained] = 0
+            self.by_kind[pricing.CostKind.CACHE_WRITES, indices] += added
+            self.table_costs[indices] += added
 
     def _mark_other_tool_costs(self, differs: np.ndarray) -> None:
         """The tool may know of a fee, a tier or a cache that its usage does not show."""

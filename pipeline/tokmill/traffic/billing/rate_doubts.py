@@ -88,8 +88,8 @@ class RateDoubts:
         charges = self._charges
         sums = indices[charges.is_sum[indices]]
         usage = charges.usage.taken(sums)
-        longest = self._longest_prompts(price, sums)
-        doubtful = sums[_change_in_cost(tariff, price, usage, longest) > 0]
+        as_long = usage._replace(contexts=self._longest_prompts(price, sums))
+        doubtful = sums[pricing.change_in_cost(price, tariff.service, usage, as_long) > 0]
 
         is_taken_for_sum = charges.is_taken_for_sum[doubtful]
         self._reasons.add(_TAKEN_FOR_A_SUM, doubtful[is_taken_for_sum])
@@ -113,7 +113,8 @@ class RateDoubts:
         """Mark the rows that have long-context rates as one call, but look like many."""
         indices = indices[self._may_be_sum(price, indices)]
         usage = self._charges.usage.taken(indices)
-        matters = _change_in_cost(tariff, price, usage, np.zeros_like(usage.contexts)) < 0
+        as_short = usage._replace(contexts=np.zeros_like(usage.contexts))
+        matters = pricing.change_in_cost(price, tariff.service, usage, as_short) < 0
         self._reasons.add(_MAY_BE_A_SUM, indices[matters])
 
     def _examine_hours(self, price: Price, indices: I64) -> None:
@@ -188,15 +189,6 @@ class RateDoubts:
             days_before = clock.periods(Times(times.values[candidates] - 1, is_known), "day")
             is_midnight[candidates] |= np.not_equal(days.to_pylist(), days_before.to_pylist())
         return is_midnight
-
-
-def _change_in_cost(tariff: Tariff, price: Price, usage: pricing.Usage, contexts: I64) -> I64:
-    """Return how much more each call would cost at the rates for prompts of other lengths."""
-    if not len(contexts):
-        return contexts
-    charged = pricing.costs(price, tariff.service, usage)
-    otherwise = pricing.costs(price, tariff.service, usage._replace(contexts=contexts))
-    return np.asarray((otherwise.by_kind - charged.by_kind).sum(axis=0))
 
 
 def _thresholds(price: Price) -> Iterator[int]:
