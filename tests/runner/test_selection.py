@@ -128,7 +128,7 @@ def tokens_unless_duplicate(rows):
 def test_unique_by_across_files_and_reruns(
     count, tmp_path, small_shards, monkeypatch, bytes_in_memory
 ):
-    monkeypatch.setattr("tokmill.runner.reducing.duplicates.BYTES_IN_MEMORY", bytes_in_memory)
+    monkeypatch.setattr("tokmill.runner.reducing.shared_keys.BYTES_IN_MEMORY", bytes_in_memory)
     rng = random.Random(1)
     rows_by_file = {}
     options = ("--unique-by", "a", "--unique-by", "b", "--group-by", "a", "--missing", "drop")

@@ -23,6 +23,10 @@ class Role(enum.IntEnum):
     TOTAL = 4
     NESTED_TOTAL = 5  # likewise, but if the key has parts, only its largest total counts
     STAND_IN = 6  # like COVERED, but only the rows that count in the end can cover it
+    # Each row that has the same key under ANSWERS takes the place of one such row, from the first
+    # on. This is applied just after COVERED.
+    ASKS = 7
+    ANSWERS = 8
 
 
 class DuplicateKeys(NamedTuple):

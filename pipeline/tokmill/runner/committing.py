@@ -1,11 +1,13 @@
 """This module carries out a plan in a store."""
 
+import collections
 from collections.abc import Sequence
 
 from tokmill.base.array_types import I64
 from tokmill.runner.plan import FileWork, Plan, stored_options
 from tokmill.runner.shard import ShardResult, ShardTask
-from tokmill.runner.store import parts
+from tokmill.runner.store import line_hashes
+from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.manifest import StoredFile
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store, parts_of
@@ -28,24 +30,29 @@ class Committer:
         if plan.work or plan.removed or renames:
             store.withdraw_summary()
         store.tidy()
-        for old, hashes in plan.new_line_hashes:
-            self._stage_line_hashes(old, hashes)
+        hashed_bundles = self._stage_line_hashes()
         store.sync_staging()
         with store.manifest.transaction():
             self._record_settings()
             self._record_files()
+            for bundle in hashed_bundles:
+                store.manifest.update_bundle(bundle)
         if plan.removed or plan.new_line_hashes:
             store.tidy()
 
-    def _stage_line_hashes(self, old: StoredFile, hashes: I64) -> None:
-        """Give a stored file's first shard all its line hashes, and the others an empty part."""
-        first_line = int(hashes[0]) if len(hashes) else None
-        table = parts.line_hash_table(hashes)
-        for shard in old.shards.values():
-            part = parts.write_part([table], self._store.staging, parts.LINE_HASHES)
-            shard.parts[parts.LINE_HASHES] = part
-            shard.facts.first_line = first_line
-            table = table.slice(0, 0)
+    def _stage_line_hashes(self) -> list[Bundle]:
+        """Store the line hashes that the plan has found, and return the bundles that gain them.
+
+        A file's first shard takes them all, and its others take none.
+        """
+        by_bundle: dict[Bundle, dict[int, I64]] = collections.defaultdict(dict)
+        for old, hashes in self._plan.new_line_hashes:
+            for number, shard in old.shards.items():
+                by_bundle[shard.bundle][shard.member] = hashes[:0] if number else hashes
+                shard.facts.first_line = int(hashes[0]) if len(hashes) else None
+        for bundle, by_member in by_bundle.items():
+            line_hashes.stage(bundle, by_member, self._store)
+        return list(by_bundle)
 
     def _record_settings(self) -> None:
         bound = self._plan.bound
@@ -79,7 +86,8 @@ class Committer:
     def commit(self, results: Sequence[tuple[ShardTask, ShardResult]]) -> None:
         """Commit these shards in one transaction, which is most of what a small file costs.
 
-        The same transaction removes what the files that are now complete replace.
+        All members of a bundle must be among them. The same transaction removes what the files
+        that are now complete replace.
         """
         store = self._store
         completed = []
@@ -93,8 +101,8 @@ class Committer:
                     completed.append(stored)
                     if work.replaces:
                         replaced.append(work.replaces)
-            store.manifest.remove(replaced)
-        store.publish(parts_of(completed), parts_of(replaced))
+            unused_parts = store.manifest.remove(replaced)
+        store.publish(parts_of(completed), unused_parts)
 
     def _add_shard(self, work: FileWork, number: int, result: ShardResult) -> StoredFile:
         manifest = self._store.manifest
@@ -104,7 +112,7 @@ class Committer:
                 work.file, work.revision, shard_count, work.declared_schema
             )
         stored = work.stored
-        manifest.add_shard(stored, number, result.shard, result.tallies)
+        manifest.add_shard(stored, number, result.shard)
         if result.contents:
             stored.contents = result.contents
             stored.stamp = work.file.stamp

@@ -32,6 +32,7 @@ class BatchResult(NamedTuple):
     tallies: dict[str, pa.Table]
     # Entries that are added up only once it is known whether their rows count, or what they are.
     deferred: dict[str, Entries]
+    is_null: np.ndarray  # by input row
 
 
 def columns_read(bound: BoundJob, selection: Selection) -> list[str]:
@@ -57,15 +58,19 @@ def measure(
     draw: Draw | None = None,
     *,
     with_rows: bool,
+    members: np.ndarray | None = None,
 ) -> BatchResult:
+    """Measure a batch. If it has the rows of several shards, `members` says whose each is."""
     # The runner's columns are read before the job measures, since they can reject rows too.
     grouped = {group.label: _group_values(bound, batch, group) for group in bound.input_groups()}
     kept = {name: kept_column(batch, name) for name in sorted(bound.options.keep)}
     unique_keys = selection.keys(batch)
     given_times = _given_times(bound, batch)
-    output = _OutputRows(bound, selection, batch, bound.job.measure(batch), given_times)
+    measured = bound.job.measure(batch)
+    output = _OutputRows(bound, selection, batch, measured, given_times)
+    output_members = None if members is None else members[output.sources]
 
-    group_keys, tallies = output.group_keys(grouped)
+    group_keys, tallies = output.group_keys(grouped, output_members)
     all_entries = output.entries(group_keys)
     if bound.options.sample:
         groups = all_entries[tally.GROUPS]
@@ -78,10 +83,12 @@ def measure(
         deferred = {name: entries.where(is_deferred) for name, entries in all_entries.items()}
     is_settled = ~is_deferred
     for name, entries in all_entries.items():
-        tallies[name] = entries.where(is_settled).tally()
+        tallies[name] = _tally_of(entries.where(is_settled), output_members)
     if selection.of_metrics:
-        passing_rows = int(output.is_first.sum())
-        tallies[tally.FILTERED] = tally.of_numbers(filtered_rows=len(batch) - passing_rows)
+        is_filtered = np.ones(len(batch), bool)
+        is_filtered[output.sources] = False
+        filtered = tally.ungrouped({}, {"filtered_rows": is_filtered})
+        tallies[tally.FILTERED] = _tally_of(Entries(np.arange(len(batch)), filtered), members)
 
     tables = {}
     if duplicate_keys is not None:
@@ -91,7 +98,14 @@ def measure(
         tables[parts.REDUCE_INPUT] = _table(reduce_input)
     if with_rows:
         tables |= output.public_tables(kept)
-    return BatchResult(len(output.sources), tables, tallies, deferred)
+    return BatchResult(len(output.sources), tables, tallies, deferred, measured.is_null)
+
+
+def _tally_of(entries: Entries, members: np.ndarray | None) -> pa.Table:
+    """Add entries up. If `members` has the member of each row, keep their sums apart."""
+    if members is not None:
+        entries = entries._replace(table=tally.of_members(entries.table, members[entries.rows]))
+    return entries.tally()
 
 
 def _group_values(bound: BoundJob, batch: Batch, group: GroupBy) -> pa.Array | Times:
@@ -157,7 +171,7 @@ class _OutputRows:
         self._statuses = all_statuses[self._passing]
 
     def group_keys(
-        self, grouped: Mapping[str, pa.Array | Times]
+        self, grouped: Mapping[str, pa.Array | Times], members: np.ndarray | None
     ) -> tuple[_Columns, dict[str, pa.Table]]:
         """Return the `--group-by` keys, and the tallies by which budgets know the newest time.
 
@@ -170,7 +184,8 @@ class _OutputRows:
             if group.period:
                 times = self._times_of(group, values)
                 keys[group.label] = self._bound.job.clock.periods(times, group.period)
-                tallies |= budgets.time_tallies(group, times, self._have(RowStatus.REJECTED))
+                is_rejected = self._have(RowStatus.REJECTED)
+                tallies |= budgets.time_tallies(group, times, is_rejected, members)
             elif values is None:
                 keys[group.label] = self.metrics[group.column]
             else:

@@ -26,7 +26,6 @@ from tokmill.runner.ledger.rules import rules_for
 from tokmill.runner.selection import Selection
 from tokmill.runner.spec import EarlierRun, Inputs, Spec
 from tokmill.runner.store.manifest import StoredFile
-from tokmill.runner.store.parts import LINE_HASHES
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store
 from tokmill.runner.store.upgrades import upgraded_options
@@ -214,7 +213,7 @@ class _Planner:
             self._plan.moved.append((old, file))
         if new_lines_start:
             self._plan.work.append(self._work_for_new_lines(old, file, new_lines_start))
-        if self._rules.keeps_line_hashes(file) and not old.has_parts(LINE_HASHES):
+        if self._rules.keeps_line_hashes(file) and not old.has_line_hashes:
             hashes = line_hashes_of(file)
             assert hashes is not None
             counted = hashes[: new_lines_start.row] if new_lines_start else hashes

@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -17,12 +17,17 @@ from tokmill.runner.totals.writing import json_chunks
 _SHOWN_GROUPS = 20  # in a notebook
 
 
+class RowsOfShard(NamedTuple):
+    part: Path
+    rows: slice
+
+
 class Result:
     """A result has `summary` for the whole, `groups` for each group, and `rows` for each row."""
 
-    def __init__(self, summary: Summary, row_parts: Sequence[Path], store: object) -> None:
+    def __init__(self, summary: Summary, stored_rows: Sequence[RowsOfShard], store: object) -> None:
         self.typed_summary = summary  # for the command, and not public; its decimals are exact
-        self._row_parts = row_parts
+        self._stored_rows = stored_rows
         self._store = store  # temporary parts are removed once nothing refers to their store
 
     @functools.cached_property
@@ -45,12 +50,14 @@ class Result:
     @functools.cached_property
     def rows(self) -> pa.Table:
         """This is what `out` stores in `rows/`, in input order. It is read on first use."""
+        paths = {shard.part for shard in self._stored_rows}
         try:
-            tables = [table for path in self._row_parts for table in parts.tables_of(path)]
+            by_path = {path: pa.concat_tables(parts.tables_of(path)) for path in paths}
         except OSError as error:
             raise DataError(
                 f"the stored rows have changed since this run ({first_line(error)}). Run it again."
             ) from None
+        tables = [by_path[path][rows] for path, rows in self._stored_rows]
         return column_types.concatenated(tables or [pa.table({})])
 
     def __repr__(self) -> str:

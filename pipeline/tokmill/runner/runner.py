@@ -10,7 +10,7 @@ from tokmill.runner import checks
 from tokmill.runner.computing import Computed, compute
 from tokmill.runner.job import Job
 from tokmill.runner.reducing.stage import ReduceStage
-from tokmill.runner.result import Result
+from tokmill.runner.result import Result, RowsOfShard
 from tokmill.runner.store.parts import ROWS
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals import writing
@@ -39,8 +39,12 @@ def run(job: Job, *, returns_rows: bool = False) -> Result:
             writing.write_csv(summary, group_labels, options.csv)
 
         shards = [placed.shard for placed in stage.shards]
-        row_parts = [store.path_of(shard, ROWS) for shard in shards if ROWS in shard.parts]
-        return Result(summary, row_parts, store)
+        stored_rows = [
+            RowsOfShard(store.path_of(shard.bundle, ROWS), shard.bundle.rows_of(shard.member))
+            for shard in shards
+            if ROWS in shard.bundle.parts
+        ]
+        return Result(summary, stored_rows, store)
 
 
 def _reduce_and_summarise(
@@ -48,7 +52,7 @@ def _reduce_and_summarise(
 ) -> Summary:
     """Return the job's summary. The merged tallies, which can be large, are freed on return."""
     reduced_figures = stage.run()
-    tallies = merged_tallies(computed.bound, store, stage.shards)
+    tallies = merged_tallies(computed.bound, store, stage.bundles)
     totals = run_totals(computed, stage.shards, tallies, reduced_figures, started)
     return computed.bound.job.summarise(totals)
 

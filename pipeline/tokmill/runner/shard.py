@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokmill.base import columns
 from tokmill.base.duplicate_keys import Role
 from tokmill.base.errors import DataError, UsageError, writing_to
+from tokmill.inputs import contents
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.choosing.choice import Narrowed
-from tokmill.inputs.contents import Contents, Hasher, line_hashes
+from tokmill.inputs.contents import Contents, Hasher
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Block, Shard
 from tokmill.inputs.gathering import gathered
@@ -23,9 +23,9 @@ from tokmill.inputs.open_file import check_unchanged
 from tokmill.inputs.reading import Reading
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.measuring import BatchResult, columns_read, measure
-from tokmill.runner.reducing import deferred
 from tokmill.runner.selection import Selection
-from tokmill.runner.store import parts
+from tokmill.runner.store import line_hashes, parts
+from tokmill.runner.store.bundles import BundleWriter
 from tokmill.runner.store.manifest import Rejection, ShardFacts, StoredShard
 from tokmill.runner.totals import estimates, tally
 
@@ -50,7 +50,6 @@ class ShardTask:
 
 class ShardResult(NamedTuple):
     shard: StoredShard
-    tallies: bytes
     contents: Contents | None  # of the whole file, from the shard that hashed it
 
 
@@ -113,8 +112,8 @@ class ShardRun:
             if self._threads or self._is_stopped or self._is_finished:
                 return None
             self._is_finished = True
-        shard, tallies = self._recorder.finish(self._reading)
-        return ShardResult(shard, tallies, self._hasher.contents() if self._hasher else None)
+        shard = self._recorder.finish(self._reading)
+        return ShardResult(shard, self._hasher.contents() if self._hasher else None)
 
     def stop(self) -> None:
         with self._recording:
@@ -129,8 +128,7 @@ class ShardRun:
         chosen, filtered_rows = self._selection.chosen(all_rows, draw)
         result = measure(self._measuring, self._selection, chosen, draw, with_rows=task.with_rows)
         if task.with_line_hashes:
-            hashes = line_hashes(block.spans) if block.spans else np.zeros(0, np.int64)
-            result.tables[parts.LINE_HASHES] = parts.line_hash_table(hashes, all_rows.rejections)
+            result.tables[parts.LINE_HASHES] = _line_hash_table(block, all_rows, result)
         return _ComputedBlock(all_rows, chosen, result, filtered_rows, block.stored_bytes)
 
     def _hand_in(self, number: int, computed: _ComputedBlock) -> None:
@@ -144,6 +142,15 @@ class ShardRun:
             self._recording.wait_for(
                 lambda: self._is_stopped or len(self._ready) < _BATCHES_AHEAD * self._threads
             )
+
+
+def _line_hash_table(block: Block, all_rows: Batch, result: BatchResult) -> pa.Table:
+    if not block.spans:
+        return line_hashes.table_of(np.zeros(0, np.int64))
+    hashes = contents.line_hashes(block.spans)
+    if len(result.is_null) == len(hashes):  # so all rows were measured
+        hashes = line_hashes.shortened(hashes, all_rows.rows, result.is_null)
+    return line_hashes.table_of(hashes, all_rows.rejections)
 
 
 def _hasher_for(task: ShardTask) -> Hasher | None:
@@ -164,11 +171,15 @@ class _Recorder:
         self._task = task
         self._on_progress = on_progress
         self._options = task.bound.options
-        self._facts = ShardFacts(name=task.file.name, metrics=task.bound.metrics.row_schema.names)
-        self._tallies = tally.Tallies()
+        self._facts = ShardFacts(name=task.file.name)
+        self._writer = BundleWriter(
+            task.staging,
+            is_durable=bool(self._options.out),
+            keep=self._options.keep,
+            metrics=task.bound.metrics.row_schema.names,
+        )
         self._filtered_rows = 0 if self._options.sample else task.narrowed.filtered_rows
         self._rejections: list[Rejection] = []
-        self._writers: dict[str, parts.PartWriter] = {}  # by kind of part
         required = task.bound.spec.required_columns
         # No row has had these yet.
         self._unseen_columns = [column for column in required if column.is_in_every_file]
@@ -177,10 +188,8 @@ class _Recorder:
     def record(self, block: _ComputedBlock) -> None:
         self._note_rejections(block.chosen_rows)
         self._note_columns(block.all_rows)
-        self._tallies.add(block.result.tallies)
         self._filtered_rows += block.filtered_rows
-        self._write(self._tables_of(block.result))
-        self._facts.output_rows += block.result.rows
+        self._write(block.result)
         self._on_progress(block.stored_bytes)
 
     def _note_rejections(self, batch: Batch) -> None:
@@ -206,19 +215,6 @@ class _Recorder:
         if self._unseen_columns and not self._has_other_columns:
             self._has_other_columns = bool(batch.names())
 
-    def _tables_of(self, result: BatchResult) -> dict[str, pa.Table]:
-        """Return what a batch adds to each part, with output rows numbered within the shard."""
-        tables = result.tables
-        first_row = self._facts.output_rows
-        if keys := tables.get(parts.DUPLICATE_KEYS):
-            self._check_can_sample(keys)
-            rows = columns.to_arrow(tally.numbers_of(keys, "row") + first_row)
-            row_column = keys.column_names.index("row")
-            tables[parts.DUPLICATE_KEYS] = keys.set_column(row_column, "row", rows)
-        if result.deferred:
-            tables[parts.DEFERRED_SUMS] = deferred.packed(result.deferred, first_row)
-        return tables
-
     def _check_can_sample(self, keys: pa.Table) -> None:
         if self._options.sample and (tally.numbers_of(keys, "role") != Role.UNIQUE).any():
             raise UsageError(
@@ -226,25 +222,20 @@ class _Recorder:
                 "sample would miss most repeats, and so estimate too much. Leave --sample out."
             )
 
-    def _write(self, tables: dict[str, pa.Table]) -> None:
+    def _write(self, result: BatchResult) -> None:
+        tables = result.tables
+        if keys := tables.get(parts.DUPLICATE_KEYS):
+            self._check_can_sample(keys)
         if self._facts.first_line is None and tables.get(parts.LINE_HASHES):
             self._facts.first_line = tables[parts.LINE_HASHES]["hash"][0].as_py()
         with self._reporting_write_errors():
-            for kind, table in tables.items():
-                self._writer_for(kind).write(table)
-
-    def _writer_for(self, kind: str) -> parts.PartWriter:
-        if kind not in self._writers:
-            assert self._task.staging
-            is_durable = bool(self._options.out)
-            self._writers[kind] = parts.PartWriter(self._task.staging, kind, is_durable=is_durable)
-        return self._writers[kind]
+            self._writer.add(result.rows, tables, result.tallies, result.deferred)
 
     def _reporting_write_errors(self) -> contextlib.AbstractContextManager[None]:
         return writing_to(self._options.out or self._task.staging or Path())
 
-    def finish(self, reading: Reading) -> tuple[StoredShard, bytes]:
-        """Close the parts, and return the shard with its packed tallies."""
+    def finish(self, reading: Reading) -> StoredShard:
+        """Close the parts, and return the shard."""
         lacks_column = bool(self._unseen_columns) and self._has_other_columns
         if lacks_column and self._options.on_bad_row == "fail":
             column = self._unseen_columns[0]
@@ -253,23 +244,17 @@ class _Recorder:
                 f"should hold {column.description}. "
                 "Move the file out of the input, or count its rows as null with --on-bad-row skip."
             )
+        self._add_own_tallies()
         with self._reporting_write_errors():
-            written = {kind: writer.finish() for kind, writer in self._writers.items()}
+            bundle = self._writer.finish()
         self._facts.stopped = reading.stopped
         self._facts.unread_bytes = reading.unread_bytes
         is_faultless = not (self._rejections or lacks_column)
-        shard = StoredShard(
-            written, self._rejections, is_faultless, self._kept_schema(), self._facts
-        )
-        return shard, self._packed_tallies()
+        return StoredShard(bundle, 0, self._rejections, is_faultless, self._facts)
 
-    def _kept_schema(self) -> pa.Schema:
-        fields = self._writers[parts.ROWS].schema if parts.ROWS in self._writers else ()
-        return pa.schema([field for field in fields if field.name in self._options.keep])
-
-    def _packed_tallies(self) -> bytes:
+    def _add_own_tallies(self) -> None:
         if self._filtered_rows:
-            self._tallies.add({tally.FILTERED: tally.of_numbers(filtered_rows=self._filtered_rows)})
+            filtered = tally.of_numbers(filtered_rows=self._filtered_rows)
+            self._writer.add_tallies({tally.FILTERED: filtered})
         if draw := self._task.narrowed.draw:
-            self._tallies.add({estimates.DRAWS: estimates.of_draw(draw)})
-        return tally.pack(self._tallies.merged())
+            self._writer.add_tallies({estimates.DRAWS: estimates.of_draw(draw)})

@@ -36,10 +36,11 @@ def test_a_run_stores_the_upgrade_and_rewrites_no_rows(tokenize, tmp_path):
     rows_before = files.snapshot(tmp_path / "out/rows")
     assert tokenize().summary["shards"] == {"computed": 0, "reused": 2}
     assert files.snapshot(tmp_path / "out/rows") == rows_before
-    assert query("PRAGMA user_version") == [2]
+    assert query("PRAGMA user_version") == [3]
     facts = [json.loads(cell) for cell in query("SELECT facts FROM shards ORDER BY file")]
     assert sorted(shard["name"] for shard in facts) == ["a.jsonl", "b.parquet"]
-    assert [shard["metrics"] for shard in facts] == [["tokens"], ["tokens"]]
+    facts = [json.loads(cell) for cell in query("SELECT facts FROM bundles")]
+    assert [bundle["metrics"] for bundle in facts] == [["tokens"], ["tokens"]]
 
 
 def test_a_damaged_part_of_an_old_folder_is_computed_again(tokenize, tmp_path):

@@ -9,7 +9,6 @@ import shlex
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError
@@ -18,10 +17,9 @@ from tokmill.inputs.files import InputFile
 from tokmill.inputs.finding.listing import InputRoot
 from tokmill.runner.ledger.log_names import LogName
 from tokmill.runner.ledger.matching import Matches
-from tokmill.runner.store import parts
+from tokmill.runner.store.line_hashes import StoredLines
 from tokmill.runner.store.manifest import StoredFile
 from tokmill.runner.store.store import Store
-from tokmill.runner.totals.tally import numbers_of
 
 
 def settle_new_files(
@@ -78,7 +76,7 @@ class _GoneFiles:
         first_line = int(lines[0]) if len(lines) else 0
         for old in _younger(self._by_family_and_first_line[name.family, first_line], name):
             stored = self._stored_lines(old)
-            if stored is not None and np.array_equal(stored[: len(lines)], lines):
+            if stored and stored.start_with(lines):
                 return True
         return False
 
@@ -94,28 +92,22 @@ class _GoneFiles:
             return namesake
         name = LogName.of(file.location)
         for old in _younger(self._newly_gone_by_folder_and_family[name.folder, name.family], name):
-            stored = self._stored_lines(old, good_only=True)
-            if stored is not None and np.isin(stored, lines).sum() > len(stored) / 2:
+            stored = self._stored_lines(old)
+            if stored and np.isin(stored.telling, lines).sum() > len(stored.telling) / 2:
                 return old
         return None
 
     def _may_share_a_line(self, old: StoredFile, lines: I64) -> bool:
-        stored = self._stored_lines(old, good_only=True)
+        stored = self._stored_lines(old)
         if stored is None:  # nothing tells, so it is suspected if it was there at the last run
             return not old.is_gone
-        return bool(np.isin(stored, lines).any())
+        return bool(np.isin(stored.telling, lines).any())
 
-    def _stored_lines(self, old: StoredFile, *, good_only: bool = False) -> I64 | None:
-        """Return the hashes of a stored file's lines, or None if they were not kept.
-
-        Bad lines, such as the ends of torn ones, can be alike in files that share no row.
-        """
-        if not (self._store.is_intact(old) and old.has_parts(parts.LINE_HASHES)):
+    def _stored_lines(self, old: StoredFile) -> StoredLines | None:
+        """Return a stored file's lines, or None if their hashes were not kept."""
+        if not (self._store.is_intact(old) and old.has_line_hashes):
             return None
-        paths = (self._store.path_of(shard, parts.LINE_HASHES) for shard in old.shards.values())
-        table = pa.concat_tables(table for path in paths for table in parts.tables_of(path))
-        hashes = numbers_of(table, "hash")
-        return hashes[numbers_of(table, "is_bad") == 0] if good_only else hashes
+        return StoredLines(old, self._store)
 
 
 def _younger(stored: Sequence[StoredFile], name: LogName) -> list[StoredFile]:

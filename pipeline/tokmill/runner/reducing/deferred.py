@@ -1,111 +1,126 @@
 """Some rows are added to the tallies only after the reduce stage.
 
 A row that has a duplicate key may not count, and a row with reduced metrics lacks their values.
-A shard stores what such rows would add, and this module adds it up once the stage has given its
-*output*: a table with a row for each output row, and the columns IS_DUPLICATE and the reduced
-metrics. If some rows are totals that count only in part, it also has their remainders.
+A bundle stores what such rows would add, and this module adds it up once the stage has given its
+`Verdict`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64
+from tokmill.inputs.batch import FILE_COLUMNS
+from tokmill.runner.store import entries, parts
+from tokmill.runner.store.bundles import Bundle
+from tokmill.runner.store.store import Store
 from tokmill.runner.totals import tally
 from tokmill.runner.totals.tally import GROUPS, Entries
 
 IS_DUPLICATE = "#is_duplicate"
 
-_REMAINDER = "#remainder:"
-_ROW = "#row"
-_CELL = "packed"
 
+class Verdict(NamedTuple):
+    """This is what the reduce stage has found of one bundle's output rows."""
 
-def packed(entries: Mapping[str, Entries], first_row: int) -> pa.Table:
-    """Pack a batch's deferred entries into one cell, since each tally has its own columns.
+    output: pa.Table  # a row for each, with the columns IS_DUPLICATE and the reduced metrics
+    # These are the totals that count only in part, with the columns that `remainder_name` names.
+    remainders: Entries | None = None
 
-    `first_row` is that of the batch, among the output rows of its shard.
-    """
-    tables = {
-        name: table.append_column(_ROW, columns.to_arrow(rows + first_row))
-        for name, (rows, table) in entries.items()
-    }
-    data = np.frombuffer(tally.pack(tables), np.uint8)
-    cell = columns.to_arrow_text(data, np.array([0, len(data)])).view(pa.large_binary())
-    return pa.Table.from_arrays([cell], [_CELL])
+    @classmethod
+    def stored(cls, bundle: Bundle, store: Store) -> "Verdict | None":
+        if parts.REDUCE_OUTPUT not in bundle.parts:
+            return None
+        output = pa.concat_tables(store.tables_of(bundle, parts.REDUCE_OUTPUT))
+        if parts.REMAINDERS not in bundle.parts:
+            return cls(output)
+        remainders = pa.concat_tables(store.tables_of(bundle, parts.REMAINDERS))
+        return cls(output, entries.from_table(remainders))
 
+    def tables(self) -> dict[str, pa.Table]:
+        """Return the tables that store it, by kind of part."""
+        tables = {parts.REDUCE_OUTPUT: self.output}
+        if self.remainders:
+            tables[parts.REMAINDERS] = entries.as_table(self.remainders)
+        return tables
 
-def unpacked(stored: Iterable[pa.Table]) -> Iterator[tuple[str, Entries]]:
-    for cells in stored:
-        for cell in cells[_CELL]:
-            for name, table in tally.unpack(cell.as_buffer()).items():
-                yield name, Entries(tally.numbers_of(table, _ROW), table.drop_columns(_ROW))
+    def duplicates(self) -> np.ndarray:
+        return tally.numbers_of(self.output, IS_DUPLICATE).astype(bool)
 
+    def hidden(self) -> np.ndarray:
+        """Say for each row whether its own metrics are replaced, by nulls or by remainders."""
+        is_hidden = self.duplicates()
+        if self.remainders:
+            is_hidden[self.remainders.rows] = True
+        return is_hidden
 
-def duplicates_in(output: pa.Table) -> np.ndarray:
-    """Return, for each row of the reduce stage's output, whether it is a duplicate."""
-    return tally.numbers_of(output, IS_DUPLICATE).astype(bool)
+    def with_remainders(self, table: pa.Table, tally_name: str, rows: I64) -> pa.Table:
+        """Replace the sums of totals by their remainders. `rows` has each table row's own."""
+        if not self.remainders:
+            return table
+        import pyarrow.compute as pc
 
-
-def has_remainders(output: pa.Table) -> bool:
-    return any(name.startswith(_REMAINDER) for name in output.column_names)
+        total_rows, remainders = self.remainders
+        indices = np.minimum(np.searchsorted(total_rows, rows), len(total_rows) - 1)
+        of_each_row = columns.to_arrow(indices, total_rows[indices] == rows)
+        replacing = set(remainders.column_names)
+        for index, name in enumerate(table.column_names):
+            if remainder_name(tally_name, name) in replacing:
+                remainder = remainders[remainder_name(tally_name, name)].take(of_each_row)
+                replaced = pc.coalesce(remainder.cast(table[name].type), table[name])
+                table = table.set_column(index, name, replaced)
+        return table
 
 
 def remainder_name(tally_name: str, sum_name: str) -> str:
-    """Name the column of the output that replaces this sum, wherever it is not null."""
-    return f"{_REMAINDER}{tally_name}:{sum_name}"
+    """Name the column of remainders that replaces this sum, wherever it is not null."""
+    return f"{tally_name}:{sum_name}"
 
 
-def with_remainders(
-    table: pa.Table, tally_name: str, output: pa.Table, rows: np.ndarray
-) -> pa.Table:
-    """Replace the sums of totals by their remainders. `rows` has each table row's output row."""
-    if not has_remainders(output):
-        return table
-    import pyarrow.compute as pc
-
-    remainders = set(output.column_names)
-    for index, name in enumerate(table.column_names):
-        if remainder_name(tally_name, name) in remainders:
-            remainder = output[remainder_name(tally_name, name)].take(columns.to_arrow(rows))
-            replaced = pc.coalesce(remainder.cast(table[name].type), table[name])
-            table = table.set_column(index, name, replaced)
-    return table
+def entries_of(bundle: Bundle, store: Store) -> Iterator[tuple[str, Entries]]:
+    """Yield a bundle's deferred entries, each piece after the name of its tally."""
+    if parts.DEFERRED_SUMS in bundle.parts:
+        yield from entries.unpacked(store.tables_of(bundle, parts.DEFERRED_SUMS))
 
 
 def tallies(
-    stored: Iterable[pa.Table], output: pa.Table, summed: Iterable[str]
+    bundle: Bundle, store: Store, verdict: Verdict, summed: Iterable[str]
 ) -> dict[str, pa.Table]:
-    """Add up a shard's deferred entries, given the reduce stage's output for that shard."""
-    is_duplicate = duplicates_in(output)
+    """Add up a bundle's deferred entries."""
+    is_duplicate = verdict.duplicates()
     counts = ~is_duplicate
-    reduced = {name: output[name] for name in summed if name in output.column_names}
+    reduced = {name: verdict.output[name] for name in summed if name in verdict.output.column_names}
     total = tally.Tallies()
-    for name, entries in unpacked(stored):
-        entries = Entries(entries.rows, with_remainders(entries.table, name, output, entries.rows))
+    for name, (rows, table) in entries_of(bundle, store):
+        table = verdict.with_remainders(table, name, rows)
+        if tally.has_any_key(table, FILE_COLUMNS):  # so it must follow when a file is renamed
+            table = tally.of_members(table, bundle.members_of(rows))
         if name == GROUPS:
-            settled = _settled_groups(entries, is_duplicate[entries.rows], reduced)
+            settled = _settled_groups(Entries(rows, table), is_duplicate[rows], reduced)
         else:
-            settled = entries.where(counts)
+            settled = Entries(rows, table).where(counts)
         total.add({name: settled.tally()})
     return total.merged()
 
 
 def _settled_groups(
-    entries: Entries, is_duplicate: np.ndarray, reduced: Mapping[str, pa.Array]
+    groups: Entries, is_duplicate: np.ndarray, reduced: Mapping[str, pa.Array]
 ) -> Entries:
     """Add the reduced metrics, and take the duplicates out of every sum but `rows`."""
-    table = entries.table
+    named = dict(zip(groups.table.column_names, groups.table.columns, strict=True))
     for name, column in reduced.items():
-        table = table.append_column(name, column.take(columns.to_arrow(entries.rows)))
-    for name in set(tally.sum_names(table)) - {"rows"}:
-        counted = columns.null_unless(table[name].combine_chunks(), ~is_duplicate)
-        table = table.set_column(table.column_names.index(name), name, counted)
+        named[name] = column.take(columns.to_arrow(groups.rows))
+    if is_duplicate.any():
+        counting = columns.to_arrow(np.arange(len(is_duplicate)), ~is_duplicate)
+        for name in {*tally.sum_names(groups.table), *reduced} - {"rows"}:
+            named[name] = named[name].take(counting)
 
     # An input row is counted at its first output row, and is a duplicate if all of those are.
-    first_outputs = np.flatnonzero(tally.numbers_of(table, "rows"))
-    duplicate_rows = np.zeros(len(table), bool)
+    first_outputs = np.flatnonzero(tally.numbers_of(groups.table, "rows"))
+    duplicate_rows = np.zeros(len(is_duplicate), bool)
     duplicate_rows[first_outputs] = np.logical_and.reduceat(is_duplicate, first_outputs)
-    table = table.append_column("duplicate_rows", columns.to_arrow(duplicate_rows))
-    return Entries(entries.rows, table)
+    named["duplicate_rows"] = columns.to_arrow(duplicate_rows)
+    return Entries(groups.rows, pa.Table.from_arrays(list(named.values()), list(named)))

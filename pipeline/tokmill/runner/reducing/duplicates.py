@@ -1,66 +1,57 @@
-"""This module finds the output rows that are duplicates, from the keys of all shards.
+"""This module finds the rows that are duplicates, by the roles of the keys that they share."""
 
-Keys are compared whole, never only by a hash.
-"""
-
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from tokmill.base import columns
+from tokmill.base.array_types import I64
 from tokmill.base.duplicate_keys import Role
-from tokmill.base.partitioning import partitioned
-from tokmill.inputs.contents import text_hashes
-from tokmill.runner.store import parts
-from tokmill.runner.totals.tally import numbers_of
+from tokmill.runner.reducing.shared_keys import KeyEntries, SharedKeys
 
-BYTES_IN_MEMORY = 48 << 20  # of keys; more are partitioned on disk by their hashes
-_MOST_PARTITIONS = 200  # each is an open file
 _TOTALS = (Role.TOTAL, Role.NESTED_TOTAL)
-
-
-class StoredKeys(NamedTuple):
-    """This is one shard's part of duplicate keys."""
-
-    path: Path
-    first_row: int  # of the shard, among the output rows of all shards
 
 
 class Links(NamedTuple):
     """These tie totals to their parts. The arrays go by both, in the order of the input."""
 
-    rows: np.ndarray  # among the output rows of all shards
-    keys: np.ndarray  # the number of its key, from 0
-    roles: np.ndarray
+    places: I64
+    keys: I64  # the number of its key, from 0
+    roles: I64
 
 
 class Duplicates:
     """This applies the roles of keys. Its steps must be taken in the order in which they stand."""
 
-    def __init__(self, stored: Sequence[StoredKeys], rows: int, scratch: Path) -> None:
-        self.is_duplicate = np.zeros(rows, bool)  # for each of the output rows of all shards
-        self._stored = stored
-        self._scratch = scratch
-        stored_bytes = sum(keys.path.stat().st_size for keys in stored)
-        self._partitions = min(_MOST_PARTITIONS, 1 + stored_bytes // BYTES_IN_MEMORY)
-        self._stored_roles: set[int] = set()  # known once the first step has read them all
+    def __init__(self, shared_keys: SharedKeys, output_rows: int) -> None:
+        self.is_duplicate = np.zeros(output_rows, bool)  # by place
+        self._shared_keys = shared_keys
+        self._has_totals = not shared_keys.roles.isdisjoint(_TOTALS)
         # Each of these has the rows that lost to a copy, over the rows that they lost to.
         self._displaced = [np.zeros((2, 0), np.int64)]
 
     def find_copies(self) -> None:
         for role in (Role.UNIQUE, Role.SAME):
-            for keys, entries in self._by_key([role], self.is_duplicate):
-                rows = numbers_of(entries, "row")
-                winners = _winners(keys, entries)
-                is_loser = numbers_of(entries, "leader") != winners
-                self.is_duplicate[rows[is_loser]] = True
-                self._displaced.append(np.stack([rows[is_loser], winners[is_loser]]))
+            for entries in self._counting(role):
+                winners = _winners(entries)
+                is_loser = entries.leaders != winners
+                self.is_duplicate[entries.places[is_loser]] = True
+                if self._has_totals:
+                    self._displaced.append(np.stack([entries.places[is_loser], winners[is_loser]]))
 
     def find_covered(self) -> None:
         self._cover(Role.COVERED)
+
+    def find_answered(self) -> None:
+        """Let each answer take the place of one row that asks, from the first on."""
+        for entries in self._counting(Role.ASKS, Role.ANSWERS):
+            is_answer = entries.roles == Role.ANSWERS
+            answers_by_key = np.bincount(entries.keys[is_answer], minlength=entries.keys.max() + 1)
+            asking = entries.where(~is_answer)
+            order = np.lexsort((asking.places, asking.keys))
+            keys = asking.keys[order]
+            earlier_askers = np.arange(len(keys)) - np.searchsorted(keys, keys)
+            self.is_duplicate[asking.places[order][earlier_askers < answers_by_key[keys]]] = True
 
     def links(self) -> Links:
         """Find the totals that have parts, and those parts.
@@ -68,110 +59,72 @@ class Duplicates:
         If a part has lost to a copy, that copy is the part, whatever keys it has itself.
         """
         found = [np.zeros((len(Links._fields), 0), np.int64)]
-        if not self._stored_roles.isdisjoint(_TOTALS):
+        if self._has_totals:
             keys_so_far = 0
-            no_row = np.zeros_like(self.is_duplicate)
-            counting_rows = self._counting_rows()
-            for keys, entries in self._by_key([Role.COVERS, *_TOTALS], left_out=no_row):
-                rows = numbers_of(entries, "row")
-                roles = numbers_of(entries, "role")
-                is_part = roles == Role.COVERS
-                rows = np.where(is_part, counting_rows[rows], rows)
-                counts = ~self.is_duplicate[rows]
+            counting_places = self._counting_places()
+            for all_entries in self._shared_keys:
+                entries = all_entries.where(np.isin(all_entries.roles, [Role.COVERS, *_TOTALS]))
+                keys = entries.keys
+                is_part = entries.roles == Role.COVERS
+                places = np.where(is_part, counting_places[entries.places], entries.places)
+                counts = ~self.is_duplicate[places]
                 has_parts = np.isin(keys, keys[is_part & counts])
                 has_total = np.isin(keys, keys[~is_part & counts])
-                links = np.stack([rows, keys + keys_so_far, roles])
+                links = np.stack([places, keys + keys_so_far, entries.roles])
                 found.append(links[:, counts & has_parts & has_total])
-                keys_so_far += int(keys.max()) + 1
-        rows, keys, roles = np.unique(np.concatenate(found, axis=1), axis=1)
-        return Links(rows, np.unique_inverse(keys).inverse_indices, roles)
+                keys_so_far += int(keys.max(initial=0)) + 1
+        places, keys, roles = _distinct_columns(np.concatenate(found, axis=1))
+        return Links(places, np.unique_inverse(keys).inverse_indices, roles)
 
     def find_needless_stand_ins(self) -> None:
         self._cover(Role.STAND_IN)
 
-    def _counting_rows(self) -> np.ndarray:
+    def _counting_places(self) -> I64:
         """Return for each row the one that counts in its place, which is mostly itself."""
-        counting_rows = np.arange(len(self.is_duplicate))
+        counting = np.arange(len(self.is_duplicate))
         losers, winners = np.concatenate(self._displaced, axis=1)
-        counting_rows[losers] = winners
+        counting[losers] = winners
         # A winner may have lost under another key. Each pass halves the length of such chains.
         for _ in range(len(losers).bit_length()):
-            further = counting_rows[counting_rows[losers]]
-            if (further == counting_rows[losers]).all():
+            further = counting[counting[losers]]
+            if (further == counting[losers]).all():
                 break
-            counting_rows[losers] = further
-        return counting_rows
+            counting[losers] = further
+        return counting
 
     def _cover(self, role: Role) -> None:
-        if role not in self._stored_roles:
+        for entries in self._counting(role, Role.COVERS):
+            covers = entries.roles == Role.COVERS
+            is_covered = np.isin(entries.keys, entries.keys[covers]) & ~covers
+            self.is_duplicate[entries.places[is_covered]] = True
+
+    def _counting(self, *roles: Role) -> Iterator[KeyEntries]:
+        """Yield the entries in these roles, if all occur, of the rows that count at the start."""
+        if not self._shared_keys.roles.issuperset(roles):
             return
-        for keys, entries in self._by_key([role, Role.COVERS], self.is_duplicate):
-            self.is_duplicate[numbers_of(entries, "row")[_is_covered(keys, entries)]] = True
-
-    def _by_key(
-        self, roles: list[Role], left_out: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, pa.Table]]:
-        """Yield tables of entries that share no key, each after a number for each entry's key."""
-        entries = self._entries(roles, left_out)
-        for table in _in_partitions(entries, self._partitions, self._scratch):
-            encoded_keys = table["key"].combine_chunks().dictionary_encode()
-            yield columns.to_numpy(encoded_keys.indices).astype(np.int64), table
-
-    def _entries(self, roles: list[Role], left_out: np.ndarray) -> Iterator[pa.RecordBatch]:
-        """Yield the keys in these roles, but not those of the rows that `left_out` marks.
-
-        Each has its `row` among all shards, and its `leader`: the row with which it stands or
-        falls. That is the row itself, unless its entry is joined to the one before.
-        """
-        for path, first_row in self._stored:
-            for table in parts.tables_of(path):
-                rows = numbers_of(table, "row") + first_row
-                stored_roles = numbers_of(table, "role")
-                self._stored_roles.update(np.flatnonzero(np.bincount(stored_roles)).tolist())
-                is_wanted = np.isin(stored_roles, roles) & ~left_out[rows]
-                if not is_wanted.any():
-                    continue
-                own_indices = np.where(numbers_of(table, "is_joined"), 0, np.arange(len(rows)))
-                leaders = rows[np.maximum.accumulate(own_indices)]
-                entries = table.select(["key", "role", "rank"])
-                entries = entries.append_column("row", columns.to_arrow(rows))
-                entries = entries.append_column("leader", columns.to_arrow(leaders))
-                yield from entries.filter(columns.to_arrow(is_wanted)).to_batches()
+        counts = ~self.is_duplicate  # a copy, so that no partition sees what an earlier one found
+        for entries in self._shared_keys:
+            is_wanted = np.isin(entries.roles, roles) & counts[entries.places]
+            if is_wanted.any():
+                yield entries.where(is_wanted)
 
 
-def _in_partitions(
-    entries: Iterator[pa.RecordBatch], partitions: int, scratch: Path
-) -> Iterator[pa.Table]:
-    """Yield tables that share no key. All entries are read before the first table is yielded."""
-    if partitions == 1:
-        if batches := list(entries):
-            yield pa.Table.from_batches(batches)
-        return
-
-    def partition_of(batch: pa.RecordBatch) -> np.ndarray:
-        return (text_hashes(batch["key"]) >> 32) % partitions
-
-    for partition in partitioned(entries, partition_of, scratch):
-        yield pa.Table.from_batches(partition)
-
-
-def _winners(keys: np.ndarray, entries: pa.Table) -> np.ndarray:
+def _winners(entries: KeyEntries) -> I64:
     """Return the row that wins each entry's key: the highest in rank, and of those the last."""
-    ranks = numbers_of(entries, "rank")
-    leaders = numbers_of(entries, "leader")
-    best_ranks = _greatest_by_key(keys, ranks)
-    winners = _greatest_by_key(keys, np.where(ranks == best_ranks[keys], leaders, -1))
-    return np.asarray(winners[keys])
+    keys = entries.keys
+    is_best = entries.ranks == _greatest_by_key(keys, entries.ranks)[keys]
+    return np.asarray(_greatest_by_key(keys, np.where(is_best, entries.leaders, -1))[keys])
 
 
-def _greatest_by_key(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _greatest_by_key(keys: I64, values: I64) -> I64:
     greatest = np.full(keys.max() + 1, np.iinfo(np.int64).min)
     np.maximum.at(greatest, keys, values)
     return greatest
 
 
-def _is_covered(keys: np.ndarray, entries: pa.Table) -> np.ndarray:
-    covers = numbers_of(entries, "role") == Role.COVERS
-    is_key_covered = np.zeros(keys.max() + 1, bool)
-    is_key_covered[keys[covers]] = True
-    return np.asarray(is_key_covered[keys] & ~covers)
+def _distinct_columns(matrix: I64) -> I64:
+    """Return the distinct columns in order. `np.unique` takes ten times as long over an axis."""
+    ordered = matrix[:, np.lexsort(matrix[::-1])]
+    is_new = np.ones(ordered.shape[1], bool)
+    is_new[1:] = (ordered[:, 1:] != ordered[:, :-1]).any(axis=0)
+    return ordered[:, is_new]

@@ -1,82 +1,172 @@
 """This module brings stored rows up to date without their input.
 
-A file may have a new name, a kept column a wider type, or a row new results from the reduce stage.
+A file may have a new name, a kept column a wider type, or a row a new verdict. A duplicate counts
+again if the row that it repeats is removed, so what a verdict hides is kept in a part of its own.
 """
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64
 from tokmill.inputs import column_types
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.reducing import deferred
+from tokmill.runner.reducing.deferred import Verdict
+from tokmill.runner.reducing.placing import PlacedBundle
 from tokmill.runner.row_status import OWN_COLUMNS, RowStatus
-from tokmill.runner.store import parts
-from tokmill.runner.totals.tally import GROUPS
+from tokmill.runner.store import entries, parts
+from tokmill.runner.store.bundles import Bundle
+from tokmill.runner.store.store import Store
+from tokmill.runner.totals.tally import GROUPS, Entries
+
+_STATUS = "_status"
 
 
-def renamed(path: Path, file_name: str) -> Iterator[pa.Table]:
-    """Read a part, with this name in its `_file` column."""
-    for table in parts.tables_of(path):
-        yield _with_column(table, "_file", columns.repeated(file_name, len(table)))
+def original(
+    bound: BoundJob, store: Store, bundle: Bundle, names: list[str] | None = None
+) -> Iterator[pa.Table]:
+    """Read a bundle's rows, or these columns of them, as they were before any was hidden."""
+    hidden_rows = entries.Cursor(_stored_hidden_rows(store, bundle))
+    deferred_sums = deferred.entries_of(bundle, store)
+    groups = entries.Cursor(piece for name, piece in deferred_sums if name == GROUPS)
+    end_row = 0
+    for table in store.tables_of(bundle, parts.ROWS, names):
+        first_row = end_row
+        end_row += len(table)
+        if parts.HIDDEN_ROWS in bundle.parts:
+            hidden = hidden_rows.before(end_row)
+            sums = groups.before(end_row)
+            table = _restored(bound, table, first_row, hidden, sums)
+        yield table
+
+
+def _stored_hidden_rows(store: Store, bundle: Bundle) -> Iterator[Entries]:
+    """Read the part of hidden rows. One that does not number its rows has them all."""
+    first_row = 0
+    for table in store.tables_of(bundle, parts.HIDDEN_ROWS):
+        if entries.ROW in table.column_names:
+            yield entries.from_table(table)
+        else:
+            yield Entries(first_row + np.arange(len(table)), table)
+        first_row += len(table)
+
+
+def _restored(
+    bound: BoundJob, table: pa.Table, first_row: int, hidden: Entries | None, sums: Entries | None
+) -> pa.Table:
+    """Put back the hidden rows' own values. Their summed metrics are among the deferred sums."""
+    stored_name = bound.options.stored_name
+    if sums:
+        summed = [name for name in _deferred_metrics(bound) if name in sums.table.column_names]
+        own_sums = sums.table.select(summed).rename_columns(list(map(stored_name, summed)))
+        table = _with_values(table, sums.rows - first_row, own_sums)
+    if hidden:
+        hideable = {_STATUS, *map(stored_name, bound.metrics.row_schema.names)}
+        names = [name for name in hidden.table.column_names if name in hideable]
+        table = _with_values(table, hidden.rows - first_row, hidden.table.select(names))
+    return table
+
+
+def _deferred_metrics(bound: BoundJob) -> list[str]:
+    """Return the columns of `rows/` that a row which can be hidden has among its deferred sums."""
+    metrics = bound.metrics
+    summed = set(metrics.summed) - set(metrics.reduced)
+    return [name for name in metrics.row_schema.names if name in summed]
+
+
+def _with_values(table: pa.Table, rows: I64, values: pa.Table) -> pa.Table:
+    """Give these rows of a table these values, in each column that both have."""
+    indices = np.arange(len(table))
+    indices[rows] = len(table) + np.arange(len(rows))
+    for name in set(table.column_names).intersection(values.column_names):
+        own = table[name]
+        both = pa.chunked_array([*own.chunks, *values[name].cast(own.type).chunks], own.type)
+        table = _with_column(table, name, both.take(columns.to_arrow(indices)))
+    return table
+
+
+def renamed(tables: Iterable[pa.Table], placed: PlacedBundle, kind: str) -> Iterator[pa.Table]:
+    """Give the rows of a bundle's part the names that their files have today."""
+    names = columns.to_arrow_strings(placed.file_names)
+    first_row = 0
+    for table in tables:
+        members = placed.bundle.members_of(first_row + np.arange(len(table)), kind)
+        yield _with_column(table, "_file", names.take(columns.to_arrow(members)))
+        first_row += len(table)
 
 
 def updated(
     bound: BoundJob,
-    path: Path,
-    file_name: str,
+    store: Store,
+    placed: PlacedBundle,
     kept_schema: pa.Schema,
-    reduce_output: pa.Table | None,
-) -> Iterator[pa.Table]:
-    """Read a part of `rows/` as it should now be. A metric that the part lacks is null."""
+    verdict: Verdict | None,
+) -> Iterator[tuple[str, pa.Table]]:
+    """Yield a bundle's rows as they should now be, and its hidden rows, each after its kind.
+
+    A metric that the stored rows lack is null.
+    """
     stored_name = bound.options.stored_name
     metrics = [field.with_name(stored_name(field.name)) for field in bound.metrics.row_schema]
     metric_names = [field.name for field in metrics]
+    marker = _Marker(bound, verdict) if verdict else None
     first_row = 0
-    for table in renamed(path, file_name):
-        lacking = [field for field in metrics if field.name not in table.column_names]
+    for table in renamed(original(bound, store, placed.bundle), placed, parts.ROWS):
+        stored_names = set(table.column_names)
+        lacking = [field for field in metrics if field.name not in stored_names]
         table = column_types.cast(table, pa.schema([*kept_schema, *lacking]))
         table = table.select([*OWN_COLUMNS, *sorted(bound.options.keep), *metric_names])
-        if reduce_output:
-            output = reduce_output.slice(first_row, len(table))
-            for metric in bound.metrics.reduced:
-                table = _with_column(table, stored_name(metric), output[metric])
-            table = _with_remainders(table, bound, output)
-            table = _with_duplicates_marked(table, deferred.duplicates_in(output), metric_names)
+        if marker:
+            span = slice(first_row, first_row + len(table))
+            if hidden := marker.hidden(table, span):
+                yield parts.HIDDEN_ROWS, hidden
+            table = marker.marked(table, span)
         first_row += len(table)
-        yield table
+        yield parts.ROWS, table
 
 
-def _with_remainders(table: pa.Table, bound: BoundJob, output: pa.Table) -> pa.Table:
-    if not deferred.has_remainders(output):
-        return table
-    names = bound.metrics.row_schema.names
-    stored_names = list(map(bound.options.stored_name, names))
-    metrics = table.select(stored_names).rename_columns(names)
-    metrics = deferred.with_remainders(metrics, GROUPS, output, np.arange(len(table)))
-    for name, column in zip(stored_names, metrics.columns, strict=True):
-        table = _with_column(table, name, column)
-    return table
+class _Marker:
+    """A marker applies a verdict to a bundle's original rows, a span of them at a time."""
 
+    def __init__(self, bound: BoundJob, verdict: Verdict) -> None:
+        self._metrics = bound.metrics
+        self._stored_name = bound.options.stored_name
+        self._verdict = verdict
+        self._is_duplicate = verdict.duplicates()
+        self._is_hidden = verdict.hidden()
+        self._kept_elsewhere = {*_deferred_metrics(bound), *bound.metrics.reduced}
 
-def _with_duplicates_marked(
-    table: pa.Table, is_duplicate: np.ndarray, metric_names: Iterable[str]
-) -> pa.Table:
-    """Give the duplicates their status, and make their metrics null."""
-    if not is_duplicate.any():
-        return table
-    for name in metric_names:
-        counted = columns.null_unless(table[name].combine_chunks(), ~is_duplicate)
-        table = _with_column(table, name, counted)
-    # Each row takes its own status, or else the one that is put after them all.
-    duplicate = columns.repeated(RowStatus.DUPLICATE.label, 1)
-    statuses = pa.concat_arrays([*table["_status"].chunks, duplicate])
-    indices = np.where(is_duplicate, len(table), np.arange(len(table)))
-    return _with_column(table, "_status", statuses.take(columns.to_arrow(indices)))
+    def hidden(self, table: pa.Table, span: slice) -> pa.Table:
+        """Return what must be kept of the rows that the verdict hides."""
+        metrics = [
+            name for name in self._metrics.row_schema.names if name not in self._kept_elsewhere
+        ]
+        rows = np.flatnonzero(self._is_hidden[span])
+        values = table.select([_STATUS, *map(self._stored_name, metrics)])
+        return entries.as_table(Entries(rows + span.start, values.take(columns.to_arrow(rows))))
+
+    def marked(self, table: pa.Table, span: slice) -> pa.Table:
+        """Fill in reduced metrics and remainders, and leave the duplicates only their status."""
+        names = self._metrics.row_schema.names
+        stored_names = list(map(self._stored_name, names))
+        metrics = table.select(stored_names).rename_columns(names)
+        for name in self._metrics.reduced:
+            metrics = _with_column(metrics, name, self._verdict.output[name][span])
+        metrics = self._verdict.with_remainders(metrics, GROUPS, np.arange(span.start, span.stop))
+
+        is_duplicate = self._is_duplicate[span]
+        if is_duplicate.any():
+            metrics = metrics.take(columns.to_arrow(np.arange(len(table)), ~is_duplicate))
+            duplicates = np.flatnonzero(is_duplicate)
+            statuses = columns.repeated(RowStatus.DUPLICATE.label, len(duplicates))
+            table = _with_values(table, duplicates, pa.Table.from_arrays([statuses], [_STATUS]))
+        others = table.drop_columns(stored_names)
+        all_names = [*others.column_names, *stored_names]
+        return pa.Table.from_arrays([*others.columns, *metrics.columns], all_names)
 
 
 def _with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
-    return table.set_column(table.column_names.index(name), name, column)
+    return table.set_column(table.schema.get_field_index(name), name, column)

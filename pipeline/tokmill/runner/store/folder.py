@@ -100,6 +100,7 @@ class OutputFolder(Store):
         sync(self.path)
 
     def write_summary(self, chunks: Iterable[bytes]) -> None:
+        self.manifest.shrink()
         for folder in (*self._part_folders, self.path):
             sync(folder)
         with replacing(self.path / SUMMARY, draft=self.staging / SUMMARY, sync=True) as file:

@@ -3,13 +3,16 @@
 A row of `files` is one version of an input file. It is *complete* once all its shards are
 committed; the same transaction removes the version that it replaces. So at every moment each
 input has one complete version at most, and none is lost before its replacement exists.
+
+A row of `bundles` lists the parts and holds the tallies of one or more shards. It is removed with
+the last of them.
 """
 
 import contextlib
 import functools
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,16 +25,17 @@ from tokmill.inputs.contents import Contents
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import LinePosition
 from tokmill.runner.store import upgrades
-from tokmill.runner.store.parts import Part
+from tokmill.runner.store.blobs import compressed, decompressed
+from tokmill.runner.store.bundles import Bundle, BundleFacts
+from tokmill.runner.store.parts import LINE_HASHES, Part
 from tokmill.runner.store.setting_keys import SettingKey
 
 FORMAT = upgrades.NEWEST_FORMAT
 
+_PAGES_WORTH_FREEING = 16
 _ALL_FILES = "SELECT * FROM files ORDER BY name, id"
-_ALL_SHARDS = (  # without their tallies, which can be large
-    "SELECT file, number, parts, rejections, is_faultless, kept_schema, facts "
-    "FROM shards ORDER BY file, number"
-)
+_ALL_SHARDS = "SELECT * FROM shards ORDER BY file, number"
+_ALL_BUNDLES = "SELECT id, parts, kept_schema, facts FROM bundles"  # tallies can be large
 
 
 class Rejection(NamedTuple):
@@ -40,12 +44,10 @@ class Rejection(NamedTuple):
     reason: str
 
 
-class ShardFacts(msgspec.Struct):
+class ShardFacts(msgspec.Struct, omit_defaults=True):
     """The manifest stores these facts about a shard as JSON, under these names."""
 
-    output_rows: int = 0
     name: str = ""  # the `_file` in its parts
-    metrics: list[str] = []  # the job's columns in its part of `rows/`
     stopped: LinePosition | None = None  # where a log could be read on from
     unread_bytes: int = 0  # of a last line that was left for being half written
     first_line: int | None = None  # the hash of its first line, in a ledger
@@ -53,11 +55,20 @@ class ShardFacts(msgspec.Struct):
 
 @dataclass
 class StoredShard:
-    parts: dict[str, Part]  # by kind
+    bundle: Bundle
+    member: int  # its number in that bundle
     rejections: list[Rejection]  # the first few
     is_faultless: bool  # whether `--on-bad-row fail` would have let it through
-    kept_schema: pa.Schema  # the types of the `--keep` columns in its part of `rows/`
     facts: ShardFacts
+
+    @property
+    def output_rows(self) -> int:
+        return self.bundle.facts.members[self.member].output_rows
+
+    @property
+    def has_line_hashes(self) -> bool:
+        lines = self.bundle.facts.members[self.member].lines
+        return LINE_HASHES in self.bundle.parts and lines is not None
 
 
 @dataclass(eq=False)
@@ -93,9 +104,9 @@ class StoredFile:
         """The facts of the last shard say where the reading of the file ended."""
         return self.shards[self.shard_count - 1].facts
 
-    def has_parts(self, kind: str) -> bool:
-        """Say whether every shard has a part of this kind."""
-        return all(kind in shard.parts for shard in self.shards.values())
+    @property
+    def has_line_hashes(self) -> bool:
+        return all(shard.has_line_hashes for shard in self.shards.values())
 
 
 class Manifest:
@@ -141,15 +152,15 @@ class Manifest:
     def files(self) -> list[StoredFile]:
         """Return the stored files, in input order."""
         files = {row["id"]: _stored_file(row) for row in self._select(_ALL_FILES)}
+        bundles = {row["id"]: _bundle(row) for row in self._select(_ALL_BUNDLES)}
         for row in self._select(_ALL_SHARDS):
-            files[row["file"]].shards[row["number"]] = _stored_shard(row)
+            files[row["file"]].shards[row["number"]] = _stored_shard(row, bundles[row["bundle"]])
         return list(files.values())
 
-    def tallies(self, file: StoredFile, number: int) -> list[bytes]:
-        """Return a shard's packed tallies: its own, and those that the reduce stage added."""
-        query = "SELECT tallies, late_tallies FROM shards WHERE file = ? AND number = ?"
-        (row,) = self._select(query, file.id, number)
-        return [packed for packed in row if packed]
+    def tallies(self, bundle: Bundle) -> list[pa.Buffer]:
+        """Return a bundle's packed tallies: its own, and those that the reduce stage added."""
+        (row,) = self._select("SELECT tallies, late_tallies FROM bundles WHERE id = ?", bundle.id)
+        return [decompressed(blob) for blob in row if blob]
 
     def add_file(
         self, file: InputFile, revision: str, shard_count: int, declared_schema: pa.Schema
@@ -172,27 +183,65 @@ class Manifest:
             (*values, file.id),
         )
 
-    def add_shard(self, file: StoredFile, number: int, shard: StoredShard, tallies: bytes) -> None:
-        rejections = json.dumps(shard.rejections)
+    def add_shard(self, file: StoredFile, number: int, shard: StoredShard) -> None:
+        """Store a shard, and its bundle if that is new."""
+        values = (file.id, number, json.dumps(shard.rejections), shard.is_faultless)
         self._db.execute(
-            "INSERT INTO shards (file, number, rejections, is_faultless, tallies, parts, "
-            "kept_schema, facts) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (file.id, number, rejections, shard.is_faultless, tallies, *_changeable_cells(shard)),
+            "INSERT INTO shards (file, number, rejections, is_faultless, bundle, member, facts) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (*values, self._id_of(shard.bundle), shard.member, _json_text(shard.facts)),
         )
         file.shards[number] = shard
 
-    def update_shard(
-        self, file: StoredFile, number: int, reduced_tallies: bytes | None = None
-    ) -> None:
-        """Store a shard's changes. Without `reduced_tallies`, it keeps those that it has."""
+    def update_shard(self, file: StoredFile, number: int) -> None:
+        """Store a shard's changes, and its bundle if that is new."""
+        shard = file.shards[number]
         self._db.execute(
-            "UPDATE shards SET (parts, kept_schema, facts, late_tallies) "
-            "= (?, ?, ?, coalesce(?, late_tallies)) WHERE file = ? AND number = ?",
-            (*_changeable_cells(file.shards[number]), reduced_tallies, file.id, number),
+            "UPDATE shards SET (bundle, member, facts) = (?, ?, ?) WHERE file = ? AND number = ?",
+            (self._id_of(shard.bundle), shard.member, _json_text(shard.facts), file.id, number),
         )
 
-    def remove(self, files: Iterable[StoredFile]) -> None:
+    def _id_of(self, bundle: Bundle) -> int | None:
+        if bundle.id is None:
+            cursor = self._db.execute(
+                "INSERT INTO bundles (parts, kept_schema, facts, tallies) VALUES (?, ?, ?, ?)",
+                (*_changeable_cells(bundle), compressed(bundle.new_tallies)),
+            )
+            bundle.id = cursor.lastrowid
+            bundle.new_tallies = b""
+        return bundle.id
+
+    def update_bundle(self, bundle: Bundle, reduced_tallies: bytes | None = None) -> None:
+        """Store a bundle's changes. Without `reduced_tallies`, it keeps those that it has."""
+        blob = compressed(reduced_tallies) if reduced_tallies else None
+        self._db.execute(
+            "UPDATE bundles SET (parts, kept_schema, facts, late_tallies) "
+            "= (?, ?, ?, coalesce(?, late_tallies)) WHERE id = ?",
+            (*_changeable_cells(bundle), blob, bundle.id),
+        )
+
+    def remove(self, files: Sequence[StoredFile]) -> list[tuple[str, Part]]:
+        """Remove these files. Return the parts that are then of no use, with their kinds."""
         self._db.executemany("DELETE FROM files WHERE id = ?", [(file.id,) for file in files])
+        shards = (shard for file in files for shard in file.shards.values())
+        return self.remove_if_unused(shard.bundle for shard in shards)
+
+    def remove_if_unused(self, bundles: Iterable[Bundle]) -> list[tuple[str, Part]]:
+        """Remove those of these bundles that no shard is in, and return their parts."""
+        unused_parts: list[tuple[str, Part]] = []
+        for bundle in dict.fromkeys(bundles):
+            if not self._select("SELECT 1 FROM shards WHERE bundle = ? LIMIT 1", bundle.id):
+                self._db.execute("DELETE FROM bundles WHERE id = ?", (bundle.id,))
+                unused_parts += bundle.parts.items()
+        return unused_parts
+
+    def shrink(self) -> None:
+        """Give back the space of what was removed, if that is much. Call this in no transaction."""
+        ((pages,),) = self._select("PRAGMA page_count")
+        ((free_pages,),) = self._select("PRAGMA freelist_count")
+        if free_pages > max(_PAGES_WORTH_FREEING, pages // 3):
+            with contextlib.suppress(sqlite3.OperationalError):  # there may be no room to do it
+                self._db.execute("VACUUM")
 
     def _select(self, query: str, *values: Any) -> list[sqlite3.Row]:
         with self._reporting_errors():
@@ -228,13 +277,22 @@ def _stored_file(row: sqlite3.Row) -> StoredFile:
     )
 
 
-def _stored_shard(row: sqlite3.Row) -> StoredShard:
+def _stored_shard(row: sqlite3.Row, bundle: Bundle) -> StoredShard:
     return StoredShard(
-        parts={kind: Part(*part) for kind, part in json.loads(row["parts"]).items()},
+        bundle=bundle,
+        member=row["member"],
         rejections=[Rejection(*rejection) for rejection in json.loads(row["rejections"])],
         is_faultless=bool(row["is_faultless"]),
-        kept_schema=_schema(row["kept_schema"]),
         facts=msgspec.json.decode(row["facts"], type=ShardFacts),
+    )
+
+
+def _bundle(row: sqlite3.Row) -> Bundle:
+    return Bundle(
+        parts={kind: Part(*part) for kind, part in json.loads(row["parts"]).items()},
+        kept_schema=_schema(row["kept_schema"]),
+        facts=msgspec.json.decode(row["facts"], type=BundleFacts),
+        id=row["id"],
     )
 
 
@@ -243,7 +301,10 @@ def _schema(serialized: bytes) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(serialized))
 
 
-def _changeable_cells(shard: StoredShard) -> tuple[object, ...]:
+def _changeable_cells(bundle: Bundle) -> tuple[object, ...]:
     """Return the cells `parts`, `kept_schema` and `facts`, which can change after the commit."""
-    facts = msgspec.json.encode(shard.facts).decode()
-    return json.dumps(shard.parts), shard.kept_schema.serialize(), facts
+    return json.dumps(bundle.parts), bundle.kept_schema.serialize(), _json_text(bundle.facts)
+
+
+def _json_text(facts: msgspec.Struct) -> str:
+    return msgspec.json.encode(facts).decode()

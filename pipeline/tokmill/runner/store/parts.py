@@ -1,15 +1,13 @@
-"""A part is one of a shard's files. It starts in the staging folder, under a name never reused."""
+"""A part is one of a bundle's files. It starts in the staging folder, under a new name."""
 
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from tokmill.base import columns
 from tokmill.inputs import column_types
 
 # These are the kinds of part, as manifests spell them. Users read the first two.
@@ -19,10 +17,17 @@ REDUCE_INPUT = "withheld"  # the job's reduce inputs, unless `rows/` has them al
 DUPLICATE_KEYS = "claims"  # the keys by which rows may turn out to be duplicates
 DEFERRED_SUMS = "waiting"  # what rows will add to the tallies once the reduce stage has run
 REDUCE_OUTPUT = "verdict"  # for each row, whether it is a duplicate, and its reduced metrics
-ORIGINAL_ROWS = "unmarked"  # the part of `rows/` as it was before any row was marked a duplicate
+REMAINDERS = "remainders"  # what is left of the totals that count in part
+HIDDEN_ROWS = "unmarked"  # what `rows/` had of those totals, and of the duplicates
 LINE_HASHES = "lines"  # the hash of each line of a log
+SCRATCH = "scratch"  # what no manifest lists
 
-_PARQUET_KINDS = (ROWS, REJECTED, ORIGINAL_ROWS)  # the others are Arrow streams
+# A part is an Arrow stream unless it is of these kinds. Parquet holds keys in fewer bytes too, but
+# takes a while to import, so they are stored in it only if they are to last.
+_PARQUET_KINDS = (ROWS, REJECTED, HIDDEN_ROWS)
+_COMPRESSED_KINDS = (DEFERRED_SUMS, REDUCE_OUTPUT, REMAINDERS, LINE_HASHES)  # if they are to last
+_ROW_NUMBERS = ("_row", "row", "#row")  # these columns rise, so their steps are stored
+_FILTERED_BY = ("_file", "_row", "_time")  # only these columns are worth their statistics
 # Tables are gathered into a row group until they reach either size.
 _GROUP_BYTES = 16 << 20
 _GROUP_ROWS = 1 << 18
@@ -36,26 +41,56 @@ class Part(NamedTuple):
 class _PartFile:
     """This is a part that is open for writing, with one schema."""
 
-    def __init__(self, staging: Path, kind: str, schema: pa.Schema) -> None:
-        is_parquet = kind in _PARQUET_KINDS
-        suffix = "parquet" if is_parquet else "arrow"
+    def __init__(self, staging: Path, kind: str, schema: pa.Schema, is_durable: bool) -> None:
+        self._is_parquet = kind in _PARQUET_KINDS or (kind == DUPLICATE_KEYS and is_durable)
+        self._is_compressed_stream = kind in _COMPRESSED_KINDS and is_durable
+        suffix = "parquet" if self._is_parquet else "arrow"
         self.path = staging / f"part-{uuid.uuid4().hex}.{suffix}"
         self.schema = schema
         self._sink = pa.OSFile(bytes(self.path), "wb")
-        if is_parquet:
+        if self._is_parquet:
             import pyarrow.parquet as pq
 
-            self._writer = pq.ParquetWriter(self._sink, schema, compression="zstd")
+            self._writer = pq.ParquetWriter(self._sink, schema, **_parquet_options(schema))
         else:
-            self._writer = pa.ipc.new_stream(self._sink, schema)
+            compression = "zstd" if self._is_compressed_stream else None
+            options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+            self._writer = pa.ipc.new_stream(self._sink, schema, options=options)
 
     def write_group(self, tables: Iterable[pa.Table]) -> None:
-        cast = [column_types.cast(table, self.schema) for table in tables]
-        self._writer.write_table(pa.concat_tables(cast))
+        group = pa.concat_tables(column_types.cast(table, self.schema) for table in tables)
+        if self._is_parquet:
+            self._writer.write_table(group, row_group_size=len(group) or None)
+        else:
+            self._writer.write_table(
+                group.combine_chunks() if self._is_compressed_stream else group
+            )
 
     def close(self) -> None:
         self._writer.close()
         self._sink.close()
+
+
+def _parquet_options(schema: pa.Schema) -> dict[str, Any]:
+    """Choose among the encodings that every reader knows. Plain numbers compress best."""
+    steps = [
+        field.name for field in schema if field.name in _ROW_NUMBERS and field.type == pa.int64()
+    ]
+    texts = [field.name for field in schema if field.type == pa.string()]
+    elements = [f"{field.name}.list.element" for field in schema if pa.types.is_nested(field.type)]
+    return {
+        "compression": "zstd",
+        "use_dictionary": texts + elements,
+        "column_encoding": dict.fromkeys(steps, "DELTA_BINARY_PACKED"),
+        "write_statistics": [name for name in schema.names if name in _FILTERED_BY],
+        "store_schema": not all(map(_is_plain, schema)),
+    }
+
+
+def _is_plain(field: pa.Field) -> bool:
+    """Say whether Parquet's own types bring this field back as it was."""
+    plain_types = (pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us", "UTC"))
+    return not field.metadata and (field.type in plain_types or pa.types.is_decimal128(field.type))
 
 
 class PartWriter:
@@ -95,20 +130,26 @@ class PartWriter:
         return Part(path.name, path.stat().st_size)
 
     def _flush(self) -> None:
+        tables = self._buffered
+        if all(table.schema == tables[0].schema for table in tables):
+            tables = [pa.concat_tables(tables)]  # so that each step below is taken once
         if self._file is None:
-            self._file = _PartFile(self._staging, self._kind, column_types.widened(self._buffered))
+            self._file = self._new_file(column_types.widened(tables))
         else:
-            schema = column_types.widened(self._buffered, self._file.schema)
+            schema = column_types.widened(tables, self._file.schema)
             if schema != self._file.schema:
                 self._file = self._rewritten(self._file, schema)
-        self._file.write_group(self._buffered)
+        self._file.write_group(tables)
         self._buffered = []
         self._buffered_bytes = 0
         self._buffered_rows = 0
 
+    def _new_file(self, schema: pa.Schema) -> _PartFile:
+        return _PartFile(self._staging, self._kind, schema, self._is_durable)
+
     def _rewritten(self, narrower: _PartFile, schema: pa.Schema) -> _PartFile:
         """Move what has been written so far to a new file, which has wider types."""
-        wider = _PartFile(self._staging, self._kind, schema)
+        wider = self._new_file(schema)
         narrower.close()
         for table in tables_of(narrower.path):
             wider.write_group([table])
@@ -116,8 +157,10 @@ class PartWriter:
         return wider
 
 
-def write_part(tables: Iterable[pa.Table], staging: Path, kind: str) -> Part:
-    writer = PartWriter(staging, kind)
+def write_part(
+    tables: Iterable[pa.Table], staging: Path, kind: str, *, is_durable: bool = True
+) -> Part:
+    writer = PartWriter(staging, kind, is_durable=is_durable)
     for table in tables:
         writer.write(table)
     return writer.finish()
@@ -138,17 +181,10 @@ def tables_of(path: Path, names: Sequence[str] | None = None) -> Iterator[pa.Tab
 
 
 def _tables_of_stream(stream: pa.NativeFile) -> Iterator[pa.Table]:
-    reader = pa.ipc.open_stream(stream)
+    reader = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
     yield pa.Table.from_batches([], reader.schema)  # so that even an empty part gives its schema
     for batch in reader:
         yield pa.Table.from_batches([batch])
-
-
-def line_hash_table(hashes: np.ndarray, bad_lines: Iterable[int] = ()) -> pa.Table:
-    """Return the table of a LINE_HASHES part. `bad_lines` are indices into `hashes`."""
-    is_bad = np.isin(np.arange(len(hashes)), list(bad_lines))
-    arrays = [columns.to_arrow(hashes), columns.to_arrow(is_bad)]
-    return pa.Table.from_arrays(arrays, ["hash", "is_bad"])
 
 
 def sync(path: Path) -> None:

@@ -3,11 +3,15 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokmill.runner.store.manifest import Manifest, StoredFile, StoredShard
+import pyarrow as pa
+
+from tokmill.runner.store import parts
+from tokmill.runner.store.bundles import Bundle
+from tokmill.runner.store.manifest import Manifest, StoredFile
 from tokmill.runner.store.parts import Part
 from tokmill.runner.store.setting_keys import SettingKey
 
@@ -22,6 +26,7 @@ class Store:
     def __init__(self) -> None:
         self._manifest: Manifest | None = None
         self._staging: Path | None = None
+        self._intact_parts: set[Part] = set()  # many files may ask after the same ones
 
     @property
     def staging(self) -> Path:
@@ -54,12 +59,22 @@ class Store:
     def find(self, kind: str, part: Part) -> Path:
         return self.staging / part.name
 
-    def path_of(self, shard: StoredShard, kind: str) -> Path:
-        return self.find(kind, shard.parts[kind])
+    def path_of(self, bundle: Bundle, kind: str) -> Path:
+        return self.find(kind, bundle.parts[kind])
+
+    def tables_of(
+        self, bundle: Bundle, kind: str, names: Sequence[str] | None = None
+    ) -> Iterator[pa.Table]:
+        """Read one of a bundle's parts a piece at a time: all its columns, or the named ones."""
+        return parts.tables_of(self.path_of(bundle, kind), names)
 
     def is_intact(self, file: StoredFile) -> bool:
         """Say whether each of a file's parts is there, with the size that it was stored with."""
-        return all(has_size(self.find(kind, part), part.size) for kind, part in parts_of([file]))
+        for kind, part in parts_of([file]):
+            if not (part in self._intact_parts or has_size(self.find(kind, part), part.size)):
+                return False
+            self._intact_parts.add(part)
+        return True
 
     def publish(self, new: Iterable[tuple[str, Part]], old: Iterable[tuple[str, Part]]) -> None:
         """Replace the old parts by the new ones, once the manifest has done so."""
@@ -87,10 +102,10 @@ class Store:
 
 
 def parts_of(files: Iterable[StoredFile]) -> Iterator[tuple[str, Part]]:
-    """Yield each part of these files, with its kind."""
-    for file in files:
-        for shard in file.shards.values():
-            yield from shard.parts.items()
+    """Yield each part that these files have a share in, once, with its kind."""
+    bundles = dict.fromkeys(shard.bundle for file in files for shard in file.shards.values())
+    for bundle in bundles:
+        yield from bundle.parts.items()
 
 
 def has_size(path: Path, size: int) -> bool:

@@ -17,7 +17,8 @@ from tokmill.inputs.timestamps import Clock
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.options import RunOptions
 from tokmill.runner.row_status import OWN_COLUMNS
-from tokmill.runner.store.parts import ROWS, Part
+from tokmill.runner.store.blobs import compressed
+from tokmill.runner.store.parts import DUPLICATE_KEYS, ROWS, Part
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.totals import budgets, tally
 
@@ -42,6 +43,24 @@ _MIGRATIONS = (
         "ALTER TABLE shards ADD facts TEXT NOT NULL DEFAULT '{}'",
         "ALTER TABLE shards ADD late_tallies BLOB",
     ),
+    (
+        """CREATE TABLE bundles (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, parts TEXT NOT NULL, kept_schema BLOB NOT NULL,
+            facts TEXT NOT NULL, tallies BLOB NOT NULL, late_tallies BLOB)""",
+        # Each shard becomes the one member of a bundle.
+        """INSERT INTO bundles SELECT rowid, parts, kept_schema, bundle_facts(facts, parts),
+            compressed(tallies), compressed(late_tallies) FROM shards""",
+        """CREATE TABLE members (
+            file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE, number INTEGER NOT NULL,
+            bundle INTEGER NOT NULL, member INTEGER NOT NULL, rejections TEXT NOT NULL,
+            is_faultless INTEGER NOT NULL, facts TEXT NOT NULL,
+            PRIMARY KEY (file, number)) WITHOUT ROWID""",
+        """INSERT INTO members SELECT file, number, rowid, 0, rejections, is_faultless, facts
+            FROM shards""",
+        "DROP TABLE shards",
+        "ALTER TABLE members RENAME TO shards",
+        "CREATE INDEX shards_by_bundle ON shards (bundle)",
+    ),
 )
 NEWEST_FORMAT = len(_MIGRATIONS)
 
@@ -53,15 +72,27 @@ def upgrade_manifest(db: sqlite3.Connection, stored_format: int, find_part: Find
 
     The run's first commit makes the upgrade last, so a run that is refused changes nothing.
     """
-    if stored_format < NEWEST_FORMAT:
-        _begin(db)
-        for migration in _MIGRATIONS[stored_format:]:
-            for statement in migration:
-                db.execute(statement)
-        db.execute(f"PRAGMA user_version = {NEWEST_FORMAT}")
-    # Some releases changed only the tables, so a manifest of format 2 can need these too.
-    _fill_in_shard_facts(db, find_part)
-    _fill_in_job_file_sizes(db)
+    if stored_format == NEWEST_FORMAT:
+        return
+    db.execute("BEGIN IMMEDIATE")
+    db.create_function("bundle_facts", 2, _bundle_facts)
+    db.create_function("compressed", 1, lambda tallies: tallies and compressed(tallies))
+    for old_format, migration in enumerate(_MIGRATIONS[stored_format:], stored_format):
+        # Some releases changed only the tables, so any manifest of format 2 can need these.
+        if old_format == 2:
+            _fill_in_shard_facts(db, find_part)
+            _fill_in_job_file_sizes(db)
+        for statement in migration:
+            db.execute(statement)
+    db.execute(f"PRAGMA user_version = {NEWEST_FORMAT}")
+
+
+def _bundle_facts(shard_facts: str, parts: str) -> str:
+    """Make the facts of a bundle from those of a shard of format 2."""
+    facts = json.loads(shard_facts)
+    _, key_bytes = json.loads(parts).get(DUPLICATE_KEYS, ("", 0))  # they were not compressed
+    members = [[facts.get("output_rows", 0), 0, 0]]
+    return json.dumps({"members": members, "metrics": facts["metrics"], "key_bytes": key_bytes})
 
 
 def _fill_in_shard_facts(db: sqlite3.Connection, find_part: FindPart) -> None:
@@ -72,7 +103,6 @@ def _fill_in_shard_facts(db: sqlite3.Connection, find_part: FindPart) -> None:
     ).fetchall()
     if not shards:
         return
-    _begin(db)
     kept_columns = _setting(db, SettingKey.OPTIONS).get("keep", ())
     for file_id, number, file_name, parts_json, facts_json in shards:
         facts = json.loads(facts_json)
@@ -102,7 +132,6 @@ def _fill_in_job_file_sizes(db: sqlite3.Connection) -> None:
     """Format 1 lists only the names of the files that a job wrote."""
     job_files = _setting(db, SettingKey.JOB_FILES)
     if isinstance(job_files, list):
-        _begin(db)
         sizes = json.dumps(dict.fromkeys(job_files, _UNKNOWN_SIZE))
         db.execute("UPDATE settings SET value = ? WHERE name = ?", (sizes, SettingKey.JOB_FILES))
 
@@ -110,11 +139,6 @@ def _fill_in_job_file_sizes(db: sqlite3.Connection) -> None:
 def _setting(db: sqlite3.Connection, key: SettingKey) -> Any:
     row = db.execute("SELECT value FROM settings WHERE name = ?", (key,)).fetchone()
     return json.loads(row[0]) if row else None
-
-
-def _begin(db: sqlite3.Connection) -> None:
-    if not db.in_transaction:
-        db.execute("BEGIN IMMEDIATE")
 
 
 def upgraded_options(
@@ -129,7 +153,7 @@ def upgraded_options(
 
 
 def upgraded_tallies(stored: Sequence[_Tallies], bound: BoundJob) -> list[_Tallies]:
-    """Add what a shard's tallies lack. Its own come first, and then any of the reduce stage."""
+    """Add what a bundle's tallies lack. Its own come first, and then any of the reduce stage."""
     own, *of_reduce_stage = (_with_outdated_rows(tallies, bound) for tallies in stored)
     return [_with_times(own, bound), *of_reduce_stage]
 

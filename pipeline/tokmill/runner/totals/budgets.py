@@ -23,6 +23,7 @@ from tokmill.runner.totals import tally
 OUTDATED = "#outdated:"
 # Before a period group's label, these name the tallies of `time_tallies`.
 NEWEST = "#newest:"
+_NEVER = np.iinfo(np.int64).min  # the newest time of rows that have none
 _UNDATED = "#undated:"
 
 _log = logging.getLogger(__name__)
@@ -50,22 +51,39 @@ def check_metrics(options: RunOptions, metrics: Metrics) -> None:
             )
 
 
-def time_tallies(group: GroupBy, times: Times, is_rejected: np.ndarray) -> dict[str, pa.Table]:
+def time_tallies(
+    group: GroupBy, times: Times, is_rejected: np.ndarray, members: np.ndarray | None
+) -> dict[str, pa.Table]:
     """Return two tallies of a batch, by which a budget finds the last day and what it lacks.
 
     One has the newest time that is not in the future, and the newest of all. The other counts the
-    skipped rows that have no time, under the time of their batch.
+    skipped rows that have no time, under the time of their batch. With `members`, which goes by
+    row, each member is taken for a batch of its own.
     """
     now = _now()
-    known = times.values[times.is_known]
-    newest = [values.max() for values in (known[known <= now], known) if len(values)]
-    batch_time = newest[0] if newest else now
-    undated_rows = np.count_nonzero(is_rejected & ~times.is_known)
-    undated = tally.ungrouped(_time_key([batch_time]), {"rows": np.array([undated_rows])})
+    owners = np.zeros(len(is_rejected), np.int64) if members is None else members
+    newest_past = _newest_by_owner(times, owners, times.is_known & (times.values <= now))
+    newest = _newest_by_owner(times, owners, times.is_known)
+    batch_times = np.select([newest_past != _NEVER, newest != _NEVER], [newest_past, newest], now)
+
+    def keys(time_values: np.ndarray, their_owners: np.ndarray) -> dict[str, pa.Array]:
+        member_key = {} if members is None else {tally.MEMBER: columns.to_arrow(their_owners)}
+        return member_key | {"time": columns.to_arrow(time_values)}
+
+    dated = np.flatnonzero(newest != _NEVER)
+    newest_times = np.concatenate([batch_times[dated], newest[dated]])
+    undated = owners[is_rejected & ~times.is_known]
+    undated_rows = {"rows": np.ones(len(undated), np.int64)}
     return {
-        NEWEST + group.label: tally_of_times(newest),
-        _UNDATED + group.label: undated if undated_rows else undated.slice(0, 0),
+        NEWEST + group.label: tally.tally(keys(newest_times, np.tile(dated, 2)), {}),
+        _UNDATED + group.label: tally.tally(keys(batch_times[undated], undated), undated_rows),
     }
+
+
+def _newest_by_owner(times: Times, owners: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
+    newest = np.full(owners.max(initial=0) + 1, _NEVER)
+    np.maximum.at(newest, owners[is_chosen], times.values[is_chosen])
+    return newest
 
 
 def tally_of_times(times: Sequence[int]) -> pa.Table:

@@ -1,15 +1,16 @@
-"""This module adds the stored tallies of all shards together."""
+"""This module adds the stored tallies of all bundles together."""
 
 from collections.abc import Sequence
 
 import pyarrow as pa
 
-from tokmill.inputs.batch import Batch
+from tokmill.base import columns
+from tokmill.inputs.batch import FILE_COLUMNS, Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.files import file_columns
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.measuring import measure
-from tokmill.runner.reducing.stage import PlacedShard
+from tokmill.runner.reducing.placing import PlacedBundle
 from tokmill.runner.selection import Selection
 from tokmill.runner.store.store import Store
 from tokmill.runner.store.upgrades import upgraded_tallies
@@ -17,19 +18,31 @@ from tokmill.runner.totals import tally
 
 
 def merged_tallies(
-    bound: BoundJob, store: Store, shards: Sequence[PlacedShard]
+    bound: BoundJob, store: Store, bundles: Sequence[PlacedBundle]
 ) -> dict[str, pa.Table]:
-    """Merge all shards' tallies, under each file's current name."""
+    """Merge all bundles' tallies, under each file's current name."""
     total = tally.Tallies()
     total.add({tally.FILTERED: tally.of_numbers(filtered_rows=0)})
-    if all(placed.file.is_gone for placed in shards):
+    if all(shard.file.is_gone for placed in bundles for shard in placed.shards):
         total.add(_empty_tallies(bound))
-    for placed in shards:
-        name_keys = file_columns(placed.file.name)
-        stored = list(map(tally.unpack, store.manifest.tallies(placed.file, placed.number)))
+    for placed in bundles:
+        stored = list(map(tally.unpack, store.manifest.tallies(placed.bundle)))
         for tallies in upgraded_tallies(stored, bound):
-            total.add({name: tally.with_keys(table, name_keys) for name, table in tallies.items()})
+            for name, table in tallies.items():
+                total.add({name: _of_files(table, placed)}, are_merged=not placed.bundle.is_shared)
     return total.merged()
+
+
+def _of_files(stored: pa.Table, placed: PlacedBundle) -> pa.Table:
+    """Drop a tally's key of members, and set the keys that their files' names give."""
+    table, members = tally.without_members(stored)
+    if not tally.has_any_key(table, FILE_COLUMNS):
+        return table
+    by_member = list(map(file_columns, placed.file_names))
+    for name in FILE_COLUMNS:
+        values = columns.to_arrow_strings([of_member[name] for of_member in by_member])
+        table = tally.with_key(table, name, values.take(columns.to_arrow(members)))
+    return table
 
 
 def _empty_tallies(bound: BoundJob) -> dict[str, pa.Table]:

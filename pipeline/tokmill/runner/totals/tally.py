@@ -5,7 +5,7 @@ exactly, so no result depends on how the rows were split.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,6 +18,7 @@ from tokmill.runner.totals import adding
 
 GROUPS = "groups"  # the tally of the row counts and the summed metrics, by `--group-by` key
 FILTERED = "#filtered"  # the tally of the rows that conditions left out
+MEMBER = "#member"  # in a bundle that shards share, the key that says whose a row is
 ROW_COUNTS = ("rows", "null_rows", "rejected_rows", "duplicate_rows")
 ROWS_AT_ONCE = 1 << 12  # that become Python objects
 
@@ -40,6 +41,9 @@ class Entries(NamedTuple):
         if is_kept.all():
             return self
         return Entries(self.rows[is_kept], self.table.filter(columns.to_arrow(is_kept)))
+
+    def sliced(self, start: int, stop: int) -> "Entries":
+        return Entries(self.rows[start:stop], self.table[start:stop])
 
     def tally(self) -> pa.Table:
         return _merged(self.table)
@@ -78,7 +82,7 @@ def sum_names(table: pa.Table) -> list[str]:
 
 def numbers_of(table: pa.Table, name: str) -> np.ndarray:
     """Return a column of numbers, with 0 for null."""
-    column = _one_array(table[name])
+    column = one_array(table[name])
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.float64())
     if column.null_count == len(column):
@@ -86,17 +90,34 @@ def numbers_of(table: pa.Table, name: str) -> np.ndarray:
     return np.where(columns.present(column), columns.to_numpy(column), 0)
 
 
-def with_keys(table: pa.Table, values: Mapping[str, str]) -> pa.Table:
-    """Set each of these keys that the tally has to one value for all rows."""
-    for name, value in values.items():
-        index = table.schema.get_field_index(_KEY + name)
-        if index >= 0:
-            table = table.set_column(index, _KEY + name, columns.repeated(value, len(table)))
-    return table
+def has_any_key(table: pa.Table, names: Iterable[str]) -> bool:
+    return any(table.schema.get_field_index(_KEY + name) >= 0 for name in names)
+
+
+def with_key(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    """Replace the values of this key, if the tally has it."""
+    index = table.schema.get_field_index(_KEY + name)
+    return table.set_column(index, _KEY + name, values) if index >= 0 else table
+
+
+def of_members(table: pa.Table, members: np.ndarray) -> pa.Table:
+    """Add the key MEMBER, with a value for each row."""
+    return table.add_column(0, _KEY + MEMBER, columns.to_arrow(members))
+
+
+def of_member(table: pa.Table, member: int) -> pa.Table:
+    return of_members(table, np.full(len(table), member))
+
+
+def without_members(table: pa.Table) -> tuple[pa.Table, np.ndarray]:
+    """Take the key MEMBER off, and return its values. Without it, all rows are the first's."""
+    if not has_any_key(table, [MEMBER]):
+        return table, np.zeros(len(table), np.int64)
+    return table.drop_columns(_KEY + MEMBER), numbers_of(table, _KEY + MEMBER)
 
 
 def key_of(table: pa.Table, name: str) -> pa.Array:
-    return _one_array(table[_KEY + name])
+    return one_array(table[_KEY + name])
 
 
 def merged_by(table: pa.Table, keys: Sequence[str], sums: Sequence[str] = ()) -> pa.Table:
@@ -151,10 +172,11 @@ class Tallies:
         self._tables: dict[str, list[pa.Table]] = {}
         self._unmerged_rows: dict[str, int] = {}
 
-    def add(self, tallies: Mapping[str, pa.Table]) -> None:
+    def add(self, tallies: Mapping[str, pa.Table], *, are_merged: bool = True) -> None:
+        """Add a table to each of these tallies. Unless they `are_merged`, keys may repeat."""
         for name, table in tallies.items():
             tables = self._tables.setdefault(name, [])
-            tables.append(table)
+            tables.append(table if tables or are_merged else _merged(table))
             unmerged_rows = self._unmerged_rows.get(name, 0) + len(table) + _ROWS_OF_OVERHEAD
             # Merging once the new rows outnumber the old keeps the whole work linear.
             if unmerged_rows > max(_ROWS_BEFORE_MERGING, 2 * len(tables[0])):
@@ -194,20 +216,20 @@ def _merged(table: pa.Table) -> pa.Table:
     """Merge the rows that have equal keys. Without keys, there is always exactly one row."""
     keys = key_names(table)
     # Columns are taken one at a time, so that a large table is never copied whole.
-    groups = adding.group_numbers((_one_array(table[name]) for name in keys), len(table))
+    groups = adding.group_numbers((one_array(table[name]) for name in keys), len(table))
     group_count = int(groups.max(initial=-1)) + 1 if keys else 1
     row_of_each_group = np.zeros(group_count, np.int64)
     row_of_each_group[groups] = np.arange(len(table))
     merged = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if name in keys:
-            merged.append(adding.keys_at(_one_array(column), row_of_each_group))
+            merged.append(adding.keys_at(one_array(column), row_of_each_group))
         else:
-            merged.append(adding.sums_by_group(_one_array(column), groups, group_count))
+            merged.append(adding.sums_by_group(one_array(column), groups, group_count))
     return pa.Table.from_arrays(merged, table.column_names)
 
 
-def _one_array(column: pa.ChunkedArray) -> pa.Array:
+def one_array(column: pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 1:
         return column.chunk(0)
     return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
