@@ -248,3 +248,59 @@ def test_no_column_of_counts_goes_unread(tmp_path, kind):
         write_table(table, source)
     (estimate,) = tokmill.chat(source).summary["estimates"]
     assert estimate["reason"] == "unread usage key: Video_Tokens"
+
+
+@pytest.mark.parametrize(
+    ("more", "prompt", "words"),
+    [
+        ({"cache_read_input_tokens": 800, "total_tokens": 1100}, 1000, "inside the input"),
+        ({"cache_read_input_tokens": 8000, "total_tokens": 1100}, 9000, None),
+        ({"cacheReadInputTokenCount": 800, "total_tokens": 1100}, 1800, None),
+        ({"input_cached_tokens": 800, "total_tokens": 1900}, 1800, "beside the input"),
+        ({"input_cached_tokens": 8000, "total_tokens": 9100}, 9000, None),
+        ({"total_tokens": 1050}, 1000, "below its parts"),
+    ],
+)
+def test_a_total_that_contradicts_the_keys_decides_or_is_marked(bill, more, prompt, words):
+    billed = bill([{"model": "gpt-5", "usage": claude_usage(**more)}])
+    assert billed.totals["logged_prompt_tokens"] == prompt
+    assert [words in reason for reason in billed.reasons] == ([True] if words else [])
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"inputTokens": {"total": 1000, "noCache": 200, "cacheRead": 800}, "outputTokens": 100},
+        {
+            "inputTokens": 1000,
+            "inputTokenDetails": {"noCacheTokens": 200, "cacheReadTokens": 800},
+            "outputTokens": 100,
+            "outputTokenDetails": {"textTokens": 60, "reasoningTokens": 40},
+        },
+        claude_usage(
+            cache_read_tokens=800,
+            tool_calls=2,
+            details={"input_tokens": 200, "cache_read_input_tokens": 800, "output_tokens": 100},
+        ),
+        claude_usage(cached_tokens=800, requests=1, request_usage_entries=[claude_usage()]),
+        {"tokens_in": 1000, "tokens_out": 100, "cached_tokens": 800},
+    ],
+)
+def test_the_spellings_of_libraries(usage):
+    read = read_usages([usage])
+    assert (read.prompt[0], read.cache_read[0], read.completion[0]) == (1000, 800, 100)
+    assert (read.faults, read.unread) == ({}, [])
+
+
+@pytest.mark.parametrize(
+    ("value", "is_marked"),
+    [
+        *((-5, False), (-(10**400), False), ("-inf", False), ("nan", False), (True, False)),
+        *((1e308, True), (10**400, True), ("1e999", True), (1e-320, True)),
+    ],
+    ids=lambda value: str(value)[:10],
+)
+@pytest.mark.parametrize("key", ["odd_tokens", "odd_cost"])
+def test_an_absurd_figure_under_an_unknown_key_changes_no_cost(bill, key, value, is_marked):
+    billed = bill([{"model": "gpt-4o", "usage": openai_usage(**{key: value})}])
+    assert (billed.costs, bool(billed.reasons)) == ([0.0035], is_marked)

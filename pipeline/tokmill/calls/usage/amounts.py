@@ -139,11 +139,13 @@ def _cache_position(
     wrong, so a total that contradicts them leaves a doubt.
     """
     is_named_inside = logged.count("inside") > 0
-    is_named_beside = (logged.count("beside") > 0) & ~logged.is_logged("prompt") & ~is_named_inside
+    is_named_beside = logged.count("beside") + logged.count("always beside") > 0
+    is_named_beside &= ~logged.is_logged("prompt") & ~is_named_inside
     fits_inside = cached <= prompt
     has_both = (cached > 0) & (logged.count("total") > 0) & (prompt != UNKNOWN)
 
     is_total_inside = has_both & (rest_of_total == 0) & fits_inside
+    is_total_inside &= logged.count("always beside") == 0
     has_room = rest_of_total == cached
     has_room |= rest_of_total == cached + logged.count("loose_reasoning")
     # The rest of the total may be another figure, which happens to be as large as the cache.

@@ -9,23 +9,29 @@ import functools
 from typing import Any, Literal
 
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, object_in
-from tokmill.calls.usage.figures import ITERATIONS, Figures, billed_iterations
+from tokmill.calls.json_values import Object
+from tokmill.calls.usage.blocks import COMPLETIONS, PROMPTS, REASONING, Block
+from tokmill.calls.usage.figures import ITERATIONS
 from tokmill.calls.usage.keys import key_of, neutral_key
 
 COPIES_DIFFER = "provider's usage and library's copy that differ"
 
 _Side = Literal["input", "output", "total", "other"]
 
-_PROMPTS = ("billed_input", "prompt", "input", "unbilled_input")
-_COMPLETIONS = ("billed_output", "completion", "unbilled_output")
-_REASONING = ("reasoning", "loose_reasoning", "thoughts")
-_LIFETIMES = (
-    "cache_write_short:5m",
-    "cache_write_short:30m",
-    "cache_write_1h",
-    "cache_write_12h",
-)
+
+def read_copies(call: Call, *blocks: Any) -> None:
+    """Do as `read_both` does, for any number of blocks. The nearest to the provider comes first."""
+    distinct: list[Any] = []
+    for block in blocks:
+        if block and not any(_is_part_of(block, earlier) for earlier in distinct):
+            distinct.append(block)
+    call.usage = distinct[0] if distinct else None
+    for block in distinct[1:]:
+        read_both(call, call.usage, block)
+
+
+def _is_part_of(block: Any, other: Any) -> bool:
+    return type(block) is dict and type(other) is dict and block.items() <= other.items()
 
 
 def read_both(call: Call, providers: Any, librarys: Any) -> None:
@@ -36,8 +42,8 @@ def read_both(call: Call, providers: Any, librarys: Any) -> None:
     if not providers and not librarys:
         call.usage = None
         return
-    own = _Block(providers)
-    copy = _Block(librarys)
+    own = Block(providers)
+    copy = Block(librarys)
     if own.is_faulty or copy.is_faulty:  # the usage reader names the fault
         call.usage = providers if own.is_faulty else librarys
         return
@@ -45,62 +51,17 @@ def read_both(call: Call, providers: Any, librarys: Any) -> None:
         call.tool_cost = call.tool_cost or cost
 
     if _contradict(own, copy):
-        call.reasons += (COPIES_DIFFER,)
+        if COPIES_DIFFER not in call.reasons:
+            call.reasons += (COPIES_DIFFER,)
         larger = copy if copy.tokens > own.tokens else own
         call.usage = _merged(own, copy, of_input=larger, of_output=larger)
         return
-    of_input = copy if not own.has_input or copy.cached > own.cached else own
+    of_input = copy if _knows_more_of_input(own, copy) else own
     of_output = copy if _has_later_output(own, copy) else own
     call.usage = _merged(own, copy, of_input=of_input, of_output=of_output) or None
 
 
-class _Block:
-    """This has the figures of one block by their paths, and the largest of each meaning."""
-
-    def __init__(self, usage: Any) -> None:
-        figures = Figures(1)
-        figures.add(0, usage)
-        self.logged = object_in(usage)
-        self.is_faulty = bool(figures.faults)
-        self.labels = figures.label_texts()
-        self.numbers = figures.largest_numbers()
-
-        self.by_meaning: dict[str, float] = {}
-        for path, number in self.numbers.items():
-            if meaning := key_of(path).meaning:
-                self.by_meaning[meaning] = max(number, self.count(meaning))
-                self.is_faulty |= number < 0
-
-        self.prompt = self._first(_PROMPTS)
-        self.completion = self._first(_COMPLETIONS)
-        self.reasoning = self._first(_REASONING)
-        self.cache_read = self.count("cache_read")
-        self.cache_write = max(self.count("cache_write"), sum(map(self.count, _LIFETIMES)))
-        self.cached = self.cache_read + self.cache_write
-        self.has_input = bool(self.prompt or self.cached)
-        self.tokens = self.prompt + self.completion
-
-    def count(self, meaning: str) -> float:
-        return self.by_meaning.get(meaning, 0)
-
-    def _first(self, meanings: tuple[str, ...]) -> float:
-        return next(filter(None, map(self.by_meaning.get, meanings)), 0)
-
-    def take(self, meaning: str) -> float:
-        """Return the figure that has this meaning, and leave it out from now on."""
-        if meaning in self.by_meaning:
-            for path in [path for path in self.numbers if key_of(path).meaning == meaning]:
-                del self.numbers[path]
-        return self.by_meaning.pop(meaning, 0)
-
-    def iterations(self) -> list["_Block"]:
-        """Return the steps that are billed beside the totals. Some libraries add them in."""
-        if ITERATIONS not in self.logged:
-            return []
-        return [_Block(step.usage) for step in billed_iterations(self.logged)]
-
-
-def _contradict(own: _Block, copy: _Block) -> bool:
+def _contradict(own: Block, copy: Block) -> bool:
     """Tell whether the two blocks cannot be of the same request."""
     if own.has_input and copy.has_input and not _have_one_prompt(own, copy):
         return True
@@ -111,7 +72,7 @@ def _contradict(own: _Block, copy: _Block) -> bool:
     return bool(is_finished) and _has_later_output(own, copy)
 
 
-def _have_one_prompt(own: _Block, copy: _Block) -> bool:
+def _have_one_prompt(own: Block, copy: Block) -> bool:
     """Tell whether the inputs are the same but for what only one of them includes."""
     difference = abs(copy.prompt - own.prompt)
     if not difference or copy.prompt == own.count("unbilled_input"):
@@ -119,6 +80,7 @@ def _have_one_prompt(own: _Block, copy: _Block) -> bool:
     explained = {own.count("tool_prompt"), own.count("input_audio")}
     for block in (own, copy):
         explained |= {block.cached, block.cache_read, block.cache_write}
+        explained.add(block.cached + block.count("input_audio"))
     if steps := own.iterations():
         fresh = sum(step.prompt for step in steps)
         cached = own.cached + sum(step.cached for step in steps)
@@ -126,7 +88,15 @@ def _have_one_prompt(own: _Block, copy: _Block) -> bool:
     return difference in explained
 
 
-def _has_later_output(own: _Block, copy: _Block) -> bool:
+def _knows_more_of_input(own: Block, copy: Block) -> bool:
+    if not own.has_input or copy.cached > own.cached:
+        return True
+    # Some clients give Anthropic's count of fresh tokens OpenAI's name, which implies the cache.
+    is_cache_added = own.cached > 0 and copy.prompt == own.count("prompt") + own.cached
+    return is_cache_added and "prompt" in own.by_meaning and not own.has_cache_inside()
+
+
+def _has_later_output(own: Block, copy: Block) -> bool:
     """Tell whether the library counts output that the provider's block has nowhere."""
     more = copy.completion - own.completion
     if more <= 0:
@@ -137,11 +107,11 @@ def _has_later_output(own: _Block, copy: _Block) -> bool:
     return more not in (own.reasoning, of_iterations) and not is_in_total and not is_unbilled
 
 
-def _merged(own: _Block, copy: _Block, *, of_input: _Block, of_output: _Block) -> Object:
+def _merged(own: Block, copy: Block, *, of_input: Block, of_output: Block) -> Object:
     """Take each side of the usage from the given block, and fill its gaps from the other."""
     if of_input is copy and own.has_input and own.iterations():
         of_input = own  # the copy may have the iterations' tokens, which are billed apart
-    sources: dict[_Side, _Block | None] = {
+    sources: dict[_Side, Block | None] = {
         "input": of_input,
         "output": of_output,
         "total": of_input if of_input is of_output else None,
@@ -169,7 +139,7 @@ def _without_nulls(fields: Object) -> Object:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _add_figures(usage: Object, block: _Block, sources: dict[_Side, _Block | None]) -> None:
+def _add_figures(usage: Object, block: Block, sources: dict[_Side, Block | None]) -> None:
     """Add the figures of the block's own sides, those that their source lacks, and unknown ones."""
     for path, number in block.numbers.items():
         key = key_of(path)
@@ -184,12 +154,12 @@ def _add_figures(usage: Object, block: _Block, sources: dict[_Side, _Block | Non
             usage[_key_to_fill(key.meaning)] = block.count(key.meaning)
 
 
-def _lacks(block: _Block, meaning: str) -> bool:
-    if meaning in _PROMPTS or meaning in _COMPLETIONS or meaning == "tool_prompt":
+def _lacks(block: Block, meaning: str) -> bool:
+    if meaning in PROMPTS or meaning in COMPLETIONS or meaning == "tool_prompt":
         return False  # only one block may say how large a side is
-    if meaning in _REASONING:
+    if meaning in REASONING:
         return not block.reasoning
-    if meaning.startswith("cache_write") and any(map(block.count, _LIFETIMES)):
+    if meaning.startswith("cache_write") and block.tells_lifetimes:
         return False
     if meaning.startswith(("input_image", "input_audio", "input_video")):
         medium = meaning.partition(":")[0]
@@ -199,13 +169,13 @@ def _lacks(block: _Block, meaning: str) -> bool:
 
 def _key_to_fill(meaning: str) -> str:
     """The other block's key may imply that a figure is beside a total, which here includes it."""
-    return neutral_key("reasoning" if meaning in _REASONING else meaning)
+    return neutral_key("reasoning" if meaning in REASONING else meaning)
 
 
 @functools.cache
 def _side_of(meaning: str) -> _Side:
-    if meaning in _PROMPTS or meaning.startswith(("cache_", "input_", "tool_prompt")):
+    if meaning in PROMPTS or meaning.startswith(("cache_", "input_", "tool_prompt")):
         return "input"
-    if meaning in (*_COMPLETIONS, *_REASONING, "citations") or meaning.startswith("output_"):
+    if meaning in (*COMPLETIONS, *REASONING, "citations") or meaning.startswith("output_"):
         return "output"
     return "total" if meaning == "total" else "other"

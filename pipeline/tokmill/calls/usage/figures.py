@@ -107,7 +107,7 @@ class Figures:
                 self._added[path] = ([], [])
             indices, numbers = self._added[path]
             indices.append(index)
-            numbers.append(value if -_HUGE < value < _HUGE else _HUGE)
+            numbers.append(value if -_HUGE < value < _HUGE else _capped(value))
         elif kind is not dict and kind is not list:
             self._add_text(index, path, value)
         elif depth > _MOST_DEPTH:
@@ -137,6 +137,10 @@ class Figures:
                 self._add_value(index, path, parsed_or(text, f"usage's {path}", None), _MOST_DEPTH)
         else:
             self._add_value(index, path, number, depth=0)
+
+
+def _capped(number: Any) -> float:
+    return _HUGE if number > 0 else -_HUGE
 
 
 def _not_a_count(path: str, value: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 # Either gives the prompt's tokens. `prompt` includes the cache, and `input` may or may not.
 PROMPT_MEANINGS = ("prompt", "input")
 
-CachePosition = Literal["inside", "beside"]
+CachePosition = Literal["inside", "beside", "always beside"]
 
 _TABLE = tomllib.loads((resources.files(__package__) / "keys.toml").read_text("utf-8"))
 _HARMLESS = re.compile("|".join(f"(?:{pattern})" for pattern in _TABLE["harmless"]))
@@ -68,4 +68,6 @@ def _cache_position(name: str, meaning: str | None) -> CachePosition | None:
         return "inside"
     if re.fullmatch(_TABLE["says_beside"], name):
         return "beside"
+    if re.fullmatch(_TABLE["says_always_beside"], name):
+        return "always beside"
     return None

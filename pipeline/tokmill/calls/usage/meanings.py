@@ -71,7 +71,7 @@ class ByMeaning:
             self.faults.setdefault(index, _fault(path, number))
 
         self._keep_largest(key.meaning, indices, np.where(is_bad, 0, numbers))
-        if key.cache_is:  # "inside" and "beside" are kept like meanings, as 1 where a key says so
+        if key.cache_is:  # a position is kept like a meaning, as 1 where a key says so
             self._keep_largest(key.cache_is, indices, is_positive)
         self._is_understood[indices] |= is_positive | (key.meaning in _TOTALS)
 
