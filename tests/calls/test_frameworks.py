@@ -6,6 +6,7 @@ from tests.calls.logs import (
     ASKED,
 )
 from tests.calls.records import (
+    ANTHROPIC_USAGE,
     BEDROCK,
     COST,
     HELICONE,
@@ -89,3 +90,37 @@ def test_langfuses_wrappers_are_no_calls(bill):
         LANGFUSE | {"id": "d", "parentObservationId": "c"} | usage,
     ]
     assert bill(chain).costs == [None, None, None, COST]
+
+
+def test_litellms_margin_is_no_part_of_the_bill(bill):
+    breakdown = {"original_cost": COST, "margin_total_amount": 1, "total_cost": COST + 1}
+    billed = bill([LITELLM | {"response_cost": COST + 1, "cost_breakdown": breakdown}])
+    assert (billed.costs, billed.reasons) == ([COST], [])
+
+
+def test_litellms_breakdown_has_the_tier_and_fees_that_no_usage_shows(bill):
+    breakdown = {"service_tier": "flex", "guardrail_cost": 0.000001}
+    billed = bill(
+        [
+            LITELLM
+            | {"model": "gpt-5", "custom_llm_provider": "openai"}
+            | {"response_cost": 0.000676, "cost_breakdown": breakdown}
+        ]
+    )
+    assert billed.costs == [0.000675]
+    assert billed.reasons == ["unread figure: cost_breakdown.guardrail_cost"]
+
+
+FIRST_EVENT = {"type": "message", "content": [], "usage": ANTHROPIC_USAGE | {"output_tokens": 1}}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        HELICONE | {"response_body": FIRST_EVENT},
+        BEDROCK | {"output": {"outputTokenCount": 100, "outputBodyJson": FIRST_EVENT}},
+    ],
+)
+def test_a_records_counts_complete_the_usage_in_its_body(bill, record):
+    billed = bill([record])
+    assert (billed.costs, billed.reasons) == ([COST], [])

@@ -14,7 +14,10 @@ from tokmill.calls.json_values import (
     object_in,
     objects_in,
 )
+from tokmill.calls.reasons import AtMost
 from tokmill.calls.shape import Shape
+from tokmill.calls.shapes.tools import omissions
+from tokmill.calls.usage.copies import read_copies
 
 _MODELS = ("model_override", "request_model", "model")
 
@@ -35,9 +38,14 @@ class Helicone(Shape):
         *("prompt_audio_tokens", "completion_audio_tokens", *_MODELS),
     )
     accounts = Accounts(
-        charged=("{,data.}{*_tokens,cost,costUSD}",),
+        charged=(
+            "{,data.}{cost,costUSD}",
+            "{,data.}{prompt,completion,reasoning}_tokens",
+            "{,data.}{prompt_cache_read,prompt_cache_write,prompt_audio,completion_audio}_tokens",
+        ),
+        repeats=("{,data.}total_tokens",),
         responses=("{,data.}response_body",),
-        said=("{,data.}request_body",),
+        said=("{,data.}{request_body,llmSchema,scores}",),
     )
 
     def calls(self, row: Object) -> Iterator[Call]:
@@ -60,12 +68,27 @@ def _call(row: Object) -> Call:
     properties = object_in(first_of(row, "request_properties", "properties"))
     call.session = identifier_in(properties, "Helicone-Session-Id") or call.session
     call.user = identifier_in(row, "request_user_id") or call.user
-    call.usage = call.usage or _usage_in_columns(call, row)
+    if call.usage:
+        read_copies(call, call.usage, _columns_as_logged(row))
+    else:
+        call.usage = _usage_in_columns(call, row)
+        omissions.mark_missing_details(call)
     if str(row.get("cache_reference_id") or "").strip("0-"):  # a UUID of zeros stands for none
         call.outcome = "cached"
     elif number_in(status) < 0 and not call.usage:  # it timed out, or was cancelled or blocked
         call.outcome = "failed"
     return call
+
+
+def _columns_as_logged(row: Object) -> Object:
+    """Return the columns under keys that leave open which includes which."""
+    return {
+        "input_tokens": row.get("prompt_tokens"),
+        "output_tokens": row.get("completion_tokens"),
+        "cache_read_tokens": row.get("prompt_cache_read_tokens"),
+        "cache_write_tokens": row.get("prompt_cache_write_tokens"),
+        "reasoning_tokens": row.get("reasoning_tokens"),
+    }
 
 
 def _usage_in_columns(call: Call, row: Object) -> Object | None:
@@ -81,7 +104,7 @@ def _usage_in_columns(call: Call, row: Object) -> Object | None:
         return None
     is_claude = "claude" in f"{call.model} {call.answered_by}".lower()
     if 0 < cache_read + cache_write <= prompt and not is_claude:
-        call.reasons += ("prompt_tokens that may include the cache",)
+        call.reasons += (AtMost("prompt_tokens that may include the cache"),)
     return {
         "prompt_tokens": prompt + cache_read + cache_write + prompt_audio,
         "completion_tokens": completion + reasoning + completion_audio,
