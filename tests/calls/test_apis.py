@@ -29,8 +29,8 @@ CONVERSE_USAGE = {"inputTokens": 1000, "outputTokens": 100, "cacheReadInputToken
 BILLED_UNITS = {"billed_units": claude_usage(), "tokens": claude_usage(1500), "cached_tokens": 400}
 
 
-def candidate(text):
-    return {"candidates": [{"content": {"parts": [{"text": text}]}}]}
+def candidate(text, **more):
+    return {"candidates": [{"content": {"parts": [{"text": text}]}, **more}]}
 
 
 def as_bedrock_chunk(event):
@@ -79,7 +79,7 @@ STREAMS = {
         GEMINI_URL,
         [
             candidate("Ni") | {"usageMetadata": {"promptTokenCount": 1000}},
-            candidate("le") | {"usageMetadata": GEMINI_USAGE},
+            candidate("le", finishReason="STOP") | {"usageMetadata": GEMINI_USAGE},
         ],
         0.0013,
     ),
@@ -143,7 +143,7 @@ def test_streams_that_end_badly(bill):
         column="request",
     )
     assert billed.rows["cost_basis"] == ["logged", "logged", "free", "unpriced"]
-    assert billed.rows["estimated"] == [True, True, False, False]
+    assert billed.rows["estimated"] == [True, True, False, True]
 
 
 IMAGE_USAGE = claude_usage(
@@ -396,3 +396,16 @@ def test_a_fee_that_is_left_out_makes_a_lower_bound(bill, response, tool):
     billed = bill([{"response": response}])
     assert billed.reasons == ([f"fee that the usage does not show: {tool}"] if tool else [])
     assert billed.totals["at_least_rows"] == bool(tool)
+
+
+def test_a_realtime_session_pays_for_its_transcriptions(bill):
+    session = {"model": "gpt-realtime", "input_audio_transcription": {"model": "gpt-4o-transcribe"}}
+    heard = claude_usage(type="tokens", input_token_details={"audio_tokens": 1000})
+    events = [
+        {"type": "session.created", "session": session},
+        {"type": "conversation.item.input_audio_transcription.completed", "usage": heard},
+        {"type": "response.done", "response": {"usage": claude_usage(1000, 0)}},
+    ]
+    for rows in ([{"response": events}], [event | {"event_id": "e"} for event in events]):
+        billed = bill(rows)
+        assert (float(billed.cost), billed.reasons) == (0.011, [])

@@ -26,7 +26,7 @@ MUTATIONS = int(os.environ.get("TOKMILL_MUTATIONS", 15))  # of each sample, in e
 ACCOUNTS = {shape.name: shape.accounts for shape in all_shapes()}
 OWN_ACCOUNTS = OwnLog(column=None, usage_column=None, api=None).accounts(str)
 # The logs of these shapes name no model.
-MODELS = {"codex-exec": "gpt-5", "bedrock-batch": "claude-sonnet-4-5"}
+MODELS = {"codex-exec": "gpt-5", "bedrock-batch": "amazon.nova-pro-v1:0"}
 
 
 def name_of(sample):

@@ -208,6 +208,12 @@ def realtime_event(number, _):
     return {"event_id": str(number), "model": "gpt-realtime", **done}
 
 
+def stream_event(number, _):
+    """Return a stream that has a single event."""
+    chunk = {"id": str(number), "model": MODEL, "choices": [{"delta": {}, "finish_reason": "stop"}]}
+    return {"chunk": chunk | {"usage": claude_usage()}}
+
+
 def anthropic_usage(number, _):
     result = {"model": CLAUDE, "uncached_input_tokens": PROMPT_TOKENS, "output_tokens": 1}
     return {"data": [{"starting_at": f"2026-11-0{number}T00:00:00Z", "results": [result]}]}
@@ -271,6 +277,7 @@ SHAPES = {
     "codex-exec": _usage_only(codex_exec, distinct_calls=1, heading=codex_exec_thread),
     "langchain": _usage_only(langchain, distinct_calls=5),
     "openai-realtime-events": _usage_only(realtime_event, distinct_calls=5),
+    "stream-events": _usage_only(stream_event, distinct_calls=5),
     "anthropic-usage": _usage_only(anthropic_usage),
     "anthropic-usage-table": _usage_only(anthropic_usage_table, distinct_calls=5),
     "openai-usage": _usage_only(openai_usage),

@@ -40,6 +40,7 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     usage: Any = None  # see `tokmill.calls.usage`
     # These are billed on top of `usage`. Each has its model, or None for the call's own.
     more_usage: tuple[tuple[Any, Object], ...] = ()
+    superseded_tokens: float = 0  # no figure that `usage` has corrected is larger than this
     outcome: Outcome = "ok"
     tool_cost: Any = None  # in dollars, as the logging tool worked it out
     is_sum: bool = False  # the usage is the sum of many calls
@@ -68,6 +69,7 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
 
     # How it was logged.
     shape: str = ""  # the name of the shape that read it; a `CallReader` always sets it
+    keeps_shape: bool = False  # the reader leaves that name as it is
     is_exported: bool = False  # a tool wrote it, and may have cut or redacted its bodies
     api: "Api | None" = None  # reads the two bodies
     body: Object | None = None  # the request's

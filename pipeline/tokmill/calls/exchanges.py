@@ -15,14 +15,17 @@ from tokmill.calls.json_values import (
     parsed_if_json,
     shown,
 )
+from tokmill.calls.reasons import Unfinished
 from tokmill.calls.shape import Api, all_apis
 from tokmill.calls.shapes.apis.bedrock_converse import routed_model
 from tokmill.calls.shapes.apis.openai_chat import OpenAiChat
 from tokmill.calls.streams import BEDROCK_METRICS, events_of, latest
 
 FAILED_WITH_USAGE = "failed call with usage"
+CUT_SHORT = Unfinished("stream that is cut short")
 
 _DEFAULT_API = OpenAiChat()
+_IS_CUT_SHORT = "_is_cut_short"  # the response of a stream may have this key
 _BEDROCK_GUARDRAIL = "amazon-bedrock-guardrailAction"  # in any vendor's response
 _BEDROCK_MODEL = re.compile(r"/model/(.+)/(?:converse|invoke)[a-z-]*(?:\?|$)")
 # Google, Azure and Cloudflare name the model in the URL too. Each has one group here.
@@ -60,6 +63,8 @@ def read_exchange(
     call.api = api
     call.shape = api.name
     api.describe(call, response)
+    if response.get(_IS_CUT_SHORT):
+        call.reasons += (CUT_SHORT,)
     if _BEDROCK_GUARDRAIL in response:
         call.reasons += (hidden_fee("guardrail"),)
     if url:
@@ -113,7 +118,7 @@ def response_body(value: Any) -> Object:
 def _body_of_events(events: list[Object], *, may_be_reply: bool) -> Object | None:
     """Return None for a reply that only looks like events, as the JSON of a list does."""
     merged = latest(events)
-    bodies = (api.response_of_stream(events) for api in all_apis())
+    bodies = (_response_of_stream(api, events) for api in all_apis())
     body = next(filter(None, bodies), {})
     if BEDROCK_METRICS in merged and not body.get("usage"):
         return (body or merged) | {"usage": merged[BEDROCK_METRICS]}
@@ -122,6 +127,18 @@ def _body_of_events(events: list[Object], *, may_be_reply: bool) -> Object | Non
     if may_be_reply and "usage" not in merged and "error" not in merged:
         return None
     return merged
+
+
+def _response_of_stream(api: Api, events: list[Object]) -> Object | None:
+    body = api.response_of_stream(events)
+    if not body:
+        return None
+    has_steps = False
+    for step in filter(None, map(api.step_of, reversed(events))):
+        if step.is_final():
+            return body
+        has_steps = True
+    return body | {_IS_CUT_SHORT: has_steps}
 
 
 def read_status(call: Call, status: Any) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from tokmill.calls.batch_keys import pair_by_id, pair_by_prompt
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.content.requests import SETTINGS
@@ -150,10 +151,21 @@ class OwnLog:
         if source and self._has_only_messages(row, source):
             return [only_messages(row[source], CONVERSATION)]  # as below, in a tenth of the time
 
-        request = self._request(row, source) if source else None
         response = response_body(row.get("response")) or _row_as_response(row)
         # A Batch's output has the body in an envelope, as an HTTP client's log does.
         enclosed = response_body(response.get("body"))
+        call = self._call(row, source, response, enclosed)
+        if source or _is_call_without_request(call, row, enclosed or response):
+            return [call]
+        self._check_is_no_call(call, row)
+        return []
+
+    def call_beside(self, row: Object, response: Object) -> Call:
+        """Return the call of a response, with what the row's columns say of it."""
+        return self._call(row | {"response": response}, None, response, enclosed={})
+
+    def _call(self, row: Object, source: str | None, response: Object, enclosed: Object) -> Call:
+        request = self._request(row, source) if source else None
         url = str(first_of(row, *URLS) or "")
         status = response.get("status_code")
         call = read_exchange(request, enclosed or response, url, status, self.api)
@@ -168,15 +180,17 @@ class OwnLog:
         if "custom_id" in row and (enclosed or not source or source.rpartition(".")[2] == "body"):
             call.service = "batch"
             call.shape = OPENAI_BATCH
+            is_result = bool(response or call.usage) or call.outcome != "ok"
+            pair_by_id(call, "openai", row["custom_id"], is_result=is_result)
+        elif row.keys() == {"request"} and "contents" in (call.body or {}):
+            # It may be a request of a Batch at Vertex, which names no model until its result.
+            pair_by_prompt(call, is_result=False)
+            call.is_exported = True
         elif not response and call.is_conversation:
             call.shape = CONVERSATION
         elif not response and not source:
             call.shape = USAGE_TABLE
-
-        if source or _is_call_without_request(call, row, enclosed or response):
-            return [call]
-        self._check_is_no_call(call, row)
-        return []
+        return call
 
     def _source_of(self, row: Object) -> str | None:
         for name in self.sources:

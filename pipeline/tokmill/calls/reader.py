@@ -317,7 +317,7 @@ class CallReader:
         else:
             calls = list(shape.calls(row))
         for call in calls:
-            if shape:
+            if shape and not call.keeps_shape:
                 call.shape = shape.name
             for field in self._mapped_callers:  # so that the mapped column is used
                 setattr(call, field, None)

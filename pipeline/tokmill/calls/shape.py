@@ -15,6 +15,7 @@ from tokmill.calls.call import Call
 from tokmill.calls.content.requests import Request, read_request
 from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, parsed_if_json
+from tokmill.calls.steps import EventSign, Step
 
 # A row that no tool wrote has its request or its conversation in the first of these columns.
 SOURCES = ("request", "messages", "conversations", "body")
@@ -133,6 +134,9 @@ class Api(ABC):
 
     name: ClassVar[str]
     endpoints: ClassVar[tuple[str, ...]] = ()  # how its URLs end
+    # These two are for the logs that have a row for each event of a stream.
+    event_signs: ClassVar[tuple[EventSign, ...]] = ()
+    event_fields: ClassVar[tuple[str, ...]] = ()  # those that it reads
 
     @abstractmethod
     def recognises_response(self, response: Object) -> bool: ...
@@ -144,6 +148,14 @@ class Api(ABC):
     def response_of_stream(self, events: list[Object]) -> Object | None:
         """Return the response that a stream adds up to, or None for another API's stream."""
         return None
+
+    def step_of(self, event: Object) -> Step | None:
+        """Say where an event stands in its stream, or return None for another API's event."""
+        return None
+
+    def starts_anew(self, event: Object, previous: Object) -> bool:
+        """Tell whether an event cannot follow another, where their steps do not show that."""
+        return False
 
     def describe(self, call: Call, response: Object) -> None:
         """Fill in what the response says of the call."""

@@ -8,6 +8,14 @@ from typing import Any
 from tokmill.calls.json_values import Object, object_in, parsed_if_json, value_in
 
 BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"  # in the last event of any vendor's stream
+# Each of Converse's events is an object with one key, which is its name.
+CONVERSE_EVENTS = (
+    "messageStart",
+    "contentBlockStart",
+    "contentBlockDelta",
+    "messageStop",
+    "metadata",
+)
 
 # Server-sent text starts with any comments, then any other fields, and then the data of an object.
 _SERVER_SENT = re.compile(r"\s*(?::[^\n]*\n\s*)*(?:(?:event|id|retry):[^\n]*\n\s*)*data:\s*\{")
@@ -24,7 +32,7 @@ def events_of(value: Any) -> list[Object] | None:
         events = _events_in_text(value)
     else:
         return None
-    return [_unwrapped(event) for event in events if event] or None
+    return [unwrapped(event) for event in events if event] or None
 
 
 def _events_in_text(text: str) -> list[Object]:
@@ -48,7 +56,8 @@ def _events_in_text(text: str) -> list[Object]:
     return events
 
 
-def _unwrapped(event: Object) -> Object:
+def unwrapped(event: Object) -> Object:
+    """Take an event out of what carried it."""
     # Bedrock carries a vendor's event as base64, or as text once a client has decoded that.
     data = value_in(event.get("chunk", event), "bytes")
     if isinstance(data, str):
@@ -57,7 +66,9 @@ def _unwrapped(event: Object) -> Object:
         except binascii.Error:
             return event
     if "event" in event:  # some clients keep an event's name beside its data
-        return object_in(event, "data") or event
+        data = object_in(event, "data")
+        is_named_outside = event["event"] in CONVERSE_EVENTS and event["event"] not in data
+        return {event["event"]: data} if data and is_named_outside else data or event
     return event
 
 

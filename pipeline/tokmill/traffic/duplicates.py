@@ -69,6 +69,17 @@ def duplicate_keys(
     return found
 
 
+def batch_keys(calls: Calls, output: OutputRows) -> list[DuplicateKeys]:
+    """Return the keys by which a Batch's result takes the place of its request in a bill."""
+    asking = {index: call.asks for index, call in calls.records.items() if call.asks}
+    answering = {index: call.answers for index, call in calls.records.items() if call.answers}
+    return [
+        DuplicateKeys(role, call_texts(calls, output, keys))
+        for role, keys in ((Role.ASKS, asking), (Role.ANSWERS, answering))
+        if keys
+    ]
+
+
 def _identities(call: Call) -> tuple[str | None, str | None]:
     return call.identity, call.second_identity
 

@@ -26,7 +26,7 @@ from tokmill.traffic.billing import comparison
 from tokmill.traffic.billing.bill import Bill
 from tokmill.traffic.billing.catalog import Catalog, ModelOptions
 from tokmill.traffic.billing.counted_calls import CountedCalls, Needs
-from tokmill.traffic.duplicates import duplicate_keys
+from tokmill.traffic.duplicates import batch_keys, duplicate_keys
 
 _RULES_REVISION = 8  # raise it with any correction to a count or a cost
 _BATCH_BYTES = 8 << 20  # each batch costs some milliseconds, however few its rows
@@ -58,6 +58,7 @@ class Chat(TotallingJob):
             harmless=tuple(options.harmless),
         )
         self._book = PriceBook(self._catalog.file, options.price_date, reprice=options.reprice)
+        self._pairs_batches = True
         self._reader = CallReader(
             options.column, options.usage_column, options.shape, options.paths()
         )
@@ -66,6 +67,8 @@ class Chat(TotallingJob):
         return Preflight(metrics=METRICS, is_data=has_figures)
 
     def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
+        # Rows with keys cannot be sampled, and a lone file of requests or of results needs none.
+        self._pairs_batches = not (self.options.sample and len(inputs.files) == 1)
         # The folder may hold the results of another job, which the runner will refuse or replace.
         has_price_book = isinstance(earlier.saved_state, dict) and "edition" in earlier.saved_state
         saved_state = self._book.open(earlier.saved_state if has_price_book else None)
@@ -118,12 +121,15 @@ class Chat(TotallingJob):
             on_model = comparison.on_model(model, counted, bill, self._book)
             entries[breakdowns.COMPARED + name] = breakdowns.compared(measures, on_model)
 
+        keys = duplicate_keys(calls, measures.output, holds_totals=True)
+        if self._pairs_batches:
+            keys += batch_keys(calls, measures.output)
         return Measured(
             metrics=measures.metrics,
             is_null=measures.output.is_empty,
             sources=measures.output.sources,
             breakdowns=entries,
-            duplicate_keys=duplicate_keys(calls, measures.output, holds_totals=True),
+            duplicate_keys=keys,
         )
 
     def remainders(self, held: HeldTotals) -> Remainders:

@@ -3,20 +3,34 @@
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.fees import hidden_fee
-from tokmill.calls.json_values import Object, objects_in, value_in
+from tokmill.calls.json_values import Object, object_in, objects_in, value_in
 from tokmill.calls.reasons import AtMost
 from tokmill.calls.shape import Api
-from tokmill.calls.streams import by_index, latest, objects_of_pieces, text_of_pieces
+from tokmill.calls.steps import EventSign, Stage, Step
+from tokmill.calls.streams import (
+    BEDROCK_METRICS,
+    by_index,
+    latest,
+    objects_of_pieces,
+    text_of_pieces,
+)
 
 _RESELLERS_BY_ID_PREFIX = {"msg_bdrk": "bedrock", "msg_vrtx": "vertex"}
 _ID_PREFIX_LENGTH = 8
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_CUT_SHORT = "_is_cut_short"  # the response of a stream has this key, for `describe`
 
 
 class Anthropic(Api):
     name = "anthropic"
     endpoints = ("/messages", ":rawPredict", ":streamRawPredict")
+    event_signs = (
+        # An agent may have events of that name too, with usage under other keys.
+        EventSign(("type", "message.usage.input_tokens"), starts_of_type=("message_start",)),
+        EventSign(("type", "index"), starts_of_type=("content_block_",)),
+        EventSign(("type", "usage"), starts_of_type=("message_delta",)),
+        EventSign(("type",), starts_of_type=("message_stop",), is_doubtful=True),
+    )
+    event_fields = ("type", "message", "index", "content_block", "delta", "usage", BEDROCK_METRICS)
 
     def recognises_response(self, response: Object) -> bool:
         return "content" in response or response.get("type") == "message"
@@ -37,13 +51,25 @@ class Anthropic(Api):
             "stop_reason": value_in(latest(ends), "delta", "stop_reason"),
             "container": value_in(latest(ends), "delta", "container"),
             "error": latest(events).get("error"),
-            _CUT_SHORT: not ends,
         }
+
+    def step_of(self, event: Object) -> Step | None:
+        kind = str(event.get("type"))
+        if kind == "message_start":
+            message = object_in(event, "message")
+            return Step(Stage.OPENS, message.get("id"), usage=message.get("usage"))
+        if kind == "message_delta":
+            return Step(Stage.FINISHES, usage=event.get("usage"))
+        if kind == "message_stop":
+            return Step(Stage.CLOSES)
+        return Step(Stage.GOES_ON, has_output=True) if kind.startswith("content_block_") else None
+
+    def starts_anew(self, event: Object, previous: Object) -> bool:
+        """A log may have kept only the events that give the reason for stopping."""
+        return all(value_in(each, "delta", "stop_reason") for each in (event, previous))
 
     def describe(self, call: Call, response: Object) -> None:
         super().describe(call, response)
-        if response.get(_CUT_SHORT):
-            call.reasons += ("stream that is cut short",)
         if response.get("stop_reason") == "refusal" and not response.get("content"):
             call.reasons += (AtMost("refusal before any output, which may be free"),)
         if "container" in response and _pays_for_code_execution(response):

@@ -7,7 +7,14 @@ from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.fees import hidden_fee
 from tokmill.calls.json_values import Object, object_in, objects_in, value_in
 from tokmill.calls.shape import Api
-from tokmill.calls.streams import by_index, latest, objects_of_pieces, text_of_pieces
+from tokmill.calls.steps import EventSign, Stage, Step
+from tokmill.calls.streams import (
+    BEDROCK_METRICS,
+    by_index,
+    latest,
+    objects_of_pieces,
+    text_of_pieces,
+)
 
 _EVENTS = ("messageStart", "contentBlockDelta", "messageStop")
 _BUILT_IN_TOOLS = ("nova_grounding", "nova_code_interpreter")
@@ -16,6 +23,12 @@ _BUILT_IN_TOOLS = ("nova_grounding", "nova_code_interpreter")
 class BedrockConverse(Api):
     name = "bedrock-converse"
     endpoints = ("/converse", "/converse-stream")
+    event_signs = (
+        *(EventSign((name,)) for name in (*_EVENTS, "contentBlockStart")),
+        EventSign(("metadata.usage.inputTokens", "metadata.metrics")),
+        EventSign(("metadata.usage.inputTokens",), is_doubtful=True),
+    )
+    event_fields = (*_EVENTS, "contentBlockStart", "metadata", BEDROCK_METRICS)
 
     def recognises_response(self, response: Object) -> bool:
         return "stopReason" in response or "message" in object_in(response, "output")
@@ -35,6 +48,15 @@ class BedrockConverse(Api):
                     pieces.append(piece)
         content = [_joined_block(block) for block in by_index(pieces, "contentBlockIndex")]
         return metadata | {"output": {"message": {"role": "assistant", "content": content}}}
+
+    def step_of(self, event: Object) -> Step | None:
+        if "messageStart" in event:
+            return Step(Stage.OPENS)
+        if "contentBlockStart" in event or "contentBlockDelta" in event:
+            return Step(Stage.GOES_ON, has_output=True)
+        if "messageStop" in event:
+            return Step(Stage.FINISHES)
+        return Step(Stage.CLOSES) if value_in(event, "metadata", "usage") else None
 
     def describe(self, call: Call, response: Object) -> None:
         body = call.body or {}

@@ -9,9 +9,10 @@ from typing import Any
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
 from tokmill.calls.fees import hidden_fee
-from tokmill.calls.json_values import Object, first_of, object_in, objects_in
+from tokmill.calls.json_values import Object, first_of, number_in, object_in, objects_in
 from tokmill.calls.reasons import AtMost
 from tokmill.calls.shape import Api
+from tokmill.calls.steps import ALL_CHOICES, EventSign, Stage, Step
 from tokmill.calls.streams import (
     by_index,
     items_of_pieces,
@@ -21,6 +22,10 @@ from tokmill.calls.streams import (
 )
 
 _USAGE = ("usageMetadata", "usage_metadata")
+_IDS = ("responseId", "response_id")
+_PROMPT_COUNTS = ("promptTokenCount", "prompt_token_count")
+_OUTPUT_COUNTS = ("candidatesTokenCount", "candidates_token_count")
+_FIRST_GUESS = "_first_guess"  # the response of a stream has this key, for `describe`
 _ENUMS = {
     "modality": {1: "TEXT", 2: "IMAGE", 3: "VIDEO", 4: "AUDIO", 5: "DOCUMENT"},
     "trafficType": {1: "ON_DEMAND", 2: "PROVISIONED_THROUGHPUT"},
@@ -30,6 +35,19 @@ _ENUMS = {
 class Gemini(Api):
     name = "gemini"
     endpoints = (":generateContent", ":streamGenerateContent")
+    event_signs = (  # The last chunk looks just like a whole response.
+        EventSign(
+            ("candidates.0.content.parts",),
+            lacks=("candidates.0.finishReason", "candidates.0.finish_reason"),
+        ),
+        EventSign(("usageMetadata",), is_doubtful=True),
+        EventSign(("candidates.0.finishReason",), is_doubtful=True),
+        EventSign(("candidates.0.finish_reason",), is_doubtful=True),
+    )
+    event_fields = (
+        *("candidates", *_USAGE, *_IDS),
+        *("modelVersion", "model_version", "createTime", "create_time"),
+    )
 
     def recognises_response(self, response: Object) -> bool:
         if "usage_metadata" in response and ("content" in response or "choices" in response):
@@ -45,12 +63,57 @@ class Gemini(Api):
         pieces = [piece for event in events for piece in objects_in(event, "candidates")]
         candidates = [_joined_candidate(candidate) for candidate in by_index(pieces)]
         usage = latest([object_in(first_of(event, *_USAGE)) for event in events])
-        return latest(events) | {"candidates": candidates, "usageMetadata": usage or None}
+        return latest(events) | {
+            "candidates": candidates,
+            "usageMetadata": usage or None,
+            _FIRST_GUESS: _count(events[0], _PROMPT_COUNTS),
+        }
+
+    def step_of(self, event: Object) -> Step | None:
+        if not self.recognises_response(event):
+            return None
+        stream_id = first_of(event, *_IDS)
+        usage = first_of(event, *_USAGE)
+        candidates = objects_in(event, "candidates")
+        if not candidates:  # It has only usage, or says that the prompt was blocked.
+            return Step(Stage.FINISHES, stream_id, ALL_CHOICES, usage=usage, is_response=True)
+        is_finished = bool(first_of(candidates[0], "finishReason", "finish_reason"))
+        return Step(
+            Stage.FINISHES if is_finished else Stage.GOES_ON,
+            stream_id,
+            int(number_in(candidates[0].get("index"))),
+            has_output=True,
+            usage=usage,
+            is_response=is_finished or bool(_count(event, _OUTPUT_COUNTS) and not stream_id),
+        )
+
+    def starts_anew(self, event: Object, previous: Object) -> bool:
+        """The output's count cannot fall. With no id to go by, only the last chunk is excused more.
+
+        That one may add no output, and may correct the prompt's count.
+        """
+        output = _count(event, _OUTPUT_COUNTS)
+        earlier_output = _count(previous, _OUTPUT_COUNTS)
+        if 0 < output < earlier_output:
+            return True
+        step = self.step_of(event)
+        if not step or step.is_final():
+            return False
+        if step.stream_id:
+            return output > 0 and event == previous
+        prompt = _count(event, _PROMPT_COUNTS)
+        earlier_prompt = _count(previous, _PROMPT_COUNTS)
+        has_other_prompt = bool(prompt and earlier_prompt) and prompt != earlier_prompt
+        return has_other_prompt or 0 < output == earlier_output
 
     def describe(self, call: Call, response: Object) -> None:
         call.answered_by = first_of(response, "modelVersion", "model_version", "model")
         call.usage = _with_enums_named(first_of(response, *_USAGE))
         call.time = first_of(response, "createTime", "create_time")
+        if _FIRST_GUESS in response:  # The last chunk may lower the prompt's count.
+            call.superseded_tokens = number_in(response[_FIRST_GUESS]) + _count(
+                response, _OUTPUT_COUNTS
+            )
         for candidate in objects_in(response, "candidates"):
             grounding = object_in(first_of(candidate, "groundingMetadata", "grounding_metadata"))
             if not grounding:
@@ -66,6 +129,10 @@ class Gemini(Api):
             if parts := objects_in(candidate, "content", "parts"):
                 replies.append(read_reply({"parts": parts}))
         return replies
+
+
+def _count(response: Object, names: tuple[str, ...]) -> float:
+    return number_in(first_of(object_in(first_of(response, *_USAGE)), *names))
 
 
 def _other_fees(grounding: Object) -> tuple[str, ...]:

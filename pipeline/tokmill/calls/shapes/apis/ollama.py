@@ -2,8 +2,9 @@
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply
-from tokmill.calls.json_values import Object, object_in
+from tokmill.calls.json_values import Object, is_true, object_in
 from tokmill.calls.shape import Api
+from tokmill.calls.steps import EventSign, Stage, Step
 from tokmill.calls.streams import items_of_pieces, latest, text_of_pieces
 
 _COUNTS = ("prompt_eval_count", "eval_count")
@@ -11,6 +12,12 @@ _COUNTS = ("prompt_eval_count", "eval_count")
 
 class Ollama(Api):
     name = "ollama"
+    event_signs = (
+        EventSign(("done", "model", "created_at")),
+        EventSign(("done", "model", "message.content")),
+        EventSign(("done", "model", "eval_count")),
+    )
+    event_fields = ("done", "created_at", "message", "response", "logprobs", *_COUNTS)
 
     def recognises_response(self, response: Object) -> bool:
         return "done" in response and "model" in response
@@ -22,6 +29,11 @@ class Ollama(Api):
         message = latest(messages) | {"content": text_of_pieces(messages, "content")}
         logprobs = items_of_pieces(events, "logprobs")
         return events[-1] | {"message": message, "logprobs": logprobs or None}
+
+    def step_of(self, event: Object) -> Step | None:
+        if not self.recognises_response(event):
+            return None
+        return Step(Stage.CLOSES if is_true(event["done"]) else Stage.GOES_ON, event["model"])
 
     def describe(self, call: Call, response: Object) -> None:
         super().describe(call, response)

@@ -14,10 +14,13 @@ from tokmill.calls.json_values import (
     objects_in,
     value_in,
 )
+from tokmill.calls.reasons import Unfinished
 from tokmill.calls.shape import Api
+from tokmill.calls.steps import EventSign, Stage, Step
 from tokmill.calls.streams import objects_of_pieces, text_of_pieces
 
 _DEFAULT_IMAGE_MODEL = "gpt-image-1"
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _TOOLS_WITH_FEES = {
     "web_search_call": "web search",
     "image_generation_call": "image generation",
@@ -29,6 +32,11 @@ _TOOLS_WITH_FEES = {
 class OpenAiResponses(Api):
     name = "openai-responses"
     endpoints = ("/responses",)
+    event_signs = (  # The events of the Realtime API have the same types, and an id.
+        EventSign(("type",), lacks=("event_id", "response.usage"), starts_of_type=("response.",)),
+        EventSign(("type",), lacks=("event_id",), starts_of_type=("response.",), is_doubtful=True),
+    )
+    event_fields = ("type", "response", "item", "delta")
 
     def recognises_response(self, response: Object) -> bool:
         kind = response.get("object")
@@ -52,6 +60,16 @@ class OpenAiResponses(Api):
         body["output"] = body.get("output") or items or text
         return body
 
+    def step_of(self, event: Object) -> Step | None:
+        kind = str(event.get("type"))
+        if not kind.startswith("response.") or kind == "response.done":
+            return None
+        response = object_in(event, "response")
+        if kind in _LAST_EVENTS:
+            return Step(Stage.CLOSES, response.get("id"), is_response=True)
+        stage = Stage.OPENS if kind == "response.created" else Stage.GOES_ON
+        return Step(stage, response.get("id"), usage=response.get("usage"))
+
     def describe(self, call: Call, response: Object) -> None:
         super().describe(call, response)
         call.user = call.user or identifier_in(response, "user", "safety_identifier")
@@ -60,7 +78,7 @@ class OpenAiResponses(Api):
         item_types = [item.get("type") for item in items]
         _add_searches(call, response, _web_searches(response, items), item_types)
         if response.get("status") in ("queued", "in_progress") and not call.usage:
-            call.reasons += ("response that is not finished",)
+            call.reasons += (Unfinished("response that is not finished"),)
         charged = ["web_search_call"]
         image_usage = object_in(response, "tool_usage", "image_gen")
         if image_usage.get("total_tokens"):

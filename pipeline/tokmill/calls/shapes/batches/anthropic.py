@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tokmill.calls.batch_keys import pair_by_id
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import read_exchange
 from tokmill.calls.figures.accounts import Accounts
@@ -19,14 +20,19 @@ class AnthropicBatch(Shape):
         ("custom_id", "result"),
         ("custom_id", "params"),  # which may be JSON text
     )
-    accounts = Accounts(responses=("result.message",), said=("params",))
+    accounts = Accounts(
+        charged=("result.message.usage.*",), said_texts=("params.{system,system.text}",)
+    )
 
     def recognises(self, row: Object) -> bool:
-        return value_in(row, "result", "type") in _RESULTS or "messages" in object_in(row, "params")
+        if value_in(row, "result", "type") in _RESULTS:
+            return True
+        return "messages" in object_in(row, "params")
 
     def calls(self, row: Object) -> Iterator[Call]:
         call = read_exchange(row.get("params"), object_in(row, "result", "message"))
         call.service = "batch"
         if value_in(row, "result", "type") in _FAILURES:
             call.outcome = "failed"
+        pair_by_id(call, "anthropic", row["custom_id"], is_result="result" in row)
         yield call

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tokmill.calls.batch_keys import pair_by_id, pair_by_prompt
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import fail, read_exchange
 from tokmill.calls.figures.accounts import Accounts
@@ -13,6 +14,7 @@ class GeminiBatch(Shape):
     name = "gemini-batch"
     identifying_columns = (
         ("processed_time", "request"),
+        ("processed_time", "response"),
         ("response.usageMetadata", "key"),
         ("request.contents", "key"),
         ("error.code", "key"),
@@ -20,7 +22,7 @@ class GeminiBatch(Shape):
     )
     excluding_columns = ("timestamp", "time", "created", "url", "usage")
     other_columns = ("request", "response", "status", "error", "model")
-    accounts = Accounts(responses=("response",), said=("request",))
+    accounts = Accounts(responses=("response",))
 
     def recognises(self, row: Object) -> bool:
         return (
@@ -37,4 +39,10 @@ class GeminiBatch(Shape):
         # Vertex leaves `status` empty on success.
         if not call.usage and first_of(row, "error", "status"):
             fail(call)
+        is_result = bool(call.response) or call.outcome != "ok"
+        if "key" in row:
+            pair_by_id(call, "gemini", row["key"], is_result=is_result)
+        else:
+            pair_by_prompt(call, is_result=is_result)
+        call.is_exported = not call.model  # Only the batch job and the result name the model.
         yield call

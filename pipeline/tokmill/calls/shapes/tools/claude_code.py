@@ -50,6 +50,8 @@ class ClaudeCode(Shape):
         return np.asarray(is_line & ~may_have_call)
 
     def recognises(self, row: Object) -> bool:
+        if row.get("type") == "message_start":  # It is an event of the API's own stream.
+            return False
         if "modelUsage" in row:
             return True
         is_line = "uuid" in row or "role" in object_in(row, "message") or "message.usage" in row
