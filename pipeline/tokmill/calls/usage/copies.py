@@ -118,7 +118,8 @@ def _merged(own: Block, copy: Block, *, of_input: Block, of_output: Block) -> Ob
         "other": own,
     }
     if not own.has_input and not own.completion:
-        sources["output"] = sources["total"] = copy
+        sources["output"] = copy
+        sources["total"] = copy
 
     if of_input is own and of_output is own and own.has_input:
         usage = copy.labels | _without_nulls(own.logged)

@@ -197,7 +197,8 @@ def _call_of_model(run: Object) -> Call:
     langchain.describe(call, reply, langchain.usages_of_result(outputs), _reported_usages(run))
     if columns and "response_metadata" in reply and not call.usage:
         call.reasons += (omissions.COUNTED_BY_THE_TOOL,)
-    read_copies(call, call.usage, langchain.read_usage(call, columns))
+    if columns != reply.get("usage_metadata"):
+        read_copies(call, call.usage, langchain.read_usage(call, columns))
     if isinstance(call.usage, dict):  # the request's settings stand in for what a copy lacks
         asked = {name: first_of(settings | inputs, name) for name in _SETTINGS_OF_RATES}
         call.usage = {name: text for name, text in asked.items() if type(text) is str} | call.usage

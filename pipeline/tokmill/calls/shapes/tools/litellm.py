@@ -50,6 +50,7 @@ _ACCOUNTS = Accounts(
         f"{_FIELD}cost_breakdown."
         "{input,output,cache_read,cache_creation,reasoning,tool_usage,original,total}_cost",
         "hidden_params.response_cost",
+        "hidden_params.response_cost_details.upstream_inference{,_prompt,_completions}_cost",
         f"{_HEADER}x-litellm-response-cost"
         "{,-original,-input,-output,-reasoning,-cache-read,-cache-creation,-tool-usage}",
         f"{_HEADER}x-litellm-total-tokens",
