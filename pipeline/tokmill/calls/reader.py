@@ -19,6 +19,7 @@ from tokmill.calls.memories import rows_with_memories
 from tokmill.calls.own_logs import OwnLog
 from tokmill.calls.shape import COLUMN, Dataset, Shape, all_apis, all_shapes
 from tokmill.calls.shapes.datasets.completion import PromptCompletion
+from tokmill.calls.surveys import rows_with_findings
 from tokmill.calls.usage.keys import key_of
 from tokmill.inputs.batch import Batch
 
@@ -289,6 +290,8 @@ class CallReader:
         names = self._fields_read(shape, batch)
         if shape.remembers:
             rows = rows_with_memories(shape, batch, names, is_candidate)
+        elif shape.surveys:
+            rows = rows_with_findings(shape, batch, is_candidate)
         else:
             rows = fields.rows(names, is_candidate)
         for index, row in rows.items():

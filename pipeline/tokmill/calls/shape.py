@@ -45,6 +45,7 @@ class Shape(ABC):
     remembers: ClassVar[bool] = False  # it overrides `remember`
     # A row gets the memory after itself, and `remember` may have changed that in place since.
     looks_ahead: ClassVar[bool] = False
+    surveys: ClassVar[bool] = False  # it overrides `survey` and `needs_whole_file`
     # This says which figures of a row it knows. Any other is unknown spend.
     accounts: ClassVar[Accounts] = Accounts()
 
@@ -95,6 +96,18 @@ class Shape(ABC):
         None at first. It must not be changed in place, since earlier rows still refer to it.
         """
         return None
+
+    def survey(self, rows: Iterable[tuple[int, Object]], *, is_whole: bool) -> dict[int, Any]:
+        """Return by row number what the other rows of a file, earlier or later, say of a row.
+
+        That becomes the row's memory. `rows` are in order, and lack the `rows_without_calls`.
+        They are the whole file's if `needs_whole_file` asks for that, unless the file is a pipe.
+        """
+        return {}
+
+    def needs_whole_file(self, rows: Iterable[Object]) -> bool:
+        """Tell whether the rest of their file could change what a survey finds of these rows."""
+        return True
 
 
 class Dataset(Shape):

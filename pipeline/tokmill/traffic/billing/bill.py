@@ -13,6 +13,7 @@ from tokmill.prices.price_book import PriceBook, is_users_price
 from tokmill.prices.price_list import SCALE
 from tokmill.traffic.billing.charges import Charges
 from tokmill.traffic.billing.counted_calls import CountedCalls
+from tokmill.traffic.billing.lifetimes import settle_lifetimes
 from tokmill.traffic.billing.rate_doubts import RateDoubts, is_borrowed_price
 from tokmill.traffic.billing.tariffs import Tariffs
 from tokmill.traffic.reasons import TOKENS_OF_ANOTHER_MODEL, Reasons
@@ -56,6 +57,7 @@ class Bill:
         self.charges = Charges(counted, book.midnight())
         billed_models = [model.billed for model in counted.models]
         self.tariffs = Tariffs(counted.calls, usage, billed_models, all_batch=all_batch)
+        settle_lifetimes(self.charges.usage, usage, self.tariffs, book)
 
         self._doubts = RateDoubts(counted, self.charges)
         table = self._at_the_tables_rates()
