@@ -68,13 +68,13 @@ def test_row_groups_and_partitions_that_cannot_pass_are_not_read(count, tmp_path
             tmp_path / f"in/team={team}/a.parquet", pa.Table.from_pylist(ROWS), row_group_size=10
         )
     decoded = []
-    chosen = Selection.chosen
+    drawn = Selection.drawn
 
     def counting(selection, batch, draw):
         decoded.append(len(batch))
-        return chosen(selection, batch, draw)
+        return drawn(selection, batch, draw)
 
-    monkeypatch.setattr(Selection, "chosen", counting)
+    monkeypatch.setattr(Selection, "drawn", counting)
     summary = count("in", "--where", "team=b", "--where", "lang = en").summary
     assert (summary["rows"], summary["filtered_rows"]) == (10, 50)
     assert sum(decoded) == 10

@@ -149,7 +149,7 @@ class CallReader:
         # A column named `user` may hold the prompt, in which case an option has named it.
         return [name for name in CALLER_COLUMNS[field] if name not in self._named_columns]
 
-    def check_lone_responses(self, batch: Batch, has_call: np.ndarray | None = None) -> None:
+    def check_lone_responses(self, batch: Batch, has_call: np.ndarray) -> None:
         """Refuse a file with no call that was let in only for its `response`.
 
         `has_call` starts with an element for each row.
@@ -157,9 +157,7 @@ class CallReader:
         has_response = self.fields(batch).has_any(["response"])
         if not has_response.any():
             return
-        is_explained = np.zeros(len(batch), bool)  # The row shows that its file is a log.
-        if has_call is not None:
-            is_explained |= has_call[: len(batch)]
+        is_explained = has_call[: len(batch)].copy()  # The row shows that its file is a log.
         is_explained[list(batch.rejections)] = True
         for names in self.required:
             is_explained |= Fields(batch).has_all(names)

@@ -86,6 +86,7 @@ class Block(NamedTuple):
     stored_bytes: int  # its share of the file, for progress
     decode: Callable[[], Batch]
     spans: RowSpans | None = None  # a log's lines, by which a ledger tells new ones from corrected
+    size: int | None = None  # its bytes in memory, where it has no `spans` that show them
 
 
 class Format(ABC):

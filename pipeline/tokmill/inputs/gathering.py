@@ -3,15 +3,13 @@
 A job pays some milliseconds for each batch, however few its rows.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tokmill.base.errors import TokmillError
 from tokmill.inputs.batch import Batch
-from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Block
-
-_USUAL_COMPRESSION = 8
 
 
 class Gathered(NamedTuple):
@@ -19,13 +17,8 @@ class Gathered(NamedTuple):
     block: Block
 
 
-def uncompressed_size(file: InputFile, stored_bytes: int) -> int:
-    """Guess how large this much of a file is once it is read."""
-    return stored_bytes * _USUAL_COMPRESSION if file.compression else stored_bytes
-
-
 def gathered(
-    files: Iterable[tuple[InputFile, Iterable[Block]]], most_rows: int, most_bytes: int
+    files: Iterable[Iterable[Block]], most_rows: int, most_bytes: int
 ) -> Iterator[list[Gathered]]:
     """Yield the files' blocks in order, as many at a time as the limits allow, or else one.
 
@@ -33,11 +26,11 @@ def gathered(
     """
     pending: list[Gathered] = []
     rows = 0
-    size = 0
+    size = 0.0
     try:
-        for number, (file, blocks) in enumerate(files):
+        for number, blocks in enumerate(files):
             for block in blocks:
-                block_size = _size_of(block, file)
+                block_size = _size_of(block)
                 if pending and (rows + block.rows > most_rows or size + block_size >= most_bytes):
                     yield pending
                     pending = []
@@ -53,10 +46,11 @@ def gathered(
     yield pending
 
 
-def _size_of(block: Block, file: InputFile) -> int:
+def _size_of(block: Block) -> float:
+    """A block whose size is not known shares no batch."""
     if block.spans:
         return int(block.spans.ends[-1] - block.spans.starts[0])
-    return uncompressed_size(file, block.stored_bytes)
+    return math.inf if block.size is None else block.size
 
 
 def joinable_runs(batches: Sequence[Batch]) -> Iterator[slice]:

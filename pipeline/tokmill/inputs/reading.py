@@ -13,7 +13,7 @@ from tokmill.inputs.files import InputFile, path_columns
 from tokmill.inputs.format import Block, LinePosition, Shard
 from tokmill.inputs.open_file import Hashing, open_file
 
-_EMPTY_BLOCK = Block(0, 0, lambda: Batch(ArrowCells(pa.nulls(0))))
+_EMPTY_BLOCK = Block(0, 0, lambda: Batch(ArrowCells(pa.nulls(0))), size=0)
 
 
 class Reading:

@@ -1,6 +1,9 @@
 """Once a job is bound to its inputs, the runner carries it about together with its spec."""
 
+import functools
 from dataclasses import dataclass
+
+import pyarrow as pa
 
 from tokmill.inputs.batch import BATCH_ROWS
 from tokmill.runner.job import Job, RememberingJob
@@ -29,6 +32,17 @@ class BoundJob:
     def batch_rows(self) -> int:
         """This is the most rows that `Job.measure` is given at once."""
         return min(BATCH_ROWS, self.spec.batch_rows or BATCH_ROWS)
+
+    @functools.cached_property
+    def lets_files_share(self) -> bool:
+        """Say whether small files may share batches and parts, which must not change a result.
+
+        A sum of floats depends on how its rows are split, and so does a sample's error.
+        """
+        kinds = [metric.type for metric in self.metrics.declared if metric.type]
+        has_floats = any(map(pa.types.is_floating, kinds)) or self.options.sample
+        needs_order = isinstance(self.job, RememberingJob) or self.metrics.reduce_inputs
+        return not (has_floats or needs_order)
 
     def input_groups(self) -> list[GroupBy]:
         """Return the `--group-by` columns that are read from the input, and are not metrics."""

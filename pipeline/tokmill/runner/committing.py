@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tokmill.base.array_types import I64
 from tokmill.runner.plan import FileWork, Plan, stored_options
-from tokmill.runner.shard import ShardResult, ShardTask
+from tokmill.runner.shard_tasks import ShardResult, ShardTask
 from tokmill.runner.store import line_hashes
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.manifest import StoredFile

@@ -13,7 +13,7 @@ from tokmill.runner.executors import executor_for
 from tokmill.runner.job import Job
 from tokmill.runner.ledger.rules import rules_for
 from tokmill.runner.plan import Plan, make_plan
-from tokmill.runner.shard import ShardTask
+from tokmill.runner.shard_tasks import ShardTask, bundled
 from tokmill.runner.store.store import Store
 
 _log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def _carry_out(
         size = sum(task.shard.stored_bytes for task in tasks)
         with (
             progress.shown("Reading", size, progress.BYTES) as on_progress,
-            contextlib.closing(executor.run(tasks, on_progress)) as finished,
+            contextlib.closing(executor.run(bundled(tasks), on_progress)) as finished,
         ):
             for results in finished:
                 committer.commit(results)
@@ -82,6 +82,7 @@ def _tasks(plan: Plan, store: Store, *, returns_rows: bool) -> list[ShardTask]:
             staging=staging,
             with_rows=with_rows,
             with_line_hashes=rules.keeps_line_hashes(work.file),
+            is_only_shard=len(work.shards) == 1,
         )
         for work in plan.work
         for narrowed in work.remaining()

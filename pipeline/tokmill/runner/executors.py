@@ -20,10 +20,11 @@ from tokmill.base.progress import Advance
 from tokmill.base.threads import usable_cores
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.options import RunOptions
-from tokmill.runner.shard import ShardResult, ShardRun, ShardTask
+from tokmill.runner.shard import ShardRun
+from tokmill.runner.shard_tasks import Finished, ShardResult, ShardTask, are_tiny
 
-Finished = tuple[ShardTask, ShardResult]
-Results = Generator[list[Finished], None, None]
+Bundle = Sequence[ShardTask]  # Most have one task.
+Results = Generator[Finished, None, None]
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_STOP = 1.0
@@ -35,8 +36,8 @@ _THREAD_FOR_TINY_FILES = 0
 
 
 class Executor(Protocol):
-    def run(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
-        """Yield the results, some at a time as they finish. Closing the generator stops the rest.
+    def run(self, bundles: Sequence[Bundle], on_progress: Advance) -> Results:
+        """Yield the results of whole bundles as they finish. Closing the generator stops the rest.
 
         Progress is counted in bytes of input.
         """
@@ -54,10 +55,10 @@ class Threads:
     def __init__(self, workers: int) -> None:
         self._workers = workers
 
-    def run(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
-        if tasks:
-            tasks[0].bound.job.warm_up()
-        dispatcher = _Dispatcher(tasks, on_progress)
+    def run(self, bundles: Sequence[Bundle], on_progress: Advance) -> Results:
+        if bundles:
+            bundles[0][0].bound.job.warm_up()
+        dispatcher = _Dispatcher(bundles, on_progress)
         threads = [
             threading.Thread(target=dispatcher.work, args=[number], daemon=True)
             for number in range(self._workers)
@@ -74,40 +75,40 @@ class Threads:
 
 
 class _Dispatcher:
-    """Each thread takes a shard of its own. When none is left, it joins one that is under way.
+    """Each thread takes a bundle of its own. When none is left, it joins one that is under way.
 
     Tiny files are left to one thread, since more would only wait for turns.
     """
 
-    def __init__(self, tasks: Sequence[ShardTask], on_progress: Advance) -> None:
-        self._task_count = len(tasks)
+    def __init__(self, bundles: Sequence[Bundle], on_progress: Advance) -> None:
+        self._task_count = sum(map(len, bundles))
         self._on_progress = on_progress
         self._outcomes: queue.Queue[Finished | BaseException] = queue.Queue()
         self._lock = threading.Lock()  # guards all that follows
-        self._unstarted = collections.deque(tasks)
-        self._passed_over: collections.deque[ShardTask] = collections.deque()  # tiny ones
+        self._unstarted = collections.deque(bundles)
+        self._passed_over: collections.deque[Bundle] = collections.deque()  # tiny ones
         self._running: dict[int, ShardRun] = {}  # by thread
 
     def work(self, thread: int) -> None:
         """Work on shards until none is left to take or to join. Each thread runs this."""
         try:
             while run := self._next_run(thread):
-                if result := run.work():
-                    self._outcomes.put((run.task, result))
+                if finished := run.work():
+                    self._outcomes.put(finished)
         except BaseException as error:
             self._outcomes.put(error)
 
     def _next_run(self, thread: int) -> ShardRun | None:
         with self._lock:
-            task = self._next_task(thread)
-            run = ShardRun(task, self._on_progress) if task else self._run_to_join()
+            bundle = self._next_bundle(thread)
+            run = ShardRun(bundle, self._on_progress) if bundle else self._run_to_join()
             if run:
                 self._running[thread] = run
             return run
 
-    def _next_task(self, thread: int) -> ShardTask | None:
+    def _next_bundle(self, thread: int) -> Bundle | None:
         if thread != _THREAD_FOR_TINY_FILES:
-            while self._unstarted and self._unstarted[0].file.is_tiny:
+            while self._unstarted and are_tiny(self._unstarted[0]):
                 self._passed_over.append(self._unstarted.popleft())
         elif self._passed_over:
             return self._passed_over.popleft()
@@ -123,7 +124,10 @@ class _Dispatcher:
         unfinished = self._task_count
         while unfinished:
             outcomes = self._next_outcomes()
-            finished = [item for item in outcomes if not isinstance(item, BaseException)]
+            finished: Finished = []
+            for outcome in outcomes:
+                if not isinstance(outcome, BaseException):
+                    finished += outcome
             if finished:
                 yield finished
             for outcome in outcomes:
@@ -166,53 +170,55 @@ class Cluster:
     def close(self) -> None:
         self._client.close()
 
-    def run(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
-        streams = [task for task in tasks if task.file.is_stream]  # only this process can read them
-        yield from Threads(usable_cores()).run(streams, on_progress)
-        if others := [task for task in tasks if not task.file.is_stream]:
+    def run(self, bundles: Sequence[Bundle], on_progress: Advance) -> Results:
+        streams = [bundle for bundle in bundles if bundle[0].file.is_stream]
+        yield from Threads(usable_cores()).run(streams, on_progress)  # Only we can read them.
+        if others := [bundle for bundle in bundles if not bundle[0].file.is_stream]:
             yield from self._run_on_workers(others, on_progress)
 
-    def _run_on_workers(self, tasks: Sequence[ShardTask], on_progress: Advance) -> Results:
+    def _run_on_workers(self, bundles: Sequence[Bundle], on_progress: Advance) -> Results:
         import distributed
 
         if not self._client.nthreads():
             _log.warning("The cluster has no workers. Waiting for one.")
-        pending = dict(zip(self._submit(tasks), tasks, strict=True))
+        pending = dict(zip(self._submit(bundles), bundles, strict=True))
         try:
             for future in distributed.as_completed(list(pending)):
-                task = pending.pop(future)
-                result = _collect(future, task)
-                on_progress(task.shard.stored_bytes)
-                yield [(task, result)]
+                tasks = pending.pop(future)
+                results = _collect(future, tasks[0])
+                on_progress(sum(task.shard.stored_bytes for task in tasks))
+                yield list(zip(tasks, results, strict=True))
         finally:
             with contextlib.suppress(Exception):  # the scheduler may be what failed
                 self._client.cancel(list(pending))
 
-    def _submit(self, tasks: Sequence[ShardTask]) -> Any:
-        """Return a future for each task."""
+    def _submit(self, bundles: Sequence[Bundle]) -> Any:
+        """Return a future for each bundle."""
         with warnings.catch_warnings(action="ignore"):  # Dask warns of a job's size
             # A job can hold a whole tokenizer, so it travels once and not with each task.
-            pickled_job = pickle.dumps(tasks[0].bound)
+            pickled_job = pickle.dumps(bundles[0][0].bound)
             bound = self._client.submit(_load_job, pickled_job, tokmill.__version__)
-        without_job = [pickle.dumps(vars(task) | {"bound": None}) for task in tasks]
+        without_job = [
+            pickle.dumps([vars(task) | {"bound": None} for task in tasks]) for tasks in bundles
+        ]
         return self._client.map(_run_on_worker, without_job, bound=bound, pure=False)
 
 
-def _collect(future: Any, task: ShardTask) -> ShardResult:
-    """Return a finished task's result, and stage the parts that its worker sent."""
+def _collect(future: Any, first_task: ShardTask) -> list[ShardResult]:
+    """Return a finished bundle's results, and stage the parts that its worker sent."""
     try:
-        outcome: tuple[ShardResult, dict[str, bytes]] = future.result()
+        outcome: tuple[list[ShardResult], dict[str, bytes]] = future.result()
     except TokmillError:
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
-        raise DataError(f"{task.file.location}: the cluster failed: {cause}") from None
+        raise DataError(f"{first_task.file.location}: the cluster failed: {cause}") from None
     future.release()
-    result, sent_parts = outcome
+    results, sent_parts = outcome
     for name, content in sent_parts.items():
-        assert task.staging
-        (task.staging / name).write_bytes(content)
-    return result
+        assert first_task.staging
+        (first_task.staging / name).write_bytes(content)
+    return results
 
 
 def _load_job(pickled: bytes, version: str) -> Any:
@@ -224,15 +230,21 @@ def _load_job(pickled: bytes, version: str) -> Any:
     return pickle.loads(pickled)
 
 
-def _run_on_worker(pickled: bytes, bound: BoundJob) -> tuple[ShardResult | None, dict[str, bytes]]:
-    """Compute a shard. Return its result, and by name the parts that must be sent back."""
-    task = ShardTask(**pickle.loads(pickled) | {"bound": bound})
-    if task.staging and not bound.options.out:
-        with tempfile.TemporaryDirectory() as staging:
-            result = ShardRun(dataclasses.replace(task, staging=Path(staging))).work()
-            return result, {path.name: path.read_bytes() for path in Path(staging).iterdir()}
-    if task.staging and not task.staging.is_dir():
+def _run_on_worker(pickled: bytes, bound: BoundJob) -> tuple[list[ShardResult], dict[str, bytes]]:
+    """Compute a bundle. Return its results, and by name the parts that must be sent back."""
+    tasks = [ShardTask(**fields | {"bound": bound}) for fields in pickle.loads(pickled)]
+    staging = tasks[0].staging
+    if staging and not bound.options.out:
+        with tempfile.TemporaryDirectory() as own_staging:
+            folder = Path(own_staging)
+            results = _results_of([dataclasses.replace(task, staging=folder) for task in tasks])
+            return results, {path.name: path.read_bytes() for path in folder.iterdir()}
+    if staging and not staging.is_dir():
         raise DataError(
             f"a worker cannot see {bound.options.out}. Mount it at that path on every machine."
         )
-    return ShardRun(task).work(), {}
+    return _results_of(tasks), {}
+
+
+def _results_of(tasks: Bundle) -> list[ShardResult]:
+    return [result for _, result in ShardRun(tasks).work()]

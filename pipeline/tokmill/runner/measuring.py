@@ -27,7 +27,7 @@ _Columns = dict[str, pa.Array]
 
 
 class BatchResult(NamedTuple):
-    rows: int  # of the output
+    sources: np.ndarray  # the input row of each output row
     tables: dict[str, pa.Table]  # by kind of part
     tallies: dict[str, pa.Table]
     # Entries that are added up only once it is known whether their rows count, or what they are.
@@ -98,7 +98,7 @@ def measure(
         tables[parts.REDUCE_INPUT] = _table(reduce_input)
     if with_rows:
         tables |= output.public_tables(kept)
-    return BatchResult(len(output.sources), tables, tallies, deferred, measured.is_null)
+    return BatchResult(output.sources, tables, tallies, deferred, measured.is_null)
 
 
 def _tally_of(entries: Entries, members: np.ndarray | None) -> pa.Table:
@@ -117,7 +117,7 @@ def _group_values(bound: BoundJob, batch: Batch, group: GroupBy) -> pa.Array | T
 def _given_times(bound: BoundJob, batch: Batch) -> Times | None:
     """Read an input column that is named as the job's own time, if the options name that.
 
-    Such a column, which Splunk's exports have, comes before the metric.
+    Such a column, which Splunk's exports have, comes before the metric in the rows that have it.
     """
     if OWN_TIME not in bound.metrics.groupable:
         return None
@@ -155,7 +155,8 @@ class _OutputRows:
         if given_times:
             times = _times_at(given_times, self._all_sources)
             microseconds = columns.to_arrow(times.values, times.is_known)
-            all_metrics[OWN_TIME] = microseconds.view(pa.timestamp("us", "UTC"))
+            given = microseconds.view(pa.timestamp("us", "UTC"))
+            all_metrics[OWN_TIME] = _first_present(given, all_metrics[OWN_TIME])
 
         self._passes = selection.pass_as_measured(all_metrics, len(self._all_sources))
         self._passes |= (
@@ -314,6 +315,12 @@ def _input_statuses(batch: Batch, measured: Measured) -> np.ndarray:
     statuses = np.where(measured.is_null, np.int8(RowStatus.NULL), np.int8(RowStatus.OK))
     statuses[list(batch.rejections)] = RowStatus.REJECTED
     return statuses
+
+
+def _first_present(first: pa.Array, second: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    return pc.coalesce(first, second.cast(first.type))
 
 
 def _times_at(times: Times, indices: np.ndarray) -> Times:

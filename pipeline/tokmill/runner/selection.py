@@ -44,14 +44,12 @@ class Selection:
         self.choice = RowChoice(of_columns, options.sample, options.seed)
         self._unique_by = sorted(options.unique_by)
 
-    def chosen(self, batch: Batch, draw: Draw | None) -> tuple[Batch, int]:
-        """Return the rows to measure, and how many of those that were drawn fail a condition."""
+    def drawn(self, batch: Batch, draw: Draw | None) -> Batch:
+        """Return the rows that are in the sample, or all rows if there is none."""
         # Rows are drawn by their keys, so that all repeats of a row are drawn together.
         keys = self.keys(batch) if self.choice.share else None
         hashes = None if keys is None else np.where(columns.present(keys), text_hashes(keys), 0)
-        drawn = self.choice.sampled(batch, draw, hashes)
-        passing = self.choice.filtered(drawn)
-        return passing, len(drawn) - len(passing)
+        return self.choice.sampled(batch, draw, hashes)
 
     def pass_as_measured(self, metrics: Mapping[str, pa.Array], rows: int) -> np.ndarray:
         """Say for each output row whether it meets the conditions on metrics."""

@@ -226,9 +226,9 @@ class Disturbances:
                 before_operation(None if only_reads else _database_full)
                 return super().execute(statement, *values)
 
-        def run_in_this_thread(_, tasks, on_progress):
-            for task in tasks:
-                yield [(task, ShardRun(task).work())]
+        def run_in_this_thread(_, bundles, on_progress):
+            for tasks in bundles:
+                yield ShardRun(tasks).work()
 
         os_calls = {name: self.watched(getattr(os, name)) for name in _WATCHED_OS_CALLS}
         connect = functools.partial(sqlite3.connect, factory=Connection)

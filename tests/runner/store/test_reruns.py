@@ -141,12 +141,12 @@ def test_a_full_disk_and_a_folder_that_cannot_be_made(rerun, count, tmp_path, mo
 
 
 def test_damaged_parts_and_an_old_revision_are_computed_again(rerun, tmp_path, monkeypatch):
-    first, second = (tmp_path / "out/rows").iterdir()
-    first.unlink()
-    second.write_bytes(b"cut")
-    ran = rerun()
-    assert shards(ran) == (2, 0)
-    assert total(ran) == 6
+    for damage in (Path.unlink, lambda part: part.write_bytes(b"cut")):
+        (shared_part,) = (tmp_path / "out/rows").iterdir()
+        damage(shared_part)
+        ran = rerun()
+        assert shards(ran) == (2, 0)
+        assert total(ran) == 6
     monkeypatch.setattr("tokmill.runner.spec.Spec.revision_of", lambda *_: "corrected")
     (tmp_path / "in/c.jsonl").unlink()
     ran = rerun(*KEEP)

@@ -44,7 +44,8 @@ class _DocumentCutter(RecordCutter):
             if count:
                 spans = RowSpans(text, starts[:count], ends[:count], lines[:count])
                 decode = functools.partial(jsonl.batch_of_objects, spans, self.row, "the item")
-                yield Block(count, self.opened.progress(), decode)
+                size = int(ends[count - 1] - starts[0])
+                yield Block(count, self.opened.progress(), decode, size=size)
                 self.row += count
             if count < self.shard.batch_rows:
                 break

@@ -82,7 +82,8 @@ class Parquet(Format):
                 batch_rows = _next_batch_rows(rows, batch_rows, shard.batch_rows)
                 parquet.reader.set_batch_size(batch_rows)  # Arrow asks anew before each batch
                 share = shard.stored_bytes * len(rows) // shard_rows
-                yield Block(len(rows), share, functools.partial(Batch, ArrowCells(rows), row))
+                decode = functools.partial(Batch, ArrowCells(rows), row)
+                yield Block(len(rows), share, decode, size=rows.get_total_buffer_size())
                 row += len(rows)
 
 

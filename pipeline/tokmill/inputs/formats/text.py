@@ -25,7 +25,7 @@ class Text(Format):
             size += len(chunk)
             if size <= MAX_ROW_BYTES:
                 chunks.append(chunk)
-        yield Block(1, opened.progress(), functools.partial(_batch, chunks, size))
+        yield Block(1, opened.progress(), functools.partial(_batch, chunks, size), size=size)
 
 
 def _batch(chunks: list[bytes], size: int) -> Batch:

@@ -13,8 +13,8 @@ from tokmill.base import columns
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.computing import Computed
 from tokmill.runner.plan import stored_options
+from tokmill.runner.recording import LISTED_REJECTIONS
 from tokmill.runner.reducing.placing import PlacedShard
-from tokmill.runner.shard import LISTED_REJECTIONS
 from tokmill.runner.store.manifest import FORMAT
 from tokmill.runner.totals import budgets, estimates, tally
 from tokmill.runner.totals.distributions import distribution_of

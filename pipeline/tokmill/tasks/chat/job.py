@@ -110,8 +110,7 @@ class Chat(TotallingJob):
     def measure(self, batch: Batch) -> Measured:
         counted = CountedCalls(batch, self._reader, self._catalog, self.clock, self._needs)
         calls = counted.calls
-        if not (calls.exists.any() or batch.rejections):
-            self._reader.check_lone_responses(batch)
+        self._reader.check_lone_responses(batch, calls.exists)
         bill = Bill(counted, self._book, all_batch=self.options.batch)
         measures = Measures(counted, bill)
 
