@@ -257,7 +257,7 @@ def test_a_span_costs_what_its_response_does(bill, attributes, cost):
 
 
 DOUBTFUL = {
-    "span with no figure for the cache": gen_ai("gpt-5", 100_000, 2000),
+    "usage with no figure for the cache": gen_ai("gpt-5", 100_000, 2000),
     "span with no figure for cache writes": gen_ai(SONNET, 9000, 1, cache_read__input_tokens=10),
     "span with no figure for reasoning": gen_ai(FLASH, 100, 10),
     "span with no figure for audio": gen_ai("gpt-audio", 100, 10),
@@ -276,6 +276,8 @@ DOUBTFUL = {
         "input_tokens": 900,
         "cache_read_tokens": 500,
     },
+    "span with no figures for Gemini's own tools": gen_ai(FLASH, 100, 10, total_tokens=900)
+    | {"gen_ai.tool.definitions": [{"url_context": {}}], "gen_ai.usage.cost": 0.002},
     "unread usage key: side_tokens": gen_ai(SONNET, 100, 10, side_tokens=5),
 }
 

@@ -9,7 +9,7 @@ from tokmill.calls.reasons import UNKNOWN_LIFETIME, AtLeast, AtMost
 from tokmill.calls.shapes.tools.opentelemetry.records import Record
 from tokmill.calls.usage.blocks import Block
 
-NO_CACHE_FIGURE = "span with no figure for the cache"
+NO_CACHE_FIGURE = "usage with no figure for the cache"
 
 _Sizes = dict[str, float]  # by meaning
 
@@ -24,6 +24,9 @@ _MODELS_THAT_BILL_WRITES = re.compile(r"claude|gpt-(5\.[6-9]|[6-9])")
 _THINKING_GEMINI = re.compile(r"gemini-(2\.5|[3-9])(?!.*lite)")
 _AUDIO_MODELS = re.compile(r"audio|realtime|transcribe|-tts|-live")
 
+# These costs come from the whole response, so ours differs from them if the span leaves anything
+# out. Other libraries work theirs out from the figures that they log.
+_INFORMED_COSTS = ("operation.cost", "hidden_params", "litellm.cost.total")
 _BARE_CACHE_COUNTS = ("cache_read_tokens", "cache_creation_tokens")
 _REQUESTS = ("input.value", "request_data", "ai.prompt.messages", "gen_ai.input.messages")
 _TOOLS = ("gen_ai.tool.definitions", "ai.prompt.tools", "llm.request.functions")
@@ -31,6 +34,7 @@ _REPLIES = ("gen_ai.output.messages", "ai.response.toolCalls")
 # A provider's tool has its own type, or only a name. A user's tool of that name has a schema too.
 _SEARCH_TOOL = re.compile(r'"type": ?"web_search|\{"name": ?"web_search"\}|\w\.web_search')
 _SEARCH_CALL = re.compile(r'"(ws_[0-9a-f]{20}|web_search_call")|"srvtoolu_[^{}]*"web_search"')
+_GEMINIS_TOOL = re.compile(r"google_?[sS]earch|url_?[cC]ontext|code_?[eE]xecution")
 _ADVISOR_TOOL = re.compile(r'"type": ?"advisor_\d|\{"name": ?"advisor"\}')
 _AUDIO_PART = re.compile(r'"(mime_?[tT]ype|mediaType|modality)": ?"audio')
 _HOUR_CACHE = re.compile(r'"ttl": ?"1h"')
@@ -38,8 +42,8 @@ _HOUR_CACHE = re.compile(r'"ttl": ?"1h"')
 
 def mark_gaps(call: Call, span: Record, *, has_own_usage: bool) -> None:
     """Give the call a reason for each doubt. `has_own_usage` says that it has the provider's."""
-    # A cost in the span is checked against ours, which shows what the tokens leave out.
-    if not call.usage or call.tool_cost:
+    has_informed_cost = call.tool_cost and not span.attributes.keys().isdisjoint(_INFORMED_COSTS)
+    if not call.usage or has_informed_cost:
         return
     model = str(call.answered_by or call.model).lower()
     sizes = Block(call.usage).by_meaning
@@ -85,14 +89,16 @@ def _unlogged_fees(
 ) -> Iterator[str]:
     attributes = span.attributes
     is_claude = "claude" in model
-    if has_own_usage and (is_claude or "output.value" in attributes):
-        return  # Claude's usage has all its fees, and so has any whole response.
+    if has_own_usage and (is_claude or "gemini" in model or "output.value" in attributes):
+        return  # Claude's usage has its fees, and Gemini's comes with its searches.
 
     tools = _text(attributes, _TOOLS)
     has_searches = "web_searches" in sizes or "search" in compact(call.more_usage)
     has_used_search = _SEARCH_CALL.search(_text(attributes, _REPLIES))
     if not has_searches and (has_used_search or _SEARCH_TOOL.search(tools)):
         yield AtLeast("fee that the usage does not show: web search")
+    if "gemini" in model and _GEMINIS_TOOL.search(tools):
+        yield "span with no figures for Gemini's own tools"
     if not is_claude:
         return
 

@@ -23,6 +23,7 @@ TIMES = (
     *("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime"),
     *("timeUnixNano", "time_unix_nano", "hrTime", "timestamp"),
 )
+CONTEXTS = ("context", "spanContext", "_spanContext")  # a span may have its ids in one of these
 # Some exporters make nested objects of the dotted names that start with these.
 _NAMESPACES = frozenset(
     ("gen_ai", "llm", "ai", "openinference", "embedding", "input", "output", "session", "user")
@@ -57,7 +58,9 @@ class Record(NamedTuple):
         return parent_id or object_in(self.fields, "parentSpanContext").get("spanId")
 
     def _id(self, *names: str) -> Any:
-        return first_of(self.fields, *names) or first_of(object_in(self.fields, "context"), *names)
+        if logged := first_of(self.fields, *names):
+            return logged
+        return first_of(object_in(first_of(self.fields, *CONTEXTS)), *names)
 
 
 class Metric(NamedTuple):

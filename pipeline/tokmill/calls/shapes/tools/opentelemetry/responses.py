@@ -67,6 +67,7 @@ def _take_from(described: Call, call: Call) -> None:
     call.answered_by = call.answered_by or described.answered_by
     call.host = call.host or described.host
     call.service = described.service or call.service
+    call.tool_cost = call.tool_cost or described.tool_cost
     call.more_usage += described.more_usage
     call.reasons += described.reasons
     call.outcome = described.outcome

@@ -30,14 +30,14 @@ class OpenTelemetry(Shape):
     )
     excluding_columns = ("usage", "prompt_tokens", "input_tokens")
     other_columns = (
-        *("context", "traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"),
+        *("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"),
         *("parent_id", "parentSpanContext", "status", "kind", "events", "batches", "data"),
-        *("resource", "processes", *records.TIMES),
+        *("resource", "processes", *records.TIMES, *records.CONTEXTS),
     )
     accounts = ACCOUNTS
 
     def recognises(self, row: Object) -> bool:
-        has_span_id = "context" in row or "spanId" in row or "span_id" in row
+        has_span_id = not row.keys().isdisjoint(("spanId", "span_id", *records.CONTEXTS))
         is_span = has_span_id and "name" in row
         return is_span or "attributes" not in row or records.is_lone_event(row)
 
