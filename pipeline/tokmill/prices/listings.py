@@ -7,7 +7,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from tokmill.prices import published
+from tokmill.prices import cursor_names, published
 
 FREE = "free"  # This key stands for any model that costs nothing. The table has no entry for it.
 _FREE_SUFFIX = ":free"
@@ -118,12 +118,21 @@ def _listing_by_name(name: str) -> Listing | None:
 def _listing_at_seller(seller: str, name: str) -> Listing | None:
     if name.endswith(_FREE_SUFFIX):
         return Listing(FREE, seller)
+    if seller == "cursor":
+        return _listing_at_cursor(name)
     # A gateway may have put its own prefixes before the seller's name for the model.
     segments = name.split("/")
     for first in range(len(segments)):
         if key := published.key_at(seller, "/".join(segments[first:])):
             return Listing(key, seller, is_similar=published.is_only_similar(name, key))
     return _assumed_listing(name) if seller in _API_NAMES else None
+
+
+def _listing_at_cursor(name: str) -> Listing | None:
+    """The table has only Cursor's own models. It sells the others at about their makers' prices."""
+    if key := published.key_at("cursor", cursor_names.own_name(name)):
+        return Listing(key, "cursor")
+    return _assumed_listing(cursor_names.makers_name(name))
 
 
 def _assumed_listing(name: str) -> Listing | None:

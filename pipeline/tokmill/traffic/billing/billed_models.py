@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tokmill.calls.reasons import AtLeast
+from tokmill.calls.fees import hidden_fee
 from tokmill.prices.listings import FREE, listing, published_key
 from tokmill.prices.models_file import UserModel
 from tokmill.traffic.routes import LONGEST_MODEL_NAME, Route
@@ -39,7 +39,7 @@ class BilledModels:
         if route.has_usage and self._is_doubtful(logged, route.answered, host):
             doubts.append("another model answered, which has no price")
         if route.asked and _AZURES_ROUTER.search(route.asked) and not is_replaced:
-            doubts.append(AtLeast("fee that the usage does not show: model router"))
+            doubts.append(hidden_fee("model router"))
         return BilledModel(self.chosen or logged, host, is_replaced, tuple(doubts))
 
     def own_model(self, name: str) -> UserModel:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tokmill.base.array_types import I64
 from tokmill.calls import own_logs
+from tokmill.calls.fees import hidden_fee
 from tokmill.calls.reasons import AtLeast, AtMost
 from tokmill.calls.times import times_in
 from tokmill.inputs.timestamps import SECOND, Times
@@ -136,8 +137,7 @@ class RateDoubts:
         elif conditions.always_searches((tariff.model.name or "").lower()):
             usage = self._counted.usage
             searches = usage.added_up(self._charges.usage.amounts["web_searches"])
-            reason = AtLeast("fee that the usage does not show: web search")
-            self._reasons.add(reason, indices[searches[indices] == 0])
+            self._reasons.add(hidden_fee("web search"), indices[searches[indices] == 0])
 
     def _may_be_sum(self, price: Price, indices: I64) -> np.ndarray:
         """Say for each of these calls whether its row looks like a sum, without saying so."""
