@@ -65,7 +65,9 @@ def test_a_stream_repeats_the_names_in_its_chunks(bill):
         (message("gpt-5", counts(), [{"type": "web_search_call"}]), 0.01225, None),
         (message(content=[{"type": "server_tool_use", "name": "web_search"}]), 0.01234, "searches"),
         (message(content=[{"type": "compaction"}]), COST, "compaction"),
-        (message("gemini-2.5-flash-image", counts(0, 1000)), 0.0025, "images"),
+        (message("gemini-2.5-flash-image", counts(1000, 1000)), 0.0028, "images"),
+        (message(usage=counts(0)), 0.0015, "no input"),
+        (message(content=[{"citations": [{"type": "web_search_result_location"}]}]), COST, "fee"),
         (message("openai/gpt-5", counts(), model_provider="openai"), 0.00225, "gateway"),
     ],
 )

@@ -6,8 +6,10 @@ This module looks at the rest of the record for signs that it did.
 from collections.abc import Iterator
 
 from tokmill.calls.call import Call
+from tokmill.calls.fees import hidden_fee
 from tokmill.calls.json_values import Object, first_of, object_in, objects_in
 from tokmill.calls.reasons import AtLeast, AtMost
+from tokmill.calls.shapes.apis.anthropic import Anthropic
 from tokmill.calls.shapes.apis.gemini import Gemini
 from tokmill.calls.shapes.apis.openai_responses import OpenAiResponses
 from tokmill.calls.usage.blocks import Block
@@ -16,6 +18,8 @@ COUNTED_BY_THE_TOOL = "tokens that the logging tool counted itself"
 
 _SEARCHES_IN_THE_REPLY = AtMost("web searches counted in the reply, of which some may be free")
 _STEPS = AtLeast("compaction or advisor step that the usage does not show")
+_UNCOUNTED_SEARCHES = hidden_fee("web search")
+_NO_INPUT = AtLeast("usage with no input tokens")
 _LIFETIME = AtLeast("cache write that may last an hour")
 _MEDIA = AtLeast("audio or images that the usage does not tell from text")
 _GATEWAY = "model of a gateway, whose own charge is not logged"
@@ -37,22 +41,30 @@ def add_fees_in_reply(call: Call, message: Object) -> None:
         OpenAiResponses().describe(found, {"model": model, "output": blocks})
     if grounding := first_of(metadata, "grounding_metadata", "groundingMetadata"):
         Gemini().describe(found, {"model": model, "candidates": [{"groundingMetadata": grounding}]})
+    if blocks and "claude" in str(model):
+        Anthropic().describe(found, {"content": blocks, "container": metadata.get("container")})
+        _add_anthropics_tools(call, blocks)
     call.more_usage += found.more_usage
     call.reasons += found.reasons
-    if "claude" in str(model):
-        _add_anthropics_tools(call, blocks)
 
 
 def _add_anthropics_tools(call: Call, blocks: list[Object]) -> None:
     usage = object_in(call.usage)
     results = [block for block in blocks if block.get("type") == "web_search_tool_result"]
     searches = max(sum(map(_is_web_search, blocks)), len(results))
-    if searches and not Block(usage).count("web_searches"):
-        call.more_usage += ((None, {"web_search_requests": searches}),)
-        call.reasons += (_SEARCHES_IN_THE_REPLY,)
+    has_searched = searches or any(map(_cites_a_search, blocks))
+    if has_searched and "web_searches" not in Block(usage).by_meaning:
+        if searches:
+            call.more_usage += ((None, {"web_search_requests": searches}),)
+        call.reasons += (_SEARCHES_IN_THE_REPLY if searches else _UNCOUNTED_SEARCHES,)
     has_steps = any(block.get("type") in _BLOCKS_OF_STEPS for block in blocks)
     if has_steps and not usage.get("iterations"):
         call.reasons += (_STEPS,)
+
+
+def _cites_a_search(block: Object) -> bool:
+    kinds = (citation.get("type") for citation in _objects(block, "citations"))
+    return "web_search_result_location" in kinds
 
 
 def _is_web_search(block: Object) -> bool:
@@ -67,9 +79,12 @@ def mark_missing_details(call: Call) -> None:
     asks_for_an_hour = any(map(_asks_for_an_hour, parts))
     has_media = any(word in model for word in _WORDS_OF_MEDIA_MODELS)
     has_media |= "gemini" in model and any(map(_has_sound, parts))
-    if not (call.usage and (asks_for_an_hour or has_media)):
+    has_zero_input = 0 in map(object_in(call.usage).get, ("input_tokens", "prompt_tokens"))
+    if not (call.usage and (asks_for_an_hour or has_media or has_zero_input)):
         return
     usage = Block(call.usage)
+    if has_zero_input and usage.completion and not usage.has_input:
+        call.reasons += (_NO_INPUT,)  # a library has missed the first event of a stream
     if asks_for_an_hour and usage.cache_write and not usage.tells_lifetimes:
         call.reasons += (_LIFETIME,)
     if has_media and usage.by_meaning.keys().isdisjoint(_MEDIA_MEANINGS):
