@@ -29,6 +29,9 @@ class Role(enum.IntEnum):
     ANSWERS = 8
 
 
+TOTAL_ROLES = (Role.TOTAL, Role.NESTED_TOTAL)
+
+
 class DuplicateKeys(NamedTuple):
     """These are the keys of one role, with one entry for each output row of a batch."""
 

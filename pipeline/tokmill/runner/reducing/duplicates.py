@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmill.base.array_types import I64
-from tokmill.base.duplicate_keys import Role
+from tokmill.base.duplicate_keys import TOTAL_ROLES, Role
 from tokmill.runner.reducing.shared_keys import KeyEntries, SharedKeys
-
-_TOTALS = (Role.TOTAL, Role.NESTED_TOTAL)
 
 
 class Links(NamedTuple):
@@ -19,6 +17,10 @@ class Links(NamedTuple):
     keys: I64  # the number of its key, from 0
     roles: I64
 
+    def where(self, chosen: np.ndarray) -> "Links":
+        """Keep the links that a mask, or a list of indices, chooses."""
+        return Links(*(array[chosen] for array in self))
+
 
 class Duplicates:
     """This applies the roles of keys. Its steps must be taken in the order in which they stand."""
@@ -26,7 +28,7 @@ class Duplicates:
     def __init__(self, shared_keys: SharedKeys, output_rows: int) -> None:
         self.is_duplicate = np.zeros(output_rows, bool)  # by place
         self._shared_keys = shared_keys
-        self._has_totals = not shared_keys.roles.isdisjoint(_TOTALS)
+        self._has_totals = not shared_keys.roles.isdisjoint(TOTAL_ROLES)
         # Each of these has the rows that lost to a copy, over the rows that they lost to.
         self._displaced = [np.zeros((2, 0), np.int64)]
 
@@ -54,27 +56,39 @@ class Duplicates:
             self.is_duplicate[asking.places[order][earlier_askers < answers_by_key[keys]]] = True
 
     def links(self) -> Links:
-        """Find the totals that have parts, and those parts.
+        """Find the totals that count and have parts that count, and those parts.
 
-        If a part has lost to a copy, that copy is the part, whatever keys it has itself.
+        If a part has lost to a copy, that copy is the part, whatever keys it has itself. If a total
+        has lost to another, that one includes its parts, so their two keys are taken for one.
         """
-        found = [np.zeros((len(Links._fields), 0), np.int64)]
-        if self._has_totals:
-            keys_so_far = 0
-            counting_places = self._counting_places()
-            for all_entries in self._shared_keys:
-                entries = all_entries.where(np.isin(all_entries.roles, [Role.COVERS, *_TOTALS]))
-                keys = entries.keys
-                is_part = entries.roles == Role.COVERS
-                places = np.where(is_part, counting_places[entries.places], entries.places)
-                counts = ~self.is_duplicate[places]
-                has_parts = np.isin(keys, keys[is_part & counts])
-                has_total = np.isin(keys, keys[~is_part & counts])
-                links = np.stack([places, keys + keys_so_far, entries.roles])
-                found.append(links[:, counts & has_parts & has_total])
-                keys_so_far += int(keys.max(initial=0)) + 1
-        places, keys, roles = _distinct_columns(np.concatenate(found, axis=1))
-        return Links(places, np.unique_inverse(keys).inverse_indices, roles)
+        if not self._has_totals:
+            return Links(*np.zeros((len(Links._fields), 0), np.int64))
+        stored = self._stored_links()
+        counting_places = self._counting_places()[stored.places]
+        is_part = stored.roles == Role.COVERS
+        key_groups = _key_groups(stored.where(~is_part), counting_places[~is_part])
+        places = np.where(is_part, counting_places, stored.places)
+        links = Links(places, key_groups[stored.keys], stored.roles)
+        links = _distinct(links.where(~self.is_duplicate[places]))
+
+        is_part = links.roles == Role.COVERS
+        has_parts = np.isin(links.keys, links.keys[is_part])
+        has_total = np.isin(links.keys, links.keys[~is_part])
+        links = links.where(has_parts & has_total)
+        return links._replace(keys=np.unique_inverse(links.keys).inverse_indices)
+
+    def _stored_links(self) -> Links:
+        """Return all totals and their parts, whether they count or not. Keys have no gaps."""
+        found = []
+        keys_so_far = 0
+        for entries in self._shared_keys:
+            is_total = np.isin(entries.roles, TOTAL_ROLES)
+            is_part = (entries.roles == Role.COVERS) & np.isin(entries.keys, entries.keys[is_total])
+            linked = entries.where(is_total | is_part)
+            distinct_keys, keys = np.unique_inverse(linked.keys)
+            found.append(np.stack([linked.places, keys + keys_so_far, linked.roles]))
+            keys_so_far += len(distinct_keys)
+        return Links(*np.concatenate(found, axis=1))
 
     def find_needless_stand_ins(self) -> None:
         self._cover(Role.STAND_IN)
@@ -122,9 +136,32 @@ def _greatest_by_key(keys: I64, values: I64) -> I64:
     return greatest
 
 
-def _distinct_columns(matrix: I64) -> I64:
-    """Return the distinct columns in order. `np.unique` takes ten times as long over an axis."""
-    ordered = matrix[:, np.lexsort(matrix[::-1])]
-    is_new = np.ones(ordered.shape[1], bool)
-    is_new[1:] = (ordered[:, 1:] != ordered[:, :-1]).any(axis=0)
-    return ordered[:, is_new]
+def _key_groups(totals: Links, counting_places: I64) -> I64:
+    """Return for each key the lowest one that it is joined to, by totals that lost to each other.
+
+    `counting_places` has, for each total, the row that counts in its place.
+    """
+    by_place = np.argsort(totals.places)
+    nearest = np.searchsorted(totals.places[by_place], counting_places)
+    winners = by_place[np.minimum(nearest, len(by_place) - 1)]
+    has_total_for_winner = totals.places[winners] == counting_places
+    own_keys = totals.keys[has_total_for_winner]
+    winners_keys = totals.keys[winners[has_total_for_winner]]
+
+    groups = np.arange(totals.keys.max() + 1)
+    while (groups[own_keys] != groups[winners_keys]).any():
+        pairs = np.stack([groups[own_keys], groups[winners_keys]])
+        np.minimum.at(groups, pairs.max(axis=0), pairs.min(axis=0))
+        while (groups[groups] != groups).any():
+            groups = groups[groups]
+    return groups
+
+
+def _distinct(links: Links) -> Links:
+    """Put links in order, with one for each row and key. A total is never a part of itself."""
+    order = np.lexsort((links.roles == Role.COVERS, links.keys, links.places))
+    places = links.places[order]
+    keys = links.keys[order]
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = (places[1:] != places[:-1]) | (keys[1:] != keys[:-1])
+    return links.where(order[is_new])

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
+from tokmill.base.duplicate_keys import TOTAL_ROLES
 from tokmill.base.partitioning import partitioned
 from tokmill.inputs.contents import text_hashes
 from tokmill.runner.reducing.placing import PlacedBundle
@@ -26,7 +27,7 @@ _MOST_PARTITIONS = 200  # each is an open file
 class KeyEntries(NamedTuple):
     """An entry says that a row has a key in a role. Each of these arrays goes by entry."""
 
-    keys: I64  # a number for each key, which is less than the number of entries in its partition
+    keys: I64  # a small number for each key of a partition
     roles: I64
     ranks: I64
     places: I64  # of its row
@@ -39,7 +40,10 @@ class KeyEntries(NamedTuple):
 
 
 class SharedKeys:
-    """This gives the entries whose key another entry has too, in partitions that share no key."""
+    """This gives the entries that can matter, in partitions that share no key.
+
+    They are those whose key another entry has too, and the totals, which can inherit parts.
+    """
 
     def __init__(self, bundles: Sequence[PlacedBundle], store: Store, scratch: Path) -> None:
         """If the entries are many, they are kept in files in `scratch`."""
@@ -87,7 +91,8 @@ def _in_partitions(
 def _shared_in(table: pa.Table) -> KeyEntries:
     keys = columns.to_numpy(one_array(table["key"]).dictionary_encode().indices).astype(np.int64)
     others = (numbers_of(table, name) for name in ("role", "rank", "place", "leader"))
-    return KeyEntries(keys, *others).where(np.bincount(keys)[keys] > 1)
+    entries = KeyEntries(keys, *others)
+    return entries.where((np.bincount(keys)[keys] > 1) | np.isin(entries.roles, TOTAL_ROLES))
 
 
 def _saved(entries: KeyEntries, scratch: Path) -> Path:

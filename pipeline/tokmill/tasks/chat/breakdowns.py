@@ -29,6 +29,9 @@ DIFFERENCES = "differences"
 COMPARED = "on:"  # The name of a model of --compare follows.
 
 AGAINST_LOGGED = "compared:"  # In MODELS, this starts the name of each sum of `CountAgreement`.
+# In KINDS, these are the tokens that were charged beyond the logged ones, since we counted them.
+UNLOGGED_PROMPT = "unlogged:prompt"
+UNLOGGED_COMPLETION = "unlogged:completion"
 
 Columns = Mapping[str, pa.Array]
 
@@ -45,7 +48,7 @@ def of_batch(measures: Measures, clock: Clock) -> dict[str, Breakdown]:
     return {
         MODELS: _of_every_row(measures, model, totals | rows | _agreement(measures)),
         SHAPES: _of_every_row(measures, model | _shape_and_seller(measures), rows | calls),
-        KINDS: _of_every_row(measures, {}, _kinds_and_parts(measures)),
+        KINDS: _of_every_row(measures, {}, _kinds_and_parts(measures) | _unlogged(measures)),
         DAYS: _of_every_row(measures, day | model, rows | spent),
         REASONS: _by_reason(measures),
         DIFFERENCES: _differences(measures),
@@ -91,6 +94,18 @@ def _kinds_and_parts(measures: Measures) -> dict[str, pa.Array]:
         for part, tokens in zip(PROMPT_PARTS, counts.parts.T, strict=True):
             sums[part] = measures.column(tokens)
     return sums
+
+
+def _unlogged(measures: Measures) -> dict[str, pa.Array]:
+    """Return what a stated total must not be charged for again, although its parts log less."""
+    usage = measures.counted.usage
+    charged = measures.bill.charges.usage.amounts
+    prompt = charged["prompt"] - np.maximum(usage.amounts.prompt, 0)
+    completion = charged["completion"] - np.maximum(usage.amounts.completion, 0)
+    return {
+        UNLOGGED_PROMPT: measures.column(usage.added_up(prompt)),
+        UNLOGGED_COMPLETION: measures.column(usage.added_up(completion)),
+    }
 
 
 def _agreement(measures: Measures) -> dict[str, pa.Array]:

@@ -19,7 +19,42 @@ _PROMPT = "logged_prompt_tokens"
 _COMPLETION = "logged_completion_tokens"
 _ROUNDING = 10**SCALE // 10**6  # of a cost that a tool added up in floats
 
-_Sums = dict[str, I64]  # by name, for each total
+# A prompt's tokens are of these kinds, and a completion's of those. A total may not tell of its
+# cache or its reasoning, so what its parts have too much of one kind is taken from the others, in
+# this order.
+_SIDES = (("input", "cache_writes", "cache_reads"), ("output", "reasoning"))
+
+_Sums = dict[str, I64]  # by name
+
+
+class _Round:
+    """A round takes some parts from the totals that have the same keys."""
+
+    def __init__(self, keys: I64, is_total: np.ndarray, is_taken: np.ndarray) -> None:
+        self._keys = keys
+        self._is_taken = is_taken
+        self._order = np.argsort(keys[is_total], kind="stable")
+        self._ordered_keys = keys[is_total][self._order]
+        self._first_of_key = np.searchsorted(self._ordered_keys, self._ordered_keys)
+
+    def sums_of_parts(self, amounts: I64) -> I64:
+        sums = np.zeros(self._keys.max() + 1, np.int64)
+        np.add.at(sums, self._keys[self._is_taken], amounts[self._is_taken])
+        return sums
+
+    def take(self, owed: I64, left: I64) -> tuple[I64, I64]:
+        """Take what each key owes from its first total, the rest from the next, and so on.
+
+        Return what is still owed by key, and what is still left by total.
+        """
+        running = columns.running_totals(left[self._order])
+        running_in_key = running[1:] - running[self._first_of_key]
+        remaining = np.empty_like(left)
+        remaining[self._order] = running_in_key - owed[self._ordered_keys]
+        remaining = np.clip(remaining, 0, left)
+        still_owed = owed.copy()
+        np.subtract.at(still_owed, self._ordered_keys, (left - remaining)[self._order])
+        return still_owed, remaining
 
 
 class _Subtraction:
@@ -35,11 +70,15 @@ class _Subtraction:
         self._keys = held.keys
         models = self._model_numbers()
         self.names_model = models[self._is_total] > 0
-        self._keys_by_model = np.unique_inverse(held.keys * len(models) + models).inverse_indices
+        keys_by_model = np.unique_inverse(held.keys * (len(models) + 1) + models).inverse_indices
 
         self.is_outranked = self._is_outranked(held.roles)  # by total
-        counting_totals = self._keys_by_model[self._is_total][~self.is_outranked]
-        self._has_own_total = np.isin(self._keys_by_model, counting_totals)
+        counting_totals = keys_by_model[self._is_total][~self.is_outranked]
+        has_own_total = np.isin(keys_by_model, counting_totals)
+        self._rounds = (
+            _Round(keys_by_model, self._is_total, ~self._is_total & has_own_total),
+            _Round(held.keys, self._is_total, ~self._is_total & ~has_own_total),
+        )
 
     def _model_numbers(self) -> I64:
         """Number the models by their prices. A row that names none has 0."""
@@ -64,7 +103,8 @@ class _Subtraction:
         is_outranked[largest_first[first_of_each_key]] = False
         return is_outranked
 
-    def _amounts(self, tally_name: str, sum_name: str) -> I64:
+    def amounts(self, tally_name: str, sum_name: str) -> I64:
+        """Return this sum of each total and part."""
         table = self._tallies[tally_name]
         if sum_name not in table.column_names:  # all these rows were stored before it existed
             return np.zeros(len(table), np.int64)
@@ -72,48 +112,52 @@ class _Subtraction:
             return amounts_in(table[sum_name].combine_chunks())
         return tally.numbers_of(table, sum_name).astype(np.int64)
 
+    def of_totals(self, amounts: I64) -> I64:
+        return np.asarray(amounts[self._is_total])
+
     def totals(self, tally_name: str, sum_name: str) -> I64:
-        return np.asarray(self._amounts(tally_name, sum_name)[self._is_total])
+        return self.of_totals(self.amounts(tally_name, sum_name))
 
     def lacking(self, tally_name: str, sum_name: str) -> I64:
         """Return what is left of this sum in each total, once the parts are taken from it."""
-        amounts = self._amounts(tally_name, sum_name)
-        left = np.where(self.is_outranked, 0, amounts[self._is_total])
-        is_part = ~self._is_total
-        left = self._less(left, amounts, is_part & self._has_own_total, self._keys_by_model)
-        return self._less(left, amounts, is_part & ~self._has_own_total, self._keys)
+        return self.lacking_of_kinds({sum_name: self.amounts(tally_name, sum_name)})[sum_name]
 
-    def _less(self, left: I64, amounts: I64, is_part: np.ndarray, keys: I64) -> I64:
-        """Take the sum of each key's parts from its first total, the rest from the next, and on."""
-        of_parts = np.zeros(len(keys), np.int64)
-        np.add.at(of_parts, keys[is_part], amounts[is_part])
-
-        order = np.argsort(keys[self._is_total], kind="stable")
-        keys = keys[self._is_total][order]
-        running = columns.running_totals(left[order])
-        running_in_key = running[1:] - running[np.searchsorted(keys, keys)]
-        remaining = np.empty_like(left)
-        remaining[order] = np.clip(running_in_key - of_parts[keys], 0, left[order])
-        return remaining
+    def lacking_of_kinds(self, amounts: _Sums) -> _Sums:
+        """Do so for amounts that make up one whole. A surplus of one is taken from the others."""
+        left = {
+            kind: np.where(self.is_outranked, 0, self.of_totals(amounts[kind])) for kind in amounts
+        }
+        for taking in self._rounds:
+            surpluses = []
+            for kind in amounts:
+                surplus, left[kind] = taking.take(taking.sums_of_parts(amounts[kind]), left[kind])
+                surpluses.append(surplus)
+            surplus = np.sum(surpluses, axis=0)
+            for kind in amounts:
+                surplus, left[kind] = taking.take(surplus, left[kind])
+        return left
 
 
 def of_totals(held: HeldTotals) -> Remainders:
     subtraction = _Subtraction(held)
-    tokens = _lacking_tokens(subtraction)
-    by_kind = _costs_of_tokens(subtraction, tokens)
+    logged = _logged_tokens(subtraction)
+    charged = _charged_tokens(subtraction, logged)
+    uncharged = _lacking_tokens(subtraction, charged)
+    by_kind = _costs_of_tokens(subtraction, uncharged, charged)
 
     # Where the log's own cost bears a total out, the cost itself is what the parts must add up to.
     is_confirmed = _is_confirmed_by_the_log(subtraction)
-    cost_of_tokens = np.sum(list(by_kind.values()), axis=0)
+    cost_of_tokens = _added(by_kind)
     cost = np.where(is_confirmed, subtraction.lacking(tally.GROUPS, "cost_usd"), cost_of_tokens)
     by_kind = _scaled_to(cost, by_kind)
-    cost = np.where(is_confirmed, cost, cost + _unsplit_cost(subtraction, tokens))
+    cost = np.where(is_confirmed, cost, cost + _unsplit_cost(subtraction, uncharged, charged))
 
-    sums = {name: columns.to_arrow(amounts) for name, amounts in tokens.items()}
+    tokens = _lacking_tokens(subtraction, logged)
+    sums = {name: columns.to_arrow(amounts) for name, amounts in _as_metrics(tokens).items()}
     sums["cost_usd"] = money_column(cost)
     sums["logged_cost_usd"] = money_column(subtraction.lacking(tally.GROUPS, "logged_cost_usd"))
-    for name in ("cost_usd", "logged_cost_usd"):  # one that is not known stays so
-        is_known = columns.present(held.tallies[tally.GROUPS][name].combine_chunks())
+    for name in sums:  # one that is not known stays so
+        is_known = columns.present(tally.one_array(held.tallies[tally.GROUPS][name]))
         sums[name] = columns.null_unless(sums[name], is_known[held.roles != Role.COVERS])
 
     by_tally = dict.fromkeys([tally.GROUPS, breakdowns.MODELS], sums)
@@ -122,53 +166,70 @@ def of_totals(held: HeldTotals) -> Remainders:
     for name in held.tallies:
         if name.startswith(breakdowns.COMPARED):
             by_tally[name] = _on_another_model(subtraction, name)
-    is_duplicate = (tokens[_PROMPT] + tokens[_COMPLETION] == 0) & (cost <= _ROUNDING)
+    is_duplicate = (_added(tokens) == 0) & (cost <= _ROUNDING)
     return Remainders(is_duplicate, by_tally)
 
 
-def _lacking_tokens(subtraction: _Subtraction) -> _Sums:
-    """A total may not tell of its cache or its reasoning, so those are cut to fit their wholes."""
+def _logged_tokens(subtraction: _Subtraction) -> _Sums:
+    """Return the tokens of each total and part, by kind."""
 
-    def lacking(name: str) -> I64:
-        return subtraction.lacking(tally.GROUPS, name)
+    def logged(name: str) -> I64:
+        return subtraction.amounts(tally.GROUPS, name)
 
-    prompt = lacking(_PROMPT)
-    completion = lacking(_COMPLETION)
-    cached = np.minimum(lacking("cached_tokens"), prompt)
+    reads = np.minimum(logged("cached_tokens"), logged(_PROMPT))
+    writes = np.minimum(logged("cache_write_tokens"), logged(_PROMPT) - reads)
+    reasoning = np.minimum(logged("reasoning_tokens"), logged(_COMPLETION))
     return {
-        _PROMPT: prompt,
-        _COMPLETION: completion,
-        "cached_tokens": cached,
-        "cache_write_tokens": np.minimum(lacking("cache_write_tokens"), prompt - cached),
-        "reasoning_tokens": np.minimum(lacking("reasoning_tokens"), completion),
+        "input": logged(_PROMPT) - reads - writes,
+        "cache_writes": writes,
+        "cache_reads": reads,
+        "output": logged(_COMPLETION) - reasoning,
+        "reasoning": reasoning,
     }
 
 
-def _tokens_by_kind(tokens: _Sums) -> _Sums:
-    return {
-        "input": tokens[_PROMPT] - tokens["cached_tokens"] - tokens["cache_write_tokens"],
-        "cache_reads": tokens["cached_tokens"],
-        "cache_writes": tokens["cache_write_tokens"],
-        "output": tokens[_COMPLETION] - tokens["reasoning_tokens"],
-        "reasoning": tokens["reasoning_tokens"],
+def _charged_tokens(subtraction: _Subtraction, logged: _Sums) -> _Sums:
+    """A call whose usage is missing or not final is also charged for tokens that we counted."""
+    prompt = subtraction.amounts(breakdowns.KINDS, breakdowns.UNLOGGED_PROMPT)
+    completion = subtraction.amounts(breakdowns.KINDS, breakdowns.UNLOGGED_COMPLETION)
+    return logged | {
+        "input": np.maximum(logged["input"] + prompt, 0),
+        "output": np.maximum(logged["output"] + completion, 0),
     }
 
 
-def _costs_of_tokens(subtraction: _Subtraction, tokens: _Sums) -> _Sums:
+def _lacking_tokens(subtraction: _Subtraction, tokens: _Sums) -> _Sums:
+    lacking: _Sums = {}
+    for kinds in _SIDES:
+        lacking |= subtraction.lacking_of_kinds({kind: tokens[kind] for kind in kinds})
+    return lacking
+
+
+def _as_metrics(tokens: _Sums) -> _Sums:
+    return {
+        _PROMPT: tokens["input"] + tokens["cache_writes"] + tokens["cache_reads"],
+        _COMPLETION: tokens["output"] + tokens["reasoning"],
+        "cached_tokens": tokens["cache_reads"],
+        "cache_write_tokens": tokens["cache_writes"],
+        "reasoning_tokens": tokens["reasoning"],
+    }
+
+
+def _costs_of_tokens(subtraction: _Subtraction, lacking: _Sums, charged: _Sums) -> _Sums:
     """Price what is lacking at the total's own rates, by kind."""
-    wholes = _tokens_by_kind({name: subtraction.totals(tally.GROUPS, name) for name in tokens})
     costs = {"fees": subtraction.lacking(breakdowns.KINDS, "fees")}
-    for kind, lacking in _tokens_by_kind(tokens).items():
-        costs[kind] = _share(subtraction.totals(breakdowns.KINDS, kind), lacking, wholes[kind])
+    for kind, tokens in lacking.items():
+        whole_cost = subtraction.totals(breakdowns.KINDS, kind)
+        costs[kind] = _share(whole_cost, tokens, subtraction.of_totals(charged[kind]))
     return costs
 
 
-def _unsplit_cost(subtraction: _Subtraction, tokens: _Sums) -> I64:
+def _unsplit_cost(subtraction: _Subtraction, lacking: _Sums, charged: _Sums) -> I64:
     """Return the lacking tokens' share of a cost that only the log gives, and that has no kinds."""
     unsplit = subtraction.totals(tally.GROUPS, "cost_usd")
     for kind in pricing.KINDS:
         unsplit = unsplit - subtraction.totals(breakdowns.KINDS, kind)
-    return _share(unsplit, tokens[_PROMPT] + tokens[_COMPLETION], _all_tokens(subtraction))
+    return _share(unsplit, _added(lacking), subtraction.of_totals(_added(charged)))
 
 
 def _is_confirmed_by_the_log(subtraction: _Subtraction) -> np.ndarray:
@@ -197,6 +258,10 @@ def _on_another_model(subtraction: _Subtraction, tally_name: str) -> dict[str, p
     counts = ("prompt_tokens", "completion_tokens")
     sums = {name: columns.to_arrow(subtraction.lacking(tally_name, name)) for name in counts}
     return sums | {"cost_usd": money_column(subtraction.lacking(tally_name, "cost_usd"))}
+
+
+def _added(by_kind: _Sums) -> I64:
+    return np.asarray(np.sum(list(by_kind.values()), axis=0))
 
 
 def _share(amount: I64, part: I64, whole: I64) -> I64:
