@@ -43,6 +43,7 @@ def test_these_look_like_money(path):
         *(".usage.duration_ms", ".usage.created", ".rate_limits.tokens", ".input_cost_per_token"),
         *(".headers.x-ratelimit-remaining-tokens", ".input", ".tokenizer.size", ".latency"),
         *(".message.content[].input.cost", ".tools[].function.parameters.price.default"),
+        *(".files.55700f0db9d3398bc14a4919b9fee9bc.size", ".model.vocab.cost"),
         *(".toolUseResult.usage.input_tokens", ".tool_calls[].function.arguments.price"),
     ],
 )
@@ -83,6 +84,12 @@ def test_a_budget_must_have_room_for_what_was_not_read(bill, figure, may_reach):
     )
 
 
+def test_unknown_spend_with_no_time_fails_a_days_budget(bill):
+    options = {"group_by": "_time:day", "budget": {"cost_usd": 5}, "budget_per": "_time"}
+    (over,) = bill([CALL, {"spent": 1}], **options).summary["over_budget"]
+    assert (over["key"], over["unknown_rows"]) == ({"_time:day": None}, 1)
+
+
 def test_a_repeat_that_is_larger_than_the_call_is_no_repeat(bill):
     billed = bill([CALL | {"total_tokens": 1100}, CALL | {"total_tokens": 5000}])
     assert billed.rows["estimated"] == [False, True]
@@ -108,6 +115,23 @@ def test_what_was_said_is_not_searched(bill):
     pair = {"prompt": quoted, "completion": quoted, "model": "gpt-4o"}
     billed = bill([CALL | {"messages": messages}, CALL | {"request": request}, pair])
     assert billed.summary["cost_estimates"] == []
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"say": "request started", "text": '{"tokensIn": 5}'},
+        {"steps": [{"usage": {"inputTokens": 5}}]},
+        {"input": {"tokens": 5}},
+        {"completion": {"usage": {"total": 5}}},
+        {"output": json.dumps({"spent": 5})},
+        CALL | {"request": {"messages": ASKED, "earlier": {"usage": {"input": 5}}}},
+        CALL | {"messages": [*ASKED, {"role": "assistant", "content": "Nile", "cost": 5}]},
+    ],
+)
+def test_a_figure_is_found_under_a_name_that_also_holds_what_was_said(bill, row):
+    (reason,) = [reason for reason in bill([CALL, row]).reasons if reason.startswith("unread")]
+    assert reason.startswith("unread figure: ")
 
 
 def test_harmless_names_a_figure_that_is_no_spend(bill):
@@ -185,6 +209,7 @@ def test_the_answer_says_which_way_it_may_err(tokmill_cli, tmp_path, rows, words
 
 
 def test_a_key_stays_text_in_the_terminal(tokmill_cli, tmp_path):
-    run = tokmill_cli("chat", write(tmp_path / "a.jsonl", [CALL | {"\x1b[2J[red]tokens": 5}]), "-v")
+    path = write(tmp_path / "a.jsonl", [CALL | {"\x1b[2J[red]tokens": 5}])
+    run = tokmill_cli("chat", path, "--verbose")
     assert "[red]tokens" in run.stdout
     assert "\x1b" not in run.stdout + run.stderr

@@ -21,6 +21,7 @@ _TABLE = tomllib.loads((resources.files(__package__) / "words.toml").read_text("
 _WORDS = {name: frozenset(words) for name, words in _TABLE["words"].items()}
 _SAID = re.compile(rf"\.(?:{'|'.join(_TABLE['said'])})(?:[.\[]|$)", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
+_HASH = re.compile(r"\b[0-9a-f][0-9a-f-]{15,}\b")  # A key may be one, and spell `fee` by chance.
 # OpenTelemetry wraps each value in an object whose key names its type.
 _WRAPPER = re.compile(r"\[\]|\.(?:int|double|string|array|kvlist)_?[vV]alue(?:\.values)?\b")
 _MEANINGS_OF_TOKENS = ("prompt", "input", "completion", "cache_", "reasoning", "thoughts")
@@ -77,7 +78,7 @@ def _unit_of_keys(parents: list[str], key: str) -> Unit | None:
 
 
 def _words_of(key: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(key)]
+    return [word.lower() for word in _WORD.findall(_HASH.sub("", key))]
 
 
 def _unit_of_words(words: list[str]) -> Unit | None:

@@ -129,6 +129,10 @@ class UnreadFigures:
         largest: F64 = np.bincount(rows_of_blocks, tokens, len(calls.batch)).astype(np.float64)
         for _, blocks, numbers in amounts.figures.columns():  # some are logged, but not billed
             np.maximum.at(largest, rows_of_blocks[blocks], numbers)
+        for index, call in calls.records.items():
+            if call.superseded_tokens:
+                row = calls.rows[index]
+                largest[row] = max(largest[row], call.superseded_tokens)
         largest[calls.rows[calls.is_free]] = np.inf  # nothing of a free call is charged
         return largest
 
