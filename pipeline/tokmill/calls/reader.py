@@ -17,7 +17,7 @@ from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object
 from tokmill.calls.memories import rows_with_memories
 from tokmill.calls.own_logs import OwnLog
-from tokmill.calls.shape import COLUMN, Dataset, Shape, all_apis, all_shapes
+from tokmill.calls.shape import COLUMN, NEIGHBOUR, Dataset, Shape, all_apis, all_shapes
 from tokmill.calls.shapes.datasets.completion import PromptCompletion
 from tokmill.calls.surveys import rows_with_findings
 from tokmill.calls.usage.keys import key_of
@@ -295,6 +295,8 @@ class CallReader:
         for index, row in rows.items():
             if self._column:
                 row[COLUMN] = self._column
+            if shape.reads_neighbours:
+                row[NEIGHBOUR] = batch.origins[batch.origin_codes[index]].neighbour
             # Where --map names a prompt or a completion, there is nothing left to recognise.
             if self._pair_columns or shape.recognises(row):
                 yield index, row

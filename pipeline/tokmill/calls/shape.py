@@ -20,9 +20,10 @@ from tokmill.calls.steps import EventSign, Step
 # A row that no tool wrote has its request or its conversation in the first of these columns.
 SOURCES = ("request", "messages", "conversations", "body")
 
-# The reader adds these two keys to the rows that it gives a shape.
+# The reader adds these keys to the rows that it gives a shape.
 COLUMN = "_column"  # the name that --column gives, if it is given
 MEMORY = "_memory"  # what the shape remembers of earlier rows; see `Shape.remember`
+NEIGHBOUR = "_neighbour"  # the function `InputFile.neighbour`, for a shape that reads neighbours
 
 
 class Shape(ABC):
@@ -43,6 +44,7 @@ class Shape(ABC):
     reserved_columns: ClassVar[tuple[str, ...]] = ()
     reads_counts: ClassVar[bool] = False  # it also reads every column that is named like a count
     remembers: ClassVar[bool] = False  # it overrides `remember`
+    reads_neighbours: ClassVar[bool] = False  # its tool keeps some facts in files beside the log
     # A row gets the memory after itself, and `remember` may have changed that in place since.
     looks_ahead: ClassVar[bool] = False
     surveys: ClassVar[bool] = False  # it overrides `survey` and `needs_whole_file`

@@ -36,6 +36,7 @@ class Origin:
     # This reads the named columns of the whole file, for a row that depends on earlier ones.
     whole_file: Callable[[Sequence[str]], Iterator["Batch"]] = lambda _: iter(())
     is_stream: bool = False  # If so, `whole_file` refuses.
+    neighbour: Callable[[str], bytes] = lambda _: b""  # see `InputFile.neighbour`
     # A job may keep here what spares it work on the file's later batches.
     notes: dict[Any, Any] = dataclasses.field(default_factory=dict)
     row_count: int | None = None  # This is set once a reading of the whole file has ended.

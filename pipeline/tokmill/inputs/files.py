@@ -27,6 +27,7 @@ COMPRESSIONS = {
 }
 ROTATION_SUFFIX = r"[.-]\d[\d_-]*"  # a number or a date after a log's extension
 
+_MOST_BYTES_OF_A_NEIGHBOUR = 1 << 20
 _TINY_BYTES = 8192
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -74,6 +75,22 @@ class InputFile:
     @property
     def is_stream(self) -> bool:
         return self.stream is not None
+
+    def neighbour(self, relative_path: str) -> bytes:
+        """Return the start of a small file, by its path from this one's folder.
+
+        It is empty if there is no such file, or if that cannot be read.
+        """
+        if self.is_stream:
+            return b""
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(self.path), relative_path))
+        try:
+            if self.filesystem.get_file_info(path).type != fs.FileType.File:
+                return b""
+            with self.filesystem.open_input_stream(path) as opened:
+                return bytes(opened.read(_MOST_BYTES_OF_A_NEIGHBOUR))
+        except (OSError, ValueError):
+            return b""
 
     @property
     def is_tiny(self) -> bool:

@@ -38,7 +38,7 @@ class Reading:
         self._hasher = hasher
         self._is_peek = is_peek
         whole_file = functools.partial(_whole_file, file)
-        self.origin = Origin(path_columns(file), whole_file, file.is_stream)
+        self.origin = Origin(path_columns(file), whole_file, file.is_stream, file.neighbour)
         # These two are known once the last block is out. `OpenFile` says what they mean.
         self.stopped: LinePosition | None = None
         self.unread_bytes = 0
