@@ -22,5 +22,11 @@ class Unfinished(AtLeast):
     __slots__ = ()
 
 
+class MayRepeat(AtMost):
+    """Other calls may have a part of this one's cost, even if the provider has stated that cost."""
+
+    __slots__ = ()
+
+
 # A sum gives this reason. It is dropped where the log's own cost shows how long the writes last.
 UNKNOWN_LIFETIME = AtLeast("cache writes of no known lifetime")

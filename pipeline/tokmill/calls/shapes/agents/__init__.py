@@ -1,0 +1,1 @@
+"""These files read what coding agents save of their sessions, and what they print."""
