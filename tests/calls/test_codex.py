@@ -251,3 +251,16 @@ def test_codex_exec_marks_what_its_sums_leave_out(bill):
     assert bill(half_done, model="gpt-5").totals["unpriced_rows"] == 1
     assert tokens_of(bill(half_done, [header("a"), turn(), event(400, 400)])) == 400
     assert tokens_of(bill(printed(done, item("error"), failed), model="gpt-5")) == 1000
+
+
+def test_lines_with_values_of_any_type(bill):
+    """A row may be refused, but nothing else may go wrong."""
+    start = header("b", forked_from_id="a", source={}, history_base=None)
+    lines = [start, turn(turn_id="t"), record("b", "1", 10), event(30, 20)]
+    files = []
+    for value in (7, "x", [7], {"input_tokens": 1e400}, {"total_token_usage": [1]}):
+        for position, line in enumerate(lines):
+            changes = [{"payload": line["payload"] | {name: value}} for name in line["payload"]]
+            for change in [*changes, *({name: value} for name in line)]:
+                files.append([*lines[:position], line | change, *lines[position + 1 :]])
+    assert bill(*files, on_bad_row="skip").totals["calls"]

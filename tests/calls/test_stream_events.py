@@ -228,3 +228,35 @@ def test_recorded_streams_with_a_row_for_each_event(reference_data, bill):
     calls = bill(rows).rows
     tokens = zip(calls["logged_prompt_tokens"], calls["logged_completion_tokens"], strict=True)
     assert [pair for pair, count in zip(tokens, calls["calls"], strict=True) if count] == wanted
+
+
+def test_chunks_that_are_read_as_whole_responses_are_marked(bill):
+    assert bill(gemini("a"), shape="gemini").totals["estimated_cost_rows"] == 2
+
+
+def test_streams_in_files_that_share_their_first_rows(bill):
+    whole = converse("")
+    totals = bill(whole, whole, whole[:2], model="amazon.nova-pro-v1:0").totals
+    assert (tokens_of(totals), totals["unpriced_rows"]) == ((3, 2000, 200), 1)
+
+
+def test_a_stream_with_two_choices(bill):
+    def second(event):
+        return event | {"choices": [event["choices"][0] | {"index": 1}]}
+
+    *pieces, usage = chat("a")
+    billed = bill([*pieces, *map(second, pieces), usage])
+    assert (tokens_of(billed.totals), billed.reasons) == ((1, 1000, 100), [])
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+def test_events_with_values_of_any_type(bill, stream):
+    """A row may be refused, but nothing else may go wrong."""
+    rows = []
+    for value in (None, 7, "x", [], [7], {"a": [1]}, [{"index": [1], "delta": 7}]):
+        for position, event in enumerate(stream("a")):
+            for name in event:
+                events = stream("a")
+                events[position] = event | {name: value}
+                rows += events
+    assert bill(rows, on_bad_row="skip").totals["calls"]

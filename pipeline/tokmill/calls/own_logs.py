@@ -60,7 +60,7 @@ _OUTCOMES = ("status", "status_code", "error", "cache_hit")
 _RESPONSE_MARKERS = ("usage", "usageMetadata", "usage_metadata", "object")
 RESPONSE_FIELDS = (
     *("id", "choices", "content", "output", "candidates", "tool_usage"),
-    *("modelVersion", "model_version", "createTime"),
+    *("modelVersion", "model_version", "createTime", "responseId"),
 )
 
 # These columns belong to the request, where they stand beside its messages or its input.

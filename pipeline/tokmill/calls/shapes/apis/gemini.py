@@ -23,6 +23,7 @@ from tokmill.calls.streams import (
 
 _USAGE = ("usageMetadata", "usage_metadata")
 _IDS = ("responseId", "response_id")
+_FINISH_REASONS = ("finishReason", "finish_reason")
 _PROMPT_COUNTS = ("promptTokenCount", "prompt_token_count")
 _OUTPUT_COUNTS = ("candidatesTokenCount", "candidates_token_count")
 _FIRST_GUESS = "_first_guess"  # the response of a stream has this key, for `describe`
@@ -77,7 +78,7 @@ class Gemini(Api):
         candidates = objects_in(event, "candidates")
         if not candidates:  # It has only usage, or says that the prompt was blocked.
             return Step(Stage.FINISHES, stream_id, ALL_CHOICES, usage=usage, is_response=True)
-        is_finished = bool(first_of(candidates[0], "finishReason", "finish_reason"))
+        is_finished = bool(first_of(candidates[0], *_FINISH_REASONS))
         return Step(
             Stage.FINISHES if is_finished else Stage.GOES_ON,
             stream_id,
@@ -114,6 +115,8 @@ class Gemini(Api):
             call.superseded_tokens = number_in(response[_FIRST_GUESS]) + _count(
                 response, _OUTPUT_COUNTS
             )
+        elif _is_unfinished_chunk(response):
+            call.reasons += ("chunk of a stream, whose other chunks may repeat its usage",)
         for candidate in objects_in(response, "candidates"):
             grounding = object_in(first_of(candidate, "groundingMetadata", "grounding_metadata"))
             if not grounding:
@@ -129,6 +132,14 @@ class Gemini(Api):
             if parts := objects_in(candidate, "content", "parts"):
                 replies.append(read_reply({"parts": parts}))
         return replies
+
+
+def _is_unfinished_chunk(response: Object) -> bool:
+    """A response that has been abridged may lack its reason too, but then it has no id."""
+    candidates = objects_in(response, "candidates")
+    if not candidates or first_of(candidates[0], *_FINISH_REASONS):
+        return False
+    return bool(first_of(response, *_IDS))
 
 
 def _count(response: Object, names: tuple[str, ...]) -> float:

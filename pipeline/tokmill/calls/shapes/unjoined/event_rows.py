@@ -18,7 +18,7 @@ WRAPPERS = ("data", "event", "chunk")  # An event is the row itself, or is in on
 RESPONSE = "response"  # or is in this one, where a log of whole responses has those.
 
 # A row with one of these is a whole call, a Batch's result, or a line of an agent's log.
-EXCLUDING_COLUMNS = (*SOURCES, "custom_id", "uuid")
+EXCLUDING_COLUMNS = (*SOURCES, "custom_id", "uuid", "payload")
 _BESIDE_A_WHOLE_RESPONSE = ("usage", "input", *PROMPT_COUNTS, *COSTS)
 
 _SIGNS_OF_CARRIERS = (
@@ -31,6 +31,14 @@ _SIGNS_OF_CARRIERS = (
 class _Found(NamedTuple):
     is_sure: np.ndarray
     is_doubtful: np.ndarray
+
+    @classmethod
+    def nothing(cls, size: int) -> "_Found":
+        return cls(np.zeros(size, bool), np.zeros(size, bool))
+
+    def put(self, rows: np.ndarray, of_those_rows: "_Found") -> None:
+        self.is_sure[rows] |= of_those_rows.is_sure
+        self.is_doubtful[rows] |= of_those_rows.is_doubtful
 
 
 def signs() -> list[EventSign]:
@@ -63,14 +71,19 @@ def _has_events(origin: Origin, names: tuple[str, ...]) -> bool:
 
 
 def _found_in(batch: Batch) -> _Found:
-    found = _Found(np.zeros(len(batch), bool), np.zeros(len(batch), bool))
-    fields = Fields(batch.aside())
-    is_allowed = ~fields.has_any(EXCLUDING_COLUMNS)
-    if not is_allowed.any():
-        return found
-    _find(found, fields, is_allowed, [*signs(), *_SIGNS_OF_CARRIERS])
+    found = _Found.nothing(len(batch))
+    batch = batch.aside()
+    is_allowed = ~Fields(batch).has_any(EXCLUDING_COLUMNS)
+    if is_allowed.any():
+        found.put(is_allowed, _found_in_any_column(Fields(batch.where(is_allowed))))
+    return found
+
+
+def _found_in_any_column(fields: Fields) -> _Found:
+    found = _Found.nothing(len(fields.batch))
+    _find(found, fields, np.ones(len(fields.batch), bool), [*signs(), *_SIGNS_OF_CARRIERS])
     for wrapper in filter(fields.has, (*WRAPPERS, RESPONSE)):
-        has_wrapper = is_allowed & fields.has_any([wrapper])
+        has_wrapper = fields.has_any([wrapper])
         is_text = fields.batch.is_text(wrapper)
         if wrapper == RESPONSE:
             has_wrapper &= ~fields.has_any(_BESIDE_A_WHOLE_RESPONSE)
@@ -88,11 +101,10 @@ def _find_in_text(found: _Found, batch: Batch, wrapper: str, only: np.ndarray) -
     rows = np.flatnonzero(only)[columns.to_numpy(is_object)]
     if not len(rows):
         return
-    inner = _Found(np.zeros(len(rows), bool), np.zeros(len(rows), bool))
+    inner = _Found.nothing(len(rows))
     objects = Fields(Batch(TextCells(texts.filter(is_object), wrapper)))
     _find(inner, objects, np.ones(len(rows), bool), signs())
-    found.is_sure[rows] |= inner.is_sure
-    found.is_doubtful[rows] |= inner.is_doubtful
+    found.put(rows, inner)
 
 
 def _find(

@@ -4,6 +4,7 @@ The call stands at the stream's last row. What seems to be the last may not be, 
 or a log is still growing. So the call of a longer stream has keys that displace that of a shorter.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -109,6 +110,13 @@ class StreamEvents(Shape):
         yield call
 
 
+@functools.cache
+def _apis_with_events() -> list[Api]:
+    """Return them with the commonest first, since each row is put to them in turn."""
+    apis = [api for api in all_apis() if api.event_signs]
+    return sorted(apis, key=lambda api: not api.name.startswith("openai"))
+
+
 def _event_in(row: Object) -> _Event | None:
     """Find the event in a row, which may be wrapped."""
     outer = {name: value for name, value in row.items() if name not in _NOT_OF_AN_EVENT}
@@ -116,7 +124,7 @@ def _event_in(row: Object) -> _Event | None:
     readings = [(None if inner is outer else WRAPPERS[0], inner)]
     readings += [(name, object_in(row, name)) for name in (*WRAPPERS, RESPONSE) if name in row]
     for wrapper, fields in readings:
-        for api in all_apis():
+        for api in _apis_with_events():
             if step := api.step_of(fields):
                 return _Event(api, fields, step, wrapper)
     return None

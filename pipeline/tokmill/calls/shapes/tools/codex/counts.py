@@ -1,8 +1,12 @@
 """This module does sums with Codex's usage, which has the same keys wherever it stands."""
 
+import itertools
+import operator
 from typing import NamedTuple
 
 from tokmill.calls.json_values import Object, number_in
+
+_ZEROS = itertools.repeat(0.0)
 
 
 class Counts(NamedTuple):
@@ -16,20 +20,21 @@ class Counts(NamedTuple):
 
     @classmethod
     def of(cls, usage: Object) -> "Counts":
-        return cls._make([number_in(usage.get(name)) for name in cls._fields])
+        """A count that is absent is 0 and not 0.0, which is how the keys in ledgers spell it."""
+        return cls(*[number_in(usage[name]) if name in usage else 0 for name in cls._fields])
 
     def plus(self, other: "Counts") -> "Counts":
-        return Counts(*[mine + theirs for mine, theirs in zip(self, other, strict=True)])
+        return self if other is NOTHING else Counts(*map(operator.add, self, other))
 
     def beyond(self, other: "Counts") -> "Counts":
         """Return what each count has more than the other's, which may be nothing."""
-        return Counts(*[max(mine - theirs, 0) for mine, theirs in zip(self, other, strict=True)])
+        return Counts(*map(max, map(operator.sub, self, other), _ZEROS))
 
     def has_tokens(self) -> bool:
         return self.input_tokens > 0 or self.output_tokens > 0
 
     def is_below(self, other: "Counts") -> bool:
-        return other.beyond(self).has_tokens()
+        return self.input_tokens < other.input_tokens or self.output_tokens < other.output_tokens
 
     def usage(self) -> Object:
         """Return the counts as usage. A part that is a difference is cut to fit its whole."""

@@ -43,6 +43,7 @@ class _Session(NamedTuple):
     settings: _Settings = _Settings()
     meter: Meter = Meter()
     last_record: Object | None = None
+    last_totals: Any = None  # as they were logged; half of all events only repeat them
     reasons: tuple[str, ...] = ()  # of the spend that no usage shows, since the last call
 
 
@@ -238,12 +239,13 @@ def _after_usage(
     if kind == "compacted":
         return _after_compaction(session, payload)
     info = _info_of(payload)
-    if not info:
+    stated = info.get("total_token_usage") if info else None
+    if not info or (stated and stated == session.last_totals):
         return session, []
     thread = session.thread.after_usage_at(time)
     meter, spends = session.meter.after_event(info, inherits_totals=thread.inherits_totals)
     reasons = () if spends else session.reasons
-    return session._replace(thread=thread, meter=meter, reasons=reasons), spends
+    return _Session(thread, session.settings, meter, session.last_record, stated, reasons), spends
 
 
 def _after_record(session: _Session, record: Object) -> tuple[_Session, list[Spend]]:
