@@ -224,6 +224,31 @@ def test_a_run_with_restored_figures_includes_the_earlier_ones(bill):
     assert billed.reasons == ["result that may include an earlier run"]
 
 
+def result_with_growth(turns_so_far, session="s"):
+    """Each turn has a subagent, which doubles its usage."""
+    so_far = sums(2000 * turns_so_far, 200 * turns_so_far)
+    growth = {SONNET: sums(2000, 200)}
+    return result(usage(), so_far, session, result_index=0, model_usage_since_last_result=growth)
+
+
+def test_results_that_state_their_growth_count_once_across_resumes_and_forks(bill):
+    first, second, third = map(result_with_growth, (1, 2, 3))
+    assert exact_cost(bill([third], [first], [second, second])) == 0.027
+    forks = [[result_with_growth(2, name)] for name in ("left", "right")]
+    assert exact_cost(bill([first], *forks)) == 0.027
+
+    without_first = bill([second], [third])
+    assert (float(without_first.cost), without_first.totals["at_most_rows"]) == (0.027, 1)
+    assert without_first.reasons == ["result that may include an earlier run"]
+
+
+def test_no_result_holds_a_message_that_was_interrupted(bill):
+    first = [printed(message=opening()), result()]
+    after_interrupt = result(usage(0, 0))
+    assert bill([*first, printed(message=opening("b")), after_interrupt]).reasons == [NOT_FINISHED]
+    assert bill([printed(message=opening(), aborted=True), result()]).reasons == [NOT_FINISHED]
+
+
 def test_a_result_with_no_sums_by_model_has_a_running_cost(bill):
     run = [init(), printed(message=opening()), old_result(0.0045)]
     assert exact_cost(bill(run)) == 0.0045

@@ -34,11 +34,6 @@ class Reasons:
     def calls_with(self, reason: str) -> list[int]:
         return list(self._calls.get(reason, ()))
 
-    def remove(self, reason: str, indices: I64) -> None:
-        self._calls[reason] = np.setdiff1d(self.calls_with(reason), indices).tolist()
-        if not self._calls[reason]:
-            del self._calls[reason]
-
     def __iter__(self) -> Iterator[tuple[str, I64]]:
         """Yield each reason with the indices of its calls, which are distinct and rising."""
         for reason, indices in self._calls.items():

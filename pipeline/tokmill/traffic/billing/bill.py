@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmill.base.array_types import I64
-from tokmill.calls.reasons import AtLeast, AtMost
+from tokmill.calls.reasons import UNKNOWN_LIFETIME, AtLeast, AtMost
 from tokmill.calls.usage.keys import key_of
 from tokmill.prices import pricing
 from tokmill.prices.price_book import PriceBook, is_users_price
 from tokmill.prices.price_list import SCALE
 from tokmill.traffic.billing.charges import Charges
 from tokmill.traffic.billing.counted_calls import CountedCalls
-from tokmill.traffic.billing.lifetimes import settle_lifetimes
 from tokmill.traffic.billing.rate_doubts import RateDoubts, is_borrowed_price
 from tokmill.traffic.billing.tariffs import Tariffs
 from tokmill.traffic.reasons import TOKENS_OF_ANOTHER_MODEL, Reasons
@@ -57,7 +56,6 @@ class Bill:
         self.charges = Charges(counted, book.midnight())
         billed_models = [model.billed for model in counted.models]
         self.tariffs = Tariffs(counted.calls, usage, billed_models, all_batch=all_batch)
-        settle_lifetimes(self.charges.usage, usage, self.tariffs, book)
 
         self._doubts = RateDoubts(counted, self.charges)
         table = self._at_the_tables_rates()
@@ -99,15 +97,18 @@ class Bill:
         is_open = is_higher & usage.own(charged.amounts["cache_write"] > 0)
         if not is_open.any():
             return
+        knows_lifetime = np.zeros_like(is_open)
         for path, blocks, _ in usage.amounts.figures.columns():
-            if (key_of(path).meaning or "").startswith("cache_write_"):  # It names a lifetime.
-                is_open[usage.owners[blocks]] = False
+            if (key_of(path).meaning or "").startswith("cache_write_"):
+                knows_lifetime[usage.owners[blocks]] = True
+        # A sum may know the lifetime of only some of its writes.
+        knows_lifetime[usage.reasons.calls_with(UNKNOWN_LIFETIME)] = False
 
-        for tariff, indices in self.tariffs.groups(is_open):
+        for tariff, indices in self.tariffs.groups(is_open & ~knows_lifetime):
             price = tariff.price_in(self._book)
             assert price
             short = charged.taken(indices)
-            writes = short.amounts["cache_write"]
+            writes = short.amounts["cache_write"] + short.amounts["cache_write_1h"]
             for_an_hour = {"cache_write": np.zeros_like(writes), "cache_write_1h": writes}
             long = short._replace(amounts={**short.amounts, **for_an_hour})
             most_added = pricing.change_in_cost(price, tariff.service, short, long)
@@ -146,7 +147,8 @@ class Bill:
         reasons = Reasons(usage.unread)
         of_rates = self._doubts.left(is_borne_out)
         for reason, indices in (*self.charges.reasons, *of_rates, *usage.reasons):
-            reasons.add(reason, indices[~is_from_log[indices]])
+            is_settled = is_from_log | is_borne_out if reason == UNKNOWN_LIFETIME else is_from_log
+            reasons.add(reason, indices[~is_settled[indices]])
         is_garbled = np.isnan(usage.tool_costs) & is_logged
         reasons.add("logged cost that is not a number", np.flatnonzero(is_garbled))
         reasons.add(TOKENS_OF_ANOTHER_MODEL, np.flatnonzero(is_replaced & is_logged))

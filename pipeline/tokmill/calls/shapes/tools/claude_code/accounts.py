@@ -25,8 +25,12 @@ _OF_MESSAGES = Accounts(
 )
 
 _OF_TOTALS = Accounts(
-    charged=("{modelUsage,model_usage}.*", "{total_cost_usd,totalCostUSD,total_cost,cost_usd}"),
+    charged=(
+        "{modelUsage,model_usage,model_usage_since_last_result}.*",
+        "{total_cost_usd,totalCostUSD,total_cost,cost_usd}",
+    ),
     repeats=tuple(f"usage.{{,iterations.}}{key}" for key in _USAGE_KEYS),
+    harmless=("subagent_stats.by_type.*",),  # how many ran, by names that users choose
     said=("result", "structured_output", "permission_denials", "deferred_tool_use", "errors"),
 )
 
@@ -60,7 +64,7 @@ _OF_REPORTS = Accounts(
 # People, tools and hooks wrote these, or they are what a host and Claude Code say to each other.
 _SAID = Accounts(
     said=(
-        "{snapshot,mcpMeta,shape}",
+        "{snapshot,mcpMeta,shape,wire_tool_inputs,wireToolInputs}",
         "attachment.{data,response}",
         "{request.input,request.message,response.response}",
     ),

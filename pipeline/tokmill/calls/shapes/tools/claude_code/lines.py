@@ -3,7 +3,7 @@
 The Python SDK's messages are read as `dataclasses.asdict` gives them. Those have no `type`.
 """
 
-from tokmill.calls.json_values import Object, identifier_in, object_in, objects_in
+from tokmill.calls.json_values import Object, identifier, object_in, objects_in
 
 _SYNTHETIC_MODEL = "<synthetic>"  # the model of a message that Claude Code wrote itself
 _PYTHON_MESSAGE_FIELDS = ("model", "usage", "stop_reason")
@@ -11,7 +11,7 @@ _PYTHON_MESSAGE_FIELDS = ("model", "usage", "stop_reason")
 
 def session_of(line: Object) -> str | None:
     """A transcript's line may have both keys. Its `session_id` then names an ancestor."""
-    return identifier_in(line, "sessionId", "session_id")
+    return identifier(line.get("sessionId") or line.get("session_id"))
 
 
 def session_key(session: str | None) -> str:
@@ -39,7 +39,9 @@ def message_in(line: Object) -> Object:
 
 
 def _message_of(line: Object) -> Object:
-    message = object_in(line, "message")
+    message = line.get("message")
+    if type(message) is not dict:
+        message = object_in(message)
     is_reply = line.get("type") == "assistant" or (message.get("model") and message.get("usage"))
     return message if is_reply else {}
 

@@ -1,6 +1,6 @@
 """This module makes the call of a message. Each block of the message has a line of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokmill.calls.call import Call
@@ -30,7 +30,7 @@ class Draft(NamedTuple):
     """This is what the rest of its file says of a line whose usage is not final."""
 
     is_held: bool = False  # A later total has the tokens that the line lacks.
-    blocks: Mapping[object, Object] = {}  # Only the line that counts has those of all the lines.
+    blocks: Sequence[Object] = ()  # Only the line that counts has those of all the lines.
 
 
 def has_final_usage(message: Object, line: Object) -> bool:
@@ -39,19 +39,28 @@ def has_final_usage(message: Object, line: Object) -> bool:
     Many versions write no `stop_reason` even then. From 2.1 on, they add `server_tool_use` to the
     usage at the end. In earlier ones, only the size of the figure tells.
     """
-    if line.get("aborted") or line.get("isAbortedMidStream"):
+    if is_aborted(line):
         return False
     if message.get("stop_reason"):
         return True
     if "event" in line:
         return False
-    usage = object_in(message, "usage")
+    usage = usage_of(message)
     if usage.get("server_tool_use"):
         return True
     output = number_in(usage.get("output_tokens"))
     if "stop_reason" in message and output <= _LARGEST_PLACEHOLDER:
         return False
     return output >= sum(map(_fewest_tokens, written_blocks(message)))
+
+
+def is_aborted(line: Object) -> bool:
+    return bool(line.get("aborted") or line.get("isAbortedMidStream"))
+
+
+def usage_of(message: Object) -> Object:
+    usage = message.get("usage")
+    return usage if type(usage) is dict else object_in(usage)
 
 
 def written_blocks(message: Object) -> list[Object]:
@@ -67,8 +76,8 @@ def _fewest_tokens(block: Object) -> int:
 
 
 def output_tokens_of(message: Object) -> int:
-    output = number_in(object_in(message, "usage").get("output_tokens"))
-    return int(min(max(output, 0), _MOST_TOKENS_RANKED))
+    output = int(number_in(usage_of(message).get("output_tokens")))
+    return output if 0 <= output <= _MOST_TOKENS_RANKED else _MOST_TOKENS_RANKED
 
 
 def ended_by(opening: Object, closing_event: Object) -> Object:
@@ -85,7 +94,7 @@ def call_of_message(message: Object, draft: Draft | None) -> Call:
         call.identity = f"claude-code {message['id']}"
 
     output = output_tokens_of(message)
-    if not (output or any(prompt_figures(object_in(message, "usage")))):
+    if not (output or any(prompt_figures(usage_of(message)))):
         call.rank = _RANK_IF_EMPTY
     elif draft is None:
         call.rank = output
@@ -96,7 +105,7 @@ def call_of_message(message: Object, draft: Draft | None) -> Call:
         call.rank = _RANK_IF_UNFINISHED + output * (_MOST_BLOCKS_RANKED + 1) + block_count
     if draft and not draft.is_held:
         call.reasons += (NOT_FINISHED,)
-        call.response = message | {"content": list(draft.blocks.values())}
+        call.response = message | {"content": list(draft.blocks)}
     return call
 
 

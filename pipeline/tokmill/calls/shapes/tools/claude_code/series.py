@@ -1,12 +1,13 @@
 """This module works out which totals go on from which, so that no running total is added up.
 
 A result goes on from the one before it in a live session. A resumed run starts from zero, or, in
-the versions that number their results, from the figures that its transcript has saved.
+the versions that number their results, from the figures that its transcript has saved. The
+latest versions say what each result has added, so those can be added up.
 """
 
 import hashlib
 
-from tokmill.calls.json_values import identifier_in
+from tokmill.calls.json_values import identifier_in, value_in
 from tokmill.calls.reasons import AtLeast, AtMost
 from tokmill.calls.shapes.tools.claude_code.totals import Series, Tokens, Total
 
@@ -17,10 +18,32 @@ _MAY_REPEAT = AtMost("result that may include an earlier run")
 _RELATIVE_RATES = Tokens(fresh=20, read=2, written=25, output=100)
 
 
-def series_of_saved_state(total: Total) -> Series:
+Statement = tuple[Total, Series]
+
+
+def of_saved_state(total: Total) -> Statement:
     """A `cost-state` line keeps its `startTime` when its session is resumed or forked."""
     name = identifier_in(total.line, "startTime") or f"state {total.session}"
-    return Series(name, covers=(_saved_key(total), _restored_key(total)))
+    return total, Series(name, covers=(_saved_key(total), _restored_key(total)))
+
+
+def of_result_with_growth(total: Total) -> list[Statement]:
+    """Return what a result has added, and what it has carried over from earlier runs.
+
+    The second counts only for the session's earliest result, and only if the one that it goes on
+    from is not in the input. That one may be of another session, if this session is a fork.
+    """
+    added, carried_over = total.split()
+    own = Series(_name_of(total), covered_by=(_saved_key(total),)).with_turn_of(added)
+    if carried_over.is_empty():
+        return [(added, own._replace(covers=(_key_of_state(total), _first_key(total))))]
+    earlier = Series(
+        f"before {total.session}",
+        covered_by=(_saved_key(total), _first_key(total), _key_of_state(carried_over)),
+        reasons=(_MAY_REPEAT,),
+        smallest_counts=True,
+    )
+    return [(added, own._replace(covers=(_key_of_state(total),))), (carried_over, earlier)]
 
 
 class Results:
@@ -31,8 +54,8 @@ class Results:
         self._latest: tuple[Total, Series] | None = None
         self._series_by_result: dict[str, Series] = {}
 
-    def add(self, total: Total, printed: Tokens, *, had_subagents: bool) -> Series:
-        """Return the series of the next result.
+    def add(self, total: Total, printed: Tokens, *, had_subagents: bool) -> Statement:
+        """Return the next result with its series.
 
         `printed` is the usage of the messages since the last one, but for their output.
         """
@@ -42,7 +65,7 @@ class Results:
             series = series.with_turn_of(total)
             self._series_by_result[name] = series
             self._latest = (total, series)
-        return self._series_by_result[name]
+        return total, _with_own_keys(self._series_by_result[name], total)
 
     def _continued(self, total: Total, printed: Tokens) -> Series | None:
         """Return the series of the result before, if this one goes on from it."""
@@ -57,7 +80,7 @@ class Results:
         growth = _growth(total, earlier)
         if not growth:
             return None
-        whole_growth = Tokens(*map(sum, zip(*growth, strict=True)))
+        whole_growth = Tokens.sum_of(growth)
         if not (whole_growth.includes(total.turn) and whole_growth.includes(printed)):
             return None
         # A run that started from zero may have grown as much, if it had subagents.
@@ -71,6 +94,7 @@ class Results:
         series = Series(name, covers=_keys_before_turn(total))
         if total.sums and not total.starts_from_zero():
             # What it goes on from may be a fork's parent, whose session it does not name.
+            had_subagents |= bool(value_in(total.line, "subagent_stats", "spawned"))
             is_restored = total.line.get("result_index") == 0 and not had_subagents
             if is_restored or not self._sees_whole_file:
                 series = series._replace(reasons=(_MAY_REPEAT,))
@@ -81,12 +105,13 @@ class Results:
         return series._replace(covered_by=(_restored_key(total),))
 
 
-def with_own_keys(series: Series, total: Total) -> Series:
+def _with_own_keys(series: Series, total: Total) -> Series:
     """Add the keys by which a later total, in any file, shows that it includes this result."""
     of_figures = [_key_of_figures(total, total.tokens[model]) for model in total.models_with_turn()]
     if not any(total.turn):  # It has the figures of the result before, whose key it may cover.
         of_figures = []
-    return series._replace(covered_by=(*series.covered_by, _saved_key(total), *of_figures))
+    covered_by = (*series.covered_by, _saved_key(total), *of_figures)
+    return series._replace(covers=(*series.covers, _key_of_state(total)), covered_by=covered_by)
 
 
 def _name_of(total: Total) -> str:
@@ -135,6 +160,17 @@ def _keys_before_turn(total: Total) -> tuple[str, ...]:
 
 def _key_of_figures(total: Total, tokens: Tokens) -> str:
     return f"claude-code at {total.session} {tokens.fingerprint()}"
+
+
+def _key_of_state(total: Total) -> str:
+    """Name all of a total's figures, but not its session, which a fork does not keep."""
+    tokens = Tokens.sum_of(total.tokens.values())
+    return f"claude-code at {tuple(tokens)}"
+
+
+def _first_key(total: Total) -> str:
+    """The session's first result has carried nothing over."""
+    return f"claude-code first {total.session}"
 
 
 def _saved_key(total: Total) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
-from tokmill.calls.json_values import Object, identifier_in, number_in
+from tokmill.calls.json_values import Object, identifier, number_in
 from tokmill.calls.shape import MEMORY, Shape
 from tokmill.calls.shapes.tools.claude_code import lines, messages, side_calls, survey, totals
 from tokmill.calls.shapes.tools.claude_code.accounts import ACCOUNTS
@@ -70,7 +70,8 @@ class ClaudeCode(Shape):
         *("message", "data", "event", "costUSD", "aborted", "isAbortedMidStream"),
         *("message_id", "content", "stop_reason", "usage"),
         *("agentId", "isSidechain", "parent_tool_use_id", "toolUseResult", "tool_use_result"),
-        *("modelUsage", "model_usage", *totals.COSTS, "startTime", "result_index"),
+        *("modelUsage", "model_usage", totals.GROWTH, *totals.COSTS),
+        *("startTime", "result_index", "subagent_stats"),
         *("num_turns", "duration_ms", "duration_api_ms", "workflowProgress", "totalTokens"),
         *("leafUuid", "isSnapshotUpdate", "key", "runId"),
     )
@@ -119,16 +120,16 @@ class ClaudeCode(Shape):
     def calls(self, row: Object) -> list[Call]:
         finding: Finding = row.get(MEMORY) or _NO_FINDING
         session = lines.session_of(row)
-        if finding.series:
-            calls = totals.calls_of_total(totals.Total(row), finding.series, finding.model)
+        calls = []
+        if finding.statements:
+            for total, series in finding.statements:
+                calls += totals.calls_of_total(total, series, finding.model)
         elif call := _call_of_message(row, finding) or _side_call(row, finding):
             call.covers += (lines.session_key(session),)
-            calls = [call]
-        else:
-            return []
+            calls.append(call)
         for call in calls:
             call.session = session
-            call.project = identifier_in(row, "cwd") or finding.folder
+            call.project = identifier(row.get("cwd") or finding.folder)
             call.time = row.get("timestamp") or finding.time
         return calls
 

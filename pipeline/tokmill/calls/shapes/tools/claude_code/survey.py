@@ -1,76 +1,72 @@
 """This module finds, for each line of a file, what its call depends on in the other lines."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
-from tokmill.calls.json_values import Object, identifier_in, object_in
+from tokmill.calls.json_values import Object, identifier, identifier_in, object_in
 from tokmill.calls.shapes.tools.claude_code import lines, messages, series, side_calls, totals
 from tokmill.calls.shapes.tools.claude_code.messages import Draft
-from tokmill.calls.shapes.tools.claude_code.totals import Series, Tokens, Total
+from tokmill.calls.shapes.tools.claude_code.series import Statement
+from tokmill.calls.shapes.tools.claude_code.totals import Tokens, Total
 
 # A later line may have the same block again, with more of its text. This much of it tells.
 _START_OF_A_TEXT = 40
 _HELD = Draft(is_held=True)
+_SUPERSEDED = Draft()
 
 
 class Finding(msgspec.Struct, gc=False):
     """This is what the file says of one line. A transcript's line with final usage needs none."""
 
     # These three are the latest of the line's session.
-    folder: str | None = None
+    folder: Any = None
     time: Any = None
     model: Any = None
 
     draft: Draft | None = None  # for a message whose usage is not final
     opening: Object | None = None  # for the event that ends a partial message
-    series: Series | None = None  # for a total
+    statements: Sequence[Statement] = ()  # for a total
 
 
-class _OpenMessage:
-    """This collects the lines of a message for which no line has had the final usage."""
+class _OpenLine(NamedTuple):
+    """This is a line of a message for which no line has had the final usage."""
 
-    def __init__(self) -> None:
-        self.findings: list[Finding] = []
-        self._blocks: dict[object, Object] = {}
-        self._best = Finding()
-        self._most_output = 0
+    message: Object
+    finding: Finding
+    is_aborted: bool
 
-    def add(self, message: Object, finding: Finding) -> None:
-        self.findings.append(finding)
-        for block in messages.written_blocks(message):
+
+def _leave_unfinished(open_lines: list[_OpenLine]) -> None:
+    """Give the whole reply of a message to the line that will count."""
+    blocks = {}
+    for line in open_lines:
+        for block in messages.written_blocks(line.message):
             text = str(block.get("id") or block.get("text") or block.get("thinking"))
-            self._blocks[str(block.get("type")), text[:_START_OF_A_TEXT]] = block
-        output = messages.output_tokens_of(message)
-        if output >= self._most_output:
-            self._most_output = output
-            self._best = finding
-
-    def leave_unfinished(self) -> None:
-        """Give the whole reply to the line that will count."""
-        self._best.draft = Draft(blocks=self._blocks)
+            blocks[str(block.get("type")), text[:_START_OF_A_TEXT]] = block
+    best = max(reversed(open_lines), key=lambda line: messages.output_tokens_of(line.message))
+    best.finding.draft = Draft(blocks=list(blocks.values()))
 
 
 class _Session:
     """This follows the lines of one session, of which a file may have several."""
 
     def __init__(self, *, sees_whole_file: bool) -> None:
-        self._folder: str | None = None
+        self._folder: Any = None
         self._time: Any = None
         self._model: Any = None
         self._results = series.Results(sees_whole_file=sees_whole_file)
         self._openings: dict[str | None, Object] = {}  # the latest partial message of each agent
         self._finished: set[str] = set()  # the ids of the messages that have had their final usage
         # These tell of the lines since the latest total.
-        self._open: dict[object, _OpenMessage] = {}
+        self._open: dict[object, list[_OpenLine]] = {}
         self._printed_prompts: dict[object, Tokens] = {}
         self._had_subagents = False
         self._is_in_turn = False
 
     def read(self, line: Object) -> Finding | None:
-        if "cwd" in line:
-            self._folder = identifier_in(line, "cwd")
+        self._folder = line.get("cwd") or self._folder
         self._time = line.get("timestamp") or self._time
         if message := lines.message_in(line):
             return self._read_message(line, message)
@@ -92,19 +88,19 @@ class _Session:
 
     def close(self) -> None:
         """No total will hold the messages that are open now."""
-        for message in self._open.values():
-            message.leave_unfinished()
+        for open_lines in self._open.values():
+            _leave_unfinished(open_lines)
         self._open = {}
         self._printed_prompts = {}
 
     def _start_turn(self, start: Object) -> None:
         if self._is_in_turn:  # The run before was killed, so no result has its usage.
             self.close()
-        self._folder = identifier_in(start, "cwd") or self._folder
+        self._folder = start.get("cwd") or self._folder
         self._model = start.get("model") or self._model
 
     def _read_message(self, line: Object, message: Object) -> Finding | None:
-        message_id = identifier_in(message, "id")
+        message_id = identifier(message.get("id"))
         is_printed = lines.is_printed(line)
         if "parent_tool_use_id" not in line:
             self._model = message.get("model")
@@ -114,9 +110,10 @@ class _Session:
         if messages.has_final_usage(message, line):
             self._finish(message_id)
             return Finding(self._folder, self._time) if is_printed else None
-        finding = Finding(self._folder, self._time, draft=Draft())
+        finding = Finding(self._folder, self._time, draft=_SUPERSEDED)
         if message_id not in self._finished:
-            self._open.setdefault(message_id or object(), _OpenMessage()).add(message, finding)
+            open_line = _OpenLine(message, finding, messages.is_aborted(line))
+            self._open.setdefault(message_id or object(), []).append(open_line)
         return finding
 
     def _note_printed(self, line: Object, message: Object, message_id: str | None) -> None:
@@ -135,20 +132,30 @@ class _Session:
             self._finished.add(message_id)
             self._open.pop(message_id, None)
 
+    def _statements(self, total: Total) -> list[Statement]:
+        if total.line.get("type") == "cost-state":
+            return [series.of_saved_state(total)]
+        if totals.GROWTH in total.line:
+            return series.of_result_with_growth(total)
+        printed = Tokens.sum_of(self._printed_prompts.values())
+        return [self._results.add(total, printed, had_subagents=self._had_subagents)]
+
+    def _hold_open_messages(self) -> None:
+        """A total has at best a guess at the output of a message that was aborted."""
+        for message_id, open_lines in list(self._open.items()):
+            if not any(line.is_aborted for line in open_lines):
+                del self._open[message_id]
+                for line in open_lines:
+                    line.finding.draft = _HELD
+
     def _read_total(self, total: Total, finding: Finding) -> None:
         if total.is_empty():
             return
-        if lines.is_printed(total.line) and total.line.get("type") != "cost-state":
-            printed = Tokens(*map(sum, zip(*self._printed_prompts.values(), strict=True)))
-            of_result = self._results.add(total, printed, had_subagents=self._had_subagents)
-            finding.series = series.with_own_keys(of_result, total)
-        else:
-            finding.series = series.series_of_saved_state(total)
-        for message in self._open.values():
-            for of_line in message.findings:
-                of_line.draft = _HELD
-        self._open = {}
-        self._printed_prompts = {}
+        finding.statements = self._statements(total)
+        # A turn that was interrupted ends with no usage, and its messages are in no total.
+        if any(total.turn) or not total.usage:
+            self._hold_open_messages()
+        self.close()
         self._had_subagents = False
         self._is_in_turn = False
 

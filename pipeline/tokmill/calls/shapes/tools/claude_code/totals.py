@@ -4,9 +4,10 @@ Both are running totals. So the totals of one *series* are copies of each other,
 largest counts, and it counts for what the session's messages lack.
 """
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tokmill.calls.call import HIGHEST_RANK, Call
@@ -16,6 +17,7 @@ from tokmill.calls.shapes.tools.claude_code import lines
 from tokmill.calls.shapes.tools.claude_code.messages import prompt_figures
 
 COSTS = ("total_cost_usd", "totalCostUSD", "total_cost", "cost_usd")
+GROWTH = "model_usage_since_last_result"  # Only recent versions have it.
 
 _WINDOW_SUFFIX = re.compile(r"\[\d+[km]\]$", re.IGNORECASE)  # as in `claude-opus-4-6[1m]`
 _NO_USAGE = (
@@ -30,6 +32,7 @@ _NO_MODEL = ""
 _LABELS = ("speed", "inference_geo")  # These decide the rates, and only `usage` has them.
 _RESELLERS = ("bedrock", "vertex")
 _DOLLARS_FOR_ROUNDING = 1e-5
+_PLACES_OF_A_COST = 9  # Beyond these, a difference of floats is noise.
 _RANKS_FOR_A_DOLLAR = 10**6
 
 
@@ -47,6 +50,10 @@ class Tokens(NamedTuple):
     def of_sums(cls, sums: Object) -> "Tokens":
         keys = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
         return cls(*(int(number_in(sums.get(key))) for key in keys))
+
+    @classmethod
+    def sum_of(cls, many: Iterable["Tokens"]) -> "Tokens":
+        return functools.reduce(cls.plus, many, cls())
 
     def plus(self, other: "Tokens") -> "Tokens":
         return Tokens(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
@@ -83,6 +90,22 @@ class Total:
         """A run that crashed may end with a result that has only zeros."""
         return not (self.cost or self.sums or any(self.turn))
 
+    def split(self) -> "tuple[Total, Total]":
+        """Return what a result with the key GROWTH has added, and what it has carried over."""
+        growth = object_in(self.line, GROWTH)
+        uncosted = {key: value for key, value in self.line.items() if key not in COSTS}
+        added = Total(uncosted | {"modelUsage": growth, "usage": self.usage if growth else None})
+        earlier_sums = {}
+        for model, sums in self.sums.items():
+            if earlier := _sums_before(sums, added.sums.get(model, {})):
+                earlier_sums[model] = earlier
+        earlier_cost = round(self.cost - added.cost_of_models(), _PLACES_OF_A_COST)
+        carried_over = {"modelUsage": earlier_sums, COSTS[0]: max(earlier_cost, 0), "usage": None}
+        return added, Total(uncosted | carried_over)
+
+    def cost_of_models(self) -> float:
+        return sum(number_in(sums.get("costUSD")) for sums in self.sums.values())
+
     def models_with_turn(self) -> list[str]:
         """Name the models that may have run the latest turn. One that ran nothing else is sure."""
         models = [model for model, tokens in self.tokens.items() if tokens.includes(self.turn)]
@@ -94,6 +117,16 @@ class Total:
         return self.turn.fingerprint() in map(Tokens.fingerprint, self.tokens.values())
 
 
+def _sums_before(sums: Object, growth: Object) -> Object:
+    """Take a model's growth from its sums. Return nothing if no figure is left."""
+    left = {}
+    for key, figure in sums.items():
+        if key == "costUSD" or key not in _NO_USAGE:
+            difference = number_in(figure) - number_in(growth.get(key))
+            left[key] = max(round(difference, _PLACES_OF_A_COST), 0)
+    return sums | left if any(left.values()) else {}
+
+
 class Series(NamedTuple):
     """A series is the totals that go on from one another. Its name is part of their identity."""
 
@@ -101,6 +134,7 @@ class Series(NamedTuple):
     covers: tuple[str, ...] = ()  # These keys name the earlier totals that it includes.
     covered_by: tuple[str, ...] = ()
     reasons: tuple[str, ...] = ()
+    smallest_counts: bool = False
     # The sum of its turns so far. This is needed only if its results have no sums by model.
     turns: Tokens = Tokens()
     # The cache writes of those turns, by their model and their key in `cache_creation`.
@@ -121,7 +155,8 @@ class Series(NamedTuple):
 
 
 def is_total(line: Object) -> bool:
-    if "modelUsage" in line or "model_usage" in line or line.get("type") == "cost-state":
+    has_sums = "modelUsage" in line or "model_usage" in line or GROWTH in line
+    if has_sums or line.get("type") == "cost-state":
         return True
     is_result = line.get("type") == "result" or "duration_api_ms" in line
     return is_result and ("num_turns" in line or first_of(line, *COSTS) is not None)
@@ -150,6 +185,8 @@ def calls_of_total(total: Total, series: Series, main_model: Any) -> list[Call]:
         call.covers += (key_of_any_total(total.session), *series.covers)
         call.covered_by = series.covered_by
         call.reasons += series.reasons
+        if series.smallest_counts:
+            call.rank = -call.rank
     return calls
 
 
@@ -165,7 +202,7 @@ def _calls_by_model(total: Total, series: Series) -> list[Call]:
         calls.append(call)
 
     # The whole cost is a total too, whose parts are the sums by model.
-    of_models = sum(number_in(sums.get("costUSD")) for sums in total.sums.values())
+    of_models = total.cost_of_models()
     if total.cost > of_models + _DOLLARS_FOR_ROUNDING:
         if len(calls) == 1 and not of_models:
             calls[0].tool_cost = total.cost
