@@ -59,6 +59,7 @@ class Codex(Shape):
             f"payload.info.total_token_usage.{KEYS}",
             f"{_RECORDS}.{{turn,thread}}_token_usage.{KEYS}",
             "payload.goal.{tokensUsed,tokens_used}",  # a sum of the calls made for a goal
+            "payload.context.used_tokens",  # the size of the context
         ),
         said=(
             "payload.{replacement_history,guardian_history,invocation,dynamic_tools}",
