@@ -260,3 +260,13 @@ def test_events_with_values_of_any_type(bill, stream):
                 events[position] = event | {name: value}
                 rows += events
     assert bill(rows, on_bad_row="skip").totals["calls"]
+
+
+def test_chunks_that_have_the_message_so_far(bill):
+    def piece(tokens, finish):
+        said = {"role": "assistant", "content": "Nile"}
+        choice = {"delta": said, "message": said, "finish_reason": finish}
+        return chat_response(usage=openai_usage(1000, tokens), id="a") | {"choices": [choice]}
+
+    billed = bill([piece(10, None), piece(60, None), piece(100, "stop"), piece(100, "stop")])
+    assert (tokens_of(billed.totals), billed.reasons) == ((2, 2000, 200), [])

@@ -34,6 +34,8 @@ class OpenAiChat(Api):
     endpoints = ("/completions",)
     event_signs = (
         EventSign(("choices.0.delta",), lacks=("choices.0.message",)),
+        # Perplexity has both a delta and a message, in its chunks and in its whole responses.
+        EventSign(("choices.0.delta",), lacks=("choices.0.finish_reason",)),
         EventSign(("choices.0.delta",), is_doubtful=True),
         EventSign(("usage", "choices"), lacks=("choices.0",), is_doubtful=True),
         EventSign(("object", "usage"), starts_of_type=(_CHUNK,), is_doubtful=True),
