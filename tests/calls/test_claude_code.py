@@ -242,6 +242,13 @@ def test_results_that_state_their_growth_count_once_across_resumes_and_forks(bil
     assert without_first.reasons == ["result that may include an earlier run"]
 
 
+@pytest.mark.parametrize("cost", [0.0225001, 0.5])
+def test_a_result_keeps_its_doubt_when_its_own_cost_is_charged(bill, cost):
+    billed = bill([result(usage(), sums(5000, 500, costUSD=cost), result_index=0)])
+    assert float(billed.cost) == cost
+    assert "result that may include an earlier run" in billed.reasons
+
+
 def test_no_result_holds_a_message_that_was_interrupted(bill):
     first = [printed(message=opening()), result()]
     after_interrupt = result(usage(0, 0))

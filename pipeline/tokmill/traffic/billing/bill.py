@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmill.base.array_types import I64
-from tokmill.calls.reasons import UNKNOWN_LIFETIME, AtLeast, AtMost
+from tokmill.calls.reasons import UNKNOWN_LIFETIME, AtLeast, AtMost, MayRepeat
 from tokmill.calls.usage.keys import key_of
 from tokmill.prices import pricing
 from tokmill.prices.price_book import PriceBook, is_users_price
@@ -147,8 +147,12 @@ class Bill:
         reasons = Reasons(usage.unread)
         of_rates = self._doubts.left(is_borne_out)
         for reason, indices in (*self.charges.reasons, *of_rates, *usage.reasons):
-            is_settled = is_from_log | is_borne_out if reason == UNKNOWN_LIFETIME else is_from_log
-            reasons.add(reason, indices[~is_settled[indices]])
+            if isinstance(reason, MayRepeat):
+                reasons.add(reason, indices)
+            elif reason == UNKNOWN_LIFETIME:
+                reasons.add(reason, indices[~(is_from_log | is_borne_out)[indices]])
+            else:  # A total that is raised only by rounding still has its doubts.
+                reasons.add(reason, indices[(~is_from_log | is_borne_out)[indices]])
         is_garbled = np.isnan(usage.tool_costs) & is_logged
         reasons.add("logged cost that is not a number", np.flatnonzero(is_garbled))
         reasons.add(TOKENS_OF_ANOTHER_MODEL, np.flatnonzero(is_replaced & is_logged))

@@ -8,11 +8,11 @@ latest versions say what each result has added, so those can be added up.
 import hashlib
 
 from tokmill.calls.json_values import identifier_in, value_in
-from tokmill.calls.reasons import AtLeast, AtMost
+from tokmill.calls.reasons import AtLeast, MayRepeat
 from tokmill.calls.shapes.tools.claude_code.totals import Series, Tokens, Total
 
 _MAY_BE_APART = AtLeast("result that is taken to include the one before")
-_MAY_REPEAT = AtMost("result that may include an earlier run")
+_MAY_REPEAT = MayRepeat("result that may include an earlier run")
 
 # Nearly all of Claude's models have rates in these proportions.
 _RELATIVE_RATES = Tokens(fresh=20, read=2, written=25, output=100)

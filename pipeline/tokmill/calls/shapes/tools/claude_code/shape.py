@@ -29,9 +29,9 @@ _SURE_COLUMNS = (
 # So is a row that has one of these types, and names a session.
 _TYPES_OF_LINES = frozenset(
     (
-        *("user", "rate_limit_event", "tool_progress", "tool_use_summary", "cost-state"),
+        *("user", "stream_event", "rate_limit_event", "tool_progress", "tool_use_summary"),
         *("mode", "permission-mode", "last-prompt", "ai-title", "custom-title", "agent-name"),
-        *("queue-operation", "bridge-session", "pr-link"),
+        *("cost-state", "queue-operation", "bridge-session", "pr-link"),
         *("api-request", "api-request-shape", "api-request-blob"),
     )
 )
@@ -59,6 +59,8 @@ class ClaudeCode(Shape):
         ("session_id", "message_id", "content", "uuid"),  # a message of the Python SDK
         *(("session_id", name) for name in ("modelUsage", "model_usage", "num_turns")),
         *(("session_id", "type", "subtype", name) for name in totals.COSTS),
+        ("type", "modelUsage"),
+        ("type", "num_turns", "total_cost_usd"),
         ("session_id", "subtype", "tools"),  # an early version's `init` line
         ("tool_use_result", "content", "uuid"),
     )

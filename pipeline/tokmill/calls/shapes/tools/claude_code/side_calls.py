@@ -35,13 +35,13 @@ def is_subagents_result(result: Object) -> bool:
 
 
 def call_of_subagent(result: Object) -> Call:
-    """Return a call that counts only if the subagent's own lines are not in the input."""
+    """Return a call that counts only without the subagent's own lines. It may name no model."""
     model = model_named(result.get("resolvedModel"))
     call = Call(model=model, usage=result.get("usage"), is_exported=True)
     call.covered_by = (_key_of_prompt(object_in(result, "usage")),)
     if agent := identifier_in(result, "agentId"):
         call.covered_by += (_key_of_agent(agent),)
-    if result.get("totalToolUseCount") != 0:
+    if model and result.get("totalToolUseCount") != 0:
         call.reasons = (AtLeast("subagent with only its last call in the input"),)
     return call
 
