@@ -79,3 +79,8 @@ def test_who_made_a_call(bill):
 def test_a_cost_that_cannot_be_read_is_a_bad_row(bill):
     with pytest.raises(tokmill.DataError, match="#REF!"):
         bill([EXPORTED | {"cost_total": "#REF!"}])
+
+
+def test_a_row_of_totals_is_not_charged_again(bill):
+    totals = {"generation_id": "Total", "cost_total": "0.004", "tokens_prompt": "1000"}
+    assert bill([EXPORTED, totals]).costs == [0.004, None]

@@ -7,6 +7,7 @@ from tests.calls.conftest import bill  # noqa: F401
 from tests.calls.logs import WHEN, chat_response, openai_usage
 
 # ruff: noqa: F811
+MAKERS_PRICE = "maker's price, at a host with no known prices"
 SIMILAR = "price of a model with a similar name"
 ANOTHER_SELLER = "price of another seller"
 CHEAPER_REGION = "price of a cheaper region"
@@ -68,6 +69,10 @@ def test_a_name_that_only_resembles_a_listed_one(bill, model):
         "ft:gpt-4o-mini-2024-07-18:acme:support:x1",
         "us.meta.llama3-3-70b-instruct-v1:0",
         "openai.gpt-oss-120b-1:0",
+        "ft:gpt-3.5-turbo-0125:acme::x1",
+        "ft:gpt-4o-2024-08-06:acme::x1:ckpt-step-88",
+        "ft:gpt-4-0613:acme::x1",
+        "gpt-4o-mini-2024-07-18.ft-0e208cf3",
     ],
 )
 def test_a_snapshot_has_its_models_price(bill, model):
@@ -107,6 +112,9 @@ def test_the_response_says_what_a_deployment_serves(bill):
         ("gemini-2.5-flash", "vertex_ai", 0.00055, [], "exact"),
         ("gemini-2.0-flash", "vertex_ai", 0.00014, [ANOTHER_SELLER], "about"),
         ("openai/gpt-4o", "openrouter", 0.0035, [], "exact"),
+        ("claude-opus-4.6-1m-internal", "github-copilot", 0.0075, [MAKERS_PRICE], "about"),
+        ("github_copilot/gpt-5.1-codex", None, 0.00225, [MAKERS_PRICE], "about"),
+        ("gpt-5-mini", "github-copilot", 0.00045, [], "exact"),
         ("sonar", "perplexity", 0.0131, ["highest of the fees for a request"], "at most"),
         ("perplexity/sonar", "openrouter", 0.0011, [SEARCH_FEE], "at least"),
         ("gpt-4o-search-preview", None, 0.0035, [SEARCH_FEE], "at least"),
@@ -223,3 +231,10 @@ def test_a_date_does_not_say_which_hours_rate_applies(tmp_path):
     # Midnight in Denver is a peak hour.
     totals = tokmill.chat(path, timezone="America/Denver").summary["totals"]
     assert (float(totals["cost_usd"]), totals["at_most_rows"]) == (0.03, 1)
+
+
+def test_bedrocks_id_names_the_model_that_answered(bill):
+    billed = bill([row("claude-sonnet-4-5-20250929")], model=f"us.{SONNET}")
+    assert (billed.costs, billed.reasons) == ([0.00495], [])
+    billed = bill([row("claude-sonnet-4-20250514")], model=f"us.{SONNET}")
+    assert billed.reasons == ["tokens logged for another model"]

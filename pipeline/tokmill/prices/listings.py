@@ -7,7 +7,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from tokmill.prices import cursor_names, published
+from tokmill.prices import published, reseller_names
 
 FREE = "free"  # This key stands for any model that costs nothing. The table has no entry for it.
 _FREE_SUFFIX = ":free"
@@ -19,6 +19,7 @@ _SELLERS_BY_NAME = {
     r"gcp\..*|vertex.*|google.*|gemini": "google",
     r"x_?ai": "x-ai",
     r"fireworks.?ai": "fireworks",
+    r"together.?ai": "together",
     r"(custom|hosted)_.*|openai.(like|compatible).*": None,
 }
 _SELLERS_BY_URL = {
@@ -42,6 +43,8 @@ _BEDROCK_ID = re.compile(r"arn:aws.*|([a-z-]+\.){1,2}[a-z].*")
 _GOOGLE_PATH = re.compile(r"^(projects/.*/)?publishers/[^/]+/models/")
 # Clients of these two APIs name them as the provider, whoever serves the model.
 _API_NAMES = ("openai", "anthropic")
+# These sell other makers' models at about the makers' prices, and the table lists only some.
+_RESELLERS = ("cursor", "github-copilot")
 
 
 class Listing(NamedTuple):
@@ -119,20 +122,15 @@ def _listing_at_seller(seller: str, name: str) -> Listing | None:
     if name.endswith(_FREE_SUFFIX):
         return Listing(FREE, seller)
     if seller == "cursor":
-        return _listing_at_cursor(name)
+        name = reseller_names.own_name(name)
     # A gateway may have put its own prefixes before the seller's name for the model.
     segments = name.split("/")
     for first in range(len(segments)):
         if key := published.key_at(seller, "/".join(segments[first:])):
             return Listing(key, seller, is_similar=published.is_only_similar(name, key))
+    if seller in _RESELLERS:
+        return _assumed_listing(reseller_names.makers_name(_without_prefixes(name)))
     return _assumed_listing(name) if seller in _API_NAMES else None
-
-
-def _listing_at_cursor(name: str) -> Listing | None:
-    """The table has only Cursor's own models. It sells the others at about their makers' prices."""
-    if key := published.key_at("cursor", cursor_names.own_name(name)):
-        return Listing(key, "cursor")
-    return _assumed_listing(cursor_names.makers_name(name))
 
 
 def _assumed_listing(name: str) -> Listing | None:

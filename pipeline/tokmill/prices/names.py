@@ -16,14 +16,12 @@ _SAME_MODEL = re.compile(
     r"|\[\d+[km]\]"  # a context window, as Claude Code writes it
     r"|[-@:.])$"
 )
-# The rest of a fine-tune's name is the user's own.
-_FINE_TUNE = re.compile(r"ft:|.*\.ft-")
+# The rest of a fine-tune's name, at OpenAI or at Azure, is its owner's.
+_FINE_TUNE = re.compile(r"ft:[^:]*|.*\.ft(?=-)")
 
 
 def is_same_model(name: str, listed_names: Iterable[str]) -> bool:
     """Tell whether a name differs from a listed one only by a prefix, or by harmless endings."""
-    if _FINE_TUNE.match(name):
-        return True
     stem = _stem(name)
     for listed in map(_stem, listed_names):
         if stem == listed or stem.endswith((f".{listed}", f"/{listed}", f"-{listed}")):
@@ -32,6 +30,8 @@ def is_same_model(name: str, listed_names: Iterable[str]) -> bool:
 
 
 def _stem(name: str) -> str:
+    if fine_tune := _FINE_TUNE.match(name):
+        name = fine_tune[0]
     while ending := _SAME_MODEL.search(name):
         name = name[: ending.start()]
     return name

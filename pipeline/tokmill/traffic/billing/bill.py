@@ -123,7 +123,9 @@ class Bill:
         """The tool may know of a fee, a tier or a cache that its usage does not show."""
         is_higher = self.logged_costs > self.table_costs
         self.reasons.add(AtLeast("logged cost that is higher"), np.flatnonzero(differs & is_higher))
-        self.reasons.add(AtMost("logged cost that is lower"), np.flatnonzero(differs & ~is_higher))
+        is_lower = differs & ~is_higher
+        is_lower[self._counted.usage.unfinished] = False  # The tool has left out the rest of those.
+        self.reasons.add(AtMost("logged cost that is lower"), np.flatnonzero(is_lower))
 
     def _bases(self, has_price: np.ndarray, is_from_log: np.ndarray) -> I64:
         counted = self._counted

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tokmill.calls.fees import hidden_fee
 from tokmill.prices.listings import FREE, listing, published_key
 from tokmill.prices.models_file import UserModel
+from tokmill.prices.names import is_same_model
 from tokmill.traffic.routes import LONGEST_MODEL_NAME, Route
 
 _AZURES_ROUTER = re.compile(r"model[-_]router", re.IGNORECASE)
@@ -93,8 +94,16 @@ class BilledModels:
         chosen_key = published_key(self.own_model(self.chosen).alias)
         if not chosen_key:
             return True
-        # A key is `provider/model`, and one model at two providers is still the same model.
-        return logged_key.partition("/")[2] != chosen_key.partition("/")[2]
+        return not _are_of_one_model(logged_key, chosen_key)
+
+
+def _are_of_one_model(key: str, other_key: str) -> bool:
+    """A key is `provider/model`. Two providers may each have their own spelling of one model."""
+    provider, _, model = key.partition("/")
+    other_provider, _, other_model = other_key.partition("/")
+    if provider == other_provider:
+        return model == other_model
+    return is_same_model(model, [other_model]) or is_same_model(other_model, [model])
 
 
 def _without_provider(name: str) -> str:

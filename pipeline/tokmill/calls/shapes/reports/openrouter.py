@@ -62,7 +62,7 @@ class OpenRouterActivity(Shape):
     name = "openrouter-activity"
     identifying_columns = (
         ("generation_id", "model_permaslug"),
-        ("generation_id", "cost_total"),
+        ("generation_id", "created_at", "cost_total"),  # A spreadsheet's row of totals has no time.
         ("date", "model_permaslug"),
         ("data.0.date", "data.0.model_permaslug"),
     )

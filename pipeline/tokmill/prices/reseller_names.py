@@ -1,10 +1,10 @@
-"""Cursor has its own names for other makers' models. This module finds the makers' names."""
+"""Cursor and Copilot put settings into the names of models. This module finds the plain names."""
 
 import re
 
 # These name a setting that changes no rate, or else a service tier. A model is named codex-max.
 _SETTINGS = re.compile(
-    r"(-(thinking|none|minimal|low|medium|extra|x?high|fast|1m)|(?<!codex)-max)+$"
+    r"(-(thinking|none|minimal|low|medium|extra|x?high|fast|1m|internal)|(?<!codex)-max)+$"
 )
 _CLAUDE_BY_VERSION = re.compile(r"claude-([4-9](?:\.\d+)?)-([a-z]+)$")
 _GEMINI_IN_PREVIEW = re.compile(r"gemini-3(\.1)?-pro|gemini-3-flash")
@@ -12,8 +12,9 @@ _EFFORT = re.compile(r"-(low|medium|x?high)(?=-fast$|$)")
 
 
 def own_name(name: str) -> str:
-    """Return the table's name for a model that it lists as Cursor's, where `-fast` is a model."""
-    return _EFFORT.sub("", name.removeprefix("cursor-"))
+    """Return the table's name for a model of Cursor's own, where `-fast` makes another model."""
+    name = name.removeprefix("cursor-")
+    return _EFFORT.sub("", name) if name.startswith(("grok", "composer")) else name
 
 
 def makers_name(name: str) -> str:
