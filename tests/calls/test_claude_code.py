@@ -322,7 +322,6 @@ def test_the_last_cost_state_has_the_calls_that_no_line_shows(bill):
     assert counting(billed, "_project") == ["/repo"] * 3
 
 
-@pytest.mark.xfail(reason="a total that loses to a copy does not hand over its parts")
 def test_the_history_of_forks_counts_once(bill):
     def transcript(session, names):
         lines = [line(session=session, message=message(name)) for name in names]

@@ -1,5 +1,6 @@
 """Each job is a Python function, which shares its typed options with the command."""
 
+import contextlib
 import datetime as dt
 import gc
 import inspect
@@ -7,7 +8,6 @@ import json
 import os
 import pickle
 import signal
-import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +17,8 @@ import pytest
 import tokmill
 from tests import files
 from tests.files import write_jsonl
+from tokmill.runner.store.folder import OutputFolder
+from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.tasks.count import CountOptions
 from tokmill_jobs.commands import JOB_NAMES, job_command
 
@@ -125,12 +127,10 @@ def test_options_are_frozen_and_empty_text_is_not_given():
 
 def test_an_option_that_a_folder_lacks_reads_as_its_default():
     tokmill.count("in", out="out")
-    with sqlite3.connect("out/_state/manifest.sqlite") as manifest:
-        manifest.execute(
-            "UPDATE settings SET value = json_remove(value, '$.column', '$.keep') "
-            "WHERE name = 'options'"
-        )
-    manifest.close()
+    with contextlib.closing(OutputFolder(Path("out"))) as folder, folder.manifest.transaction():
+        options = folder.setting(SettingKey.OPTIONS)
+        del options["column"], options["keep"]
+        folder.manifest.set(SettingKey.OPTIONS, options)
     with pytest.raises(tokmill.UsageError, match="other options: keep"):
         tokmill.count("in", out="out", keep="id")
     assert tokmill.count("in", out="out").summary["shards"]["computed"] == 0

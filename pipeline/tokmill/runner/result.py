@@ -3,31 +3,28 @@
 import functools
 import json
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from tokmill.base.errors import DataError, first_line
 from tokmill.inputs import column_types
-from tokmill.runner.store import parts
+from tokmill.runner.store import row_order
+from tokmill.runner.store.manifest import StoredShard
+from tokmill.runner.store.parts import ROWS
+from tokmill.runner.store.store import Store
 from tokmill.runner.totals.summary import Summary, Totals
 from tokmill.runner.totals.writing import json_chunks
 
 _SHOWN_GROUPS = 20  # in a notebook
 
 
-class RowsOfShard(NamedTuple):
-    part: Path
-    rows: slice
-
-
 class Result:
     """A result has `summary` for the whole, `groups` for each group, and `rows` for each row."""
 
-    def __init__(self, summary: Summary, stored_rows: Sequence[RowsOfShard], store: object) -> None:
+    def __init__(self, summary: Summary, shards: Sequence[StoredShard], store: Store) -> None:
         self.typed_summary = summary  # for the command, and not public; its decimals are exact
-        self._stored_rows = stored_rows
+        self._shards = [shard for shard in shards if ROWS in shard.bundle.parts]
         self._store = store  # temporary parts are removed once nothing refers to their store
 
     @functools.cached_property
@@ -50,14 +47,18 @@ class Result:
     @functools.cached_property
     def rows(self) -> pa.Table:
         """This is what `out` stores in `rows/`, in input order. It is read on first use."""
-        paths = {shard.part for shard in self._stored_rows}
+        by_bundle = {}
         try:
-            by_path = {path: pa.concat_tables(parts.tables_of(path)) for path in paths}
+            for bundle in dict.fromkeys(shard.bundle for shard in self._shards):
+                path = self._store.path_of(bundle, ROWS)
+                by_bundle[bundle] = pa.concat_tables(row_order.in_input_order(path, bundle))
         except OSError as error:
             raise DataError(
                 f"the stored rows have changed since this run ({first_line(error)}). Run it again."
             ) from None
-        tables = [by_path[path][rows] for path, rows in self._stored_rows]
+        tables = [
+            by_bundle[shard.bundle][shard.bundle.rows_of(shard.member)] for shard in self._shards
+        ]
         return column_types.concatenated(tables or [pa.table({})])
 
     def __repr__(self) -> str:

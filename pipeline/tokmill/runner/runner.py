@@ -10,8 +10,7 @@ from tokmill.runner import checks
 from tokmill.runner.computing import Computed, compute
 from tokmill.runner.job import Job
 from tokmill.runner.reducing.stage import ReduceStage
-from tokmill.runner.result import Result, RowsOfShard
-from tokmill.runner.store.parts import ROWS
+from tokmill.runner.result import Result
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals import writing
 from tokmill.runner.totals.merging import merged_tallies
@@ -38,13 +37,7 @@ def run(job: Job, *, returns_rows: bool = False) -> Result:
             group_labels = [group.label for group in options.group_by]
             writing.write_csv(summary, group_labels, options.csv)
 
-        shards = [placed.shard for placed in stage.shards]
-        stored_rows = [
-            RowsOfShard(store.path_of(shard.bundle, ROWS), shard.bundle.rows_of(shard.member))
-            for shard in shards
-            if ROWS in shard.bundle.parts
-        ]
-        return Result(summary, stored_rows, store)
+        return Result(summary, [placed.shard for placed in stage.shards], store)
 
 
 def _reduce_and_summarise(

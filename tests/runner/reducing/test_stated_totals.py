@@ -74,6 +74,23 @@ def test_a_total_is_charged_for_the_rest_in_its_own_row(chat):
             id="a total that loses hands over its parts",
         ),
         pytest.param(
+            [
+                call(50, covered_by=["c"]),
+                total("k", 80, identity="x", covers=["c"]),
+                total("k", 100, identity="x"),
+            ],
+            300,
+            id="a total that loses still covers",
+        ),
+        pytest.param(
+            [
+                total("k", 80, identity="x", covers=["c"]),
+                total("k", 100, identity="x", covered_by=["c"]),
+            ],
+            300,
+            id="but not the copy that it loses to",
+        ),
+        pytest.param(
             [total("k", 100), total("k", 0, 0, 100), part("k", 0, 0, 100)],
             330,
             id="parts of the second total",

@@ -43,6 +43,25 @@ class Duplicates:
 
     def find_covered(self) -> None:
         self._cover(Role.COVERED)
+        if self._has_totals and Role.COVERED in self._shared_keys.roles:
+            self._cover_by_lost_totals()
+
+    def _cover_by_lost_totals(self) -> None:
+        """A total that has lost to a copy still covers other rows, since that copy includes it."""
+        counting_places = self._counting_places()
+        is_lost_total = np.zeros_like(self.is_duplicate)
+        for entries in self._shared_keys:
+            totals = entries.places[np.isin(entries.roles, TOTAL_ROLES)]
+            is_lost_total[totals] = counting_places[totals] != totals
+        for entries in self._shared_keys:
+            covering = entries.where((entries.roles == Role.COVERS) & is_lost_total[entries.places])
+            covered = entries.where(entries.roles == Role.COVERED)
+            copies = counting_places[covering.places]
+            heirs = set(zip(covering.keys.tolist(), copies.tolist(), strict=True))
+            covered = covered.where(np.isin(covered.keys, covering.keys))
+            for key, place in zip(covered.keys.tolist(), covered.places.tolist(), strict=True):
+                if (key, place) not in heirs:  # or else it would be covered by itself
+                    self.is_duplicate[place] = True
 
     def find_answered(self) -> None:
         """Let each answer take the place of one row that asks, from the first on."""

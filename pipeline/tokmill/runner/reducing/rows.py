@@ -17,7 +17,7 @@ from tokmill.runner.reducing import deferred
 from tokmill.runner.reducing.deferred import Verdict
 from tokmill.runner.reducing.placing import PlacedBundle
 from tokmill.runner.row_status import OWN_COLUMNS, RowStatus
-from tokmill.runner.store import entries, parts
+from tokmill.runner.store import entries, parts, row_order
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals.tally import GROUPS, Entries
@@ -33,7 +33,7 @@ def original(
     deferred_sums = deferred.entries_of(bundle, store)
     groups = entries.Cursor(piece for name, piece in deferred_sums if name == GROUPS)
     end_row = 0
-    for table in store.tables_of(bundle, parts.ROWS, names):
+    for table in row_order.in_input_order(store.path_of(bundle, parts.ROWS), bundle, names):
         first_row = end_row
         end_row += len(table)
         if parts.HIDDEN_ROWS in bundle.parts:
@@ -123,7 +123,9 @@ def updated(
             span = slice(first_row, first_row + len(table))
             if hidden := marker.hidden(table, span):
                 yield parts.HIDDEN_ROWS, hidden
-            table = marker.marked(table, span)
+            table = marker.marked(
+                table, span, row_order.order_to_store(table, placed.bundle, first_row)
+            )
         first_row += len(table)
         yield parts.ROWS, table
 
@@ -148,8 +150,11 @@ class _Marker:
         values = table.select([_STATUS, *map(self._stored_name, metrics)])
         return entries.as_table(Entries(rows + span.start, values.take(columns.to_arrow(rows))))
 
-    def marked(self, table: pa.Table, span: slice) -> pa.Table:
-        """Fill in reduced metrics and remainders, and leave the duplicates only their status."""
+    def marked(self, table: pa.Table, span: slice, order: I64) -> pa.Table:
+        """Fill in reduced metrics and remainders, and leave the duplicates only their status.
+
+        If there are duplicates, every column is copied, and the rows are then put in this order.
+        """
         names = self._metrics.row_schema.names
         stored_names = list(map(self._stored_name, names))
         metrics = table.select(stored_names).rename_columns(names)
@@ -158,12 +163,13 @@ class _Marker:
         metrics = self._verdict.with_remainders(metrics, GROUPS, np.arange(span.start, span.stop))
 
         is_duplicate = self._is_duplicate[span]
+        others = table.drop_columns(stored_names)
         if is_duplicate.any():
-            metrics = metrics.take(columns.to_arrow(np.arange(len(table)), ~is_duplicate))
             duplicates = np.flatnonzero(is_duplicate)
             statuses = columns.repeated(RowStatus.DUPLICATE.label, len(duplicates))
-            table = _with_values(table, duplicates, pa.Table.from_arrays([statuses], [_STATUS]))
-        others = table.drop_columns(stored_names)
+            others = _with_values(others, duplicates, pa.Table.from_arrays([statuses], [_STATUS]))
+            others = others.take(columns.to_arrow(order))
+            metrics = metrics.take(columns.to_arrow(order, ~is_duplicate[order]))
         all_names = [*others.column_names, *stored_names]
         return pa.Table.from_arrays([*others.columns, *metrics.columns], all_names)
 

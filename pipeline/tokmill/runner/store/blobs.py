@@ -1,4 +1,4 @@
-"""A manifest stores tallies compressed, since the names of their columns outweigh their sums."""
+"""A manifest compresses its tallies and its settings, which can hold a whole table of prices."""
 
 import pyarrow as pa
 

@@ -22,6 +22,8 @@ _CELL = "packed"
 # A packed field that has one of these keys in its metadata does not hold its values plainly.
 _SAME_AS = b"same as"  # it is null, and the value names a tally and a column that come before it
 _STEPS = b"steps"  # it holds the differences between its numbers, which compress far better
+_MULTIPLES = b"multiples"  # it counts a unit, in few bytes; the value is the unit and the type
+_WHOLE_NUMBERS = "int64"  # that type, unless it is the precision and the scale of a decimal
 
 
 def as_table(entries: Entries) -> pa.Table:
@@ -74,9 +76,46 @@ class _Packer:
         alike.append((array, json.dumps([tally_name, name])))
         if name == ROW:
             return columns.to_arrow(np.diff(columns.to_numpy(array), prepend=0)), {_STEPS: ""}
+        if (numbers := _natural_numbers(array)) is not None:
+            return _as_multiples(array, numbers)
         if array.type == pa.string():
             return array.dictionary_encode(), None
         return array, None
+
+
+def _natural_numbers(array: pa.Array) -> np.ndarray | None:
+    """Return integers, or unscaled decimals, with 0 for null. All must be from 0 to 2**63."""
+    if array.null_count == len(array):
+        return None
+    if array.type == pa.int64():
+        numbers = np.where(columns.present(array), columns.to_numpy(array), 0)
+    elif pa.types.is_decimal128(array.type):
+        words = np.frombuffer(array.buffers()[1], np.int64, 2 * (array.offset + len(array)))
+        low, high = np.where(columns.present(array), words.reshape(-1, 2)[array.offset :].T, 0)
+        numbers = np.where(high == 0, low, -1)
+    else:
+        return None
+    return numbers if numbers.min() >= 0 else None
+
+
+def _as_multiples(array: pa.Array, numbers: np.ndarray) -> tuple[pa.Array, dict[bytes, str]]:
+    """A cost is some tokens times a rate, so most of its digits say nothing."""
+    unit = int(np.gcd.reduce(numbers)) or 1
+    multiples = numbers // unit
+    narrow = multiples.astype(np.min_scalar_type(multiples.max()))
+    kind = _WHOLE_NUMBERS if array.type == pa.int64() else [array.type.precision, array.type.scale]
+    return columns.to_arrow(narrow, columns.present(array)), {_MULTIPLES: json.dumps([unit, kind])}
+
+
+def _from_multiples(array: pa.Array, description: bytes) -> pa.Array:
+    unit, kind = json.loads(description)
+    numbers = columns.to_numpy(array).astype(np.int64) * unit
+    whole_numbers = columns.to_arrow(numbers, columns.present(array))
+    if kind == _WHOLE_NUMBERS:
+        return whole_numbers
+    validity, _ = whole_numbers.buffers()
+    words = pa.py_buffer(np.stack([numbers, np.zeros_like(numbers)], axis=1).ravel())
+    return pa.Array.from_buffers(pa.decimal128(*kind), len(array), [validity, words])
 
 
 def unpacked(stored: Iterable[pa.Table]) -> Iterator[tuple[str, Entries]]:
@@ -101,6 +140,8 @@ def _decoded(
     if _STEPS in metadata:
         steps = columns.to_numpy(tally.one_array(column))
         return pa.chunked_array([columns.to_arrow(np.cumsum(steps))])
+    if _MULTIPLES in metadata:
+        return pa.chunked_array([_from_multiples(tally.one_array(column), metadata[_MULTIPLES])])
     if pa.types.is_dictionary(field.type):
         return column.cast(field.type.value_type)
     return column

@@ -144,10 +144,11 @@ class Manifest:
 
     def setting(self, key: SettingKey) -> Any:
         rows = self._select("SELECT value FROM settings WHERE name = ?", key)
-        return json.loads(rows[0][0]) if rows else None
+        return json.loads(decompressed(rows[0][0]).to_pybytes()) if rows else None
 
     def set(self, key: SettingKey, value: Any) -> None:
-        self._db.execute("REPLACE INTO settings VALUES (?, ?)", (key, json.dumps(value)))
+        blob = compressed(json.dumps(value).encode())
+        self._db.execute("REPLACE INTO settings VALUES (?, ?)", (key, blob))
 
     def files(self) -> list[StoredFile]:
         """Return the stored files, in input order."""

@@ -60,6 +60,7 @@ _MIGRATIONS = (
         "DROP TABLE shards",
         "ALTER TABLE members RENAME TO shards",
         "CREATE INDEX shards_by_bundle ON shards (bundle)",
+        "UPDATE settings SET value = compressed(CAST(value AS BLOB))",
     ),
 )
 NEWEST_FORMAT = len(_MIGRATIONS)
@@ -76,7 +77,7 @@ def upgrade_manifest(db: sqlite3.Connection, stored_format: int, find_part: Find
         return
     db.execute("BEGIN IMMEDIATE")
     db.create_function("bundle_facts", 2, _bundle_facts)
-    db.create_function("compressed", 1, lambda tallies: tallies and compressed(tallies))
+    db.create_function("compressed", 1, lambda data: data and compressed(data))
     for old_format, migration in enumerate(_MIGRATIONS[stored_format:], stored_format):
         # Some releases changed only the tables, so any manifest of format 2 can need these.
         if old_format == 2:
