@@ -191,7 +191,14 @@ def running_results(**more):
     return [result(turn, sums(1000 * n, 100 * n, 10_000 * n), **more) for n in (1, 2, 3)]
 
 
-@pytest.mark.parametrize("files", ["012", "210", "0 1 2", "2 0 1", "0 12", "01 012", "001122", "2"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        *("012", "210", "001122", "2"),
+        *("0 1 2", "2 0 1", "0 12"),
+        *("01 012", "01 12", "12 01", "012 0 1 2", "1 2 012", "12 012"),
+    ],
+)
 def test_a_running_total_is_never_added_up(bill, files):
     results = running_results()
     billed = bill(*([results[int(n)] for n in file] for file in files.split()))

@@ -63,9 +63,12 @@ class Results:
         if name not in self._series_by_result:  # or else it is logged twice
             series = self._continued(total, printed) or self._started(total, name, had_subagents)
             series = series.with_turn_of(total)
-            self._series_by_result[name] = series
+            included = []
+            if self._latest and self._latest[1].name == series.name:
+                included.append(_key_of_result(self._latest[0]))
+            self._series_by_result[name] = _with_own_keys(series, total, included)
             self._latest = (total, series)
-        return total, _with_own_keys(self._series_by_result[name], total)
+        return total, self._series_by_result[name]
 
     def _continued(self, total: Total, printed: Tokens) -> Series | None:
         """Return the series of the result before, if this one goes on from it."""
@@ -105,13 +108,16 @@ class Results:
         return series._replace(covered_by=(_restored_key(total),))
 
 
-def _with_own_keys(series: Series, total: Total) -> Series:
-    """Add the keys by which a later total, in any file, shows that it includes this result."""
+def _with_own_keys(series: Series, total: Total, included: list[str]) -> Series:
+    """Add the keys that tie a result to those in other files, which may overlap with its own."""
     of_figures = [_key_of_figures(total, total.tokens[model]) for model in total.models_with_turn()]
     if not any(total.turn):  # It has the figures of the result before, whose key it may cover.
         of_figures = []
-    covered_by = (*series.covered_by, _saved_key(total), *of_figures)
-    return series._replace(covers=(*series.covers, _key_of_state(total)), covered_by=covered_by)
+    return series._replace(
+        covers=(*series.covers, _key_of_state(total), *included),
+        covered_by=(*series.covered_by, _saved_key(total), _key_of_result(total), *of_figures),
+        result=_key_of_result(total),
+    )
 
 
 def _name_of(total: Total) -> str:
@@ -156,6 +162,10 @@ def _keys_before_turn(total: Total) -> tuple[str, ...]:
         return ()
     before = [total.tokens[model].minus(total.turn) for model in total.models_with_turn()]
     return tuple(_key_of_figures(total, tokens) for tokens in before)
+
+
+def _key_of_result(total: Total) -> str:
+    return f"claude-code result {_name_of(total)}"
 
 
 def _key_of_figures(total: Total, tokens: Tokens) -> str:

@@ -135,6 +135,7 @@ class Series(NamedTuple):
     covered_by: tuple[str, ...] = ()
     reasons: tuple[str, ...] = ()
     smallest_counts: bool = False
+    result: str | None = None  # This names the latest result, whatever series a file puts it in.
     # The sum of its turns so far. This is needed only if its results have no sums by model.
     turns: Tokens = Tokens()
     # The cache writes of those turns, by their model and their key in `cache_creation`.
@@ -148,6 +149,12 @@ class Series(NamedTuple):
             for lifetime in _KEYS_OF_LIFETIMES.values():
                 writes[models[0], lifetime] += int(number_in(by_lifetime.get(lifetime)))
         return self._replace(turns=self.turns.plus(total.turn), writes=writes)
+
+    def identify(self, call: Call, subject: str) -> None:
+        """Make a call a copy of the others that state this subject, such as one model's usage."""
+        call.identity = f"claude-code sum {self.name} {subject}"
+        if self.result:
+            call.second_identity = f"{self.result} {subject}"
 
     def lifetimes_of(self, model: str) -> Object:
         """Return what its turns say of a model's cache writes, as a usage's `cache_creation`."""
@@ -195,7 +202,7 @@ def _calls_by_model(total: Total, series: Series) -> list[Call]:
     calls = []
     for model in total.sums:
         call = _call_of_model(total, series, model)
-        call.identity = f"claude-code sum {series.name} {model}"
+        series.identify(call, model)
         call.rank = min(max(sum(total.tokens[model]), 0), HIGHEST_RANK)
         call.total_of = lines.session_key(total.session)
         call.covers = (key_of_whole,)
@@ -207,7 +214,8 @@ def _calls_by_model(total: Total, series: Series) -> list[Call]:
         if len(calls) == 1 and not of_models:
             calls[0].tool_cost = total.cost
         else:
-            whole = Call(tool_cost=total.cost, identity=key_of_whole, total_of=key_of_whole)
+            whole = Call(tool_cost=total.cost, total_of=key_of_whole)
+            series.identify(whole, "cost")
             whole.rank = _rank_of_cost(total.cost)
             calls.append(whole)
     return calls
@@ -244,7 +252,7 @@ def _call_of_turns(total: Total, series: Series, model: Any) -> Call:
     if usage:
         call.model = model_named(model)
     call.reasons = _doubts_of_lifetime(usage, series.turns)
-    call.identity = f"claude-code sum {series.name}"
+    series.identify(call, _NO_MODEL)
     call.rank = _rank_of_cost(total.cost)
     call.total_of = lines.session_key(total.session)
     return call
