@@ -3,6 +3,7 @@
 import json
 import uuid
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -25,11 +26,17 @@ def json_batch(rows):
     return Batch(JsonCells(np.frombuffer(b"".join(lines), np.uint8), offsets[:-1], offsets[1:]))
 
 
+def callers_of_rows(reader, batch):
+    every_row = np.ones(len(batch), bool)
+    fields = ("project", "session", "user")
+    return SimpleNamespace(**{name: reader.callers(batch, name, every_row) for name in fields})
+
+
 def callers_of_calls(rows, **options):
     """Return each call's own project, session and user, or else those of its row."""
     reader = CallReader(**options)
     batch = json_batch(rows)
-    of_rows = reader.callers(batch)
+    of_rows = callers_of_rows(reader, batch)
     found = [
         (
             call.shape,
@@ -219,7 +226,7 @@ def test_the_first_column_with_a_value_counts():
 def test_numbers_become_text_and_other_values_null():
     values = ["é", 7, -7, 7.0, 1.5, 2**70, float("nan"), True, [1], {"id": 1}, "", None]
     batch = json_batch([{"user": value} for value in values])
-    users = CallReader().callers(batch).user
+    users = callers_of_rows(CallReader(), batch).user
     assert users.to_pylist() == ["é", "7", "-7", "7", "1.5", str(2**70), *[None] * 6]
     assert not batch.rejections
 
@@ -242,10 +249,10 @@ def test_numbers_become_text_and_other_values_null():
 )
 def test_a_column_of_any_type_is_read_and_rejects_nothing(column, expected):
     batch = Batch(ArrowCells(pa.record_batch({"user_id": column})))
-    callers = CallReader().callers(batch)
+    callers = callers_of_rows(CallReader(), batch)
     assert callers.user.to_pylist() == expected
     assert callers.project.to_pylist() == [None, None]
-    assert {array.type for array in callers} == {pa.string()}
+    assert {array.type for array in vars(callers).values()} == {pa.string()}
     assert not batch.rejections
 
 

@@ -99,8 +99,9 @@ def test_new_keys_lists_every_key_in_the_order_of_first_use(seed, slots):
     texts = random_documents(random.Random(seed))
     joined = Texts(texts)
     _, _, members = joined.index()
-    starts, ends = np.empty((2, len(members)), np.int64)
-    count = kernels.new_keys(joined.data, members, np.zeros(slots, np.int64), starts, ends)
+    starts, ends, numbers = np.empty((3, len(members)), np.int64)
+    recent = np.zeros(slots, np.int64)
+    count = kernels.new_keys(joined.data, members, recent, starts, ends, numbers)
     found = [naive.unescape(key) for key in joined.cut(starts[:count], ends[:count])]
 
     by_twin = [key for text in texts for key, _ in naive.entries(text)]
@@ -109,6 +110,21 @@ def test_new_keys_lists_every_key_in_the_order_of_first_use(seed, slots):
     assert list(dict.fromkeys(found)) == list(dict.fromkeys(by_twin))
     assert list(dict.fromkeys(found)) == list(dict.fromkeys(by_python))
     assert len(found) < len(by_twin)
+    assert [found[number] for number in numbers if number >= 0] == by_twin
+
+
+@pytest.mark.parametrize("key", ["", "a", "é", "absent"])
+def test_place_values(seed, key):
+    texts = random_documents(random.Random(seed))
+    joined = Texts(texts)
+    _, offsets, members = joined.index()
+    has_key = [
+        start and naive.unescape(joined.data[start:end]) == key for start, end, _, _ in members
+    ]
+    starts, ends = np.zeros((2, len(texts)), np.int64)
+    kernels.place_values(offsets, members, np.flatnonzero(has_key), starts, ends)
+    found = [value or None for value in joined.cut(starts, ends)]
+    assert found == [naive.find_key(text, key) for text in texts]
 
 
 @pytest.mark.parametrize("key", ["", "a", "ab", "é", "😀", "a/b", "absent"])

@@ -1,15 +1,15 @@
 """This module turns a batch into calls. Each row is read by the shape that recognises it."""
 
+import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base.errors import UsageError, did_you_mean
 from tokmill.calls import own_logs
-from tokmill.calls.by_column.callers import CALLER_COLUMNS, Callers, first_identifiers
+from tokmill.calls.by_column.callers import CALLER_COLUMNS, first_identifiers
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.exchanges import response_body
@@ -41,10 +41,8 @@ _MAPPABLE_FIELDS = {
 }
 
 
-class _RecognisedRow(NamedTuple):
-    batch_index: int
-    row: Object
-    shape: Shape | None  # None for a row of the user's own log
+# This is a row's index, the row, and its shape, which is None for the user's own log.
+_RecognisedRow = tuple[int, Object, Shape | None]
 
 
 class RowShapes:
@@ -180,22 +178,26 @@ class CallReader:
     def is_own_log(self, batch: Batch) -> np.ndarray:
         """Return for each row whether it lacks the identifying columns of every shape."""
         is_own = np.full(len(batch), self._reads_own_logs)
+        batch.names()  # Once the columns are listed, each that a shape asks for is quick to find.
         for shape in self._shapes:
-            is_own &= ~shape.candidate_rows(self._fields_for(shape, batch))
+            is_own &= ~self._candidate_rows(shape, batch)
         return is_own
 
-    def callers(self, batch: Batch) -> Callers:
-        """Return the project, session and user that each row's own columns give.
+    def _candidate_rows(self, shape: Shape, batch: Batch) -> np.ndarray:
+        key = (self, shape)
+        if key not in batch.notes:
+            batch.notes[key] = shape.candidate_rows(self._fields_for(shape, batch))
+        return np.asarray(batch.notes[key])
+
+    def callers(self, batch: Batch, field: str, only: np.ndarray) -> pa.Array:
+        """Return the project, session or user that each row's own columns give, or null.
 
         They stand for the calls that have none themselves. This rejects no row.
         """
         fields = Fields(batch.aside(), named_columns=self._named_columns)
-        return Callers(**{field: self._identifiers(field, fields) for field in CALLER_COLUMNS})
-
-    def _identifiers(self, field: str, fields: Fields) -> pa.Array:
         rows_by_column = {}
         for column in filter(fields.has, self._caller_columns(field)):
-            is_chosen = np.ones(len(fields.batch), bool)
+            is_chosen = only.copy()
             for shape in self._shapes:
                 if column in shape.reserved_columns and field not in self._mapped_callers:
                     is_chosen &= ~shape.candidate_rows(fields)
@@ -262,28 +264,29 @@ class CallReader:
             return []
         recognised: list[_RecognisedRow] = []
         for code, shape in enumerate(self._shapes):
-            fields = self._fields_for(shape, batch)
-            is_candidate = is_left & shape.candidate_rows(fields)
+            is_candidate = is_left & self._candidate_rows(shape, batch)
             if not is_candidate.any():
                 continue
+            fields = self._fields_for(shape, batch)
             is_taken = is_candidate & shape.rows_without_calls(fields)
-            for index, row in self._rows_of_shape(shape, fields, is_candidate & ~is_taken):
-                recognised.append(_RecognisedRow(index, row, shape))
-                is_taken[index] = True
+            rows = self._rows_of_shape(shape, fields, is_candidate & ~is_taken)
+            recognised += zip(rows, rows.values(), itertools.repeat(shape))
+            is_taken[list(rows)] = True
             row_shapes.codes[is_taken] = code
             is_left &= ~is_taken
         if self._reads_own_logs and is_left.any():
             fields = self.fields(batch)
             names = (*self.own_log.columns, *self.own_log.other_counts(fields))
             rows = fields.rows(names, is_left, self._shared_fields)
-            recognised += [_RecognisedRow(index, row, None) for index, row in rows.items()]
+            recognised += zip(rows, rows.values(), itertools.repeat(None))
         return sorted(recognised, key=operator.itemgetter(0))
 
     def _rows_of_shape(
         self, shape: Shape, fields: Fields, is_candidate: np.ndarray
-    ) -> Iterator[tuple[int, Object]]:
+    ) -> dict[int, Object]:
+        """Build the candidate rows, and return by index those that the shape recognises."""
         if not is_candidate.any():
-            return
+            return {}
         batch = fields.batch
         names = self._fields_read(shape, batch)
         if shape.remembers:
@@ -297,9 +300,10 @@ class CallReader:
                 row[COLUMN] = self._column
             if shape.reads_neighbours:
                 row[NEIGHBOUR] = batch.origins[batch.origin_codes[index]].neighbour
-            # Where --map names a prompt or a completion, there is nothing left to recognise.
-            if self._pair_columns or shape.recognises(row):
-                yield index, row
+        # Where --map names a prompt or a completion, there is nothing left to recognise.
+        if self._pair_columns:
+            return rows
+        return {index: row for index, row in rows.items() if shape.recognises(row)}
 
     def _fields_read(self, shape: Shape, batch: Batch) -> list[str]:
         names = list(shape.columns())

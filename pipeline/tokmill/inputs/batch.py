@@ -77,6 +77,7 @@ class Batch:
         self.rejections: dict[int, str] = {}
         self.origins = [Origin()]
         self.origin_codes = np.zeros(len(cells), np.int64)  # by row, and rising
+        self.notes: dict[Any, Any] = {}  # A job may keep here what it has found of these rows.
         self._cells = cells
         self._lines = lines
         self._cached_columns: dict[str, Cells | None] = {}
@@ -143,6 +144,7 @@ class Batch:
         chosen.rows = self.rows[indices]
         chosen.origin_codes = self.origin_codes[indices]
         chosen.rejections = {}
+        chosen.notes = {}
         chosen._lines = None if self._lines is None else self._lines[indices]
         chosen._cached_columns = {}
         chosen._subset = _Subset(self, indices)
@@ -153,6 +155,7 @@ class Batch:
         """Return the same rows for a trial: what the trial rejects is not rejected here."""
         trial = copy.copy(self)
         trial.rejections = {}
+        trial.notes = {}
         trial._cached_columns = {}
         if self._subset:
             trial._subset = _Subset(self._subset.parent.aside(), self._subset.indices)

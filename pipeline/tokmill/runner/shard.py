@@ -19,6 +19,8 @@ from tokmill.runner.shard_tasks import Finished, ShardResult, ShardTask, are_tin
 from tokmill.runner.store import line_hashes, parts
 
 _BATCHES_AHEAD = 3  # for each thread, of the oldest batch that is not done
+# A shared batch may be so many times as large as a full block, since files seldom fill it well.
+_BLOCKS_IN_A_SHARED_BATCH = 2
 
 
 class ShardRun:
@@ -89,6 +91,8 @@ class ShardRun:
     def _gathered_blocks(self) -> Iterator[list[Gathered]]:
         bound = self._tasks[0].bound
         most_bytes = bound.spec.batch_bytes or open_file.CHUNK_BYTES
+        if len(self._tasks) > 1:
+            most_bytes *= _BLOCKS_IN_A_SHARED_BATCH
         return gathered(
             self._readings, bound.batch_rows, most_bytes if bound.lets_files_share else 0
         )

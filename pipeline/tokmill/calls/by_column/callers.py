@@ -1,7 +1,6 @@
 """This module reads who made each call from a row's own columns, such as `user_id`."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,14 +16,6 @@ CALLER_COLUMNS = {
     "session": ("session", "session_id", "sessionId", "conversation_id"),
     "user": ("user", "user_id", "userId", "metadata.user_id"),
 }
-
-
-class Callers(NamedTuple):
-    """Each field is an array of strings, with a value or null for each row of a batch."""
-
-    project: pa.Array
-    session: pa.Array
-    user: pa.Array
 
 
 def first_identifiers(batch: Batch, rows_by_column: Mapping[str, np.ndarray]) -> pa.Array:

@@ -102,6 +102,14 @@ class Fields:
             yield labels, rows
 
     def _coded(self, path: str) -> _CodedColumn:
+        """Many shapes ask for the same column, such as `type`, so it is coded once."""
+        key = (_CodedColumn, path)
+        if key not in self.batch.notes:
+            self.batch.notes[key] = self._code(path)
+        coded: _CodedColumn = self.batch.notes[key]
+        return coded
+
+    def _code(self, path: str) -> _CodedColumn:
         is_text = self.batch.is_text(path)
         is_present = self.batch.present(path)
         codes = np.where(is_present, _NOT_A_LABEL, _NULL_CODE)

@@ -1,5 +1,6 @@
 """These cells are JSON text. Each has its own type, and is built only if it is asked for."""
 
+import functools
 import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -21,7 +22,7 @@ _ABSENT = 0
 _NULL = ord("n")
 
 # Once this many keys have been searched for, it is quicker to list the keys that there are.
-_SEARCHES_BEFORE_LISTING_KEYS = 4
+_SEARCHES_BEFORE_LISTING_KEYS = 2
 _RECENT_KEY_SLOTS = 1 << 12
 _LONGEST_ESCAPE = len(r"\u0000")
 # To say where JSON goes wrong, Python builds all that comes before. That is too costly past this.
@@ -39,6 +40,14 @@ class _MemberIndex(NamedTuple):
     members: I64  # a row for each member, with the spans of its key and its value
 
 
+class _Keys(NamedTuple):
+    code_of: dict[str, int]  # in the order of their first use
+    codes: np.ndarray  # by member
+
+
+_NO_KEYS = _Keys({}, np.zeros(0, np.uint8))
+
+
 class JsonCells(Cells):
     """Cell `c` is the valid JSON `data[starts[c] : ends[c]]`. An absent cell is an empty span."""
 
@@ -49,7 +58,7 @@ class JsonCells(Cells):
         # These are all worked out on first use.
         self._fields: dict[str, JsonCells | None] = {}
         self._member_index: _MemberIndex | None = None
-        self._keys: dict[str, None] | None = None  # in the order of their first use
+        self._keys: _Keys | None = None
         self._first_bytes: U8 | None = None
 
     @classmethod
@@ -155,19 +164,24 @@ class JsonCells(Cells):
         return _MemberIndex(validity, offsets, members[:count])
 
     def names(self) -> list[str]:
-        if self._keys is None:
-            self._keys = dict.fromkeys(self._listed_keys())
-        return list(self._keys)
+        return list(self._listed_keys().code_of)
 
-    def _listed_keys(self) -> list[str]:
-        if not self.is_object().any():  # this spares indexing lists, whose items can be many
-            return []
+    def _listed_keys(self) -> _Keys:
+        if self._keys is None:
+            # Asking for objects spares indexing lists, whose items can be many.
+            self._keys = self._list_keys() if self.is_object().any() else _NO_KEYS
+        return self._keys
+
+    def _list_keys(self) -> _Keys:
         members = self._indexed().members
-        starts, ends = np.empty((2, len(members)), np.int64)
+        starts, ends, numbers = np.empty((3, len(members)), np.int64)
         recent = np.zeros(_RECENT_KEY_SLOTS, np.int64)
-        count = kernels.new_keys(self._data, members, recent, starts, ends)
-        keys: list[str] = self._unescaped(starts[:count], ends[:count]).unique().to_pylist()
-        return keys
+        count = kernels.new_keys(self._data, members, recent, starts, ends, numbers)
+        encoded = self._unescaped(starts[:count], ends[:count]).dictionary_encode()
+        code_of = {key: code for code, key in enumerate(encoded.dictionary.to_pylist())}
+        # An item of a list has the number -1, and so takes the last code, which is no key's.
+        codes = np.append(columns.to_numpy(encoded.indices), len(code_of))
+        return _Keys(code_of, codes.astype(np.min_scalar_type(len(code_of)))[numbers])
 
     def reach(self, name: str, reject: Reject) -> "JsonCells | None":
         """Try the name as one key, and then each dot in it as a step into a field.
@@ -175,24 +189,34 @@ class JsonCells(Cells):
         A key may have dots of its own, so each cell takes the first reading that it has.
         """
         found = self._field(name)
-        for dot in (index for index, letter in enumerate(name) if letter == "."):
-            parent = self._field(name[:dot])
+        for before_dot, after_dot in _splits_at_dots(name):
+            parent = self._field(before_dot)
             if parent is None:
                 continue
-            inner = parent.reach(name[dot + 1 :], reject)
+            inner = parent.reach(after_dot, reject)
             if inner is not None:
                 found = inner if found is None else found._filled_from(inner)
         return found
 
     def _field(self, key: str) -> "JsonCells | None":
         """Return the value of a key in each object, or of a number in each list."""
-        if len(self._fields) == _SEARCHES_BEFORE_LISTING_KEYS and self._keys is None:
-            self._keys = dict.fromkeys(self._listed_keys())
-        if self._keys is not None and key not in self._keys and not key.isdecimal():
-            return None
         if key not in self._fields:
-            self._fields[key] = self._search(key)
+            is_listed = self._keys is not None or len(self._fields) >= _SEARCHES_BEFORE_LISTING_KEYS
+            if is_listed and not key.isdecimal():
+                self._fields[key] = self._look_up(key)
+            else:
+                self._fields[key] = self._search(key)
         return self._fields[key]
+
+    def _look_up(self, key: str) -> "JsonCells | None":
+        keys = self._listed_keys()
+        if key not in keys.code_of:
+            return None
+        _, offsets, members = self._indexed()
+        starts, ends = np.zeros((2, len(self)), np.int64)
+        found = np.flatnonzero(keys.codes == keys.code_of[key])
+        kernels.place_values(offsets, members, found, starts, ends)
+        return JsonCells(self._data, starts, ends)
 
     def _search(self, key: str) -> "JsonCells | None":
         _, offsets, members = self._indexed()
@@ -299,6 +323,12 @@ class JsonCells(Cells):
     def _unescaped(self, starts: I64, ends: I64, is_present: np.ndarray | None = None) -> pa.Array:
         """Return the text of strings, given the spans inside their quotes."""
         return columns.to_arrow_text(*unescaped(self._data, starts, ends), is_present)
+
+
+@functools.lru_cache(maxsize=4096)  # A job asks each batch for the same few hundred names.
+def _splits_at_dots(name: str) -> list[tuple[str, str]]:
+    dots = [index for index, letter in enumerate(name) if letter == "."]
+    return [(name[:dot], name[dot + 1 :]) for dot in dots]
 
 
 def _joined_index(indexes: Sequence[_MemberIndex], shifts: I64) -> _MemberIndex:

@@ -264,22 +264,42 @@ def _is_same(left: Text, right: Text) -> bool:
     return size == len(left) == len(right)
 
 
+@inlined
+def _is_same_span(text: Text, start: int, end: int, other_start: int, other_end: int) -> bool:
+    size = end - start
+    if size != other_end - other_start:
+        return False
+    for at in range(0, size, 8):
+        difference = text_word(text, start + at) ^ text_word(text, other_start + at)
+        if difference << 8 * max(0, at + 8 - size):  # This drops the bytes after the end.
+            return False
+    return True
+
+
 @entry_point
-def new_keys(text: Text, members: I64, recent: I64, starts: I64, ends: I64) -> int:
+def new_keys(text: Text, members: I64, recent: I64, starts: I64, ends: I64, numbers: I64) -> int:
     """List the spans of the members' keys, leaving out most repeats, and return their count.
+
+    `numbers` gets the number of each member's key in that list, or -1 for the item of a list.
 
     `recent` is a hash table that starts as zeros. A key's length, first byte and last byte choose
     its slot, which holds the number, from 1, of the last key that was listed there.
     """
     found = 0
-    for slot in range(0, len(members), MEMBER_WORDS):
-        start, end = members[slot + KEY_START], members[slot + KEY_END]
+    for member in range(len(numbers)):
+        start = members[member * MEMBER_WORDS + KEY_START]
+        end = members[member * MEMBER_WORDS + KEY_END]
+        number = -1
         if start:
             place = ((end - start) * 1031 + text[start] * 37 + text[end - 1]) & (len(recent) - 1)
-            last = recent[place] - 1
-            if last < 0 or not _is_same(text[starts[last] : ends[last]], text[start:end]):
-                starts[found], ends[found] = start, end
-                recent[place] = found = found + 1
+            number = recent[place] - 1
+            if number < 0 or not _is_same_span(text, starts[number], ends[number], start, end):
+                number = found
+                starts[number] = start
+                ends[number] = end
+                found += 1
+                recent[place] = found
+        numbers[member] = number
     return found
 
 
@@ -303,6 +323,18 @@ def find_key(
             if _is_same(scratch[: _unescape(text, start, end, scratch, 0)], key):
                 starts[value], ends[value] = members[slot + VALUE_START], members[slot + VALUE_END]
                 break
+
+
+@entry_point
+def place_values(firsts: I64, members: I64, found: I64, starts: I64, ends: I64) -> None:
+    """Do as `find_key` does, given the rising numbers of the members that have the key."""
+    value = 0
+    for number in range(len(found)):
+        member = found[number]
+        while firsts[value + 1] <= member:
+            value += 1
+        starts[value] = members[member * MEMBER_WORDS + VALUE_START]
+        ends[value] = members[member * MEMBER_WORDS + VALUE_END]
 
 
 @inlined
