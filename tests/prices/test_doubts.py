@@ -8,6 +8,7 @@ from tests.calls.logs import WHEN, chat_response, openai_usage
 
 # ruff: noqa: F811
 MAKERS_PRICE = "maker's price, at a host with no known prices"
+DISPUTED = "price on which the published lists disagree"
 SIMILAR = "price of a model with a similar name"
 ANOTHER_SELLER = "price of another seller"
 CHEAPER_REGION = "price of a cheaper region"
@@ -115,6 +116,8 @@ def test_the_response_says_what_a_deployment_serves(bill):
         ("claude-opus-4.6-1m-internal", "github-copilot", 0.0075, [MAKERS_PRICE], "about"),
         ("github_copilot/gpt-5.1-codex", None, 0.00225, [MAKERS_PRICE], "about"),
         ("gpt-5-mini", "github-copilot", 0.00045, [], "exact"),
+        ("mistral-large-latest", None, 0.0026, [DISPUTED], "about"),
+        ("mistral-large-2411", None, 0.0026, [], "exact"),
         ("sonar", "perplexity", 0.0131, ["highest of the fees for a request"], "at most"),
         ("perplexity/sonar", "openrouter", 0.0011, [SEARCH_FEE], "at least"),
         ("gpt-4o-search-preview", None, 0.0035, [SEARCH_FEE], "at least"),

@@ -1,4 +1,4 @@
-"""This module says when the table's price is not the seller's own for the model that was called."""
+"""This module says when the table's price may not be the seller's own for the model called."""
 
 import re
 
@@ -9,6 +9,7 @@ OF_A_SIMILAR_NAME = "price of a model with a similar name"
 OF_ANOTHER_SELLER = "price of another seller"
 OF_ONE_HOST = "price of one of the hosts that OpenRouter chooses from"
 OF_ANOTHER_CURRENCY = "price converted from another currency"
+DISPUTED = "price on which the published lists disagree"
 
 # These patterns match price keys. Azure sells most of OpenAI's and Anthropic's models at their
 # makers' prices, and sets its own for all others.
@@ -24,6 +25,20 @@ _ONE_PRICE_AT_OPENROUTER = re.compile(
     r"|claude|gpt-[^o]|o\d|gemini|grok|sonar).*"
 )
 _BILLING_IN_ANOTHER_CURRENCY = ("ovhcloud", "zhipuai")
+# For these names, LiteLLM's list has another price at the same seller, and no date or hour of the
+# table explains that. Most are aliases that have moved to a newer model, or prices that changed.
+_DISPUTED_BY_SELLER = {
+    "azure": r"ada|text-embedding-.*",
+    "cloudflare": r"llama-2-7b-chat-fp16|mistral-7b-instruct-v0\.1",
+    "deepseek": r"deepseek-v3\.2",
+    "fireworks": r"llama-v3p1-8b-instruct|gemma-3-27b-it|deepseek-v4-(pro|flash-0731)",
+    "github-copilot": r"gemini-4-argon",
+    "google": r"claude-3-5-haiku.*",
+    "mistral": r"(magistral-(medium|small)|mistral-large)-latest|mistral-medium|open-mistral-nemo",
+    "novita": r"mistral-nemo",
+    "together": r"llama-3\.3-70b-instruct-turbo|mixtral-8x7b-instruct-v0\.1|qwen4-max",
+    "x-ai": r"grok-code-fast.*",
+}
 
 
 def doubts_of(listed: Listing, name: str, host: str) -> list[str]:
@@ -39,6 +54,9 @@ def doubts_of(listed: Listing, name: str, host: str) -> list[str]:
         doubts.append(OF_ONE_HOST)
     if listed.seller in _BILLING_IN_ANOTHER_CURRENCY:
         doubts.append(OF_ANOTHER_CURRENCY)
+    disputed = _DISPUTED_BY_SELLER.get(listed.seller)
+    if disputed and re.fullmatch(disputed, name.rpartition("/")[2]):
+        doubts.append(DISPUTED)
     return doubts
 
 

@@ -34,6 +34,7 @@ _OPEN_QUESTIONS = {
     regions.MAY_BE_GLOBAL,
     regions.MAY_BE_REGIONAL,
     borrowing.OF_ONE_HOST,
+    borrowing.DISPUTED,
 }
 _PERIOD_COLUMN = re.compile(r"(?i)(.*[_ ])?(date|day|week|month|period)([_ ](utc|start))?")
 _QUARTER_HOUR = 15 * 60 * SECOND  # Midnight is a multiple of this in every time zone.
