@@ -291,3 +291,8 @@ def test_a_logged_cost_shows_how_long_cache_writes_last(bill, lifetimes, logged,
     got = bill([{"model": SONNET, "usage": usage, "cost": logged}])
     assert float(got.summary["cost_by_kind"]["cache_writes"]) == writes
     assert (got.costs, got.reasons) == ([pytest.approx(writes + 0.0045)], reasons)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_absurd_logged_cost_overflows_nothing(bill):
+    assert bill([{"model": "gpt-4o", "usage": openai_usage(), "cost": 1e300}]).costs == [0.0035]

@@ -210,6 +210,6 @@ def are_near(logged: I64, ours: I64) -> np.ndarray:
 
 def _money(dollars: np.ndarray) -> tuple[I64, np.ndarray]:
     """Convert dollars to the price list's units, and say which are known. NaN is not."""
-    units = dollars * 10.0**SCALE
+    units = np.minimum(dollars, pricing.MOST_COST) * 10.0**SCALE  # so that no float overflows
     is_known = units < pricing.MOST_COST
     return np.rint(np.where(is_known, units, 0)).astype(np.int64), is_known
