@@ -63,6 +63,19 @@ def test_totals_may_start_anew_or_run_on_after_a_resume(tmp_path, first, second,
     assert_exact(Billed(tmp_path, session(*events)), (first + second) * COST)
 
 
+@pytest.mark.parametrize(("second", "stated"), [(3, 3), (3, 4), (1, 2)])
+def test_replies_without_tokens_tell_by_their_number_if_totals_ran_on(tmp_path, second, stated):
+    reply = ("assistant.message", {"content": "Nile."})
+    events = [START, reply, shutdown(1), RESUME, *[reply] * second, shutdown(stated)]
+    assert_exact(Billed(tmp_path, session(*events)), (1 + second) * COST)
+
+
+def test_running_totals_that_lack_a_reply_are_not_charged_anew(tmp_path):
+    events = [START, *[REPLY] * 9, shutdown(9), RESUME, REPLY, REPLY, shutdown(10)]
+    billed = Billed(tmp_path, session(*events))
+    assert (billed.cost, billed.reasons) == (10 * COST, ["totals that lack some calls"])
+
+
 def test_replies_that_no_totals_follow_are_unpriced(tmp_path):
     billed = Billed(tmp_path, session(START, REPLY, RESUME, REPLY, shutdown(1), RESUME, REPLY))
     assert (billed.cost, billed.totals["unpriced_rows"]) == (COST, 2)
@@ -111,9 +124,12 @@ def test_a_compaction_is_a_call(tmp_path):
     used = {"input": 10000, "output": 100, "cachedInput": 8000}
     compaction = ("session.compaction_complete", {"compactionTokensUsed": used})
     assert_exact(Billed(tmp_path, session(START, REPLY, shutdown(1), RESUME, compaction)), 2 * COST)
+    assert_exact(Billed(tmp_path, session(START, REPLY, compaction, shutdown(2))), 2 * COST)
+    assert_exact(Billed(tmp_path, session(START, REPLY, compaction, shutdown(1))), 2 * COST)
 
 
 def test_what_is_printed_may_lack_the_start_of_its_totals(tmp_path):
     result = {"type": "result", "sessionId": "s1", "exitCode": 0, "usage": {"premiumRequests": 1}}
     billed = Billed(tmp_path, [*session(REPLY, checkpoint(2)), result])
     assert (billed.cost, billed.totals["unpriced_rows"]) == (exact("0.02"), 0)
+    assert billed.reasons == ["running total whose start is not in the file"]

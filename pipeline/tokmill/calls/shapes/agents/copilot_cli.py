@@ -27,7 +27,9 @@ from tokmill.calls.shape import MEMORY, Shape
 from tokmill.calls.shapes.agents.copilot_totals import (
     CHARGE,
     NO_TOTALS,
+    OUTPUT,
     REQUESTS,
+    Replies,
     Totals,
     totals_in,
 )
@@ -51,6 +53,7 @@ _CHECKPOINT = "session.usage_checkpoint"
 _SHUTDOWN = "session.shutdown"
 _COMPACTION = "session.compaction_complete"
 _RECEIPTS = ("session.usage_record", "assistant.usage")  # Each has the usage of one call.
+_WITH_CALLS = (_REPLY, _CHECKPOINT, _SHUTDOWN, _COMPACTION, *_RECEIPTS)
 _SETTINGS = (_START, _RESUME, "session.model_change", "session.context_changed")
 
 # The input includes the cache, and the output the reasoning. Early compactions have the last three.
@@ -88,7 +91,8 @@ class _Session(NamedTuple):
     at_shutdown: Totals = NO_TOTALS
     at_checkpoint: Totals = NO_TOTALS
     has_receipts: bool = False
-    replied_tokens: int = 0  # in this leg, since it was last resumed
+    replies: Replies = Replies()  # in this leg, since it was last resumed
+    summary_tokens: int = 0  # which its compactions have written since then
     latest_reply: str | None = None
 
 
@@ -153,14 +157,12 @@ class CopilotCli(Shape):
         return np.asarray(is_event | (is_candidate & fields.has_any(["usage.premiumRequests"])))
 
     def rows_without_calls(self, fields: Fields) -> np.ndarray:
-        may_have_call = rows_of_types(
-            fields, _REPLY, _CHECKPOINT, _SHUTDOWN, _COMPACTION, *_RECEIPTS
-        )
+        may_have_call = rows_of_types(fields, *_WITH_CALLS)
         signs = ("toolUsage", "responseUsage", "responseChunk.usage", "modelMetrics")
         return np.asarray(~may_have_call & ~fields.has_any(f"data.{sign}" for sign in signs))
 
     def rows_to_remember(self, fields: Fields) -> np.ndarray:
-        has_type = rows_of_types(fields, _REPLY, _CHECKPOINT, _SHUTDOWN, *_RECEIPTS, *_SETTINGS)
+        has_type = rows_of_types(fields, *_WITH_CALLS, *_SETTINGS)
         return np.asarray(has_type | fields.has_any(["data.modelMetrics"]))
 
     def remember(self, row: Object, memory: _Session | None) -> _Session | None:
@@ -208,16 +210,20 @@ def _after(row: Object, session: _Session) -> _Session:
         # Only a version with checkpoints or receipts restores what a process had not summed up.
         is_restored = session.has_receipts or session.at_checkpoint.charge > 0
         leg = session.leg if is_restored else event_id
-        return session._replace(leg=leg, stretch=event_id, replied_tokens=0)
+        return session._replace(leg=leg, stretch=event_id, replies=Replies(), summary_tokens=0)
     if kind == _REPLY:
         return _after_reply(data, session)
     if kind in _RECEIPTS:
         return session._replace(has_receipts=True)
+    if kind == _COMPACTION:
+        written = sum_of(object_in(data, "compactionTokensUsed"), OUTPUT, "output")
+        return session._replace(summary_tokens=session.summary_tokens + written)
     if kind == _CHECKPOINT and any(_totals_of_event(row, session)):
         return session._replace(stretch=event_id, at_checkpoint=totals_in(data))
     if kind == _SHUTDOWN and any(_totals_of_event(row, session)):
         totals = totals_in(data)
-        session = session._replace(at_shutdown=totals, at_checkpoint=totals, replied_tokens=0)
+        session = session._replace(at_shutdown=totals, at_checkpoint=totals)
+        session = session._replace(replies=Replies(), summary_tokens=0)
         return session._replace(leg=event_id, stretch=event_id)
     return session
 
@@ -228,8 +234,8 @@ def _after_reply(data: Object, session: _Session) -> _Session:
         return session
     if "parentToolCallId" not in data:
         session = session._replace(model=data.get("model") or session.model)
-    replied_tokens = session.replied_tokens + sum_of(data, "outputTokens")
-    return session._replace(replied_tokens=replied_tokens, latest_reply=reply_id)
+    replies = Replies(session.replies.number + 1, session.replies.tokens + sum_of(data, OUTPUT))
+    return session._replace(replies=replies, latest_reply=reply_id)
 
 
 def _event_id(row: Object, session: _Session) -> str:
@@ -306,22 +312,27 @@ def _totals_of_event(row: Object, session: _Session) -> Iterator[Call]:
     totals = totals_in(object_in(row, "data"))
     is_checkpoint = row["type"] == _CHECKPOINT
     if is_checkpoint:
-        growth = totals.since(session.at_checkpoint, replied_tokens=0)
+        growth = totals.since(session.at_checkpoint, Replies())
     else:
-        growth = totals.since(session.at_shutdown, session.replied_tokens)
-    lacks_calls = not is_checkpoint and growth.output_tokens < session.replied_tokens
+        growth = totals.since(session.at_shutdown, session.replies)
+    # Without receipts, only the replies and the compactions can show what a shutdown leaves out.
+    is_checked = not (is_checkpoint or session.has_receipts)
+    beyond_replies = growth.total(OUTPUT) - session.replies.tokens
+    lacks_replies = is_checked and beyond_replies < 0
+    lacks_compactions = is_checked and 0 <= beyond_replies < session.summary_tokens
 
     closed_key = f"copilot closed {session.leg}"
     for call in _calls_of_growth(growth.with_models_charged(), session):
         call.is_sum = True
         call.identity = f"copilot {_event_id(row, session)} {call.model}"
-        call.total_of = _leg_key(session)
+        if not lacks_compactions:
+            call.total_of = _leg_key(session)
         call.covers = (_stretch_key(session),)
         if is_checkpoint:  # A shutdown has the same charges, and says which models they are for.
             call.covered_by = (closed_key,)
         else:
             call.covers += (closed_key,)
-        if lacks_calls:
+        if lacks_replies:
             call.reasons += (AtLeast("totals that lack some calls"),)
         if not (session.id or _is_of_one_run(row)):
             call.reasons += (MayRepeat("running total whose start is not in the file"),)

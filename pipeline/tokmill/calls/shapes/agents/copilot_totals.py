@@ -6,9 +6,15 @@ from tokmill.calls.json_values import Object, count_in, identifier_in, object_in
 
 CHARGE = "totalNanoAiu"  # what GitHub charged, in billionths of an AI credit
 REQUESTS = "requests"
-COUNTS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens", "reasoningTokens")
+OUTPUT = "outputTokens"
+COUNTS = ("inputTokens", OUTPUT, "cacheReadTokens", "cacheWriteTokens", "reasoningTokens")
 
 Sums = dict[str, float]  # by the name of a count
+
+
+class Replies(NamedTuple):
+    number: int = 0
+    tokens: int = 0  # Some versions do not log these.
 
 
 class Totals(NamedTuple):
@@ -17,27 +23,30 @@ class Totals(NamedTuple):
     by_model: dict[str | None, Sums]
     charge: float  # of the whole session
 
-    @property
-    def output_tokens(self) -> float:
-        return sum(sums.get("outputTokens", 0) for sums in self.by_model.values())
+    def total(self, name: str) -> float:
+        return sum(sums.get(name, 0) for sums in self.by_model.values())
 
-    def since(self, earlier: "Totals", replied_tokens: float) -> "Totals":
-        """Return what is new in these totals. The replies since `earlier` had `replied_tokens`.
+    def since(self, earlier: "Totals", replies: Replies) -> "Totals":
+        """Return what is new in these totals, given the replies that came after the earlier ones.
 
         Early versions start their counts anew when a session is resumed, and some do so after a
-        compaction. The counts have run on only if none has fallen, and their growth holds the
-        replies.
+        compaction. The counts have run on if none has fallen, and their growth fits the replies.
         """
         charge = self.charge - earlier.charge if self.charge >= earlier.charge else self.charge
-        growth = {model: dict(sums) for model, sums in self.by_model.items()}
+        anew = Totals(self.by_model, charge)
+        growth = Totals({model: dict(sums) for model, sums in self.by_model.items()}, charge)
         for model, earlier_sums in earlier.by_model.items():
             for name, earlier_count in earlier_sums.items():
-                count = self.by_model.get(model, {}).get(name, 0)
-                if count < earlier_count:
-                    return Totals(self.by_model, charge)
-                growth.setdefault(model, {})[name] = count - earlier_count
-        grown = Totals(growth, charge)
-        return grown if grown.output_tokens >= replied_tokens else Totals(self.by_model, charge)
+                if self.by_model.get(model, {}).get(name, 0) < earlier_count:
+                    return anew
+                if earlier_count > 0:
+                    growth.by_model[model][name] -= earlier_count
+
+        # Totals also have calls that leave no reply, so a growth may well be above the replies.
+        name, expected = (OUTPUT, replies.tokens) if replies.tokens else (REQUESTS, replies.number)
+        shortfall = expected - growth.total(name)
+        has_run_on = shortfall <= 0 or shortfall < abs(expected - anew.total(name))
+        return growth if has_run_on else anew
 
     def with_models_charged(self) -> "Totals":
         """Give the session's charge to its only model, if that has no charge of its own."""

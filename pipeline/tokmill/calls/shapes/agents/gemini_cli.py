@@ -97,6 +97,7 @@ class GeminiCli(Shape):
         if not is_candidate.any():
             return is_candidate
         is_message = rows_of_types(fields, _REPLY, *_OTHER_MESSAGES, only=is_candidate)
+        is_message &= ~fields.has_any(["messages"])
         return np.asarray(is_message | (is_candidate & ~fields.has_any(["type"])))
 
     def rows_without_calls(self, fields: Fields) -> np.ndarray:

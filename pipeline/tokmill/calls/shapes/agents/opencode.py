@@ -59,7 +59,7 @@ class OpenCode(Shape):
         ("sessionID", "role"),  # a message
         ("modelID", "providerID", "tokens"),
         ("sessionID", "messageID", "type"),  # a part
-        ("projectID", "id", "time"),  # a session
+        ("projectID", "directory", "id"),  # a session
         ("additions", "deletions", "file"),  # a file that a session has changed
         ("sessionID", "part"),  # an event of `opencode run`
         ("info.projectID", "messages"),  # an export
@@ -69,7 +69,7 @@ class OpenCode(Shape):
     )
     excluding_columns = (*OWN_LOG_COLUMNS, "usage")
     other_columns = (
-        *("info", "properties", "timestamp", "path", "directory", "version"),
+        *("info", "properties", "time", "timestamp", "path"),
         *("cost", "error", "finish"),
     )
     reads_neighbours = True
@@ -85,6 +85,12 @@ class OpenCode(Shape):
         ),
         said_texts=(_PARTS + "{text,prompt,source.*,state.metadata.*}", "{before,after,patch}"),
     )
+
+    def candidate_rows(self, fields: Fields) -> np.ndarray:
+        is_candidate = super().candidate_rows(fields)
+        if is_candidate.any():  # Of our rows, only an export has `messages`.
+            is_candidate &= fields.has_any(["info"]) | ~fields.has_any(["messages"])
+        return is_candidate
 
     def rows_without_calls(self, fields: Fields) -> np.ndarray:
         signs = ("tokens", "cost", "part.tokens", "part.cost", "modelID")

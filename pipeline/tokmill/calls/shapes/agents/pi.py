@@ -44,7 +44,7 @@ _SIGNS_BY_TYPES = {
     ("message_update",): ("assistantMessageEvent",),
     ("agent_end",): ("messages",),
     ("tool_execution_start", "tool_execution_update", "tool_execution_end"): ("toolCallId",),
-    ("response",): ("command",),
+    ("response",): ("success",),
 }
 _SUMMARIES = ("compaction", "branch_summary")
 _REPEATING_EVENTS = ("message_update", "tool_execution_update", "tool_execution_end")
@@ -90,14 +90,24 @@ class Pi(Shape):
     name = "pi"
     identifying_columns = (
         ("cwd", "id", "type"),
-        ("message", "type"),
+        ("message.role", "type"),
         ("assistantMessageEvent", "type"),
         ("command", "success", "type"),
     )
     # Claude Code's rows have one of the last three.
     excluding_columns = (*OWN_LOG_COLUMNS, "uuid", "sessionId", "session_id")
     other_columns = (
-        *("timestamp", "messages", "entry", "result", "data", "_file", "fromId", "toolCallId"),
+        *(
+            "timestamp",
+            "message",
+            "messages",
+            "entry",
+            "result",
+            "data",
+            "_file",
+            "fromId",
+            "toolCallId",
+        ),
         *("provider", "model", "modelId", "usage", "tokensBefore", "fromHook"),
     )
     remembers = True
@@ -214,7 +224,9 @@ def _call_of(record: Object, entry: Object) -> Call:
         is_exported=True,
     )
     if counts:
-        call.usage = renamed(counts, _COUNTS) | {"prompt_tokens": _prompt_tokens(counts)}
+        call.usage = renamed(counts, _COUNTS)
+        if "input" in counts:
+            call.usage["prompt_tokens"] = _prompt_tokens(counts)
         cost = object_in(counts, "cost")
         if cost.get("totalFromProvider") is True:
             call.usage |= usage_of_charge(cost.get("total"))

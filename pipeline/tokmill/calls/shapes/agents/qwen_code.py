@@ -8,7 +8,7 @@ import numpy as np
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.figures.accounts import Accounts
-from tokmill.calls.json_values import Object, identifier_in, object_in, value_in
+from tokmill.calls.json_values import Object, identifier_in, object_in
 from tokmill.calls.reasons import AtLeast
 from tokmill.calls.shape import MEMORY, Shape
 from tokmill.calls.shapes.agents.gemini_cli import FIGURES_OF_A_RUN, sums_by_model
@@ -71,7 +71,7 @@ class QwenCode(Shape):
         ("localMonth", "authType", "sessionId"),  # a call in usage/
         ("models", "project", "startTime", "sessionId"),  # a session in usage_record.jsonl
     )
-    excluding_columns = OWN_LOG_COLUMNS
+    excluding_columns = (*OWN_LOG_COLUMNS, "messages", "usage")
     other_columns = ("id", "type", "timestamp", "cwd", "forkedFrom", *_COUNTS_OF_A_RECORD)
     accounts = Accounts(
         charged=(
@@ -199,15 +199,16 @@ class QwenCodeRun(Shape):
     name = "qwen-code-run"
     identifying_columns = (
         ("qwen_code_version", "session_id"),
-        ("session_id", "uuid", "type", "message.usage"),
+        ("session_id", "type", "message.usage"),
+        ("num_turns", "session_id", "type", "usage"),
         ("permission_denials", "session_id", "type", "usage"),
     )
     # Claude Code's events have these.
     excluding_columns = (*OWN_LOG_COLUMNS, "modelUsage", "total_cost_usd")
-    other_columns = ("message.id", "message.model", "cwd", "model", "stats")
+    other_columns = ("uuid", "message.id", "message.model", "cwd", "model", "stats")
     remembers = True
     accounts = Accounts(
-        charged=("{,message.}usage.*", FIGURES_OF_A_RUN),
+        charged=("{,message.}usage." + _any_of(_PRINTED_COUNTS), FIGURES_OF_A_RUN),
         said=("permission_denials", "structured_result"),
         said_texts=("result",),
     )
@@ -229,9 +230,12 @@ class QwenCodeRun(Shape):
         return fields.has_any(["qwen_code_version"])
 
     def recognises(self, row: Object) -> bool:
+        """Other agents print such events too, so a row needs a sign if its run's start is lost."""
+        if row[MEMORY]:
+            return True
         if "message.usage" in row:
-            return bool(row.get("message.id") == row.get("uuid"))
-        return value_in(row, "usage", "total_tokens") is not None or not _has_printed_tokens(row)
+            return "uuid" in row and row["uuid"] == row.get("message.id")
+        return "permission_denials" in row and "total_tokens" in object_in(row, "usage")
 
     def remember(self, row: Object, memory: _Run | None) -> _Run | None:
         if "qwen_code_version" in row:
@@ -244,10 +248,6 @@ class QwenCodeRun(Shape):
             if call and call.usage:  # Of the messages of one reply, only the last has its usage.
                 call.project = run.folder
                 yield call
-
-
-def _has_printed_tokens(row: Object) -> bool:
-    return sum_of(object_in(row, "usage"), *_PRINTED_COUNTS) > 0
 
 
 def _printed_calls(row: Object, run: _Run) -> Iterator[Call | None]:

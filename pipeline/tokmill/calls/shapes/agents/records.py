@@ -14,7 +14,10 @@ from tokmill.calls.shapes.apis.openai_chat import OpenAiChat
 SEVERAL_MODELS = "sum that may be of several models"
 
 # A row with one of these belongs to a user's own log, whatever else it has.
-OWN_LOG_COLUMNS = ("request", "response", "prompt_tokens", "input_tokens")
+OWN_LOG_COLUMNS = (
+    *("request", "response", "body", "conversations", "input", "instruction", "completion"),
+    *("prompt_tokens", "input_tokens"),
+)
 
 _SHORTEST_UNIQUE_ID = 20
 _LARGEST_SUM = HIGHEST_RANK // 8  # which leaves room to break ties between ranks
