@@ -82,6 +82,16 @@ def test_index_members(seed):
             assert found == expected.members, text
 
 
+def test_escapes_at_every_place_in_a_block(seed):
+    rng = random.Random(seed)
+    pieces = [b"a" * 7, b"n", rb"\n", rb"\"", rb"\\", rb"\t", rb"\u00e9"]
+    strings = [b'"%s"' % b"".join(rng.choices(pieces, k=rng.randrange(60))) for _ in range(1000)]
+    texts = [*strings, *(with_one_edit(rng, string) for string in strings)]
+    texts += [string[: rng.randrange(len(string))] for string in strings]
+    validity, _, _ = Texts(texts).index()
+    assert [code == kernels.VALID for code in validity] == list(map(is_json_to_python, texts))
+
+
 def test_unescape(seed):
     rng = random.Random(seed)
     strings = [random_string(rng) for _ in range(1000)]

@@ -13,6 +13,7 @@ from tokmill.jit.intrinsics import (
     BLOCK_BYTES,
     bytes_between,
     bytes_equal,
+    shift_down,
     store_block,
     text_block,
     text_word,
@@ -46,6 +47,7 @@ _POINT = ord(".")
 _ZERO = ord("0")
 _NINE = ord("9")
 _E = ord("e")
+_N = ord("n")
 _U = ord("u")
 
 # Each literal is kept as the word that its bytes make, and its length.
@@ -90,8 +92,16 @@ def _after_string(text: Text, at: int, end: int) -> int:
     """Return where a string ends, or -1 if it is not valid. `at` is after its opening quote."""
     while at < end:
         block = text_block(text, at)
-        stops = bytes_equal(block, QUOTE) | bytes_equal(block, BACKSLASH)
-        stops |= bytes_between(block, 0, 31)
+        quotes = bytes_equal(block, QUOTE)
+        backslashes = bytes_equal(block, BACKSLASH)
+        stops = quotes | backslashes | bytes_between(block, 0, 31)
+        first = trailing_zeros(stops)
+        if first == trailing_zeros(quotes) and first < BLOCK_BYTES:  # as for most strings
+            return at + first + 1 if at + first < end else -1
+        if not backslashes & (backslashes << 1):
+            # Each backslash starts an escape, so the two commonest can be passed all at once.
+            escapes = backslashes & shift_down(quotes | bytes_equal(block, _N), 1)
+            stops &= ~(escapes | escapes << 1)
         step = BLOCK_BYTES
         while stops:
             place = at + trailing_zeros(stops)
