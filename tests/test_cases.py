@@ -1,7 +1,8 @@
 """Each folder under cases/ has a small model-written input, and a case.json with its result.
 
 `args` is what follows `tokmill`, and is run in that folder. In it, a name such as {qwen3} is an
-open model's tokenizer. `expect` has values of the summary, by their dotted paths.
+open model's tokenizer. `expect` has values of the summary, by their dotted paths, and `exit` the
+status if it is not 0.
 """
 
 import json
@@ -31,5 +32,7 @@ def test_a_case_gives_its_result(path, request, tmp_path, monkeypatch, tokmill_c
     shutil.copytree(path.parent, tmp_path / "case", ignore=shutil.ignore_patterns(path.name))
     monkeypatch.chdir(tmp_path / "case")
 
-    summary = tokmill_cli(*arguments, "--json").summary
+    run = tokmill_cli(*arguments, "--json")
+    assert run.status == case.get("exit", 0), run.stderr
+    summary = run.summary
     assert {name: value_at(summary, name) for name in case["expect"]} == case["expect"]

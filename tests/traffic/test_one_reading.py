@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 import tokmill
+from tests.calls.test_mutations import SAMPLES, name_of
 from tests.traffic import logs
 from tests.traffic.logs import SHAPES
 from tests.training.models import write_model
@@ -63,7 +64,22 @@ def answered(result):
 
 
 def test_every_shape_has_a_log_here():
-    assert {shape.name for shape in all_shapes()} <= SHAPES.keys()
+    with_samples = {sample.parent.name for sample in SAMPLES}
+    assert {shape.name for shape in all_shapes()} <= SHAPES.keys() | with_samples
+
+
+@pytest.mark.parametrize(
+    "sample", [path for path in SAMPLES if path.parent.name not in SHAPES], ids=name_of
+)
+def test_a_sample_of_each_other_shape_reads_alike_in_chat_and_cache(sample):
+    calls = answered(tokmill.chat(sample))
+    requests = answered(tokmill.cache(sample, tokenizer="o200k_base"))
+    assert requests
+    assert requests.keys() <= calls.keys()
+    for place, row in requests.items():
+        assert [row[field] for field in COMMON_FIELDS] == [
+            calls[place][field] for field in COMMON_FIELDS
+        ]
 
 
 @pytest.mark.parametrize("name", SHAPES)
