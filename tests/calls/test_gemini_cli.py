@@ -85,6 +85,9 @@ def test_the_whole_folder_is_read_with_each_working_folder(tmp_path):
     write(chats / "s1" / "helper.jsonl", [header("helper"), reply(2)])
     (chats.parent / "logs.json").write_text(json.dumps([{"sessionId": "s1", "type": "user"}]))
     (chats.parent / "shell_history").write_text("ls\n")
+    shown = [{"type": "compression", "compression": {"originalTokenCount": 9000}}]
+    checkpoint = {"history": shown, "clientHistory": [], "toolCall": {"name": "write_file"}}
+    (chats.parent / "checkpoint.json").write_text(json.dumps(checkpoint))
     old_chats = tmp_path / "ab12" / "chats"
     old_chats.mkdir(parents=True)
     (old_chats / "session-0.json").write_text(json.dumps(header(messages=[reply(3)]), indent=2))

@@ -68,7 +68,9 @@ def test_forks_count_once(tmp_path):
 def test_a_subagent_counts_once_and_a_failure_is_free(tmp_path):
     summary = {"executionSummary": {"inputTokens": 1000, "totalTokens": 1100}}
     result = record(5, "tool_result", toolCallResult={"resultDisplay": summary})
-    billed = Billed(tmp_path, [telemetry(), telemetry(4, "api_error"), result], [reply(model=None)])
+    notes = {"agentId": "a", "agentType": "b", "parentSessionId": "s1", "stats": {"totalTokens": 9}}
+    chat = [telemetry(), telemetry(4, "api_error"), result]
+    billed = Billed(tmp_path, chat, [reply(model=None)], [notes])
     assert (billed.cost, billed.reasons, billed.totals["free_rows"]) == (COST, [], 1)
 
 

@@ -79,6 +79,7 @@ class GeminiCli(Shape):
         ("$rewindTo",),
         ("content", "id", "type", "timestamp"),
         ("tokens", "type"),
+        ("clientHistory", "toolCall"),  # a checkpoint, which has what the terminal showed
     )
     excluding_columns = (*OWN_LOG_COLUMNS, "usage")
     other_columns = ("messages", "startTime", "model", "thoughts", "toolCalls")
@@ -89,6 +90,7 @@ class GeminiCli(Shape):
         said=(
             "{,messages.,$set.messages.}{displayContent,thoughts}",
             "{,messages.,$set.messages.}toolCalls.{description,resultDisplay}",
+            "history",
         ),
     )
 

@@ -70,6 +70,7 @@ class QwenCode(Shape):
         ("model", "sessionId", "uuid", "message.parts"),
         ("localMonth", "authType", "sessionId"),  # a call in usage/
         ("models", "project", "startTime", "sessionId"),  # a session in usage_record.jsonl
+        ("parentSessionId", "agentId", "agentType"),  # what is noted of a subagent
     )
     excluding_columns = (*OWN_LOG_COLUMNS, "messages", "usage")
     other_columns = ("id", "type", "timestamp", "cwd", "forkedFrom", *_COUNTS_OF_A_RECORD)
@@ -81,7 +82,9 @@ class QwenCode(Shape):
         ),
         harmless=(
             "systemPayload.info.{originalTokenCount,newTokenCount}",  # the sizes of the context
-            # These sum up a subagent, whose calls have their own events.
+            # These sum up a subagent or a goal, whose calls have their own events.
+            "stats.{totalTokens,outputTokens}",
+            "systemPayload.snapshot.goal.tokensUsed",
             "toolCallResult.resultDisplay.{tokenCount,executionSummary.estimatedCost}",
             "toolCallResult.resultDisplay.executionSummary.{input,output,thought,cached,total}Tokens",
         ),
