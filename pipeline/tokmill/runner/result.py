@@ -47,18 +47,14 @@ class Result:
     @functools.cached_property
     def rows(self) -> pa.Table:
         """This is what `out` stores in `rows/`, in input order. It is read on first use."""
-        by_bundle = {}
+        bundles = {shard.bundle for shard in self._shards}
         try:
-            for bundle in dict.fromkeys(shard.bundle for shard in self._shards):
-                path = self._store.path_of(bundle, ROWS)
-                by_bundle[bundle] = pa.concat_tables(row_order.in_input_order(path, bundle))
+            by_bundle = {bundle: row_order.by_member(bundle, self._store) for bundle in bundles}
         except OSError as error:
             raise DataError(
                 f"the stored rows have changed since this run ({first_line(error)}). Run it again."
             ) from None
-        tables = [
-            by_bundle[shard.bundle][shard.bundle.rows_of(shard.member)] for shard in self._shards
-        ]
+        tables = [by_bundle[shard.bundle][shard.member] for shard in self._shards]
         return column_types.concatenated(tables or [pa.table({})])
 
     def __repr__(self) -> str:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.inputs.batch import FILE_COLUMNS
-from tokmill.runner.store import entries, parts
+from tokmill.runner.store import entries, omitted, parts
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals import tally
@@ -94,7 +94,9 @@ def tallies(
     counts = ~is_duplicate
     reduced = {name: verdict.output[name] for name in summed if name in verdict.output.column_names}
     total = tally.Tallies()
-    for name, (rows, table) in entries_of(bundle, store):
+    is_chosen = ~omitted.rows_of(bundle, store)
+    for name, all_entries in entries_of(bundle, store):
+        rows, table = all_entries.where(is_chosen)
         table = verdict.with_remainders(table, name, rows)
         if tally.has_any_key(table, FILE_COLUMNS):  # so it must follow when a file is renamed
             table = tally.of_members(table, bundle.members_of(rows))

@@ -23,16 +23,30 @@ class Links(NamedTuple):
 
 
 class Duplicates:
-    """This applies the roles of keys. Its steps must be taken in the order in which they stand."""
+    """This applies the roles of keys. Call its public methods in the order in which they stand."""
 
-    def __init__(self, shared_keys: SharedKeys, output_rows: int) -> None:
-        self.is_duplicate = np.zeros(output_rows, bool)  # by place
+    def __init__(self, shared_keys: SharedKeys, is_left_out: np.ndarray) -> None:
+        """`is_left_out` goes by place. Those rows are taken for duplicates from the start."""
+        self.is_duplicate = is_left_out.copy()
         self._shared_keys = shared_keys
         self._has_totals = not shared_keys.roles.isdisjoint(TOTAL_ROLES)
         # Each of these has the rows that lost to a copy, over the rows that they lost to.
         self._displaced = [np.zeros((2, 0), np.int64)]
 
-    def find_copies(self) -> None:
+    def find_repeats(self) -> None:
+        """Find the rows that do not count, whatever is left of the totals."""
+        self._find_copies()
+        self._find_covered()
+        self._find_answered()
+
+    def totals(self) -> I64:
+        """Return the places of all totals, whether they count or not."""
+        found = [
+            entries.places[np.isin(entries.roles, TOTAL_ROLES)] for entries in self._shared_keys
+        ]
+        return np.concatenate([np.zeros(0, np.int64), *found])
+
+    def _find_copies(self) -> None:
         for role in (Role.UNIQUE, Role.SAME):
             for entries in self._counting(role):
                 winners = _winners(entries)
@@ -41,7 +55,7 @@ class Duplicates:
                 if self._has_totals:
                     self._displaced.append(np.stack([entries.places[is_loser], winners[is_loser]]))
 
-    def find_covered(self) -> None:
+    def _find_covered(self) -> None:
         self._cover(Role.COVERED)
         if self._has_totals and Role.COVERED in self._shared_keys.roles:
             self._cover_by_lost_totals()
@@ -50,9 +64,8 @@ class Duplicates:
         """A total that has lost to a copy still covers other rows, since that copy includes it."""
         counting_places = self._counting_places()
         is_lost_total = np.zeros_like(self.is_duplicate)
-        for entries in self._shared_keys:
-            totals = entries.places[np.isin(entries.roles, TOTAL_ROLES)]
-            is_lost_total[totals] = counting_places[totals] != totals
+        totals = self.totals()
+        is_lost_total[totals] = counting_places[totals] != totals
         for entries in self._shared_keys:
             covering = entries.where((entries.roles == Role.COVERS) & is_lost_total[entries.places])
             covered = entries.where(entries.roles == Role.COVERED)
@@ -63,7 +76,7 @@ class Duplicates:
                 if (key, place) not in heirs:  # or else it would be covered by itself
                     self.is_duplicate[place] = True
 
-    def find_answered(self) -> None:
+    def _find_answered(self) -> None:
         """Let each answer take the place of one row that asks, from the first on."""
         for entries in self._counting(Role.ASKS, Role.ANSWERS):
             is_answer = entries.roles == Role.ANSWERS
@@ -79,9 +92,8 @@ class Duplicates:
 
         If a part has lost to a copy, that copy is the part, whatever keys it has itself. If a total
         has lost to another, that one includes its parts, so their two keys are taken for one.
+        There must be a total.
         """
-        if not self._has_totals:
-            return Links(*np.zeros((len(Links._fields), 0), np.int64))
         stored = self._stored_links()
         counting_places = self._counting_places()[stored.places]
         is_part = stored.roles == Role.COVERS

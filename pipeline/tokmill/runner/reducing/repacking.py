@@ -1,11 +1,12 @@
 """This module makes a new bundle of the shards that others still have.
 
 A shared bundle loses a member when a file is replaced or dropped. Its parts have that file's rows
-until it is repacked. Only small files share a bundle, so each is read whole.
+until it is repacked. And each run of a ledger adds a bundle, whose fixed cost may outweigh its rows
+until it is joined with others. Either kind is small, so it is read whole.
 """
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -16,17 +17,58 @@ from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.reducing import deferred, rows
 from tokmill.runner.reducing.placing import PlacedBundle
 from tokmill.runner.store import entries, parts
-from tokmill.runner.store.bundles import BundleWriter, Member
+from tokmill.runner.store.bundles import Bundle, BundleWriter, Member
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals import tally
 from tokmill.runner.totals.tally import Entries
 
 _LOST = -1  # the new number of a member that is gone, or of one of its rows
+_SMALL_BUNDLE_BYTES = 256 << 10
+_SMALL_BUNDLE_ROWS = 1 << 15
+BUNDLES_WORTH_JOINING = 8
+_MOST_BUNDLES_JOINED = 128
+
+
+def groups_to_repack(
+    bound: BoundJob, store: Store, bundles: Sequence[PlacedBundle]
+) -> list[list[PlacedBundle]]:
+    """Return groups of bundles, each of which is to become one."""
+    groups = []
+    small = [placed for placed in bundles if _is_small(placed.bundle)]
+    if bound.options.out and bound.lets_files_share and len(small) >= BUNDLES_WORTH_JOINING:
+        by_layout = collections.defaultdict(list)
+        for placed in small:
+            by_layout[_layout_of(placed.bundle, store)].append(placed)
+        for alike in by_layout.values():
+            starts = range(0, len(alike) - BUNDLES_WORTH_JOINING + 1, _MOST_BUNDLES_JOINED)
+            groups += [alike[start : start + _MOST_BUNDLES_JOINED] for start in starts]
+    joined = {placed.bundle for group in groups for placed in group}
+    others = [placed for placed in bundles if placed.bundle not in joined]
+    return groups + [[placed] for placed in others if placed.has_lost_members]
+
+
+def _is_small(bundle: Bundle) -> bool:
+    stored_bytes = sum(part.size for part in bundle.parts.values())
+    return stored_bytes < _SMALL_BUNDLE_BYTES and bundle.output_rows < _SMALL_BUNDLE_ROWS
+
+
+def _layout_of(bundle: Bundle, store: Store) -> Hashable:
+    """Return what bundles must have alike to be joined.
+
+    What a bundle lacks tells which of its rows are older than a metric, and must go on telling it.
+    """
+    own_tallies, *_ = store.manifest.tallies(bundle)
+    sums = frozenset(
+        (name, *tally.sum_names(table))
+        for name, table in tally.unpack(own_tallies).items()
+        if name != tally.FILTERED
+    )
+    return sums, tuple(bundle.facts.metrics), parts.OMITTED in bundle.parts
 
 
 def repack(bound: BoundJob, store: Store, sources: Sequence[PlacedBundle]) -> None:
-    """Replace these bundles, which have the same metrics, by one that has no verdict yet."""
+    """Replace these bundles, which have the same layout, by one that has no verdict yet."""
     metrics = sources[0].bundle.facts.metrics
     writer = BundleWriter(store.staging, is_durable=True, keep=bound.options.keep, metrics=metrics)
     members: list[Member] = []
@@ -83,7 +125,10 @@ class _Remnant:
 
     def _tables(self) -> dict[str, pa.Table]:
         tables = {}
-        for kind in (parts.ROWS, parts.REJECTED, parts.LINE_HASHES):
+        if parts.ROWS in self._bundle.parts:
+            stored = entries.joined(rows.original(self._bound, self._store, self._bundle))
+            tables[parts.ROWS] = stored.where(self._is_left).table
+        for kind in (parts.REJECTED, parts.OMITTED, parts.LINE_HASHES):
             if kind in self._bundle.parts:
                 table = self._whole(kind)
                 tables[kind] = table.filter(columns.to_arrow(self._are_left(len(table), kind)))
@@ -99,8 +144,6 @@ class _Remnant:
         return tables
 
     def _whole(self, kind: str) -> pa.Table:
-        if kind == parts.ROWS:
-            return pa.concat_tables(rows.original(self._bound, self._store, self._bundle))
         return pa.concat_tables(self._store.tables_of(self._bundle, kind))
 
     def _tallies(self) -> dict[str, pa.Table]:

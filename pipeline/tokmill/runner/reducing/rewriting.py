@@ -78,8 +78,7 @@ class Rewriter:
     ) -> Iterator[tuple[str, pa.Table]]:
         yield from rows.updated(self._bound, self._store, placed, self._kept_schema, verdict)
         if parts.REJECTED in placed.bundle.parts and _renamed_shards(placed):
-            rejected = self._store.tables_of(placed.bundle, parts.REJECTED)
-            for table in rows.renamed(rejected, placed, parts.REJECTED):
+            for table in rows.rejected(self._store, placed):
                 yield parts.REJECTED, table
 
     def _replace(

@@ -26,7 +26,7 @@ from tokmill.runner.reducing.placing import PlacedBundle
 from tokmill.runner.reducing.rewriting import Rewriter
 from tokmill.runner.reducing.shared_keys import SharedKeys
 from tokmill.runner.reducing.stated_totals import TotalsLeft, hold_totals
-from tokmill.runner.store import parts
+from tokmill.runner.store import omitted, parts
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store
@@ -59,10 +59,9 @@ class ReduceStage:
         return dict(record["figures"])
 
     def _repack(self) -> None:
-        for placed in self.bundles:
-            if placed.has_lost_members:
-                self._store.withdraw_summary()
-                repacking.repack(self._bound, self._store, [placed])
+        for sources in repacking.groups_to_repack(self._bound, self._store, self.bundles):
+            self._store.withdraw_summary()
+            repacking.repack(self._bound, self._store, sources)
         self.bundles = placing.placed_bundles(self.shards)
 
     def _hash_of_input(self) -> str:
@@ -90,24 +89,35 @@ class ReduceStage:
 
     def _find_duplicates(self) -> tuple[np.ndarray, TotalsLeft]:
         """Say which rows do not count, and what is left of the totals that count in part."""
-        output_rows = self.shards[-1].span.stop if self.shards else 0
+        is_omitted = np.zeros(self.shards[-1].span.stop if self.shards else 0, bool)
+        for placed in self._bundles_with(parts.OMITTED):
+            omitted_rows = np.flatnonzero(omitted.rows_of(placed.bundle, self._store))
+            is_omitted[placed.places_of(omitted_rows)] = True
         with_keys = self._bundles_with(parts.DUPLICATE_KEYS)
         if not with_keys:
-            return np.zeros(output_rows, bool), TotalsLeft()
+            return np.zeros_like(is_omitted), TotalsLeft()
         with tempfile.TemporaryDirectory(dir=self._store.staging) as scratch:
-            duplicates = Duplicates(SharedKeys(with_keys, self._store, Path(scratch)), output_rows)
-            duplicates.find_copies()
-            duplicates.find_covered()
-            duplicates.find_answered()
-            totals_left = self._hold_totals(duplicates)
+            keys = SharedKeys(with_keys, self._store, Path(scratch))
+            duplicates = Duplicates(keys, is_left_out=is_omitted)
+            duplicates.find_repeats()
+            totals_left = self._hold_totals(keys, duplicates, is_omitted)
             duplicates.find_needless_stand_ins()
-        return duplicates.is_duplicate, totals_left
+        return duplicates.is_duplicate & ~is_omitted, totals_left
 
-    def _hold_totals(self, duplicates: Duplicates) -> TotalsLeft:
+    def _hold_totals(
+        self, keys: SharedKeys, duplicates: Duplicates, is_omitted: np.ndarray
+    ) -> TotalsLeft:
+        """Let each total count for what it would if no row were omitted."""
         job = self._bound.job
-        if not isinstance(job, TotallingJob):
+        totals = duplicates.totals()
+        if not (isinstance(job, TotallingJob) and len(totals)):
             return TotalsLeft()
-        used_up, totals_left = hold_totals(job, duplicates.links(), self.bundles, self._store)
+        of_all_rows = duplicates
+        if is_omitted.any():
+            of_all_rows = Duplicates(keys, is_left_out=np.zeros_like(is_omitted))
+            of_all_rows.find_repeats()
+            duplicates.is_duplicate[totals] |= of_all_rows.is_duplicate[totals]
+        used_up, totals_left = hold_totals(job, of_all_rows.links(), self.bundles, self._store)
         duplicates.is_duplicate[used_up] = True
         return totals_left
 
@@ -144,7 +154,8 @@ class ReduceStage:
             tables = self._store.tables_of(bundle, parts.REDUCE_INPUT, names)
         else:
             stored_names = [self._bound.options.stored_name(name) for name in names]
-            tables = rows.original(self._bound, self._store, bundle, stored_names)
+            stored = rows.original(self._bound, self._store, bundle, stored_names)
+            tables = (table for _, table in stored)
         for table in tables:
             yield from table.to_batches()
 

@@ -72,7 +72,7 @@ class Bundle:
         """Return the member that has each of these rows of a part."""
         return np.searchsorted(self.starts(kind)[1:-1], rows, side="right")
 
-    def rows_of(self, member: int, kind: str = ROWS) -> slice:
+    def rows_of(self, member: int, kind: str) -> slice:
         """Return the rows that a member has in a part of this kind."""
         if not self.is_shared:
             return slice(None)
