@@ -10,14 +10,16 @@ from tokmill.inputs.files import InputFile
 from tokmill.inputs.reading import Reading
 
 _FORMATS_OF_ROWS = ("json", "csv", "tsv", "arrow")
-# Agents save there what their tools said to the model.
-_FOLDER_OF_TOOL_RESULTS = re.compile(r"(^|/)tool[-_]?(results|outputs)/")
+# Agents save there what their tools said to the model, and Copilot CLI the files that it works on.
+_FOLDER_OF_NO_LOGS = re.compile(
+    r"/(tool[-_]?(results|outputs)|session-state/[^/]+/(files|rewind-snapshots))/"
+)
 _KEYS_OF_A_SUMMARY = ("job", "totals", "over_budget")
 
 
 def has_figures(file: InputFile) -> bool:
     """Tell whether a file's first rows have any number that looks like tokens or money."""
-    if file.format.name not in _FORMATS_OF_ROWS or _FOLDER_OF_TOOL_RESULTS.search(file.name):
+    if file.format.name not in _FORMATS_OF_ROWS or _FOLDER_OF_NO_LOGS.search(file.location):
         return False
     try:
         first_shard = file.format.layout(file, one_shard=True).shards[0]
