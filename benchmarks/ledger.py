@@ -1,23 +1,79 @@
-"""This suite measures a ledger with many files and many groups, and simulates 10,000 histories."""
+"""This suite measures a ledger's size and its time at scale, and simulates 10,000 histories."""
 
 import json
 import logging
+import random
 import shutil
 import tempfile
+import uuid
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from benchmarks import transcripts
 from benchmarks.harness import TOKMILL, WORK, FinishedProcess, print_table, run_process, write_once
 
 HISTORIES = 10_000
 INPUTS = WORK / "ledger"
+BILL_FLAGS = ("--missing=keep", "--group-by=_time:day", "--json")
+_LOGS = WORK / "ledger-logs"
 _OUT = WORK / "out"
 
 
 def run(samples: int) -> None:
+    sizes()
     at_scale()
     simulate(range(HISTORIES))
+
+
+def sizes() -> None:
+    """Bill each kind of log into a new ledger, and weigh the whole folder."""
+    write_once(write_logs, _LOGS)
+    inputs: dict[str, list[object]] = {
+        "Transcripts, in 600 files": [_LOGS / "transcripts"],
+        "The same, in one file": [_LOGS / "transcript.jsonl"],
+        "Rows of usage, with ids": [_LOGS / "usage.jsonl", "--map=id=call"],
+        "Rows of usage": [_LOGS / "usage.jsonl"],
+    }
+    rows = []
+    for label, arguments in inputs.items():
+        shutil.rmtree(_OUT, ignore_errors=True)
+        summary = run_process(*TOKMILL, "chat", *arguments, "-o", _OUT, *BILL_FLAGS).json()
+        calls = summary["totals"]["calls"]
+        sizes = [f"{bytes_in(folder) / calls:.0f}" for folder in (_OUT / "rows", _OUT)]
+        rows.append([label, f"{calls:,}", *sizes])
+    headers = ["Log", "Calls", "In rows/", "In all (target: 150)"]
+    print_table("Bytes that a ledger keeps for a call", headers, rows)
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def write_logs() -> None:
+    transcripts.write_transcripts(_LOGS / "transcripts")
+    with (_LOGS / "transcript.jsonl").open("wb") as whole:
+        for path in sorted((_LOGS / "transcripts").rglob("*.jsonl")):
+            whole.write(path.read_bytes())
+    write_usage(_LOGS / "usage.jsonl", rows=200_000)
+
+
+def write_usage(path: Path, rows: int) -> None:
+    rng = random.Random(0)
+    with path.open("w") as file:
+        for number in range(rows):
+            prompt = rng.randrange(100, 30_000)
+            row = {
+                "call": str(uuid.UUID(int=rng.getrandbits(128))),
+                "timestamp": 1_780_000_000 + 10 * number + round(rng.random(), 3),
+                "model": rng.choice(["gpt-4o", "gpt-4.1-mini", "gemini-2.5-flash"]),
+                "usage": {
+                    "prompt_tokens": prompt,
+                    "completion_tokens": rng.randrange(2000),
+                    "prompt_tokens_details": {"cached_tokens": rng.randrange(prompt)},
+                },
+            }
+            print(json.dumps(row), file=file)
 
 
 def write_inputs() -> None:

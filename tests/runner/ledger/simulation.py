@@ -25,6 +25,7 @@ from tokmill.inputs import open_file
 from tokmill.inputs.files import InputChanged
 from tokmill.runner import executors, runner
 from tokmill.runner.ledger.rules import Ledger
+from tokmill.runner.reducing import repacking
 from tokmill.runner.shard import ShardRun
 from tokmill.tasks.count import CountOptions
 
@@ -238,6 +239,7 @@ class Disturbances:
             mock.patch.object(pa, "OSFile", os_file),
             mock.patch.object(open_file.OpenFile, "hash", self.watched(open_file.OpenFile.hash)),
             mock.patch.object(open_file, "CHUNK_BYTES", 64 + 2 * self.world.padding),
+            mock.patch.object(repacking, "BUNDLES_WORTH_JOINING", 3),  # a history is short
             mock.patch.object(sqlite3, "connect", connect),
             mock.patch.object(executors.Threads, "run", run_in_this_thread),
         ):

@@ -141,6 +141,13 @@ def test_tokens_that_we_counted_for_a_part_are_not_charged_again(chat):
     assert summary["totals"]["logged_prompt_tokens"] == 100
 
 
+def test_a_total_that_the_log_finds_cheaper_keeps_its_mark(chat):
+    write(a=[part("k", 10**5), total("k", 10**5, tool_cost=0.25)])
+    summary = chat()
+    assert (micros(summary), summary["totals"]["at_most_rows"]) == (300_000, 1)
+    assert stored("logged_prompt_tokens", "estimated") == [(10**5, False), (0, True)]
+
+
 def test_a_stand_in_counts_unless_a_row_that_counts_covers_it(chat):
     stand_in = {
         "plain": {"model": None, "is_stand_in": True, "is_exported": True, "covered_by": ["s"]}

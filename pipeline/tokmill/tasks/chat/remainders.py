@@ -166,7 +166,7 @@ def of_totals(held: HeldTotals) -> Remainders:
     for name in held.tallies:
         if name.startswith(breakdowns.COMPARED):
             by_tally[name] = _on_another_model(subtraction, name)
-    is_duplicate = (_added(tokens) == 0) & (cost <= _ROUNDING)
+    is_duplicate = (_added(tokens) == 0) & (cost <= _ROUNDING) & ~_must_show_its_mark(subtraction)
     return Remainders(is_duplicate, by_tally)
 
 
@@ -237,6 +237,15 @@ def _is_confirmed_by_the_log(subtraction: _Subtraction) -> np.ndarray:
     logged = subtraction.totals(tally.GROUPS, "logged_cost_usd")
     agrees = (logged > 0) & are_near(logged, subtraction.totals(tally.GROUPS, "cost_usd"))
     return np.asarray(agrees & (subtraction.names_model | (_all_tokens(subtraction) == 0)))
+
+
+def _must_show_its_mark(subtraction: _Subtraction) -> np.ndarray:
+    """A total that the log finds cheaper than we do keeps its row, which alone has that doubt."""
+    logged = subtraction.totals(tally.GROUPS, "logged_cost_usd")
+    ours = subtraction.totals(tally.GROUPS, "cost_usd")
+    is_cheaper = (logged > 0) & (logged < ours) & ~are_near(logged, ours)
+    is_marked = subtraction.totals(tally.GROUPS, "estimated_cost_rows") > 0
+    return np.asarray(is_cheaper & is_marked & ~subtraction.is_outranked)
 
 
 def _all_tokens(subtraction: _Subtraction) -> I64:
