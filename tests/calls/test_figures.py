@@ -8,7 +8,7 @@ import pytest
 
 import tokmill
 from tests.calls.logs import ASKED, WHEN, chat_response, openai_usage, write
-from tests.calls.records import COST, claude_line
+from tests.calls.records import COST, SONNET, claude_line
 from tokmill.calls.figures.looks import Unit, unit_of
 
 CALL = {"timestamp": WHEN, "model": "gpt-4o", "usage": openai_usage()}
@@ -101,6 +101,13 @@ def test_a_mark_outlasts_a_row_that_is_a_duplicate(bill):
     assert (float(lost.cost), lost.totals["unpriced_rows"]) == (COST, 1)
     kept = bill([marked, claude_line(side_tokens=5)])
     assert [kept.totals[name] for name in ("calls", "unpriced_rows", "estimated")] == [1, 0, 1]
+
+
+def test_a_total_is_an_estimate_if_its_parts_may_have_been_filtered_out(bill):
+    sums = {"inputTokens": 200, "cacheReadInputTokens": 800, "outputTokens": 100}
+    result = {"type": "result", "session_id": "s", "modelUsage": {SONNET: sums}}
+    billed = bill([claude_line(), result], where="type=result")
+    assert (float(billed.cost), billed.totals["at_most_rows"]) == (COST, 1)
 
 
 def test_what_was_said_is_not_searched(bill):

@@ -4,16 +4,19 @@ import hashlib
 import json
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.calls.reader import CallReader
+from tokmill.calls.reasons import AtMost
 from tokmill.inputs import timestamps
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.format import EVERY_COLUMN
 from tokmill.prices.price_book import PriceBook
 from tokmill.runner.job import HeldTotals, Measured, Remainders, TotallingJob
 from tokmill.runner.required_columns import RequiredColumn
+from tokmill.runner.selection import conditions_of
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.runner.totals.run_totals import RunTotals
 from tokmill.tasks.call_reading import columns_of_calls, mapped_columns, required_calls
@@ -30,6 +33,7 @@ from tokmill.traffic.duplicates import batch_keys, duplicate_keys
 
 _RULES_REVISION = 8  # raise it with any correction to a count or a cost
 _BATCH_BYTES = 8 << 20  # each batch costs some milliseconds, however few its rows
+_TOTAL_OF_SKIPPED_ROWS = AtMost("total that may include calls which were filtered out")
 
 
 class Chat(TotallingJob):
@@ -59,6 +63,9 @@ class Chat(TotallingJob):
         )
         self._book = PriceBook(self._catalog.file, options.price_date, reprice=options.reprice)
         self._pairs_batches = True
+        # A row that fails a condition on a column of the input is never measured.
+        conditions = conditions_of(options, METRICS)
+        self._skips_rows = any(given.column not in METRICS.groupable for _, given in conditions)
         self._reader = CallReader(
             options.column, options.usage_column, options.shape, options.paths()
         )
@@ -112,6 +119,8 @@ class Chat(TotallingJob):
         calls = counted.calls
         self._reader.check_lone_responses(batch, calls.exists)
         bill = Bill(counted, self._book, all_batch=self.options.batch)
+        if self._skips_rows:
+            bill.reasons.add(_TOTAL_OF_SKIPPED_ROWS, np.flatnonzero(counted.usage.is_total))
         measures = Measures(counted, bill)
 
         entries = breakdowns.of_batch(measures, self.clock)
