@@ -22,6 +22,7 @@ _SUBAGENTS = 3  # of each session
 _PROJECTS = 5
 _MEDIAN_STEPS = 156  # of a session; this makes 500 MB in all
 _MEDIAN_STEPS_OF_SUBAGENT = 8
+_EDITED_FILES = 200  # of each project
 _HOOKS_PER_TOOL = 5
 _FIRST_TIME = dt.datetime(2026, 2, 11, tzinfo=dt.UTC)
 _MAIN_MODEL = "claude-opus-4-6"
@@ -72,6 +73,7 @@ class _Session:
         self._time = start
         self._id = self._uuid()
         self._last_uuid: str | None = None
+        self._backups: JsonObject = {}
 
     def write(self, folder: Path) -> None:
         lines = [self._line("user", message={"role": "user", "content": self._text(1200)})]
@@ -171,14 +173,14 @@ class _Session:
         )
 
     def _snapshot(self) -> JsonObject:
-        backups = {}
-        for _ in range(self._size(6)):
-            backup = {"backupFileName": self._word("", 16), "version": 1, "backupTime": self._now()}
-            backups[f"lib/shop/{self._word('', 10)}.ex"] = backup
+        """A snapshot lists all the files that the session has edited so far."""
+        edited = f"lib/{self._project}/module_{self._rng.randrange(_EDITED_FILES)}.ex"
+        backup = {"backupFileName": self._word("", 16), "version": 1, "backupTime": self._now()}
+        self._backups = self._backups | {edited: backup}
         return {
             "type": "file-history-snapshot",
             "messageId": self._uuid(),
-            "snapshot": {"trackedFileBackups": backups, "timestamp": self._now()},
+            "snapshot": {"trackedFileBackups": self._backups, "timestamp": self._now()},
             "isSnapshotUpdate": True,
         }
 
