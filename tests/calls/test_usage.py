@@ -11,7 +11,7 @@ import pytest
 import tokmill
 from tests.calls.logs import WHEN, claude_usage, openai_usage, write
 from tokmill.calls.own_logs import OwnLog
-from tokmill.calls.usage import read_usages
+from tokmill.calls.usage import Figures, read_usages
 
 
 @pytest.mark.parametrize(
@@ -304,3 +304,35 @@ def test_the_spellings_of_libraries(usage):
 def test_an_absurd_figure_under_an_unknown_key_changes_no_cost(bill, key, value, is_marked):
     billed = bill([{"model": "gpt-4o", "usage": openai_usage(**{key: value})}])
     assert (billed.costs, bool(billed.reasons)) == ([0.0035], is_marked)
+
+
+def test_blocks_that_are_added_together_give_what_each_gives_alone():
+    rng = random.Random(0)
+    odd_values = [None, -1, 2.5, 10**400, "7", " ", "many", [3], {}, {"total": 4}, True]
+
+    def block(depth):
+        fields = {"input_tokens": rng.randrange(99), "service_tier": rng.choice(["flex", " "])}
+        if depth and rng.random() < 0.5:
+            fields["details"] = block(depth - 1)
+        if rng.random() < 0.02:
+            fields[rng.choice(list(fields))] = rng.choice(odd_values)
+        return fields
+
+    def contents(figures):
+        found = {
+            (int(index), path, number)
+            for path, indices, numbers in figures.columns()
+            for index, number in zip(indices, numbers, strict=True)
+            if index not in figures.faults
+        }
+        labels = figures.labels("service_tier")
+        return figures.faults, found, set(labels.get("flex", ())) - set(figures.faults)
+
+    for _ in range(100):
+        blocks = [rng.choice([block(12), block(2), None, '{"input_tokens": 1}']) for _ in range(30)]
+        alone = Figures(len(blocks))
+        for index, usage in enumerate(blocks):
+            alone.add(index, usage)
+        together = Figures(len(blocks))
+        together.add_all(dict(enumerate(blocks)))
+        assert contents(together) == contents(alone)

@@ -58,6 +58,13 @@ def random_fields(rng, depth):
     return fields
 
 
+def test_a_string_ends_at_its_quote_wherever_its_backslashes_fall():
+    texts = ["x" * start + "\\" * count for start in range(55, 70) for count in range(5)]
+    rows = [{"a": text + ending, "b": 1} for text in texts for ending in ("", '", "c": 2')]
+    found = found_in(json_batch([json.dumps(row).encode() for row in rows]))
+    assert found == [(index, ".b", 1) for index in range(len(rows))]
+
+
 def test_the_kernels_agree_with_their_twin():
     rng = random.Random(0)
     rows = [random_fields(rng, depth=3) for _ in range(1500)]

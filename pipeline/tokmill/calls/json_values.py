@@ -20,9 +20,11 @@ Object = dict[str, Any]
 
 T = TypeVar("T")
 
+_TEXT = (str, bytes)
 _TYPE_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 _MOST_CHARACTERS_SHOWN = 60
 _OPENING_BRACKETS = ("{", "[", b"{", b"[")
+_COMPACT_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str)
 _DOLLAR_SIGN = re.compile(r"^\s*(?:us\$|\$|usd)|(?:\$|usd)\s*$", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(?!\d{3}$)\d+")  # not 1,250, which may be thousands
 
@@ -48,7 +50,7 @@ def expect(value: Any, kind: type[T], what: str) -> T:
 
 def parsed(value: Any, what: str) -> Any:
     """Parse the value as JSON if it is text. Return any other value as it is."""
-    if not isinstance(value, str | bytes):
+    if not isinstance(value, _TEXT):
         return value
     try:
         return parse_json(value)
@@ -69,7 +71,7 @@ def parsed_if_json(value: Any) -> Any:
 
     Return any other text, or any other value, as it is.
     """
-    if isinstance(value, str | bytes) and value.lstrip()[:1] in _OPENING_BRACKETS:
+    if isinstance(value, _TEXT) and value.lstrip()[:1] in _OPENING_BRACKETS:
         with contextlib.suppress(ValueError):
             return parse_json(value)
     return value
@@ -79,6 +81,8 @@ def value_in(value: Any, *path: str) -> Any:
     """Return the value at that path, or None. An object on the way may be JSON text."""
     for name in path:
         if type(value) is not dict:
+            if value is None:
+                return None
             value = parsed_if_json(value)
             if not isinstance(value, dict):
                 return None
@@ -91,6 +95,8 @@ def object_in(value: Any, *path: str) -> Object:
     found = value_in(value, *path)
     if type(found) is dict:
         return found
+    if found is None:
+        return {}
     found = parsed_if_json(found)
     return found if isinstance(found, dict) else {}
 
@@ -200,4 +206,4 @@ def refusing_deep_nesting() -> Iterator[None]:
 
 def compact(value: Any) -> str:
     """Return a value's JSON, with no spaces and with no escapes for what is not ASCII."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+    return _COMPACT_ENCODER.encode(value)

@@ -44,6 +44,7 @@ class CallUsage:
         self.tool_costs = np.zeros(len(calls))  # in dollars, as a logging tool worked them out
 
         self._read_costs_by_column()
+        self._figures.add_all({index: call.usage for index, call in calls.answered()})
         for index, call in calls.answered():
             try:
                 self._read(index, call)
@@ -88,7 +89,6 @@ class CallUsage:
             self.tool_costs[row] = dollars_in(first_of(cells, *own_logs.COSTS))
 
     def _read(self, index: int, call: Call) -> None:
-        self._figures.add(index, call.usage)
         if call.is_sum:
             self.is_sum[index] = True
             self.is_total[index] = bool(call.total_of)
@@ -99,8 +99,11 @@ class CallUsage:
             self.reasons.add_to_one(index, call.reasons)
             if any(isinstance(reason, Unfinished) for reason in call.reasons):
                 self.unfinished.append(index)
-        for model, usage in (*call.more_usage, *self._iterations(index, call.usage)):
+        for model, usage in call.more_usage:
             self._add_further_block(index, model, usage)
+        if type(call.usage) is dict and ITERATIONS in call.usage:
+            for model, usage in self._iterations(index, call.usage):
+                self._add_further_block(index, model, usage)
 
     def _add_further_block(self, index: int, model: Any, usage: Object) -> None:
         block = self._figures.size
@@ -110,10 +113,8 @@ class CallUsage:
         if model:
             self.other_models[block] = str(model)[:_LONGEST_OTHER_MODEL]
 
-    def _iterations(self, index: int, usage: Any) -> list[tuple[Any, Object]]:
+    def _iterations(self, index: int, usage: Object) -> list[tuple[Any, Object]]:
         """Return the model and usage of each step that Anthropic bills beside the call's totals."""
-        if type(usage) is not dict or ITERATIONS not in usage:
-            return []
         billed = []
         for kind, model, step in billed_iterations(usage):
             if kind in _BILLED_ITERATIONS:

@@ -1,6 +1,8 @@
 """This module gathers every figure of many usage blocks into columns, one for each path."""
 
-from collections.abc import Iterator
+import collections
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -68,6 +70,16 @@ class Figures:
         except ValueError as error:
             self.faults.setdefault(index, str(error))
 
+    def add_all(self, blocks: Mapping[int, Any]) -> None:
+        """Do as `add` does for many blocks. Objects with the same keys are read a key at a time."""
+        objects = {}
+        for index, usage in blocks.items():
+            if type(usage) is dict:
+                objects[index] = usage
+            else:
+                self.add(index, usage)
+        self._add_objects(objects.items(), prefix="", depth=0)
+
     def put(self, path: str, indices: I64, numbers: np.ndarray) -> None:
         self._put.append(FigureColumn(path, indices, numbers))
 
@@ -92,6 +104,39 @@ class Figures:
     def label_texts(self) -> Object:
         """Return a text that was found for each key that holds a label."""
         return dict(self._labels.keys())
+
+    def _add_objects(self, objects: Iterable[tuple[int, Object]], prefix: str, depth: int) -> None:
+        by_names: dict[tuple[str, ...], dict[int, Object]] = collections.defaultdict(dict)
+        for index, fields in objects:
+            by_names[tuple(fields)][index] = fields
+        for names, alike in by_names.items():
+            indices = list(alike)
+            for name in names:
+                values = list(map(operator.itemgetter(name), alike.values()))
+                self._add_values(indices, f"{prefix}{name}", values, depth)
+
+    def _add_values(self, indices: list[int], path: str, values: Sequence[Any], depth: int) -> None:
+        """Do as `_add_value` does for each. The usual kinds of column are added whole."""
+        kinds = set(map(type, values))
+        if kinds == {int} and min(values) >= 0 and max(values) < _HUGE:
+            added_indices, numbers = self._added.setdefault(path, ([], []))
+            added_indices += indices
+            numbers += values
+        elif kinds == {dict} and depth <= _MOST_DEPTH and not key_of(path).is_whole:
+            self._add_objects(zip(indices, values, strict=True), f"{path}.", depth + 1)
+        elif kinds == {str} and key_of(path).is_label:
+            indices_by_text = collections.defaultdict(list)
+            for index, text in zip(indices, values, strict=True):
+                indices_by_text[text].append(index)
+            for text in filter(str.strip, indices_by_text):
+                self.put_label(path, indices_by_text[text], text)
+        else:
+            for index, value in zip(indices, values, strict=True):
+                try:
+                    if value is not None:
+                        self._add_value(index, path, value, depth)
+                except ValueError as error:
+                    self.faults.setdefault(index, str(error))
 
     def _add_fields(self, index: int, fields: Object, prefix: str, depth: int) -> None:
         for name, value in fields.items():

@@ -63,6 +63,7 @@ _SPACE = ord(" ")
 _ZERO = ord("0")
 _NINE = ord("9")
 _LOWER_CASE_BIT = 32
+_SECOND_BYTE = 0b10  # in a mask of a block
 _LARGEST_EXPONENT = 300
 _HASH_FACTOR = 0x2545F4914F6CDD1D
 
@@ -118,19 +119,29 @@ def _next_brace(text: Text, at: int, end: int) -> int:
 
 
 @inlined
-def _closing_quote(text: Text, at: int, end: int, quote: int) -> int:
-    """Return where the string that goes on at `at` ends, or `end` if it is cut short."""
+def _closing_quote(text: Text, at: int, end: int, quote: int) -> tuple[int, bool]:
+    """Return where the string that goes on at `at` ends, or `end` if it is cut short.
+
+    Also say whether an object opens in it.
+    """
+    has_brace = False
     while at < end:
-        step = trailing_zeros(bytes_equal(text_block(text, at), quote))
+        block = text_block(text, at)
+        quotes = bytes_equal(block, quote)
+        backslashes = bytes_equal(block, BACKSLASH)
+        # A lone backslash escapes a quote. At the block's start, it may not be alone.
+        quotes &= ~(backslashes << 1 & ~(backslashes << 2) & ~_SECOND_BYTE)
+        step = trailing_zeros(quotes)
+        has_brace |= trailing_zeros(bytes_equal(block, OBJECT_START)) < step
         at += step
         if step < BLOCK_BYTES and at < end:
-            backslashes = 0
-            while text[at - backslashes - 1] == BACKSLASH:  # the opening quote stops this
-                backslashes += 1
-            if backslashes % 2 == 0:
-                return at
+            count = 0
+            while text[at - count - 1] == BACKSLASH:  # the opening quote stops this
+                count += 1
+            if count % 2 == 0:
+                return at, has_brace
             at += 1
-    return end
+    return end, has_brace
 
 
 @kernel
@@ -300,7 +311,7 @@ def _walk_object(text: Text, at: int, end: int, span: int, walk: Walk) -> int:
         level = _level_at(walk, depth)
         if byte in (QUOTE, _APOSTROPHE):
             start = at + 1
-            close = _closing_quote(text, start, end, byte)
+            close, has_brace = _closing_quote(text, start, end, byte)
             at = _after_space(text, close + 1, end)
             if _byte(text, at, end) == COLON:
                 size = _enter_member(walk, level, text, start, close)
@@ -315,7 +326,7 @@ def _walk_object(text: Text, at: int, end: int, span: int, walk: Walk) -> int:
             value = _number_in_text(text, start, close)
             if value > 0:
                 _note(walk, span, size, value, 0, 0)
-            elif close < end and _next_brace(text, start, close) < close:
+            elif close < end and has_brace:
                 _note(walk, span, size, 0.0, start, close)
         elif _is_digit(byte) or byte == _MINUS:
             value, at = _number_at(text, at, end, False)
