@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tokmill.inputs.batch import BATCH_ROWS
-from tokmill.runner.job import Job, RememberingJob
+from tokmill.runner.job import Job, RememberingJob, TotallingJob
 from tokmill.runner.metrics import Metrics
 from tokmill.runner.option_values import GroupBy
 from tokmill.runner.options import RunOptions
@@ -43,6 +43,11 @@ class BoundJob:
         has_floats = any(map(pa.types.is_floating, kinds)) or self.options.sample
         needs_order = isinstance(self.job, RememberingJob) or self.metrics.reduce_inputs
         return not (has_floats or needs_order)
+
+    @property
+    def holds_totals(self) -> bool:
+        """Say whether rows may be totals of others. A sample is refused if any is."""
+        return isinstance(self.job, TotallingJob) and not self.options.sample
 
     def input_groups(self) -> list[GroupBy]:
         """Return the `--group-by` columns that are read from the input, and are not metrics."""

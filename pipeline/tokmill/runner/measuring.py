@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.duplicate_keys import DuplicateKeys, Role
+from tokmill.base.duplicate_keys import TOTAL_ROLES, DuplicateKeys, Role
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.choosing.sampling import Draw
@@ -19,7 +19,7 @@ from tokmill.runner.metrics import OWN_TIME
 from tokmill.runner.option_values import GroupBy
 from tokmill.runner.row_status import RowStatus
 from tokmill.runner.selection import Selection, shortened
-from tokmill.runner.store import parts
+from tokmill.runner.store import omitted, parts
 from tokmill.runner.totals import budgets, estimates, tally
 from tokmill.runner.totals.tally import Entries
 
@@ -86,13 +86,15 @@ def measure(
         tallies[name] = _tally_of(entries.where(is_settled), output_members)
     if selection.of_metrics:
         is_filtered = np.ones(len(batch), bool)
-        is_filtered[output.sources] = False
+        is_filtered[output.sources[~output.is_omitted]] = False
         filtered = tally.ungrouped({}, {"filtered_rows": is_filtered})
         tallies[tally.FILTERED] = _tally_of(Entries(np.arange(len(batch)), filtered), members)
 
     tables = {}
     if duplicate_keys is not None:
         tables[parts.DUPLICATE_KEYS] = duplicate_keys
+    if selection.of_metrics and bound.holds_totals:
+        tables[parts.OMITTED] = omitted.table_of(output.is_omitted)
     if bound.metrics.stores_reduce_input_apart:
         reduce_input = {name: output.metrics[name] for name in bound.metrics.reduce_inputs}
         tables[parts.REDUCE_INPUT] = _table(reduce_input)
@@ -131,6 +133,8 @@ def _given_times(bound: BoundJob, batch: Batch) -> Times | None:
 class _OutputRows:
     """These are the output rows of a batch that meet the conditions on metrics.
 
+    The omitted rows are among them, although they do not: see `store/omitted.py`.
+
     A job gives one or more output rows for each input row. Names with `all` or `passes` are by
     output row before the conditions, and the others are by output row after them.
     """
@@ -158,17 +162,20 @@ class _OutputRows:
             given = microseconds.view(pa.timestamp("us", "UTC"))
             all_metrics[OWN_TIME] = _first_present(given, all_metrics[OWN_TIME])
 
-        self._passes = selection.pass_as_measured(all_metrics, len(self._all_sources))
-        self._passes |= (
-            all_statuses == RowStatus.REJECTED.value
-        )  # it has no metrics to be judged by
+        is_chosen = selection.pass_as_measured(all_metrics, len(self._all_sources))
+        is_chosen |= all_statuses == RowStatus.REJECTED.value  # It has no metrics to be judged by.
+        self._passes = is_chosen
+        if bound.holds_totals and not is_chosen.all():
+            self._passes = is_chosen | _bears_on_a_total(measured, len(is_chosen))
         self._passing = np.flatnonzero(self._passes)
 
         self.sources = self._all_sources[self._passing]  # the input row of each
         self.metrics = _take(all_metrics, self._passing)
         self.file_rows = batch.rows[self.sources]
-        self.is_first = np.ones(len(self.sources), bool)  # of its input row
-        self.is_first[1:] = self.sources[1:] > self.sources[:-1]
+        self.is_omitted = ~is_chosen[self._passing]
+        chosen = np.flatnonzero(~self.is_omitted)
+        self.is_first = np.zeros(len(self.sources), bool)  # of its input row's chosen ones
+        self.is_first[chosen] = np.diff(self.sources[chosen], prepend=-1) > 0
         self._statuses = all_statuses[self._passing]
 
     def group_keys(
@@ -185,8 +192,9 @@ class _OutputRows:
             if group.period:
                 times = self._times_of(group, values)
                 keys[group.label] = self._bound.job.clock.periods(times, group.period)
+                chosen_times = Times(times.values, times.is_known & ~self.is_omitted)
                 is_rejected = self._have(RowStatus.REJECTED)
-                tallies |= budgets.time_tallies(group, times, is_rejected, members)
+                tallies |= budgets.time_tallies(group, chosen_times, is_rejected, members)
             elif values is None:
                 keys[group.label] = self.metrics[group.column]
             else:
@@ -244,7 +252,8 @@ class _OutputRows:
         if unique_keys is not None:
             # Under `--unique-by`, the output rows of an input row stand or fall together.
             by_output_row = _take_one(unique_keys, self.sources)
-            all_keys.append(DuplicateKeys(Role.UNIQUE, by_output_row, is_joined=~self.is_first))
+            is_joined = np.diff(self.sources, prepend=-1) == 0
+            all_keys.append(DuplicateKeys(Role.UNIQUE, by_output_row, is_joined=is_joined))
         tables = []
         for keys in all_keys:
             rows = np.flatnonzero(columns.present(keys.keys) & ~self._have(RowStatus.REJECTED))
@@ -288,7 +297,8 @@ class _OutputRows:
         labels = columns.to_arrow_strings([status.label for status in RowStatus])
         statuses = {"_status": labels.take(columns.to_arrow(self._statuses))}
         rows = _take(origins, self.sources) | statuses | _take(kept, self.sources)
-        tables = {parts.ROWS: _table(rows | self._stored_metrics())}
+        chosen = np.flatnonzero(~self.is_omitted)
+        tables = {parts.ROWS: _table(_take(rows | self._stored_metrics(), chosen))}
         if rejected := sorted(batch.rejections):
             reasons = columns.to_arrow_strings([batch.rejections[index] for index in rejected])
             rejections = _take(origins, np.array(rejected)) | {"reason": reasons}
@@ -309,6 +319,15 @@ class _OutputRows:
 
     def _have(self, status: RowStatus) -> np.ndarray:
         return np.asarray(self._statuses == status.value)
+
+
+def _bears_on_a_total(measured: Measured, output_rows: int) -> np.ndarray:
+    """Say for each output row whether it is a total, or may be a part of one."""
+    bears = np.zeros(output_rows, bool)
+    for keys in measured.duplicate_keys:
+        if keys.role in (Role.COVERS, *TOTAL_ROLES):
+            bears |= columns.present(keys.keys)
+    return bears
 
 
 def _input_statuses(batch: Batch, measured: Measured) -> np.ndarray:

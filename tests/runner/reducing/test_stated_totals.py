@@ -217,3 +217,25 @@ def test_seeded_logs_cost_what_a_naive_twin_says(chat, monkeypatch, seed):
     assert chat()["totals"]["cost_usd"] == naive_cost(logs["a"] + logs["b"] + logs["c"])
     Path("in/b.jsonl").unlink()
     assert chat("--missing", "drop")["totals"]["cost_usd"] == naive_cost(logs["a"] + logs["c"])
+
+
+def test_a_total_is_not_charged_for_parts_that_a_condition_leaves_out(chat):
+    write(a=[part("k", 60, time="2026-03-01"), part("k", 30, time="2026-03-02")])
+    write(b=[total("k", 100, time="2026-03-02")])
+    summary = chat("--since", "2026-03-02", "--group-by", "_time:day")
+    assert (micros(summary), summary["rows"], summary["filtered_rows"]) == (120, 2, 1)
+    assert files.by_key(summary, "calls") == {("2026-03-02",): 2}
+    assert stored("_row", "logged_prompt_tokens") == [(1, 30), (0, 10)]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_day_costs_the_same_whether_it_is_chosen_or_grouped(chat, seed):
+    rng = random.Random(seed)
+    logs = {name: [random_row(rng) for _ in range(20)] for name in "ab"}
+    for fields in (row["plain"] for row in logs["a"] + logs["b"]):
+        if "identity" in fields and "total_of" not in fields:
+            fields["identity"] += fields["time"]  # The copies of a call have its time.
+    write(**logs)
+    by_day = files.by_key(chat("--group-by", "_time:day"), "cost_usd")
+    chosen = chat("--since", "2026-03-02", "--until", "2026-03-03", out="chosen")
+    assert chosen["totals"]["cost_usd"] == by_day["2026-03-02",]
