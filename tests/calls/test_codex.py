@@ -264,3 +264,10 @@ def test_lines_with_values_of_any_type(bill):
             for change in [*changes, *({name: value} for name in line)]:
                 files.append([*lines[:position], line | change, *lines[position + 1 :]])
     assert bill(*files, on_bad_row="skip").totals["calls"]
+
+
+def test_running_totals_in_an_event_of_an_unknown_kind_are_unknown_spend(bill):
+    info = {"total_token_usage": {"input_tokens": 1000}}
+    billed = bill([codex("event_msg", 1, type="token_count_v2", info=info)])
+    assert billed.reasons == ["unread figure: payload.info.total_token_usage.input_tokens"]
+    assert billed.totals["unpriced_rows"] == 1

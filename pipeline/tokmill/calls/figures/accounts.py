@@ -37,6 +37,7 @@ class Account(enum.Enum):
 
     NO_FIGURE = enum.auto()  # It does not look like one, or it is said, or it is harmless.
     CHARGED = enum.auto()  # The shape charges it, or charges a figure that it repeats.
+    RUNNING_TOTAL = enum.auto()
     UNKNOWN = enum.auto()
 
 
@@ -57,8 +58,9 @@ class Accounts:
     repeats: tuple[str, ...] = ()  # These repeat what is charged in the same row, or a part of it.
     # A provider's response or stream stands at each of these paths. "" is the whole row.
     responses: tuple[str, ...] = ()
-    # These are no spend, or are running totals that the shape itself holds its calls to.
-    harmless: tuple[str, ...] = ()
+    # The shape holds its calls to these. They need a call in their row, but need not fit into it.
+    running_totals: tuple[str, ...] = ()
+    harmless: tuple[str, ...] = ()  # These are no spend, or the shape itself checks them.
     # People, tools or the model said what is at these paths and below them. It is not searched.
     said: tuple[str, ...] = ()
     # The same holds for any text at these paths, but an object there is searched.
@@ -69,6 +71,7 @@ class Accounts:
             charged=self.charged + other.charged,
             repeats=self.repeats + other.repeats,
             responses=self.responses + other.responses,
+            running_totals=self.running_totals + other.running_totals,
             harmless=self.harmless + other.harmless,
             said=self.said + other.said,
             said_texts=self.said_texts + other.said_texts,
@@ -81,6 +84,7 @@ class Auditor:
     def __init__(self, accounts: Accounts) -> None:
         in_responses = _below(accounts.responses, _IN_A_RESPONSE)
         self._charged = _compiled([*accounts.charged, *accounts.repeats, *in_responses])
+        self._running_totals = _compiled(accounts.running_totals)
         self._harmless = _compiled(accounts.harmless)
         said = [*accounts.said, *_below(accounts.said, ["*"])]
         self._said = _compiled(said)
@@ -108,6 +112,8 @@ class Auditor:
         # A tool's `output` may well be a number, so only a word such as `tokens` counts there.
         if self._said_texts.fullmatch(plain) and not looks.names_a_unit(path):
             return Account.NO_FIGURE
+        if self._running_totals.fullmatch(plain):
+            return Account.RUNNING_TOTAL
         return Account.CHARGED if self._charged.fullmatch(plain) else Account.UNKNOWN
 
     def _is_searched(self, path: str) -> bool:

@@ -114,9 +114,12 @@ class UnreadFigures:
         if not len(found.rows):
             return np.zeros(0, bool)
         calls = self._calls
-        is_claimed = np.array([auditor.account_of(path) is Account.CHARGED for path in found.paths])
+        accounts = list(map(auditor.account_of, found.paths))
+        is_claimed = np.array([account is not Account.UNKNOWN for account in accounts])
+        is_running = np.array([account is Account.RUNNING_TOTAL for account in accounts])
         is_money = np.array([unit_of(path) is Unit.DOLLARS for path in found.paths])
-        fits = is_money[found.path_codes] | (found.values <= self._largest_figures()[found.rows])
+        fits = (is_running | is_money)[found.path_codes]
+        fits |= found.values <= self._largest_figures()[found.rows]
         is_borne_out = (calls.exists[found.rows] & fits) | calls.row_shapes.is_repeat[found.rows]
         return np.asarray(is_claimed[found.path_codes] & is_borne_out)
 

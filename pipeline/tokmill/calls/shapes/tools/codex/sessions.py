@@ -55,9 +55,11 @@ class Codex(Shape):
     remembers = True
     accounts = Accounts(
         charged=(f"payload.{{,info.last_token_usage.}}{KEYS}", f"{_RECORDS}.usage.{KEYS}"),
-        harmless=(
+        running_totals=(
             f"payload.info.total_token_usage.{KEYS}",
             f"{_RECORDS}.{{turn,thread}}_token_usage.{KEYS}",
+        ),
+        harmless=(
             "payload.goal.{tokensUsed,tokens_used}",  # a sum of the calls made for a goal
             "payload.context.used_tokens",  # the size of the context
         ),
