@@ -4,6 +4,7 @@ import random
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import tokmill
@@ -138,3 +139,19 @@ def test_an_early_copy_of_a_log_is_known_although_its_null_lines_have_short_hash
     Path("in/app.jsonl").unlink()
     files.write_jsonl(Path("in/app.jsonl.1"), rows[:43])
     assert count("in", "-o", "out", *KEEP).summary["rows"] == 100
+
+
+def test_a_job_can_start_to_reduce_rows_that_share_bundles(tokmill_cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def tokenize(out, *options):
+        return tokmill_cli("tokenize", "in", "-o", out, "--unique-by", "text", "--json", *options)
+
+    for names in ("ace", "bd"):
+        for name in names:
+            files.write_jsonl(Path(f"in/{name}.jsonl"), [f"{name} one", "again", f"{name} two"])
+        tokenize("out")
+    assert tokenize("out", "--shuffle").summary["shards"]["computed"] == 0
+    tokenize("clean", "--shuffle")
+    (shuffled,) = Path("out").glob("*.parquet")
+    assert pq.read_table(shuffled) == pq.read_table(Path("clean", shuffled.name))

@@ -9,7 +9,7 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from tokmill.runner.job import Reduced, ReducingJob, TotallingJob
 from tokmill.runner.reducing import deferred, placing, repacking, rows
 from tokmill.runner.reducing.deferred import Verdict
 from tokmill.runner.reducing.duplicates import Duplicates
-from tokmill.runner.reducing.placing import PlacedBundle
+from tokmill.runner.reducing.placing import PlacedBundle, PlacedShard
 from tokmill.runner.reducing.rewriting import Rewriter
 from tokmill.runner.reducing.shared_keys import SharedKeys
 from tokmill.runner.reducing.stated_totals import TotalsLeft, hold_totals
@@ -30,6 +30,8 @@ from tokmill.runner.store import omitted, parts
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store
+
+_SHARED_BUNDLES_IN_MEMORY = 4  # The members of several may lie between each other.
 
 
 class ReduceStage:
@@ -140,24 +142,36 @@ class ReduceStage:
     def _read_input(self, is_duplicate: np.ndarray, /, *names: str) -> Iterator[pa.RecordBatch]:
         """Given `is_duplicate`, this is the `ReduceInput` that the job gets."""
         names = names or self._bound.metrics.reduce_inputs
-        for placed in self.shards:
+        for placed, batches in self._input_by_shard(names):
             remaining = is_duplicate[placed.span]  # for the rows that are yet to be read
-            for batch in self._stored_input(placed.shard.bundle, names):
+            for batch in batches:
                 counts = ~remaining[: len(batch)]
                 remaining = remaining[len(batch) :]
                 arrays = [columns.null_unless(column, counts) for column in batch.columns]
                 yield pa.RecordBatch.from_arrays(arrays, list(names))
 
-    def _stored_input(self, bundle: Bundle, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        assert not bundle.is_shared, "the shards of a job that reduces share no bundle"
+    def _input_by_shard(
+        self, names: Sequence[str]
+    ) -> Iterator[tuple[PlacedShard, Iterable[pa.RecordBatch]]]:
+        """Yield each shard with its rows. They share bundles if an earlier run did not reduce."""
+
+        @functools.lru_cache(maxsize=_SHARED_BUNDLES_IN_MEMORY)
+        def whole(bundle: Bundle) -> pa.Table:
+            return pa.concat_tables(self._stored_input(bundle, names))
+
+        for placed in self.shards:
+            bundle = placed.shard.bundle
+            if not bundle.is_shared:
+                tables = self._stored_input(bundle, names)
+            else:
+                tables = iter([whole(bundle)[bundle.rows_of(placed.shard.member, parts.ROWS)]])
+            yield placed, (batch for table in tables for batch in table.to_batches())
+
+    def _stored_input(self, bundle: Bundle, names: Sequence[str]) -> Iterator[pa.Table]:
         if self._bound.metrics.stores_reduce_input_apart:
-            tables = self._store.tables_of(bundle, parts.REDUCE_INPUT, names)
-        else:
-            stored_names = [self._bound.options.stored_name(name) for name in names]
-            stored = rows.original(self._bound, self._store, bundle, stored_names)
-            tables = (table for _, table in stored)
-        for table in tables:
-            yield from table.to_batches()
+            return self._store.tables_of(bundle, parts.REDUCE_INPUT, names)
+        stored_names = [self._bound.options.stored_name(name) for name in names]
+        return (table for _, table in rows.original(self._bound, self._store, bundle, stored_names))
 
     def _output_for(
         self, placed: PlacedBundle, is_duplicate: np.ndarray, reduced: Reduced
