@@ -84,6 +84,19 @@ def test_a_budget_must_have_room_for_what_was_not_read(bill, figure, may_reach):
     )
 
 
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"usage": {"input_tokens": 5, "output_tokens": 5}},
+        {"inputTokens": 5, "outputTokens": 5},
+        {"model": "gpt-4o", "usage": {"in": 5, "out": 5}},
+        {"model": "gpt-4o", "usage": {"inputOther": 5, "output": 5, "inputCacheRead": 9}},
+    ],
+)
+def test_an_unknown_tools_event_is_unpriced_and_does_not_stop_the_run(bill, event):
+    assert bill([CALL, {"type": "turn"} | event]).costs == [CALL_COST, None]
+
+
 def test_unknown_spend_with_no_time_fails_a_days_budget(bill):
     options = {"group_by": "_time:day", "budget": {"cost_usd": 5}, "budget_per": "_time"}
     (over,) = bill([CALL, {"spent": 1}], **options).summary["over_budget"]

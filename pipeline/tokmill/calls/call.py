@@ -71,6 +71,7 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     shape: str = ""  # the name of the shape that read it; a `CallReader` always sets it
     keeps_shape: bool = False  # the reader leaves that name as it is
     is_exported: bool = False  # a tool wrote it, and may have cut or redacted its bodies
+    may_lack_model: bool = False  # if it names none, it is unpriced and not a bad row
     api: "Api | None" = None  # reads the two bodies
     body: Object | None = None  # the request's
     response: Object | None = None

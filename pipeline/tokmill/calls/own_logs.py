@@ -54,6 +54,9 @@ URLS = ("url", "api_base", "base_url")
 COSTS = ("cost_usd", "cost")
 # A row has this field only if --map names it, since an API's ids repeat in recordings and mocks.
 ID = "_id"
+# A row with this column is an event of some tool that is not known, and not a table of the user's.
+# So what cannot be priced in it is no mistake for the user to mend, and must not stop the run.
+_EVENT_KIND = "type"
 _OUTCOMES = ("status", "status_code", "error", "cache_hit")
 
 # A row with one of these columns may itself be a response, and then RESPONSE_FIELDS belong to it.
@@ -113,7 +116,7 @@ class OwnLog:
         )
         self.columns = (
             *(*self.sources, "model", *self.deciding_columns),
-            *(*TIMES, *URLS, *RESPONSE_FIELDS),
+            *(*TIMES, *URLS, *RESPONSE_FIELDS, _EVENT_KIND),
         )
 
     def _columns_beside_source(self) -> list[str]:
@@ -155,6 +158,10 @@ class OwnLog:
         # A Batch's output has the body in an envelope, as an HTTP client's log does.
         enclosed = response_body(response.get("body"))
         call = self._call(row, source, response, enclosed)
+        if _EVENT_KIND in row and call.shape == USAGE_TABLE and call.outcome == "ok":
+            if _has_foreign_usage(call):
+                return []  # The search for figures makes it an unpriced call.
+            call.may_lack_model = True
         if source or _is_call_without_request(call, row, enclosed or response):
             return [call]
         self._check_is_no_call(call, row)
@@ -273,6 +280,14 @@ class OwnLog:
 def _pattern(column: str) -> str:
     """Return a column's path as accounts have it, which is without the numbers of items."""
     return ".".join(key for key in column.split(".") if not key.isdecimal())
+
+
+def _has_foreign_usage(call: Call) -> bool:
+    """Tell whether usage has a key that is not known, and none that gives the prompt's tokens."""
+    if not isinstance(call.usage, dict):
+        return False
+    meanings = {key_of(str(name)).meaning for name in call.usage}
+    return None in meanings and meanings.isdisjoint(PROMPT_MEANINGS)
 
 
 def _is_call_without_request(call: Call, row: Object, response: Object) -> bool:

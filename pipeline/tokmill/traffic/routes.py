@@ -71,7 +71,7 @@ def _route_fields(call: Call) -> tuple[Any, ...]:
     has_usage = bool(call.usage)
     has_sign_of_service = has_usage or call.host or is_given(call.tool_cost)
     was_served = bool(answered or (asked and has_sign_of_service))
-    is_confirmed = was_served or is_free or call.is_exported
+    is_confirmed = was_served or is_free or call.is_exported or call.may_lack_model
     host = call.host[:LONGEST_HOST]
     service = service_named(call.service)
     return asked, answered, host, service, call.shape, is_free, has_usage, is_confirmed, fault
