@@ -103,6 +103,6 @@ def over_budget(overrun: "Overrun") -> str:
     if overrun.unknown_rows:
         value += f" and unknown for {overrun.unknown_rows:,} rows"
     if overrun.may_reach is not UNSET:
-        value += f", and up to {overrun.may_reach:,} with the figures that were not read"
+        value += f", and up to {overrun.may_reach:,} with the figures that were not charged"
     bound = "the least allowed" if overrun.is_least is True else "the limit"
     return f"Over budget{group}: {metric} is {value}; {bound} is {overrun.limit:,f}."

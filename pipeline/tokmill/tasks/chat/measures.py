@@ -7,7 +7,6 @@ from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.calls.reasons import AtLeast, AtMost
 from tokmill.calls.usage import UNKNOWN
-from tokmill.prices.price_list import SCALE
 from tokmill.runner.metrics import OWN_TIME
 from tokmill.tasks.chat.metrics import TIME
 from tokmill.traffic.billing.bill import Basis, Bill
@@ -85,7 +84,6 @@ class Measures:
         has_estimated_charge = bill.reasons.mask(len(calls))
         has_estimated_cost = has_estimated_charge | (has_estimated_count & is_from_count)
         is_estimate = has_estimated_cost & is_priced
-        unread_costs = np.rint(self.counted.unread_dollars * 10.0**SCALE).astype(np.int64)
         has_no_reply = self.counted.usage.own(bill.charges.usage.amounts["completion"]) == 0
         basis_names = columns.to_arrow_strings([basis.name.lower() for basis in Basis])
         return {
@@ -97,7 +95,7 @@ class Measures:
             "estimated_cost_rows": self.column(is_estimate),
             "at_least_rows": self.column(is_estimate & self._has_only_reasons(AtLeast)),
             "at_most_rows": self.column(is_estimate & self._has_only_reasons(AtMost)),
-            "unread_cost_usd": self.money(np.where(is_priced, unread_costs, 0)),
+            "unread_cost_usd": self.money(np.where(is_priced, bill.unread_costs, 0)),
             "unpriced_rows": self.column(~is_priced),
             "prompt_only_rows": self.column(is_from_count & has_no_reply),
             "free_rows": self.column(calls.is_free),

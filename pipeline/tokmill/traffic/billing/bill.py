@@ -84,7 +84,13 @@ class Bill:
         is_near = self.has_table_cost & are_near(tool_costs, self.table_costs)
         self.reasons = self._reasons(is_from_log, is_replaced, is_borne_out=is_held & is_near)
         self.reasons.add("cost as the log works it out", np.flatnonzero(is_from_tool & ~is_near))
-        self._mark_other_tool_costs(is_held & ~is_raised & ~is_near)
+        differs = is_held & ~is_raised & ~is_near
+        self._mark_other_tool_costs(differs)
+
+        # This is the most that the log's figures which are not charged may add to each cost.
+        unread_costs, _ = _money(counted.unread_dollars)
+        excess = np.where(differs, tool_costs - self.costs, 0)
+        self.unread_costs = unread_costs + excess.clip(0, pricing.MOST_COST - unread_costs)
 
     def _take_longer_cache_writes(self, tool_costs: I64) -> None:
         """Raise the table's cost to the tool's, where cache writes of an hour explain the rest.
