@@ -8,6 +8,7 @@ import pytest
 
 from tests import files
 from tests.files import json_lines, write_bytes, write_jsonl, write_parquet
+from tests.oracles import ROOT
 from tokmill.calls import memories
 from tokmill.tasks.chat.job import Chat
 
@@ -127,6 +128,18 @@ def test_results_are_those_of_each_file_alone(chat, tmp_path, monkeypatch, seed,
     assert alone[0]["totals"]["cost_usd"] > 0
     assert results(bundle_files=1000, batch_rows=1000) == alone
     assert results(bundle_files=7, batch_rows=5) == alone
+
+
+def test_each_shape_reads_its_samples_alike_beside_all_others(chat, tmp_path, monkeypatch):
+    samples = sorted(path for path in (ROOT / "tests/samples").glob("*/*") if path.is_file())
+
+    def rows(out):
+        assert chat(*samples, "-o", out).status == 0
+        return files.stored_rows(tmp_path / out).to_pylist()
+
+    shared = rows("shared")
+    monkeypatch.setattr("tokmill.runner.shard_tasks.BUNDLE_FILES", 1)
+    assert shared == rows("alone")
 
 
 def test_many_small_files_are_one_batch_and_one_part(chat, tmp_path, batch_sizes):

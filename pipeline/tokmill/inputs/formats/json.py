@@ -21,11 +21,17 @@ class Json(jsonl.JsonLines):
     is_primary = False  # a folder's .json files mostly describe its data
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
-        with open_file(opened.file, is_peek=True) as peeked:
-            head = peeked.uncompressed().read(jsonl.SNIFFED_BYTES)
-        if jsonl.is_document(head):
+        if jsonl.is_document(_head_of(opened)):
             return _DocumentCutter(opened, shard).blocks()
         return super().blocks(opened, shard, columns)
+
+
+def _head_of(opened: OpenFile) -> bytes:
+    """A stored file can be read from its start again, but a stream must be peeked at."""
+    if not opened.file.is_stream:
+        return bytes(opened.uncompressed().read(jsonl.SNIFFED_BYTES))
+    with open_file(opened.file, is_peek=True) as peeked:
+        return bytes(peeked.uncompressed().read(jsonl.SNIFFED_BYTES))
 
 
 class _DocumentCutter(RecordCutter):
@@ -36,8 +42,9 @@ class _DocumentCutter(RecordCutter):
     def cut(self, data: bytes, *, is_last: bool) -> Generator[Block, None, int]:
         text = np.frombuffer(data, np.uint8)
         at = 0
+        room = min(self.shard.batch_rows, len(data) + 1)
         while True:
-            starts, ends, lines = np.empty((3, self.shard.batch_rows), np.int64)
+            starts, ends, lines = np.empty((3, room), np.int64)
             count, at, self._state, self.line = find_items(
                 text, at, self._state, self.line, starts, ends, lines
             )
@@ -47,7 +54,7 @@ class _DocumentCutter(RecordCutter):
                 size = int(ends[count - 1] - starts[0])
                 yield Block(count, self.opened.progress(), decode, size=size)
                 self.row += count
-            if count < self.shard.batch_rows:
+            if count < room:
                 break
         if self._state == LOST:
             raise self.refusal("is not valid JSON: a quote, a comma or a bracket is out of place")
