@@ -112,6 +112,18 @@ def test_a_cluster_chooses_the_same_rows(count, cluster, tmp_path, small_shards,
         assert files.figures(remote) == files.figures(local)
 
 
+def test_small_files_share_their_parts_on_a_cluster(count, cluster, tmp_path):
+    for number in range(20):
+        files.write_jsonl(tmp_path / f"in/{number}.jsonl", [f"file {number}", "again", 5])
+    options = ("in", "--group-by", "_file", "--unique-by", "text", "--on-bad-row", "skip")
+    local = count(*options, "-o", "local").summary
+    for stored in ((), ("-o", "out")):
+        remote = count(*options, *stored, "--scheduler", cluster.scheduler_address).summary
+        assert files.figures(remote) == files.figures(local)
+    assert files.stored_rows(tmp_path / "out") == files.stored_rows(tmp_path / "local")
+    assert len(list((tmp_path / "out/rows").iterdir())) == 1
+
+
 def test_failures_on_a_cluster(count, cluster, tmp_path, monkeypatch):
     files.write_jsonl(tmp_path / "a.jsonl", ["fine", 5])
     count("a.jsonl", "--scheduler", cluster.scheduler_address).refused(1, "a.jsonl: row 1")

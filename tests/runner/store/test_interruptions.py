@@ -128,7 +128,11 @@ def test_ctrl_c_stops_a_run_that_then_resumes(count, tmp_path):
     first = write_parquet(tmp_path / "in/0.parquet", {"text": documents})
     for number in range(1, 200):
         (tmp_path / f"in/{number}.parquet").hardlink_to(first)
-    command = [sys.executable, "-m", "tokmill_jobs", "count", "in", "-o", "out"]
+    with_small_bundles = (
+        "from tokmill.runner import shard_tasks; shard_tasks.BUNDLE_FILES = 4; "
+        "from tokmill_jobs.cli import main; main()"
+    )
+    command = [sys.executable, "-c", with_small_bundles, "count", "in", "-o", "out"]
     run = subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
