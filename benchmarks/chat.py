@@ -149,23 +149,22 @@ def on_transcripts(samples: int, folder: Path | None = None) -> None:
         in_fresh_process(transcripts.write_transcripts, folder)
     files = sorted(folder.rglob("*.jsonl"), key=lambda path: path.stat().st_size)
     peer = "msgspec decodes every line"
-    contenders = {
-        peer: partial(in_fresh_process, time_decoding, folder),
-        "tokmill chat": partial(_cpu_after_start, folder, files[0], is_stored=False),
-        "tokmill chat --out": partial(_cpu_after_start, folder, files[0], is_stored=True),
-    }
+    contenders = {peer: partial(in_fresh_process, time_decoding, folder)}
+    for workers, is_stored in itertools.product((1, 2), (False, True)):
+        name = f"tokmill chat --workers {workers}" + (" --out" if is_stored else "")
+        contenders[name] = partial(_cpu_after_start, folder, files[0], workers, is_stored=is_stored)
     seconds = medians(contenders, samples)
     megabytes = sum(path.stat().st_size for path in files) / 1e6
-    title = f"{megabytes:.0f} MB of transcripts in {len(files)} files, on two threads"
+    title = f"{megabytes:.0f} MB of transcripts in {len(files)} files"
     headers = ["reader", "CPU seconds after start-up", "times msgspec's (target: 2.5)"]
     rows = [[name, f"{cpu:.2f}", f"{cpu / seconds[peer]:.1f}"] for name, cpu in seconds.items()]
     print_table(title, headers, rows)
 
 
-def _cpu_after_start(folder: Path, smallest_file: Path, *, is_stored: bool) -> float:
+def _cpu_after_start(folder: Path, smallest_file: Path, workers: int, *, is_stored: bool) -> float:
     """Start-up is taken to be all that a run on the smallest file takes."""
     out = WORK / "chat-transcripts-out"
-    flags = ["--json", "--workers", "2", *(["--out", out] if is_stored else [])]
+    flags = ["--json", "--workers", workers, *(["--out", out] if is_stored else [])]
 
     def cpu_seconds(path: Path) -> float:
         shutil.rmtree(out, ignore_errors=True)
