@@ -242,7 +242,7 @@ def test_a_damaged_summary_is_named(tokmill_cli, tmp_path, release, intact, dama
 @pytest.mark.parametrize(
     ("intact", "changed", "status", "found"),
     [
-        ('"format": 3', '"format": 99', 2, "a later format, 99"),
+        ('"format": 2', '"format": 99', 2, "a later format, 99"),
         ('"job": "count"', '"job": "sort"', 1, "the job 'sort'"),
     ],
 )
