@@ -96,7 +96,11 @@ class Usage(NamedTuple):
         """Return the usage of the calls at these rising indices."""
         if len(calls) == len(self.times):
             return self
-        amounts = {unit: amount[calls] for unit, amount in self.amounts.items()}
+        # Most units are used by no call, and then any of their zeros will do.
+        amounts = {
+            unit: amount[calls] if amount.any() else amount[: len(calls)]
+            for unit, amount in self.amounts.items()
+        }
         return Usage(amounts, self.contexts[calls], self.times[calls])
 
 

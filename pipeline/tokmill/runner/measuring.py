@@ -240,8 +240,12 @@ class _OutputRows:
         owners = breakdown.sources
         if not breakdown.by_output_row:  # an input row's entries go to its first output row
             owners = np.searchsorted(self._all_sources, owners)
+        is_ok = self._have(RowStatus.OK)
+        if len(is_ok) == len(self._passes) and is_ok.all():  # so every entry is kept
+            keys = _take(group_keys, owners) | dict(breakdown.keys)
+            return Entries(owners, tally.ungrouped(keys, breakdown.sums))
         passing = np.flatnonzero(self._passes[owners])
-        counted = passing[self._have(RowStatus.OK)[new_numbers[owners[passing]]]]
+        counted = passing[is_ok[new_numbers[owners[passing]]]]
         rows = new_numbers[owners[counted]]
         keys = _take(group_keys, rows) | _take(breakdown.keys, counted)
         return Entries(rows, tally.ungrouped(keys, _take(breakdown.sums, counted)))

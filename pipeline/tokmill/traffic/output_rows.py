@@ -44,6 +44,8 @@ class OutputRows:
 
     def numbers_in_row(self) -> I64:
         """Number the output rows of each input row from 0."""
+        if len(self) == len(self.is_empty):  # Each input row has only one.
+            return np.zeros(len(self), np.int64)
         first_of_same_input = np.searchsorted(self.sources, self.sources)
         return np.arange(len(self)) - first_of_same_input
 

@@ -1,5 +1,6 @@
 """These cells lie in an Arrow array, so the file declares one type for them all."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -64,6 +65,8 @@ class ArrowCells(Cells):
         return self.array.type.names if pa.types.is_struct(self.array.type) else []
 
     def reach(self, name: str, reject: Reject) -> Cells | None:
+        if pa.types.is_struct(self.array.type) and name.partition(".")[0] not in self._first_parts:
+            return None  # The shapes of logs ask for hundreds of columns that are not there.
         path = find_field(self.array.type, name)
         if not path:
             return None
@@ -75,6 +78,11 @@ class ArrowCells(Cells):
             is_json = isinstance(child.type, pa.JsonType)
             cells = TextCells(child, field.name) if is_json else ArrowCells(child)
         return cells
+
+    @functools.cached_property
+    def _first_parts(self) -> set[str]:
+        """These are the names of a struct's fields, each up to its first dot."""
+        return {name.partition(".")[0] for name in self.array.type.names}
 
     def _child(self, name: str) -> pa.Array:
         """Return a field of each struct, or the item with that number of each list."""

@@ -13,7 +13,11 @@ MONEY = pa.decimal128(38, SCALE)
 def money_column(amounts: I64, is_known: np.ndarray | None = None) -> pa.Array:
     """Return amounts in the price list's units as a column of dollars."""
     # A decimal128 is its unscaled integer in two 64-bit halves, the low one first.
-    halves = np.stack([amounts, amounts >> 63], axis=1)
+    halves = np.zeros((len(amounts), 2), np.int64)
+    if amounts.any():  # Most logs have no cost of several kinds.
+        halves[:, 0] = amounts
+        if amounts.min() < 0:
+            halves[:, 1] = amounts >> 63
     column = pa.Array.from_buffers(MONEY, len(amounts), [None, pa.py_buffer(halves.ravel())])
     return column if is_known is None else columns.null_unless(column, is_known)
 
