@@ -360,6 +360,9 @@ def test_a_subagents_result_counts_only_without_its_lines(bill):
     assert float(billed.cost) == 0.0045
     assert billed.reasons == ["subagent with only its last call in the input"]
     assert bill([result_of_subagent()]).totals["unpriced_rows"] == 1
+    after_a_call = bill([line(message=message()), result_of_subagent()])
+    assert after_a_call.rows["model"] == [SONNET, SONNET]
+    assert "model taken from an earlier call" in after_a_call.reasons
 
 
 def test_a_workflows_record_is_unknown_spend_without_its_agents(bill):

@@ -130,12 +130,14 @@ def _advice_on_cost(summary: ChatSummary) -> Iterator[str]:
     totals = summary.totals
     if unpriced := unpriced_models(summary):
         calls = counted(totals.unpriced_rows, "call")
-        if summary.unread_paths and not any(bill.model for bill in unpriced):
+        if any(bill.model for bill in unpriced):
+            yield f"The cost leaves out {calls} to {_names_of_most_unpriced(unpriced)}."
+            yield "Give their prices in a --models file, or log their usage if it is missing."
+        elif summary.unread_paths:
             path = label_of(summary.unread_paths[0], _LONGEST_REASON)
             yield f"The cost leaves out {calls} whose figures were not understood, such as {path}."
         else:
-            yield f"The cost leaves out {calls} to {_names_of_most_unpriced(unpriced)}."
-            yield "Give their prices in a --models file, or log their usage if it is missing."
+            yield f"The cost leaves out {calls} with no model. --model names one for all calls."
     if totals.prompt_only_rows:
         calls = counted(totals.prompt_only_rows, "call")
         yield f"Only the prompt is charged for {calls} with neither usage nor a reply."

@@ -28,5 +28,6 @@ class MayRepeat(AtMost):
     __slots__ = ()
 
 
+EARLIER_MODEL = "model taken from an earlier call"
 # A sum gives this reason. It is dropped where the log's own cost shows how long the writes last.
 UNKNOWN_LIFETIME = AtLeast("cache writes of no known lifetime")

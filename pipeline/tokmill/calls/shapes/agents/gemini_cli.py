@@ -12,7 +12,7 @@ from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object, identifier_in, object_in, objects_in
-from tokmill.calls.reasons import AtLeast
+from tokmill.calls.reasons import EARLIER_MODEL, AtLeast
 from tokmill.calls.shape import MEMORY, NEIGHBOUR, Shape
 from tokmill.calls.shapes.agents.records import (
     OWN_LOG_COLUMNS,
@@ -162,7 +162,7 @@ def _call_of_message(message: Object, session: _Session, latest_model: Any) -> C
         is_exported=True,
     )
     if not message.get("model"):  # An empty reply is recorded without its model.
-        call.reasons = ("model taken from an earlier call",)
+        call.reasons = (EARLIER_MODEL,)
     if _holds_later_calls(message):
         call.reasons += (AtLeast("message of several calls, with the usage of one"),)
     if message_id := unique_id(message.get("id"), session.id):

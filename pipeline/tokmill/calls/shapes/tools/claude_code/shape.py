@@ -158,7 +158,7 @@ def _side_call(line: Object, finding: Finding) -> Call | None:
         return side_calls.call_of_workflow(line)
     result = lines.tool_result_in(line)
     if side_calls.is_subagents_result(result):
-        call = side_calls.call_of_subagent(result)
+        call = side_calls.call_of_subagent(result, finding.model)
     elif "query" in result and number_in(result.get("searchCount")):
         call = side_calls.call_of_searches(result, finding.model)
     else:

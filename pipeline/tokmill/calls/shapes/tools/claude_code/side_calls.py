@@ -5,7 +5,7 @@ A subagent's result has the usage of its last message, and never the sum of all 
 
 from tokmill.calls.call import Call
 from tokmill.calls.json_values import Object, identifier_in, number_in, object_in, objects_in
-from tokmill.calls.reasons import AtLeast
+from tokmill.calls.reasons import EARLIER_MODEL, AtLeast
 from tokmill.calls.shapes.tools.claude_code.messages import prompt_figures
 from tokmill.calls.shapes.tools.claude_code.totals import model_named
 
@@ -34,15 +34,18 @@ def is_subagents_result(result: Object) -> bool:
     return "totalTokens" in result and ("totalToolUseCount" in result or "agentId" in result)
 
 
-def call_of_subagent(result: Object) -> Call:
-    """Return a call that counts only without the subagent's own lines. It may name no model."""
-    model = model_named(result.get("resolvedModel"))
+def call_of_subagent(result: Object, main_model: object) -> Call:
+    """Return a call that counts only without the subagent's own lines."""
+    own_model = model_named(result.get("resolvedModel"))
+    model = own_model or main_model
     call = Call(model=model, usage=result.get("usage"), is_exported=True)
     call.covered_by = (_key_of_prompt(object_in(result, "usage")),)
     if agent := identifier_in(result, "agentId"):
         call.covered_by += (_key_of_agent(agent),)
     if model and result.get("totalToolUseCount") != 0:
         call.reasons = (AtLeast("subagent with only its last call in the input"),)
+    if model and not own_model:
+        call.reasons += (EARLIER_MODEL,)
     return call
 
 
