@@ -7,7 +7,15 @@ import pyarrow.parquet as pq
 import pytest
 
 import tokmill
-from tests.calls.logs import ASKED, WHEN, chat_response, openai_usage, write
+from tests.calls.logs import (
+    ASKED,
+    WHEN,
+    chat_response,
+    claude_response,
+    claude_usage,
+    openai_usage,
+    write,
+)
 from tests.calls.records import COST, SONNET, claude_line
 from tokmill.calls.figures.looks import Unit, unit_of
 
@@ -107,6 +115,19 @@ def test_unknown_spend_with_no_time_fails_a_days_budget(bill):
 def test_a_repeat_that_is_larger_than_the_call_is_no_repeat(bill):
     billed = bill([CALL | {"total_tokens": 1100}, CALL | {"total_tokens": 5000}])
     assert billed.rows["estimated"] == [False, True]
+
+
+def test_a_new_key_in_an_iteration_that_the_totals_include_is_marked(bill):
+    step = {"type": "message", "input_tokens": 1000, "output_tokens": 100, "side_tokens": 5}
+    usage = claude_usage(iterations=[step])
+    assert bill([claude_response(usage)]).reasons == ["unread figure: usage.iterations.side_tokens"]
+
+
+def test_usage_in_a_list_is_marked(bill):
+    start = {"type": "message_start", "message": claude_response(claude_usage(written=1))}
+    end = {"type": "message_delta", "delta": {}, "usage": [{"output_tokens": 70}]}
+    billed = bill([{"response": [start, end]}])
+    assert "unread figure: response.usage.output_tokens" in billed.reasons
 
 
 def test_a_mark_outlasts_a_row_that_is_a_duplicate(bill):

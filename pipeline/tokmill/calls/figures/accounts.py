@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tokmill.calls.figures import looks
+from tokmill.calls.usage.figures import ITERATIONS
+from tokmill.calls.usage.keys import key_of
 
 # These are the figures of a provider's response, or of the events of its stream.
 _IN_A_RESPONSE = (
@@ -114,7 +116,8 @@ class Auditor:
             return Account.NO_FIGURE
         if self._running_totals.fullmatch(plain):
             return Account.RUNNING_TOTAL
-        return Account.CHARGED if self._charged.fullmatch(plain) else Account.UNKNOWN
+        is_charged = self._charged.fullmatch(plain) and not _escapes_the_reader_of_usage(path)
+        return Account.CHARGED if is_charged else Account.UNKNOWN
 
     def _is_searched(self, path: str) -> bool:
         """Tell whether the text at a path is searched for JSON."""
@@ -124,6 +127,20 @@ class Auditor:
 @functools.lru_cache(maxsize=256)
 def auditor_of(accounts: Accounts) -> Auditor:
     return Auditor(accounts)
+
+
+def _escapes_the_reader_of_usage(path: str) -> bool:
+    """A `*` below a usage trusts its reader to mark what is new. It sees nothing in these places.
+
+    It takes no list for a usage, and it passes over the iterations that the totals include.
+    """
+    if ".usage[]" in path:
+        return True
+    _, is_in_iteration, inner_path = path.partition(f".{ITERATIONS}[].")
+    if not is_in_iteration:
+        return False
+    key = key_of(inner_path)
+    return not (key.meaning or key.is_harmless)
 
 
 def _below(parents: Iterable[str], patterns: Iterable[str]) -> list[str]:
