@@ -83,6 +83,7 @@ def test_a_figure_in_a_row_with_no_call_is_an_unpriced_call_of_its_day_and_user(
         ({"side_tokens": 900_000_000}, 90_000.0035),
         ({"side_cost": 7}, 7.0035),
         ({"cost": 7}, 7),
+        ({"usage": openai_usage(cost_details={"side_cost": 7})}, 7.0035),
         ({"usage": openai_usage(side_tokens=900_000_000)}, 90_000.0035),
     ],
 )
