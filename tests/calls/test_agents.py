@@ -20,7 +20,7 @@ ODD_VALUES = [None, True, -1, 0.5, 1e100, 10**30, "", "many", [], [1], {}, {"a":
     [
         {"id": "1", "type": "user", "content": "Hi", "timestamp": WHEN},
         {"sessionID": "s", "role": "admin"},
-        {"projectID": "p", "directory": "/work", "id": "1"},
+        {"projectID": "p", "directory": "/srv", "id": "1"},
         {"type": "user.asked", "data": {"page": 1}},
         {"type": "response", "command": "ask"},
         {"sessionId": "s", "systemPayload": "none"},
@@ -38,7 +38,7 @@ def test_the_agents_name_one_working_folder_alike():
     names = ("qwen-code/chat.jsonl", "opencode/export.json", "pi/session.jsonl")
     samples = [FOLDER / name for name in (*names, "copilot-cli/resumed.jsonl")]
     rows = tokmill.chat(samples).rows.to_pylist()
-    assert {row["_project"] for row in rows if row["calls"]} == {"/work/app"}
+    assert {row["_project"] for row in rows if row["calls"]} == {"/srv/app"}
 
 
 def places_in(value, place=()):

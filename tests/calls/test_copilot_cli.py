@@ -8,7 +8,7 @@ MODEL = "gpt-5-mini"
 COST = exact("0.0009")  # of one call: 2,000 x $0.25 + 8,000 x $0.025 + 100 x $2
 CENT = 10**9  # in the unit of Copilot's charges
 
-START = ("session.start", {"sessionId": "s1", "context": {"cwd": "/work/app"}})
+START = ("session.start", {"sessionId": "s1", "context": {"cwd": "/srv/app"}})
 RESUME = ("session.resume", {})
 REPLY = ("assistant.message", {"content": "Nile.", "model": MODEL, "outputTokens": 100})
 
@@ -51,7 +51,7 @@ def test_a_shutdown_has_the_usage_and_premium_requests_are_no_dollars(tmp_path):
     billed = Billed(tmp_path, session(START, REPLY, REPLY, shutdown(2)))
     assert_exact(billed, 2 * COST)
     callers = [billed.rows[name][3] for name in ("_shape", "_provider", "_project", "_session")]
-    assert callers == ["copilot-cli", "github-copilot", "/work/app", "s1"]
+    assert callers == ["copilot-cli", "github-copilot", "/srv/app", "s1"]
 
 
 @pytest.mark.parametrize(

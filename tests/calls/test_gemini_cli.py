@@ -80,7 +80,7 @@ def test_a_message_that_holds_the_tools_of_a_later_reply_is_marked(tmp_path):
 def test_the_whole_folder_is_read_with_each_working_folder(tmp_path):
     chats = tmp_path / "app" / "chats"
     (chats / "s1").mkdir(parents=True)
-    (chats.parent / ".project_root").write_text("/work/app")
+    (chats.parent / ".project_root").write_text("/srv/app")
     write(chats / "session-1.jsonl", [header(), reply()])
     write(chats / "s1" / "helper.jsonl", [header("helper"), reply(2)])
     (chats.parent / "logs.json").write_text(json.dumps([{"sessionId": "s1", "type": "user"}]))
@@ -94,7 +94,7 @@ def test_the_whole_folder_is_read_with_each_working_folder(tmp_path):
 
     rows = tokmill.chat(tmp_path).rows.to_pylist()
     charged = sorted((row["_project"], row["cost_usd"]) for row in rows if row["calls"])
-    assert charged == [("/work/app", COST), ("/work/app", COST), ("ab12", COST)]
+    assert charged == [("/srv/app", COST), ("/srv/app", COST), ("ab12", COST)]
 
 
 def test_printed_sums_count_for_what_the_recording_lacks(tmp_path):

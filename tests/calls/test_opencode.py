@@ -27,7 +27,7 @@ def message(created=NOW, saved=None, session="ses_1", **more):
         "time": {"created": created, "completed": created + 5000},
         "modelID": "claude-sonnet-4-5",
         "providerID": "anthropic",
-        "path": {"cwd": "/work/app", "root": "/work"},
+        "path": {"cwd": "/srv/app", "root": "/srv"},
         "cost": 0.015,
         "tokens": tokens(),
     } | more
@@ -39,7 +39,7 @@ def step(of, name="prt_1", **more):
 
 
 def export(*messages, session="ses_1", **sums):
-    info = {"id": session, "projectID": "p", "directory": "/work/app", "time": {"created": NOW}}
+    info = {"id": session, "projectID": "p", "directory": "/srv/app", "time": {"created": NOW}}
     with_parts = [{"info": of, "parts": [step(of)]} for of in messages]
     return {"info": info | sums, "messages": with_parts}
 
@@ -86,14 +86,14 @@ def test_the_storage_has_each_step_of_a_message(tmp_path):
         "session_diff/ses_1": [
             {"file": "a", "after": '{"usd": 9}', "additions": 1, "deletions": 0}
         ],
-        "project/p": {"id": "p", "worktree": "/work"},
+        "project/p": {"id": "p", "worktree": "/srv"},
         "todo/ses_1": [],
     }
     for name, content in files.items():
         path = tmp_path / f"{name}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(content, indent=2))
-    summary = tokmill.chat(tmp_path, where="_project == '/work/app'").summary
+    summary = tokmill.chat(tmp_path, where="_project == '/srv/app'").summary
     assert (exact(summary["totals"]["cost_usd"]), summary["estimates"]) == (exact("0.027"), [])
     totals = tokmill.chat(tmp_path).summary["totals"]
     assert (totals["calls"], totals["unpriced_rows"]) == (2, 0)

@@ -17,7 +17,7 @@ def usage(**more):
 
 
 def header(session="s1", timestamp=WHEN):
-    return {"type": "session", "id": session, "timestamp": timestamp, "cwd": "/work/app"}
+    return {"type": "session", "id": session, "timestamp": timestamp, "cwd": "/srv/app"}
 
 
 def reply(number=1, **more):
@@ -49,7 +49,7 @@ def events(message):
 def test_the_cache_is_beside_the_input(tmp_path):
     billed = Billed(tmp_path, [header(), entry(message=reply(usage=usage(reasoning=60)))])
     assert (billed.cost, billed.reasons, billed.shapes) == (COST, [], ["pi"])
-    assert (billed.rows["_project"][1], billed.rows["_session"][1]) == ("/work/app", "s1")
+    assert (billed.rows["_project"][1], billed.rows["_session"][1]) == ("/srv/app", "s1")
 
 
 def test_writes_for_an_hour_are_among_the_writes(tmp_path):

@@ -6,7 +6,7 @@ COST = exact("0.003")  # of one call: 600 x $2.50 + 400 x $1.25 + 100 x $10
 
 
 def record(number, kind, session="s1", **more):
-    line = {"uuid": f"{number:036}", "sessionId": session, "timestamp": WHEN, "cwd": "/work/app"}
+    line = {"uuid": f"{number:036}", "sessionId": session, "timestamp": WHEN, "cwd": "/srv/app"}
     return line | {"type": kind, **more}
 
 
@@ -29,7 +29,7 @@ def printed(calls=1):
     counts = {"input_tokens": 1000, "output_tokens": 100, "cache_read_input_tokens": 400}
     counts["total_tokens"] = 1100
     sums = {name: calls * count for name, count in counts.items()}
-    events = [{"type": "system", "qwen_code_version": "1", "cwd": "/work/app", "model": "gpt-4o"}]
+    events = [{"type": "system", "qwen_code_version": "1", "cwd": "/srv/app", "model": "gpt-4o"}]
     for name, usage in (("a", {"input_tokens": 0, "output_tokens": 0}), ("b", counts)):
         message = {"id": name, "role": "assistant", "model": "gpt-4o", "usage": usage}
         events.append({"type": "assistant", "uuid": name, "message": message})
@@ -41,7 +41,7 @@ def test_a_call_counts_once_from_its_event_or_its_reply(tmp_path):
     for chat in ([telemetry(), reply()], [telemetry()], [reply()]):
         billed = Billed(tmp_path, chat)
         assert (billed.cost, billed.reasons, billed.shapes) == (COST, [], ["qwen-code"])
-        assert billed.rows["_project"][0] == "/work/app"
+        assert billed.rows["_project"][0] == "/srv/app"
 
 
 def test_two_events_with_the_same_counts_are_two_calls(tmp_path):
@@ -80,7 +80,7 @@ def test_the_records_of_usage_repeat_the_chats(tmp_path):
     of_call = (
         line | counts | {"id": "r", "localMonth": "11", "authType": "openai", "model": "gpt-4o"}
     )
-    of_session = line | {"project": "/work/app", "startTime": 1, "models": {"gpt-4o": counts}}
+    of_session = line | {"project": "/srv/app", "startTime": 1, "models": {"gpt-4o": counts}}
     for files in ([[of_call]], [[of_session] * 2], [[of_call], [of_session], [telemetry()]]):
         billed = Billed(tmp_path, *files)
         assert (billed.cost, billed.reasons) == (COST, [])
