@@ -9,7 +9,18 @@ import pytest
 
 from tests.inputs.json_samples import random_json, random_string, with_one_edit
 from tests.naive import json_text as naive
-from tokmill.inputs.cells import json_kernels as kernels
+from tokmill.inputs.cells.json_kernels.counts import read_count_lists, read_counts
+from tokmill.inputs.cells.json_kernels.keys import find_key, new_keys, place_values
+from tokmill.inputs.cells.json_kernels.members import (
+    EXTREME,
+    INVALID,
+    MAX_DEPTH,
+    MEMBER_WORDS,
+    VALID,
+    index_members,
+)
+from tokmill.inputs.cells.json_kernels.objects import write_objects
+from tokmill.inputs.cells.json_kernels.strings import unescape
 from tokmill.jit.intrinsics import BLOCK_BYTES
 
 pytestmark = pytest.mark.parametrize("seed", range(3))
@@ -27,11 +38,11 @@ class Texts:
     def index(self):
         """Return each text's validity, the offsets of its members, and the members."""
         count = len(self.starts)
-        stack = np.empty(kernels.MAX_DEPTH, np.uint8)
+        stack = np.empty(MAX_DEPTH, np.uint8)
         validity = np.empty(count, np.uint8)
         offsets = np.empty(count + 1, np.int64)
-        members = np.empty((len(self.data), kernels.MEMBER_WORDS), np.int64)
-        kernels.index_members(self.data, self.starts, self.ends, stack, validity, offsets, members)
+        members = np.empty((len(self.data), MEMBER_WORDS), np.int64)
+        index_members(self.data, self.starts, self.ends, stack, validity, offsets, members)
         return validity.tolist(), offsets, members[: offsets[-1]]
 
     def cut(self, starts, ends):
@@ -65,7 +76,7 @@ def test_index_members(seed):
     joined = Texts(texts)
     bases = joined.starts.copy()
     validity, offsets, members = joined.index()
-    assert set(validity) == {kernels.VALID, kernels.EXTREME, kernels.INVALID}
+    assert set(validity) == {VALID, EXTREME, INVALID}
 
     for index, text in enumerate(texts):
         expected = naive.checked(text)
@@ -75,9 +86,9 @@ def test_index_members(seed):
             key = (key_start - bases[index], key_end - bases[index]) if key_start else None
             found.append((key, (start - bases[index], end - bases[index])))
         if expected is None:
-            assert (validity[index], found) == (kernels.INVALID, []), text
+            assert (validity[index], found) == (INVALID, []), text
         else:
-            assert validity[index] == (kernels.EXTREME if expected.is_extreme else kernels.VALID)
+            assert validity[index] == (EXTREME if expected.is_extreme else VALID)
             assert joined.starts[index] - bases[index] == expected.start, text
             assert found == expected.members, text
 
@@ -89,7 +100,7 @@ def test_escapes_at_every_place_in_a_block(seed):
     texts = [*strings, *(with_one_edit(rng, string) for string in strings)]
     texts += [string[: rng.randrange(len(string))] for string in strings]
     validity, _, _ = Texts(texts).index()
-    assert [code == kernels.VALID for code in validity] == list(map(is_json_to_python, texts))
+    assert [code == VALID for code in validity] == list(map(is_json_to_python, texts))
 
 
 def test_unescape(seed):
@@ -98,7 +109,7 @@ def test_unescape(seed):
     joined = Texts(strings)
     out = np.empty(len(joined.data) + BLOCK_BYTES, np.uint8)
     offsets = np.empty(len(strings) + 1, np.int64)
-    kernels.unescape(joined.data, joined.starts + 1, joined.ends - 1, out, offsets)
+    unescape(joined.data, joined.starts + 1, joined.ends - 1, out, offsets)
     found = [out[start:end].tobytes().decode() for start, end in itertools.pairwise(offsets)]
     assert found == [naive.unescape(string[1:-1]) for string in strings]
     assert found == [without_lone_surrogates(json.loads(string)) for string in strings]
@@ -111,7 +122,7 @@ def test_new_keys_lists_every_key_in_the_order_of_first_use(seed, slots):
     _, _, members = joined.index()
     starts, ends, numbers = np.empty((3, len(members)), np.int64)
     recent = np.zeros(slots, np.int64)
-    count = kernels.new_keys(joined.data, members, recent, starts, ends, numbers)
+    count = new_keys(joined.data, members, recent, starts, ends, numbers)
     found = [naive.unescape(key) for key in joined.cut(starts[:count], ends[:count])]
 
     by_twin = [key for text in texts for key, _ in naive.entries(text)]
@@ -132,7 +143,7 @@ def test_place_values(seed, key):
         start and naive.unescape(joined.data[start:end]) == key for start, end, _, _ in members
     ]
     starts, ends = np.zeros((2, len(texts)), np.int64)
-    kernels.place_values(offsets, members, np.flatnonzero(has_key), starts, ends)
+    place_values(offsets, members, np.flatnonzero(has_key), starts, ends)
     found = [value or None for value in joined.cut(starts, ends)]
     assert found == [naive.find_key(text, key) for text in texts]
 
@@ -144,7 +155,7 @@ def test_find_key(seed, key):
     _, offsets, members = joined.index()
     starts, ends = np.zeros((2, len(texts)), np.int64)
     scratch = np.empty(6 * len(key.encode()) + BLOCK_BYTES, np.uint8)
-    kernels.find_key(joined.data, offsets, members, key.encode(), scratch, starts, ends)
+    find_key(joined.data, offsets, members, key.encode(), scratch, starts, ends)
     found = [value or None for value in joined.cut(starts, ends)]
     assert found == [naive.find_key(text, key) for text in texts]
     assert any(found) == (key != "absent")
@@ -165,9 +176,7 @@ def test_write_objects(seed):
     key_offsets = np.cumsum([0, *map(len, keys)])
     expected = naive.write_objects(keys, rows)
     out = np.empty(len(expected) + BLOCK_BYTES, np.uint8)
-    size = kernels.write_objects(
-        values.data, values.starts, values.ends, b"".join(keys), key_offsets, out
-    )
+    size = write_objects(values.data, values.starts, values.ends, b"".join(keys), key_offsets, out)
     assert out[:size].tobytes() == expected
 
 
@@ -185,7 +194,7 @@ def test_read_counts(seed):
     texts += [*NOT_COUNTS, b"", b".0", b"007"]
     joined = Texts(texts)
     counts = np.full(len(texts), -1)
-    kernels.read_counts(joined.data, joined.starts, joined.ends, counts)
+    read_counts(joined.data, joined.starts, joined.ends, counts)
     found = [None if count == -1 else count for count in counts.tolist()]
     assert found == [naive.read_count(text) for text in texts]
     for text, count in zip(texts, found, strict=True):
@@ -208,9 +217,7 @@ def test_read_count_lists(seed):
         joined = Texts(texts)
         counts = np.empty(len(joined.data) // 2, np.int64)
         offsets = np.zeros(len(texts) + 1, np.int64)
-        are_counts = kernels.read_count_lists(
-            joined.data, joined.starts, joined.ends, counts, offsets
-        )
+        are_counts = read_count_lists(joined.data, joined.starts, joined.ends, counts, offsets)
         expected = [naive.read_count_list(text or b"[]") for text in texts]
         assert are_counts == (None not in expected), texts
         if are_counts:

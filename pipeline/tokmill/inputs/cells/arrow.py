@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
-from tokmill.inputs.cells import json_kernels
 from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Reject
 from tokmill.inputs.cells.json import JsonCells
+from tokmill.inputs.cells.json_kernels.counts import read_counts
 from tokmill.inputs.json_text import parse_json
 
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
@@ -151,7 +151,7 @@ class ArrowCells(Cells):
             text, offsets = columns.text_rows(columns.plain_text(self.array))
             counts[np.diff(offsets) == 0] = NO_COUNT
             data = np.frombuffer(text, np.uint8)
-            json_kernels.read_counts(data, offsets[:-1], offsets[1:], counts)
+            read_counts(data, offsets[:-1], offsets[1:], counts)
         elif _is_number(self.array.type):
             numbers = columns.to_numpy(self.array)
             is_count = self.present() & (numbers >= 0) & (numbers < np.float64(2**63))

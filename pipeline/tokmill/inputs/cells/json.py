@@ -11,8 +11,20 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.array_types import I64, U8
 from tokmill.inputs import column_types
-from tokmill.inputs.cells import json_kernels as kernels
 from tokmill.inputs.cells.base import NO_COUNT, NOT_A_COUNT, Cells, Parse, Reject
+from tokmill.inputs.cells.json_kernels.counts import read_count_lists, read_counts
+from tokmill.inputs.cells.json_kernels.keys import find_key, new_keys, place_values
+from tokmill.inputs.cells.json_kernels.members import (
+    INVALID,
+    KEY_START,
+    MAX_DEPTH,
+    MEMBER_WORDS,
+    VALID,
+    VALUE_END,
+    VALUE_START,
+    index_members,
+)
+from tokmill.inputs.cells.json_kernels.strings import unescape
 from tokmill.inputs.json_bytes import LIST_START, OBJECT_START, QUOTE
 from tokmill.inputs.json_text import parse_json
 from tokmill.jit.intrinsics import BLOCK_BYTES
@@ -70,14 +82,14 @@ class JsonCells(Cells):
         # The starts are copied because indexing moves each past any leading space.
         cells = cls(data, starts.copy(), ends.copy())
         validity = cells._indexed().validity
-        suspects = set(np.flatnonzero((validity != kernels.VALID) & (ends > starts)).tolist())
+        suspects = set(np.flatnonzero((validity != VALID) & (ends > starts)).tolist())
         # Each of these rows runs to the start of the next, so that none need be copied.
         as_rows = columns.to_arrow_text(data, np.append(starts, ends[-1:]))
         suspects.update(columns.rows_not_utf8(as_rows))
         faults = {}
         for index in suspects:
             text = data[starts[index] : ends[index]].data
-            if fault := _fault_of(text, is_invalid=validity[index] == kernels.INVALID):
+            if fault := _fault_of(text, is_invalid=validity[index] == INVALID):
                 faults[index] = fault
         return cells.without(list(faults)), faults
 
@@ -153,11 +165,9 @@ class JsonCells(Cells):
         """Index the cells with room for so many members, and again if there are more."""
         validity = np.empty(len(self), np.uint8)
         offsets = np.empty(len(self) + 1, np.int64)
-        members = np.empty((room, kernels.MEMBER_WORDS), np.int64)
-        stack = np.empty(kernels.MAX_DEPTH, np.uint8)
-        kernels.index_members(
-            self._data, self._starts, self._ends, stack, validity, offsets, members
-        )
+        members = np.empty((room, MEMBER_WORDS), np.int64)
+        stack = np.empty(MAX_DEPTH, np.uint8)
+        index_members(self._data, self._starts, self._ends, stack, validity, offsets, members)
         count = int(offsets[-1])
         if count > room:
             return self._index_members(count)
@@ -176,7 +186,7 @@ class JsonCells(Cells):
         members = self._indexed().members
         starts, ends, numbers = np.empty((3, len(members)), np.int64)
         recent = np.zeros(_RECENT_KEY_SLOTS, np.int64)
-        count = kernels.new_keys(self._data, members, recent, starts, ends, numbers)
+        count = new_keys(self._data, members, recent, starts, ends, numbers)
         encoded = self._unescaped(starts[:count], ends[:count]).dictionary_encode()
         code_of = {key: code for code, key in enumerate(encoded.dictionary.to_pylist())}
         # An item of a list has the number -1, and so takes the last code, which is no key's.
@@ -215,7 +225,7 @@ class JsonCells(Cells):
         _, offsets, members = self._indexed()
         starts, ends = np.zeros((2, len(self)), np.int64)
         found = np.flatnonzero(keys.codes == keys.code_of[key])
-        kernels.place_values(offsets, members, found, starts, ends)
+        place_values(offsets, members, found, starts, ends)
         return JsonCells(self._data, starts, ends)
 
     def _search(self, key: str) -> "JsonCells | None":
@@ -223,13 +233,13 @@ class JsonCells(Cells):
         starts, ends = np.zeros((2, len(self)), np.int64)
         encoded = key.encode(errors="replace")
         scratch = np.empty(_LONGEST_ESCAPE * len(encoded) + BLOCK_BYTES, np.uint8)
-        kernels.find_key(self._data, offsets, members, encoded, scratch, starts, ends)
+        find_key(self._data, offsets, members, encoded, scratch, starts, ends)
         if key.isdecimal() and int(key) < len(members):
             number = int(key)
             has_item = self.is_list() & (np.diff(offsets) > number)
             items = members[offsets[:-1][has_item] + number]
-            starts[has_item] = items[:, kernels.VALUE_START]
-            ends[has_item] = items[:, kernels.VALUE_END]
+            starts[has_item] = items[:, VALUE_START]
+            ends[has_item] = items[:, VALUE_END]
         return JsonCells(self._data, starts, ends) if ends.any() else None
 
     def _filled_from(self, other: "JsonCells") -> Self:
@@ -250,9 +260,9 @@ class JsonCells(Cells):
     def items(self) -> tuple[I64, Cells]:
         _, offsets, members = self._indexed()
         sizes = np.where(self.is_list(), np.diff(offsets), 0)
-        is_item = members[:, kernels.KEY_START] == 0  # an item of a list has no key
-        starts = members[is_item, kernels.VALUE_START]
-        ends = members[is_item, kernels.VALUE_END]
+        is_item = members[:, KEY_START] == 0  # an item of a list has no key
+        starts = members[is_item, VALUE_START]
+        ends = members[is_item, VALUE_END]
         return columns.running_totals(sizes), JsonCells(self._data, starts, ends)
 
     # Building values.
@@ -281,7 +291,7 @@ class JsonCells(Cells):
             most_items = (ends - self._starts).sum() // 2  # each takes a digit and a comma at least
             counts = np.empty(most_items, np.int64)
             offsets = np.zeros(len(self) + 1, np.int64)
-            if kernels.read_count_lists(self._data, self._starts, ends, counts, offsets):
+            if read_count_lists(self._data, self._starts, ends, counts, offsets):
                 items = columns.to_arrow(counts[: offsets[-1]])
                 return columns.to_arrow_lists(offsets, items, is_list)
         return super().lists(dtype, what, reject)
@@ -294,7 +304,7 @@ class JsonCells(Cells):
 
     def counts(self) -> I64:
         counts = np.where(self.present(), NOT_A_COUNT, NO_COUNT)
-        kernels.read_counts(self._data, self._starts, self._ends, counts)
+        read_counts(self._data, self._starts, self._ends, counts)
         return counts
 
     def column(self, reject: Reject) -> pa.Array:
@@ -334,7 +344,7 @@ def _splits_at_dots(name: str) -> list[tuple[str, str]]:
 def _joined_index(indexes: Sequence[_MemberIndex], shifts: I64) -> _MemberIndex:
     """Join the indexes of objects whose texts have moved by `shifts`. That spares a second scan."""
     firsts = columns.running_totals(np.array([len(index.members) for index in indexes]))
-    members = np.empty((firsts[-1], kernels.MEMBER_WORDS), np.int64)
+    members = np.empty((firsts[-1], MEMBER_WORDS), np.int64)
     offsets = [firsts[:1]]
     for number, index in enumerate(indexes):
         np.add(index.members, shifts[number], out=members[firsts[number] : firsts[number + 1]])
@@ -347,7 +357,7 @@ def unescaped(data: U8, starts: I64, ends: I64) -> tuple[U8, I64]:
     """Return the text of JSON's strings and its offsets, given the spans inside their quotes."""
     text = np.empty((ends - starts).sum() + BLOCK_BYTES, np.uint8)
     offsets = np.empty(len(starts) + 1, np.int64)
-    kernels.unescape(data, starts, ends, text, offsets)
+    unescape(data, starts, ends, text, offsets)
     return text, offsets
 
 

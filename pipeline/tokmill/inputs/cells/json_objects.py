@@ -11,9 +11,9 @@ import numpy as np
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
-from tokmill.inputs.cells import json_kernels
 from tokmill.inputs.cells.base import Cells
 from tokmill.inputs.cells.json import JsonCells
+from tokmill.inputs.cells.json_kernels.objects import write_objects
 from tokmill.inputs.json_bytes import LIST_END, LIST_START
 from tokmill.inputs.json_text import parse_strictly
 from tokmill.jit.intrinsics import BLOCK_BYTES
@@ -40,7 +40,7 @@ def objects_of(named_cells: Mapping[str, Cells], indices: I64) -> list[dict[str,
     sizes_of_members = np.where(ends > starts, ends - starts + np.diff(keys.offsets) + len(","), 0)
     room = len("[") + sizes_of_members.sum() + len(indices) * len("{},") + BLOCK_BYTES
     out = np.empty(room, np.uint8)
-    size = json_kernels.write_objects(text, starts.ravel(), ends.ravel(), *keys, out[1:])
+    size = write_objects(text, starts.ravel(), ends.ravel(), *keys, out[1:])
     out[0] = LIST_START
     out[size] = LIST_END  # in place of the last comma
     try:

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.array_types import F64, I64, U8
-from tokmill.inputs.cells import json_kernels
 from tokmill.inputs.cells.arrow import ArrowCells, storage_of
 from tokmill.inputs.cells.base import Cells, Reject
 from tokmill.inputs.cells.json import JsonCells, unescaped
+from tokmill.inputs.cells.json_kernels.members import MAX_DEPTH
 from tokmill.inputs.json_text import parse_json
 from tokmill.inputs.numbers import kernels
 
@@ -245,7 +245,7 @@ def _empty_walk(spans: _Spans, most_finds: int, most_paths: int) -> kernels.Walk
         gap_starts=gap_starts,
         gap_ends=gap_ends,
         path=np.zeros(kernels.PATH_ROOM, np.uint8),
-        levels=np.empty(json_kernels.MAX_DEPTH * kernels.LEVEL_WORDS, np.int64),
+        levels=np.empty(MAX_DEPTH * kernels.LEVEL_WORDS, np.int64),
         counts=np.zeros(3, np.int64),
         finds=np.empty(most_finds * kernels.FIND_WORDS, np.int64),
         values=np.empty(most_finds),
