@@ -32,6 +32,13 @@ AGAINST_LOGGED = "compared:"  # In MODELS, this starts the name of each sum of `
 # In KINDS, these are the tokens that were charged beyond the logged ones, since we counted them.
 UNLOGGED_PROMPT = "unlogged:prompt"
 UNLOGGED_COMPLETION = "unlogged:completion"
+# In DAYS, these are the tokens that were paid for: the logged ones, or else our own count.
+PAID_PROMPT = "paid:prompt"
+PAID_COMPLETION = "paid:completion"
+PAID_READS = "paid:cache_reads"
+PAID_WRITES = "paid:cache_writes"
+# DAYS has these kinds of cost. The rest of a cost is that of the output, or has no kind.
+KINDS_BY_DAY = ("input", "cache_reads", "cache_writes", "fees")
 
 Columns = Mapping[str, pa.Array]
 
@@ -43,13 +50,13 @@ def of_batch(measures: Measures, clock: Clock) -> dict[str, Breakdown]:
     model = {"#model": metrics["model"]}
     totals = {name: metrics[name] for name in METRICS.summed}
     day = {"#day": _days(measures, clock)}
-    spent = {name: metrics[name] for name in ("cost_usd", "unpriced_rows")}
+    kinds = _kinds_and_parts(measures)
     calls = {"calls": metrics["calls"]}
     return {
         MODELS: _of_every_row(measures, model, totals | rows | _agreement(measures)),
         SHAPES: _of_every_row(measures, model | _shape_and_seller(measures), rows | calls),
-        KINDS: _of_every_row(measures, {}, _kinds_and_parts(measures) | _unlogged(measures)),
-        DAYS: _of_every_row(measures, day | model, rows | spent),
+        KINDS: _of_every_row(measures, {}, kinds | _unlogged(measures)),
+        DAYS: _of_every_row(measures, day | model, rows | _of_days(metrics, kinds)),
         REASONS: _by_reason(measures),
         DIFFERENCES: _differences(measures),
     }
@@ -73,6 +80,32 @@ def _days(measures: Measures, clock: Clock) -> pa.Array:
     by_call = measures.counted.times
     times = Times(measures.in_order(by_call.values), measures.in_order(by_call.is_known))
     return clock.periods(times, "day")
+
+
+def _of_days(metrics: Columns, kinds: Columns) -> dict[str, pa.Array]:
+    """Return the sums that tell what a day cost, and why that was more or less than usual."""
+    names = ("cost_usd", "unpriced_rows", "estimated_cost_rows", "calls", "free_rows")
+    sums = {name: metrics[name] for name in names}
+    sums |= {kind: kinds[kind] for kind in KINDS_BY_DAY}
+    tokens = {
+        PAID_PROMPT: _either(metrics["logged_prompt_tokens"], metrics["prompt_tokens"]),
+        PAID_COMPLETION: _either(metrics["logged_completion_tokens"], metrics["completion_tokens"]),
+        PAID_READS: metrics["cached_tokens"],
+        PAID_WRITES: metrics["cache_write_tokens"],
+    }
+    is_paid = columns.present(metrics["cost_usd"]) & (columns.to_numpy(metrics["calls"]) > 0)
+    for name, amounts in tokens.items():
+        sums[name] = columns.null_unless(amounts, is_paid)
+    return sums
+
+
+def _either(logged: pa.Array, counted: pa.Array) -> pa.Array:
+    """Return the logged tokens of each call, or our count where there are none."""
+    if not logged.null_count:
+        return logged
+    is_logged = columns.present(logged)
+    tokens = np.where(is_logged, columns.to_numpy(logged), columns.to_numpy(counted))
+    return columns.to_arrow(tokens, is_logged | columns.present(counted))
 
 
 def _shape_and_seller(measures: Measures) -> dict[str, pa.Array]:

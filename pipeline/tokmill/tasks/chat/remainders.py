@@ -161,8 +161,9 @@ def of_totals(held: HeldTotals) -> Remainders:
         sums[name] = columns.null_unless(sums[name], is_known[held.roles != Role.COVERS])
 
     by_tally = dict.fromkeys([tally.GROUPS, breakdowns.MODELS], sums)
-    by_tally[breakdowns.DAYS] = {"cost_usd": sums["cost_usd"]}
-    by_tally[breakdowns.KINDS] = {kind: money_column(costs) for kind, costs in by_kind.items()}
+    kinds = {kind: money_column(costs) for kind, costs in by_kind.items()}
+    by_tally[breakdowns.KINDS] = kinds
+    by_tally[breakdowns.DAYS] = _of_days(sums["cost_usd"], kinds, uncharged)
     for name in held.tallies:
         if name.startswith(breakdowns.COMPARED):
             by_tally[name] = _on_another_model(subtraction, name)
@@ -213,6 +214,21 @@ def _as_metrics(tokens: _Sums) -> _Sums:
         "cache_write_tokens": tokens["cache_writes"],
         "reasoning_tokens": tokens["reasoning"],
     }
+
+
+def _of_days(costs: pa.Array, kinds: dict[str, pa.Array], tokens: _Sums) -> dict[str, pa.Array]:
+    """Return what the totals add to their days. One that has no price has no paid tokens."""
+    metrics = _as_metrics(tokens)
+    paid = {
+        breakdowns.PAID_PROMPT: metrics[_PROMPT],
+        breakdowns.PAID_COMPLETION: metrics[_COMPLETION],
+        breakdowns.PAID_READS: tokens["cache_reads"],
+        breakdowns.PAID_WRITES: tokens["cache_writes"],
+    }
+    sums = {kind: kinds[kind] for kind in breakdowns.KINDS_BY_DAY}
+    for name, amounts in paid.items():
+        sums[name] = columns.to_arrow(np.where(columns.present(costs), amounts, 0))
+    return sums | {"cost_usd": costs}
 
 
 def _costs_of_tokens(subtraction: _Subtraction, lacking: _Sums, charged: _Sums) -> _Sums:

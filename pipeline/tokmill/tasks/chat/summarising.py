@@ -119,9 +119,25 @@ def _prompt_parts(totals: RunTotals) -> dict[str, int]:
 
 
 def _days(totals: RunTotals, options: ChatOptions) -> list[DayCost]:
-    costs = [DayCost(**entry) for entry in _added_up(totals, breakdowns.DAYS, "day", "model")]
+    costs = [_day_cost(entry) for entry in _added_up(totals, breakdowns.DAYS, "day", "model")]
     has_times = options.time_column or any(cost.day for cost in costs)
     return costs if has_times else []
+
+
+def _day_cost(entry: dict[str, Any]) -> DayCost:
+    cost = DayCost(
+        day=entry["day"],
+        model=entry["model"],
+        rows=entry["rows"],
+        cost_usd=entry["cost_usd"],
+        unpriced_rows=entry["unpriced_rows"],
+    )
+    # Rows that were stored before the other sums existed are neither charged nor free.
+    if entry.get("calls", 0) + entry.get("free_rows", 0) == cost.rows:
+        cost.estimated_cost_rows = entry["estimated_cost_rows"]
+        cost.paid_prompt_tokens = entry[breakdowns.PAID_PROMPT]
+        cost.cached_tokens = entry[breakdowns.PAID_READS]
+    return cost
 
 
 def _reasons(totals: RunTotals, sum_name: str) -> list[ReasonCalls]:

@@ -85,6 +85,31 @@ class DayCost(Struct, kw_only=True):
     rows: int
     cost_usd: Decimal
     unpriced_rows: int
+    # These are None if some of the calls were stored before they existed.
+    estimated_cost_rows: int | None = None
+    paid_prompt_tokens: int | None = None  # of the calls that have a price and are not free
+    cached_tokens: int | None = None  # of those
+
+
+class Cause(Struct, kw_only=True):
+    """This is one part of the difference between a day's cost and the usual one."""
+
+    key: dict[str, Any]  # whose calls changed; empty for all those that are too small to list
+    # This is "calls", "length", "cache" or "price". It is None if the calls were stored before
+    # the sums that tell these apart.
+    cause: str | None
+    usd: Decimal
+
+
+class Trend(Struct, kw_only=True):
+    """This says what the last whole day cost, why that was unusual, and how its month will end."""
+
+    day: str
+    cost_usd: Decimal
+    usual_usd: Decimal | None  # the median of the seven days before; None if the log has none
+    causes: list[Cause]  # add up to `cost_usd - usual_usd`
+    month_usd: Decimal
+    forecast_usd: Decimal | None
 
 
 class ReasonCalls(Struct, kw_only=True):
@@ -135,6 +160,7 @@ class ChatSummary(Summary, kw_only=True):
     cost_by_kind: dict[str, Decimal]  # adds up to `totals.cost_usd`
     models: list[ModelBill]
     days: list[DayCost]  # empty if no call has a time, unless --time-column is given
+    trend: Trend | None = None  # None if no call has a time
     estimates: list[ReasonCalls]  # the commonest first
     cost_estimates: list[ReasonCalls]  # the same, where the reason bears on the cost
     cost_differences: list[CostDifference]
