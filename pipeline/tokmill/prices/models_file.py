@@ -5,6 +5,7 @@ The helpers raise ValueError, and each caller adds where the fault is: the model
 
 import contextlib
 import dataclasses
+import datetime as dt
 import os
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 from tokmill.base.errors import UsageError, did_you_mean, quoted
 from tokmill.base.settings_files import read_toml, with_plain_keys
+from tokmill.inputs.timestamps import SECOND, Clock
 from tokmill.prices.listings import published_key, seller_at
 from tokmill.prices.price_list import BATCH, STANDARD, Period, flat_rates
 from tokmill.prices.published import published_providers
@@ -20,6 +22,8 @@ from tokmill.prices.published import published_providers
 _MAX_PRICE = 1000  # dollars for a million tokens
 _MAX_WINDOW = 10**12
 _DISCOUNT_DECIMALS = 9
+_FIRST_START = 946_684_800  # 2000-01-01, in Unix seconds
+_LAST_START = 32_503_680_000  # 3000-01-01
 
 # Each key sets the price of one unit in one service tier.
 _PRICE_KEYS = {
@@ -32,8 +36,12 @@ _PRICE_KEYS = {
     "batch-output-price": (BATCH, "completion"),
 }
 _FILE_KEYS = ("models", "providers")
-_MODEL_KEYS = ("alias", "tokenizer", "context-window", "discount", *_PRICE_KEYS)
+_MODEL_KEYS = ("alias", "tokenizer", "context-window", "discount", "prices", *_PRICE_KEYS)
+_DATED_KEYS = ("from", *_PRICE_KEYS)
 _PROVIDER_KEYS = ("discount",)
+
+# Each has the time from which it holds, in Unix seconds, and its periods. The times rise.
+DatedPrices = tuple[tuple[int, list[Period]], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +52,7 @@ class UserModel:
     tokenizer: str | None = None
     context_window: int | None = None
     prices: list[Period] | None = None
+    dated_prices: DatedPrices = ()  # Before the first, the model is priced as if it had none.
 
 
 class ModelsFile(NamedTuple):
@@ -141,7 +150,9 @@ def _checked_settings(table: dict[str, Any], known: tuple[str, ...], path: Path)
             continue
         # TOML reads an unquoted gpt-4.1 as the key 1 within the model gpt-4.
         is_rest_of_name = isinstance(value, dict) or key[:1].isdigit()
-        if known is _MODEL_KEYS and is_rest_of_name:
+        if known is _MODEL_KEYS and key == "from":
+            hint = ' A from belongs in a table of dated prices, as in [[models."my-model".prices]].'
+        elif known is _MODEL_KEYS and is_rest_of_name:
             hint = ' Put a name that has a dot in quotes, as in [models."gpt-4.1"].'
         else:
             hint = did_you_mean(key, known, most=3) or f" The keys are: {', '.join(known)}."
@@ -170,6 +181,7 @@ def _model(name: str, settings: dict[str, Any], path: Path) -> UserModel:
         tokenizer=_tokenizer(settings, path.absolute().parent),
         context_window=_context_window(settings),
         prices=_prices(settings),
+        dated_prices=_dated_prices(settings.get("prices", []), path),
     )
 
 
@@ -206,6 +218,38 @@ def _prices(settings: dict[str, Any]) -> list[Period] | None:
             prefix = f"{service}-" if service else ""
             raise ValueError(f"its prices need both {prefix}input-price and {prefix}output-price")
     return [Period(flat_rates(prices), service) for service, prices in by_service.items()]
+
+
+def _dated_prices(tables: Any, path: Path) -> DatedPrices:
+    if isinstance(tables, dict):  # Single brackets give one table, and not a list of them.
+        tables = [tables]
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise ValueError('give its prices of each date a table, as in [[models."my-model".prices]]')
+    by_start: dict[int, list[Period]] = {}
+    for number, table in enumerate(tables, 1):
+        with _naming_faults(f"table {number} of its prices"):
+            settings = _checked_settings(table, _DATED_KEYS, path)
+            start = _start(settings)
+            if start in by_start:
+                raise ValueError(f"an earlier table is from {settings['from']} too")
+            periods = _prices(settings)
+            if not periods:
+                raise ValueError("it needs input-price and output-price")
+            by_start[start] = periods
+    return tuple(sorted(by_start.items()))
+
+
+def _start(settings: dict[str, Any]) -> int:
+    """Return the time under `from`, in Unix seconds. It is in UTC, unless it states a zone."""
+    if "from" not in settings:
+        raise ValueError("it needs the day from which it holds, as in from = 2026-03-01")
+    value = settings["from"]
+    text = value.isoformat() if isinstance(value, dt.date) else str(value).strip()
+    with contextlib.suppress(ValueError):
+        start = Clock().parse(text) // SECOND
+        if _FIRST_START <= start < _LAST_START:  # A bare year would be read as a time in 1970.
+            return start
+    raise ValueError(f"from is {quoted(text)}, not a day from 2000 on. Write it as 2026-03-01")
 
 
 def _text(settings: dict[str, Any], key: str) -> str | None:
@@ -253,6 +297,16 @@ def _with_inheritance(models: dict[str, UserModel]) -> dict[str, UserModel]:
                 tokenizer=child.tokenizer or parent.tokenizer,
                 context_window=child.context_window or parent.context_window,
                 prices=child.prices or parent.prices,
+                dated_prices=_inherited_dated_prices(child, parent),
             )
             parent = resolved[child_name]
     return resolved
+
+
+def _inherited_dated_prices(child: UserModel, parent: UserModel) -> DatedPrices:
+    """A model follows the prices of its alias only until it has its own."""
+    if child.prices:
+        return child.dated_prices
+    first_own = child.dated_prices[0][0] if child.dated_prices else _LAST_START
+    earlier = tuple((start, periods) for start, periods in parent.dated_prices if start < first_own)
+    return earlier + child.dated_prices
