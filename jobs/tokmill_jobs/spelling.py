@@ -12,7 +12,7 @@ from tokmill_jobs.messages import printable
 if TYPE_CHECKING:
     from msgspec import UnsetType
 
-    from tokmill.runner.totals.summary import Group, Overrun
+    from tokmill.runner.totals.summary import Group, Overrun, Summary
 
 Item = TypeVar("Item")
 Number = int | float | decimal.Decimal
@@ -91,6 +91,22 @@ def largest(
 
 def only_the_largest(shown: int, total: int, noun: str = "group") -> str:
     return f"The {shown} largest of {counted(total, noun)}; --csv and --json have them all."
+
+
+def dates_covered(summary: "Summary") -> str:
+    """Say in a sentence which days the rows cover. Without times, there is no sentence."""
+    dates = summary.dates
+    if dates is UNSET:
+        return ""
+    if dates.first is None:
+        span = f"up to {dates.last}"
+    elif dates.first == dates.last:
+        span = f"of {dates.last}"
+    else:
+        span = f"from {dates.first} to {dates.last}"
+    if dates.ahead_to and dates.ahead_to != dates.last:
+        return f"The rows are {span}, but some are dated in the future, up to {dates.ahead_to}."
+    return f"The rows are {span}."
 
 
 def over_budget(overrun: "Overrun") -> str:

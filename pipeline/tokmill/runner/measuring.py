@@ -1,6 +1,6 @@
 """This module measures a batch, and gives what is kept of it: its tables and its tallies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,19 +11,22 @@ from tokmill.base.duplicate_keys import TOTAL_ROLES, DuplicateKeys, Role
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.choosing.sampling import Draw
-from tokmill.inputs.timestamps import Times
+from tokmill.inputs.timestamps import DAY, Times
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.grouping import kept_column, sortable_column
 from tokmill.runner.job import Breakdown, Measured
-from tokmill.runner.metrics import OWN_TIME
+from tokmill.runner.metrics import IDLE_HOURS, OWN_TIME
 from tokmill.runner.option_values import GroupBy
 from tokmill.runner.row_status import RowStatus
 from tokmill.runner.selection import Selection, shortened
 from tokmill.runner.store import omitted, parts
-from tokmill.runner.totals import budgets, estimates, tally
+from tokmill.runner.totals import estimates, row_times, scopes, tally
 from tokmill.runner.totals.tally import Entries
 
 _Columns = dict[str, pa.Array]
+
+# No call is this old. Such a time counts from the start of a trace, or is a zero for "none".
+_EARLIEST_OWN_TIME = 365 * DAY
 
 
 class BatchResult(NamedTuple):
@@ -48,6 +51,8 @@ def columns_read(bound: BoundJob, selection: Selection) -> list[str]:
     names += [group.column for group in bound.input_groups()]
     if OWN_TIME in bound.metrics.groupable:
         names.append(OWN_TIME)
+    elif bound.options.time_column:
+        names.append(bound.options.time_column)
     return list(dict.fromkeys(names))
 
 
@@ -181,11 +186,13 @@ class _OutputRows:
     def group_keys(
         self, grouped: Mapping[str, pa.Array | Times], members: np.ndarray | None
     ) -> tuple[_Columns, dict[str, pa.Table]]:
-        """Return the `--group-by` keys, and the tallies by which budgets know the newest time.
+        """Return the `--group-by` keys, and the tallies of the rows' times.
 
         `grouped` has, by input row, the values of the groups that are not metrics.
         """
         keys = {}
+        plain_keys = {}  # of the groups that are no periods
+        period_times = []
         tallies: dict[str, pa.Table] = {}
         for group in sorted(self._bound.options.group_by):
             values = grouped.get(group.label)
@@ -194,12 +201,40 @@ class _OutputRows:
                 keys[group.label] = self._bound.job.clock.periods(times, group.period)
                 chosen_times = Times(times.values, times.is_known & ~self.is_omitted)
                 is_rejected = self._have(RowStatus.REJECTED)
-                tallies |= budgets.time_tallies(group, chosen_times, is_rejected, members)
-            elif values is None:
+                tallies |= row_times.of_period_group(group, chosen_times, is_rejected, members)
+                period_times.append(times)
+                continue
+            if values is None:
                 keys[group.label] = self.metrics[group.column]
             else:
                 keys[group.label] = _take_one(values, self.sources)
+            plain_keys[group.label] = keys[group.label]
+
+        if logged := self._logged_times(period_times):
+            wanted_labels = scopes.labels_for(IDLE_HOURS, self._bound.options)
+            tallies |= row_times.of_rows(logged, plain_keys, wanted_labels, members)
         return keys, tallies
+
+    def _logged_times(self, period_times: Sequence[Times]) -> Times | None:
+        """Return when each chosen row was logged, or None if the run has no column of times.
+
+        `--time-column` comes first, then the columns of periods, and then the job's own time.
+        """
+        time_column = self._bound.options.time_column
+        candidates = list(period_times)
+        if OWN_TIME in self._bound.metrics.groupable:
+            own = self.metrics[OWN_TIME].cast(pa.timestamp("us", "UTC"))
+            values = columns.to_numpy(own.view(pa.int64()))
+            own_times = Times(values, columns.present(own) & (values >= _EARLIEST_OWN_TIME))
+            candidates.insert(0 if time_column else len(candidates), own_times)
+        elif time_column:  # No total depends on these times, so a bad one does not reject its row.
+            by_input_row = self._bound.job.clock.times(self._batch.aside(), time_column)
+            candidates.insert(0, _times_at(by_input_row, self.sources))
+        if not candidates:
+            return None
+        are_known = [times.is_known for times in candidates]
+        first_known = np.select(are_known, [times.values for times in candidates])
+        return Times(first_known, np.logical_or.reduce(are_known) & ~self.is_omitted)
 
     def _times_of(self, group: GroupBy, by_input_row: Times | None) -> Times:
         if by_input_row is not None:

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 OWN_TIME = "_time"  # the metric of a job that knows its rows' times: a timestamp, in UTC
+IDLE_HOURS = "idle_hours"  # every job with times takes a budget on the hours since its newest row
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from tokmill.base.errors import writing_to
-from tokmill.runner import checks
+from tokmill.runner import checks, present
 from tokmill.runner.computing import Computed, compute
 from tokmill.runner.job import Job
 from tokmill.runner.reducing.stage import ReduceStage
@@ -46,7 +46,8 @@ def _reduce_and_summarise(
     """Return the job's summary. The merged tallies, which can be large, are freed on return."""
     reduced_figures = stage.run()
     tallies = merged_tallies(computed.bound, store, stage.bundles)
-    totals = run_totals(computed, stage.shards, tallies, reduced_figures, started)
+    now = present.now()  # once all is read, so that a live log's last rows are not in the future
+    totals = run_totals(computed, stage.shards, tallies, reduced_figures, started, now)
     return computed.bound.job.summarise(totals)
 
 

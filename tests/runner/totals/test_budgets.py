@@ -6,8 +6,9 @@ import pytest
 
 import tokmill
 from tests.files import write_jsonl
+from tokmill.runner import present
 from tokmill.runner.option_values import Budget, GroupBudget
-from tokmill.runner.totals import budgets
+from tokmill.runner.totals import row_times
 from tokmill.tasks.count import CountOptions
 
 TIMES = ["2026-02-20T09:00", "2026-03-01T23:30", "2026-03-02T01:10"]
@@ -27,7 +28,7 @@ def write_log(tmp_path, times):
 
 def test_a_row_from_later_in_this_hour_does_not_hide_the_last_day(tmp_path, monkeypatch):
     now = dt.datetime(2026, 3, 2, 2, 30, tzinfo=dt.UTC)
-    monkeypatch.setattr(budgets, "_now", lambda: int(now.timestamp()) * 10**6)
+    monkeypatch.setattr(present, "now", lambda: int(now.timestamp()) * 10**6)
     write_log(tmp_path, [*TIMES, "2026-03-02T02:50"])
     assert checked_periods(tmp_path, "hour") == ["2026-03-01T23", "2026-03-02T01", "2026-03-02T02"]
 
@@ -44,7 +45,8 @@ def test_a_row_from_later_in_this_hour_does_not_hide_the_last_day(tmp_path, monk
 def test_results_that_have_no_times_go_by_their_periods(tmp_path, monkeypatch, period, checked):
     write_log(tmp_path, TIMES)
     with monkeypatch.context() as as_in_format_1:
-        as_in_format_1.setattr(budgets, "time_tallies", lambda *_: {})
+        as_in_format_1.setattr(row_times, "of_period_group", lambda *_: {})
+        as_in_format_1.setattr(row_times, "of_rows", lambda *_: {})
         tokmill.count(tmp_path / "in", group_by=f"at:{period}", out=tmp_path / "out")
     assert checked_periods(tmp_path, period, out=tmp_path / "out") == checked
 

@@ -10,3 +10,5 @@ class SettingKey(enum.StrEnum):
     SAVED_STATE = "notes"  # the last run's `Spec.saved_state`
     REDUCED = "reduced"  # a hash of what the reduce stage last read, and the figures that it gave
     JOB_FILES = "assembled"  # the size of each file that the job's `reduce` wrote, by its name
+    ORDER = "order"  # the ids of the files of each log in the order of time, when one last expired
+    REPORTED = "reported"  # what runs have told the user of their budgets: see totals/reported.py

@@ -4,7 +4,6 @@ The manifest is upgraded when it is opened. What a folder lacks because it is ol
 or a metric depends on the job, so that is filled in as the options and the tallies are loaded.
 """
 
-import datetime as dt
 import json
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
@@ -13,14 +12,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.inputs.timestamps import Clock
+from tokmill.inputs.timestamps import DAY
 from tokmill.runner.bound_job import BoundJob
+from tokmill.runner.metrics import OWN_TIME
 from tokmill.runner.options import RunOptions
 from tokmill.runner.row_status import OWN_COLUMNS
 from tokmill.runner.store.blobs import compressed
 from tokmill.runner.store.parts import DUPLICATE_KEYS, ROWS, Part
 from tokmill.runner.store.setting_keys import SettingKey
-from tokmill.runner.totals import budgets, tally
+from tokmill.runner.totals import budgets, row_times, tally
 
 FindPart = Callable[[str, Part], Path]
 _Tallies = dict[str, pa.Table]
@@ -66,6 +66,7 @@ _MIGRATIONS = (
 NEWEST_FORMAT = len(_MIGRATIONS)
 
 _UNKNOWN_SIZE = -1  # no file has it, so the file is written again
+_DAYS_OF_CHAT = ("days", "#day")  # the name of a tally, and of its key
 
 
 def upgrade_manifest(db: sqlite3.Connection, stored_format: int, find_part: FindPart) -> None:
@@ -156,7 +157,7 @@ def upgraded_options(
 def upgraded_tallies(stored: Sequence[_Tallies], bound: BoundJob) -> list[_Tallies]:
     """Add what a bundle's tallies lack. Its own come first, and then any of the reduce stage."""
     own, *of_reduce_stage = (_with_outdated_rows(tallies, bound) for tallies in stored)
-    return [_with_times(own, bound), *of_reduce_stage]
+    return [_with_times(own, of_reduce_stage, bound), *of_reduce_stage]
 
 
 def _with_outdated_rows(tallies: _Tallies, bound: BoundJob) -> _Tallies:
@@ -168,22 +169,55 @@ def _with_outdated_rows(tallies: _Tallies, bound: BoundJob) -> _Tallies:
     return tallies | {tally.GROUPS: groups}
 
 
-def _with_times(tallies: _Tallies, bound: BoundJob) -> _Tallies:
-    """Format 1 stored no times for the budgets, so take them from its periods."""
+def _with_times(
+    tallies: _Tallies, of_reduce_stage: Sequence[_Tallies], bound: BoundJob
+) -> _Tallies:
+    """Make up the times that a bundle did not store from the names of its periods.
+
+    Format 1 stored none, and format 2 only the newest of each column of periods.
+    """
+    if row_times.TIMES in tallies:
+        return tallies
+    clock = bound.job.clock
     added = {}
+    times: list[int] = []
     for group in bound.options.group_by:
-        name = budgets.NEWEST + group.label
-        if group.period and name not in tallies:
-            periods = tally.key_of(tallies[tally.GROUPS], group.label).drop_null().unique()
-            times = [_time_in(key, group.period, bound.job.clock) for key in periods.to_pylist()]
-            added[name] = budgets.tally_of_times(times)
+        if not group.period:
+            continue
+        periods = _keys_in([tallies, *of_reduce_stage], tally.GROUPS, group.label)
+        starts = [row_times.start_of(period, group.period, clock) for period in periods]
+        name = row_times.NEWEST + group.label
+        if name not in tallies:
+            # With its second day, the period before a week or a month does not seem recent.
+            delay = DAY if group.period in ("week", "month") else 0
+            added[name] = row_times.tally_of([*starts, *(start + delay for start in starts)])
+        times += starts
+        times += row_times.times_in(tallies, name).tolist()
+    if days := _keys_in([tallies, *of_reduce_stage], *_DAYS_OF_CHAT):
+        # These tell the first day better than a week or a month does.
+        day_starts = [row_times.start_of(day, "day", clock) for day in days]
+        times = day_starts + [time for time in times if time > min(day_starts)]
+    if not times and _may_have_had_times([tallies, *of_reduce_stage], bound):
+        times = [row_times.NOT_STORED]
+    if times:
+        added[row_times.TIMES] = row_times.tally_of(times)
     return tallies | added
 
 
-def _time_in(name: str, period: str, clock: Clock) -> int:
-    """Return a time in the named period, to stand for its rows.
+def _keys_in(stored: Sequence[_Tallies], name: str, key: str) -> set[str]:
+    """Return the values of a key in those of these tallies that have this name."""
+    values = set()
+    for tallies in stored:
+        if name in tallies and tally.has_any_key(tallies[name], [key]):
+            values.update(tally.key_of(tallies[name], key).drop_null().unique().to_pylist())
+    return values
 
-    A week or a month gets its second day, so that the period before it does not seem recent.
-    """
-    suffix = {"hour": ":00", "day": "", "week": "-2", "month": "-02"}[period]
-    return clock.parse(dt.datetime.fromisoformat(name + suffix))
+
+def _may_have_had_times(stored: Sequence[_Tallies], bound: BoundJob) -> bool:
+    """Say whether a bundle has rows, and nothing that would show their times if they had any."""
+    if not (bound.options.time_column or OWN_TIME in bound.metrics.groupable):
+        return False
+    days, _ = _DAYS_OF_CHAT
+    has_days = any(days in tallies for tallies in stored)
+    has_rows = any(tally.numbers_of(tallies[tally.GROUPS], "rows").any() for tallies in stored)
+    return has_rows and not has_days

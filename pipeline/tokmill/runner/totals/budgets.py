@@ -2,29 +2,24 @@
 
 import logging
 import math
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.errors import UsageError
 from tokmill.inputs.column_types import as_text
-from tokmill.inputs.timestamps import DAY, Times
+from tokmill.inputs.timestamps import DAY
+from tokmill.runner import present
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.metrics import Metrics
 from tokmill.runner.option_values import Budget, GroupBy
 from tokmill.runner.options import RunOptions
-from tokmill.runner.totals import tally
+from tokmill.runner.totals import row_times, tally
 
 # Before a metric's name, this names the sum of the rows that were stored before it existed.
 OUTDATED = "#outdated:"
-# Before a period group's label, these name the tallies of `time_tallies`.
-NEWEST = "#newest:"
-_NEVER = np.iinfo(np.int64).min  # the newest time of rows that have none
-_UNDATED = "#undated:"
 
 _log = logging.getLogger(__name__)
 
@@ -49,49 +44,6 @@ def check_metrics(options: RunOptions, metrics: Metrics) -> None:
                 budget.name,
                 mean,
             )
-
-
-def time_tallies(
-    group: GroupBy, times: Times, is_rejected: np.ndarray, members: np.ndarray | None
-) -> dict[str, pa.Table]:
-    """Return two tallies of a batch, by which a budget finds the last day and what it lacks.
-
-    One has the newest time that is not in the future, and the newest of all. The other counts the
-    skipped rows that have no time, under the time of their batch. With `members`, which goes by
-    row, each member is taken for a batch of its own.
-    """
-    now = _now()
-    owners = np.zeros(len(is_rejected), np.int64) if members is None else members
-    newest_past = _newest_by_owner(times, owners, times.is_known & (times.values <= now))
-    newest = _newest_by_owner(times, owners, times.is_known)
-    batch_times = np.select([newest_past != _NEVER, newest != _NEVER], [newest_past, newest], now)
-
-    def keys(time_values: np.ndarray, their_owners: np.ndarray) -> dict[str, pa.Array]:
-        member_key = {} if members is None else {tally.MEMBER: columns.to_arrow(their_owners)}
-        return member_key | {"time": columns.to_arrow(time_values)}
-
-    dated = np.flatnonzero(newest != _NEVER)
-    newest_times = np.concatenate([batch_times[dated], newest[dated]])
-    undated = owners[is_rejected & ~times.is_known]
-    undated_rows = {"rows": np.ones(len(undated), np.int64)}
-    return {
-        NEWEST + group.label: tally.tally(keys(newest_times, np.tile(dated, 2)), {}),
-        _UNDATED + group.label: tally.tally(keys(batch_times[undated], undated), undated_rows),
-    }
-
-
-def _newest_by_owner(times: Times, owners: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
-    newest = np.full(owners.max(initial=0) + 1, _NEVER)
-    np.maximum.at(newest, owners[is_chosen], times.values[is_chosen])
-    return newest
-
-
-def tally_of_times(times: Sequence[int]) -> pa.Table:
-    return tally.tally(_time_key(times), {})
-
-
-def _time_key(times: Sequence[int]) -> dict[str, pa.Array]:
-    return {"time": columns.to_arrow(np.array(times, np.int64))}
 
 
 class _GroupLimit(NamedTuple):
@@ -235,10 +187,10 @@ class _BudgetCheck:
         if not periods:
             return table, 0
         _warn_of_undated_rows(table.filter(keys.is_null()), group)
-        times = [time for time, _ in self._by_time(NEWEST + group.label)]
-        start = _newest(times) - DAY
+        times = row_times.times_in(self._tallies, row_times.NEWEST + group.label)
+        start = (row_times.newest_of(times, present.now()) or 0) - DAY
         first_period = self._clock.period_of(start, period)
-        undated = self._by_time(_UNDATED + group.label)
+        undated = self._by_time(row_times.UNDATED + group.label)
         skipped_rows = sum(sums["rows"] for batch_time, sums in undated if batch_time >= start)
         recent = columns.to_arrow_strings([name for name in periods if name >= first_period])
         import pyarrow.compute as pc
@@ -267,14 +219,3 @@ def _warn_of_undated_rows(undated: pa.Table, group: GroupBy) -> None:
 def _as_given(key: Any) -> str:
     """Return a group's key as `--budget-for` would spell it."""
     return key if isinstance(key, str) else as_text(key).strip('"')
-
-
-def _newest(times: Sequence[int]) -> int:
-    """Return the last time that is not in the future, or the last of all if they all are."""
-    now = _now()
-    return max((time for time in times if time <= now), default=max(times))
-
-
-def _now() -> int:
-    """Return the time in microseconds, as `Times` has them."""
-    return time.time_ns() // 1000

@@ -1,5 +1,6 @@
 """The runner adds a run up, and hands the sums to `Job.summarise` in this form."""
 
+import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ class RunTotals:
     # One is absent if no batch gave it.
     breakdowns: Mapping[str, pa.Table]
     reduced_figures: Mapping[str, Any]  # the JSON that `ReducingJob.reduce` gave
+    today: dt.date  # in the run's zone
 
     def common_fields(self) -> dict[str, Any]:
         """Return the runner's keywords for a summary's constructor: all but `totals`, `groups`."""

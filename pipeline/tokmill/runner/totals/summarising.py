@@ -16,7 +16,7 @@ from tokmill.runner.plan import stored_options
 from tokmill.runner.recording import LISTED_REJECTIONS
 from tokmill.runner.reducing.placing import PlacedShard
 from tokmill.runner.store.manifest import FORMAT
-from tokmill.runner.totals import budgets, estimates, tally
+from tokmill.runner.totals import budgets, estimates, row_times, tally
 from tokmill.runner.totals.distributions import distribution_of
 from tokmill.runner.totals.run_totals import RunTotals
 from tokmill.runner.totals.summary import (
@@ -36,6 +36,7 @@ def run_totals(
     tallies: dict[str, pa.Table],
     reduced_figures: Mapping[str, Any],
     started: dt.datetime,
+    now: int,
 ) -> RunTotals:
     """Return all that the job needs to make its summary."""
     bound = computed.bound
@@ -46,13 +47,14 @@ def run_totals(
     labels = [group.label for group in bound.options.group_by]
     group_tally = tally.regrouped(tallies[GROUPS], labels, sum_names)
     return RunTotals(
-        common=_common_summary(computed, shards, tallies, sums, started),
+        common=_common_summary(computed, shards, tallies, sums, started, now),
         sums={name: sums[name] for name in bound.metrics.summed},
         group_labels=labels,
         group_tally=group_tally if labels else group_tally.slice(0, 0),
         main_metric=bound.metrics.main_total,
         breakdowns=tallies,
         reduced_figures=reduced_figures,
+        today=dt.date.fromisoformat(bound.job.clock.period_of(now, "day")),
     )
 
 
@@ -69,6 +71,7 @@ def _common_summary(
     tallies: Mapping[str, pa.Table],
     sums: Mapping[str, Any],
     started: dt.datetime,
+    now: int,
 ) -> Summary:
     bound = computed.bound
     distributions = [
@@ -85,6 +88,7 @@ def _common_summary(
         duplicate_rows=sums["duplicate_rows"],
         filtered_rows=int(tally.numbers_of(tallies[FILTERED], "filtered_rows").sum()),
         outdated_rows=max(outdated_rows, default=0),
+        dates=row_times.dates_of(tallies, bound.job.clock, now) or UNSET,
         percentiles={metric: percentiles for metric, percentiles, _ in distributions},
         histograms={metric: list(bins) for metric, _, bins in distributions},
         groups=(),

@@ -124,6 +124,26 @@ class Overrun(Struct, kw_only=True):
     key: dict[str, Any]  # the group that the budget applies to; empty for the whole
 
 
+class CheckedBudget(NamedTuple):
+    """This is one budget for one group, whether it was kept or not."""
+
+    metric: str
+    limit: Decimal
+    is_least: bool
+    key: dict[str, Any]  # empty for the whole
+    value: int | float | Decimal | None
+    has_failed: bool
+
+
+class Dates(Struct, kw_only=True):
+    """These are the days that the rows cover, in the run's zone."""
+
+    first: str | None  # None if an old folder has rows whose times it did not store
+    last: str  # the day of `newest`
+    newest: str  # the time, in UTC, of the newest row that is not in the future, if any is not
+    ahead_to: str | None  # the last day that has a row from the future
+
+
 class EstimatedTotal(Struct, kw_only=True):
     """This estimates a total of the whole input from a sample, with its 95% interval."""
 
@@ -179,6 +199,7 @@ class Summary(Struct, kw_only=True):
     totals: Any = UNSET  # the job's `Totals`, unless it lists them among its own figures
     filtered_rows: int
     outdated_rows: int
+    dates: Dates | UnsetType = UNSET  # if any row has a time
     percentiles: dict[str, Percentiles]  # by metric
     histograms: dict[str, list[HistogramBin]]  # by metric
     groups: Sequence[Group[Any]]
