@@ -12,3 +12,4 @@ class SettingKey(enum.StrEnum):
     JOB_FILES = "assembled"  # the size of each file that the job's `reduce` wrote, by its name
     ORDER = "order"  # the ids of the files of each log in the order of time, when one last expired
     REPORTED = "reported"  # what runs have told the user of their budgets: see totals/reported.py
+    FOLDER_MEMORY = "memory"  # whether the folder is a ledger, and what it knows of its input files
