@@ -91,7 +91,8 @@ def _by_model(summary: ChatSummary) -> Section:
     chart = None
     if len(bills) > 1 and summary.totals.cost_usd:
         chart = charts.ranking(names, [_cost_of(bill) for bill in bills], costs, _COST_UNIT)
-    return Section(_COST_BY_MODEL, f"Prices from {summary.prices.source}. {notice}", chart, table)
+    notes = [f"Prices from {summary.prices.source}.", *wording.outdated_prices(summary), notice]
+    return Section(_COST_BY_MODEL, " ".join(notes), chart, table)
 
 
 def _split(

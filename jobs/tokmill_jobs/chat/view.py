@@ -16,7 +16,7 @@ from tokmill.tasks.chat.summary import (
     calls_in_group,
 )
 from tokmill_jobs import terminal
-from tokmill_jobs.chat import tables, wording
+from tokmill_jobs.chat import tables, trend_wording, wording
 from tokmill_jobs.spelling import counted, figure, key_labels, label_of, largest, share
 
 _MODELS_ON_A_SCREEN = 6
@@ -26,8 +26,10 @@ _LIST_WIDTH = 96
 
 
 def blocks(summary: ChatSummary) -> Iterator[RenderableType]:
-    lines = [*wording.advice(summary), *_splits(summary), *_remarks(summary), _prices(summary)]
+    lines = [*wording.advice(summary), *_splits(summary), *_remarks(summary), *_prices(summary)]
     yield Text.assemble((wording.answer(summary), "bold"), "\n", "\n".join(lines))
+    if trend := list(trend_wording.sentences(summary)):
+        yield Text("\n".join(trend))
     if not summary.groups:
         yield from _models(summary, _MODELS_ON_A_SCREEN)
     if summary.compared:
@@ -94,10 +96,11 @@ def _remarks(summary: ChatSummary) -> Iterator[str]:
         yield f"Calls {wording.WITH_CONTROL_TOKEN}: {totals.control_token_rows:,}."
 
 
-def _prices(summary: ChatSummary) -> str:
+def _prices(summary: ChatSummary) -> Iterator[str]:
     prices = summary.prices
     when = f"each call's time, or else {prices.date}" if summary.days else prices.date
-    return f"Prices from {prices.source}, as of {when}."
+    yield f"Prices from {prices.source}, as of {when}."
+    yield from wording.outdated_prices(summary)
 
 
 def _groups(summary: ChatSummary) -> Iterator[RenderableType]:

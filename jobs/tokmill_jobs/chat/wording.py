@@ -54,6 +54,10 @@ def cost_of(totals: ChatTotals, calls: int) -> str:
     """Spell the cost of so many calls, and say how sure it is."""
     if _are_all_unpriced(calls, totals.unpriced_rows):
         return "unknown"
+    return hedged_cost(totals)
+
+
+def hedged_cost(totals: ChatTotals) -> str:
     return _hedge(totals) + dollars(totals.cost_usd)
 
 
@@ -168,10 +172,20 @@ def unpriced_models(summary: ChatSummary) -> list[ModelBill]:
 
 def _names_of_most_unpriced(bills: Sequence[ModelBill]) -> str:
     ranked = sorted(bills, key=lambda bill: bill.totals.unpriced_rows, reverse=True)
-    names = ", ".join(label_of(bill.model, SHORT_MODEL_LABEL) for bill in ranked[:_NAMED_MODELS])
-    if len(ranked) > _NAMED_MODELS:
-        return f"{names} and {len(ranked) - _NAMED_MODELS:,} more"
+    return _first_names([bill.model for bill in ranked])
+
+
+def _first_names(models: Sequence[str | None]) -> str:
+    names = ", ".join(label_of(model, SHORT_MODEL_LABEL) for model in models[:_NAMED_MODELS])
+    if len(models) > _NAMED_MODELS:
+        return f"{names} and {len(models) - _NAMED_MODELS:,} more"
     return names
+
+
+def outdated_prices(summary: ChatSummary) -> Iterator[str]:
+    if summary.prices.outdated:
+        models = _first_names(summary.prices.outdated)
+        yield f"Stored calls to {models} have earlier prices than today's. --reprice changes them."
 
 
 def caveats(totals: ChatTotals) -> dict[str, int]:

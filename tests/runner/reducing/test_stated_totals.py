@@ -239,3 +239,10 @@ def test_a_day_costs_the_same_whether_it_is_chosen_or_grouped(chat, seed):
     by_day = files.by_key(chat("--group-by", "_time:day"), "cost_usd")
     chosen = chat("--since", "2026-03-02", "--until", "2026-03-03", out="chosen")
     assert chosen["totals"]["cost_usd"] == by_day["2026-03-02",]
+
+
+def test_a_day_has_only_the_tokens_that_a_total_adds(chat):
+    dated = {"time": "2026-03-02"}
+    write(a=[part("k", 100, 0, 50, 10) | dated], b=[total("k", 400, 0, 200, 30) | dated])
+    (day,) = chat("--time-column", "time")["days"]
+    assert (day["paid_prompt_tokens"], day["cached_tokens"]) == (600, 200)

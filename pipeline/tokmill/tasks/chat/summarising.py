@@ -27,7 +27,9 @@ from tokmill.tasks.chat.summary import (
     PricesUsed,
     ReasonCalls,
     ShapeCalls,
+    Trend,
 )
+from tokmill.tasks.chat.trend import trend_of
 from tokmill.tasks.tokenizer_description import TokenizerDescription
 
 _log = logging.getLogger(__name__)
@@ -40,6 +42,7 @@ def summary_of(
     models = [_model_bill(entry) for entry in _added_up(totals, breakdowns.MODELS, "model")]
     differences = _added_up(totals, breakdowns.DIFFERENCES, "model")
     outdated = book.outdated(_models_with_sellers(totals, models, options.compare))
+    days = _days(totals, options)
     summary = ChatSummary(
         **totals.common_fields(),
         totals=whole,
@@ -47,7 +50,8 @@ def summary_of(
         shapes=_shapes(totals),
         cost_by_kind=_cost_by_kind(totals, whole.cost_usd),
         models=models,
-        days=_days(totals, options),
+        days=days,
+        trend=_trend(totals, days),
         estimates=_reasons(totals, "rows"),
         cost_estimates=_reasons(totals, "cost_rows"),
         cost_differences=[CostDifference(**entry) for entry in differences],
@@ -138,6 +142,18 @@ def _day_cost(entry: dict[str, Any]) -> DayCost:
         cost.paid_prompt_tokens = entry[breakdowns.PAID_PROMPT]
         cost.cached_tokens = entry[breakdowns.PAID_READS]
     return cost
+
+
+def _trend(totals: RunTotals, days: Sequence[DayCost]) -> Trend | None:
+    trend = trend_of(totals, days)
+    if trend:
+        trend.cost_usd = _trimmed(trend.cost_usd)
+        trend.usual_usd = _trimmed(trend.usual_usd)
+        trend.month_usd = _trimmed(trend.month_usd)
+        trend.forecast_usd = _trimmed(trend.forecast_usd)
+        for cause in trend.causes:
+            cause.usd = _trimmed(cause.usd)
+    return trend
 
 
 def _reasons(totals: RunTotals, sum_name: str) -> list[ReasonCalls]:

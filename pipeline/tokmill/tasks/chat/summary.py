@@ -10,6 +10,8 @@ from tokmill.runner.totals.summary import Distribution, FlatRow, Group, Summary,
 from tokmill.tasks.tokenizer_description import TokenizerDescription
 from tokmill.traffic.reasons import UNREAD_FIGURE, UNREAD_KEY
 
+USUAL_DAYS = 7  # A trend compares its day with so many before it.
+
 
 class ChatTotals(Totals, kw_only=True):
     """A total is 0 for results that were stored before it existed."""
@@ -104,12 +106,12 @@ class Cause(Struct, kw_only=True):
 class Trend(Struct, kw_only=True):
     """This says what the last whole day cost, why that was unusual, and how its month will end."""
 
-    day: str
-    cost_usd: Decimal
-    usual_usd: Decimal | None  # the median of the seven days before; None if the log has none
-    causes: list[Cause]  # add up to `cost_usd - usual_usd`
+    day: str | None = None  # None if the log began today
+    cost_usd: Decimal | None = None
+    usual_usd: Decimal | None = None  # the median of the days before; None if the log has none
+    causes: list[Cause] = []  # add up to `cost_usd - usual_usd`
     month_usd: Decimal
-    forecast_usd: Decimal | None
+    forecast_usd: Decimal
 
 
 class ReasonCalls(Struct, kw_only=True):
