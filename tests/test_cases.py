@@ -2,7 +2,7 @@
 
 `args` is what follows `tokmill`, and is run in that folder. In it, a name such as {qwen3} is an
 open model's tokenizer. `expect` has values of the summary, by their dotted paths, and `exit` the
-status if it is not 0.
+status if it is not 0. A case that must be refused has `or_refused`, a word of the error.
 """
 
 import json
@@ -33,6 +33,9 @@ def test_a_case_gives_its_result(path, request, tmp_path, monkeypatch, tokmill_c
     monkeypatch.chdir(tmp_path / "case")
 
     run = tokmill_cli(*arguments, "--json")
+    if "expect" not in case:
+        run.refused(2, case["or_refused"])
+        return
     assert run.status == case.get("exit", 0), run.stderr
     summary = run.summary
     assert {name: value_at(summary, name) for name in case["expect"]} == case["expect"]

@@ -153,8 +153,8 @@ class TotalsOptions(options.Options):
     budget_per: options.Several[str] = options.repeatable(
         options.text(
             "COL",
-            "Apply the budgets to each value of a --group-by column; of periods, to those of the "
-            "24 hours before the newest row.",
+            "Apply the budgets to each value of a --group-by column; of periods, to the latest, "
+            "and with --out to any that has changed.",
             decides_results=False,
         )
     )
@@ -206,14 +206,15 @@ class StoringOptions(options.Options):
     )
     missing: options.Text = options.choice(
         ("fail", "keep", "drop"),
-        "What becomes of stored results whose input is gone.",
+        "What becomes of stored results whose input is gone. With keep, the folder is a ledger, "
+        "and it stays one until drop is given.",
         default="fail",
         decides_results=False,
     )
     corrected: options.Several[str] = options.repeatable(
         options.path(
             "FILE",
-            "With --missing keep: this file corrects what was counted under its name, and its "
+            "In a ledger: this file corrects what was counted under its name, and its "
             "results replace the stored ones.",
             decides_results=False,
         )
@@ -274,6 +275,8 @@ class RunOptions(ReadingOptions, TimeOptions, TotalsOptions, StoringOptions, Com
             self.group(group_budget.column, "--budget-for")
         if self.sample and (self.budget or self.budget_for):
             raise UsageError("a sample cannot show that a budget is kept. Leave --sample out.")
+        if self.head and (self.budget or self.budget_for):
+            raise UsageError("the first rows cannot show that a budget is kept. Leave --head out.")
         if self.is_ledger and (self.head or self.sample):
             flag = "--head" if self.head else "--sample"
             raise UsageError(f"{flag} is for trials, and cannot be used with --missing keep.")
