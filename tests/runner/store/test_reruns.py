@@ -134,7 +134,7 @@ def test_a_full_disk_and_a_folder_that_cannot_be_made(rerun, count, tmp_path, mo
             lambda path, mode="r": real("/dev/full" if "w" in mode else path, mode),
         )
         rerun().refused(1, "is full", "Free some space")
-    assert not (tmp_path / "out/summary.json").exists()
+    assert (tmp_path / "out/summary.json").exists()  # that of the last run, which is still true
     ran = rerun()
     assert shards(ran) == (1, 2)
     assert total(ran) == 7

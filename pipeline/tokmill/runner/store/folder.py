@@ -2,11 +2,15 @@
 
 Only the coordinator changes it, under a lock, and the manifest comes first: after a crash at any
 point, `tidy` makes the files agree with the manifest again.
+
+While the last run's summary is there, the public files stay as that run left them. New parts wait
+in staging, and replaced ones stay in place, until the summary is withdrawn. So a run that fails on
+its input keeps both its own work and the last good results.
 """
 
 import re
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import filelock
@@ -14,7 +18,7 @@ import filelock
 from tokmill.base.atomic_files import replacing
 from tokmill.base.errors import DataError, UsageError, writing_to
 from tokmill.inputs.files import MANIFEST
-from tokmill.runner.store.manifest import Manifest
+from tokmill.runner.store.manifest import Manifest, StoredFile
 from tokmill.runner.store.parts import REJECTED, ROWS, Part, sync
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store, has_size, parts_of
@@ -67,11 +71,16 @@ class OutputFolder(Store):
         return published if published.exists() else self.staging / part.name
 
     def publish(self, new: Iterable[tuple[str, Part]], old: Iterable[tuple[str, Part]]) -> None:
-        super().publish(new, old)
+        frozen = self._frozen_folders()
+        for kind, part in old:
+            path = self.find(kind, part)
+            if path.parent not in frozen:
+                path.unlink(missing_ok=True)
         for kind, part in new:
             staged = self.staging / part.name
-            if staged.exists():
-                staged.replace(self._folder_for(kind) / part.name)
+            folder = self._folder_for(kind)
+            if folder not in frozen and staged.exists():
+                staged.replace(folder / part.name)
 
     def has_job_files(self) -> bool:
         sizes = self._job_file_sizes()
@@ -93,11 +102,14 @@ class OutputFolder(Store):
             path.replace(self.path / name)
 
     def withdraw_summary(self) -> None:
+        was_frozen = bool(self._frozen_folders())
         for name in (SUMMARY, _REPORT, *self._job_file_sizes()):
             is_inside = ".." not in Path(name).parts and not Path(name).is_absolute()
             if is_inside:
                 (self.path / name).unlink(missing_ok=True)
         sync(self.path)
+        if was_frozen:
+            self._place_parts(self.manifest.files())
 
     def write_summary(self, chunks: Iterable[bytes]) -> None:
         self.manifest.shrink()
@@ -110,33 +122,37 @@ class OutputFolder(Store):
         sync(self.staging)
 
     def tidy(self) -> None:
-        files = self.files()
-        listed = {part.name for _, part in parts_of(files)}
-        self._remove_unlisted_parts(listed)
-        staged = self._clear_staging(listed)
+        files = self.manifest.files()
+        self._clear_staging(_part_names(files))
+        self._place_parts(files)
+
+    def _frozen_folders(self) -> Collection[Path]:
+        """Return the folders that must not change, because a summary describes them."""
+        return self._public_folders.values() if (self.path / SUMMARY).exists() else ()
+
+    def _place_parts(self, files: Sequence[StoredFile]) -> None:
+        """Make each folder of parts that is not frozen agree with the manifest."""
+        self._remove_unlisted_parts(_part_names(files))
+        staged = {path.name for path in self.staging.iterdir()}
         of_complete_files = parts_of(file for file in files if file.is_complete)
         unpublished = [(kind, part) for kind, part in of_complete_files if part.name in staged]
         self.publish(unpublished, old=())
 
     def _remove_unlisted_parts(self, listed: Collection[str]) -> None:
         """Remove stray parts, but not the files that a user has put in a public folder."""
-        for folder in self._part_folders:
+        for folder in set(self._part_folders).difference(self._frozen_folders()):
             is_private = folder == self._private_folder
             for path in folder.iterdir():
                 if path.name not in listed and (is_private or _PART_NAME.fullmatch(path.name)):
                     path.unlink()
 
-    def _clear_staging(self, listed: Collection[str]) -> set[str]:
-        """Remove all that the manifest does not list, and return the names that are left."""
-        staged = set()
+    def _clear_staging(self, listed: Collection[str]) -> None:
+        """Remove all that the manifest does not list."""
         for path in self.staging.iterdir():
-            if path.name in listed:
-                staged.add(path.name)
-            elif path.is_dir():
+            if path.is_dir():
                 shutil.rmtree(path)
-            else:
+            elif path.name not in listed:
                 path.unlink(missing_ok=True)
-        return staged
 
     def _folder_for(self, kind: str) -> Path:
         return self._public_folders.get(kind, self._private_folder)
@@ -165,3 +181,7 @@ class OutputFolder(Store):
 
     def _busy(self) -> DataError:
         return DataError(f"another run is using {self.path}. Run again when it has ended.")
+
+
+def _part_names(files: Iterable[StoredFile]) -> set[str]:
+    return {part.name for _, part in parts_of(files)}
