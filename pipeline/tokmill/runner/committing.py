@@ -26,19 +26,28 @@ class Committer:
         store = self._store
         plan = self._plan
         store.create()
-        renames = any(old.name != file.name for old, file in plan.moved)
-        if plan.work or plan.removed or renames:
-            store.withdraw_summary()
+        if self._gives_up_all_results() or self._mends_damage():
+            store.withdraw_summary()  # Otherwise it stays true until all shards are computed.
         store.tidy()
         hashed_bundles = self._stage_line_hashes()
         store.sync_staging()
         with store.manifest.transaction():
             self._record_settings()
+            self._record_order()
             self._record_files()
             for bundle in hashed_bundles:
                 store.manifest.update_bundle(bundle)
         if plan.removed or plan.new_line_hashes:
             store.tidy()
+
+    def _gives_up_all_results(self) -> bool:
+        """Say whether nothing that is stored is built on, as after a change of options."""
+        removed = {old.id for old in self._plan.removed}
+        return bool(removed) and all(old.id in removed for old in self._store.files())
+
+    def _mends_damage(self) -> bool:
+        replaced = [work.replaces for work in self._plan.work if work.replaces]
+        return not all(map(self._store.is_intact, replaced))
 
     def _stage_line_hashes(self) -> list[Bundle]:
         """Store the line hashes that the plan has found, and return the bundles that gain them.
@@ -63,6 +72,11 @@ class Committer:
         for key, value in settings.items():
             if self._store.setting(key) != value:
                 self._store.manifest.set(key, value)
+
+    def _record_order(self) -> None:
+        """Note where the files that have just expired stand, before others take their names."""
+        if not all(old.is_gone for old in self._plan.kept_without_input):
+            self._store.manifest.set(SettingKey.ORDER, [old.id for old in self._store.files()])
 
     def _record_files(self) -> None:
         manifest = self._store.manifest

@@ -4,6 +4,7 @@ It stands for `--where`, `--since`, `--until`, `--sample` and `--unique-by`.
 """
 
 import hashlib
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -26,6 +27,7 @@ from tokmill.runner.metrics import OWN_TIME, Metrics
 from tokmill.runner.options import RunOptions
 
 _LONGEST_KEY = 64  # a longer one is stored as its SHA-256, in a length that no other key has
+_NAME_OF_AN_ID = re.compile(r"(?i:(.*[^a-z])?(id|uuid|guid))|.*[a-z]I[dD]")
 
 
 class Selection:
@@ -48,7 +50,7 @@ class Selection:
         """Return the rows that are in the sample, or all rows if there is none."""
         # Rows are drawn by their keys, so that all repeats of a row are drawn together.
         keys = self.keys(batch) if self.choice.share else None
-        hashes = None if keys is None else np.where(columns.present(keys), text_hashes(keys), 0)
+        hashes = None if keys is None else np.where(_is_filled(keys), text_hashes(keys), 0)
         return self.choice.sampled(batch, draw, hashes)
 
     def pass_as_measured(self, metrics: Mapping[str, pa.Array], rows: int) -> np.ndarray:
@@ -64,6 +66,7 @@ class Selection:
         """Return each row's `--unique-by` key, or None without that option.
 
         Keys are text, so that 7 in Parquet, 7.0 in JSON and `7` in a CSV file are one key.
+        A row has no key of several columns if all of them are empty, or one that is an id.
         """
         if not self._unique_by:
             return None
@@ -72,11 +75,21 @@ class Selection:
         texts = [column_types.as_texts(sortable_column(batch, name)) for name in self._unique_by]
         if len(texts) == 1:
             return texts[0]
+        has_key = np.logical_or.reduce(list(map(_is_filled, texts)))
+        for name, text in zip(self._unique_by, texts, strict=True):
+            if _NAME_OF_AN_ID.fullmatch(name):
+                has_key &= _is_filled(text)
+        texts[0] = columns.null_unless(texts[0], has_key)
         # The lengths come first, so that no two rows of other values can give the same key.
         text_type = texts[0].type
         lengths = [pc.binary_length(text).cast(pa.string()).cast(text_type) for text in texts]
         separator = columns.to_arrow_strings([","]).cast(text_type)[0]
         return pc.binary_join_element_wise(*lengths, *texts, separator)
+
+
+def _is_filled(text: pa.Array) -> np.ndarray:
+    """Say for each row whether it is neither null nor empty."""
+    return np.diff(columns.text_rows(columns.plain_text(text)).offsets) > 0
 
 
 def shortened(keys: pa.Array) -> pa.Array:

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
-from tokmill.base.duplicate_keys import TOTAL_ROLES
+from tokmill.base.duplicate_keys import TOTAL_ROLES, Role
 from tokmill.base.partitioning import partitioned
 from tokmill.inputs.contents import text_hashes
 from tokmill.runner.reducing.placing import PlacedBundle
+from tokmill.runner.reducing.standings import Standing, Standings
 from tokmill.runner.store import parts
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals.tally import numbers_of, one_array
@@ -45,14 +46,26 @@ class SharedKeys:
     They are those whose key another entry has too, and the totals, which can inherit parts.
     """
 
-    def __init__(self, bundles: Sequence[PlacedBundle], store: Store, scratch: Path) -> None:
-        """If the entries are many, they are kept in files in `scratch`."""
+    def __init__(
+        self,
+        bundles: Sequence[PlacedBundle],
+        store: Store,
+        scratch: Path,
+        *,
+        is_keyed_by_text: bool = False,
+    ) -> None:
+        """If the entries are many, they are kept in files in `scratch`.
+
+        An empty id is no id. But the text that is measured can be a key even if it is empty.
+        """
         self.roles: set[int] = set()  # that any of them has
         self._partitions: list[KeyEntries | Path] = []
         key_bytes = sum(placed.bundle.facts.key_bytes for placed in bundles)
         partition_count = min(_MOST_PARTITIONS, 1 + key_bytes // BYTES_IN_MEMORY)
+        standings = Standings(bundles, store)
         for table in _in_partitions(_stored_entries(bundles, store), partition_count, scratch):
-            shared = _shared_in(table)
+            shared = _shared_in(table, is_empty_a_key=is_keyed_by_text)
+            shared = _ranked_by_standing(shared, standings)
             self.roles.update(np.flatnonzero(np.bincount(shared.roles)).tolist())
             self._partitions.append(shared if partition_count == 1 else _saved(shared, scratch))
 
@@ -88,11 +101,25 @@ def _in_partitions(
         yield pa.Table.from_batches(partition)
 
 
-def _shared_in(table: pa.Table) -> KeyEntries:
-    keys = columns.to_numpy(one_array(table["key"]).dictionary_encode().indices).astype(np.int64)
+def _shared_in(table: pa.Table, *, is_empty_a_key: bool) -> KeyEntries:
+    texts = one_array(table["key"])
+    keys = columns.to_numpy(texts.dictionary_encode().indices).astype(np.int64)
     others = (numbers_of(table, name) for name in ("role", "rank", "place", "leader"))
     entries = KeyEntries(keys, *others)
-    return entries.where((np.bincount(keys)[keys] > 1) | np.isin(entries.roles, TOTAL_ROLES))
+    is_shared = np.bincount(keys)[keys] > 1
+    if not is_empty_a_key:
+        is_shared &= np.diff(columns.text_rows(texts).offsets) > 0
+    return entries.where(is_shared | np.isin(entries.roles, TOTAL_ROLES))
+
+
+def _ranked_by_standing(entries: KeyEntries, standings: Standings) -> KeyEntries:
+    """Rank the entries of `--unique-by`, and leave out those of null rows."""
+    is_unique_by = entries.roles == Role.UNIQUE
+    if not is_unique_by.any():
+        return entries
+    ranks = entries.ranks.copy()
+    ranks[is_unique_by] = standings.of(entries.places[is_unique_by])
+    return entries._replace(ranks=ranks).where(~is_unique_by | (ranks != Standing.NULL))
 
 
 def _saved(entries: KeyEntries, scratch: Path) -> Path:

@@ -69,7 +69,9 @@ class ReduceStage:
     def _hash_of_input(self) -> str:
         """The hash changes whenever a shard comes, goes or moves, since their order decides."""
         order = [(placed.file.id, placed.number) for placed in self.shards]
-        deciding = [order, self._bound.metrics.reduce_inputs, self._bound.spec.reduce_options]
+        bound = self._bound
+        deciding = [order, bound.metrics.reduce_inputs, bound.spec.reduce_options]
+        deciding.extend(sorted(bound.options.unique_by))
         return hashlib.sha256(json.dumps(deciding, default=str).encode()).hexdigest()
 
     def _reduce(self, rewriter: Rewriter) -> dict[str, Any]:
@@ -99,12 +101,19 @@ class ReduceStage:
         if not with_keys:
             return np.zeros_like(is_omitted), TotalsLeft()
         with tempfile.TemporaryDirectory(dir=self._store.staging) as scratch:
-            keys = SharedKeys(with_keys, self._store, Path(scratch))
+            is_by_text = self._is_unique_by_text()
+            keys = SharedKeys(with_keys, self._store, Path(scratch), is_keyed_by_text=is_by_text)
             duplicates = Duplicates(keys, is_left_out=is_omitted)
             duplicates.find_repeats()
             totals_left = self._hold_totals(keys, duplicates, is_omitted)
             duplicates.find_needless_stand_ins()
         return duplicates.is_duplicate & ~is_omitted, totals_left
+
+    def _is_unique_by_text(self) -> bool:
+        """Say whether `--unique-by` names only columns that the job measures."""
+        measured = {column.usual_name for column in self._bound.spec.required_columns}
+        unique_by = self._bound.options.unique_by
+        return bool(unique_by) and measured.issuperset(unique_by)
 
     def _hold_totals(
         self, keys: SharedKeys, duplicates: Duplicates, is_omitted: np.ndarray

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.runner.store import parts
+from tokmill.runner.store import input_order, parts
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.manifest import Manifest, StoredFile
 from tokmill.runner.store.parts import Part
@@ -45,7 +45,10 @@ class Store:
         return self._manifest.setting(key) if self._manifest else None
 
     def files(self) -> list[StoredFile]:
-        return self._manifest.files() if self._manifest else []
+        """Return the stored files, in input order."""
+        if not self._manifest:
+            return []
+        return input_order.arranged(self._manifest.files(), self.setting(SettingKey.ORDER) or [])
 
     def create(self) -> None:
         """Make the store ready to be changed, unless it is already."""
@@ -89,7 +92,7 @@ class Store:
         """Take the files that `reduce` has made in that folder, in place of its last ones."""
 
     def withdraw_summary(self) -> None:
-        """Remove what is true only of a complete run. Call this before anything else changes."""
+        """Remove what is true only of a complete run, and show what has been committed since."""
 
     def write_summary(self, chunks: Iterable[bytes]) -> None:
         """Write the summary, as the last step of a run."""
