@@ -96,6 +96,7 @@ class Format(ABC):
     extensions: tuple[str, ...] = ()
     is_primary = False  # if a folder has such files, those of other formats only describe them
     can_grow = False  # whether rows can be added by appending bytes, as to a log
+    can_hold_nuls = True  # whether a row may have NULs of its own, which are no hole in its log
     holds_arrays = False  # if so, it is only for a job that names a main column
     is_refused = False  # if so, it is known only so that its files get a message of their own
     must_seek = False  # if so, it cannot be read from a pipe

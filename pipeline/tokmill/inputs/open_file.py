@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import functools
 import lzma
 import os
 from collections.abc import Iterator
@@ -9,11 +10,14 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from tokmill.inputs import holes
 from tokmill.inputs.files import InputFile, local_stamp, remote_stamp, size_and_mtime
 from tokmill.inputs.format import LinePosition
 
 CHUNK_BYTES = 1 << 21
 HEAD_BYTES = 4096
+
+_SEARCHED_BYTES = 1 << 18  # at once, for the end of a hole
 
 
 class Hashing(Protocol):
@@ -55,30 +59,53 @@ class OpenFile:
 
         The bytes before `start` are only hashed. The others are hashed too, unless `hashed` is
         false: then the caller gives those that count to `hash`. A plain file ends where it did
-        when it was listed, even if it has grown since.
+        when it was listed, even if it has grown since. A log's holes are no part of its bytes.
         """
         self._was_read_in_chunks = True
         size = size or CHUNK_BYTES
-        stream = self.uncompressed()
-        end = None if self.file.compression or self.file.is_stream else self.file.size
-        done = 0
-        while done < start:
-            skipped = stream.read(min(size, start - done))
-            if not skipped:
-                break
-            done += len(skipped)
-            self.hash(skipped)
-        while True:
-            wanted = size if end is None else max(0, min(size, end - done))
-            chunk = stream.read(wanted)
+        chunks = self._chunks_as_stored(size)
+        if self.file.format.can_grow:
+            chunks = self._without_holes(chunks, size)
+        bytes_to_skip = start
+        for chunk in chunks:
+            if bytes_to_skip:
+                skipped = chunk[:bytes_to_skip]
+                self.hash(skipped)
+                bytes_to_skip -= len(skipped)
+                chunk = chunk[len(skipped) :]
+            if chunk:
+                if hashed:
+                    self.hash(chunk)
+                yield chunk
+
+    def _chunks_as_stored(self, size: int) -> Iterator[bytes]:
+        if not (self.file.compression or self.file.is_stream):
+            return self._plain_chunks(size)
+        return iter(functools.partial(self.uncompressed().read, size), b"")
+
+    def _plain_chunks(self, size: int) -> Iterator[bytes]:
+        """Yield the bytes of a stored file. It ends where it did when it was listed."""
+        position = 0
+        while position < self.file.size:
+            self.handle.seek(position)
+            chunk = self.handle.read(min(size, self.file.size - position))
             if not chunk:
-                break
-            done += len(chunk)
-            if hashed:
-                self.hash(chunk)
+                raise self.file.changed()
             yield chunk
-        if end is not None and done < end:
-            raise self.file.changed()
+            if position == 0 and self.file.format.can_grow and holes.is_all_nuls(chunk):
+                position = max(len(chunk), self._end_of_first_hole())
+            else:
+                position += len(chunk)
+
+    def _end_of_first_hole(self) -> int:
+        """Return how much of a sparse file need not be read, or 0 if that is not known."""
+        if self.file.is_local and hasattr(os, "SEEK_DATA"):
+            with contextlib.suppress(OSError):
+                return os.lseek(self.descriptor, 0, os.SEEK_DATA)
+        return 0
+
+    def _without_holes(self, chunks: Iterator[bytes], size: int) -> Iterator[bytes]:
+        return holes.without_holes(chunks, size, can_hold_nuls=self.file.format.can_hold_nuls)
 
     def hash(self, data: bytes) -> None:
         if self._hasher:
@@ -127,7 +154,16 @@ class OpenFile:
             return True
         before = self.head
         self.head = self.handle.read_at(min(HEAD_BYTES, self.file.size), 0)
+        if b"\0" in self.head:
+            self.head = self._head_without_holes()
         return before is None or before == self.head
+
+    def _head_without_holes(self) -> bytes:
+        position = self.handle.tell()
+        chunks = self._plain_chunks(_SEARCHED_BYTES)
+        head = next(self._without_holes(chunks, HEAD_BYTES), b"")
+        self.handle.seek(position)
+        return head
 
 
 def _decompressor(handle: Any, compression: str) -> Any:

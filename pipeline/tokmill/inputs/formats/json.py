@@ -29,9 +29,9 @@ class Json(jsonl.JsonLines):
 def _head_of(opened: OpenFile) -> bytes:
     """A stored file can be read from its start again, but a stream must be peeked at."""
     if not opened.file.is_stream:
-        return bytes(opened.uncompressed().read(jsonl.SNIFFED_BYTES))
+        return next(opened.chunks(jsonl.SNIFFED_BYTES, hashed=False), b"")
     with open_file(opened.file, is_peek=True) as peeked:
-        return bytes(peeked.uncompressed().read(jsonl.SNIFFED_BYTES))
+        return next(peeked.chunks(jsonl.SNIFFED_BYTES, hashed=False), b"")
 
 
 class _DocumentCutter(RecordCutter):

@@ -23,6 +23,8 @@ _START_OF_DOCUMENT = re.compile(
     # an object that goes on past its first line, with a key or with an indented object
     rb'|\{[^\n]*[,\[{]\r?\n[ \t]*+(?:"|(?<=[ \t])\{))'
 )
+# A log that has lost its head can start like a list. But no list has two objects without a comma.
+_TORN_FIRST_LINE = re.compile(rb"[^\n]*\][^\n\]]*\}\r?\n\{")
 
 
 class JsonLines(Format):
@@ -30,6 +32,7 @@ class JsonLines(Format):
     extensions: tuple[str, ...] = ("jsonl", "ndjson")
     is_primary = True
     can_grow = True
+    can_hold_nuls = False
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
         check_head = functools.partial(_refuse_other_formats, opened.file)
@@ -40,7 +43,8 @@ class JsonLines(Format):
 
 def is_document(head: bytes) -> bool:
     """Say whether a file that starts so is a JSON document, and not JSON Lines."""
-    return bool(_START_OF_DOCUMENT.match(head[:SNIFFED_BYTES]))
+    sniffed = head[:SNIFFED_BYTES]
+    return bool(_START_OF_DOCUMENT.match(sniffed)) and not _TORN_FIRST_LINE.match(sniffed)
 
 
 def batch_of_objects(spans: RowSpans, first_row: int, what: str = "the line") -> Batch:
