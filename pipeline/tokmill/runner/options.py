@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from tokmill.base import options
 from tokmill.base.errors import UsageError, quoted
 from tokmill.inputs.choosing.condition import Condition
+from tokmill.runner import present, relative_times
 from tokmill.runner.option_values import Budget, GroupBudget, GroupBy
 
 if TYPE_CHECKING:
@@ -119,8 +120,14 @@ class TimeOptions(options.Options):
     heading = "Times"
 
     time_column: options.OptionalText = options.text("COL", "The column with each row's time.")
-    since: options.OptionalText = options.text("TIME", "Count only the rows from this time on.")
-    until: options.OptionalText = options.text("TIME", "Count only the rows before this time.")
+    since: options.OptionalText = options.text(
+        "TIME",
+        "Count only the rows from this time on: a date or a time, today, yesterday, or a span "
+        "before now such as 7d or 24h.",
+    )
+    until: options.OptionalText = options.text(
+        "TIME", "Count only the rows before this time, given as for --since."
+    )
     timezone: options.Text = options.text(
         "ZONE", "The zone of periods, and of times that state none.", default="UTC", parse=_zone
     )
@@ -170,6 +177,13 @@ class TotalsOptions(options.Options):
     csv: options.Option[options.TextLike | None, Path | None] = options.path(
         "FILE",
         "Write the groups, or the job's main table, for a spreadsheet.",
+        parse=_local_path,
+        decides_results=False,
+    )
+
+    prometheus: options.Option[options.TextLike | None, Path | None] = options.path(
+        "FILE",
+        "Write the totals, groups and budgets, for node_exporter's textfile collector.",
         parse=_local_path,
         decides_results=False,
     )
@@ -267,6 +281,7 @@ class RunOptions(ReadingOptions, TimeOptions, TotalsOptions, StoringOptions, Com
     def check(self) -> None:
         if not self.inputs:
             raise UsageError("no input is given. Name a file, a folder, a glob or a URI.")
+        self._resolve_relative_times()
         if self.budget_per and not (self.budget or self.budget_for):
             raise UsageError("--budget-per needs a --budget.")
         # Looking a column up refuses one that is not in `--group-by`.
@@ -280,6 +295,19 @@ class RunOptions(ReadingOptions, TimeOptions, TotalsOptions, StoringOptions, Com
         if self.is_ledger and (self.head or self.sample):
             flag = "--head" if self.head else "--sample"
             raise UsageError(f"{flag} is for trials, and cannot be used with --missing keep.")
+
+    def _resolve_relative_times(self) -> None:
+        """Replace each by the time that it is now, so that all threads and workers agree on it."""
+        now = present.now()
+        for name, given in (("since", self.since), ("until", self.until)):
+            if not (given and relative_times.is_relative(given)):
+                continue
+            if self.out:
+                raise UsageError(
+                    f"--{name} {given} moves from run to run, so its results cannot be stored. "
+                    "Give a date, or leave --out out."
+                )
+            vars(self)[name] = relative_times.resolved(given, now, self.timezone)
 
     def deciding_results(self) -> dict[str, Any]:
         return super().deciding_results() | {
