@@ -1,6 +1,7 @@
 """This module runs jobs for a person or for cron. It decides what is printed, and the status."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tokmill.base import progress
 from tokmill.base.errors import TokmillError
 from tokmill.base.options import Options, Switch, switch
-from tokmill_jobs.messages import print_out, say
+from tokmill_jobs.messages import has_stderr_failed, print_out, say
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
@@ -62,20 +63,26 @@ def run_all(invocations: Sequence[Invocation], *, as_json_list: bool = False) ->
     failure_statuses = []
     json_list: list[dict[str, Any] | None] = []
     is_over_budget = False
+
+    def tell(invocation: Invocation, summary: "Summary") -> bool:
+        is_printed = as_json_list or _print_summary(summary, invocation)
+        if not is_printed:
+            failure_statuses.append(FAILED)
+        for notice in _notices(summary, invocation):
+            say(invocation.label + notice)
+        return is_printed and not has_stderr_failed()
+
     for invocation in invocations:
         try:
-            summary = runner.run(invocation.job).typed_summary
+            result = runner.run(invocation.job, tell=functools.partial(tell, invocation))
         except TokmillError as error:
             say(f"Error: {invocation.label}{error}")
             failure_statuses.append(error.exit_status)
             json_list.append(None)
             continue
+        summary = result.typed_summary
         if as_json_list:
             json_list.append({"name": invocation.name} | summary.json_members())
-        elif not _print_summary(summary, invocation):
-            failure_statuses.append(FAILED)
-        for notice in _notices(summary):
-            say(invocation.label + notice)
         if summary.over_budget:
             is_over_budget = True
 
@@ -105,7 +112,7 @@ def show_progress_on_a_terminal() -> None:
         progress.show_with(bar)
 
 
-def _notices(summary: "Summary") -> Iterator[str]:
+def _notices(summary: "Summary", invocation: Invocation) -> Iterator[str]:
     """Say what a person must know even if nobody reads stdout."""
     from tokmill_jobs.spelling import counted, over_budget  # `--help` is spared msgspec
 
@@ -120,6 +127,9 @@ def _notices(summary: "Summary") -> Iterator[str]:
             f"Some totals leave out {counted(summary.outdated_rows, 'row')} that an earlier "
             "version of tokmill stored without them. The input is gone, so they cannot be added."
         )
-    yield from map(over_budget, summary.over_budget[:_LISTED_OVERRUNS])
-    if unlisted_overruns := summary.over_budget[_LISTED_OVERRUNS:]:
-        yield f"{len(unlisted_overruns):,} more are over budget. --json lists them all."
+    # The newest periods come last, and matter most.
+    if unlisted_overruns := summary.over_budget[:-_LISTED_OVERRUNS]:
+        out = invocation.job.options.out
+        whole_list = out / "summary.json" if out else "--json"
+        yield f"{len(unlisted_overruns):,} more are over budget. {whole_list} lists them all."
+    yield from map(over_budget, summary.over_budget[-_LISTED_OVERRUNS:])

@@ -11,6 +11,8 @@ from typing import TextIO
 # This matches control characters, the marks that reorder text, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
+_failed_streams: list[TextIO] = []
+
 
 def printable(value: object) -> str:
     """Escape text from the data, so that a terminal shows it and does not obey it."""
@@ -19,7 +21,13 @@ def printable(value: object) -> str:
 
 def say(message: str) -> None:
     """Write one line to stderr."""
-    _write(sys.stderr, [printable(message) + "\n"])
+    if _write(sys.stderr, [printable(message) + "\n"]):
+        _failed_streams.append(sys.stderr)
+
+
+def has_stderr_failed() -> bool:
+    """Say whether a line was lost. If so, all later ones were too."""
+    return sys.stderr in _failed_streams
 
 
 def print_out(chunks: Iterable[str | bytes]) -> bool:

@@ -2,7 +2,7 @@
 
 import decimal
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import UNSET
@@ -109,16 +109,51 @@ def dates_covered(summary: "Summary") -> str:
     return f"The rows are {span}."
 
 
+def budget_remarks(summary: "Summary") -> Iterator[str]:
+    """Say which periods the budgets were checked for, and which overruns do not fail the run."""
+    for periods in summary.checked_periods or ():
+        span = periods.first
+        if periods.last != periods.first:
+            span += f" to {periods.last}"
+        yield f"Budgets were checked for {printable(periods.column)} {span}."
+    earlier = summary.earlier_overruns
+    if earlier is UNSET:
+        return
+    overruns = counted(earlier.count, "overrun")
+    if earlier.were_reported:
+        passed_over = f"Reported by an earlier run, and so not failing this one: {overruns}."
+    else:
+        passed_over = f"In earlier periods, which fail a run only with --out: {overruns}."
+    which = "The furthest over" if earlier.count > 1 else "It is"
+    furthest = earlier.furthest[0]
+    yield printable(f"{passed_over} {which}{_group_of(furthest)}: {_fault_of(furthest)}.")
+
+
 def over_budget(overrun: "Overrun") -> str:
     """Say in a sentence which figure broke which budget."""
-    group = "".join(f" for {name} {value}" for name, value in overrun.key.items())
+    return f"Over budget{_group_of(overrun)}: {_fault_of(overrun)}."
+
+
+def _group_of(overrun: "Overrun") -> str:
+    return "".join(
+        f" for rows with no {name}" if value is None else f" for {name} {value}"
+        for name, value in overrun.key.items()
+    )
+
+
+def _fault_of(overrun: "Overrun") -> str:
     metric = overrun.metric
     if overrun.kind is not UNSET:
         metric += _KIND_OF_BUDGET.get(overrun.kind, "")
-    value = "not finite" if overrun.value is None else f"{overrun.value:,}"
+    if overrun.is_input_gone is True:
+        value = "not known, since all of the ledger's inputs are gone"
+    elif overrun.value is None:
+        value = "not finite" if overrun.kind is not UNSET else "not known: no row has a past time"
+    else:
+        value = f"{overrun.value:,}"
     if overrun.unknown_rows:
         value += f" and unknown for {overrun.unknown_rows:,} rows"
     if overrun.may_reach is not UNSET:
-        value += f", and up to {overrun.may_reach:,} with the figures that were not charged"
+        value += f", and up to {overrun.may_reach:,} with what else may belong to it"
     bound = "the least allowed" if overrun.is_least is True else "the limit"
-    return f"Over budget{group}: {metric} is {value}; {bound} is {overrun.limit:,f}."
+    return f"{metric} is {value}; {bound} is {overrun.limit:,f}"

@@ -24,7 +24,14 @@ from tokmill.runner.totals.summary import (
 )
 from tokmill.tasks.tokenizer_description import tokenizer_of
 from tokmill_jobs.messages import printable
-from tokmill_jobs.spelling import figure, key_labels, only_the_largest, share
+from tokmill_jobs.spelling import (
+    budget_remarks,
+    dates_covered,
+    figure,
+    key_labels,
+    only_the_largest,
+    share,
+)
 
 GROUPS_ON_A_SCREEN = 12
 
@@ -40,6 +47,8 @@ def rendered(summary: Summary, label: str = "", *, is_verbose: bool = False) -> 
     blocks = [*_estimates(summary), *view.blocks(summary)]
     if is_verbose:
         blocks += view.details(summary)
+    if remarks := " ".join([dates_covered(summary), *budget_remarks(summary)]).strip():
+        blocks.append(Text(remarks))
     blocks.append(Text(_footer(summary), "dim"))
     return _laid_out(label, blocks)
 

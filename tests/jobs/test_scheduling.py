@@ -23,13 +23,18 @@ GROUPS = ("--group-by", "team", "--group-by", "at:day")
         ("--budget tokens=12", []),
         ("--budget tokens=11.5 --budget rows=1e3", [({}, 12)]),
         ("--budget tokens=5 --budget-per team", [({"team": "red"}, 7)]),
-        ("--budget tokens=5 --budget-per at:day", []),
-        ("--budget tokens=3 --budget-per at", [({"at:day": "2026-03-01"}, 5)]),
+        ("--budget tokens=7 --budget-per at:day", [({"at:day": None}, 4)]),
+        ("--budget tokens=9 --budget-per at:day", []),
+        (
+            "--budget tokens=3 --budget-per at",
+            [({"at:day": "2026-03-01"}, 5), ({"at:day": None}, 4)],
+        ),
         (
             "--budget tokens=1 --budget-per at --budget-per team",
             [
                 ({"at:day": "2026-03-01", "team": "red"}, 5),
                 ({"at:day": "2026-03-02", "team": "red"}, 2),
+                ({"at:day": None, "team": "blue"}, 4),
             ],
         ),
         (
@@ -39,7 +44,7 @@ GROUPS = ("--group-by", "team", "--group-by", "at:day")
         ("--budget tokens=11 --budget-for team=red tokens=6", [({}, 12), ({"team": "red"}, 7)]),
         (
             "--budget-per at --budget-for team=blue tokens=0",
-            [({"at:day": "2026-03-02", "team": "blue"}, 1)],
+            [({"at:day": "2026-03-02", "team": "blue"}, 1), ({"at:day": None, "team": "blue"}, 4)],
         ),
     ],
 )
@@ -48,12 +53,12 @@ def test_budgets(count, tmp_path, options, over):
     assert [(entry["key"], entry["value"]) for entry in ran.summary["over_budget"]] == over
     assert ran.status == (3 if over else 0)
     assert ("Over budget" in ran.stderr) == bool(over)
-    assert ("no at:day, and so under no budget: 1" in ran.stderr) == ("per at" in options)
+    assert ("no at:day, which may be of any period: 1" in ran.stderr) == ("per at" in options)
     assert (tmp_path / "out/summary.json").exists()
 
 
 def test_a_row_from_the_future_does_not_hide_the_latest_day(count, tmp_path):
-    path = write_jsonl(tmp_path / "a.jsonl", [*USAGE, {"text": "x", "at": "2999-01-01"}])
+    path = write_jsonl(tmp_path / "a.jsonl", [*USAGE[:3], {"text": "x", "at": "2999-01-01"}])
     ran = count(path, *GROUPS, "--budget", "tokens=3", "--budget-per", "at")
     (over,) = ran.summary["over_budget"]
     assert over["key"] == {"at:day": "2026-03-01"}

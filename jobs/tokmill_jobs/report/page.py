@@ -20,7 +20,14 @@ from tokmill_jobs.commands import JOB_NAMES
 from tokmill_jobs.messages import printable
 from tokmill_jobs.report.sections import Section, Table
 from tokmill_jobs.report.stored import StoredRun, SummaryFile
-from tokmill_jobs.spelling import counted, figure, label_of, over_budget
+from tokmill_jobs.spelling import (
+    budget_remarks,
+    counted,
+    dates_covered,
+    figure,
+    label_of,
+    over_budget,
+)
 
 _LISTED_OVERRUNS = 5
 _LISTED_REJECTIONS = 25
@@ -55,7 +62,7 @@ def write_report(folder: Path) -> Path:
 def _page(run: StoredRun[Any], job_report: ModuleType) -> str:
     summary: Summary = run.summary
     if summary.ok_rows:
-        answer = job_report.answer(run)
+        answer = f"{job_report.answer(run)} {dates_covered(summary)}".strip()
         job_sections = list(job_report.sections(run))
     else:
         answer = "There is nothing to report: no row was measured."
@@ -77,6 +84,8 @@ def _warnings(summary: Summary) -> Iterator[str]:
         yield printable(over_budget(overrun))
     if unlisted_overruns := summary.over_budget[_LISTED_OVERRUNS:]:
         yield f"{len(unlisted_overruns):,} more are over budget."
+    if summary.earlier_overruns:
+        yield " ".join(budget_remarks(summary))
     options = summary.common_options
     if options.head:
         yield f"This is a trial of the first {counted(options.head, 'row')}."

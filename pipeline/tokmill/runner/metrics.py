@@ -1,13 +1,20 @@
 """A job declares each of its metrics once, and the runner derives its lists of names from that."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from tokmill.inputs.timestamps import Clock
+from tokmill.runner.option_values import GroupBy
+
 OWN_TIME = "_time"  # the metric of a job that knows its rows' times: a timestamp, in UTC
 IDLE_HOURS = "idle_hours"  # every job with times takes a budget on the hours since its newest row
+# A gauge's reading may say, of the rows that have no time, how many are unknown, and how much the
+# others would add.
+UNDATED_ROWS = "undated_rows"
+UNDATED_AMOUNT = "undated_amount"
 
 
 @dataclass(frozen=True)
@@ -54,12 +61,45 @@ class MeanMetric:
     unknown_if: tuple[str, ...] = ()  # as for a `Metric`
 
 
+class GaugeInput(NamedTuple):
+    """A gauge is read from these."""
+
+    tallies: Mapping[str, pa.Table]  # all that the run has, with the job's breakdowns
+    labels: Sequence[str]  # the `--group-by` columns to read it by, of which none is a period
+    group_by: Sequence[GroupBy]  # all such columns
+    clock: Clock
+    now: int
+
+
+class Reading(NamedTuple):
+    """This is a gauge's value for one group."""
+
+    key: dict[str, Any]
+    figures: Mapping[str, Any]  # by name: the gauge, its `unknown_if` and its `may_lack`
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """A gauge is a figure of the present that is neither a sum nor a mean, and takes a budget."""
+
+    name: str
+    read: Callable[[GaugeInput], Iterable[Reading]]  # a value is None if no row tells it
+    unknown_if: tuple[str, ...] = ()  # as for a `Metric`
+    may_lack: str | None = None
+
+
 class Metrics:
     """These are all of a job's metrics, with the names of those that have each trait."""
 
-    def __init__(self, metrics: Iterable[Metric], means: Iterable[MeanMetric] = ()) -> None:
+    def __init__(
+        self,
+        metrics: Iterable[Metric],
+        means: Iterable[MeanMetric] = (),
+        gauges: Iterable[Gauge] = (),
+    ) -> None:
         self.declared = tuple(metrics)
         self.means = {mean.name: mean for mean in means}
+        self.gauges = {gauge.name: gauge for gauge in gauges}
         listed = sorted(self.declared, key=lambda metric: metric.list_order)
 
         self.row_schema = _schema_of(metric for metric in self.declared if metric.in_rows)
@@ -70,11 +110,14 @@ class Metrics:
         self.groupable = tuple(metric.name for metric in listed if metric.groupable)
         self.reduced = tuple(metric.name for metric in listed if metric.reduced)
         self.details = tuple(metric.name for metric in listed if metric.is_detail)
-        self.may_lack = {metric.name: metric.may_lack for metric in listed if metric.may_lack}
+        figures: list[Metric | Gauge] = [*listed, *self.gauges.values()]
+        self.may_lack = {figure.name: figure.may_lack for figure in figures if figure.may_lack}
         self.main_total = next((metric.name for metric in listed if metric.is_main), None)
 
     def unknown_if(self, name: str) -> tuple[str, ...]:
-        """Return the totals that count the rows which are missing from this total or mean."""
+        """Return the totals that count the rows which are missing from this figure."""
+        if name in self.gauges:
+            return self.gauges[name].unknown_if
         if name in self.means:
             return self.means[name].unknown_if
         return next((metric.unknown_if for metric in self.declared if metric.name == name), ())

@@ -3,6 +3,7 @@
 import contextlib
 import datetime as dt
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from tokmill.base.errors import writing_to
@@ -16,10 +17,17 @@ from tokmill.runner.totals import writing
 from tokmill.runner.totals.merging import merged_tallies
 from tokmill.runner.totals.summarising import run_totals
 from tokmill.runner.totals.summary import Summary
+from tokmill.runner.totals.watching import Watch
 
 
-def run(job: Job, *, returns_rows: bool = False) -> Result:
-    """Run a job. If this raises, each shard that was committed to `--out` is kept for a rerun."""
+def run(
+    job: Job, *, returns_rows: bool = False, tell: Callable[[Summary], bool] = lambda _: True
+) -> Result:
+    """Run a job. If this raises, each shard that was committed to `--out` is kept for a rerun.
+
+    `tell` gives the summary to the user, and says whether that worked. Only then do its overruns
+    count as reported.
+    """
     options = job.options
     started = dt.datetime.now(dt.UTC)
     timer_start = time.perf_counter()
@@ -30,25 +38,33 @@ def run(job: Job, *, returns_rows: bool = False) -> Result:
     ):
         computed = compute(job, store, returns_rows=returns_rows)
         stage = ReduceStage(computed.bound, store)
-        summary = _reduce_and_summarise(computed, stage, store, started)
+        summary, watch = _reduce_and_summarise(computed, stage, store, started)
         summary.seconds = round(time.perf_counter() - timer_start, 3)
         store.write_summary(writing.json_chunks(summary.json_members()))
         if options.csv:
             group_labels = [group.label for group in options.group_by]
             writing.write_csv(summary, group_labels, options.csv)
+        if options.prometheus:
+            from tokmill.runner.totals import prometheus  # its library takes a while to import
+
+            prometheus.write(summary, watch.outcome.checked, options)
+        if tell(summary):
+            watch.mark_as_told()
 
         return Result(summary, [placed.shard for placed in stage.shards], store)
 
 
 def _reduce_and_summarise(
     computed: Computed, stage: ReduceStage, store: Store, started: dt.datetime
-) -> Summary:
+) -> tuple[Summary, Watch]:
     """Return the job's summary. The merged tallies, which can be large, are freed on return."""
     reduced_figures = stage.run()
     tallies = merged_tallies(computed.bound, store, stage.bundles)
     now = present.now()  # once all is read, so that a live log's last rows are not in the future
     totals = run_totals(computed, stage.shards, tallies, reduced_figures, started, now)
-    return computed.bound.job.summarise(totals)
+    watch = Watch(computed, store, stage.bundles)
+    watch.look(totals.common, tallies, now)
+    return computed.bound.job.summarise(totals), watch
 
 
 def _store_in(folder: Path | None) -> Store:

@@ -48,6 +48,7 @@ def test_results_that_have_no_times_go_by_their_periods(tmp_path, monkeypatch, p
         as_in_format_1.setattr(row_times, "of_period_group", lambda *_: {})
         as_in_format_1.setattr(row_times, "of_rows", lambda *_: {})
         tokmill.count(tmp_path / "in", group_by=f"at:{period}", out=tmp_path / "out")
+    assert len(checked_periods(tmp_path, period, out=tmp_path / "out")) > len(checked)
     assert checked_periods(tmp_path, period, out=tmp_path / "out") == checked
 
 

@@ -16,12 +16,11 @@ from tokmill.runner.plan import stored_options
 from tokmill.runner.recording import LISTED_REJECTIONS
 from tokmill.runner.reducing.placing import PlacedShard
 from tokmill.runner.store.manifest import FORMAT
-from tokmill.runner.totals import budgets, estimates, row_times, tally
+from tokmill.runner.totals import budgets, estimates, row_times, scopes, tally
 from tokmill.runner.totals.distributions import distribution_of
 from tokmill.runner.totals.run_totals import RunTotals
 from tokmill.runner.totals.summary import (
     EstimatedTotal,
-    Overrun,
     RejectedRow,
     ShardCounts,
     Summary,
@@ -92,7 +91,8 @@ def _common_summary(
         percentiles={metric: percentiles for metric, percentiles, _ in distributions},
         histograms={metric: list(bins) for metric, _, bins in distributions},
         groups=(),
-        over_budget=[Overrun(**entry) for entry in budgets.exceeded(bound, tallies)],
+        budgets=scopes.listed_limits(bound.options, budgets.gauges_of(bound.metrics)) or UNSET,
+        over_budget=[],  # until the budgets are checked
         estimated_totals=_estimated_totals(bound, tallies),
         first_rejections=_first_rejections(shards),
         unfinished_lines=_unfinished_lines(shards),

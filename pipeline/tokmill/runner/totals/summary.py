@@ -122,6 +122,33 @@ class Overrun(Struct, kw_only=True):
     unknown_rows: int  # that are missing from the value
     may_reach: Decimal | UnsetType = UNSET  # if the value is within the limit, but may lack so much
     key: dict[str, Any]  # the group that the budget applies to; empty for the whole
+    is_input_gone: bool | UnsetType = UNSET  # True if it fails since a ledger found no input
+
+
+class Limit(Struct, kw_only=True):
+    """This is a budget as it was given."""
+
+    metric: str
+    limit: Decimal
+    is_least: bool
+    per: list[str]  # the `--group-by` columns to each of whose groups it applies
+    key: dict[str, str]  # the group that `--budget-for` names; otherwise empty
+
+
+class CheckedPeriods(Struct, kw_only=True):
+    """The budgets were checked for these periods of a `--group-by` column, and those between."""
+
+    column: str
+    first: str
+    last: str
+
+
+class EarlierOverruns(Struct, kw_only=True):
+    """These overruns stand, but do not fail this run."""
+
+    count: int
+    were_reported: bool  # by an earlier run; otherwise they are older than the checked periods
+    furthest: list[Overrun]  # the few that are furthest beyond their limits
 
 
 class CheckedBudget(NamedTuple):
@@ -203,6 +230,9 @@ class Summary(Struct, kw_only=True):
     percentiles: dict[str, Percentiles]  # by metric
     histograms: dict[str, list[HistogramBin]]  # by metric
     groups: Sequence[Group[Any]]
+    budgets: list[Limit] | UnsetType = UNSET
+    checked_periods: list[CheckedPeriods] | UnsetType = UNSET
+    earlier_overruns: EarlierOverruns | UnsetType = UNSET
     over_budget: list[Overrun]
     estimated_totals: dict[str, EstimatedTotal] | UnsetType = UNSET  # by metric, with --sample
 

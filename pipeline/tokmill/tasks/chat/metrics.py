@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from tokmill.runner.metrics import OWN_TIME, Metric, Metrics
 from tokmill.tasks.call_reading import COMMON_METRICS
+from tokmill.tasks.chat.forecast_gauge import FORECAST
 from tokmill.traffic.billing.money import MONEY
 
 TIME = pa.timestamp("us", "UTC")
@@ -58,5 +59,6 @@ METRICS = Metrics(
         Metric.total("control_token_rows"),
         Metric.total("prompt_only_rows"),
         *COMMON_METRICS,
-    ]
+    ],
+    gauges=[FORECAST],
 )
