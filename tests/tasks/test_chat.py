@@ -333,15 +333,15 @@ def test_stored_costs_change_only_with_reprice(tokmill_cli, tmp_path, models_fil
     published = price_book.published_prices()
     upgraded = published | {"openai/gpt-4o": published["openai/gpt-4"]}
     monkeypatch.setattr(price_book, "published_prices", lambda: upgraded)
-    write(path, records * 2)  # a log that grew is read again, at the stored prices
+    write(path, records * 2)  # The two new calls cost $0.036 and $0.002.
     kept = run(2)
-    assert cost_of(kept) == Decimal("0.009")
-    assert kept.summary["prices"]["date"] == "2026-01-01"
+    assert cost_of(kept) == Decimal("0.0425")
     assert kept.summary["prices"]["outdated"] == ["gpt-4o", "mine"]
     assert "--reprice" in kept.stderr
-    run(2, "--price-date", "2026-02-01").refused(2, "2026-01-01", "--reprice")
-    assert cost_of(run(2, "--reprice")) == Decimal("0.076")
-    assert run(2, "--reprice").summary["shards"] == {"computed": 0, "reused": 1}
+    assert not run(2).stderr
+    repriced = run(2, "--reprice")
+    assert cost_of(repriced) == Decimal("0.076")
+    assert repriced.summary["prices"]["outdated"] == []
     assert cost_of(run(3)) == Decimal("0.076")
 
 

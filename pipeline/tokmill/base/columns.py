@@ -219,6 +219,12 @@ def to_numpy(array: pa.Array) -> np.ndarray:
     return all_values[array.offset :]
 
 
+def with_zeros(array: pa.Array) -> np.ndarray:
+    """Return a column of numbers, truth values or times, with 0 for null."""
+    values = to_numpy(array)
+    return np.where(present(array), values, 0) if array.null_count else values
+
+
 @functools.cache
 def _numpy_dtype(data_type: pa.DataType) -> np.dtype[Any]:
     if pa.types.is_floating(data_type):
@@ -261,6 +267,12 @@ def to_arrow_strings(values: list[str]) -> pa.Array:
         text, offsets = TextRows.joining([value.encode() for value in values])
     buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(text)]
     return pa.Array.from_buffers(pa.string(), len(values), buffers)
+
+
+def to_arrow_coded(codes: np.ndarray, texts: list[str]) -> pa.Array:
+    """Return the texts at these indices as a column with a dictionary, which copies none."""
+    indices = to_arrow(codes.astype(np.int32))
+    return pa.DictionaryArray.from_arrays(indices, to_arrow_strings(texts), safe=False)
 
 
 def repeated(text: str, rows: int) -> pa.Array:

@@ -8,6 +8,7 @@
 This module is imported for `--help`, so it imports nothing heavy.
 """
 
+import copy
 import dataclasses
 import datetime as dt
 import math
@@ -121,6 +122,14 @@ class Options:
                 if isinstance(attribute, Option):
                     options[name] = attribute
         return options
+
+    def replaced(self, **given: Any) -> Self:
+        """Return these options with some others' values, which are given as to the constructor."""
+        changed = copy.copy(self)
+        for name, value in given.items():
+            vars(changed)[name] = self.declared()[name].read(value)
+        changed.check()
+        return changed
 
     def is_default(self, name: str) -> bool:
         """Tell whether there is an option of this name, and it has its default value."""

@@ -18,7 +18,7 @@ _SAME_AT_AZURE = re.compile(
 )
 # The table has the Gemini API's price for these.
 _OTHERWISE_AT_VERTEX = re.compile(r"google/gemini-(1\.5-.*|2\.0-flash)")
-_VERTEX = re.compile(r"vertex|aiplatform")
+VERTEX = re.compile(r"vertex|aiplatform")
 # Only their makers serve these models. OpenRouter's hosts of any other each set their own price.
 _ONE_PRICE_AT_OPENROUTER = re.compile(
     r"openrouter/((anthropic|openai|google|x-ai|perplexity|amazon|cohere)/(?!gpt-oss|gemma)"
@@ -66,5 +66,5 @@ def _is_of_another_seller(listed: Listing, place: str) -> bool:
     if listed.seller == "azure":
         return not _SAME_AT_AZURE.fullmatch(listed.key)
     if listed.seller == "google":  # Vertex sells Claude at Anthropic's prices.
-        return bool(_VERTEX.search(place) and _OTHERWISE_AT_VERTEX.fullmatch(listed.key))
+        return bool(VERTEX.search(place) and _OTHERWISE_AT_VERTEX.fullmatch(listed.key))
     return "/" in listed.key and not listed.key.startswith(f"{listed.seller}/")

@@ -1,21 +1,12 @@
-"""A price book has the prices that an output folder is charged at.
+"""A price book has the present prices: those of the installed table, and of the models file."""
 
-The book is stored in the folder, so that an upgrade or an edit of the models file changes no cost
-until the user asks for that with --reprice. Its stored form is a JSON object with these keys:
-
-    date       the day whose prices hold for a call that has no time
-    source     the package and version that the published prices came from
-    edition    a hash of the date, entries and discounts that the book began with
-    entries    for each published key, its encoded periods. For a model of the user's, under
-               `own:NAME`, a list of the key whose price it has and the encoded periods
-    discounts  the share that is taken off, by name, under `models` and under `providers`
-"""
-
+import copy
 import datetime as dt
+import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -24,40 +15,30 @@ from tokmill.inputs.timestamps import SECOND, Clock
 from tokmill.prices import borrowing
 from tokmill.prices.listings import FREE, Listing, listing, published_key
 from tokmill.prices.models_file import ModelsFile
-from tokmill.prices.price_list import OWN_PRICE, Price, decode_periods, encode_periods
+from tokmill.prices.price_list import OWN_PRICE, Period, Price, decode_periods, encode_periods
 from tokmill.prices.published import published_prices, published_source
 from tokmill.prices.regions import regional_price
 
-StoredBook = dict[str, Any]
+OWN_ENTRY = "own:"  # This starts the name of a user's model among the entries.
 
-_OWN = "own:"  # This starts the name of a user's model among the entries.
 _NO_PERIODS = "[]"
 _SNAPSHOT_SUFFIX = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{4}|latest)$")
 
-# The oldest stored books have no `discounts`, and have rates for only these units.
-_UNITS_OF_OLDEST_BOOKS = {
-    "prompt",
-    "completion",
-    "cache_read",
-    "cache_write",
-    "cache_write_1h",
-    "input_audio",
-    "output_audio",
-    "web_searches",
-    "requests",
-}
-_NO_DISCOUNTS: dict[str, Mapping[str, str]] = {"models": {}, "providers": {}}
 
+class BookContents(NamedTuple):
+    """These are a book's prices and discounts, as JSON."""
 
-class _Contents(NamedTuple):
-    """These are the entries and the discounts of a book, in their stored form."""
-
+    # Each published key has its encoded periods. A model of the user's has a list of the key
+    # whose price it has and the encoded periods.
     entries: dict[str, Any]
-    discounts: dict[str, Mapping[str, str]]
+    discounts: dict[str, Mapping[str, str]]  # by name, under `models` and under `providers`
+    # For a model of the user's, each price from a day on: its start and its encoded periods.
+    dated: Mapping[str, list[tuple[int, str]]] = {}
 
-    def price(self, model: str, host: str) -> Price | None:
-        name = model.strip().lower()
-        if own_entry := self.entries.get(_OWN + name):
+    def price(self, name: str, host: str, time: int) -> Price | None:
+        begun = [periods for start, periods in self.dated.get(name, ()) if start <= time]
+        own_entry = (OWN_PRICE, begun[-1]) if begun else self.entries.get(OWN_ENTRY + name)
+        if own_entry:
             key, periods = own_entry
             listed = Listing(key, seller=key.partition("/")[0])
         else:
@@ -85,50 +66,45 @@ class _Contents(NamedTuple):
 
 
 class PriceBook:
-    """A book starts with the present prices. `open` replaces them with those of a stored book."""
-
-    date: str
-    source: str
-    edition: str
-    _contents: _Contents
-
-    def __init__(self, models_file: ModelsFile, date: str | None, *, reprice: bool) -> None:
+    def __init__(self, models_file: ModelsFile, date: str | None = None) -> None:
+        """`date` is the day whose prices hold for a call that has no time. By default, today."""
         self._models_file = models_file
-        self._reprice = reprice
-        self._given_date = _parse_price_date(date) if date else None
-        self.open(None)
+        self.contents = _present_contents(models_file)
+        self.source = published_source()
+        self.date = _parse_price_date(date) if date else dt.datetime.now(dt.UTC).date().isoformat()
 
-    def open(self, stored: StoredBook | None) -> StoredBook:
-        """Take on the book that the last run stored, if any, and return the book to store now."""
-        if self._given_date:
-            self.date = self._given_date
-        elif stored:
-            self.date = stored["date"]
-        else:
-            self.date = dt.datetime.now(dt.UTC).date().isoformat()
+    def with_contents(self, contents: BookContents, date: str, source: str) -> "PriceBook":
+        """Return a book that has other prices, for the same models file."""
+        other = copy.copy(self)
+        other.contents = contents
+        other.date = date
+        other.source = source
+        vars(other).pop("edition", None)
+        return other
 
-        if stored and not self._reprice:
-            self._keep_stored_prices(stored)
-        else:
-            self._use_present_prices()
-        return {
-            "date": self.date,
-            "source": self.source,
-            "edition": self.edition,
-            "entries": self._contents.entries,
-            "discounts": self._contents.discounts,
-        }
+    @functools.cached_property
+    def edition(self) -> str:
+        """This is a hash that changes with any price or discount, and not with the date."""
+        text = json.dumps(self.contents, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def midnight(self) -> int:
         """Return the start of the book's date, in Unix seconds."""
         return _unix_seconds(self.date)
 
-    def price(self, model: str, host: str = "", inference_geo: str = "") -> Price | None:
-        """Return a model's price at a host, with any discount, regional surcharge and doubts."""
-        price = self._contents.price(model, host)
+    def changes_of(self, model: str) -> list[int]:
+        """Return the rising times from which a model has another price of the user's."""
+        return [start for start, _ in self.contents.dated.get(model.strip().lower(), ())]
+
+    def price(self, model: str, host: str, inference_geo: str, time: int) -> Price | None:
+        """Return a model's price at a host, with any discount, regional surcharge and doubts.
+
+        It is the same for all times, in Unix seconds, between two of the model's changes.
+        """
+        name = model.strip().lower()
+        price = self.contents.price(name, host, time)
         if price is None or price.key in (OWN_PRICE, FREE):
             return price
-        name = model.strip().lower()
         host = host.strip().lower()
         if own := self._models_file.models.get(name):
             name = own.alias.lower()
@@ -144,98 +120,33 @@ class PriceBook:
             doubts.append(regional.doubt)
         return price._replace(surcharge=regional.surcharge, doubts=tuple(doubts))
 
-    def outdated(self, models: Iterable[tuple[str, str]]) -> list[str]:
-        """Given pairs of a model and a host, name the models whose price --reprice would change."""
-        present = self._present_contents()
-        changed = {
-            model
-            for model, host in models
-            if self._contents.price(model, host) != present.price(model, host)
-        }
-        return sorted(changed)
 
-    def _use_present_prices(self) -> None:
-        self._contents = self._present_contents()
-        self.source = published_source()
-        hashed = [self.date, self._contents.entries, self._contents.discounts]
-        text = json.dumps(hashed, sort_keys=True)
-        self.edition = hashlib.sha256(text.encode()).hexdigest()[:16]
+def _present_contents(models_file: ModelsFile) -> BookContents:
+    entries: dict[str, Any] = dict(published_prices())
+    dated = {}
+    for name, model in models_file.models.items():
+        if model.prices:
+            entries[OWN_ENTRY + name] = [OWN_PRICE, encode_periods(model.prices)]
+        elif model.alias != name:
+            key = published_key(model.alias)
+            if key:
+                entries[OWN_ENTRY + name] = [key, entries.get(key, _NO_PERIODS)]
+        if model.dated_prices:
+            dated[name] = [_encoded_change(*change) for change in model.dated_prices]
+    discounts = {
+        "models": models_file.model_discounts,
+        "providers": models_file.provider_discounts,
+    }
+    return BookContents(entries, discounts, dated)
 
-    def _keep_stored_prices(self, stored: StoredBook) -> None:
-        """Use the stored book. A model that had no price may gain one, but no price changes."""
-        if self.date != stored["date"]:
-            raise UsageError(
-                f"--price-date is {self.date}, but the stored costs are as of "
-                f"{stored['date']}. Add --reprice to change them."
-            )
-        present_entries = self._present_contents().entries
-        stored_entries = stored["entries"]
-        if "discounts" not in stored:
-            stored_entries = {
-                key: _upgraded_entry(entry, present_entries.get(key))
-                for key, entry in stored_entries.items()
-            }
-        entries = {
-            key: entry
-            for key, entry in present_entries.items()
-            if not _overrides_stored_price(key, stored_entries)
-        }
-        entries.update(stored_entries)
-        self._contents = _Contents(entries, stored.get("discounts", _NO_DISCOUNTS))
-        self.source = stored["source"]
-        self.edition = stored["edition"]
 
-    def _present_contents(self) -> _Contents:
-        """Return the prices of the installed table and of the models file as it is now."""
-        entries: dict[str, Any] = dict(published_prices())
-        for name, model in self._models_file.models.items():
-            if model.prices:
-                entries[_OWN + name] = [OWN_PRICE, encode_periods(model.prices)]
-            elif model.alias != name:
-                key = published_key(model.alias)
-                if key:
-                    entries[_OWN + name] = [key, entries.get(key, _NO_PERIODS)]
-        discounts = {
-            "models": self._models_file.model_discounts,
-            "providers": self._models_file.provider_discounts,
-        }
-        return _Contents(entries, discounts)
+def _encoded_change(start: int, periods: list[Period]) -> tuple[int, str]:
+    return start, encode_periods(periods)
 
 
 def is_users_price(price: Price) -> bool:
     """Tell whether a price is from the models file, or has a discount from there."""
     return price.key == OWN_PRICE or price.share_paid != 1
-
-
-def _overrides_stored_price(key: str, stored_entries: Mapping[str, Any]) -> bool:
-    """Tell whether an entry is for a user's model whose name has a stored published price."""
-    return key.startswith(_OWN) and published_key(key.removeprefix(_OWN)) in stored_entries
-
-
-def _upgraded_entry(stored: Any, present: Any) -> Any:
-    """Add the rates for newer units to an entry of the oldest books, if no other rate changed."""
-    if not present:
-        return stored
-    if not isinstance(stored, list):
-        return _upgraded_periods(stored, present)
-    # The entry is for a model of the user's.
-    stored_key, stored_periods = stored
-    present_key, present_periods = present
-    if present_key != stored_key:
-        return stored
-    return [stored_key, _upgraded_periods(stored_periods, present_periods)]
-
-
-def _upgraded_periods(stored: str, present: str) -> str:
-    """Return the present periods if they only add rates for newer units, or else the stored."""
-    if present == stored:
-        return stored
-    periods = decode_periods(present)
-    for period in periods:
-        period.rates = {
-            unit: steps for unit, steps in period.rates.items() if unit in _UNITS_OF_OLDEST_BOOKS
-        }
-    return present if periods == decode_periods(stored) else stored
 
 
 def _unix_seconds(text: str) -> int:

@@ -73,6 +73,7 @@ _UNITS = {
     "file_searches": _Unit(CostKind.FEES, label="file searches"),
     "requests": _Unit(CostKind.FEES),
 }
+UNITS = tuple(_UNITS)
 # These units are the tokens within a prompt, or a completion, that may have their own rates.
 INPUTS = {name for name, unit in _UNITS.items() if "prompt" in unit.charged_as}
 _OUTPUTS = {name for name, unit in _UNITS.items() if "completion" in unit.charged_as}

@@ -31,7 +31,7 @@ _SAME_IN_AWS_REGIONS = re.compile(r"aws/(global|regional)\.(?!amazon\.).*")
 
 _REGIONAL_OPENAI_URL = re.compile(r"https://(eu|us)\.api\.openai\.com")
 _REGIONAL_VERTEX_URL = re.compile(
-    r"https://[^/]*googleapis\.com/.*/locations/(?!global/)|https://(?!global)[^/]+-aiplatform\."
+    r"https://[^/]*googleapis\.com(/.*)?/locations/(?!global/)|https://(?!global)[^/]+-aiplatform\."
     r"|https://aiplatform\.[a-z]+\.rep\."
 )
 _VERTEX_BY_NAME = re.compile(r"(gcp\.|google[-_.]?)?vertex")
@@ -40,6 +40,10 @@ _ZONE = re.compile(r"(?:^|/)(us|eu|apac|us-gov)/")
 _AWS_REGION = re.compile(r"\b[a-z]{2}(?:-gov)?-(?:north|south|east|west|central)[a-z]*-\d\b")
 _AWS_PROFILE = re.compile(r"(?:^|/)(global|apac|us-gov|[a-z]{2})\.[a-z0-9-]+\.")
 _AWS_PLACES_OF_THE_TABLE = {"global", "us", "us-east-1", "us-east-2", "us-west-2"}
+# This finds all that the patterns above read in the path of a URL.
+TELLING_IN_A_PATH = (
+    rf"/locations/[a-z]+(?:-[a-z]+\d+)?(?=/)|/model(?=/)|mantle|{_AWS_REGION.pattern}"
+)
 
 
 class RegionalPrice(NamedTuple):

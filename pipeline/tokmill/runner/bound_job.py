@@ -1,16 +1,21 @@
 """Once a job is bound to its inputs, the runner carries it about together with its spec."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tokmill.inputs.batch import BATCH_ROWS
-from tokmill.runner.job import Job, RememberingJob, TotallingJob
-from tokmill.runner.metrics import Metrics
+from tokmill.inputs.batch import BATCH_ROWS, FILE_COLUMNS
+from tokmill.runner.job import Job, RememberingJob, RestatingJob, TotallingJob
+from tokmill.runner.metrics import IDLE_HOURS, OWN_TIME, Metrics
 from tokmill.runner.option_values import GroupBy
 from tokmill.runner.options import RunOptions
+from tokmill.runner.row_status import OWN_COLUMNS
 from tokmill.runner.spec import Spec
+from tokmill.runner.store import statements
+from tokmill.runner.store.statements import GroupedColumn, Statement
+from tokmill.runner.totals import row_times, scopes
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,8 @@ class BoundJob:
 
     job: Job
     spec: Spec
+    # The folder has these, so new rows get them too, even if the run is not grouped by them.
+    earlier_columns: tuple[GroupedColumn, ...] = ()
 
     @property
     def options(self) -> RunOptions:
@@ -54,8 +61,41 @@ class BoundJob:
         groupable = self.metrics.groupable
         return [group for group in self.options.group_by if group.column not in groupable]
 
+    @functools.cached_property
+    def grouped_columns(self) -> tuple[GroupedColumn, ...]:
+        """These input columns are stored in `rows/`, so that the rows can be grouped again."""
+        options = self.options
+        if not isinstance(self.job, RestatingJob):
+            return ()
+        wanted = {(group.column, bool(group.period)) for group in self.input_groups()}
+        if options.time_column and OWN_TIME not in self.metrics.groupable:
+            wanted.add((options.time_column, True))
+        stored_anyway = {*options.keep, *FILE_COLUMNS}
+        wanted = {(column, is_time) for column, is_time in wanted if column not in stored_anyway}
+        metrics = map(options.stored_name, self.metrics.row_schema.names)
+        taken = [*OWN_COLUMNS, *options.keep, *metrics]
+        return statements.grouped_columns(wanted, self.earlier_columns, taken)
+
+    @property
+    def copied_columns(self) -> list[str]:
+        """These are the columns of `rows/` that come from the input, in their order."""
+        return [*sorted(self.options.keep), *(stored.name for stored in self.grouped_columns)]
+
+    @functools.cached_property
+    def statement(self) -> Statement:
+        """This is the statement of the bundles that this run computes."""
+        options = self.options
+        return Statement(
+            group_by=tuple(sorted(group.label for group in options.group_by)),
+            timezone=options.timezone,
+            can_be_restated=isinstance(self.job, RestatingJob),
+            columns=self.grouped_columns,
+            timed_by=tuple(map(row_times.name_by, scopes.labels_for(IDLE_HOURS, options))),
+            terms=self.spec.terms,
+        )
+
     def for_shard(self) -> "BoundJob":
         """Return what measures one shard: a fresh copy, if the job remembers earlier rows."""
         if isinstance(self.job, RememberingJob):
-            return BoundJob(self.job.for_shard(), self.spec)
+            return dataclasses.replace(self, job=self.job.for_shard())
         return self

@@ -1,18 +1,64 @@
 """This module reads the columns of `--group-by` and `--keep`, in types that can be stored."""
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.inputs import column_types, timestamps
 from tokmill.inputs.batch import Batch
+from tokmill.inputs.cells.arrow import ArrowCells
+from tokmill.inputs.timestamps import Clock, Times
 from tokmill.runner.option_values import GroupBy
+from tokmill.runner.store.statements import GroupedColumn
+
+# By label, these are the input rows' values of the groups that are not metrics.
+GroupValues = Mapping[str, pa.Array | Times]
 
 
 def can_group(group: GroupBy, kind: pa.DataType) -> bool:
     if group.period:
         return timestamps.holds_times(kind)
     return not pa.types.is_nested(getattr(kind, "storage_type", kind))
+
+
+def group_values(batch: Batch, groups: Iterable[GroupBy], clock: Clock) -> GroupValues:
+    return {
+        group.label: _values(batch, group.column, clock, is_time=bool(group.period))
+        for group in groups
+    }
+
+
+def _values(batch: Batch, name: str, clock: Clock, *, is_time: bool) -> pa.Array | Times:
+    return clock.times(batch, name) if is_time else sortable_column(batch, name)
+
+
+def columns_to_store(
+    batch: Batch, stored_columns: Iterable[GroupedColumn], grouped: GroupValues, clock: Clock
+) -> dict[str, pa.Array]:
+    """Return the grouped columns of `rows/`. One that no total depends on now rejects no row."""
+    groups = map(GroupBy.parse, grouped)
+    already_read = {(group.column, bool(group.period)): grouped[group.label] for group in groups}
+    named = {}
+    for name, column, is_time in stored_columns:
+        values = already_read.get((column, is_time))
+        if values is None:
+            values = values_if_possible(batch.aside(), column, clock, is_time=is_time)
+        named[name] = time_column(values) if isinstance(values, Times) else values
+    return named
+
+
+def values_if_possible(batch: Batch, name: str, clock: Clock, *, is_time: bool) -> pa.Array | Times:
+    """Read a column to group by, or as times. One of a type that has no such values is null."""
+    kind = batch.column(name).type
+    if not can_group(GroupBy(name, name, "day" if is_time else None), kind):
+        batch = Batch(ArrowCells(pa.nulls(len(batch))))
+    return _values(batch, name, clock, is_time=is_time)
+
+
+def time_column(times: Times) -> pa.Array:
+    return columns.to_arrow(times.values, times.is_known).view(pa.timestamp("us", "UTC"))
 
 
 def kept_column(batch: Batch, name: str) -> pa.Array:

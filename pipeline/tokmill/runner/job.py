@@ -17,6 +17,9 @@ from tokmill.runner.options import RunOptions
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.runner.totals.run_totals import RunTotals
 from tokmill.runner.totals.summary import Summary
+from tokmill.runner.totals.tally import Entries
+
+OWN_DAY = "#day"  # A breakdown's key of this name is the day of each row's time, in the run's zone.
 
 
 class Breakdown(NamedTuple):
@@ -39,6 +42,8 @@ class Measured:
     sources: np.ndarray | None = None
     breakdowns: dict[str, Breakdown] = field(default_factory=dict)  # the same names every time
     duplicate_keys: Sequence[DuplicateKeys] = ()
+    # A `RestatingJob` needs these, beside the columns of `rows/`. Their output rows rise.
+    details: Entries | None = None
 
 
 class Job(ABC):
@@ -57,6 +62,7 @@ class Job(ABC):
        report are all made from the `Summary` that it returns.
 
     A `RememberingJob` adds a call before step 4, and a `TotallingJob` or a `ReducingJob` one after.
+    A `RestatingJob` adds one on either side.
     """
 
     options: RunOptions  # a job narrows this to its own class
@@ -95,6 +101,41 @@ class RememberingJob(Job):
 
         The thread that starts the shard calls this. The batches come in order, and on one thread,
         only if `Spec.reads_files_whole` is set.
+        """
+
+
+class StoredRows(NamedTuple):
+    """These are some output rows as a folder has them, before any was found to be a duplicate."""
+
+    file_rows: np.ndarray  # the number of each one's input row, within its file
+    metrics: Mapping[str, pa.Array]  # all those of `rows/`; null if they are older than one
+    details: Entries | None  # of the rows that are `ok`; None if their format stored none
+
+
+class Remeasured(NamedTuple):
+    """Each field is as in `Measured`. Without stored details, some metrics may be missing."""
+
+    metrics: dict[str, pa.Array]
+    breakdowns: dict[str, Breakdown]  # by output row
+    details: Entries | None = None
+
+
+class RestatingJob(Job):
+    """This kind of job can measure its stored rows again, without their input.
+
+    So its ledger can be given other groups, another zone, or other `Spec.terms`.
+    """
+
+    carries_over = False  # whether the run needs to call `carry_over`
+
+    @abstractmethod
+    def remeasure(self, stored: StoredRows) -> Remeasured:
+        """Give what `measure` would. This is called once all shards are stored."""
+
+    def carry_over(self, file_name: str, stored: StoredRows) -> None:
+        """Note what must stay of a file's stored rows, before they are computed again.
+
+        This is called after `bind`, with the file's rows in order, a stretch at a time.
         """
 
 

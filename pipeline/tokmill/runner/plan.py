@@ -1,5 +1,6 @@
 """A plan says what a run computes, reuses and removes. Planning writes nothing, and may refuse."""
 
+import dataclasses
 import json
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ from tokmill.runner.job import Job
 from tokmill.runner.ledger import matching
 from tokmill.runner.ledger.matching import Matches
 from tokmill.runner.ledger.rules import rules_for
+from tokmill.runner.restating import planning
 from tokmill.runner.selection import Selection
 from tokmill.runner.spec import EarlierRun, Inputs, Spec
 from tokmill.runner.store.manifest import StoredFile
@@ -76,6 +78,8 @@ def check_inputs(job: Job) -> None:
     """Refuse inputs and columns that do not exist. This is the quick part of what a run refuses."""
     if rules_for(job.options).may_outlive_inputs:  # so its files, or its columns, may be gone
         return
+    if planning.folder_among_inputs(job):
+        return
     files = _find_inputs(job, counted=None)
     bound = _bind(job, Inputs(files), EarlierRun())
     column_checks.check_columns_exist(
@@ -100,9 +104,13 @@ def make_plan(job: Job, store: Store) -> Plan:
     binding_options = None if job.options.overwrite else earlier_options
     bound = _bind(job, Inputs(files, previews), EarlierRun(binding_options, saved_state))
     is_overwriting = _is_overwriting(bound, earlier_options)
+    if not is_overwriting:
+        bound = dataclasses.replace(bound, earlier_columns=planning.stored_columns(usable))
     plan = _Planner(bound, store).plan(files, usable, is_overwriting=is_overwriting)
     if was_trial:
         plan.removed += stored
+    if earlier_options:
+        planning.warn_of_new_groups(bound, earlier_options, plan.kept_without_input)
     return plan
 
 
@@ -145,7 +153,7 @@ def _changed_options(bound: BoundJob, earlier_options: Mapping[str, Any]) -> lis
     return [
         f"{name} was {json.dumps(earlier.get(name))} and is {json.dumps(current.get(name))}"
         for name in names
-        if earlier.get(name) != current.get(name)
+        if earlier.get(name) != current.get(name) and name not in planning.changeable_options(bound)
     ]
 
 
@@ -199,7 +207,16 @@ class _Planner:
             _note_earlier_version(work, matches)
             self._plan.work.append(work)
         self._check_types_agree(reused)
+        self._carry_over(to_compute, matches)
         self._resume(files, [old for old in stored if not old.is_complete])
+
+    def _carry_over(self, files: Sequence[InputFile], matches: Matches) -> None:
+        """The stored rows of a file that is computed again are still the same rows."""
+        unchanged = matches.same | matches.grown
+        by_name = {
+            file.name: unchanged[file.location] for file in files if file.location in unchanged
+        }
+        planning.carry_over(self._bound, self._store, by_name)
 
     def _reuse(self, file: InputFile, matches: Matches) -> StoredFile | None:
         """Return a file's stored results, if they stand. A log that has grown gains a shard."""
@@ -229,6 +246,7 @@ class _Planner:
             and partitions_of(old.location) == partitions_of(file.location)
             and (self._options.on_bad_row == "skip" or old.is_faultless)
             and (not has_unread_line or self._rules.waits_for_whole_lines(file))
+            and not planning.needs_input(self._bound, old)
             and self._store.is_intact(old)
         )
 

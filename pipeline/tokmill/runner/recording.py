@@ -57,8 +57,9 @@ class Recorder:
         self._writer = BundleWriter(
             first.staging,
             is_durable=bool(self._options.out),
-            keep=self._options.keep,
+            keep=first.bound.copied_columns,
             metrics=first.bound.metrics.row_schema.names,
+            statement=first.bound.statement,
         )
         # These two go by member.
         self._output_rows = np.zeros(len(tasks), np.int64)
@@ -86,7 +87,9 @@ class Recorder:
         if keys := result.tables.get(parts.DUPLICATE_KEYS):
             self._check_can_sample(keys)
         with self._reporting_write_errors():
-            self._writer.add(len(result.sources), result.tables, result.tallies, result.deferred)
+            self._writer.add(
+                len(result.sources), result.tables, result.tallies, result.deferred, result.details
+            )
 
     def _check_can_sample(self, keys: pa.Table) -> None:
         if self._options.sample and (tally.numbers_of(keys, "role") != Role.UNIQUE).any():

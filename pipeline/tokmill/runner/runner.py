@@ -11,6 +11,7 @@ from tokmill.runner import checks, present
 from tokmill.runner.computing import Computed, compute
 from tokmill.runner.job import Job
 from tokmill.runner.reducing.stage import ReduceStage
+from tokmill.runner.restating.planning import folder_among_inputs
 from tokmill.runner.result import Result
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals import writing
@@ -36,7 +37,7 @@ def run(
         contextlib.closing(_store_in(options.out)) as store,
         writing_to(options.out or "the temporary folder"),
     ):
-        computed = compute(job, store, returns_rows=returns_rows)
+        computed = _fill(store, job, returns_rows=returns_rows)
         stage = ReduceStage(computed.bound, store)
         summary, watch = _reduce_and_summarise(computed, stage, store, started)
         summary.seconds = round(time.perf_counter() - timer_start, 3)
@@ -52,6 +53,15 @@ def run(
             watch.mark_as_told()
 
         return Result(summary, [placed.shard for placed in stage.shards], store)
+
+
+def _fill(store: Store, job: Job, *, returns_rows: bool) -> Computed:
+    """Bring the store's shards up to date: from logs, or from another output folder."""
+    if folder := folder_among_inputs(job):
+        from tokmill.runner.restating.folder_input import read_folder
+
+        return read_folder(job, folder, store)
+    return compute(job, store, returns_rows=returns_rows)
 
 
 def _reduce_and_summarise(

@@ -22,6 +22,9 @@ class Preflight:
     previews_rows: bool = False  # `bind` reads rows, so a pipe must be kept to be read again
     is_for_files: bool = False  # its purpose is files in `--out`, so it is refused without one
     is_for_rows: bool = False  # its purpose is its rows, so they must be stored or returned
+    # If this is given, the job's own output folder can be its input, and is read as its stored
+    # rows. These options of the job's can then be asked of those.
+    options_of_stored_rows: Sequence[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +50,8 @@ class Spec:
     reduce_options: Mapping[str, Any] = field(default_factory=dict)
     # JSON that the output folder keeps, and that the next run gets as `EarlierRun.saved_state`.
     saved_state: Any = None
+    # If this is given, a `RestatingJob` measures again all stored rows that have other terms.
+    terms: str | None = None
 
     def revision_of(self, file: InputFile) -> str:
         return self.revision if isinstance(self.revision, str) else self.revision(file)

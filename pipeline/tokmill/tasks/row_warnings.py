@@ -13,6 +13,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.runner.job import Breakdown
 from tokmill.runner.totals import tally
+from tokmill.runner.totals.tally import Entries
 
 # Output folders store the tally under these names.
 _BREAKDOWN = "notes"
@@ -65,15 +66,26 @@ _MESSAGES = {
 
 def breakdowns(flags: WarningFlags) -> dict[str, Breakdown]:
     """Return the entry of `Measured.breakdowns` that counts the flagged rows, if there are any."""
+    return breakdowns_of(as_entries(flags))
+
+
+def as_entries(flags: WarningFlags) -> Entries | None:
+    """Return an entry for each flag that is set, in the order of the rows, or None if none is."""
     if not any(is_flagged.any() for is_flagged in flags.values()):
-        return {}
-    rows_by_kind = [np.flatnonzero(is_flagged) for is_flagged in flags.values()]
-    kind_numbers = np.repeat(np.arange(len(flags)), [len(rows) for rows in rows_by_kind])
+        return None
+    rows, kind_numbers = np.nonzero(np.stack(list(flags.values()), axis=1))
     kind_names = columns.to_arrow_strings([kind.value for kind in flags])
+    kinds = kind_names.take(columns.to_arrow(np.ascontiguousarray(kind_numbers)))
+    return Entries(np.ascontiguousarray(rows), pa.Table.from_arrays([kinds], [_KIND_KEY]))
+
+
+def breakdowns_of(flagged: Entries | None) -> dict[str, Breakdown]:
+    if flagged is None or not len(flagged.rows):
+        return {}
     breakdown = Breakdown(
-        sources=np.concatenate(rows_by_kind),
-        keys={_KIND_KEY: kind_names.take(columns.to_arrow(kind_numbers))},
-        sums={"rows": columns.to_arrow(np.ones(len(kind_numbers), np.int64))},
+        sources=flagged.rows,
+        keys={_KIND_KEY: tally.one_array(flagged.table[_KIND_KEY])},
+        sums={"rows": columns.to_arrow(np.ones(len(flagged.rows), np.int64))},
         by_output_row=True,
     )
     return {_BREAKDOWN: breakdown}

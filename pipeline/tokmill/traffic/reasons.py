@@ -31,8 +31,19 @@ class Reasons:
         for reason in reasons:
             self._calls.setdefault(reason, []).append(index)
 
+    def renumbered(self, new_indices: I64) -> "Reasons":
+        """Give each call its new index. One whose new index is negative is left out."""
+        renumbered = Reasons()
+        for reason, indices in self._calls.items():
+            moved = new_indices[indices]
+            renumbered.add(reason, moved[moved >= 0])
+        return renumbered
+
     def calls_with(self, reason: str) -> list[int]:
         return list(self._calls.get(reason, ()))
+
+    def __bool__(self) -> bool:
+        return bool(self._calls)
 
     def __iter__(self) -> Iterator[tuple[str, I64]]:
         """Yield each reason with the indices of its calls, which are distinct and rising."""

@@ -5,7 +5,7 @@ A bundle stores what such rows would add, and this module adds it up once the st
 `Verdict`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -80,24 +80,26 @@ def remainder_name(tally_name: str, sum_name: str) -> str:
     return f"{tally_name}:{sum_name}"
 
 
-def entries_of(bundle: Bundle, store: Store) -> Iterator[tuple[str, Entries]]:
-    """Yield a bundle's deferred entries, each piece after the name of its tally."""
-    if parts.DEFERRED_SUMS in bundle.parts:
-        yield from entries.unpacked(store.tables_of(bundle, parts.DEFERRED_SUMS))
-
-
 def tallies(
     bundle: Bundle, store: Store, verdict: Verdict, summed: Iterable[str]
 ) -> dict[str, pa.Table]:
     """Add up a bundle's deferred entries."""
+    is_chosen = ~omitted.rows_of(bundle, store)
+    stored = store.entries_of(bundle, parts.DEFERRED_SUMS)
+    chosen = ((name, piece.where(is_chosen)) for name, piece in stored)
+    return added_up(chosen, bundle, verdict, summed)
+
+
+def added_up(
+    pieces: Iterable[tuple[str, Entries]], bundle: Bundle, verdict: Verdict, summed: Iterable[str]
+) -> dict[str, pa.Table]:
+    """Add up some entries of a bundle's rows. Each piece comes after the name of its tally."""
     is_duplicate = verdict.duplicates()
     counts = ~is_duplicate
     reduced = {name: verdict.output[name] for name in summed if name in verdict.output.column_names}
     total = tally.Tallies()
-    is_chosen = ~omitted.rows_of(bundle, store)
-    for name, all_entries in entries_of(bundle, store):
-        rows, table = all_entries.where(is_chosen)
-        table = verdict.with_remainders(table, name, rows)
+    for name, (rows, stored) in pieces:
+        table = verdict.with_remainders(stored, name, rows)
         if tally.has_any_key(table, FILE_COLUMNS):  # so it must follow when a file is renamed
             table = tally.of_members(table, bundle.members_of(rows))
         if name == GROUPS:

@@ -14,10 +14,10 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.runner.bound_job import BoundJob
-from tokmill.runner.reducing import deferred, rows
+from tokmill.runner.reducing import rows
 from tokmill.runner.reducing.placing import PlacedBundle
 from tokmill.runner.store import entries, parts
-from tokmill.runner.store.bundles import Bundle, BundleWriter, Member
+from tokmill.runner.store.bundles import Bundle, BundleFacts, BundleWriter, Member
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals import tally
@@ -64,18 +64,32 @@ def _layout_of(bundle: Bundle, store: Store) -> Hashable:
         for name, table in tally.unpack(own_tallies).items()
         if name != tally.FILTERED
     )
-    return sums, tuple(bundle.facts.metrics), parts.OMITTED in bundle.parts
+    facts = bundle.facts
+    return sums, tuple(facts.metrics), facts.statement, parts.OMITTED in bundle.parts
 
 
 def repack(bound: BoundJob, store: Store, sources: Sequence[PlacedBundle]) -> None:
     """Replace these bundles, which have the same layout, by one that has no verdict yet."""
-    metrics = sources[0].bundle.facts.metrics
-    writer = BundleWriter(store.staging, is_durable=True, keep=bound.options.keep, metrics=metrics)
+    writer = writer_like(bound, store, sources[0].bundle.facts)
     members: list[Member] = []
     for placed in sources:
         members += _Remnant(bound, store, placed, first_member=len(members)).add_to(writer)
-    bundle = writer.finish(members)
+    replace_bundles(store, sources, writer.finish(members))
 
+
+def writer_like(bound: BoundJob, store: Store, facts: BundleFacts) -> BundleWriter:
+    """Return a writer of a bundle that has the same metrics and the same statement."""
+    return BundleWriter(
+        store.staging,
+        is_durable=store.is_durable,
+        keep=bound.copied_columns,
+        metrics=facts.metrics,
+        statement=facts.statement,
+    )
+
+
+def replace_bundles(store: Store, sources: Sequence[PlacedBundle], bundle: Bundle) -> None:
+    """Commit a bundle whose members are the shards of these others. It may share their parts."""
     store.sync_staging()
     with store.manifest.transaction():
         store.manifest.set(SettingKey.REDUCED, None)
@@ -84,7 +98,8 @@ def repack(bound: BoundJob, store: Store, sources: Sequence[PlacedBundle]) -> No
             shard.bundle = bundle
             shard.member = member
             store.manifest.update_shard(file, number)
-        replaced = store.manifest.remove_if_unused(placed.bundle for placed in sources)
+        unused = store.manifest.remove_if_unused(placed.bundle for placed in sources)
+    replaced = [(kind, part) for kind, part in unused if part != bundle.parts.get(kind)]
     store.publish(bundle.parts.items(), replaced)
 
 
@@ -105,7 +120,9 @@ class _Remnant:
 
     def add_to(self, writer: BundleWriter) -> list[Member]:
         tables = self._tables()
-        writer.add(int(self._is_left.sum()), tables, self._tallies(), self._deferred())
+        deferred_sums = self._entries(parts.DEFERRED_SUMS)
+        details = self._entries(parts.DETAILS).get(parts.DETAILS)
+        writer.add(int(self._is_left.sum()), tables, self._tallies(), deferred_sums, details)
         return [self._member(number, tables) for number in self._left]
 
     def _member(self, number: int, tables: Mapping[str, pa.Table]) -> Member:
@@ -155,9 +172,9 @@ class _Remnant:
             tallies[name] = _without_lost(tally.of_members(table, new_members), new_members)
         return tallies
 
-    def _deferred(self) -> dict[str, Entries]:
+    def _entries(self, kind: str) -> dict[str, Entries]:
         pieces = collections.defaultdict(list)
-        for name, all_entries in deferred.entries_of(self._bundle, self._store):
+        for name, all_entries in self._store.entries_of(self._bundle, kind):
             left = all_entries.where(self._is_left)
             pieces[name].append(Entries(self._new_rows[left.rows], left.table))
         return {name: entries.joined(of_tally) for name, of_tally in pieces.items()}

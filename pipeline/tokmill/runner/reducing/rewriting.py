@@ -108,7 +108,7 @@ class Rewriter:
             self.commit()
 
     def _write(self, tables: _Tables) -> dict[str, Part]:
-        is_durable = bool(self._bound.options.out)
+        is_durable = self._store.is_durable
         writers: dict[str, parts.PartWriter] = {}
         for kind, table in tables:
             if kind not in writers:

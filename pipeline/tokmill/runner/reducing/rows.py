@@ -13,7 +13,6 @@ from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.inputs import column_types
 from tokmill.runner.bound_job import BoundJob
-from tokmill.runner.reducing import deferred
 from tokmill.runner.reducing.deferred import Verdict
 from tokmill.runner.reducing.placing import PlacedBundle
 from tokmill.runner.row_status import OWN_COLUMNS, RowStatus
@@ -30,7 +29,7 @@ def original(
 ) -> Iterator[Entries]:
     """Read a bundle's rows, or these columns of them, as they were before any was hidden."""
     hidden_rows = entries.Cursor(_stored_hidden_rows(store, bundle))
-    deferred_sums = deferred.entries_of(bundle, store)
+    deferred_sums = store.entries_of(bundle, parts.DEFERRED_SUMS)
     groups = entries.Cursor(piece for name, piece in deferred_sums if name == GROUPS)
     for stored in row_order.in_input_order(bundle, store, names):
         if parts.HIDDEN_ROWS in bundle.parts and len(stored.rows):
@@ -114,6 +113,7 @@ def updated(
     stored_name = bound.options.stored_name
     metrics = [field.with_name(stored_name(field.name)) for field in bound.metrics.row_schema]
     metric_names = [field.name for field in metrics]
+    copied_names = [name for name in bound.copied_columns if name in kept_schema.names]
     marker = _Marker(bound, verdict) if verdict else None
     for rows, original_table in original(bound, store, placed.bundle):
         members = placed.bundle.members_of(rows)
@@ -121,7 +121,7 @@ def updated(
         stored_names = set(table.column_names)
         lacking = [field for field in metrics if field.name not in stored_names]
         table = column_types.cast(table, pa.schema([*kept_schema, *lacking]))
-        table = table.select([*OWN_COLUMNS, *sorted(bound.options.keep), *metric_names])
+        table = table.select([*OWN_COLUMNS, *copied_names, *metric_names])
         if marker:
             if hidden := marker.hidden(table, rows):
                 yield parts.HIDDEN_ROWS, hidden

@@ -26,6 +26,7 @@ from tokmill.runner.reducing.placing import PlacedBundle, PlacedShard
 from tokmill.runner.reducing.rewriting import Rewriter
 from tokmill.runner.reducing.shared_keys import SharedKeys
 from tokmill.runner.reducing.stated_totals import TotalsLeft, hold_totals
+from tokmill.runner.restating import stage as restating
 from tokmill.runner.store import omitted, parts
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.setting_keys import SettingKey
@@ -45,6 +46,7 @@ class ReduceStage:
         """Bring all bundles up to date, and return the figures of the job's `reduce`."""
         store = self._store
         self._repack()
+        self._restate()
         rewriter = Rewriter(self._bound, store, self.bundles)
         if any(map(rewriter.has_outdated_rows, self.bundles)):
             store.withdraw_summary()
@@ -65,6 +67,11 @@ class ReduceStage:
             self._store.withdraw_summary()
             repacking.repack(self._bound, self._store, sources)
         self.bundles = placing.placed_bundles(self.shards)
+
+    def _restate(self) -> None:
+        if outdated := restating.outdated(self._bound, self.bundles):
+            restating.restate(self._bound, self._store, outdated)
+            self.bundles = placing.placed_bundles(self.shards)
 
     def _hash_of_input(self) -> str:
         """The hash changes whenever a shard comes, goes or moves, since their order decides."""

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokmill.base.array_types import I64
-from tokmill.runner.reducing import deferred
 from tokmill.runner.reducing.placing import PlacedBundle
+from tokmill.runner.store import parts
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals import tally
 
@@ -54,7 +54,7 @@ class Standings:
         return np.asarray(Standing.MEASURED - self._lowered[places], np.int64)
 
     def _read(self, placed: PlacedBundle) -> None:
-        for name, (rows, table) in deferred.entries_of(placed.bundle, self._store):
+        for name, (rows, table) in self._store.entries_of(placed.bundle, parts.DEFERRED_SUMS):
             if name != tally.GROUPS:
                 continue
             for sum_name, standing in _STANDINGS_BY_SUM.items():

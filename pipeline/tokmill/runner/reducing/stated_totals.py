@@ -17,7 +17,7 @@ from tokmill.runner.job import HeldTotals, TotallingJob
 from tokmill.runner.reducing import deferred
 from tokmill.runner.reducing.duplicates import Links
 from tokmill.runner.reducing.placing import PlacedBundle
-from tokmill.runner.store import entries
+from tokmill.runner.store import entries, parts
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals.tally import Entries
 
@@ -70,7 +70,7 @@ def _entries_at(places: I64, bundles: Sequence[PlacedBundle], store: Store) -> d
             continue
         is_wanted = np.zeros(placed.bundle.output_rows, bool)
         is_wanted[rows] = True
-        for name, all_entries in deferred.entries_of(placed.bundle, store):
+        for name, all_entries in store.entries_of(placed.bundle, parts.DEFERRED_SUMS):
             wanted = all_entries.where(is_wanted)
             pieces[name].append(Entries(placed.places_of(wanted.rows), wanted.table))
 

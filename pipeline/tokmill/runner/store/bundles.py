@@ -6,7 +6,8 @@ tally has the key `tally.MEMBER`.
 """
 
 import collections
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.runner.store import entries, parts
 from tokmill.runner.store.parts import ROWS, Part
+from tokmill.runner.store.statements import Statement
 from tokmill.runner.totals import tally
 from tokmill.runner.totals.tally import Entries
 
@@ -39,6 +41,7 @@ class BundleFacts(msgspec.Struct):
     members: list[Member]
     metrics: list[str]  # the job's columns in its part of `rows/`
     key_bytes: int  # that its duplicate keys take in memory
+    statement: Statement
 
 
 @dataclass(eq=False)
@@ -90,8 +93,9 @@ class BundleWriter:
         is_durable: bool,
         keep: Collection[str],
         metrics: Sequence[str],
+        statement: Statement,
     ) -> None:
-        """`staging` is None if there will be no parts. `metrics` are the columns of `rows/`."""
+        """`staging` is None if there will be no parts. `keep` and `metrics` are in `rows/`."""
         self.output_rows = 0
         self._staging = staging
         self._is_durable = is_durable
@@ -99,8 +103,9 @@ class BundleWriter:
         self._metrics = list(metrics)
         self._writers: dict[str, parts.PartWriter] = {}  # by kind of part
         self._tallies = tally.Tallies()
-        self._unpacked: dict[str, list[Entries]] = collections.defaultdict(list)  # by tally
-        self._unpacked_count = 0
+        self._statement = statement
+        self._deferred = _EntryBuffer(functools.partial(self._write, parts.DEFERRED_SUMS))
+        self._details = _EntryBuffer(functools.partial(self._write, parts.DETAILS))
         self._key_bytes = 0
 
     def add(
@@ -109,19 +114,18 @@ class BundleWriter:
         tables: Mapping[str, pa.Table],
         tallies: Mapping[str, pa.Table],
         deferred: Mapping[str, Entries],
+        details: Entries | None,
     ) -> None:
-        """Add a batch, whose keys and deferred entries number its output rows from 0."""
+        """Add a batch, whose keys and entries number its output rows from 0."""
         self.add_tallies(tallies)
         for kind, table in tables.items():
             if kind == parts.DUPLICATE_KEYS:
                 self._add_keys(table)
             else:
                 self._write(kind, table)
-        for name, (rows, table) in deferred.items():
-            self._unpacked[name].append(Entries(rows + self.output_rows, table))
-            self._unpacked_count += len(rows)
-        if self._unpacked_count >= _ENTRIES_IN_A_CELL:
-            self._pack_entries()
+        self._deferred.add(deferred, self.output_rows)
+        if details and len(details.rows):
+            self._details.add({parts.DETAILS: details}, self.output_rows)
         self.output_rows += output_rows
 
     def add_tallies(self, tallies: Mapping[str, pa.Table]) -> None:
@@ -129,11 +133,14 @@ class BundleWriter:
 
     def finish(self, members: Sequence[Member] = ()) -> Bundle:
         """Close the parts. Without `members`, all that was added is one shard's."""
-        if self._unpacked:
-            self._pack_entries()
+        self._deferred.flush()
+        self._details.flush()
         written = {kind: writer.finish() for kind, writer in self._writers.items()}
         facts = BundleFacts(
-            list(members or [Member(self.output_rows)]), self._metrics, self._key_bytes
+            list(members or [Member(self.output_rows)]),
+            self._metrics,
+            self._key_bytes,
+            self._statement,
         )
         tallies = tally.pack(self._tallies.merged())
         return Bundle(written, self._kept_schema(), facts, new_tallies=tallies)
@@ -145,12 +152,6 @@ class BundleWriter:
             parts.DUPLICATE_KEYS, keys.set_column(keys.column_names.index("row"), "row", rows)
         )
 
-    def _pack_entries(self) -> None:
-        by_tally = {name: entries.joined(pieces) for name, pieces in self._unpacked.items()}
-        self._write(parts.DEFERRED_SUMS, entries.packed(by_tally))
-        self._unpacked.clear()
-        self._unpacked_count = 0
-
     def _write(self, kind: str, table: pa.Table) -> None:
         if kind not in self._writers:
             assert self._staging
@@ -160,3 +161,26 @@ class BundleWriter:
     def _kept_schema(self) -> pa.Schema:
         fields = self._writers[ROWS].schema if ROWS in self._writers else ()
         return pa.schema([field for field in fields if field.name in self._keep])
+
+
+class _EntryBuffer:
+    """A buffer gathers the entries of batches, and writes them a cell at a time."""
+
+    def __init__(self, write: Callable[[pa.Table], None]) -> None:
+        self._write = write
+        self._pieces: dict[str, list[Entries]] = collections.defaultdict(list)  # by name
+        self._count = 0
+
+    def add(self, named: Mapping[str, Entries], first_row: int) -> None:
+        for name, (rows, table) in named.items():
+            self._pieces[name].append(Entries(rows + first_row, table))
+            self._count += len(rows)
+        if self._count >= _ENTRIES_IN_A_CELL:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._pieces:
+            named = {name: entries.joined(pieces) for name, pieces in self._pieces.items()}
+            self._write(entries.packed(named))
+        self._pieces.clear()
+        self._count = 0

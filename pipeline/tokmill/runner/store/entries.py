@@ -24,6 +24,7 @@ _SAME_AS = b"same as"  # it is null, and the value names a tally and a column th
 _STEPS = b"steps"  # it holds the differences between its numbers, which compress far better
 _MULTIPLES = b"multiples"  # it counts a unit, in few bytes; the value is the unit and the type
 _WHOLE_NUMBERS = "int64"  # that type, unless it is the precision and the scale of a decimal
+_CODED = b"coded"  # A field with this key was given with a dictionary, and keeps that.
 
 
 def as_table(entries: Entries) -> pa.Table:
@@ -80,6 +81,8 @@ class _Packer:
             return _as_multiples(array, numbers)
         if array.type == pa.string():
             return array.dictionary_encode(), None
+        if pa.types.is_dictionary(array.type):
+            return array, {_CODED: ""}
         return array, None
 
 
@@ -142,7 +145,7 @@ def _decoded(
         return pa.chunked_array([columns.to_arrow(np.cumsum(steps))])
     if _MULTIPLES in metadata:
         return pa.chunked_array([_from_multiples(tally.one_array(column), metadata[_MULTIPLES])])
-    if pa.types.is_dictionary(field.type):
+    if pa.types.is_dictionary(field.type) and _CODED not in metadata:
         return column.cast(field.type.value_type)
     return column
 

@@ -27,6 +27,9 @@ SUMMARY = "summary.json"
 
 _REPORT = "report.html"
 _STATE = "_state"
+_STAGING = f"{_STATE}/staging"
+_PUBLIC_KINDS = (ROWS, REJECTED)  # Each has a folder of its name.
+_PRIVATE = f"{_STATE}/withheld"  # for the parts of all other kinds
 _PART_NAME = re.compile(r"part-[0-9a-f]{32}\.parquet")
 _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep", ".gitignore"}
 
@@ -34,12 +37,14 @@ _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep", ".gitignore"}
 class OutputFolder(Store):
     """Opening it changes nothing, so a run can still be refused with nothing touched."""
 
+    is_durable = True
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
-        self._staging = path / _STATE / "staging"
-        self._public_folders = {kind: path / kind for kind in (ROWS, REJECTED)}
-        self._private_folder = path / _STATE / "withheld"  # for the parts of all other kinds
+        self._staging = path / _STAGING
+        self._public_folders = {kind: path / kind for kind in _PUBLIC_KINDS}
+        self._private_folder = path / _PRIVATE
         self._part_folders = [*self._public_folders.values(), self._private_folder]
         self._lock = filelock.FileLock(path / _STATE / "lock")
         with writing_to(path):
@@ -67,8 +72,8 @@ class OutputFolder(Store):
             folder.mkdir(exist_ok=True)
 
     def find(self, kind: str, part: Part) -> Path:
-        published = self._folder_for(kind) / part.name
-        return published if published.exists() else self.staging / part.name
+        published, staged = places_of(self.path, kind, part)
+        return published if published.exists() else staged
 
     def publish(self, new: Iterable[tuple[str, Part]], old: Iterable[tuple[str, Part]]) -> None:
         frozen = self._frozen_folders()
@@ -77,10 +82,9 @@ class OutputFolder(Store):
             if path.parent not in frozen:
                 path.unlink(missing_ok=True)
         for kind, part in new:
-            staged = self.staging / part.name
-            folder = self._folder_for(kind)
-            if folder not in frozen and staged.exists():
-                staged.replace(folder / part.name)
+            published, staged = places_of(self.path, kind, part)
+            if published.parent not in frozen and staged.exists():
+                staged.replace(published)
 
     def has_job_files(self) -> bool:
         sizes = self._job_file_sizes()
@@ -154,9 +158,6 @@ class OutputFolder(Store):
             elif path.name not in listed:
                 path.unlink(missing_ok=True)
 
-    def _folder_for(self, kind: str) -> Path:
-        return self._public_folders.get(kind, self._private_folder)
-
     def _job_file_sizes(self) -> dict[str, int]:
         return self.setting(SettingKey.JOB_FILES) or {}
 
@@ -181,6 +182,12 @@ class OutputFolder(Store):
 
     def _busy(self) -> DataError:
         return DataError(f"another run is using {self.path}. Run again when it has ended.")
+
+
+def places_of(folder: Path, kind: str, part: Part) -> tuple[Path, Path]:
+    """Return where a part is once it is published, and where it is until then."""
+    published = folder / (kind if kind in _PUBLIC_KINDS else _PRIVATE) / part.name
+    return published, folder / _STAGING / part.name
 
 
 def _part_names(files: Iterable[StoredFile]) -> set[str]:

@@ -236,6 +236,13 @@ class Manifest:
                 unused_parts += bundle.parts.items()
         return unused_parts
 
+    def copy_all_of(self, other: "Manifest") -> None:
+        """Replace all files and bundles by those of another manifest, with their ids."""
+        for table in ("files", "bundles", "shards"):
+            self._db.execute(f"DELETE FROM {table}")
+            for row in other._db.execute(f"SELECT * FROM {table}"):
+                self._db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+
     def shrink(self) -> None:
         """Give back the space of what was removed, if that is much. Call this in no transaction."""
         ((pages,),) = self._select("PRAGMA page_count")

@@ -20,6 +20,7 @@ REDUCE_OUTPUT = "verdict"  # for each row, whether it is a duplicate, and its re
 REMAINDERS = "remainders"  # what is left of the totals that count in part
 HIDDEN_ROWS = "unmarked"  # what `rows/` had of those totals, and of the duplicates
 OMITTED = "omitted"  # for each row, whether it fails a condition and is kept only for a total
+DETAILS = "details"  # what a job needs beside `rows/`, to measure its rows again
 LINE_HASHES = "lines"  # the hash of each line of a log
 SCRATCH = "scratch"  # what no manifest lists
 
@@ -27,7 +28,7 @@ SCRATCH = "scratch"  # what no manifest lists
 # takes a while to import, so they are stored in it only if they are to last.
 _PARQUET_KINDS = (ROWS, REJECTED, HIDDEN_ROWS)
 # These streams are compressed, if they are to last.
-_COMPRESSED_KINDS = (DEFERRED_SUMS, REDUCE_OUTPUT, REMAINDERS, OMITTED, LINE_HASHES)
+_COMPRESSED_KINDS = (DEFERRED_SUMS, REDUCE_OUTPUT, REMAINDERS, OMITTED, DETAILS, LINE_HASHES)
 _ROW_NUMBERS = ("_row", "row", "#row")  # these columns rise, so their steps are stored
 _FILTERED_BY = ("_file", "_row", "_time")  # only these columns are worth their statistics
 # Tables are gathered into a row group until they reach either size.

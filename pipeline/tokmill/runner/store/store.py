@@ -9,11 +9,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.runner.store import input_order, parts
+from tokmill.runner.store import entries, input_order, parts
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.manifest import Manifest, StoredFile
 from tokmill.runner.store.parts import Part
 from tokmill.runner.store.setting_keys import SettingKey
+from tokmill.runner.totals.tally import Entries
 
 
 class Store:
@@ -22,6 +23,8 @@ class Store:
     Its manifest is in memory, and its parts stay in a temporary folder. `OutputFolder` is the
     store that lasts, and it fills in the methods that do nothing here.
     """
+
+    is_durable = False  # whether its parts must outlast a power cut
 
     def __init__(self) -> None:
         self._manifest: Manifest | None = None
@@ -70,6 +73,11 @@ class Store:
     ) -> Iterator[pa.Table]:
         """Read one of a bundle's parts a piece at a time: all its columns, or the named ones."""
         return parts.tables_of(self.path_of(bundle, kind), names)
+
+    def entries_of(self, bundle: Bundle, kind: str) -> Iterator[tuple[str, Entries]]:
+        """Yield the entries that a bundle has in a part of this kind, each piece after its name."""
+        if kind in bundle.parts:
+            yield from entries.unpacked(self.tables_of(bundle, kind))
 
     def is_intact(self, file: StoredFile) -> bool:
         """Say whether each of a file's parts is there, with the size that it was stored with."""

@@ -4,6 +4,7 @@ The manifest is upgraded when it is opened. What a folder lacks because it is ol
 or a metric depends on the job, so that is filled in as the options and the tallies are loaded.
 """
 
+import functools
 import json
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokmill.inputs.timestamps import DAY
+from tokmill.inputs.timestamps import DAY, Clock
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.metrics import OWN_TIME
 from tokmill.runner.options import RunOptions
@@ -20,6 +21,7 @@ from tokmill.runner.row_status import OWN_COLUMNS
 from tokmill.runner.store.blobs import compressed
 from tokmill.runner.store.parts import DUPLICATE_KEYS, ROWS, Part
 from tokmill.runner.store.setting_keys import SettingKey
+from tokmill.runner.store.statements import Statement
 from tokmill.runner.totals import budgets, row_times, tally
 
 FindPart = Callable[[str, Part], Path]
@@ -77,24 +79,32 @@ def upgrade_manifest(db: sqlite3.Connection, stored_format: int, find_part: Find
     if stored_format == NEWEST_FORMAT:
         return
     db.execute("BEGIN IMMEDIATE")
-    db.create_function("bundle_facts", 2, _bundle_facts)
     db.create_function("compressed", 1, lambda data: data and compressed(data))
     for old_format, migration in enumerate(_MIGRATIONS[stored_format:], stored_format):
         # Some releases changed only the tables, so any manifest of format 2 can need these.
         if old_format == 2:
             _fill_in_shard_facts(db, find_part)
             _fill_in_job_file_sizes(db)
+            options = _setting(db, SettingKey.OPTIONS) or {}
+            db.create_function("bundle_facts", 2, functools.partial(_bundle_facts, options))
         for statement in migration:
             db.execute(statement)
     db.execute(f"PRAGMA user_version = {NEWEST_FORMAT}")
 
 
-def _bundle_facts(shard_facts: str, parts: str) -> str:
+def _bundle_facts(options: Mapping[str, Any], shard_facts: str, parts: str) -> str:
     """Make the facts of a bundle from those of a shard of format 2."""
     facts = json.loads(shard_facts)
     _, key_bytes = json.loads(parts).get(DUPLICATE_KEYS, ("", 0))  # they were not compressed
-    members = [[facts.get("output_rows", 0), 0, 0]]
-    return json.dumps({"members": members, "metrics": facts["metrics"], "key_bytes": key_bytes})
+    statement = {"group_by": options["group_by"], "timezone": options.get("timezone", "UTC")}
+    return json.dumps(
+        {
+            "members": [[facts.get("output_rows", 0), 0, 0]],
+            "metrics": facts["metrics"],
+            "key_bytes": key_bytes,
+            "statement": statement,
+        }
+    )
 
 
 def _fill_in_shard_facts(db: sqlite3.Connection, find_part: FindPart) -> None:
@@ -154,10 +164,12 @@ def upgraded_options(
     return {**stored, **{name: current[name] for name in newer if options.is_default(name)}}
 
 
-def upgraded_tallies(stored: Sequence[_Tallies], bound: BoundJob) -> list[_Tallies]:
+def upgraded_tallies(
+    stored: Sequence[_Tallies], statement: Statement, bound: BoundJob
+) -> list[_Tallies]:
     """Add what a bundle's tallies lack. Its own come first, and then any of the reduce stage."""
     own, *of_reduce_stage = (_with_outdated_rows(tallies, bound) for tallies in stored)
-    return [_with_times(own, of_reduce_stage, bound), *of_reduce_stage]
+    return [_with_times(own, of_reduce_stage, statement, bound), *of_reduce_stage]
 
 
 def _with_outdated_rows(tallies: _Tallies, bound: BoundJob) -> _Tallies:
@@ -170,7 +182,7 @@ def _with_outdated_rows(tallies: _Tallies, bound: BoundJob) -> _Tallies:
 
 
 def _with_times(
-    tallies: _Tallies, of_reduce_stage: Sequence[_Tallies], bound: BoundJob
+    tallies: _Tallies, of_reduce_stage: Sequence[_Tallies], statement: Statement, bound: BoundJob
 ) -> _Tallies:
     """Make up the times that a bundle did not store from the names of its periods.
 
@@ -178,10 +190,10 @@ def _with_times(
     """
     if row_times.TIMES in tallies:
         return tallies
-    clock = bound.job.clock
+    clock = Clock(statement.timezone)
     added = {}
     times: list[int] = []
-    for group in bound.options.group_by:
+    for group in statement.groups:
         if not group.period:
             continue
         periods = _keys_in([tallies, *of_reduce_stage], tally.GROUPS, group.label)

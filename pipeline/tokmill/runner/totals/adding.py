@@ -34,6 +34,8 @@ def group_numbers(keys: Iterable[pa.Array], rows: int) -> np.ndarray:
 def _numbered(key: pa.Array) -> np.ndarray:
     if _is_for_numpy(key):
         return _ranks(columns.to_numpy(key))
+    if pa.types.is_dictionary(key.type):  # Such a key has no nulls.
+        return _ranks(columns.to_numpy(key.indices))
     encoded = key.dictionary_encode(null_encoding="encode")
     return columns.to_numpy(encoded.indices).astype(np.int64)
 
@@ -51,6 +53,8 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 def keys_at(key: pa.Array, rows: np.ndarray) -> pa.Array:
     if _is_for_numpy(key):
         return columns.to_arrow(columns.to_numpy(key)[rows])
+    if pa.types.is_dictionary(key.type):
+        return key.dictionary.take(key.indices.take(columns.to_arrow(rows)))
     return key.take(columns.to_arrow(rows))
 
 

@@ -11,6 +11,7 @@ from tokmill.inputs.files import file_columns
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.measuring import measure
 from tokmill.runner.reducing.placing import PlacedBundle
+from tokmill.runner.restating import regrouping
 from tokmill.runner.selection import Selection
 from tokmill.runner.store.store import Store
 from tokmill.runner.store.upgrades import upgraded_tallies
@@ -23,14 +24,34 @@ def merged_tallies(
     """Merge all bundles' tallies, under each file's current name."""
     total = tally.Tallies()
     total.add({tally.FILTERED: tally.of_numbers(filtered_rows=0)})
-    if all(shard.file.is_gone for placed in bundles for shard in placed.shards):
+    is_all_gone = all(shard.file.is_gone for placed in bundles for shard in placed.shards)
+    if is_all_gone or not all(_is_as_measured_now(bound, placed) for placed in bundles):
         total.add(_empty_tallies(bound))
     for placed in bundles:
-        stored = list(map(tally.unpack, store.manifest.tallies(placed.bundle)))
-        for tallies in upgraded_tallies(stored, bound):
-            for name, table in tallies.items():
-                total.add({name: _of_files(table, placed)}, are_merged=not placed.bundle.is_shared)
+        all_tallies = _stored_tallies(bound, store, placed)
+        has_groups = placed.bundle.facts.statement.has_groups_of(bound.statement)
+        if not has_groups:
+            all_tallies = regrouping.regrouped(bound, store, placed, all_tallies)
+        for tallies in all_tallies:
+            total.add(tallies, are_merged=has_groups and not placed.bundle.is_shared)
     return total.merged()
+
+
+def _is_as_measured_now(bound: BoundJob, placed: PlacedBundle) -> bool:
+    """Say whether a bundle's tallies are sure to have all of today's keys and sums."""
+    statement = placed.bundle.facts.statement
+    is_of_this_format = statement.can_be_restated == bound.statement.can_be_restated
+    return is_of_this_format and statement.has_groups_of(bound.statement)
+
+
+def _stored_tallies(
+    bound: BoundJob, store: Store, placed: PlacedBundle
+) -> list[dict[str, pa.Table]]:
+    stored = list(map(tally.unpack, store.manifest.tallies(placed.bundle)))
+    return [
+        {name: _of_files(table, placed) for name, table in tallies.items()}
+        for tallies in upgraded_tallies(stored, placed.bundle.facts.statement, bound)
+    ]
 
 
 def _of_files(stored: pa.Table, placed: PlacedBundle) -> pa.Table:

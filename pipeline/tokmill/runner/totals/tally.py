@@ -100,6 +100,18 @@ def with_key(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return table.set_column(index, _KEY + name, values) if index >= 0 else table
 
 
+def with_keys(table: pa.Table, keys: Mapping[str, pa.Array]) -> pa.Table:
+    """Add keys that the tally does not have."""
+    for name, values in keys.items():
+        table = table.add_column(0, _KEY + name, values)
+    return table
+
+
+def without_keys(table: pa.Table, names: Iterable[str]) -> pa.Table:
+    """Take off those of these keys that the tally has. Its other keys may then repeat."""
+    return table.drop_columns([_KEY + name for name in names if has_any_key(table, [name])])
+
+
 def of_members(table: pa.Table, members: np.ndarray) -> pa.Table:
     """Add the key MEMBER, with a value for each row."""
     return table.add_column(0, _KEY + MEMBER, columns.to_arrow(members))

@@ -1,8 +1,7 @@
 """This module looks up each request's rates, in the form that `PromptRates` reads."""
 
 import collections
-import hashlib
-import json
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +11,9 @@ from tokmill.base.array_types import I64
 from tokmill.inputs.timestamps import SECOND
 from tokmill.prices import pricing
 from tokmill.prices.price_book import PriceBook
+from tokmill.prices.price_list import Price
 from tokmill.serving.caches.analysis.prompt_rates import COST_COLUMNS
 from tokmill.traffic.billing.tariffs import Tariff
-
-
-def rates_fingerprint(book: PriceBook) -> str:
-    """Return a hash that changes with the rates. Unlike the book's edition, it ignores the day."""
-    stored_book = book.open(None)
-    rates = json.dumps([stored_book["entries"], stored_book["discounts"]])
-    return hashlib.sha256(rates.encode()).hexdigest()[:16]
 
 
 def whole_prompt_costs(
@@ -32,11 +25,8 @@ def whole_prompt_costs(
     """
     costs = {unit: np.zeros(len(tokens), np.int64) for unit in COST_COLUMNS}
     is_priced = np.zeros(len(tokens), bool)
-    seconds = np.where(times > 0, times // SECOND, book.midnight())
-    for tariff, requests in _requests_by_tariff(tariffs).items():
-        price = tariff.price_in(book) if tariff.model.name else None
-        if not price:
-            continue
+    seconds = _seconds(book, times)
+    for tariff, price, requests in prices_of(book, tariffs, times):
         is_priced[requests] = True
         for unit in COST_COLUMNS:
             usage = _usage_of_prompts(unit, tokens[requests], seconds[requests])
@@ -49,11 +39,23 @@ def whole_prompt_costs(
     }
 
 
-def _requests_by_tariff(tariffs: list[Tariff]) -> dict[Tariff, I64]:
+def prices_of(
+    book: PriceBook, tariffs: list[Tariff], times: I64
+) -> Iterator[tuple[Tariff, Price, I64]]:
+    """Yield each price that any request has, after its tariff and before those requests."""
     requests_by_tariff = collections.defaultdict(list)
     for request, tariff in enumerate(tariffs):
         requests_by_tariff[tariff].append(request)
-    return {tariff: np.array(requests) for tariff, requests in requests_by_tariff.items()}
+    seconds = _seconds(book, times)
+    for tariff, listed in requests_by_tariff.items():
+        requests = np.array(listed)
+        for price, indices in tariff.prices_in(book, seconds[requests]):
+            if price:
+                yield tariff, price, requests[indices]
+
+
+def _seconds(book: PriceBook, times: I64) -> I64:
+    return np.where(times > 0, times // SECOND, book.midnight())
 
 
 def _usage_of_prompts(unit: str, tokens: I64, seconds: I64) -> pricing.Usage:

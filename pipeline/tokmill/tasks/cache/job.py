@@ -32,7 +32,6 @@ from tokmill.serving.caches.analysis.stream import Stream
 from tokmill.serving.caches.providers import PROVIDERS, duration, maker_of
 from tokmill.tasks import tokenizing
 from tokmill.tasks.cache import CacheOptions
-from tokmill.tasks.cache.costs import rates_fingerprint
 from tokmill.tasks.cache.metrics import declared_metrics
 from tokmill.tasks.cache.partitions import Partitioning
 from tokmill.tasks.cache.reading import traces
@@ -88,12 +87,12 @@ class Cache(ReducingJob):
         self._hosted_columns: HostedColumns | None
         if options.is_hosted:
             provider = PROVIDERS[options.policy](_parse_ttl(options.ttl), self._aliases)
-            book = PriceBook(users_models, None, reprice=False)
+            book = PriceBook(users_models)
             billed_models = BilledModels(users_models.models, options.model)
             self._framing = HostedFraming(provider, self.encoding)
             self._hosted_columns = HostedColumns(options, provider, book, billed_models)
             # When the rates change, stored rows are read again, so all costs are from one table.
-            self._revision = f"{_REVISION}-{rates_fingerprint(book)}"
+            self._revision = f"{_REVISION}-{book.edition}"
         else:
             self._framing = SelfHostedFraming(self.encoding)
             self._hosted_columns = None

@@ -91,14 +91,14 @@ class ChatOptions(RunOptions):
     )
     price_date: options.OptionalText = options.text(
         "DATE",
-        "Price the rows that have no time as of this day. By default, the day of the first run.",
+        "Price the rows that have no time as of this day. By default, today.",
         decides_results=False,
     )
     batch: options.Switch = options.switch(
         "Charge Batch rates for all rows, and not only for those of Batch files."
     )
     reprice: options.Switch = options.switch(
-        "Bring stored costs up to the present price list.", decides_results=False
+        "Charge the stored calls at the present prices, as new ones are.", decides_results=False
     )
 
     def paths(self) -> dict[str, str]:

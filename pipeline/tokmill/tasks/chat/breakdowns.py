@@ -1,23 +1,22 @@
 """The summary adds calls up by model, shape, day and reason. These are a batch's entries."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.calls.usage import UNKNOWN
 from tokmill.inputs.timestamps import Clock, Times
 from tokmill.prices import pricing
-from tokmill.prices.listings import seller_at
-from tokmill.prompts.renderer import PROMPT_PARTS
-from tokmill.runner.job import Breakdown
+from tokmill.runner.job import OWN_DAY, Breakdown
+from tokmill.runner.metrics import OWN_TIME
+from tokmill.tasks.chat import price_labels
 from tokmill.tasks.chat.measures import Measures
 from tokmill.tasks.chat.metrics import METRICS
+from tokmill.traffic.billing import comparison
 from tokmill.traffic.billing.bill import Basis, are_near
-from tokmill.traffic.billing.comparison import ComparedCalls
+from tokmill.traffic.billing.catalog import CatalogModel
 from tokmill.traffic.billing.money import money_column
-from tokmill.traffic.texts import route_texts
 
 # Output folders store the breakdowns under these names.
 MODELS = "models"
@@ -40,52 +39,91 @@ PAID_WRITES = "paid:cache_writes"
 # DAYS has these kinds of cost. The rest of a cost is that of the output, or has no kind.
 KINDS_BY_DAY = ("input", "cache_reads", "cache_writes", "fees")
 
+_REASON_NOT_STORED = "reason that an earlier release did not store with the call"
+
 Columns = Mapping[str, pa.Array]
 
 
-def of_batch(measures: Measures, clock: Clock) -> dict[str, Breakdown]:
-    """Return the entries of every breakdown but those of --compare."""
+def of_calls(
+    measures: Measures, clock: Clock, compared_models: Mapping[str, CatalogModel]
+) -> dict[str, Breakdown]:
+    """Return the entries of every breakdown."""
+    facts = measures.facts
     metrics = measures.metrics
-    rows = {"rows": _ones(len(measures.output))}
-    model = {"#model": metrics["model"]}
-    totals = {name: metrics[name] for name in METRICS.summed}
-    day = {"#day": _days(measures, clock)}
     kinds = _kinds_and_parts(measures)
-    calls = {"calls": metrics["calls"]}
-    return {
-        MODELS: _of_every_row(measures, model, totals | rows | _agreement(measures)),
-        SHAPES: _of_every_row(measures, model | _shape_and_seller(measures), rows | calls),
-        KINDS: _of_every_row(measures, {}, kinds | _unlogged(measures)),
-        DAYS: _of_every_row(measures, day | model, rows | _of_days(metrics, kinds)),
+    prices = price_labels.labels_of(facts.quotes, facts.billable.times)
+    calls = {"rows": _ones(facts.billable.size), "calls": metrics["calls"]}
+    entries = {
+        MODELS: _by_model(metrics, _agreement(measures)),
+        SHAPES: _of_every_row({"#shape": facts.shapes, price_labels.LABEL: prices}, calls),
+        KINDS: _of_every_row({}, kinds | _unlogged(measures)),
+        DAYS: _by_day(metrics, clock, _of_days(metrics, kinds)),
         REASONS: _by_reason(measures),
         DIFFERENCES: _differences(measures),
     }
+    for name, model in compared_models.items():
+        entries[COMPARED + name] = _compared(measures, name, model)
+    return entries
 
 
-def compared(measures: Measures, comparison: ComparedCalls) -> Breakdown:
-    sums = {name: measures.column(values) for name, values in comparison._asdict().items()}
-    sums["cost_usd"] = measures.money(comparison.cost_usd)
-    return _of_every_row(measures, {}, sums)
+def of_bare_rows(
+    metrics: Columns, clock: Clock, compared_models: Sequence[str]
+) -> dict[str, Breakdown]:
+    """Return the entries that follow from some metrics alone."""
+    spent = {name: metrics[name] for name in ("cost_usd", "unpriced_rows")}
+    estimates = np.flatnonzero(columns.with_zeros(metrics["estimated"]))
+    reasons = {"#reason": columns.repeated(_REASON_NOT_STORED, len(estimates))}
+    bears_on_cost = metrics["estimated_cost_rows"].take(columns.to_arrow(estimates))
+    marked = {"rows": _ones(len(estimates)), "cost_rows": bears_on_cost}
+    entries = {
+        MODELS: _by_model(metrics, {}),
+        DAYS: _by_day(metrics, clock, spent),
+        REASONS: Breakdown(estimates, reasons, marked, by_output_row=True),
+    }
+    is_charged = columns.to_arrow(~columns.to_numpy(metrics["free_rows"]))
+    for name in compared_models:
+        unpriced = {"calls": is_charged, "unpriced_rows": is_charged}
+        entries[COMPARED + name] = _of_every_row({}, unpriced)
+    return entries
 
 
-def _of_every_row(measures: Measures, keys: Columns, sums: Columns) -> Breakdown:
-    return Breakdown(np.arange(len(measures.output)), keys, sums, by_output_row=True)
+def _compared(measures: Measures, name: str, model: CatalogModel) -> Breakdown:
+    billable = measures.facts.billable
+    on_model = measures.facts.compared[name]
+    own_counts = columns.with_zeros(measures.metrics["prompt_tokens"])
+    compared = comparison.compared(model, billable, own_counts, on_model)
+    sums = {name: columns.to_arrow(values) for name, values in compared._asdict().items()}
+    sums["cost_usd"] = money_column(compared.cost_usd)
+    prices = price_labels.labels_of(on_model.quotes, billable.times)
+    return _of_every_row({price_labels.LABEL: prices}, sums)
+
+
+def _of_every_row(keys: Columns, sums: Columns) -> Breakdown:
+    rows = np.arange(len(next(iter(sums.values()))))
+    return Breakdown(rows, keys, sums, by_output_row=True)
 
 
 def _ones(size: int) -> pa.Array:
     return columns.to_arrow(np.ones(size, bool))
 
 
-def _days(measures: Measures, clock: Clock) -> pa.Array:
-    by_call = measures.counted.times
-    times = Times(measures.in_order(by_call.values), measures.in_order(by_call.is_known))
-    return clock.periods(times, "day")
+def _by_model(metrics: Columns, other_sums: Columns) -> Breakdown:
+    models = metrics["model"]
+    totals = {name: metrics[name] for name in METRICS.summed if name in metrics}
+    return _of_every_row({"#model": models}, {**totals, "rows": _ones(len(models)), **other_sums})
+
+
+def _by_day(metrics: Columns, clock: Clock, sums: Columns) -> Breakdown:
+    times = metrics[OWN_TIME]
+    days = clock.periods(Times(columns.with_zeros(times), columns.present(times)), "day")
+    keys = {OWN_DAY: days, "#model": metrics["model"]}
+    return _of_every_row(keys, {"rows": _ones(len(days)), **sums})
 
 
 def _of_days(metrics: Columns, kinds: Columns) -> dict[str, pa.Array]:
     """Return the sums that tell what a day cost, and why that was more or less than usual."""
     names = ("cost_usd", "unpriced_rows", "estimated_cost_rows", "calls", "free_rows")
-    sums = {name: metrics[name] for name in names}
+    sums = {name: metrics[name] for name in (*names, "unread_cost_usd")}
     sums |= {kind: kinds[kind] for kind in KINDS_BY_DAY}
     tokens = {
         PAID_PROMPT: _either(metrics["logged_prompt_tokens"], metrics["prompt_tokens"]),
@@ -93,7 +131,7 @@ def _of_days(metrics: Columns, kinds: Columns) -> dict[str, pa.Array]:
         PAID_READS: metrics["cached_tokens"],
         PAID_WRITES: metrics["cache_write_tokens"],
     }
-    is_paid = columns.present(metrics["cost_usd"]) & (columns.to_numpy(metrics["calls"]) > 0)
+    is_paid = columns.present(metrics["cost_usd"]) & (columns.with_zeros(metrics["calls"]) > 0)
     for name, amounts in tokens.items():
         sums[name] = columns.null_unless(amounts, is_paid)
     return sums
@@ -108,45 +146,30 @@ def _either(logged: pa.Array, counted: pa.Array) -> pa.Array:
     return columns.to_arrow(tokens, is_logged | columns.present(counted))
 
 
-def _shape_and_seller(measures: Measures) -> dict[str, pa.Array]:
-    calls = measures.counted.calls
-    hosts = [model.billed.host.lower() for model in measures.counted.models]
-    sellers = [seller_at(host) if host else "" for host in hosts]
-    return {
-        "#shape": route_texts(calls, measures.output, [route.shape for route in calls.routes]),
-        "#seller": route_texts(calls, measures.output, sellers),
-    }
-
-
 def _kinds_and_parts(measures: Measures) -> dict[str, pa.Array]:
     sums = {}
     for kind, costs in zip(pricing.KINDS, measures.bill.by_kind, strict=True):
-        sums[kind] = measures.money(costs)
-    counts = measures.counted.counts
-    if counts.by_part:
-        for part, tokens in zip(PROMPT_PARTS, counts.parts.T, strict=True):
-            sums[part] = measures.column(tokens)
+        sums[kind] = money_column(costs)
+    for part, tokens in measures.facts.prompt_parts.items():
+        sums[part] = columns.to_arrow(tokens)
     return sums
 
 
 def _unlogged(measures: Measures) -> dict[str, pa.Array]:
     """Return what a stated total must not be charged for again, although its parts log less."""
-    usage = measures.counted.usage
-    charged = measures.bill.charges.usage.amounts
-    prompt = charged["prompt"] - np.maximum(usage.amounts.prompt, 0)
-    completion = charged["completion"] - np.maximum(usage.amounts.completion, 0)
+    tokens = measures.facts.tokens
     return {
-        UNLOGGED_PROMPT: measures.column(usage.added_up(prompt)),
-        UNLOGGED_COMPLETION: measures.column(usage.added_up(completion)),
+        UNLOGGED_PROMPT: columns.to_arrow(tokens.unlogged_prompt),
+        UNLOGGED_COMPLETION: columns.to_arrow(tokens.unlogged_completion),
     }
 
 
 def _agreement(measures: Measures) -> dict[str, pa.Array]:
     """Return the sums that tell how far our counts are from the logged ones."""
-    usage = measures.counted.usage
-    counted = measures.counted.counts.prompt
-    logged = usage.own(usage.amounts.prompt)
-    has_both = (counted != UNKNOWN) & (logged != UNKNOWN)
+    traits = measures.facts.billable.traits
+    counted = columns.with_zeros(measures.metrics["prompt_tokens"])
+    logged = measures.facts.tokens.own_logged_prompt
+    has_both = traits.is_counted & traits.is_logged
     difference = np.where(has_both, counted - logged, 0)
     sums = {
         "rows": has_both,
@@ -155,23 +178,17 @@ def _agreement(measures: Measures) -> dict[str, pa.Array]:
         "difference": difference,
         "absolute_difference": np.abs(difference),
     }
-    return {AGAINST_LOGGED + name: measures.column(values) for name, values in sums.items()}
+    return {AGAINST_LOGGED + name: columns.to_arrow(values) for name, values in sums.items()}
 
 
 def _by_reason(measures: Measures) -> Breakdown:
     """Make an entry for each reason of each call."""
-    of_counts = list(measures.counted.counts.reasons)
+    of_counts = list(measures.facts.billable.doubts.of_counts)
     reasons = [*of_counts, *measures.bill.reasons]
     calls_by_reason = [calls for _, calls in reasons]
     # For each entry, these have the index of its call, and the position of its reason in `reasons`.
     indices = np.concatenate([np.zeros(0, np.int64), *calls_by_reason])
     codes = np.repeat(np.arange(len(reasons)), list(map(len, calls_by_reason)))
-
-    output_row_of_call = np.full(len(measures.counted.calls), -1)
-    output_row_of_call[measures.output.calls] = np.arange(len(measures.output))
-    has_output_row = output_row_of_call[indices] >= 0
-    indices = indices[has_output_row]
-    codes = codes[has_output_row]
 
     # A reason of the count bears on the cost only where that is from counted tokens.
     bases = measures.bill.bases[indices]
@@ -180,7 +197,7 @@ def _by_reason(measures: Measures) -> Breakdown:
     names = columns.to_arrow_strings([reason for reason, _ in reasons])
     keys = {"#reason": names.take(columns.to_arrow(codes))}
     sums = {"rows": _ones(len(codes)), "cost_rows": columns.to_arrow(bears_on_cost)}
-    return Breakdown(output_row_of_call[indices], keys, sums, by_output_row=True)
+    return Breakdown(indices, keys, sums, by_output_row=True)
 
 
 def _differences(measures: Measures) -> Breakdown:
@@ -188,12 +205,11 @@ def _differences(measures: Measures) -> Breakdown:
     bill = measures.bill
     is_far = ~are_near(bill.logged_costs, bill.table_costs)
     differs = bill.has_logged_cost & bill.has_table_cost & is_far
-    output_rows = np.flatnonzero(measures.in_order(differs))
-    indices = measures.output.calls[output_rows]
-    keys = {"#model": measures.metrics["model"].take(columns.to_arrow(output_rows))}
+    indices = np.flatnonzero(differs)
+    keys = {"#model": measures.metrics["model"].take(columns.to_arrow(indices))}
     sums = {
         "rows": _ones(len(indices)),
         "logged_cost_usd": money_column(bill.logged_costs[indices]),
         "table_cost_usd": money_column(bill.table_costs[indices]),
     }
-    return Breakdown(output_rows, keys, sums, by_output_row=True)
+    return Breakdown(indices, keys, sums, by_output_row=True)

@@ -1,7 +1,7 @@
 """This module makes the summary from a run's totals and breakdowns, and warns of what it shows."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -10,7 +10,6 @@ from msgspec import UNSET
 from tokmill.base.errors import some_of
 from tokmill.bpe.encoding import Encoding
 from tokmill.prices import pricing
-from tokmill.prices.price_book import PriceBook
 from tokmill.prompts.renderer import PROMPT_PARTS
 from tokmill.runner.totals import tally
 from tokmill.runner.totals.run_totals import RunTotals
@@ -36,12 +35,11 @@ _log = logging.getLogger(__name__)
 
 
 def summary_of(
-    totals: RunTotals, options: ChatOptions, book: PriceBook, encoding: Encoding | None
+    totals: RunTotals, options: ChatOptions, prices: PricesUsed, encoding: Encoding | None
 ) -> ChatSummary:
     whole = totals.whole(_chat_totals)
     models = [_model_bill(entry) for entry in _added_up(totals, breakdowns.MODELS, "model")]
     differences = _added_up(totals, breakdowns.DIFFERENCES, "model")
-    outdated = book.outdated(_models_with_sellers(totals, models, options.compare))
     days = _days(totals, options)
     summary = ChatSummary(
         **totals.common_fields(),
@@ -57,7 +55,7 @@ def summary_of(
         cost_differences=[CostDifference(**entry) for entry in differences],
         breakdown=_prompt_parts(totals) if options.breakdown else {},
         compared=[_compared_bill(totals, model) for model in options.compare],
-        prices=PricesUsed(source=book.source, date=book.date, outdated=outdated),
+        prices=prices,
         tokenizer=TokenizerDescription.of(encoding) if encoding else UNSET,
     )
     for overrun in summary.over_budget:
@@ -67,12 +65,6 @@ def summary_of(
 
 
 def warn(summary: ChatSummary) -> None:
-    if summary.prices.outdated:
-        _log.warning(
-            "The prices of %s have changed, but this run uses those that its output folder "
-            "stored. To use the present ones, run it with --reprice.",
-            some_of(summary.prices.outdated),
-        )
     if summary.unread_paths:
         _log.warning(
             "The log has figures whose meaning is not known: %s. They are left out of the cost, "
@@ -169,23 +161,6 @@ def _reasons(totals: RunTotals, sum_name: str) -> list[ReasonCalls]:
 def _compared_bill(totals: RunTotals, model: str) -> ComparedBill:
     sums = _grand_total(totals, breakdowns.COMPARED + model)
     return ComparedBill(model=model, totals=ComparedTotals(**sums))
-
-
-def _models_with_sellers(
-    totals: RunTotals, models: Sequence[ModelBill], compared: Sequence[str]
-) -> Iterator[tuple[str, str]]:
-    """Yield each model whose price the run used, with its seller, or with "" if none is known."""
-    yielded = set()
-    for entry in _added_up(totals, breakdowns.SHAPES, "model", "seller"):
-        if entry["model"]:
-            yielded.add(entry["model"])
-            yield entry["model"], entry["seller"] or ""
-    # Results that were stored before sellers were known have only their models.
-    for bill in models:
-        if bill.model and bill.model not in yielded:
-            yield bill.model, ""
-    for model in compared:
-        yield model, ""
 
 
 def _added_up(totals: RunTotals, breakdown: str, *keys: str) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import Job, Measured
+from tokmill.runner.job import Measured, Remeasured, RestatingJob, StoredRows
 from tokmill.runner.metrics import Metric, Metrics
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
@@ -21,7 +21,7 @@ from tokmill.tasks.row_warnings import WarningFlags
 from tokmill.tasks.tokenizer_description import TokenizerDescription
 
 
-class Count(Job):
+class Count(RestatingJob):
     """The first tokenizer's counts are the metric `tokens`, the second's `tokens_2`, and so on."""
 
     options: CountOptions
@@ -83,7 +83,14 @@ class Count(Job):
         for metric, encoder in self._encoders.items():
             sums[metric] += encoder.added  # once for a row, however many columns it has
         metrics = {metric: columns.to_arrow(values) for metric, values in sums.items()}
-        return Measured(metrics, is_null, breakdowns=row_warnings.breakdowns(flags))
+        flagged = row_warnings.as_entries(flags)
+        breakdowns = row_warnings.breakdowns_of(flagged)
+        details = flagged if self.options.out else None
+        return Measured(metrics, is_null, breakdowns=breakdowns, details=details)
+
+    def remeasure(self, stored: StoredRows) -> Remeasured:
+        breakdowns = row_warnings.breakdowns_of(stored.details)
+        return Remeasured(dict(stored.metrics), breakdowns, stored.details)
 
     def summarise(self, totals: RunTotals) -> CountSummary:
         tokenizers = [

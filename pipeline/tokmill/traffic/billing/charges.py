@@ -4,7 +4,6 @@ import numpy as np
 
 from tokmill.base.array_types import I64
 from tokmill.calls.usage import UNKNOWN
-from tokmill.inputs.timestamps import SECOND
 from tokmill.prices import pricing
 from tokmill.traffic.billing.counted_calls import CountedCalls
 from tokmill.traffic.billing.unfinished import least_completions
@@ -17,11 +16,11 @@ _LONG_CONTEXT = 200_001  # A sum that says it had long-context rates is priced a
 class Charges:
     """These are the amounts to price: tokens of each kind, requests and other units.
 
-    `usage` and `is_known` go by block of usage: see `CallUsage`. The other arrays go by call.
+    `amounts`, `contexts` and `is_known` go by block of usage: see `CallUsage`. The other arrays go
+    by call.
     """
 
-    def __init__(self, counted: CountedCalls, default_time: int) -> None:
-        """A call with no time is charged as of `default_time`, in Unix seconds."""
+    def __init__(self, counted: CountedCalls) -> None:
         self._counted = counted
         self._call_count = len(counted.calls)
         self._logged = counted.usage.amounts
@@ -38,13 +37,13 @@ class Charges:
         prompt, completion = self._tokens()
         self.is_known = self._has_amounts(prompt, completion)
         prompt = np.maximum(prompt, 0)
-        amounts = {
+        self.amounts = {
             "prompt": prompt,
             "completion": np.maximum(completion, 0),
             "requests": self._requests(),
             **self._logged.parts,
         }
-        self.usage = pricing.Usage(amounts, self._contexts(prompt), self._seconds(default_time))
+        self.contexts = self._contexts(prompt)
         self._mark_unexplained_totals()
 
     def _tokens(self) -> tuple[I64, I64]:
@@ -88,11 +87,6 @@ class Charges:
         contexts = prompt.copy()
         np.copyto(contexts[: self._call_count], of_sums, where=self.is_sum)
         return contexts
-
-    def _seconds(self, default_time: int) -> I64:
-        times = self._counted.times
-        seconds = np.where(times.is_known, times.values // SECOND, default_time)
-        return np.asarray(seconds[self._counted.usage.owners])
 
     def _mark_unexplained_totals(self) -> None:
         owners = self._counted.usage.owners

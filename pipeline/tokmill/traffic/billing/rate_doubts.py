@@ -1,21 +1,15 @@
 """This module finds why the rates that a call is charged at may not be those that it had."""
 
-import functools
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from tokmill.base.array_types import I64
-from tokmill.calls import own_logs
 from tokmill.calls.fees import hidden_fee
 from tokmill.calls.reasons import AtLeast, AtMost
-from tokmill.calls.times import times_in
-from tokmill.inputs.timestamps import SECOND, Times
 from tokmill.prices import borrowing, conditions, pricing, regions
-from tokmill.prices.price_list import OWN_PRICE, SECONDS_PER_DAY, Price
-from tokmill.traffic.billing.charges import Charges
-from tokmill.traffic.billing.counted_calls import CountedCalls
+from tokmill.prices.price_list import OWN_PRICE, Price
+from tokmill.traffic.billing.billable import Billable
 from tokmill.traffic.billing.tariffs import Tariff
 from tokmill.traffic.reasons import HOURLY_RATE_WITHOUT_TIME, Reasons
 
@@ -36,8 +30,6 @@ _OPEN_QUESTIONS = {
     borrowing.OF_ONE_HOST,
     borrowing.DISPUTED,
 }
-_PERIOD_COLUMN = re.compile(r"(?i)(.*[_ ])?(date|day|week|month|period)([_ ](utc|start))?")
-_QUARTER_HOUR = 15 * 60 * SECOND  # Midnight is a multiple of this in every time zone.
 
 
 def is_borrowed_price(price: Price) -> bool:
@@ -48,16 +40,18 @@ def is_borrowed_price(price: Price) -> bool:
 class RateDoubts:
     """This gathers the doubts about a batch's rates, as the bill goes through its tariffs."""
 
-    def __init__(self, counted: CountedCalls, charges: Charges) -> None:
-        self._counted = counted
-        self._charges = charges
+    def __init__(self, billable: Billable, usage: pricing.Usage) -> None:
+        """`usage` goes by block."""
+        self._billable = billable
+        self._traits = billable.traits
+        self._usage = usage
         self._reasons = Reasons()
 
     def examine(
         self, tariff: Tariff, price: Price, blocks: I64, costs: pricing.PricedCalls
     ) -> None:
         """Note the doubts about some blocks of usage, which have these costs."""
-        owners = self._counted.usage.owners[blocks]
+        owners = self._billable.blocks.owners[blocks]
         for reason, guessed in costs.guesses:
             self._reasons.add(reason, owners[guessed])
         for doubt in tariff.doubts_of(price):
@@ -65,10 +59,10 @@ class RateDoubts:
         if any(period.hours for period in price.periods):
             self._examine_hours(price, owners)
 
-        indices = blocks[blocks < len(self._counted.calls)]  # These blocks are the calls' own.
+        indices = blocks[blocks < self._billable.size]  # These blocks are the calls' own.
         if threshold := min(_thresholds(price), default=None):
             self._examine_sums(tariff, price, indices)
-            is_long = self._charges.usage.contexts[indices] > threshold
+            is_long = self._usage.contexts[indices] > threshold
             if is_long.any():
                 self._examine_long_prompts(tariff, price, indices[is_long])
         elif threshold := conditions.unlisted_threshold(price.key):
@@ -87,44 +81,37 @@ class RateDoubts:
 
     def _examine_sums(self, tariff: Tariff, price: Price, indices: I64) -> None:
         """Mark the sums that would cost more if their calls were as long as they can have been."""
-        charges = self._charges
-        sums = indices[charges.is_sum[indices]]
-        usage = charges.usage.taken(sums)
+        sums = indices[self._traits.is_sum[indices]]
+        usage = self._usage.taken(sums)
         as_long = usage._replace(contexts=self._longest_prompts(price, sums))
         doubtful = sums[pricing.change_in_cost(price, tariff.service, usage, as_long) > 0]
 
-        is_taken_for_sum = charges.is_taken_for_sum[doubtful]
+        is_taken_for_sum = self._traits.is_taken_for_sum[doubtful]
         self._reasons.add(_TAKEN_FOR_A_SUM, doubtful[is_taken_for_sum])
         self._reasons.add(_MAY_HAVE_LONG_PROMPTS, doubtful[~is_taken_for_sum])
 
     def _longest_prompts(self, price: Price, indices: I64) -> I64:
         """Return the length of each call's prompt. For a sum, it is the most that one can have."""
-        usage = self._charges.usage
-        records = self._counted.calls.records
-        longest: I64 = usage.amounts["prompt"][indices]
-        windows = conditions.longest_prompts(price.key, usage.times[indices])
-        is_sum = self._charges.is_sum[indices]
-        longest[is_sum] = np.minimum(longest, windows)[is_sum]
-        for position in np.flatnonzero(is_sum).tolist():
-            record = records.get(int(indices[position]))
-            if record and record.longest_prompt:
-                longest[position] = min(longest[position], record.longest_prompt)
-        return longest
+        prompts = self._usage.amounts["prompt"][indices]
+        windows = conditions.longest_prompts(price.key, self._usage.times[indices])
+        stated = self._billable.longest_prompts[indices]
+        bounds = np.where(stated > 0, np.minimum(stated, windows), windows)
+        return np.where(self._traits.is_sum[indices], np.minimum(prompts, bounds), prompts)
 
     def _examine_long_prompts(self, tariff: Tariff, price: Price, indices: I64) -> None:
         """Mark the rows that have long-context rates as one call, but look like many."""
         indices = indices[self._may_be_sum(price, indices)]
-        usage = self._charges.usage.taken(indices)
+        usage = self._usage.taken(indices)
         as_short = usage._replace(contexts=np.zeros_like(usage.contexts))
         matters = pricing.change_in_cost(price, tariff.service, usage, as_short) < 0
         self._reasons.add(_MAY_BE_A_SUM, indices[matters])
 
     def _examine_hours(self, price: Price, indices: I64) -> None:
         """Mark the calls whose hour is not known. The table's rates by the hour are peak rates."""
-        is_timed = self._counted.times.is_known[indices] & ~self._charges.is_sum[indices]
+        is_timed = self._billable.times.is_known[indices] & ~self._traits.is_sum[indices]
         untimed = indices[~is_timed | self._may_be_sum(price, indices)]
 
-        is_peak = pricing.is_at_peak(price, self._charges.usage.times[untimed])
+        is_peak = pricing.is_at_peak(price, self._usage.times[untimed])
         self._reasons.add(_MAY_BE_OFF_PEAK, untimed[is_peak])
         self._reasons.add(AtLeast(HOURLY_RATE_WITHOUT_TIME), untimed[~is_peak])
 
@@ -132,64 +119,21 @@ class RateDoubts:
         if any("requests" in period.rates for period in price.periods):
             if price.key.startswith("perplexity/"):  # Its fee depends on how much is searched.
                 self._reasons.add(AtMost("highest of the fees for a request"), indices)
-            is_uncounted = self._counted.usage.amounts.requests[indices] == 0
-            uncounted_sums = indices[is_uncounted & self._charges.is_sum[indices]]
+            is_uncounted = ~self._traits.counts_requests[indices]
+            uncounted_sums = indices[is_uncounted & self._traits.is_sum[indices]]
             self._reasons.add(AtLeast("sum that does not count its requests"), uncounted_sums)
         elif conditions.always_searches((tariff.model.name or "").lower()):
-            usage = self._counted.usage
-            searches = usage.added_up(self._charges.usage.amounts["web_searches"])
+            searches = self._billable.added_up(self._usage.amounts["web_searches"])
             self._reasons.add(hidden_fee("web search"), indices[searches[indices] == 0])
 
     def _may_be_sum(self, price: Price, indices: I64) -> np.ndarray:
         """Say for each of these calls whether its row looks like a sum, without saying so."""
-        is_bare_usage = self._is_bare_usage[indices]
+        is_bare_usage = self._traits.is_bare_usage[indices]
         if not is_bare_usage.any():
             return np.asarray(is_bare_usage)
-        usage = self._charges.usage
-        longest = conditions.longest_prompts(price.key, usage.times[indices])
-        is_too_long = usage.contexts[indices] > longest
-        return np.asarray(is_bare_usage & (is_too_long | self._has_only_a_date[indices]))
-
-    @functools.cached_property
-    def _is_bare_usage(self) -> np.ndarray:
-        """Say for each call whether its row is the user's own, and shows no number of calls.
-
-        Such a row has only counts. A request, a response or a tool's record is of one call.
-        """
-        calls = self._counted.calls
-        usage = self._counted.usage
-        is_in_table = calls.per_call(lambda route: route.shape == own_logs.USAGE_TABLE)
-        counts_requests = usage.own(usage.amounts.requests) > 0
-        return np.asarray(is_in_table & ~counts_requests & ~self._charges.is_sum)
-
-    @functools.cached_property
-    def _has_only_a_date(self) -> np.ndarray:
-        """Say for each call whether its row has a date with no time of day.
-
-        The date is the call's time, or else in a column such as `day` that no option has named.
-        """
-        calls = self._counted.calls
-        times = self._counted.times
-        has_only_a_date = self._is_midnight(times)
-        fields = calls.reader.fields(calls.batch.aside())
-        for name in filter(_PERIOD_COLUMN.fullmatch, calls.batch.names()):
-            in_column = times_in(fields, [name], self._counted.clock)
-            is_period = self._is_midnight(in_column) | ~in_column.is_known  # as 2026-W09 is not
-            is_period &= fields.has_any([name])
-            has_only_a_date |= is_period[calls.rows] & ~times.is_known
-        return has_only_a_date
-
-    def _is_midnight(self, times: Times) -> np.ndarray:
-        """Say for each time whether it starts a day, in UTC or in the zone of --timezone."""
-        is_midnight: np.ndarray = times.is_known & (times.values % (SECONDS_PER_DAY * SECOND) == 0)
-        candidates = np.flatnonzero(times.is_known & (times.values % _QUARTER_HOUR == 0))
-        if len(candidates):
-            clock = self._counted.clock
-            is_known = times.is_known[candidates]
-            days = clock.periods(Times(times.values[candidates], is_known), "day")
-            days_before = clock.periods(Times(times.values[candidates] - 1, is_known), "day")
-            is_midnight[candidates] |= np.not_equal(days.to_pylist(), days_before.to_pylist())
-        return is_midnight
+        longest = conditions.longest_prompts(price.key, self._usage.times[indices])
+        is_too_long = self._usage.contexts[indices] > longest
+        return np.asarray(is_bare_usage & (is_too_long | self._traits.has_only_a_date[indices]))
 
 
 def _thresholds(price: Price) -> Iterator[int]:

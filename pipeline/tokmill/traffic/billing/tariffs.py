@@ -10,6 +10,7 @@ import numpy as np
 
 from tokmill.base.array_types import I64
 from tokmill.calls.by_column.groups import groups_of
+from tokmill.prices.hosts import priced_host
 from tokmill.prices.price_book import PriceBook
 from tokmill.prices.price_list import BATCH, STANDARD, Price
 from tokmill.traffic.billing.billed_models import BilledModel
@@ -27,8 +28,20 @@ class Tariff(NamedTuple):
     service: str = STANDARD
     region: str = ""  # Anthropic's `inference_geo`, where it changes the price
 
-    def price_in(self, book: PriceBook) -> Price | None:
-        return book.price(self.model.name or "", self.model.host, self.region)
+    def price_in(self, book: PriceBook, time: int) -> Price | None:
+        """Return its price as of a time, in Unix seconds."""
+        if not self.model.name:
+            return None
+        return book.price(self.model.name, self.model.host, self.region, time)
+
+    def prices_in(self, book: PriceBook, times: I64) -> Iterator[tuple[Price | None, I64]]:
+        """Yield each price that holds at any of these times, with the indices of those."""
+        changes = book.changes_of(self.model.name or "")
+        groups = [np.arange(len(times))] if len(times) else []
+        if changes:
+            groups = groups_of(np.searchsorted(changes, times, "right"), np.ones(len(times), bool))
+        for indices in groups:
+            yield self.price_in(book, int(times[indices[0]])), indices
 
     def doubts_of(self, price: Price) -> list[str]:
         """Say why this price may not be the one that the call was billed at."""
@@ -43,12 +56,11 @@ class Tariffs:
         self, calls: Calls, usage: CallUsage, models: Sequence[BilledModel], *, all_batch: bool
     ) -> None:
         """`models` has the billed model of each route. `all_batch` is --batch."""
-        self._models = list(models)
+        self._models = [model._replace(host=priced_host(model.host)) for model in models]
         self._model_codes = self._models_of_blocks(calls, usage)
         self._service_codes_by_name = {STANDARD: 0, BATCH: 1}
 
         services = self._services_of_calls(calls, usage, all_batch)
-        self.is_batch = services == self._service_code(BATCH)  # by call
         self._service_codes = services[usage.owners]
 
         is_in_us = np.zeros(len(usage.owners), bool)

@@ -19,14 +19,13 @@ from tokmill.serving.caches.analysis.request_table import (
 )
 from tokmill.serving.caches.providers import Provider
 from tokmill.tasks.cache import CacheOptions
-from tokmill.tasks.cache.costs import whole_prompt_costs
+from tokmill.tasks.cache.costs import prices_of, whole_prompt_costs
 from tokmill.tasks.cache.reading.hosted_framing import NO_TOKEN_COUNT, terms_of_bare_prompt
 from tokmill.traffic.billing.billed_models import BilledModel, BilledModels
 from tokmill.traffic.billing.money import money_column
 from tokmill.traffic.billing.tariffs import Tariff, Tariffs
 from tokmill.traffic.calls import Calls
 from tokmill.traffic.output_rows import OutputRows
-from tokmill.traffic.texts import optional_texts
 from tokmill.traffic.usage import CallUsage
 
 Requests = Mapping[str, pa.Array]  # the columns of the requests, by output row
@@ -59,7 +58,9 @@ class HostedColumns:
 
         is_of_other_provider = self._is_of_other_provider(requests["maker"])
         reasons = _replaced(reasons, is_of_other_provider & has_prompt, OTHER_PROVIDER)
-        added["reason"] = pc.coalesce(reasons, self._doubts_of_prices(tariffs, has_prompt))
+        added["reason"] = pc.coalesce(
+            reasons, self._doubts_of_prices(requests, tariffs, has_prompt)
+        )
 
         # The usage tells of a breakpoint only if the call is replayed as it was really made.
         is_as_logged = ~is_of_other_provider & (not self._options.model)
@@ -85,11 +86,8 @@ class HostedColumns:
     def _cost_columns(
         self, requests: Requests, tariffs: list[Tariff], has_prompt: np.ndarray
     ) -> dict[str, pa.Array]:
-        # A trace's times count from its start, so they do not say which day's prices hold.
-        is_from_trace = columns.present(requests["trace_block"])
-        times = np.where(is_from_trace, 0, numbers_of(requests["time"]))
         tokens = numbers_of(requests["prompt_tokens"])
-        costs = whole_prompt_costs(self._book, tariffs, tokens, times)
+        costs = whole_prompt_costs(self._book, tariffs, tokens, _price_times(requests))
 
         without_cache = costs[COST_COLUMNS["prompt"]]
         is_priced = columns.present(without_cache) & has_prompt
@@ -97,17 +95,18 @@ class HostedColumns:
         costs["unpriced_rows"] = columns.to_arrow(~is_priced & has_prompt)
         return costs
 
-    def _doubts_of_prices(self, tariffs: list[Tariff], has_prompt: np.ndarray) -> pa.Array:
+    def _doubts_of_prices(
+        self, requests: Requests, tariffs: list[Tariff], has_prompt: np.ndarray
+    ) -> pa.Array:
         """Return for each request a reason to doubt its price, or null."""
-        by_tariff: dict[Tariff, str] = {}
-        for tariff in set(tariffs):
-            price = tariff.price_in(self._book) if tariff.model.name else None
-            if price and (doubts := tariff.doubts_of(price)):
-                by_tariff[tariff] = doubts[0]
-        if not by_tariff:
-            return pa.nulls(len(tariffs), pa.string())
-        texts = optional_texts([by_tariff.get(tariff) for tariff in tariffs])
-        return columns.null_unless(texts, has_prompt)
+        first_doubts: list[str] = []
+        codes = np.full(len(tariffs), -1)
+        for tariff, price, indices in prices_of(self._book, tariffs, _price_times(requests)):
+            if doubts := tariff.doubts_of(price):
+                codes[indices] = len(first_doubts)
+                first_doubts.append(doubts[0])
+        is_doubted = has_prompt & (codes >= 0)
+        return columns.to_arrow_strings(first_doubts).take(columns.to_arrow(codes, is_doubted))
 
     def _completed_terms(self, requests: Requests, lacks_terms: np.ndarray) -> dict[str, pa.Array]:
         """Return the columns of terms, with those of a bare prompt for each that lacks them."""
@@ -158,3 +157,9 @@ def _depths_of_last_breakpoints(breakpoints: pa.Array) -> tuple[I64, np.ndarray]
     depths = np.zeros(len(breakpoints), np.int64)
     depths[has_breakpoints] = columns.to_numpy(values)[last_starts]  # The depth is its first field.
     return depths, has_breakpoints
+
+
+def _price_times(requests: Requests) -> I64:
+    """A trace's times count from its start, so they do not say which day's prices hold."""
+    is_from_trace = columns.present(requests["trace_block"])
+    return np.where(is_from_trace, 0, numbers_of(requests["time"]))

@@ -1,0 +1,121 @@
+"""This module tells a plan what can be had from stored rows, and what needs their input."""
+
+import collections
+import logging
+import os.path
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokmill.inputs.files import MANIFEST
+from tokmill.runner.bound_job import BoundJob
+from tokmill.runner.job import Job, RestatingJob
+from tokmill.runner.option_values import GroupBy
+from tokmill.runner.restating.regrouping import source_of
+from tokmill.runner.restating.stored_rows import knows_column, stretches_of
+from tokmill.runner.store.bundles import Bundle
+from tokmill.runner.store.manifest import StoredFile, StoredShard
+from tokmill.runner.store.statements import GroupedColumn
+from tokmill.runner.store.store import Store
+
+_log = logging.getLogger(__name__)
+
+
+def folder_among_inputs(job: Job) -> Path | None:
+    """Return an input that is an output folder, if the job reads the stored rows of such."""
+    if job.preflight().options_of_stored_rows is None:
+        return None
+    for given in job.options.inputs:
+        if isinstance(given, str) and os.path.exists(Path(os.path.expanduser(given), MANIFEST)):
+            return Path(given).expanduser().resolve()
+    return None
+
+
+def changeable_options(bound: BoundJob) -> Collection[str]:
+    """Return the options in which a run may differ from the stored results that it builds on."""
+    can_regroup = bound.options.is_ledger and not bound.metrics.reduce_inputs
+    return ("group_by", "timezone") if can_regroup else ()
+
+
+def stored_columns(files: Sequence[StoredFile]) -> tuple[GroupedColumn, ...]:
+    """Return the grouped columns that any of these files' rows have."""
+    bundles = {shard.bundle for file in files for shard in file.shards.values()}
+    return tuple({column for bundle in bundles for column in bundle.facts.statement.columns})
+
+
+def needs_input(bound: BoundJob, file: StoredFile) -> bool:
+    """Say whether computing a file again would tell more of the run's groups than its rows do."""
+    statements = {shard.bundle.facts.statement for shard in file.shards.values()}
+    for statement in statements:
+        if statement.timezone != bound.options.timezone:  # It decides how some times are read.
+            return True
+        if not (statement.can_be_restated or statement.has_groups_of(bound.statement)):
+            return True
+    return not all(
+        knows_group(bound, file, shard, group)
+        for shard in file.shards.values()
+        for group in bound.input_groups()
+    )
+
+
+def knows_group(bound: BoundJob, file: StoredFile, shard: StoredShard, group: GroupBy) -> bool:
+    """Say whether a stored shard has its keys in a group that is not a metric."""
+    statement = shard.bundle.facts.statement
+    if not statement.can_be_restated and source_of(group, statement, bound.options.timezone):
+        return True
+    is_in_rows = knows_column(bound, file, statement, group.column, is_time=bool(group.period))
+    return is_in_rows and isinstance(bound.job, RestatingJob)
+
+
+def warn_of_new_groups(
+    bound: BoundJob, earlier_options: Mapping[str, Any], gone: Sequence[StoredFile]
+) -> None:
+    """Say what the rows whose input is gone cannot tell, in the run that changes the groups."""
+    statement = bound.statement
+    earlier_zone = earlier_options.get("timezone", statement.timezone)
+    if earlier_zone != statement.timezone and gone:
+        _log.warning(
+            "Rows whose input is gone keep their times. Any that stated no zone were read in %s.",
+            earlier_zone,
+        )
+    if (earlier_zone, earlier_options["group_by"]) != (
+        statement.timezone,
+        list(statement.group_by),
+    ):
+        warn_of_unknown_groups(bound, gone)
+
+
+def warn_of_unknown_groups(bound: BoundJob, files: Sequence[StoredFile]) -> None:
+    """These files have no input that could be read again."""
+    for group in bound.input_groups():
+        shards = ((file, shard) for file in files for shard in file.shards.values())
+        unknown = [shard for file, shard in shards if not knows_group(bound, file, shard, group)]
+        if rows := sum(shard.output_rows for shard in unknown):
+            _log.warning(
+                "Rows that were stored without their %s, and are grouped under null: %s",
+                group.column,
+                f"{rows:,}",
+            )
+
+
+def carry_over(bound: BoundJob, store: Store, by_new_name: Mapping[str, StoredFile]) -> None:
+    """Show the job the stored rows of the files that are to be computed again."""
+    job = bound.job
+    if not (isinstance(job, RestatingJob) and job.carries_over):
+        return
+    # A file's shards go by turns, so that its rows come in order and each bundle is read once.
+    names: dict[tuple[int, Bundle], dict[int, str]] = collections.defaultdict(dict)
+    for name, file in by_new_name.items():
+        if store.is_intact(file):
+            for number, shard in file.shards.items():
+                names[number, shard.bundle][shard.member] = name
+    for number, bundle in sorted(names, key=lambda key: key[0]):
+        by_member = names[number, bundle]
+        for stretch in stretches_of(bound, store, bundle):
+            bounds = np.searchsorted(stretch.rows, bundle.starts()).tolist()
+            for member, name in by_member.items():
+                start, end = bounds[member : member + 2]
+                if start < end:
+                    job.carry_over(name, stretch.sliced(start, end).for_job(bound))
