@@ -103,6 +103,12 @@ def _check(job: Job, earlier_jobs: Sequence[Job]) -> None:
     if options.out and _real_path(options.out) in earlier_folders:
         raise UsageError(f"an earlier job writes to {options.out} too. Give each its own out.")
 
+    earlier_metrics = [_real_path(one.prometheus) for one in earlier_options if one.prometheus]
+    if options.prometheus and _real_path(options.prometheus) in earlier_metrics:
+        raise UsageError(
+            f"an earlier job writes to {options.prometheus} too. Give each its own prometheus."
+        )
+
     earlier_tables = [_real_path(earlier.csv) for earlier in earlier_options if earlier.csv]
     earlier_outputs = [*earlier_folders, *earlier_tables]
     for source in map(_real_path, options.inputs):
