@@ -247,7 +247,7 @@ def test_the_answer_tells_of_the_days_doubts(answer, log):
     path = append(log([[RED.but(calls=20)]] * 7 + [[RED]]), row | {"model": "house"})
     assert (
         "cost at least $0.0880 (1 call unpriced): $0.0880 less than a usual day, which is $0.1760 "
-        "(the log ends at 13:00 UTC)."
+        "(the log ends at 13:00 UTC). The main cause is fewer priced calls for team red"
     ) in answer(path)
     append(path, row | {"model": "reseller/gpt-4.1"})
     assert "(1 call unpriced, 1 call estimated)" in answer(path)

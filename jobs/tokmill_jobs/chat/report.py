@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 
 from tokmill.tasks.chat.summary import ChatGroup, ChatSummary, ChatTotals, ModelBill, calls_in_group
-from tokmill_jobs.chat import tables, wording
+from tokmill_jobs.chat import day_sections, tables, wording
+from tokmill_jobs.chat.day_sections import COST_UNIT
 from tokmill_jobs.report import charts
 from tokmill_jobs.report import sections as common
-from tokmill_jobs.report.sections import Section, Table, TimelineEntry
+from tokmill_jobs.report.sections import Section, Table
 from tokmill_jobs.report.stored import StoredRun
 from tokmill_jobs.spelling import Number, counted, dollars, figure, label_of, largest
 
 SUMMARY_CLASS = ChatSummary
 
-_COST_UNIT = "cost in USD"
 _COST_BY_MODEL = "Cost by model"
 _LISTED_MODELS = 20
 _LISTED_UNPRICED_MODELS = 10
@@ -59,14 +59,12 @@ def _costs(summary: ChatSummary) -> Iterator[Section]:
     already_shown = {_COST_BY_MODEL}
     if summary.days:
         already_shown.add("Cost by day")
-        entries = (
-            TimelineEntry(cost.day, label_of(cost.model), float(cost.cost_usd))
-            for cost in summary.days
-        )
-        yield common.timeline("Cost by day and model", entries, _COST_UNIT, dollars)
+    yield from day_sections.trend(summary)
+    yield from day_sections.costs(summary)
+    yield from day_sections.cached_share(summary)
     yield _by_model(summary)
-    yield from _split("Cost by kind", summary.cost_by_kind, dollars, _COST_UNIT)
-    for section in common.group_charts(summary.groups, "Cost", _cost_of, dollars, _COST_UNIT):
+    yield from _split("Cost by kind", summary.cost_by_kind, dollars, COST_UNIT)
+    for section in common.group_charts(summary.groups, "Cost", _cost_of, dollars, COST_UNIT):
         if section.title not in already_shown:
             yield section
 
@@ -90,7 +88,7 @@ def _by_model(summary: ChatSummary) -> Section:
 
     chart = None
     if len(bills) > 1 and summary.totals.cost_usd:
-        chart = charts.ranking(names, [_cost_of(bill) for bill in bills], costs, _COST_UNIT)
+        chart = charts.ranking(names, [_cost_of(bill) for bill in bills], costs, COST_UNIT)
     notes = [f"Prices from {summary.prices.source}.", *wording.outdated_prices(summary), notice]
     return Section(_COST_BY_MODEL, " ".join(notes), chart, table)
 

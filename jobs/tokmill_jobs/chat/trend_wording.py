@@ -25,15 +25,15 @@ def sentences(summary: ChatSummary) -> Iterator[str]:
     """Say what the day cost, why, and how the month will end. One day's log has no trend."""
     trend = summary.trend
     dated = [cost for cost in summary.days if cost.day]
-    if not trend or len({cost.day for cost in dated}) < 2:
+    if not trend or not trend.day or len({cost.day for cost in dated}) < 2:
         return
     if all(cost.unpriced_rows == cost.rows for cost in dated):
         return
-    if trend.day:
-        yield _of_the_day(summary, trend, dt.date.fromisoformat(trend.day))
-        if trend.causes:
-            yield _of_the_causes(trend.causes)
-        yield _of_the_month(summary, trend, dt.date.fromisoformat(trend.day))
+    day = dt.date.fromisoformat(trend.day)
+    yield _of_the_day(summary, trend, day)
+    if trend.causes:
+        yield _of_the_causes(summary, trend)
+    yield _of_the_month(summary, trend, day)
 
 
 def _of_the_day(summary: ChatSummary, trend: Trend, day: dt.date) -> str:
@@ -66,13 +66,10 @@ def _doubts(costs: Sequence[DayCost]) -> str:
     return f" ({', '.join(doubts)})" if doubts else ""
 
 
-def _of_the_causes(causes: Sequence[Cause]) -> str:
-    ranked = sorted(causes, key=lambda cause: abs(cause.usd), reverse=True)
-    least = _LEAST_NAMED_SHARE * abs(ranked[0].usd)
+def _of_the_causes(summary: ChatSummary, trend: Trend) -> str:
     named = [
-        f"{what(cause)} for {whose(cause)} ({signed(cause.usd)})"
-        for cause in ranked[:_NAMED_CAUSES]
-        if abs(cause.usd) >= least
+        f"{what(cause, summary)} for {whose(cause)} ({signed(cause.usd)})"
+        for cause in main_causes(trend.causes, _NAMED_CAUSES, _LEAST_NAMED_SHARE)
     ]
     if len(named) == 1:
         return f"The main cause is {named[0]}."
@@ -90,10 +87,11 @@ def _of_the_month(summary: ChatSummary, trend: Trend, day: dt.date) -> str:
     first_day = min(cost.day for cost in summary.days if cost.day)
     since = f"since {first_day}" if first_day > month.isoformat() else ""
     if is_over:
-        return f"{month:%B %Y} cost {spent} {since}".rstrip() + "."
-    sentence = f"{month:%B %Y} has cost {spent} {since or 'so far'}"
-    sentence += f", and at this pace ends at {dollars(trend.forecast_usd)}"
-    if undated := sum(cost.rows for cost in summary.days if not cost.day):
+        sentence = f"{month:%B %Y} cost {spent} {since}".rstrip()
+    else:
+        sentence = f"{month:%B %Y} has cost {spent} {since or 'so far'}"
+        sentence += f", and at this pace ends at {dollars(trend.forecast_usd)}"
+    if undated := summary.all_calls - sum(cost.rows for cost in summary.days if cost.day):
         sentence += f", without {counted(undated, 'call')} of no known time"
     return f"{sentence}."
 
@@ -116,17 +114,30 @@ def _hedged(amount: Decimal, costs: Sequence[DayCost], summary: ChatSummary) -> 
     return wording.hedged_cost(totals)
 
 
-def what(cause: Cause) -> str:
+def main_causes(causes: Sequence[Cause], most: int, least_share: Decimal) -> list[Cause]:
+    """Return the largest causes, but none that is under this share of the first."""
+    ranked = sorted(causes, key=lambda cause: abs(cause.usd), reverse=True)
+    return [cause for cause in ranked[:most] if abs(cause.usd) >= least_share * abs(ranked[0].usd)]
+
+
+def what(cause: Cause, summary: ChatSummary) -> str:
     """Name a cause, in the direction that it had."""
     for_a_rise, for_a_fall = _WORDS[cause.cause]
-    return for_a_rise if cause.usd > 0 else for_a_fall
+    if cause.usd > 0:
+        return for_a_rise
+    assert summary.trend
+    has_unpriced = any(cost.unpriced_rows for cost in summary.days if cost.day == summary.trend.day)
+    if cause.cause == "calls" and has_unpriced:  # They may have moved to a model with no price.
+        return "fewer priced calls"
+    return for_a_fall
 
 
 def whose(cause: Cause) -> str:
-    parts = [
-        f"{label_of(name).removeprefix('_')} {label_of(value, wording.SHORT_MODEL_LABEL)}"
-        for name, value in cause.key.items()
-    ]
+    parts = []
+    for label, value in cause.key.items():
+        column = label_of(label).removeprefix("_")
+        shown = label_of(value, wording.SHORT_MODEL_LABEL)
+        parts.append(f"calls with no {column}" if value is None else f"{column} {shown}")
     return " / ".join(parts) or "many smaller groups"
 
 

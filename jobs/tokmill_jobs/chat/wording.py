@@ -125,9 +125,13 @@ def advice(summary: ChatSummary) -> Iterator[str]:
     """Say what the answer lacks, and what the reader can do about it."""
     yield from _advice_on_cost(summary)
     yield from _advice_on_length(summary.totals)
-    group_columns = [GroupBy.parse(label).column for label in summary.common_options.group_by]
-    if OWN_TIME in group_columns and summary.groups and not summary.days:
+    if not summary.groups or summary.days:
+        return
+    groups = [GroupBy.parse(label) for label in summary.common_options.group_by]
+    if any(group.column == OWN_TIME for group in groups):
         yield "No call has a time. Name the column of times with --time-column."
+    elif any(group.period for group in groups):
+        yield "For a trend, name the column of the calls' times with --time-column."
 
 
 def _advice_on_cost(summary: ChatSummary) -> Iterator[str]:

@@ -1,8 +1,8 @@
 """This module has a function for each kind of chart that a report can show."""
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import ticker
@@ -25,6 +25,14 @@ _LONGEST_BAR_LABEL = 44
 _LONGEST_SERIES_NAME = 32
 _LAST_LINEAR_X = 20  # lines that go further have a logarithmic axis
 _LAST_BINARY_X = 10_000  # from here on, its ticks are at powers of 10 and not of 2
+_MOST_MARKED_DAYS = 62  # on a longer line, only a point that stands alone has a marker
+
+
+class Level(NamedTuple):
+    """A level is a value to compare with, which is drawn as a dashed line."""
+
+    value: float
+    name: str
 
 
 def ranking(
@@ -67,7 +75,9 @@ def distribution(edges: np.ndarray, counts: np.ndarray, across: str) -> Chart:
     return chart
 
 
-def over_time(series: Mapping[str, Mapping[str, float]], unit: str) -> Chart:
+def over_time(
+    series: Mapping[str, Mapping[str, float]], unit: str, level: Level | None = None
+) -> Chart:
     """Draw stacked columns. Each series maps the names of periods to values.
 
     There is no legend if the only series has an empty name.
@@ -89,14 +99,73 @@ def over_time(series: Mapping[str, Mapping[str, float]], unit: str) -> Chart:
             axes.bar(starts[is_drawn], heights[is_drawn], width, tops[is_drawn], color=colour)
             handles.append(Patch(color=colour))
             tops += heights
-        labelled = _spaced_out(starts, (span_days + 2 * margin) / _MOST_PERIOD_LABELS)
-        axes.set_xticks(starts[labelled], [periods[index] for index in labelled])
-        axes.set_xlim(starts[0] - margin, starts[-1] + margin)
-        axes.set_ylim(0, 1.05 * (tops.max() or 1))
+        _set_time_axis(axes, periods, starts, margin)
         _set_value_axis(axes.yaxis, unit, tops)
-        if list(series) != [""]:
-            _add_legend(axes, handles[::-1], list(series)[::-1])  # in the order of the stack
+        legend = dict(zip(list(series)[::-1], handles[::-1], strict=True))  # in the stack's order
+        _add_level_and_legend(chart, axes, tops.max(), level, legend)
     return chart
+
+
+def lines_by_day(
+    series: Mapping[str, Mapping[str, float]],
+    unit: str,
+    level: Level | None = None,
+    top: float = 0,
+) -> Chart:
+    """Draw a line for each series, which is broken at each day that it lacks.
+
+    The value axis goes up to `top` at least.
+    """
+    days = days_around(day for values in series.values() for day in values)
+    starts = np.array(days, "datetime64[D]").astype(float)
+    heights = np.array([[values.get(day, np.nan) for day in days] for values in series.values()])
+    span_days = starts[-1] - starts[0]
+    margin = max(0, _LEAST_COLUMNS - span_days) / 2 + max(0.7, span_days / 100)
+
+    chart = Chart(f"Lines of {unit} by day")
+    with drawing(chart) as axes:
+        legend = {}
+        for name, line in zip(series, heights, strict=True):
+            marked = None if len(days) <= _MOST_MARKED_DAYS else _stands_alone(line)
+            style = {"marker": "o", "markersize": 3.5, "markevery": marked, "linewidth": 1.4}
+            (legend[name],) = axes.plot(starts, line, clip_on=False, **style)
+        _set_time_axis(axes, days, starts, margin)
+        _set_value_axis(axes.yaxis, unit, np.nan_to_num(heights))
+        _add_level_and_legend(chart, axes, max(top, np.nanmax(heights)), level, legend)
+    return chart
+
+
+def days_around(days: Iterable[str]) -> list[str]:
+    """Return these days in order, with the first and the last day of each gap between them."""
+    given = np.unique(np.array(list(days), "datetime64[D]"))
+    around = np.unique(np.concatenate([given, given[:-1] + 1, given[1:] - 1]))
+    return list(map(str, around))
+
+
+def _stands_alone(line: np.ndarray) -> np.ndarray:
+    is_gap = np.isnan(np.pad(line, 1, constant_values=np.nan))
+    return np.asarray(is_gap[:-2] & is_gap[2:])
+
+
+def _set_time_axis(axes: Axes, periods: Sequence[str], starts: np.ndarray, margin: float) -> None:
+    labelled = _spaced_out(starts, (starts[-1] - starts[0] + 2 * margin) / _MOST_PERIOD_LABELS)
+    axes.set_xticks(starts[labelled], [periods[index] for index in labelled])
+    axes.set_xlim(starts[0] - margin, starts[-1] + margin)
+
+
+def _add_level_and_legend(
+    chart: Chart, axes: Axes, highest: float, level: Level | None, handles: Mapping[str, Any]
+) -> None:
+    """Make room for the highest value and the level. A series with no name is in no legend."""
+    named = [(handle, name) for name, handle in handles.items() if name]
+    if level:
+        line = axes.axhline(level.value, color=TEXT_COLOUR, linestyle="--", linewidth=1.2)
+        named.insert(0, (line, level.name))
+        highest = max(highest, level.value)
+        chart.description += f", with a line for the {level.name}"
+    axes.set_ylim(0, 1.05 * (highest or 1))
+    if named:
+        _add_legend(axes, [handle for handle, _ in named], [name for _, name in named])
 
 
 def _start_and_end(period: str) -> tuple[float, float]:

@@ -162,6 +162,7 @@ def timeline(
     entries: Iterable[TimelineEntry],
     unit: str,
     shown: Callable[[float], str],
+    level: charts.Level | None = None,
 ) -> Section:
     """Show stacked columns over time. If there are too many series, the smallest become one."""
     dated = []
@@ -183,7 +184,7 @@ def timeline(
     note = ""
     if undated_size:
         note = f"Rows with no time are left out; their {unit}: {shown(undated_size)}."
-    return Section(title, note, charts.over_time(series, unit))
+    return Section(title, note, charts.over_time(series, unit, level))
 
 
 def _series_names(sizes: Mapping[str, float]) -> list[str]:
