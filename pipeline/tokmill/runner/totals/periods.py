@@ -1,7 +1,7 @@
 """This module sorts the groups of a budget by their periods: the latest, the others, and none."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.inputs.timestamps import DAY, SECOND, Clock, Times
 from tokmill.runner.option_values import GroupBy
-from tokmill.runner.totals import row_times, tally
+from tokmill.runner.totals import adding, row_times, tally
 from tokmill.runner.totals.findings import Key
 
 _HOUR = 3600 * SECOND
@@ -71,20 +71,31 @@ class Periods(NamedTuple):
         named_hours = clock.periods(Times(hours, np.ones(len(hours), bool)), self.period)
         calendar = sorted(named_hours.unique().to_pylist())
 
-        names_by_group: dict[tuple[Any, ...], set[str]] = {}
-        for key, _ in tally.each_row(table.select(tally.key_names(table))):
-            if key[self.label] is not None:
-                group = tuple((key | {self.label: None}).items())
-                names_by_group.setdefault(group, set()).add(key[self.label])
+        if len(tally.key_names(table)) > 1:
+            yield from self._first_of_each_gap(table, calendar)
+            return
+        for name in sorted(set(calendar) - set(self.names)):
+            if name > self.names[0]:
+                yield {self.label: name}
 
-        for group, names in names_by_group.items():
-            is_whole = len(group) == 1
-            first_name = min(names)
-            previous = None
-            for name in calendar:
-                if name > first_name and name not in names and (is_whole or previous in names):
-                    yield dict(group) | {self.label: name}
-                previous = name
+    def _first_of_each_gap(self, table: pa.Table, calendar: list[str]) -> Iterator[Key]:
+        """Yield the key that follows each group's period, wherever the table lacks that key."""
+        import pyarrow.compute as pc
+
+        keys = table.select(tally.key_names(table))
+        names = tally.key_of(keys, self.label)
+        positions = pc.index_in(names, columns.to_arrow_strings(calendar))
+        keys = keys.filter(positions.is_valid())
+        positions = columns.to_numpy(positions.drop_null())
+
+        undated = tally.with_key(keys, self.label, pa.nulls(len(keys)))
+        groups = adding.group_numbers(map(tally.one_array, undated.columns), len(keys))
+        cells = groups * len(calendar) + positions
+        is_before_gap = (positions + 1 < len(calendar)) & ~np.isin(cells + 1, cells)
+
+        before_gaps = tally.each_row(keys.filter(columns.to_arrow(is_before_gap)))
+        for (key, _), position in zip(before_gaps, positions[is_before_gap], strict=True):
+            yield key | {self.label: calendar[position + 1]}
 
 
 def is_one_of(keys: pa.Array, values: list[str]) -> np.ndarray:
