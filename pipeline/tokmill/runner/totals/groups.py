@@ -51,6 +51,20 @@ class LazyGroups(Sequence[GroupT]):
         order = np.argsort(-sizes, kind="stable")
         return [self[index] for index in order[:most].tolist()]
 
+    def latest(self, periods: Sequence[str], most: int) -> list[GroupT]:
+        """Return the groups of the latest periods, largest first, without making the others."""
+        import pyarrow.compute as pc
+
+        key_names = tally.key_names(self._table)
+        columns_by_label = {name.partition(":")[2]: name for name in key_names}
+        sizes = [self._main_total.metric, "rows"] if self._main_total else ["rows"]
+        names = [*(columns_by_label[period] for period in periods), *sizes]
+        # Arrow would read a dot in a name as a path, so the columns get plain names.
+        plain_names = [f"by_{number}" for number in range(len(names))]
+        deciding = self._table.select(names).rename_columns(plain_names)
+        order = pc.sort_indices(deciding, [(name, "descending") for name in plain_names])
+        return list(self._read(self._table.take(order[:most])))
+
     def __len__(self) -> int:
         return len(self._table)
 

@@ -6,7 +6,6 @@ and a metric's help is the same in every job. All are gauges, since a rerun can 
 
 import collections
 import datetime as dt
-import heapq
 import math
 import os
 import uuid
@@ -25,8 +24,9 @@ from tokmill.base.errors import DataError
 from tokmill.inputs.finding.listing import readable
 from tokmill.inputs.timestamps import SECOND, Clock
 from tokmill.runner.options import RunOptions
+from tokmill.runner.totals.groups import LazyGroups
 from tokmill.runner.totals.prometheus_labels import Labeller
-from tokmill.runner.totals.summary import CheckedBudget, Group, Summary, Totals, present_fields
+from tokmill.runner.totals.summary import CheckedBudget, Summary, Totals, present_fields
 
 MOST_GROUPS = 10_000  # that have a series of their own for each of _MAIN_FIGURES
 MOST_GROUPS_IN_FULL = 500  # that have one for every figure
@@ -152,13 +152,12 @@ def _is_number(value: object) -> bool:
 
 def _of_groups(summary: Summary, options: RunOptions, labeller: Labeller) -> Iterator[_Series]:
     """The groups that are not listed are merged into one, so a sum's series still add up to it."""
+    if not summary.groups:
+        return
+    assert isinstance(summary.groups, LazyGroups), "the summary is that of a run, and not stored"
     periods = [group.label for group in options.group_by if group.period]
-
-    def importance(group: Group[Any]) -> tuple[list[str], float, int]:
-        return [group.key[period] or "" for period in periods], group.share or 0, group.rows
-
     listed_sums: dict[str, Any] = collections.defaultdict(int)
-    for rank, group in enumerate(heapq.nlargest(MOST_GROUPS, summary.groups, key=importance)):
+    for rank, group in enumerate(summary.groups.latest(periods, MOST_GROUPS)):
         labels = labeller.labels(group.key)
         for name, figure in _figures(group).items():
             if rank < _most_groups(name):
