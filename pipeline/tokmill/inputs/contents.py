@@ -18,6 +18,7 @@ from tokmill.jit.hashing import hash_text
 from tokmill.jit.kernel import entry_point
 
 _EMPTY = np.zeros(0, np.int64)
+_BYTES_OF_FIRST_LINES = 1 << 16  # that are read at once
 
 
 class Contents(NamedTuple):
@@ -72,8 +73,14 @@ def _chunks_of(file: InputFile, size: int = CHUNK_BYTES) -> Iterator[bytes]:
             yield from opened.chunks(size)
 
 
-def read_head(file: InputFile) -> bytes:
-    return next(_chunks_of(file, HEAD_BYTES), b"")
+def read_head(file: InputFile, size: int = HEAD_BYTES) -> bytes:
+    return next(_chunks_of(file, size), b"")
+
+
+def starts_with(file: InputFile, start: Contents) -> bool:
+    if hash_of(read_head(file)[: start.size]) != start.head_hash:
+        return False
+    return start in prefixes(file, np.array([start.size]))
 
 
 def prefixes(file: InputFile, sizes: I64 = _EMPTY, line_ends: I64 = _EMPTY) -> list[Contents]:
@@ -140,15 +147,19 @@ def text_hashes(text: pa.Array) -> I64:
     return _hashes(np.frombuffer(data, np.uint8), offsets[:-1], offsets[1:])
 
 
+def hash_of_line(line: bytes) -> int:
+    """Hash one line, as `hash_spans` does."""
+    return int(_hashes(np.frombuffer(line, np.uint8), np.array([0]), np.array([len(line)]))[0])
+
+
 def line_hashes(spans: RowSpans) -> I64:
     """Hash each line of a block, as `hash_spans` does."""
     return _hashes(spans.data, spans.starts, spans.ends)
 
 
-def line_hashes_of(file: InputFile) -> I64 | None:
-    """Return the hashes of a log's whole lines, in order, or None if the file is not a log."""
-    if not file.format.can_grow:
-        return None
-    blocks = Reading(file, Shard(0, file.size, whole_lines=True), ())
-    hashes = [line_hashes(block.spans) for block in blocks if block.spans]
-    return np.concatenate([_EMPTY, *hashes])
+def line_hashes_of(file: InputFile, most: int | None = None) -> I64:
+    """Return the hashes of a log's whole lines in order, or those of its first few."""
+    chunk_bytes = _BYTES_OF_FIRST_LINES if most else 0
+    shard = Shard(0, file.size, rows=most, batch_bytes=chunk_bytes, whole_lines=True)
+    hashes = [line_hashes(block.spans) for block in Reading(file, shard, ()) if block.spans]
+    return np.concatenate([_EMPTY, *hashes])[:most]

@@ -25,7 +25,11 @@ COMPRESSIONS = {
     "xz": "xz",
     "bz2": "bz2",
 }
-ROTATION_SUFFIX = r"[.-]\d[\d_-]*"  # a number or a date after a log's extension
+# This is a day, perhaps with a time or a number after it, or else a month, or seconds from 1970.
+ROTATION_DATE = (
+    r"(?:20\d\d[._-]?[01]\d[._-]?[0-3]\d(?:[Tt._:-]?\d)*[Zz]?|20\d\d-[01]\d|1\d{9}(?:\d{3})?)"
+)
+ROTATION_SUFFIX = rf"[.-]\d[\d_-]*|[._-]{ROTATION_DATE}"  # after a log's extension
 
 _MOST_BYTES_OF_A_NEIGHBOUR = 1 << 20
 _TINY_BYTES = 8192

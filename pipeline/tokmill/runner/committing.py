@@ -68,6 +68,7 @@ class Committer:
         settings = {
             SettingKey.OPTIONS: stored_options(bound),
             SettingKey.SAVED_STATE: bound.spec.saved_state,
+            SettingKey.FOLDER_MEMORY: self._plan.memory.as_json(),
         }
         for key, value in settings.items():
             if self._store.setting(key) != value:

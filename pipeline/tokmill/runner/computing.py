@@ -11,7 +11,9 @@ from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.committing import Committer
 from tokmill.runner.executors import executor_for
 from tokmill.runner.job import Job
-from tokmill.runner.ledger.rules import rules_for
+from tokmill.runner.ledger import copies
+from tokmill.runner.ledger.memory import FolderMemory
+from tokmill.runner.ledger.rules import job_for_folder, rules_for
 from tokmill.runner.plan import Plan, make_plan
 from tokmill.runner.shard_tasks import ShardTask, bundled
 from tokmill.runner.store.store import Store
@@ -25,25 +27,41 @@ class Computed(NamedTuple):
     bound: BoundJob
     shards: int  # that were computed, and not reused
     files_without_input: int  # whose stored results are kept
+    has_lost_all_inputs: bool = False  # as only a ledger may
 
 
 def compute(job: Job, store: Store, *, returns_rows: bool) -> Computed:
     """Bring the store's shards up to date with today's inputs.
 
-    If an input changes meanwhile, a ledger starts again with a new plan.
+    If an input changes meanwhile, a ledger starts again with a new plan. It also makes another
+    for the files that had to wait until the lines before theirs were stored.
     """
+    job = job_for_folder(job, store)
     commit_sizes: list[int] = []  # of all tries
     tries_left = rules_for(job.options).tries
     while True:
         try:
             plan = make_plan(job, store)
             _carry_out(plan, store, commit_sizes.append, returns_rows=returns_rows)
-            return Computed(plan.bound, sum(commit_sizes), len(plan.kept_without_input))
+            if not plan.has_waiting_files:
+                break
         except InputChanged as change:
             tries_left -= 1
             if not tries_left:
                 raise
             _log.debug("%s", change)
+    plan.memory.settle(store)
+    return Computed(plan.bound, sum(commit_sizes), _count_expired(plan, store), not plan.has_inputs)
+
+
+def _count_expired(plan: Plan, store: Store) -> int:
+    """Count the files whose input is gone, but not the earlier versions of a trimmed log."""
+    if not plan.kept_without_input:
+        return 0
+    followed = {old.overlap.follows for old in store.files() if old.overlap}
+    return sum(
+        not (old.contents and old.contents.hash in followed) for old in plan.kept_without_input
+    )
 
 
 def _carry_out(
@@ -51,8 +69,10 @@ def _carry_out(
 ) -> None:
     """Compute and commit the plan's shards, and tell `on_commit` how many each commit has."""
     with executor_for(plan.bound.options) as executor:  # first, since it can refuse
+        earlier = FolderMemory.of(store)
         committer = Committer(store, plan)
         committer.begin()
+        copies.announce(plan.memory.copies, earlier.copies if earlier else {})
         tasks = _tasks(plan, store, returns_rows=returns_rows)
         size = sum(task.shard.stored_bytes for task in tasks)
         with (
@@ -83,6 +103,7 @@ def _tasks(plan: Plan, store: Store, *, returns_rows: bool) -> list[ShardTask]:
             with_rows=with_rows,
             with_line_hashes=rules.keeps_line_hashes(work.file),
             is_only_shard=len(work.shards) == 1,
+            overlap=work.overlap,
         )
         for work in plan.work
         for narrowed in work.remaining()

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from tokmill.base.array_types import I64
 from tokmill.base.threads import map_in_threads
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.files import InputFile
@@ -62,3 +65,12 @@ def preview(bound: BoundJob, file: InputFile) -> Iterator[Batch]:
         wanted = shard._replace(batch_rows=bound.batch_rows, rows=bound.options.head or shard.rows)
         for block in Reading(file, wanted, names, is_peek=True):
             yield selection.choice.filtered(block.decode())
+
+
+def measured_rows(bound: BoundJob, file: InputFile) -> Iterator[tuple[int, I64]]:
+    """Measure a file as far as is asked. Yield each batch's last row, and those that are `ok`."""
+    job = bound.for_shard().job
+    for batch in filter(len, preview(bound, file)):
+        is_ok = np.logical_not(job.measure(batch).is_null)
+        is_ok[list(batch.rejections)] = False
+        yield int(batch.rows[-1]), batch.rows[is_ok]

@@ -1,33 +1,36 @@
 """A plan says what a run computes, reuses and removes. Planning writes nothing, and may refuse."""
 
+import contextlib
 import dataclasses
+import functools
 import json
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from tokmill.base.array_types import I64
-from tokmill.base.errors import UsageError
+from tokmill.base.errors import DataError, UsageError
 from tokmill.inputs import column_types
 from tokmill.inputs.batch import FILE_COLUMNS, Batch
 from tokmill.inputs.choosing.choice import Narrowed
 from tokmill.inputs.contents import Contents, line_hashes_of
-from tokmill.inputs.files import InputFile, partitions_of, with_unique_names
+from tokmill.inputs.files import MANIFEST, InputFile, partitions_of, with_unique_names
 from tokmill.inputs.finding.search import FileSearch
 from tokmill.inputs.format import LinePosition, Shard
 from tokmill.runner import checks, column_checks, layouts
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.job import Job
-from tokmill.runner.ledger import matching
+from tokmill.runner.ledger import copies, matching
 from tokmill.runner.ledger.matching import Matches
-from tokmill.runner.ledger.rules import rules_for
+from tokmill.runner.ledger.memory import Copy, FolderMemory
+from tokmill.runner.ledger.rules import job_for_folder, rules_for
 from tokmill.runner.restating import planning
 from tokmill.runner.selection import Selection
 from tokmill.runner.spec import EarlierRun, Inputs, Spec
-from tokmill.runner.store.manifest import StoredFile
+from tokmill.runner.store.manifest import Overlap, StoredFile
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store
 from tokmill.runner.store.upgrades import upgraded_options
@@ -46,6 +49,7 @@ class FileWork:
     start: Contents | None = None  # what the file was found to start with
     replaces: StoredFile | None = None  # stays until this one is complete
     stored: StoredFile | None = None  # holds the shards that are committed
+    overlap: Overlap | None = None  # the first rows, which are not to be counted again
 
     def remaining(self) -> list[Narrowed]:
         committed = self.stored.shards if self.stored else {}
@@ -55,6 +59,9 @@ class FileWork:
 @dataclass
 class Plan:
     bound: BoundJob
+    memory: FolderMemory  # as it is to be stored
+    has_inputs: bool = True
+    has_waiting_files: bool = False  # If so, another plan must follow once this is carried out.
     work: list[FileWork] = field(default_factory=list)
     # Results that are reused for a file which has a new location, name or stamp, or is back.
     moved: list[tuple[StoredFile, InputFile]] = field(default_factory=list)
@@ -76,6 +83,15 @@ def stored_options(bound: BoundJob) -> dict[str, Any]:
 
 def check_inputs(job: Job) -> None:
     """Refuse inputs and columns that do not exist. This is the quick part of what a run refuses."""
+    out = job.options.out
+    if out and (out / MANIFEST).is_file():
+        from tokmill.runner.store.folder import OutputFolder  # its lock takes a while to import
+
+        try:
+            with contextlib.closing(OutputFolder(out)) as folder:
+                job = job_for_folder(job, folder)
+        except DataError:  # The run says what is wrong with the folder, and stops no other job.
+            return
     if rules_for(job.options).may_outlive_inputs:  # so its files, or its columns, may be gone
         return
     if planning.folder_among_inputs(job):
@@ -95,8 +111,12 @@ def make_plan(job: Job, store: Store) -> Plan:
     was_trial = earlier_options is not None and earlier_options["head"] is not None
     usable = [] if was_trial else stored  # a trial is never built on
 
-    counted = {old.location for old in usable if old.is_complete} if folder_options else None
-    files = _find_inputs(job, counted)
+    counted = [old for old in usable if old.is_complete]
+    listed = _find_inputs(job, counted if folder_options else None)
+    memory = FolderMemory.of(store)
+    stamps = {(old.location, old.stamp) for old in counted if not old.is_gone}
+    left_out = copies.find_copies(listed, job.options, memory.copies if memory else None, stamps)
+    files = [file for file in listed if file.location not in left_out]
 
     def previews(spec: Spec) -> list[Iterator[Batch]]:
         return [layouts.preview(BoundJob(job, spec), file) for file in files]
@@ -106,7 +126,8 @@ def make_plan(job: Job, store: Store) -> Plan:
     is_overwriting = _is_overwriting(bound, earlier_options)
     if not is_overwriting:
         bound = dataclasses.replace(bound, earlier_columns=planning.stored_columns(usable))
-    plan = _Planner(bound, store).plan(files, usable, is_overwriting=is_overwriting)
+    plan = _Planner(bound, store, left_out).plan(files, usable, is_overwriting=is_overwriting)
+    plan.has_inputs = bool(listed)
     if was_trial:
         plan.removed += stored
     if earlier_options:
@@ -114,13 +135,13 @@ def make_plan(job: Job, store: Store) -> Plan:
     return plan
 
 
-def _find_inputs(job: Job, counted: Collection[str] | None) -> list[InputFile]:
+def _find_inputs(job: Job, counted: Sequence[StoredFile] | None) -> list[InputFile]:
     options = job.options
     preflight = job.preflight()
     wanted = FileSearch(
         preflight.formats,
         options.input_format,
-        own_paths=[path for path in (options.out, options.csv) if path],
+        own_paths=[path for path in (options.out, options.csv, options.prometheus) if path],
         reads_twice=bool(options.out or options.scheduler or preflight.previews_rows),
         is_data=preflight.is_data,
     )
@@ -160,12 +181,14 @@ def _changed_options(bound: BoundJob, earlier_options: Mapping[str, Any]) -> lis
 class _Planner:
     """A planner fills in one plan, from today's files and the stored ones."""
 
-    def __init__(self, bound: BoundJob, store: Store) -> None:
+    def __init__(self, bound: BoundJob, store: Store, left_out: Mapping[str, Copy]) -> None:
+        """`left_out` has the copies that were found among today's files."""
         self._bound = bound
         self._options = bound.options
         self._store = store
         self._rules = rules_for(bound.options)
-        self._plan = Plan(bound)
+        self._plan = Plan(bound, FolderMemory(bound.options.is_ledger, dict(left_out)))
+        self._overlaps: Mapping[str, Overlap] = {}  # by location
 
     def plan(
         self, files: Sequence[InputFile], stored: Sequence[StoredFile], *, is_overwriting: bool
@@ -173,7 +196,7 @@ class _Planner:
         plan = self._plan
         complete = [old for old in stored if old.is_complete]
         matches = matching.match(files, complete, self._options.workers)
-        files = self._rules.settle_new_files(files, matches, self._store)
+        files = self._settle_new_files(files, matches, complete)
         plan.removed += matches.redundant
         self._settle_gone(matches.gone, is_overwriting=is_overwriting)
         files = with_unique_names(files, plan.kept_without_input)
@@ -183,6 +206,26 @@ class _Planner:
         else:
             self._plan_files(files, matches, stored)
         return plan
+
+    def _settle_new_files(
+        self, files: Sequence[InputFile], matches: Matches, stored: Sequence[StoredFile]
+    ) -> list[InputFile]:
+        """Return the files that count in this plan, and note what the others are."""
+        memory = self._plan.memory
+        followed = {old.overlap.follows for old in stored if old.overlap}
+        matches.drop_gone(
+            lambda old: (
+                self._rules.is_replaced_by_copy(old, memory.copies)
+                and not (old.contents and old.contents.hash in followed)
+            )
+        )
+        measured = functools.partial(layouts.measured_rows, self._bound)
+        settlement = self._rules.settle_new_files(files, matches, self._store, stored, measured)
+        memory.copies |= settlement.copies
+        memory.unsettled = settlement.unsettled
+        self._plan.has_waiting_files = bool(settlement.waiting)
+        self._overlaps = settlement.overlaps
+        return settlement.files
 
     def _settle_gone(self, gone: list[StoredFile], *, is_overwriting: bool) -> None:
         if gone and self._rules.keeps_results_of(gone, self._store, is_overwriting=is_overwriting):
@@ -232,7 +275,6 @@ class _Planner:
             self._plan.work.append(self._work_for_new_lines(old, file, new_lines_start))
         if self._rules.keeps_line_hashes(file) and not old.has_line_hashes:
             hashes = line_hashes_of(file)
-            assert hashes is not None
             counted = hashes[: new_lines_start.row] if new_lines_start else hashes
             self._plan.new_line_hashes.append((old, counted))
         return old
@@ -247,6 +289,7 @@ class _Planner:
             and (self._options.on_bad_row == "skip" or old.is_faultless)
             and (not has_unread_line or self._rules.waits_for_whole_lines(file))
             and not planning.needs_input(self._bound, old)
+            and old.overlap == self._overlaps.get(file.location)
             and self._store.is_intact(old)
         )
 
@@ -281,7 +324,9 @@ class _Planner:
         work = []
         for (file, layout), shards in zip(laid_out, all_shards, strict=True):
             schema = column_checks.declared_schema(bound, file, layout)
-            work.append(FileWork(file, shards, schema, bound.spec.revision_of(file)))
+            revision = bound.spec.revision_of(file)
+            overlap = self._overlaps.get(file.location)
+            work.append(FileWork(file, shards, schema, revision, overlap=overlap))
         return work
 
     def _check_types_agree(self, reused: Sequence[StoredFile]) -> None:

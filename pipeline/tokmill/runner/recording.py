@@ -136,7 +136,9 @@ class _MemberNotes:
         self._file = task.file
         self._must_be_faultless = task.bound.options.on_bad_row == "fail"
         self._first_line: int | None = None
-        required = task.bound.spec.required_columns
+        self._overlap = task.overlap
+        # The columns are asked of a file as a whole, and not of the few lines that it has gained.
+        required = () if task.follows_counted_rows else task.bound.spec.required_columns
         # No row has had these yet.
         self._unseen_columns = [column for column in required if column.is_in_every_file]
         self._has_other_columns = False
@@ -189,4 +191,5 @@ class _MemberNotes:
             stopped=reading.stopped,
             unread_bytes=reading.unread_bytes,
             first_line=self._first_line,
+            overlap=self._overlap,
         )

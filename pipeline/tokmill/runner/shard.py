@@ -103,10 +103,16 @@ class ShardRun:
         return [self._measure(pieces[run]) for run in runs]
 
     def _decoded(self, member: int, block: Block) -> Piece:
+        task = self._tasks[member]
+        batch = block.decode()
         hashes = None
-        if self._tasks[member].with_line_hashes:
+        if task.with_line_hashes:
             hashes = contents.line_hashes(block.spans) if block.spans else np.zeros(0, np.int64)
-        return Piece(member, block.decode(), hashes, block.stored_bytes)
+        if task.overlap and len(batch) and batch.rows[0] < task.overlap.rows:
+            batch = batch.where(batch.rows >= task.overlap.rows)
+            if hashes is not None and task.overlap.follows:  # The file before has the others.
+                hashes = hashes[len(hashes) - len(batch) :]
+        return Piece(member, batch, hashes, block.stored_bytes)
 
     def _measure(self, pieces: Sequence[Piece]) -> ComputedBatch:
         """Measure pieces that can be joined, as one batch."""
@@ -167,8 +173,16 @@ def _line_hash_table(pieces: Sequence[Piece], all_rows: Batch, result: BatchResu
     hashes = np.concatenate(
         [piece.line_hashes for piece in pieces if piece.line_hashes is not None]
     )
+    logs = [piece for piece in pieces if piece.line_count]
+    # A piece may also have the hashes of an overlap, which come before those of its rows.
+    row_counts = [len(piece.batch) for piece in logs]
+    piece_ends = np.cumsum([piece.line_count for piece in logs], dtype=np.int64)
+    overlapping_lines = np.repeat(piece_ends - np.cumsum(row_counts, dtype=np.int64), row_counts)
+    line_of_row = np.arange(len(overlapping_lines)) + overlapping_lines
     if len(result.is_null) == len(all_rows):  # so all rows were measured
-        hashes = line_hashes.shortened(hashes, all_rows.rows[is_line], result.is_null[is_line])
+        hashes[line_of_row] = line_hashes.shortened(
+            hashes[line_of_row], all_rows.rows[is_line], result.is_null[is_line], row_counts
+        )
     is_bad = np.zeros(len(all_rows), bool)
     is_bad[list(all_rows.rejections)] = True
-    return line_hashes.table_of(hashes, np.flatnonzero(is_bad[is_line]).tolist())
+    return line_hashes.table_of(hashes, line_of_row[is_bad[is_line]].tolist())

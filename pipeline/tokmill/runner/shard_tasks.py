@@ -10,7 +10,7 @@ from tokmill.inputs.contents import Contents
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Shard
 from tokmill.runner.bound_job import BoundJob
-from tokmill.runner.store.manifest import StoredShard
+from tokmill.runner.store.manifest import Overlap, StoredShard
 
 # A bundle is stored whole or not at all, so a kill or a bad file costs the work on this much.
 BUNDLE_BYTES = 64 << 20
@@ -29,10 +29,16 @@ class ShardTask:
     with_rows: bool
     with_line_hashes: bool
     is_only_shard: bool  # It is all that its file needs in this run.
+    overlap: Overlap | None = None  # the first rows of the file, which are passed over
 
     @property
     def shard(self) -> Shard:
         return self.narrowed.shard
+
+    @property
+    def follows_counted_rows(self) -> bool:
+        """Say whether it has only the later rows of a log, whose earlier ones are stored."""
+        return bool(self.overlap or self.shard.start.row)
 
 
 class ShardResult(NamedTuple):

@@ -164,7 +164,7 @@ def test_a_live_log_with_a_torn_line(rerun, tmp_path):
     ran = rerun(*KEEP)
     assert total(ran) == 9
     assert ran.summary["unfinished_lines"] == [{"file": "live.jsonl", "bytes": 8}]
-    rerun().refused(1, "live.jsonl: row 2")  # only a ledger waits for the rest
+    rerun("--missing", "drop").refused(1, "live.jsonl: row 2")  # only a ledger waits for the rest
     write_bytes(tmp_path / "in/live.jsonl", whole)
     ran = rerun(*KEEP)
     assert (total(ran), ran.summary["rejected_rows"]) == (10, 0)
@@ -212,9 +212,9 @@ class TestLedger:
         (folder / "d.jsonl").replace(folder / "copy.jsonl")
         assert total(rerun(*KEEP)) == 8
 
-    def test_a_compressed_copy_that_was_counted_before_the_ledger_began(self, rerun, tmp_path):
+    def test_a_compressed_copy_that_was_there_before_the_ledger_began(self, rerun, tmp_path):
         write_bytes(tmp_path / "in/c.jsonl.gz", (tmp_path / "in/c.jsonl").read_bytes())
-        assert total(rerun()) == 9
+        assert total(rerun()) == 6
         assert total(rerun(*KEEP)) == 6
 
     def test_a_name_with_wholly_other_lines_is_a_new_log(self, rerun, tmp_path):

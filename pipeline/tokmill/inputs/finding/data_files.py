@@ -59,6 +59,11 @@ class FormatChooser:
         """Return a pipe's format. The default is JSON, which takes JSON Lines too."""
         return self._given or self.by_extension.get(extension_of(name)) or self.by_name["json"]
 
+    def of_log(self, name: str) -> Format | None:
+        """Return a file's format, if rows can be appended to it."""
+        format_ = self._given or self.by_extension.get(extension_of(name))
+        return format_ if format_ and format_.can_grow else None
+
     def is_primary(self, found: FoundFile) -> bool:
         """Say whether a file is data for certain, so that others in its folder only describe it."""
         if found.extension == "json" and "json" in self.by_name:

@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     """An entry is something in a folder. Only a file has a size, a stamp and an inode."""
 
     path: str
-    kind: Literal["file", "folder", "pipe", "other"]
+    kind: Literal["file", "folder", "pipe", "other", "absent"]
     size: int = 0
     stamp: str = ""  # see `InputFile.stamp`
     inode: int = 0
@@ -75,6 +75,16 @@ class InputRoot:
         if self.is_local:
             return _local_entry(path)
         return _remote_entry(self.filesystem.get_file_info(path))
+
+    def names(self, folder: str) -> list[str]:
+        """Return the names in a folder, or none if there is no such folder."""
+        if not self.is_local:
+            infos = self.filesystem.get_file_info(fs.FileSelector(folder, allow_not_found=True))
+            return [info.base_name for info in infos]
+        try:
+            return [path.name for path in Path(folder).iterdir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
     def entries(self, folder: str) -> list[Entry]:
         """Return a folder's entries, in order. What goes away meanwhile is left out."""

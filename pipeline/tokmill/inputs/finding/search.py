@@ -14,6 +14,7 @@ from tokmill.inputs.files import InputFile, with_unique_names
 from tokmill.inputs.finding import in_memory, pipes
 from tokmill.inputs.finding.data_files import FormatChooser, FoundFile
 from tokmill.inputs.finding.listing import Entry, InputRoot, readable
+from tokmill.inputs.finding.rotations import Rotations, has_unknown_compression
 from tokmill.inputs.finding.walking import Walk
 from tokmill.inputs.format import Format
 
@@ -36,6 +37,8 @@ class FileSearch(NamedTuple):
     is_quiet: bool = False  # if so, there is no warning of the files that are left out
     # Where a folder has files of several formats, any for which this is true is data too.
     is_data: Callable[[InputFile], bool] = lambda _: False
+    # This says whether a file has taken over what a ledger counted at another location.
+    has_contents_of: Callable[[InputFile, str], bool] = lambda *_: False
 
 
 def find_files(inputs: Sequence[Any], wanted: FileSearch) -> list[InputFile]:
@@ -43,8 +46,9 @@ def find_files(inputs: Sequence[Any], wanted: FileSearch) -> list[InputFile]:
     paths = [given for given in inputs if isinstance(given, str)]
     tables = [given for given in inputs if not isinstance(given, str)]
     by_real_path: dict[str, InputFile] = {}
+    rotations = Rotations(wanted.counted or ()) if wanted.is_ledger else None
     for text in paths:
-        search = _InputSearch(text, wanted)
+        search = _InputSearch(text, wanted, rotations)
         try:
             files = search.files()
         except (OSError, pa.ArrowException, UnicodeError) as error:
@@ -64,10 +68,13 @@ def _preference(file: InputFile) -> tuple[int, str]:
 class _InputSearch:
     """This finds the files of one path, glob or URI."""
 
-    def __init__(self, text: str, wanted: FileSearch) -> None:
+    def __init__(self, text: str, wanted: FileSearch, rotations: Rotations | None) -> None:
+        """With `rotations`, a log's rotated files are found along with it."""
         self.place = InputRoot(text)
         self._text = text
         self._wanted = wanted
+        self._rotations = rotations
+        self._unreadable_rotations: list[str] = []
         self._counted = wanted.counted or ()
         self._formats = FormatChooser(wanted.formats, wanted.input_format)
         self._own_paths = tuple(f"{os.path.realpath(path)}/" for path in wanted.own_paths)
@@ -79,13 +86,13 @@ class _InputSearch:
         if root.kind == "pipe":
             return [self._pipe(root.path)]
 
-        walk = Walk(self.place, root.path, is_ledger=self._wanted.is_ledger)
+        walk = Walk(self.place, root.path, self._rotated_among if self._rotations else None)
         if root.kind == "folder":
             reached = walk.files(pattern)
         elif pattern:  # nothing lies below a file
             reached = []
         else:
-            reached = [FoundFile(root, readable(root.name), is_named=True)]
+            reached = self._file_and_rotations(root)
         reached = [found for found in reached if not self._is_written_by_the_run(found.entry)]
 
         data = self._formats.data_among(
@@ -97,6 +104,7 @@ class _InputSearch:
         )
         data_names = {found.name for found, _ in data}
         ignored = [found.name for found in reached if found.name not in data_names]
+        ignored += self._unreadable_rotations
         # A ledger's files may all have expired, and a table may have no rows.
         may_be_empty = self._wanted.counted is not None or walk.has_met_a_table
         if not data and not may_be_empty:
@@ -118,9 +126,8 @@ class _InputSearch:
         root = self.place.entry(str(path))
         while root is None:
             if not _WILDCARD.search(str(path)):
-                if self.place.location(str(path)) in self._counted:
-                    # A ledger's log has been rotated away and not made anew, so nothing matches.
-                    return Entry(str(path), "other"), ["*"]
+                if self._was_rotated_away(str(path)):
+                    return Entry(str(path), "absent"), []
                 raise UsageError(f"{self.place.shown}: no such file or folder.")
             pattern.insert(0, path.name)
             path = path.parent
@@ -128,6 +135,48 @@ class _InputSearch:
         if ".." in path.parts and self.place.is_local:
             root = root._replace(path=self.place.real_path(str(path)))
         return root, pattern
+
+    def _was_rotated_away(self, path: str) -> bool:
+        """Say whether a path that does not exist is that of a ledger's log."""
+        if not self._rotations:
+            return False
+        location = self.place.location(path)
+        if location in self._counted or self._rotations.were_counted(location):
+            return True
+        return bool(self._rotated_from(path))
+
+    def _file_and_rotations(self, file: Entry) -> list[FoundFile]:
+        entries = [] if file.kind == "absent" else [file]
+        if self._formats.of_log(file.name):
+            entries += self._rotated_from(file.path)
+        return [FoundFile(entry, readable(entry.name), is_named=True) for entry in entries]
+
+    def _rotated_from(self, path: str) -> list[Entry]:
+        if not self._rotations:
+            return []
+        return self._logs_among(self._rotations.of_file(self.place, path, self._has_contents_of))
+
+    def _rotated_among(self, entries: list[Entry], is_wanted: Callable[[str], bool]) -> list[Entry]:
+        assert self._rotations
+        rotated = self._rotations.among(self.place, entries, is_wanted, self._has_contents_of)
+        return self._logs_among(rotated)
+
+    def _logs_among(self, rotated: list[Entry]) -> list[Entry]:
+        """Return the rotated files that can be read as logs, and note those that should be."""
+        logs = []
+        for entry in rotated:
+            if has_unknown_compression(entry.name):
+                self._unreadable_rotations.append(readable(entry.name))
+            elif self._formats.of_log(entry.name):
+                logs.append(entry)
+        return logs
+
+    def _has_contents_of(self, entry: Entry, location: str) -> bool:
+        format_ = self._formats.of_log(entry.name)
+        if not format_ or has_unknown_compression(entry.name):
+            return False
+        file = self._input_file(FoundFile(entry, entry.name, is_named=True), format_)
+        return self._wanted.has_contents_of(file, location)
 
     def _why_empty(self, ignored: list[str]) -> str:
         if not ignored:

@@ -5,7 +5,7 @@ matches is walked to any depth, so the empty pattern matches all.
 """
 
 import fnmatch
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tokmill.base.errors import DataError, UsageError, some_of
@@ -14,14 +14,18 @@ from tokmill.inputs.finding.data_files import FoundFile
 from tokmill.inputs.finding.listing import Entry, InputRoot, readable
 from tokmill.inputs.tables import TableFolder, all_table_kinds
 
+# Given some entries of a folder and a test of names, this returns the rotated files among them.
+FindRotated = Callable[[list[Entry], Callable[[str], bool]], list[Entry]]
+
 
 class Walk:
     """A walk finds the files below one root."""
 
-    def __init__(self, place: InputRoot, root: str, *, is_ledger: bool) -> None:
+    def __init__(self, place: InputRoot, root: str, find_rotated: FindRotated | None) -> None:
+        """Only a ledger has `find_rotated`."""
         self._place = place
         self._root = root
-        self._is_ledger = is_ledger
+        self._find_rotated = find_rotated
         # Each folder is here with the length of the pattern that it was searched for.
         self._visited: set[tuple[str, int]] = set()
         # The paths of each table's live files, by the table's folder with a slash at its end.
@@ -53,16 +57,30 @@ class Walk:
             if not _matches(entry.name, part):
                 continue
             if entry.kind == "folder":
-                if not self._is_output_folder(entry):
+                if not (self._is_closed_lost_and_found(entry) or self._is_output_folder(entry)):
                     yield from self._walk(entry.path, pattern_below)
             elif matches_files and live_files is None:
                 yield self._found(entry, is_named=part != "*")
             elif matches_files and live_files and entry.path in live_files:
                 yield self._found(entry, is_named=True)
+        if self._find_rotated and matches_files and live_files is None:
+            others = [entry for entry in entries if not _matches(entry.name, part)]
+            for entry in self._find_rotated(others, lambda name: _matches(name, part)):
+                yield self._found(entry, is_named=True)
 
     def _found(self, entry: Entry, *, is_named: bool) -> FoundFile:
         name = entry.path[len(self._root.rstrip("/")) + 1 :]
         return FoundFile(entry, readable(name), is_named)
+
+    def _is_closed_lost_and_found(self, folder: Entry) -> bool:
+        """Most disks have this folder at their top, which only root may read."""
+        if folder.name != "lost+found":
+            return False
+        try:
+            self._place.entries(folder.path)
+        except PermissionError:
+            return True
+        return False
 
     def _is_output_folder(self, folder: Entry) -> bool:
         return self._place.is_local and Path(folder.path, MANIFEST).exists()
@@ -93,7 +111,7 @@ class Walk:
             live_names = kind.live_files(TableFolder(self._place.filesystem, folder, location))
             if live_names is None:
                 continue
-            if kind.rewrites_files and self._is_ledger:
+            if kind.rewrites_files and self._find_rotated:
                 raise UsageError(
                     f"{location}: a {kind.name} moves its rows to new files, which "
                     "--missing keep would count again. Use --missing drop."

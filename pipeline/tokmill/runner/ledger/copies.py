@@ -1,65 +1,94 @@
-"""This module makes a listing of live logs hold each line once, while a rotator is at work."""
+"""This module leaves out those of today's files whose rows another of them has too.
+
+A *copy* has the same contents as its original, or the start of them, since a log goes on growing
+after it was copied. That alone may be chance. It is not if the names show a rotator at work, or if
+the rows are identified.
+"""
 
 import collections
-import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tokmill.base.errors import DataError
 from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile, uncompressed_name
-from tokmill.inputs.open_file import open_file
+from tokmill.inputs.finding.rotations import live_logs_of
+from tokmill.runner.ledger.equal_starts import EqualStarts
+from tokmill.runner.ledger.identity import Identities
 from tokmill.runner.ledger.log_names import LogName
+from tokmill.runner.ledger.memory import Copy
+from tokmill.runner.options import RunOptions
 
 _log = logging.getLogger(__name__)
 
+_COPIES_NAMED = 5
+_Pair = tuple[InputFile, InputFile]
 
-def pinned(
-    files: Sequence[InputFile], list_again: Callable[[], list[InputFile]]
-) -> list[InputFile]:
-    """Return each log with its first bytes, which every later reading checks.
 
-    Listing a folder takes time, and lines can move meanwhile. They have not if a second listing
-    has all that the first had, and still holds after it. Otherwise this raises `InputChanged`.
+def find_copies(
+    files: Sequence[InputFile],
+    options: RunOptions,
+    known: Mapping[str, Copy] | None,
+    counted: Collection[tuple[str, str]],
+) -> dict[str, Copy]:
+    """Return the copies among these files, by location.
+
+    `known` has those that the last run found, if it looked for any. `counted` has the location and
+    the stamp of each file that has results.
     """
-    if not all(file.is_local for file in files):
-        return list(files)
-    first_listing = [_with_head(file) for file in files]
-    second_listing = {file.location: _with_head(file) for file in list_again()}
-    for before in first_listing:
-        after = second_listing.get(before.location)
-        if not (after and _is_same_log(before, after)):
-            raise before.changed()
-    return [_with_head(file) for file in second_listing.values()]
+    files = [file for file in files if not file.is_stream]
+    copies = _unchanged(known or {}, files, is_ledger=options.is_ledger)
+    files = [file for file in files if file.location not in copies]
+    is_all_known = all(file.stamp and (file.location, file.stamp) in counted for file in files)
+    if known is not None and is_all_known and not options.is_ledger:
+        return copies
 
-
-def _with_head(file: InputFile) -> InputFile:
-    """Read a file's first bytes. This raises if it is no longer what was listed."""
-    with open_file(file) as opened:
-        return dataclasses.replace(file, head=opened.head)
-
-
-def _is_same_log(before: InputFile, after: InputFile) -> bool:
-    return after.inode == before.inode and (after.head or b"").startswith(before.head or b"")
-
-
-def without_copies(files: Sequence[InputFile]) -> list[InputFile]:
-    """Leave out the lesser of two files that have the same lines.
-
-    A log's lines are there twice while it is being copied or compressed.
-    """
-    left_out: set[str] = set()
-    for source, target in [*_compressions(files), *_possible_copies(files)]:
-        if source.location in left_out or target.location in left_out:
+    rotating = _possible_rotations(files) if options.is_ledger else ()
+    for source, target in [*_compressions(files), *rotating]:
+        if source.location in copies or target.location in copies:
             continue
         if copy := _lesser(source, target):
-            other = target if copy is source else source
-            _log.warning("%s is a copy of %s, and is counted once", copy.name, other.name)
-            left_out.add(copy.location)
-    return [file for file in files if file.location not in left_out]
+            copies[copy.location] = _record(copy, target if copy is source else source)
+
+    files = [file for file in files if file.location not in copies]
+    locations = {location for location, _ in counted}
+    starts = EqualStarts(Identities(options), locations, options.workers)
+    for copy, original in starts.copies_among(files, reads_all_heads=options.is_ledger):
+        copies[copy.location] = _record(copy, original)
+    return copies
 
 
-def _compressions(files: Sequence[InputFile]) -> Iterator[tuple[InputFile, InputFile]]:
+def announce(copies: Mapping[str, Copy], known: Mapping[str, Copy]) -> None:
+    """Say which files are left out, but for those of which an earlier run has said so."""
+    locations = sorted(copies.keys() - known.keys())
+    for location in locations[:_COPIES_NAMED]:
+        _log.warning("%s is a copy of %s, and is counted once", location, copies[location].original)
+    if len(locations) > _COPIES_NAMED:
+        more = len(locations) - _COPIES_NAMED
+        _log.warning("Other files that are copies, and are counted once: %s", f"{more:,}")
+
+
+def _record(copy: InputFile, original: InputFile) -> Copy:
+    return Copy(copy.stamp, original.location, original.stamp)
+
+
+def _unchanged(
+    known: Mapping[str, Copy], files: Sequence[InputFile], *, is_ledger: bool
+) -> dict[str, Copy]:
+    """Return the known copies that are copies still, which takes no reading."""
+    stamps = {file.location: file.stamp for file in files if file.stamp}
+    unchanged = {}
+    for location, copy in known.items():
+        if copy.original_stamp is None:
+            has_original = is_ledger
+        else:
+            has_original = stamps.get(copy.original) == copy.original_stamp
+        if has_original and stamps.get(location) == copy.stamp:
+            unchanged[location] = copy
+    return unchanged
+
+
+def _compressions(files: Sequence[InputFile]) -> Iterator[_Pair]:
     """Yield each file that has a compressed namesake, with that one."""
     by_location = {file.location: file for file in files}
     for file in files:
@@ -67,19 +96,25 @@ def _compressions(files: Sequence[InputFile]) -> Iterator[tuple[InputFile, Input
             yield by_location[uncompressed_name(file.location)], file
 
 
-def _possible_copies(files: Sequence[InputFile]) -> Iterator[tuple[InputFile, InputFile]]:
+def _possible_rotations(files: Sequence[InputFile]) -> Iterator[_Pair]:
     """Yield each live log with each rotated one that may have been copied from it."""
-    logs = [(file, LogName.of(file.location)) for file in files if file.format.can_grow]
+    logs = [file for file in files if file.format.can_grow and file.size]
+    plain = {file.location: file for file in logs if not file.compression}
     live: dict[str, dict[str, InputFile]] = collections.defaultdict(dict)  # by family and folder
-    for file, name in logs:
-        if name.age == 0 and not file.compression:
+    for file in files:
+        name = LogName.of(file.location)
+        if name.age == 0 and file.format.can_grow and not file.compression:
             live[name.family][name.folder] = file
-    for rotated, name in logs:
-        if name.age == 0 or not rotated.size:
-            continue
+    for rotated in logs:
+        name = LogName.of(rotated.location)
         by_folder = live[name.family]
-        # With no live log beside it, logrotate's `olddir` has moved it from any of the others.
-        sources = [by_folder[name.folder]] if name.folder in by_folder else by_folder.values()
+        if name.age == 0:
+            logs_named = (log for log in live_logs_of(rotated.location) if log.is_likely)
+            sources = [plain[log.name] for log in logs_named if log.name in plain]
+        elif name.folder in by_folder:
+            sources = [by_folder[name.folder]]
+        else:  # With no live log beside it, logrotate's `olddir` has moved it from any other.
+            sources = list(by_folder.values())
         yield from ((source, rotated) for source in sources if source.size)
 
 

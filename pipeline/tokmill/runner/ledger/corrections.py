@@ -1,127 +1,105 @@
-"""This module decides what a ledger makes of a file that matches no stored one.
+"""A file that has some of a stored file's lines, but not in their order, was edited.
 
-Such a file is new, or a part of a stored file, or a correction of one. A correction may repeat
-rows that were counted, so it is refused unless `--corrected` names it.
+It may repeat rows that were counted, so it is refused unless `--corrected` names it.
 """
 
-import collections
+import logging
 import shlex
 from collections.abc import Sequence
 
 import numpy as np
 
-from tokmill.base.array_types import I64
 from tokmill.base.errors import DataError
-from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.finding.listing import InputRoot
-from tokmill.runner.ledger.log_names import LogName
-from tokmill.runner.ledger.matching import Matches
+from tokmill.runner.ledger.evidence import LogToday
 from tokmill.runner.store.line_hashes import StoredLines
-from tokmill.runner.store.manifest import StoredFile
-from tokmill.runner.store.store import Store
+from tokmill.runner.store.manifest import Overlap, StoredFile
+
+_log = logging.getLogger(__name__)
 
 
-def settle_new_files(
-    files: Sequence[InputFile], matches: Matches, store: Store, corrected: Sequence[str]
-) -> list[InputFile]:
-    """Note the corrections in `matches`, and return the files that count.
+def is_edit_of(log: LogToday, old: StoredFile, counted: StoredLines | None) -> bool:
+    """Under the same name, one telling line in common is enough. Under another, it takes most."""
+    is_namesake = old.location == log.file.location
+    if counted is None:  # Nothing tells, so it is suspected if it was there at the last run.
+        return is_namesake and not old.is_gone
+    telling = log.telling_rows(counted)
+    return (is_namesake or len(telling) > len(counted.telling) / 2) and log.is_known_by(telling)
 
-    Results whose lines are nowhere have expired, and stay in `matches.gone`.
+
+def check_is_no_edit_of_moved(log: LogToday, old: StoredFile, counted: StoredLines | None) -> None:
+    """Refuse a log that was edited in its place, while a copy has what was counted of it."""
+    if counted is None or old.location != log.file.location:
+        return
+    telling = log.telling_rows(counted)
+    is_mostly_old = len(telling) > len(counted.telling) / 2
+    if is_mostly_old and log.has_identified(telling) and log.has_measured(telling):
+        raise DataError(
+            f"{old.location} was edited after it was counted, and another input file has its "
+            "earlier contents, so their rows would count twice. Move one of them out of the input."
+        )
+
+
+def check_correction(
+    file: InputFile, old: StoredFile, corrected: Sequence[str], lost_lines: int | None = None
+) -> None:
+    """Refuse a file that would replace a stored one, unless `corrected` names it.
+
+    `lost_lines` counts the stored lines that a log no longer has.
     """
-    gone = _GoneFiles(matches.gone, store)
-    counting = []
-    for file in files:
-        if not matches.earlier(file) and gone.may_explain(file):
-            lines = contents.line_hashes_of(file)
-            if lines is not None and gone.has_counted(file, lines):
-                continue
-            if old := gone.corrected_by(file, lines):
-                _refuse_unless_named(file, old, corrected)
-                matches.replace({file.location: old})
-        counting.append(file)
-    return counting
-
-
-class _GoneFiles:
-    """These are the stored files whose contents are in none of today's files.
-
-    Lines are compared by their hashes. A file that is not a log has None for its lines.
-    """
-
-    def __init__(self, gone: Sequence[StoredFile], store: Store) -> None:
-        self._store = store
-        # Of several at one location, the one that was there at the last run is taken.
-        newly_gone_last = sorted(gone, key=lambda old: not old.is_gone)
-        self._by_location = {old.location: old for old in newly_gone_last}
-        self._families = set()
-        self._by_family_and_first_line = collections.defaultdict(list)
-        self._newly_gone_by_folder_and_family = collections.defaultdict(list)
-        for old in gone:
-            name = LogName.of(old.location)
-            self._families.add(name.family)
-            self._by_family_and_first_line[name.family, old.shards[0].facts.first_line].append(old)
-            if not old.is_gone:
-                self._newly_gone_by_folder_and_family[name.folder, name.family].append(old)
-
-    def may_explain(self, file: InputFile) -> bool:
-        """Say whether this file stands where one of them stood, or could be rotated from one."""
-        name = LogName.of(file.location)
-        is_rotated = name.age > 0 and name.family in self._families
-        return is_rotated or file.location in self._by_location
-
-    def has_counted(self, file: InputFile, lines: I64) -> bool:
-        """Say whether this file is an early copy of a log, all of whose lines are counted."""
-        name = LogName.of(file.location)
-        first_line = int(lines[0]) if len(lines) else 0
-        for old in _younger(self._by_family_and_first_line[name.family, first_line], name):
-            stored = self._stored_lines(old)
-            if stored and stored.start_with(lines):
-                return True
-        return False
-
-    def corrected_by(self, file: InputFile, lines: I64 | None) -> StoredFile | None:
-        """Return the stored file whose rows this one may repeat.
-
-        Under the same name, one line in common is enough. Under another, it takes most of them.
-        """
-        namesake = self._by_location.get(file.location)
-        if lines is None:
-            return namesake
-        if namesake and len(lines) and self._may_share_a_line(namesake, lines):
-            return namesake
-        name = LogName.of(file.location)
-        for old in _younger(self._newly_gone_by_folder_and_family[name.folder, name.family], name):
-            stored = self._stored_lines(old)
-            if stored and np.isin(stored.telling, lines).sum() > len(stored.telling) / 2:
-                return old
-        return None
-
-    def _may_share_a_line(self, old: StoredFile, lines: I64) -> bool:
-        stored = self._stored_lines(old)
-        if stored is None:  # nothing tells, so it is suspected if it was there at the last run
-            return not old.is_gone
-        return bool(np.isin(stored.telling, lines).any())
-
-    def _stored_lines(self, old: StoredFile) -> StoredLines | None:
-        """Return a stored file's lines, or None if their hashes were not kept."""
-        if not (self._store.is_intact(old) and old.has_line_hashes):
-            return None
-        return StoredLines(old, self._store)
-
-
-def _younger(stored: Sequence[StoredFile], name: LogName) -> list[StoredFile]:
-    """Return the files whose lines a rotation could have moved to this name."""
-    return [old for old in stored if LogName.of(old.location).age < name.age]
-
-
-def _refuse_unless_named(file: InputFile, old: StoredFile, corrected: Sequence[str]) -> None:
-    places = map(InputRoot, corrected)
-    if any(place.real_path(place.path) == place.real_path(file.path) for place in places):
+    loss = f"{lost_lines or 0:,} of the lines that were counted"
+    if is_named(file, corrected):
+        if lost_lines:
+            _log.warning("%s no longer has %s, and their results are removed", file.location, loss)
         return
     earlier_name = "" if old.location == file.location else f" as {old.location}"
+    if lost_lines is None:
+        consequence = "That removes the results of any counted row that it no longer has."
+    else:
+        consequence = f"That removes the results of {loss}, which it no longer has."
     raise DataError(
         f"the contents of {file.location} were replaced after they were counted{earlier_name}, and "
         "may repeat those rows. If they correct them, run once with --corrected "
-        f"{shlex.quote(file.location)}. If they are all new rows, give the file a new name."
+        f"{shlex.quote(file.location)}. {consequence if lost_lines != 0 else 'No row is lost.'} "
+        "If they are all new rows, give the file a new name."
     )
+
+
+def is_named(file: InputFile, corrected: Sequence[str]) -> bool:
+    places = map(InputRoot, corrected)
+    return any(place.real_path(place.path) == place.real_path(file.path) for place in places)
+
+
+def lines_lost(log: LogToday, old: StoredFile, counted: StoredLines | None) -> int | None:
+    """Count the lines of a stored file's own, with something to measure, that the log lacks."""
+    if counted is None:
+        return None
+    first = old.overlap.rows if old.overlap else 0
+    own = counted.last(len(counted.hashes) - first)
+    return int((own.is_whole & ~own.is_bad & ~np.isin(own.hashes, log.lines)).sum())
+
+
+def overlap_after_edit(log: LogToday, old: StoredFile, counted: StoredLines) -> Overlap | None:
+    """Return what is left of a stored file's overlap, which stays another file's when corrected.
+
+    The last line in common that is near its end shows where that end is now.
+    """
+    assert old.overlap
+    size = old.overlap.rows
+    telling = log.telling_rows(counted)
+    by_hash = np.argsort(counted.hashes)
+    positions = by_hash[np.searchsorted(counted.hashes, log.lines[telling], sorter=by_hash)]
+    rows = size
+    if len(positions):
+        nearest = np.argmin(np.abs(positions - (size - 0.5)))
+        rows = int(telling[nearest]) + size - int(positions[nearest])
+    rows = min(rows, len(log.lines))
+    if rows <= 0:
+        return None
+    _log.warning(
+        "the first %s rows of %s were counted before it was trimmed, and keep their results",
+        f"{rows:,}",
+        log.file.location,
+    )
+    return Overlap(rows, int(log.lines[0]), old.overlap.follows)

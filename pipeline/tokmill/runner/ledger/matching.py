@@ -46,6 +46,18 @@ class Matches:
         taken = set(replaced.values())
         self.gone = [old for old in self.gone if old not in taken]
 
+    def make_redundant(self, old: StoredFile) -> None:
+        """Note that another file has all rows of this one. Its input then matches nothing."""
+        self.redundant.append(old)
+        self.gone = [other for other in self.gone if other is not old]
+        self.same = {location: other for location, other in self.same.items() if other is not old}
+        self.grown = {location: other for location, other in self.grown.items() if other is not old}
+
+    def drop_gone(self, is_redundant: Callable[[StoredFile], bool]) -> None:
+        """Note that some files which seemed gone are within others."""
+        self.redundant += filter(is_redundant, self.gone)
+        self.gone = [old for old in self.gone if not is_redundant(old)]
+
     def replace_by_location(self, files: Iterable[InputFile]) -> None:
         """Let each file's new contents take the place of its old ones."""
         unmatched = {file.location for file in files if not self.earlier(file)}

@@ -1,13 +1,19 @@
 """A ledger differs from a plain output folder only in the rules of this module."""
 
+import copy
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from tokmill.base.errors import DataError, UsageError, some_of
+from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.finding.search import FileSearch, find_files
-from tokmill.runner.ledger import copies, corrections
+from tokmill.runner.job import Job
+from tokmill.runner.ledger import memory, pinning
+from tokmill.runner.ledger.evidence import MeasuredRows
 from tokmill.runner.ledger.matching import Matches
+from tokmill.runner.ledger.memory import Copy
+from tokmill.runner.ledger.settling import Settlement, Settler
 from tokmill.runner.options import RunOptions
 from tokmill.runner.store.manifest import StoredFile
 from tokmill.runner.store.store import Store
@@ -22,16 +28,27 @@ class FolderRules:
     def __init__(self, options: RunOptions) -> None:
         self._options = options
 
-    def find_inputs(self, wanted: FileSearch, counted: Collection[str] | None) -> list[InputFile]:
-        """List today's files. `counted` has the locations with results, or is None at first."""
+    def find_inputs(
+        self, wanted: FileSearch, counted: Sequence[StoredFile] | None
+    ) -> list[InputFile]:
+        """List today's files. `counted` has the complete stored files, or is None at first."""
         return find_files(self._options.inputs, wanted)
 
+    def is_replaced_by_copy(self, old: StoredFile, copies: Mapping[str, Copy]) -> bool:
+        """Say whether stored results go, since their file is now left out as a copy."""
+        return old.location in copies and not old.is_gone
+
     def settle_new_files(
-        self, files: Sequence[InputFile], matches: Matches, store: Store
-    ) -> list[InputFile]:
-        """Decide which results the unmatched files replace, and return the files that count."""
+        self,
+        files: Sequence[InputFile],
+        matches: Matches,
+        store: Store,
+        stored: Sequence[StoredFile],
+        measured: MeasuredRows,
+    ) -> Settlement:
+        """Decide which results the unmatched files replace, and which of their rows count."""
         matches.replace_by_location(files)
-        return list(files)
+        return Settlement(list(files))
 
     def keeps_results_of(
         self, gone: Sequence[StoredFile], store: Store, *, is_overwriting: bool
@@ -74,22 +91,48 @@ class Ledger(FolderRules):
     tries = 5
     may_outlive_inputs = True
 
-    def find_inputs(self, wanted: FileSearch, counted: Collection[str] | None) -> list[InputFile]:
+    def find_inputs(
+        self, wanted: FileSearch, counted: Sequence[StoredFile] | None
+    ) -> list[InputFile]:
         inputs = self._options.inputs
-        wanted = wanted._replace(is_ledger=True, counted=counted)
+        oldest_first = sorted(counted or (), key=lambda old: old.id)
+        last_by_location = {old.location: old for old in oldest_first}
+
+        def has_contents_of(file: InputFile, location: str) -> bool:
+            old = last_by_location.get(location)
+            if not (old and old.contents and old.has_contents):
+                return False
+            return contents.starts_with(file, old.contents)
+
+        wanted = wanted._replace(
+            is_ledger=True,
+            counted=None if counted is None else set(last_by_location),
+            has_contents_of=has_contents_of,
+        )
         files = find_files(inputs, wanted)
         if any(file.is_stream for file in files):
             raise UsageError(
-                "--missing keep knows rows by their files, so it cannot read a pipe or a table in "
-                "memory. Save the rows to a file."
+                "a ledger (--missing keep) knows rows by their files, so it cannot read a pipe or "
+                "a table in memory. Save the rows to a file."
             )
         list_again = functools.partial(find_files, inputs, wanted._replace(is_quiet=True))
-        return copies.without_copies(copies.pinned(files, list_again))
+        return pinning.pinned(files, list_again)
+
+    def is_replaced_by_copy(self, old: StoredFile, copies: Mapping[str, Copy]) -> bool:
+        """If the file has changed since, its old rows have expired, and stay."""
+        found = copies.get(old.location)
+        is_in_place = found and old.stamp and found.stamp == old.stamp
+        return bool(is_in_place and not old.is_gone and not old.overlap)
 
     def settle_new_files(
-        self, files: Sequence[InputFile], matches: Matches, store: Store
-    ) -> list[InputFile]:
-        return corrections.settle_new_files(files, matches, store, self._options.corrected)
+        self,
+        files: Sequence[InputFile],
+        matches: Matches,
+        store: Store,
+        stored: Sequence[StoredFile],
+        measured: MeasuredRows,
+    ) -> Settlement:
+        return Settler(self._options, store, stored, matches, measured).settle(files)
 
     def _check_can_keep(self, gone: Sequence[StoredFile], store: Store) -> None:
         if damaged := [old for old in gone if not store.is_intact(old)]:
@@ -107,6 +150,21 @@ class Ledger(FolderRules):
 
 def rules_for(options: RunOptions) -> FolderRules:
     return Ledger(options) if options.is_ledger else FolderRules(options)
+
+
+def job_for_folder(job: Job, store: Store) -> Job:
+    """Return the job as it must run in this folder: a ledger stays one until `--missing drop`."""
+    options = job.options
+    if options.missing != "fail" or not (options.out and memory.is_ledger(store, options.out)):
+        return job
+    if options.head or options.sample:
+        flag = "--head" if options.head else "--sample"
+        raise UsageError(
+            f"{options.out} is a ledger, and {flag} is for trials. Run it without --out."
+        )
+    of_ledger = copy.copy(options)
+    vars(of_ledger)["missing"] = "keep"
+    return of_ledger.job()
 
 
 def _listed(files: Sequence[StoredFile]) -> str:

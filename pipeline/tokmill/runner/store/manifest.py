@@ -44,6 +44,16 @@ class Rejection(NamedTuple):
     reason: str
 
 
+class Overlap(NamedTuple):
+    """These first rows of a log are not its own: a ledger has counted them as another file's."""
+
+    rows: int
+    first_line: int  # its hash
+    # This is the hash of the stored contents that end with these rows, whose log goes on in this
+    # one. It is None if that log has other lines after them.
+    follows: str | None
+
+
 class ShardFacts(msgspec.Struct, omit_defaults=True):
     """The manifest stores these facts about a shard as JSON, under these names."""
 
@@ -51,6 +61,7 @@ class ShardFacts(msgspec.Struct, omit_defaults=True):
     stopped: LinePosition | None = None  # where a log could be read on from
     unread_bytes: int = 0  # of a last line that was left for being half written
     first_line: int | None = None  # the hash of its first line, in a ledger
+    overlap: Overlap | None = None  # only a first shard can have one
 
 
 @dataclass
@@ -103,6 +114,18 @@ class StoredFile:
     def last_shard_facts(self) -> ShardFacts:
         """The facts of the last shard say where the reading of the file ended."""
         return self.shards[self.shard_count - 1].facts
+
+    @property
+    def overlap(self) -> Overlap | None:
+        return self.shards[0].facts.overlap if 0 in self.shards else None
+
+    @property
+    def first_line(self) -> int | None:
+        """This is the hash of a complete log's first line, in a ledger."""
+        if self.overlap:
+            return self.overlap.first_line
+        hashes = (shard.facts.first_line for shard in self.shards.values())
+        return next((first for first in hashes if first is not None), None)
 
     @property
     def has_line_hashes(self) -> bool:

@@ -1,0 +1,61 @@
+"""Two logs can have a line in common by chance. This module says when that is not so."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tokmill.base.array_types import I64
+from tokmill.inputs import contents
+from tokmill.inputs.files import InputFile
+from tokmill.inputs.reading import Reading
+from tokmill.runner.ledger.identity import Identities
+from tokmill.runner.store.line_hashes import StoredLines
+
+# This yields, for each batch of a file, its last row and the rows that the job finds something in.
+MeasuredRows = Callable[[InputFile], Iterator[tuple[int, I64]]]
+
+
+class LogToday:
+    """This is one of today's logs, which is read only as far as a question needs."""
+
+    def __init__(self, file: InputFile, identities: Identities, measured: MeasuredRows) -> None:
+        self.file = file
+        self._identities = identities
+        self._measured = measured
+
+    @functools.cached_property
+    def lines(self) -> I64:
+        return contents.line_hashes_of(self.file)
+
+    @functools.cached_property
+    def may_be_torn(self) -> bool:
+        """Say whether its first row may be only the end of a line."""
+        if self.file.format.name == "lines":  # in which any text is a good row
+            return True
+        shard = self.file.format.layout(self.file, one_shard=True).shards[0]
+        first, *_ = Reading(self.file, shard._replace(rows=1), ())
+        return bool(first.decode().rejections)
+
+    def telling_rows(self, counted: StoredLines) -> I64:
+        """Return the rows whose lines are there just once, both here and among the counted ones."""
+        hashes, rows, counts = np.unique(self.lines, return_index=True, return_counts=True)
+        return np.sort(rows[(counts == 1) & np.isin(hashes, counted.telling)])
+
+    def has_identified(self, rows: I64) -> bool:
+        return self._identities.among(self.file, rows)
+
+    def has_measured(self, rows: I64) -> bool:
+        """Say whether any of these rows, which rise, adds to the job's figures."""
+        if not len(rows):
+            return False
+        for last_row, measured in self._measured(self.file):
+            if np.isin(rows, measured).any():
+                return True
+            if last_row >= rows[-1]:
+                break
+        return False
+
+    def is_known_by(self, telling_rows: I64) -> bool:
+        """Say whether these rows show that a log under a stored one's name is that very log."""
+        return self.has_identified(telling_rows) or self.has_measured(telling_rows)

@@ -1,0 +1,262 @@
+"""This module decides what a ledger makes of the files that match no stored one.
+
+Such a file is new, or a copy of lines that were counted, or a log that was trimmed and goes on, or
+a correction. It is compared only with lines that are stored. So if it starts among lines that this
+run has yet to count, it *waits* for the next plan.
+"""
+
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tokmill.base.array_types import I64
+from tokmill.inputs import contents
+from tokmill.inputs.files import InputFile, partitions_of
+from tokmill.runner.ledger import corrections, healing, overlaps
+from tokmill.runner.ledger.alignment import Alignment
+from tokmill.runner.ledger.evidence import LogToday, MeasuredRows
+from tokmill.runner.ledger.identity import ROWS_LOOKED_AT, Identities
+from tokmill.runner.ledger.lineage import Lineages
+from tokmill.runner.ledger.matching import Matches
+from tokmill.runner.ledger.memory import Copy, FolderMemory, Unsettled
+from tokmill.runner.ledger.overlaps import Finding
+from tokmill.runner.ledger.suspects import OpeningLines, Suspects
+from tokmill.runner.options import RunOptions
+from tokmill.runner.store.manifest import Overlap, StoredFile
+from tokmill.runner.store.store import Store
+
+
+@dataclass
+class Settlement:
+    """This says which of today's files count, and from which row. The keys are locations."""
+
+    files: list[InputFile]
+    overlaps: dict[str, Overlap] = field(default_factory=dict)
+    copies: dict[str, Copy] = field(default_factory=dict)
+    waiting: set[str] = field(default_factory=set)
+    unsettled: Unsettled | None = None
+
+
+class Settler:
+    """A settler makes one settlement, and notes the corrections in `matches`.
+
+    Results whose lines are nowhere have expired, and stay in `matches.gone`.
+    """
+
+    def __init__(
+        self,
+        options: RunOptions,
+        store: Store,
+        stored: Sequence[StoredFile],
+        matches: Matches,
+        measured: MeasuredRows,
+    ) -> None:
+        self._corrected = options.corrected
+        self._stored = stored
+        self._matches = matches
+        self._measured = measured
+        self._memory = FolderMemory.of(store)
+        self._identities = Identities(options)
+        self._lineages = Lineages(stored, store)
+        self._settlement = Settlement([])
+        # By location, these are the stored files that a file starts with, but cannot extend.
+        self._outgrown: dict[str, StoredFile] = {}
+        self._extended: set[StoredFile] = set()  # Their logs gain lines in this plan.
+        self._gone: set[StoredFile] = set()
+
+    def settle(self, files: Sequence[InputFile]) -> Settlement:
+        matches = self._matches
+        settlement = self._settlement
+        if not self._memory:
+            healing.remove_doubles(files, matches, self._lineages, self._identities)
+        self._unmatch_followed_files()
+        for location, old in (matches.same | matches.grown).items():
+            if old.overlap:
+                settlement.overlaps[location] = old.overlap
+        unmatched = [file for file in files if file.size and not matches.earlier(file)]
+        if unmatched and self._stored:
+            self._settle_unmatched(unmatched, files)
+        left_out = settlement.copies.keys() | settlement.waiting
+        settlement.files = [file for file in files if file.location not in left_out]
+        return settlement
+
+    def _unmatch_followed_files(self) -> None:
+        """A stored file that another follows cannot grow, since that may have the same lines."""
+        for location, old in list(self._matches.grown.items()):
+            if self._lineages.follower_of(old):
+                del self._matches.grown[location]
+                self._matches.gone.append(old)
+                self._outgrown[location] = old
+
+    def _settle_unmatched(self, unmatched: list[InputFile], files: Sequence[InputFile]) -> None:
+        matches = self._matches
+        self._gone = set(matches.gone)
+        self._extended = set(matches.grown.values())
+        changed = self._changed_files()
+        redundant = set(matches.redundant)
+        suspects = Suspects([old for old in self._stored if old not in redundant], changed)
+
+        logs = [file for file in unmatched if file.format.can_grow]
+        openings = {file.location: contents.line_hashes_of(file, ROWS_LOOKED_AT) for file in logs}
+        opening_lines = OpeningLines(openings)
+        holders = self._holders_of(opening_lines, changed)
+        for file in unmatched:
+            if not file.format.can_grow:
+                self._settle_rewritten(file, suspects.at(file.location))
+            elif len(openings[file.location]):
+                others = holders[file.location]
+                others += suspects.by_first_line(file, int(openings[file.location][0]))
+                if self._memory and file.location in self._memory.copies:
+                    others += suspects.at(self._memory.copies[file.location].original)
+                self._settle_log(self._log_of(file), suspects.by_name(file), others)
+        if logs:
+            self._hold_back(opening_lines, openings, {file.location: file for file in files})
+
+    def _log_of(self, file: InputFile) -> LogToday:
+        return LogToday(file, self._identities, self._measured)
+
+    def _changed_files(self) -> set[StoredFile]:
+        """Return the files that have gone, moved or grown since the last complete run."""
+        matches = self._matches
+        changed = {old for old in matches.gone if not old.is_gone}
+        for location, old in (matches.same | matches.grown).items():
+            if old.location != location:
+                changed.add(old)
+        after_id = max(old.id for old in self._stored)
+        if earlier := self._memory and self._memory.unsettled:
+            after_id = earlier.after_id
+            ids = set(earlier.ids)
+            changed.update(old for old in self._stored if old.id in ids or old.id > after_id)
+        if changed or self._outgrown or self._extended:
+            self._settlement.unsettled = Unsettled(sorted(old.id for old in changed), after_id)
+        return changed - set(matches.redundant)
+
+    def _holders_of(
+        self, opening_lines: OpeningLines, changed: set[StoredFile]
+    ) -> dict[str, list[StoredFile]]:
+        """Return, by location, the changed files that have some of that log's first lines."""
+        holders = collections.defaultdict(list)
+        for old in sorted(changed, key=lambda old: old.id):
+            if counted := self._lineages.lines_of(old):
+                for location in opening_lines.found_in(counted.hashes):
+                    holders[location].append(old)
+        return holders
+
+    def _settle_rewritten(self, file: InputFile, namesakes: Sequence[StoredFile]) -> None:
+        """A file that cannot be appended to has no lines to tell new rows from corrected ones."""
+        for old in namesakes:
+            if old in self._gone:
+                corrections.check_correction(file, old, self._corrected)
+                self._replace(file, old)
+
+    def _settle_log(
+        self, log: LogToday, by_name: Sequence[StoredFile], others: Sequence[StoredFile]
+    ) -> None:
+        file = log.file
+        if outgrown := self._outgrown.get(file.location):
+            self._apply(log, self._after_outgrown(log, outgrown))
+            return
+        partitions = partitions_of(file.location).items()
+        suspects = [
+            old
+            for old in dict.fromkeys([*by_name, *others])
+            if partitions <= partitions_of(old.location).items()
+        ]
+        if not suspects:
+            return
+        finding = max(self._overlaps(log, suspects), key=_rows_of, default=None)
+        if not (finding or self._is_correction(log, by_name)):
+            forks = (overlaps.find_fork(log, old, self._lineages) for old in suspects)
+            finding = max(filter(None, forks), key=_rows_of, default=None)
+        if finding:
+            self._apply(log, finding)
+
+    def _overlaps(self, log: LogToday, suspects: Sequence[StoredFile]) -> Iterator[Finding]:
+        for old in suspects:
+            is_gone = old in self._gone
+            finding = overlaps.find_overlap(log, old, self._lineages, is_gone=is_gone)
+            # A log that is in its place and starts as it did, but has not just grown, was edited.
+            was_here = is_gone and not old.is_gone and old.location == log.file.location
+            if finding and (finding.is_trimmed or not was_here):
+                yield finding
+
+    def _after_outgrown(self, log: LogToday, old: StoredFile) -> Finding:
+        """The log is known to start with all of the stored file, whatever its rows are like."""
+        chain = self._lineages.from_on(old)
+        counted = self._lineages.lines_of_chain(chain)
+        own = self._lineages.lines_of(old)
+        if counted is None or own is None:  # They are damaged, for which the run is refused.
+            return Finding(chain, Alignment(0, len(log.lines)), goes_on=False)
+        return overlaps.along_chain(log, chain, counted, least_rows=len(own.hashes))
+
+    def _is_correction(self, log: LogToday, by_name: Sequence[StoredFile]) -> bool:
+        """Refuse a log that was edited, or let it replace the stored one."""
+        file = log.file
+        for old in by_name:
+            if self._lineages.follower_of(old):
+                continue
+            counted = self._lineages.lines_of(old)
+            if old not in self._gone:
+                corrections.check_is_no_edit_of_moved(log, old, counted)
+                continue
+            if not corrections.is_edit_of(log, old, counted):
+                continue
+            lost_lines = corrections.lines_lost(log, old, counted)
+            corrections.check_correction(file, old, self._corrected, lost_lines)
+            self._replace(file, old)
+            overlap = old.overlap and counted and corrections.overlap_after_edit(log, old, counted)
+            if overlap:
+                self._settlement.overlaps[file.location] = overlap
+            return True
+        return False
+
+    def _replace(self, file: InputFile, old: StoredFile) -> None:
+        self._matches.replace({file.location: old})
+        self._gone.remove(old)
+        self._extended.add(old)
+
+    def _apply(self, log: LogToday, finding: Finding) -> None:
+        file = log.file
+        settlement = self._settlement
+        last = finding.chain[-1]
+        assert last.contents
+        if not finding.goes_on and finding.place.rows == len(log.lines):
+            settlement.copies[file.location] = Copy(file.stamp, finding.chain[0].location)
+        elif finding.goes_on and last in self._extended:
+            settlement.waiting.add(file.location)
+        else:
+            follows = last.contents.hash if finding.goes_on else None
+            overlap = Overlap(finding.place.rows, int(log.lines[0]), follows)
+            settlement.overlaps[file.location] = overlap
+            if finding.goes_on:
+                self._extended.add(last)
+
+    def _hold_back(
+        self,
+        opening_lines: OpeningLines,
+        openings: Mapping[str, I64],
+        files: Mapping[str, InputFile],
+    ) -> None:
+        """Let each log that seems new wait, if it starts in one that is gaining lines now."""
+        settlement = self._settlement
+        settled = {*settlement.overlaps, *settlement.copies, *settlement.waiting}
+        seemingly_new = openings.keys() - settled - self._matches.replaced.keys()
+        gaining = [location for location in openings if location in settled - {*settlement.copies}]
+        gaining += [at for at, old in self._matches.grown.items() if old.location != at]
+        while gaining and any(len(openings[location]) for location in seemingly_new):
+            gainer = files[gaining.pop()]
+            if not gainer.format.can_grow:
+                continue
+            lines = contents.line_hashes_of(gainer)
+            for location in seemingly_new.intersection(opening_lines.found_in(lines)):
+                shared_rows = np.flatnonzero(np.isin(openings[location], lines))
+                if self._identities.among(files[location], shared_rows):
+                    seemingly_new.remove(location)
+                    settlement.waiting.add(location)
+                    gaining.append(location)
+
+
+def _rows_of(finding: Finding) -> int:
+    return finding.place.rows
