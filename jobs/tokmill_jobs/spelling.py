@@ -148,7 +148,7 @@ def _fault_of(overrun: "Overrun") -> str:
     if overrun.is_input_gone is True:
         value = "not known, since all of the ledger's inputs are gone"
     elif overrun.value is None:
-        value = "not finite" if overrun.kind is not UNSET else "not known: no row has a past time"
+        value = "not finite" if overrun.kind is not UNSET else "not known, for lack of a dated row"
     else:
         value = f"{overrun.value:,}"
     if overrun.unknown_rows:

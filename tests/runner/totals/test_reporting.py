@@ -10,7 +10,9 @@ import sys
 
 import pytest
 
+import tokmill
 from tokmill.runner import runner
+from tokmill.runner.totals import tally
 from tokmill.runner.totals.watching import Watch
 from tokmill.tasks.count import CountOptions
 from tokmill_jobs import invocation
@@ -47,6 +49,60 @@ def test_a_new_or_lower_budget_checks_all_periods_and_repeats_nothing(site):
     assert site.failed("--budget cost_usd=20 --budget-per _time") == {"02": 30}
     assert site.failed("") == site.failed(DAILY) == {}
     assert site.failed(f"{DAILY} --budget-per team") == {"01 red": 1000}
+
+
+def test_a_duplicate_that_counts_again_is_checked(site):
+    site.log("02T09:00", 1000, id="x")
+    site.log("03T09:00", 1, id="x", file="b.jsonl")
+    site.log("10T09:00", 1, id="y")
+    flags = f"{DAILY} --unique-by id --out {site.out} --missing drop"
+    assert site.failed(flags, is_ledger=False) == {}
+    (site.logs / "b.jsonl").unlink()
+    assert site.failed(flags, is_ledger=False) == {"02": 1000}
+
+
+def test_a_period_that_is_priced_again_is_checked(site, tmp_path):
+    site.log("02T09:00", 10)
+    site.log("10T09:00", 1)
+    assert site.failed(DAILY) == {}
+    models = tmp_path / "models.toml"
+    models.write_text('[models."gpt-4o"]\ninput-price = 1\noutput-price = 100\n')
+    assert site.failed(f"{DAILY} --models {models} --reprice") == {"02": 100}
+
+
+def test_a_ledger_whose_inputs_have_all_vanished_fails(site, tokmill_cli):
+    site.log("10T09:00", 1)
+    assert site.failed(DAILY) == {}
+    (site.logs / "a.jsonl").write_text("")
+    assert site.failed(DAILY) == {}
+    (site.logs / "a.jsonl").unlink()
+    for _ in range(2):
+        ran = site.night(f"{DAILY} --json")
+        assert ran.status == 3
+        assert ran.summary["totals"]["cost_usd"] == 1
+        assert "all of the ledger's inputs are gone" in ran.stderr
+    assert site.night().status == 0
+    assert tokmill_cli("chat", site.out, *WHOLE.split()).status == 0
+
+
+def test_rows_that_are_older_than_a_metric_fail_once(site, monkeypatch):
+    def without_bytes(tallies):
+        groups = tallies[tally.GROUPS].drop_columns("bytes")
+        return pack(tallies | {tally.GROUPS: groups})
+
+    def night(**budget):
+        return tokmill.count(site.logs, out=site.out, missing="keep", **budget).summary
+
+    site.write('{"text": "one"}', file="old.jsonl")
+    pack = tally.pack
+    with monkeypatch.context() as patch:
+        patch.setattr(tally, "pack", without_bytes)
+        night()
+    (site.logs / "old.jsonl").unlink()
+    site.write('{"text": "two"}')
+    assert [over["unknown_rows"] for over in night(budget="bytes=9")["over_budget"]] == [1]
+    summary = night(budget="bytes=9")
+    assert (summary["over_budget"], summary["outdated_rows"]) == ([], 1)
 
 
 def test_without_a_folder_the_answer_names_what_was_not_checked(site):

@@ -77,8 +77,8 @@ def test_idle_hours_by_a_column_of_many_values(site):
     site.log("10T04:00", 0, "slow")
     flags = f"--budget idle_hours=12 {PER_TEAM}"
     assert site.failed(flags, is_ledger=False) == {"slow": 22}
-    site.night()  # It stores no times by team, so each is taken for the start of its day.
-    assert set(site.failed(flags).values()) == {26}
+    site.night()  # It stores no times by team, so the next run must find them.
+    assert site.failed(flags) == {"slow": 22}
 
 
 @pytest.mark.parametrize("time", [None, "30T09:00"])

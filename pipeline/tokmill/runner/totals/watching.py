@@ -52,7 +52,7 @@ class Watch:
             expired = functools.partial(expired_groups, self._store, self._bundles)
             judge = Judge(self.outcome, self._reported, functools.cache(expired))
             check_budgets(self._computed.bound, tallies, now, judge)
-            if getattr(self._computed, "has_lost_all_inputs", False):
+            if self._computed.has_lost_all_inputs:
                 self.outcome.fail_for_lost_inputs(budgets)
             self.outcome.write_into(summary, were_reported=judge.remembers)
             if options.is_ledger:
