@@ -145,6 +145,30 @@ def test_a_dearer_rate_for_the_same_model_is_price(trend_of_log, log):
     assert listed(trend_of_log(path)) == [("gpt-4.1", "price", 0.066)]
 
 
+def test_a_dated_price_is_price(trend_of_log, log, tmp_path):
+    models = tmp_path / "models.toml"
+    models.write_text(
+        '[[models."gpt-4.1".prices]]\nfrom = 2026-03-09\n'
+        "input-price = 4\ncached-input-price = 1\noutput-price = 16\n"
+    )
+    found = trend_of_log(log([[RED]] * 8), "--models", models)
+    assert listed(found) == [("gpt-4.1", "price", 0.088)]
+
+
+def test_a_ledger_gives_the_same_trend_under_a_new_grouping(trend_of_log, log, tmp_path):
+    path = log([[RED, BLUE]] * 7 + [[RED.but(cached=0), BLUE.but(output=900)]])
+    expected = trend_of_log(path, "--group-by=model", "--group-by=team")
+    ledger = ("--group-by=team", "--missing=keep", "--out", tmp_path / "out")
+    trend_of_log(path, *ledger)
+    path.unlink()
+    assert trend_of_log(path, "--group-by=model", *ledger) == expected
+
+
+def test_a_column_that_the_usual_day_lacks_is_in_no_key(trend):
+    found = trend([[RED.but(team=None)]] * 5 + [[RED]] * 2 + [[RED.but(cached=0)]])
+    assert listed(found) == [("gpt-4.1", "cache", 0.12)]
+
+
 def test_causes_that_cancel_are_both_listed(trend):
     found = trend([[RED]] * 7 + [[BLUE]])
     assert sorted(listed(found)) == [("blue", "calls", 0.088), ("red", "calls", -0.088)]

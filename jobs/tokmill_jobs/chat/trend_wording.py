@@ -17,7 +17,7 @@ _WORDS = {
     "length": ("longer calls", "shorter calls"),
     "cache": ("worse caching", "better caching"),
     "price": ("dearer models or rates", "cheaper models or rates"),
-    None: ("a rise that older results cannot explain", "a fall that older results cannot explain"),
+    None: ("an unexplained rise", "an unexplained fall"),
 }
 
 
@@ -72,8 +72,12 @@ def _of_the_causes(summary: ChatSummary, trend: Trend) -> str:
         for cause in main_causes(trend.causes, _NAMED_CAUSES, _LEAST_NAMED_SHARE)
     ]
     if len(named) == 1:
-        return f"The main cause is {named[0]}."
-    return f"The main causes are {', '.join(named[:-1])} and {named[-1]}."
+        sentence = f"The main cause is {named[0]}"
+    else:
+        sentence = f"The main causes are {', '.join(named[:-1])} and {named[-1]}"
+    if any(cause.cause is None for cause in trend.causes):
+        sentence += "; an older release stored too little of these days to say more"
+    return f"{sentence}."
 
 
 def _of_the_month(summary: ChatSummary, trend: Trend, day: dt.date) -> str:

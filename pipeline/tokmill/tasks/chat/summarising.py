@@ -12,6 +12,7 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.prices import pricing
 from tokmill.prompts.renderer import PROMPT_PARTS
 from tokmill.runner.totals import tally
+from tokmill.runner.totals.findings import trimmed
 from tokmill.runner.totals.run_totals import RunTotals
 from tokmill.tasks.chat import ChatOptions, breakdowns
 from tokmill.tasks.chat.summary import (
@@ -41,7 +42,7 @@ def summary_of(
     models = [_model_bill(entry) for entry in _added_up(totals, breakdowns.MODELS, "model")]
     differences = _added_up(totals, breakdowns.DIFFERENCES, "model")
     days = _days(totals, options)
-    summary = ChatSummary(
+    return ChatSummary(
         **totals.common_fields(),
         totals=whole,
         groups=totals.groups(_chat_totals),
@@ -58,10 +59,6 @@ def summary_of(
         prices=prices,
         tokenizer=TokenizerDescription.of(encoding) if encoding else UNSET,
     )
-    for overrun in summary.over_budget:
-        overrun.value = _trimmed(overrun.value)
-        overrun.may_reach = _trimmed(overrun.may_reach)
-    return summary
 
 
 def warn(summary: ChatSummary) -> None:
@@ -78,9 +75,9 @@ def warn(summary: ChatSummary) -> None:
 
 def _chat_totals(**sums: Any) -> ChatTotals:
     totals = ChatTotals(**sums)
-    totals.cost_usd = _trimmed(totals.cost_usd)
-    totals.logged_cost_usd = _trimmed(totals.logged_cost_usd)
-    totals.unread_cost_usd = _trimmed(totals.unread_cost_usd)
+    totals.cost_usd = trimmed(totals.cost_usd)
+    totals.logged_cost_usd = trimmed(totals.logged_cost_usd)
+    totals.unread_cost_usd = trimmed(totals.unread_cost_usd)
     return totals
 
 
@@ -105,7 +102,7 @@ def _shapes(totals: RunTotals) -> list[ShapeCalls]:
 def _cost_by_kind(totals: RunTotals, whole_cost: Decimal) -> dict[str, Decimal]:
     sums = _grand_total(totals, breakdowns.KINDS)
     by_kind = {kind: sums.get(kind, Decimal(0)) for kind in pricing.KINDS}
-    by_kind["unsplit"] = _trimmed(whole_cost - sum(by_kind.values()))
+    by_kind["unsplit"] = trimmed(whole_cost - sum(by_kind.values()))
     return by_kind
 
 
@@ -139,12 +136,12 @@ def _day_cost(entry: dict[str, Any]) -> DayCost:
 def _trend(totals: RunTotals, days: Sequence[DayCost]) -> Trend | None:
     trend = trend_of(totals, days)
     if trend:
-        trend.cost_usd = _trimmed(trend.cost_usd)
-        trend.usual_usd = _trimmed(trend.usual_usd)
-        trend.month_usd = _trimmed(trend.month_usd)
-        trend.forecast_usd = _trimmed(trend.forecast_usd)
+        trend.cost_usd = trimmed(trend.cost_usd)
+        trend.usual_usd = trimmed(trend.usual_usd)
+        trend.month_usd = trimmed(trend.month_usd)
+        trend.forecast_usd = trimmed(trend.forecast_usd)
         for cause in trend.causes:
-            cause.usd = _trimmed(cause.usd)
+            cause.usd = trimmed(cause.usd)
     return trend
 
 
@@ -175,7 +172,7 @@ def _added_up(totals: RunTotals, breakdown: str, *keys: str) -> list[dict[str, A
     for key_values, sums in tally.rows_of(table):
         entry = {key: key_values[f"#{key}"] for key in keys}
         for name, total in sums.items():
-            entry[name] = _trimmed(total)
+            entry[name] = trimmed(total)
         entries.append(entry)
     return entries
 
@@ -183,11 +180,3 @@ def _added_up(totals: RunTotals, breakdown: str, *keys: str) -> list[dict[str, A
 def _grand_total(totals: RunTotals, breakdown: str) -> dict[str, Any]:
     entries = _added_up(totals, breakdown)
     return entries[0] if entries else {}
-
-
-def _trimmed(value: Any) -> Any:
-    """Drop the zeros that end the fraction of a Decimal. Return any other value as it is."""
-    if not isinstance(value, Decimal):
-        return value
-    digits = f"{value:f}"
-    return Decimal(digits.rstrip("0")) if "." in digits else value

@@ -31,10 +31,12 @@ def causes_of(
     change: Decimal, by_day: pa.Table, days: Sequence[str], group_labels: Sequence[str]
 ) -> list[Cause]:
     """Explain the change on the last of these days. `by_day` is the breakdown DAYS."""
-    labels = [label for label in group_labels if not _is_a_time(label)]
-    table = _of_days(by_day, days, labels)
+    table = by_day.take(columns.to_arrow(np.flatnonzero(_positions(by_day, days) >= 0)))
     if not len(table):
         return []
+    labels = [label for label in group_labels if _can_be_compared_by(label, table, days)]
+    # Sorted keys make the floats' sums, and so the causes, the same however the rows were split.
+    table = tally.regrouped(table, [*labels, _MODEL, "#day"])
     key_labels = labels or [_MODEL]
     owner_labels = [label for label in labels if label not in _COLUMNS_OF_MODELS]
     lines = _numbered(table, [*labels, _MODEL])
@@ -56,17 +58,23 @@ def causes_of(
     return _listed(change, dollars, key_table.take(columns.to_arrow(_one_row_of_each(keys))))
 
 
-def _is_a_time(label: str) -> bool:
+def _can_be_compared_by(label: str, table: pa.Table, days: Sequence[str]) -> bool:
+    """Say whether the usual day has the values of this `--group-by` column.
+
+    It lacks those of a time, and of a column that was not yet logged or stored. By such a column,
+    all calls would seem to be new.
+    """
     group = GroupBy.parse(label)
-    return bool(group.period) or group.column == OWN_TIME
-
-
-def _of_days(by_day: pa.Table, days: Sequence[str], labels: Sequence[str]) -> pa.Table:
-    """Return a tally of these days alone, by day, model and these `--group-by` columns."""
-    is_wanted = _positions(by_day, days) >= 0
-    table = by_day.take(columns.to_arrow(np.flatnonzero(is_wanted)))
-    # Sorted keys make the floats' sums, and so the causes, the same however the rows were split.
-    return tally.regrouped(table, [*labels, _MODEL, "#day"])
+    if group.period or group.column == OWN_TIME:
+        return False
+    positions = _positions(table, days)
+    is_earlier = positions < len(days) - 1
+    has_value = columns.present(tally.key_of(table, label))
+    if not is_earlier.any():
+        return bool(has_value.any())
+    days_with_calls = np.count_nonzero(np.bincount(positions[is_earlier]))
+    days_with_values = np.count_nonzero(np.bincount(positions[is_earlier & has_value]))
+    return bool(2 * days_with_values > days_with_calls)
 
 
 def _positions(table: pa.Table, days: Sequence[str]) -> I64:
