@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from demo import live_data
+
 JsonObject = dict[str, Any]
 
 
@@ -74,12 +76,13 @@ _FIND_ORDER_TOOL = {
 
 
 def write(folder: Path) -> None:
-    """Write `requests.jsonl`, `conversations.parquet` and `gateway.csv`."""
+    """Write `requests.jsonl`, `conversations.parquet`, `gateway.csv` and the folder `live`."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = random.Random(5)
     _write_request_log(rng, folder / "requests.jsonl")
     _write_conversations(rng, folder / "conversations.parquet")
     _write_daily_totals(rng, folder / "gateway.csv")
+    live_data.write(folder / "live")
 
 
 def _write_request_log(rng: random.Random, path: Path) -> None:
