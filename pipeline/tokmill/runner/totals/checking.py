@@ -104,9 +104,12 @@ class _TotalsCheck:
         self._check_undated(~is_dated)
 
     def _groups(self, is_chosen: np.ndarray) -> Iterator[tuple[Key, dict[str, Any]]]:
-        if is_chosen.any():
-            chosen = self._table.filter(columns.to_arrow(is_chosen))
-            yield from tally.each_row(tally.regrouped(chosen, self._scope.labels))
+        if not is_chosen.any():
+            return
+        chosen = self._table
+        if not is_chosen.all():  # A budget for the whole is spared importing Arrow's functions.
+            chosen = chosen.filter(columns.to_arrow(is_chosen))
+        yield from tally.each_row(tally.regrouped(chosen, self._scope.labels))
 
     def _note_checked(self, periods: Periods) -> None:
         names = periods.names

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from tokmill.inputs.timestamps import Clock
 from tokmill.runner.totals.groups import LazyGroups, MainTotal, groups_of_tally
 from tokmill.runner.totals.summary import Group, StructT, Summary, TotalsT
 
@@ -25,7 +26,13 @@ class RunTotals:
     # One is absent if no batch gave it.
     breakdowns: Mapping[str, pa.Table]
     reduced_figures: Mapping[str, Any]  # the JSON that `ReducingJob.reduce` gave
-    today: dt.date  # in the run's zone
+    clock: Clock
+    now: int  # as `Times` has them
+
+    @property
+    def today(self) -> dt.date:
+        """This is the date in the run's zone. Working it out imports Arrow's functions."""
+        return dt.date.fromisoformat(self.clock.period_of(self.now, "day"))
 
     def common_fields(self) -> dict[str, Any]:
         """Return the runner's keywords for a summary's constructor: all but `totals`, `groups`."""

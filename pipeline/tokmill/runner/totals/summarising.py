@@ -53,7 +53,8 @@ def run_totals(
         main_metric=bound.metrics.main_total,
         breakdowns=tallies,
         reduced_figures=reduced_figures,
-        today=dt.date.fromisoformat(bound.job.clock.period_of(now, "day")),
+        clock=bound.job.clock,
+        now=now,
     )
 
 
