@@ -55,7 +55,9 @@ def details_of(facts: CallFacts) -> Entries:
 
 
 def _write_blocks(writer: "_Writer", blocks: Blocks, metrics: _Metrics) -> None:
-    usual = _usual_amounts(metrics, blocks.amounts["cache_write_1h"])
+    has_long_writes = blocks.amounts["cache_write_1h"] > 0
+    writer.add("has_long_writes", has_long_writes)
+    usual = _usual_amounts(metrics, has_long_writes)
     for unit, amounts in blocks.amounts.items():
         writer.add(f"amount:{unit}", amounts - usual[unit] if unit in usual else amounts)
     writer.add("context", blocks.amounts["prompt"] - blocks.contexts)
@@ -94,7 +96,7 @@ def all_quotes(details: Entries, calls: int) -> list[tuple[I64, Quotes]]:
 
 def _billable(reader: "_Reader", metrics: _Metrics) -> Billable:
     amounts = {unit: reader.of_blocks(f"amount:{unit}") for unit in pricing.UNITS}
-    for unit, usual in _usual_amounts(metrics, amounts["cache_write_1h"]).items():
+    for unit, usual in _usual_amounts(metrics, reader.of_blocks("has_long_writes") > 0).items():
         amounts[unit] += usual
     contexts = amounts["prompt"] - reader.of_blocks("context")
     times = metrics[OWN_TIME]
@@ -124,7 +126,7 @@ def _on(model: str) -> str:
     return f"on:{model}:"
 
 
-def _usual_amounts(metrics: _Metrics, writes_of_an_hour: I64) -> dict[str, I64]:
+def _usual_amounts(metrics: _Metrics, has_long_writes: np.ndarray) -> dict[str, I64]:
     """Return, by block, the amounts that the columns of `rows/` suggest."""
 
     def logged_or_counted(name: str) -> I64:
@@ -134,16 +136,18 @@ def _usual_amounts(metrics: _Metrics, writes_of_an_hour: I64) -> dict[str, I64]:
         )
 
     calls = len(metrics[OWN_TIME])
+    writes = columns.with_zeros(metrics["cache_write_tokens"])
+    long_writes = np.where(has_long_writes[:calls], writes, 0)
     by_call = {
         "prompt": logged_or_counted("prompt_tokens"),
         "completion": logged_or_counted("completion_tokens"),
         "cache_read": columns.with_zeros(metrics["cached_tokens"]),
-        "cache_write": columns.with_zeros(metrics["cache_write_tokens"])
-        - writes_of_an_hour[:calls],
+        "cache_write": writes - long_writes,
+        "cache_write_1h": long_writes,
         "reasoning": columns.with_zeros(metrics["reasoning_tokens"]),
         "requests": np.ones(calls, np.int64),
     }
-    return {unit: _padded(amounts, len(writes_of_an_hour)) for unit, amounts in by_call.items()}
+    return {unit: _padded(amounts, len(has_long_writes)) for unit, amounts in by_call.items()}
 
 
 def _padded(by_call: np.ndarray, blocks: int) -> np.ndarray:
