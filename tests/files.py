@@ -44,6 +44,10 @@ def stored_rows(out, kind="rows"):
     return pa.concat_tables(tables).sort_by([("_file", "ascending"), ("_row", "ascending")])
 
 
+def stored_summary(out):
+    return json.loads((out / "summary.json").read_text())
+
+
 def snapshot(folder):
     """Return the content of every file under a folder, apart from its lock."""
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")

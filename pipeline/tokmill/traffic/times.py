@@ -30,6 +30,15 @@ def call_times(calls: Calls, clock: Clock, time_column: str | None = None) -> Ti
     return Times(values, is_given | is_logged)
 
 
+def or_else_from_column(calls: Calls, times: Times, clock: Clock, column: str) -> Times:
+    """Give each call that has no time that of its row in this column, if it can be read."""
+    if times.is_known.all():
+        return times
+    given = times_in(calls.reader.fields(calls.batch.aside()), [column], clock)
+    values = np.where(times.is_known, times.values, given.values[calls.rows])
+    return Times(values, times.is_known | given.is_known[calls.rows])
+
+
 def reject_unreadable_times(calls: Calls, times: Times, clock: Clock) -> None:
     """Reject the calls whose logged time cannot be read.
 

@@ -12,6 +12,7 @@ import numpy as np
 from tokmill.inputs.files import MANIFEST
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.job import Job, RestatingJob
+from tokmill.runner.metrics import OWN_TIME
 from tokmill.runner.option_values import GroupBy
 from tokmill.runner.restating.regrouping import source_of
 from tokmill.runner.restating.stored_rows import knows_column, stretches_of
@@ -93,10 +94,14 @@ def warn_of_unknown_groups(bound: BoundJob, files: Sequence[StoredFile]) -> None
         shards = ((file, shard) for file in files for shard in file.shards.values())
         unknown = [shard for file, shard in shards if not knows_group(bound, file, shard, group)]
         if rows := sum(shard.output_rows for shard in unknown):
+            has_own_time = group.period and OWN_TIME in bound.metrics.groupable
             _log.warning(
-                "Rows that were stored without their %s, and are grouped under null: %s",
+                "Rows that were stored without their %s, and are grouped under null: %s.%s",
                 group.column,
                 f"{rows:,}",
+                f" For each call's own time, give {OWN_TIME}:{group.period}."
+                if has_own_time
+                else "",
             )
 
 

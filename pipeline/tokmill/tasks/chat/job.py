@@ -43,6 +43,7 @@ from tokmill.traffic.duplicates import batch_keys, duplicate_keys
 
 _RULES_REVISION = 9  # raise it with any correction to a count or a cost
 _BATCH_BYTES = 8 << 20  # each batch costs some milliseconds, however few its rows
+_PERIOD_COLUMN = "period_column"  # a key of the saved state
 _TOTAL_OF_SKIPPED_ROWS = AtMost("total that may include calls which were filtered out")
 
 
@@ -71,7 +72,7 @@ class Chat(TotallingJob, RestatingJob):
             harmless=tuple(options.harmless),
         )
         self._book = PriceBook(self._catalog.file, options.price_date)
-        self._prices = RunPrices(self._book, options)
+        self._prices = RunPrices(self._book, options, saved_state={})
         self.carries_over = not options.reprice
         self._pairs_batches = True
         # A row that fails a condition on a column of the input is never measured.
@@ -90,7 +91,14 @@ class Chat(TotallingJob, RestatingJob):
     def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
         # Rows with keys cannot be sampled, and a lone file of requests or of results needs none.
         self._pairs_batches = not (self.options.sample and len(inputs.files) == 1)
-        self._prices = RunPrices(self._book, self.options, earlier.saved_state)
+        # The folder may hold the results of another job, which the runner will refuse or replace.
+        is_of_chat = isinstance(earlier.saved_state, dict) and "edition" in earlier.saved_state
+        saved_state = earlier.saved_state if is_of_chat else {}
+        self._prices = RunPrices(self._book, self.options, saved_state)
+        # A ledger goes on reading the times that it was once grouped by.
+        earlier_column = saved_state.get(_PERIOD_COLUMN) if earlier.options else None
+        period_column = self._period_column() or earlier_column
+        self._needs = self._needs._replace(other_time_column=period_column)
         return Spec(
             metrics=METRICS,
             required_columns=tuple(self._required_columns()),
@@ -100,9 +108,15 @@ class Chat(TotallingJob, RestatingJob):
             batch_bytes=_BATCH_BYTES,
             resolved_options=self._catalog.resolved_options(),
             revision=self._revision(),
-            saved_state=self._prices.saved_state(),
+            saved_state=self._prices.saved_state() | {_PERIOD_COLUMN: period_column},
             terms=self._prices.terms,
         )
+
+    def _period_column(self) -> str | None:
+        """Return the input column that --group-by cuts into periods, if there is just one."""
+        names = {group.column for group in self.options.group_by if group.period}
+        names -= set(METRICS.groupable)
+        return names.pop() if len(names) == 1 else None
 
     def _required_columns(self) -> Iterator[RequiredColumn]:
         options = self.options

@@ -55,8 +55,7 @@ class _FilePrices:
         for number in np.unique(numbers[numbers < len(stretches)]).tolist():
             kept = stretches[number].quote
             if kept.price:  # A model that had no price may gain one.
-                day = quote.day and (kept.day or quote.day)
-                quotes.give(kept._replace(day=day), blocks[numbers == number])
+                quotes.give(kept._replace(day=kept.day or quote.day), blocks[numbers == number])
 
 
 def _stretches_of(quoted: list[tuple[Quote, I64]]) -> list[_Stretch]:

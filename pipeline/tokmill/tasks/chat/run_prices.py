@@ -23,13 +23,12 @@ _log = logging.getLogger(__name__)
 
 
 class RunPrices:
-    def __init__(self, book: PriceBook, options: ChatOptions, saved_state: Any = None) -> None:
-        """`saved_state` is the last run's, which may have been another job's."""
+    def __init__(self, book: PriceBook, options: ChatOptions, saved_state: dict[str, Any]) -> None:
+        """`saved_state` is the last run's, and is empty if there was none."""
         self._book = book
         self._reprices = options.reprice
         self._given_day = book.midnight() if options.price_date else None
-        is_of_chat = isinstance(saved_state, dict) and "edition" in saved_state
-        self._saved: dict[str, Any] = saved_state if is_of_chat else {}
+        self._saved = saved_state
         self._older_book = stored_book(self._saved, book) if "entries" in self._saved else None
         self.kept = KeptPrices(self._older_book)
 

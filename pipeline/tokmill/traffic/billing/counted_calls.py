@@ -35,6 +35,8 @@ class Needs(NamedTuple):
     """This says what a job needs beyond costs and counts."""
 
     time_column: str | None = None
+    # This has the time of a call that neither `time_column` nor its own record gives one.
+    other_time_column: str | None = None
     times: bool = False  # Rows are grouped or chosen by the calls' own times.
     prompt_parts: bool = False  # Each prompt's tokens are split by the part that they are in.
     records: bool = False  # Each conversation will be counted again, so it needs a `Call`.
@@ -69,6 +71,9 @@ class CountedCalls:
             # This has, by call, the most that the figures which nothing accounts for may add.
             self.unread_dollars = self._mark_unread_figures(needs.harmless)
             self.times = times.call_times(self.calls, clock, needs.time_column)
+            if needs.other_time_column:
+                column = needs.other_time_column
+                self.times = times.or_else_from_column(self.calls, self.times, clock, column)
             if needs.times:
                 times.reject_unreadable_times(self.calls, self.times, clock)
             else:
