@@ -54,7 +54,7 @@ def test_the_trend_its_dates_and_the_cached_share(page, drawn):
     shown = page()
     assert "from 2026-03-02 to 2026-03-04" in between(shown, "<header>", "</header>")
     assert "Wednesday 2026-03-04 cost $0.3840" in shown
-    assert table_under(shown, "The last whole day") == [["team red", "worse caching", "+$0.1200"]]
+    assert table_under(shown, "The last whole day") == [["worse caching for team red", "+$0.1200"]]
     assert drawn["lines_by_day", "% cached"] == ({"": [80, 80, 53.333]}, None)
 
 
@@ -95,4 +95,4 @@ def test_a_teams_name_stays_text(page, team):
     shown = page(*PER_TEAM, red=RED.but(team=team))
     assert "<script" not in shown
     assert "<img src=x" not in shown
-    assert table_under(shown, "The last whole day")[0][0].startswith(f"team {team[:10]}")
+    assert f"for team {team[:10]}" in table_under(shown, "The last whole day")[0][0]

@@ -40,16 +40,16 @@ def trend(summary: ChatSummary) -> Iterator[Section]:
         return
     causes = summary.trend.causes
     listed = trend_wording.main_causes(causes, _LISTED_CAUSES, _LEAST_LISTED_SHARE)
-    rows = []
-    for cause in listed:
-        what = trend_wording.what(cause, summary)
-        rows.append([trend_wording.whose(cause), what, trend_wording.signed(cause.usd)])
+    rows = [
+        [trend_wording.described(cause, summary), trend_wording.signed(cause.usd)]
+        for cause in listed
+    ]
     if len(listed) < len(causes):
         rest = sum(cause.usd for cause in causes) - sum(cause.usd for cause in listed)
-        rows.append(["(all the rest)", "", trend_wording.signed(Decimal(rest))])
+        rows.append(["(all the rest)", trend_wording.signed(Decimal(rest))])
     if summary.trend.usual_usd is not None:
         sentences += f" A usual day is the median of up to {USUAL_DAYS} days before."
-    table = Table(["whose", "cause", "change"], rows, labels=2) if rows else None
+    table = Table(["cause", "change"], rows) if rows else None
     yield Section("The last whole day", sentences, table=table)
 
 
@@ -145,21 +145,19 @@ def _against_budgets(spendings: Sequence[_Spending]) -> Section:
     """Draw a line for each group. If their budgets differ, it is of the share of its own."""
     ranked = sorted(spendings, key=lambda one: max(one.percentages().values()), reverse=True)
     shown = ranked[: charts.MOST_SERIES]
-    days = charts.days_around([day for spending in spendings for day in spending.costs])
     limit = _only_limit(shown)
-    series = {}
-    for spending in shown:
-        values = spending.percentages() if limit is None else spending.costs
-        series[spending.name] = dict.fromkeys(days, 0.0) | values
 
     notes = []
     if len(ranked) > len(shown):
         notes.append(f"These {len(shown)} of {len(ranked):,} groups went highest.")
     if limit is None:
         notes.append("The budgets differ, so each cost is shown as a share of its own.")
-        chart = charts.lines_by_day(series, "% of the daily budget", Level(100, "daily budget"))
+        series = {spending.name: spending.percentages() for spending in shown}
+        whole = Level(100, "daily budget")
+        chart = charts.lines_by_day(series, "% of the daily budget", whole, absent=0)
     else:
-        chart = charts.lines_by_day(series, COST_UNIT, _level(limit))
+        series = {spending.name: spending.costs for spending in shown}
+        chart = charts.lines_by_day(series, COST_UNIT, _level(limit), absent=0)
     return Section("Cost against the daily budget", " ".join(notes), chart)
 
 

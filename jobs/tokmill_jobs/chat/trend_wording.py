@@ -68,7 +68,7 @@ def _doubts(costs: Sequence[DayCost]) -> str:
 
 def _of_the_causes(summary: ChatSummary, trend: Trend) -> str:
     named = [
-        f"{what(cause, summary)} for {whose(cause)} ({signed(cause.usd)})"
+        f"{described(cause, summary)} ({signed(cause.usd)})"
         for cause in main_causes(trend.causes, _NAMED_CAUSES, _LEAST_NAMED_SHARE)
     ]
     if len(named) == 1:
@@ -124,7 +124,11 @@ def main_causes(causes: Sequence[Cause], most: int, least_share: Decimal) -> lis
     return [cause for cause in ranked[:most] if abs(cause.usd) >= least_share * abs(ranked[0].usd)]
 
 
-def what(cause: Cause, summary: ChatSummary) -> str:
+def described(cause: Cause, summary: ChatSummary) -> str:
+    return f"{_what(cause, summary)} for {_whose(cause)}"
+
+
+def _what(cause: Cause, summary: ChatSummary) -> str:
     """Name a cause, in the direction that it had."""
     for_a_rise, for_a_fall = _WORDS[cause.cause]
     if cause.usd > 0:
@@ -136,7 +140,7 @@ def what(cause: Cause, summary: ChatSummary) -> str:
     return for_a_fall
 
 
-def whose(cause: Cause) -> str:
+def _whose(cause: Cause) -> str:
     parts = []
     for label, value in cause.key.items():
         column = label_of(label).removeprefix("_")

@@ -110,15 +110,17 @@ def lines_by_day(
     series: Mapping[str, Mapping[str, float]],
     unit: str,
     level: Level | None = None,
+    *,
+    absent: float = np.nan,
     top: float = 0,
 ) -> Chart:
-    """Draw a line for each series, which is broken at each day that it lacks.
+    """Draw a line for each series. The value axis goes up to `top` at least.
 
-    The value axis goes up to `top` at least.
+    A day that a series lacks has the value `absent`, which by default breaks the line.
     """
-    days = days_around(day for values in series.values() for day in values)
+    days = _days_around(day for values in series.values() for day in values)
     starts = np.array(days, "datetime64[D]").astype(float)
-    heights = np.array([[values.get(day, np.nan) for day in days] for values in series.values()])
+    heights = np.array([[values.get(day, absent) for day in days] for values in series.values()])
     span_days = starts[-1] - starts[0]
     margin = max(0, _LEAST_COLUMNS - span_days) / 2 + max(0.7, span_days / 100)
 
@@ -135,7 +137,7 @@ def lines_by_day(
     return chart
 
 
-def days_around(days: Iterable[str]) -> list[str]:
+def _days_around(days: Iterable[str]) -> list[str]:
     """Return these days in order, with the first and the last day of each gap between them."""
     given = np.unique(np.array(list(days), "datetime64[D]"))
     around = np.unique(np.concatenate([given, given[:-1] + 1, given[1:] - 1]))
