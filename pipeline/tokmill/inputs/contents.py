@@ -1,6 +1,7 @@
 """This module knows a file by its contents, whatever it is named and however it is compressed."""
 
 import hashlib
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from tokmill.jit.kernel import entry_point
 
 _EMPTY = np.zeros(0, np.int64)
 _BYTES_OF_FIRST_LINES = 1 << 16  # that are read at once
+_ENDING_SIZES = (1, 6, 24, 96)
 
 
 class Contents(NamedTuple):
@@ -150,6 +152,17 @@ def text_hashes(text: pa.Array) -> I64:
 def hash_of_line(line: bytes) -> int:
     """Hash one line, as `hash_spans` does."""
     return int(_hashes(np.frombuffer(line, np.uint8), np.array([0]), np.array([len(line)]))[0])
+
+
+def ending_of(spans: RowSpans, row: int) -> list[int]:
+    """Return short hashes of a line's last few bytes, and of ever more, as far as it has them.
+
+    The ending of a line that has lost its start is the start of the whole line's ending.
+    """
+    start = max(spans.starts[row], spans.ends[row] - 2 * _ENDING_SIZES[-1])
+    last_bytes = spans.data[start : spans.ends[row]].tobytes().rstrip()
+    sizes = [size for size in _ENDING_SIZES if size <= len(last_bytes)]
+    return [zlib.crc32(last_bytes[-size:]) & 0xFFFF for size in sizes]
 
 
 def line_hashes(spans: RowSpans) -> I64:

@@ -31,6 +31,7 @@ class Piece(NamedTuple):
     batch: Batch
     line_hashes: I64 | None  # None if its shard keeps none
     stored_bytes: int
+    ending: Sequence[int] = ()  # of its last line, if it has line hashes
 
     @property
     def line_count(self) -> int:
@@ -136,6 +137,7 @@ class _MemberNotes:
         self._file = task.file
         self._must_be_faultless = task.bound.options.on_bad_row == "fail"
         self._first_line: int | None = None
+        self._ending: Sequence[int] = ()
         self._overlap = task.overlap
         # The columns are asked of a file as a whole, and not of the few lines that it has gained.
         required = () if task.follows_counted_rows else task.bound.spec.required_columns
@@ -171,6 +173,7 @@ class _MemberNotes:
         ]
         if self._unseen_columns and not self._has_other_columns:
             self._has_other_columns = bool(batch.names())
+        self._ending = piece.ending or self._ending
         if piece.line_hashes is not None and len(piece.line_hashes):
             if not self.lines:
                 self._first_line = int(piece.line_hashes[0])
@@ -191,5 +194,6 @@ class _MemberNotes:
             stopped=reading.stopped,
             unread_bytes=reading.unread_bytes,
             first_line=self._first_line,
+            ending=list(self._ending),
             overlap=self._overlap,
         )

@@ -112,7 +112,8 @@ class ShardRun:
             batch = batch.where(batch.rows >= task.overlap.rows)
             if hashes is not None and task.overlap.follows:  # The file before has the others.
                 hashes = hashes[len(hashes) - len(batch) :]
-        return Piece(member, batch, hashes, block.stored_bytes)
+        ending = contents.ending_of(block.spans, -1) if block.spans and hashes is not None else ()
+        return Piece(member, batch, hashes, block.stored_bytes, ending)
 
     def _measure(self, pieces: Sequence[Piece]) -> ComputedBatch:
         """Measure pieces that can be joined, as one batch."""

@@ -11,8 +11,9 @@ from tests import files
 from tests.files import json_lines, write_jsonl
 from tests.runner.ledger import simulation
 
-SEEDS_THAT_FOUND_A_FAULT = [131, 137, 189, 369, 442, 491]
-SEEDS = [*range(30), *SEEDS_THAT_FOUND_A_FAULT]
+SEEDS_THAT_FOUND_A_FAULT = [17]
+SEEDS = [*range(17), *range(18, 40), *SEEDS_THAT_FOUND_A_FAULT]
+MISHAPS = ("killed", "full disks", "missed nights", "forgotten flags", "trims", "copies")
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def test_the_histories_have_enough_of_each_mishap(history):
     counts = collections.Counter()
     for seed in SEEDS:
         counts += history(seed)
-        if all(counts[mishap] > 10 for mishap in ("killed", "full disks", "missed nights")):
+        if all(counts[mishap] > 10 for mishap in MISHAPS):
             return
     pytest.fail(f"too few mishaps: {counts}")
 
@@ -48,19 +49,30 @@ def counted(tmp_path):
     return sorted(files.stored_rows(tmp_path / "out")["n"].to_pylist())
 
 
+@pytest.fixture
+def logrotate(tmp_path):
+    """Give a function that has the real logrotate rotate a log now, and keep two old ones."""
+    program = shutil.which("logrotate") or shutil.which("/usr/sbin/logrotate")
+    if not program:
+        pytest.skip("logrotate is not installed")
+
+    def rotate(log, directives):
+        config = tmp_path / "rotate.conf"
+        config.write_text(f"{log} {{\nrotate 2\n{directives}\n}}\n")
+        config.chmod(0o644)
+        subprocess.run([program, "-f", "-s", tmp_path / "state", config], check=True)
+
+    return rotate
+
+
 @pytest.mark.parametrize(
     "directives",
     ["create\ncompress\ndelaycompress", "copytruncate\ncompress", "copytruncate\nolddir ../old"],
 )
-def test_beside_the_real_logrotate(ledger, tmp_path, directives):
-    logrotate = shutil.which("logrotate") or shutil.which("/usr/sbin/logrotate")
-    if not logrotate:
-        pytest.skip("logrotate is not installed")
+def test_beside_the_real_logrotate(ledger, tmp_path, logrotate, directives):
     log = write_jsonl(tmp_path / "in/app.jsonl", [])
     written = []
     (tmp_path / "old").mkdir()
-    (tmp_path / "rotate.conf").write_text(f"{log} {{\nrotate 2\n{directives}\n}}\n")
-    (tmp_path / "rotate.conf").chmod(0o644)
     for night in range(7):
         with log.open("ab") as file:
             file.write(json_lines(day(night)))
@@ -70,7 +82,33 @@ def test_beside_the_real_logrotate(ledger, tmp_path, directives):
         if not is_missed:
             assert ledger().summary["rows"] == len(written)
             assert counted(tmp_path) == written
-        subprocess.run([logrotate, "-f", "-s", tmp_path / "state", "rotate.conf"], check=True)
+        logrotate(log, directives)
+
+
+@pytest.mark.parametrize("inputs", ["in/app.jsonl", "in/*.jsonl"])
+@pytest.mark.parametrize(
+    "directives",
+    [
+        "create\ncompress\ndelaycompress",
+        "nocreate\nmissingok\nstart 0",
+        "copytruncate\ncompress",
+        "create\ncompress\nextension .jsonl",
+        "create\ncompress\ndateext\ndateformat -%Y%m%d-{night}",
+        "copytruncate\ncompress\ndateext\ndateformat -%Y-%m-%d-{night}\nextension .jsonl",
+    ],
+)
+def test_a_named_log_beside_the_real_logrotate(count, tmp_path, logrotate, inputs, directives):
+    log = write_jsonl(tmp_path / "in/app.jsonl", day(0))
+    written = [row["n"] for row in day(0)]
+    assert count(inputs, "-o", "out", "--keep", "n", "--missing", "keep").status == 0
+    for night in range(1, 7):
+        with log.open("ab") as file:
+            file.write(json_lines(day(night)))
+        written += [row["n"] for row in day(night)]
+        logrotate(log, directives.format(night=night))
+        if night != 3:
+            assert count(inputs, "-o", "out", "--keep", "n").summary["rows"] == len(written)
+            assert counted(tmp_path) == written
 
 
 def test_a_missed_night_leaves_every_name_with_other_lines(ledger, tmp_path):

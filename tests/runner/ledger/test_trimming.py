@@ -21,7 +21,7 @@ def new_revision(monkeypatch):
 @pytest.mark.parametrize("with_ids", [True, False])
 @pytest.mark.parametrize("torn_bytes", [0, 1, 9])
 def test_night_after_night(counted, with_ids, torn_bytes):
-    for end in (10, 13, 13, 14, 22, 25):
+    for end in (10, 13, 13, 14, 23, 25):
         start = max(0, end - 10)
         write(LOG, lines(start, end, with_ids=with_ids)[torn_bytes if start else 0 :])
         assert counted() == numbers(end)
@@ -84,6 +84,14 @@ def test_a_new_log_may_have_the_heartbeats_of_the_old_one(counted):
         write(LOG, HEARTBEAT + lines(night, night + 1) + HEARTBEAT * night)
         assert counted() == numbers(night + 1)
     assert counted.ran.summary["null_rows"] == 6
+
+
+def test_a_trimmed_log_is_not_taken_for_an_old_one_of_heartbeats(counted):
+    beat = b'{"text": null, "n": null}\n'
+    for content in (beat * 2, lines(0, 1) + beat * 2 + lines(1, 3), beat * 2 + lines(1, 4)):
+        write(LOG, content)
+        counted()
+    assert counted() == numbers(4)
 
 
 def test_a_log_that_is_archived_and_then_trimmed(counted):

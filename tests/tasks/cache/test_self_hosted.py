@@ -65,7 +65,7 @@ def test_two_models_and_two_salts_never_share(tmp_path):
 def test_a_file_or_a_nested_field_can_be_a_partition(tmp_path):
     rows = [logged_call(0, "m", QUESTION, user=user) for user in ("a", "b", "a")]
     write_jsonl(tmp_path / "a.jsonl", rows)
-    write_jsonl(tmp_path / "b.jsonl", rows)
+    write_jsonl(tmp_path / "b.jsonl", [row | {"host": "b"} for row in rows])  # so it is no copy
     result = tokmill.cache(tmp_path, partition_by=["_file", "request.user"])
     assert column(result, "cached_tokens") == [0, 0, 96, 0, 0, 96]
 

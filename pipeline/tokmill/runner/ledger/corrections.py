@@ -13,6 +13,7 @@ from tokmill.base.errors import DataError
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.finding.listing import InputRoot
 from tokmill.runner.ledger.evidence import LogToday
+from tokmill.runner.ledger.overlaps import Finding
 from tokmill.runner.store.line_hashes import StoredLines
 from tokmill.runner.store.manifest import Overlap, StoredFile
 
@@ -64,6 +65,19 @@ def check_correction(
         f"{shlex.quote(file.location)}. {consequence if lost_lines != 0 else 'No row is lost.'} "
         "If they are all new rows, give the file a new name."
     )
+
+
+def overrules_trim(log: LogToday, finding: Finding, corrected: Sequence[str]) -> bool:
+    """Say whether `corrected` names a log that has lost its first lines, and gained none.
+
+    One that has also grown is live, and its first lines have only expired.
+    """
+    if not (finding.is_trimmed and is_named(log.file, corrected)):
+        return False
+    has_grown = finding.place.rows < len(log.lines)
+    if has_grown:
+        _log.warning("%s was trimmed and not corrected, so all its rows stay", log.file.location)
+    return not has_grown
 
 
 def is_named(file: InputFile, corrected: Sequence[str]) -> bool:

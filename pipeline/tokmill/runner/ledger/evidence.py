@@ -8,6 +8,7 @@ import numpy as np
 from tokmill.base.array_types import I64
 from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile
+from tokmill.inputs.format import Block, Shard
 from tokmill.inputs.reading import Reading
 from tokmill.runner.ledger.identity import Identities
 from tokmill.runner.store.line_hashes import StoredLines
@@ -31,11 +32,22 @@ class LogToday:
     @functools.cached_property
     def may_be_torn(self) -> bool:
         """Say whether its first row may be only the end of a line."""
-        if self.file.format.name == "lines":  # in which any text is a good row
-            return True
-        shard = self.file.format.layout(self.file, one_shard=True).shards[0]
-        first, *_ = Reading(self.file, shard._replace(rows=1), ())
-        return bool(first.decode().rejections)
+        return self.file.format.name == "lines" or self._starts_badly  # Any text is a line.
+
+    def starts_with_end_of(self, ending: list[int]) -> bool:
+        """Say whether its first row is bad, and ends as the line with this ending does."""
+        spans = self._first_block.spans
+        own_ending = contents.ending_of(spans, 0) if spans and self._starts_badly else []
+        return bool(own_ending) and own_ending == ending[: len(own_ending)]
+
+    @functools.cached_property
+    def _first_block(self) -> Block:
+        first, *_ = Reading(self.file, Shard(0, self.file.size, rows=1, batch_rows=1), ())
+        return first
+
+    @functools.cached_property
+    def _starts_badly(self) -> bool:
+        return bool(self._first_block.decode().rejections)
 
     def telling_rows(self, counted: StoredLines) -> I64:
         """Return the rows whose lines are there just once, both here and among the counted ones."""

@@ -57,6 +57,8 @@ def is_ledger(store: Store, folder: Path) -> bool:
     """Say whether earlier runs have made this folder a ledger."""
     if memory := FolderMemory.of(store):
         return memory.is_ledger
+    if (store.setting(SettingKey.OPTIONS) or {}).get("read_from"):  # It has only a ledger's rows.
+        return False
     return _shows_a_ledger(store.files(), folder)
 
 

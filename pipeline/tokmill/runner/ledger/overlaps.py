@@ -44,19 +44,30 @@ def find_overlap(
     if counted is None:
         return None
     place = alignment.align(log.lines, counted.hashes, may_be_torn=log.may_be_torn)
+    is_what_is_left = is_gone and is_same_log(old, log.file)
     if not place:
-        return None
+        if not (is_what_is_left and _starts_in_last_line(log, chain[-1])):
+            return None
+        return Finding(chain, Alignment(len(counted.hashes) - 1, 1, is_torn=True), goes_on=True)
     if place.position and is_same_log(old, log.file):
         _check_has_header(log.file, line_before=int(counted.hashes[place.position - 1]))
     finding = Finding(chain, place, goes_on=place.end == len(counted.hashes))
     telling = log.telling_rows(counted)
     telling = telling[telling < place.rows]
-    if not (is_gone and is_same_log(old, log.file)):
+    if not is_what_is_left:
         return finding if log.has_identified(telling) else None
     is_early_copy = not finding.is_trimmed and place.rows == len(log.lines)
     if is_early_copy or _is_varied(log, place) or log.is_known_by(telling):
         return finding
     return finding if _was_cut_in_a_line(log, place, counted, chain[-1]) else None
+
+
+def _starts_in_last_line(log: LogToday, old: StoredFile) -> bool:
+    """Say whether all that the log still has of a stored file is the end of its last line."""
+    if old.last_shard_facts.unread_bytes:  # That may be the end of a line that was never counted.
+        return False
+    endings = [shard.facts.ending for shard in old.shards.values() if shard.facts.ending]
+    return bool(endings) and log.starts_with_end_of(endings[-1])
 
 
 def _check_has_header(file: InputFile, line_before: int) -> None:

@@ -1,6 +1,5 @@
 """A ledger differs from a plain output folder only in the rules of this module."""
 
-import copy
 import functools
 from collections.abc import Mapping, Sequence
 
@@ -162,9 +161,7 @@ def job_for_folder(job: Job, store: Store) -> Job:
         raise UsageError(
             f"{options.out} is a ledger, and {flag} is for trials. Run it without --out."
         )
-    of_ledger = copy.copy(options)
-    vars(of_ledger)["missing"] = "keep"
-    return of_ledger.job()
+    return options.replaced(missing="keep").job()
 
 
 def _listed(files: Sequence[StoredFile]) -> str:

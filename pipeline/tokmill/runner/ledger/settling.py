@@ -6,15 +6,14 @@ run has yet to count, it *waits* for the next plan.
 """
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tokmill.base.array_types import I64
 from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile, partitions_of
-from tokmill.runner.ledger import corrections, healing, overlaps
+from tokmill.runner.ledger import corrections, healing, overlaps, waiting
 from tokmill.runner.ledger.alignment import Alignment
 from tokmill.runner.ledger.evidence import LogToday, MeasuredRows
 from tokmill.runner.ledger.identity import ROWS_LOOKED_AT, Identities
@@ -26,6 +25,8 @@ from tokmill.runner.ledger.suspects import OpeningLines, Suspects
 from tokmill.runner.options import RunOptions
 from tokmill.runner.store.manifest import Overlap, StoredFile
 from tokmill.runner.store.store import Store
+
+_LINES_THAT_TELL = 4
 
 
 @dataclass
@@ -72,13 +73,19 @@ class Settler:
         if not self._memory:
             healing.remove_doubles(files, matches, self._lineages, self._identities)
         self._unmatch_followed_files()
+        doubtful = self._take_doubtful_matches(files)
+        unmatched = [file for file in files if file.size and not matches.earlier(file)]
+        if unmatched and (self._stored or self._memory):
+            self._settle_unmatched(unmatched, files)
+        left_out = settlement.copies.keys() | settlement.waiting
+        for location, old in doubtful.items():
+            if location in (*left_out, *settlement.overlaps, *matches.replaced):
+                matches.gone.append(old)
+            else:
+                matches.grown[location] = old
         for location, old in (matches.same | matches.grown).items():
             if old.overlap:
                 settlement.overlaps[location] = old.overlap
-        unmatched = [file for file in files if file.size and not matches.earlier(file)]
-        if unmatched and self._stored:
-            self._settle_unmatched(unmatched, files)
-        left_out = settlement.copies.keys() | settlement.waiting
         settlement.files = [file for file in files if file.location not in left_out]
         return settlement
 
@@ -89,6 +96,20 @@ class Settler:
                 del self._matches.grown[location]
                 self._matches.gone.append(old)
                 self._outgrown[location] = old
+
+    def _take_doubtful_matches(self, files: Sequence[InputFile]) -> dict[str, StoredFile]:
+        """Any log may start with a stored file of a few heartbeats, so that is a last resort."""
+        doubtful = {}
+        for file in files:
+            old = self._matches.grown.get(file.location)
+            if not old or (old.location == file.location and not old.is_gone):
+                continue
+            counted = self._lineages.lines_of(old)
+            if counted is None or len(counted.telling) >= _LINES_THAT_TELL:
+                continue
+            if not self._identities.among(file, np.arange(len(counted.hashes))):
+                doubtful[file.location] = self._matches.grown.pop(file.location)
+        return doubtful
 
     def _settle_unmatched(self, unmatched: list[InputFile], files: Sequence[InputFile]) -> None:
         matches = self._matches
@@ -112,7 +133,7 @@ class Settler:
                     others += suspects.at(self._memory.copies[file.location].original)
                 self._settle_log(self._log_of(file), suspects.by_name(file), others)
         if logs:
-            self._hold_back(opening_lines, openings, {file.location: file for file in files})
+            self._hold_back(opening_lines, files)
 
     def _log_of(self, file: InputFile) -> LogToday:
         return LogToday(file, self._identities, self._measured)
@@ -124,13 +145,12 @@ class Settler:
         for location, old in (matches.same | matches.grown).items():
             if old.location != location:
                 changed.add(old)
-        after_id = max(old.id for old in self._stored)
+        after_id = max((old.id for old in self._stored), default=0)
         if earlier := self._memory and self._memory.unsettled:
             after_id = earlier.after_id
             ids = set(earlier.ids)
             changed.update(old for old in self._stored if old.id in ids or old.id > after_id)
-        if changed or self._outgrown or self._extended:
-            self._settlement.unsettled = Unsettled(sorted(old.id for old in changed), after_id)
+        self._settlement.unsettled = Unsettled(sorted(old.id for old in changed), after_id)
         return changed - set(matches.redundant)
 
     def _holders_of(
@@ -167,7 +187,9 @@ class Settler:
         if not suspects:
             return
         finding = max(self._overlaps(log, suspects), key=_rows_of, default=None)
-        if not (finding or self._is_correction(log, by_name)):
+        if finding and corrections.overrules_trim(log, finding, self._corrected):
+            finding = None if self._is_correction(log, by_name) else finding
+        elif not (finding or self._is_correction(log, by_name)):
             forks = (overlaps.find_fork(log, old, self._lineages) for old in suspects)
             finding = max(filter(None, forks), key=_rows_of, default=None)
         if finding:
@@ -233,29 +255,22 @@ class Settler:
             if finding.goes_on:
                 self._extended.add(last)
 
-    def _hold_back(
-        self,
-        opening_lines: OpeningLines,
-        openings: Mapping[str, I64],
-        files: Mapping[str, InputFile],
-    ) -> None:
-        """Let each log that seems new wait, if it starts in one that is gaining lines now."""
+    def _hold_back(self, opening_lines: OpeningLines, files: Sequence[InputFile]) -> None:
+        """Let each log that seems new wait, if it starts within one that is gaining lines now."""
         settlement = self._settlement
-        settled = {*settlement.overlaps, *settlement.copies, *settlement.waiting}
-        seemingly_new = openings.keys() - settled - self._matches.replaced.keys()
-        gaining = [location for location in openings if location in settled - {*settlement.copies}]
-        gaining += [at for at, old in self._matches.grown.items() if old.location != at]
-        while gaining and any(len(openings[location]) for location in seemingly_new):
-            gainer = files[gaining.pop()]
-            if not gainer.format.can_grow:
-                continue
-            lines = contents.line_hashes_of(gainer)
-            for location in seemingly_new.intersection(opening_lines.found_in(lines)):
-                shared_rows = np.flatnonzero(np.isin(openings[location], lines))
-                if self._identities.among(files[location], shared_rows):
-                    seemingly_new.remove(location)
-                    settlement.waiting.add(location)
-                    gaining.append(location)
+        matches = self._matches
+        settled = {*settlement.overlaps, *settlement.copies, *settlement.waiting, *matches.replaced}
+        new = {}
+        gaining = []
+        for file in files:
+            grown = matches.grown.get(file.location)
+            is_unmatched = file.location in opening_lines.by_location
+            if is_unmatched and file.location not in settled:
+                new[file.location] = file
+            has_moved = grown and grown.location != file.location and file.format.can_grow
+            if has_moved or (is_unmatched and file.location not in settlement.copies):
+                gaining.append(file)
+        settlement.waiting |= waiting.starting_within(new, gaining, opening_lines, self._identities)
 
 
 def _rows_of(finding: Finding) -> int:

@@ -34,6 +34,8 @@ class Suspects:
         self._by_first_line = collections.defaultdict(list)
         self._changed_by_log = collections.defaultdict(list)  # by folder and family
         for old in sorted(stored, key=lambda old: (not old.is_gone, old.id), reverse=True):
+            if not old.has_contents:
+                continue
             self._last_by_location.setdefault(old.location, old)
             self._by_first_line[old.first_line].append(old)
             if old in changed:
@@ -45,10 +47,11 @@ class Suspects:
 
     def by_name(self, file: InputFile) -> list[StoredFile]:
         """Return what last stood in the file's place, and what may have been rotated to it."""
-        found = self.at(file.location)
+        found = []
         for location in (file.location, *(log.name for log in live_logs_of(file.location))):
             name = LogName.of(location)
             changed = self._changed_by_log.get((name.folder, name.family), [])
+            changed = [*self.at(location), *changed]
             found += [old for old in changed if is_same_log(old, file)]
         return list(dict.fromkeys(found))
 
@@ -64,6 +67,7 @@ class OpeningLines:
     """This has the first lines of many files, to find quickly which of them start within a log."""
 
     def __init__(self, lines_by_location: Mapping[str, I64]) -> None:
+        self.by_location = lines_by_location
         self._locations = list(lines_by_location)
         distinct = [np.unique(lines) for lines in lines_by_location.values()]
         hashes = np.concatenate([np.zeros(0, np.int64), *distinct])

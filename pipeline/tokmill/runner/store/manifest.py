@@ -61,6 +61,7 @@ class ShardFacts(msgspec.Struct, omit_defaults=True):
     stopped: LinePosition | None = None  # where a log could be read on from
     unread_bytes: int = 0  # of a last line that was left for being half written
     first_line: int | None = None  # the hash of its first line, in a ledger
+    ending: list[int] = []  # as `contents.ending_of` its last line, in a ledger
     overlap: Overlap | None = None  # only a first shard can have one
 
 
