@@ -130,8 +130,6 @@ def advice(summary: ChatSummary) -> Iterator[str]:
     groups = [GroupBy.parse(label) for label in summary.common_options.group_by]
     if any(group.column == OWN_TIME for group in groups):
         yield "No call has a time. Name the column of times with --time-column."
-    elif any(group.period for group in groups):
-        yield "For a trend, name the column of the calls' times with --time-column."
 
 
 def _advice_on_cost(summary: ChatSummary) -> Iterator[str]:
