@@ -72,6 +72,14 @@ def test_the_first_run_takes_all_that_is_left_and_needs_no_live_log(counted, cou
     assert counted(inputs=LOG) == numbers(3)
 
 
+def test_a_link_leads_to_the_rotated_files_of_its_log(counted):
+    Path("link.jsonl").symlink_to(write(LOG, lines(0, 1)).absolute())
+    counted(inputs="link.jsonl")
+    write(f"{LOG}.1", lines(0, 2))
+    write(LOG, lines(2, 3))
+    assert counted(inputs="link.jsonl") == numbers(3)
+
+
 def test_only_a_ledger_follows(count):
     write(LOG, lines(2, 3))
     write(f"{LOG}.1", lines(0, 2))

@@ -149,6 +149,8 @@ class _InputSearch:
         entries = [] if file.kind == "absent" else [file]
         if self._formats.of_log(file.name):
             entries += self._rotated_from(file.path)
+            if self._rotations and self.place.is_local and Path(file.path).is_symlink():
+                entries += self._rotated_from(self.place.real_path(file.path))
         return [FoundFile(entry, readable(entry.name), is_named=True) for entry in entries]
 
     def _rotated_from(self, path: str) -> list[Entry]:
@@ -198,6 +200,8 @@ class _InputSearch:
 
     def _had_primary(self, root: Entry) -> bool:
         """Say whether the ledger has counted a primary file below this root."""
+        if root.kind != "folder":
+            return False
         folder = self.place.location(root.path) + "/"
         for location in self._counted:
             if location.startswith(folder):

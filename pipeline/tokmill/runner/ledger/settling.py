@@ -78,8 +78,9 @@ class Settler:
         if unmatched and (self._stored or self._memory):
             self._settle_unmatched(unmatched, files)
         left_out = settlement.copies.keys() | settlement.waiting
+        explained = {*left_out, *settlement.overlaps, *matches.replaced}
         for location, old in doubtful.items():
-            if location in (*left_out, *settlement.overlaps, *matches.replaced):
+            if location in explained:
                 matches.gone.append(old)
             else:
                 matches.grown[location] = old
