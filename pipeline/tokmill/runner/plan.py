@@ -223,6 +223,7 @@ class _Planner:
         settlement = self._rules.settle_new_files(files, matches, self._store, stored, measured)
         memory.copies |= settlement.copies
         memory.unsettled = settlement.unsettled
+        memory.settled = settlement.settled
         self._plan.has_waiting_files = bool(settlement.waiting)
         self._overlaps = settlement.overlaps
         return settlement.files

@@ -20,14 +20,15 @@ class Copy(NamedTuple):
     original_stamp: str | None = None  # None if the rows were found among a ledger's stored ones
 
 
-class Unsettled(NamedTuple):
-    """These stored files have changed since the last complete run.
-
-    A new file may repeat their lines. That must still be seen after a run that was cut short.
-    """
+class Changes(NamedTuple):
+    """These stored files have gone, moved or been added lately, so a new file may repeat them."""
 
     ids: list[int]
     after_id: int  # All files with a higher one are among them too.
+
+    def among(self, stored: Sequence[StoredFile]) -> set[StoredFile]:
+        ids = set(self.ids)
+        return {old for old in stored if old.id in ids or old.id > self.after_id}
 
 
 class FolderMemory(msgspec.Struct, omit_defaults=True):
@@ -35,7 +36,9 @@ class FolderMemory(msgspec.Struct, omit_defaults=True):
 
     is_ledger: bool
     copies: dict[str, Copy] = {}  # by location
-    unsettled: Unsettled | None = None
+    unsettled: Changes | None = None  # since the last complete run
+    # These are of the last complete run that had any. A log may have been half rewritten then.
+    settled: Changes | None = None
 
     @staticmethod
     def of(store: Store) -> "FolderMemory | None":
@@ -48,6 +51,7 @@ class FolderMemory(msgspec.Struct, omit_defaults=True):
     def settle(self, store: Store) -> None:
         """Note that a run has computed all that it had to."""
         if self.unsettled:
+            self.settled = self.unsettled
             self.unsettled = None
             with store.manifest.transaction():
                 store.manifest.set(SettingKey.FOLDER_MEMORY, self.as_json())

@@ -11,15 +11,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile, partitions_of
 from tokmill.runner.ledger import corrections, healing, overlaps, waiting
 from tokmill.runner.ledger.alignment import Alignment
 from tokmill.runner.ledger.evidence import LogToday, MeasuredRows
-from tokmill.runner.ledger.identity import ROWS_LOOKED_AT, Identities
+from tokmill.runner.ledger.identity import Identities
 from tokmill.runner.ledger.lineage import Lineages
 from tokmill.runner.ledger.matching import Matches
-from tokmill.runner.ledger.memory import Copy, FolderMemory, Unsettled
+from tokmill.runner.ledger.memory import Changes, Copy, FolderMemory
 from tokmill.runner.ledger.overlaps import Finding
 from tokmill.runner.ledger.suspects import OpeningLines, Suspects
 from tokmill.runner.options import RunOptions
@@ -37,7 +36,9 @@ class Settlement:
     overlaps: dict[str, Overlap] = field(default_factory=dict)
     copies: dict[str, Copy] = field(default_factory=dict)
     waiting: set[str] = field(default_factory=set)
-    unsettled: Unsettled | None = None
+    # These two are as in `FolderMemory`.
+    unsettled: Changes | None = None
+    settled: Changes | None = None
 
 
 class Settler:
@@ -66,6 +67,8 @@ class Settler:
         self._outgrown: dict[str, StoredFile] = {}
         self._extended: set[StoredFile] = set()  # Their logs gain lines in this plan.
         self._gone: set[StoredFile] = set()
+        # These logs are known only by the end of one line, so any other has the first claim.
+        self._last_resorts: list[tuple[InputFile, Finding]] = []
 
     def settle(self, files: Sequence[InputFile]) -> Settlement:
         matches = self._matches
@@ -75,7 +78,7 @@ class Settler:
         self._unmatch_followed_files()
         doubtful = self._take_doubtful_matches(files)
         unmatched = [file for file in files if file.size and not matches.earlier(file)]
-        if unmatched and (self._stored or self._memory):
+        if self._stored or self._memory:
             self._settle_unmatched(unmatched, files)
         left_out = settlement.copies.keys() | settlement.waiting
         explained = {*left_out, *settlement.overlaps, *matches.replaced}
@@ -116,43 +119,48 @@ class Settler:
         matches = self._matches
         self._gone = set(matches.gone)
         self._extended = set(matches.grown.values())
-        changed = self._changed_files()
+        logs = [file for file in unmatched if file.format.can_grow]
+        opening_lines = OpeningLines.of(logs)
+        changed = self._note_changes(has_new_lines=bool(opening_lines.by_location))
+        if not unmatched:
+            return
         redundant = set(matches.redundant)
         suspects = Suspects([old for old in self._stored if old not in redundant], changed)
-
-        logs = [file for file in unmatched if file.format.can_grow]
-        openings = {file.location: contents.line_hashes_of(file, ROWS_LOOKED_AT) for file in logs}
-        opening_lines = OpeningLines(openings)
-        holders = self._holders_of(opening_lines, changed)
+        holders = self._holders_of(opening_lines, changed - redundant) if logs else {}
         for file in unmatched:
             if not file.format.can_grow:
                 self._settle_rewritten(file, suspects.at(file.location))
-            elif len(openings[file.location]):
-                others = holders[file.location]
-                others += suspects.by_first_line(file, int(openings[file.location][0]))
+            elif file.location in opening_lines.by_location:
+                first_line = int(opening_lines.by_location[file.location][0])
+                others = [*holders[file.location], *suspects.by_first_line(file, first_line)]
+                others += suspects.by_family(file)
                 if self._memory and file.location in self._memory.copies:
                     others += suspects.at(self._memory.copies[file.location].original)
                 self._settle_log(self._log_of(file), suspects.by_name(file), others)
-        if logs:
-            self._hold_back(opening_lines, files)
+        for file, finding in self._last_resorts:
+            self._apply(self._log_of(file), finding)
+        self._hold_back(opening_lines, files)
 
     def _log_of(self, file: InputFile) -> LogToday:
         return LogToday(file, self._identities, self._measured)
 
-    def _changed_files(self) -> set[StoredFile]:
-        """Return the files that have gone, moved or grown since the last complete run."""
+    def _note_changes(self, *, has_new_lines: bool) -> set[StoredFile]:
+        """Return the stored files that have gone, moved or been added lately."""
         matches = self._matches
+        settlement = self._settlement
         changed = {old for old in matches.gone if not old.is_gone}
         for location, old in (matches.same | matches.grown).items():
             if old.location != location:
                 changed.add(old)
         after_id = max((old.id for old in self._stored), default=0)
-        if earlier := self._memory and self._memory.unsettled:
-            after_id = earlier.after_id
-            ids = set(earlier.ids)
-            changed.update(old for old in self._stored if old.id in ids or old.id > after_id)
-        self._settlement.unsettled = Unsettled(sorted(old.id for old in changed), after_id)
-        return changed - set(matches.redundant)
+        unsettled = self._memory.unsettled if self._memory else None
+        if unsettled:
+            after_id = unsettled.after_id
+            changed |= unsettled.among(self._stored)
+        if changed or unsettled or has_new_lines:
+            settlement.unsettled = Changes(sorted(old.id for old in changed), after_id)
+        settlement.settled = self._memory.settled if self._memory else None
+        return changed | settlement.settled.among(self._stored) if settlement.settled else changed
 
     def _holders_of(
         self, opening_lines: OpeningLines, changed: set[StoredFile]
@@ -193,7 +201,9 @@ class Settler:
         elif not (finding or self._is_correction(log, by_name)):
             forks = (overlaps.find_fork(log, old, self._lineages) for old in suspects)
             finding = max(filter(None, forks), key=_rows_of, default=None)
-        if finding:
+        if finding and finding.place.is_torn and finding.place.rows == 1:
+            self._last_resorts.append((file, finding))
+        elif finding:
             self._apply(log, finding)
 
     def _overlaps(self, log: LogToday, suspects: Sequence[StoredFile]) -> Iterator[Finding]:

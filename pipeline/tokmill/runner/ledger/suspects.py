@@ -6,8 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from tokmill.base.array_types import I64
+from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.finding.rotations import live_logs_of
+from tokmill.runner.ledger.identity import ROWS_LOOKED_AT
 from tokmill.runner.ledger.log_names import LogName
 from tokmill.runner.store.manifest import StoredFile
 
@@ -29,17 +31,20 @@ class Suspects:
     """Each method returns the likeliest first."""
 
     def __init__(self, stored: Sequence[StoredFile], changed: Collection[StoredFile]) -> None:
-        """`changed` has the files that have gone, moved or grown since the last complete run."""
+        """`changed` has the files that have gone, moved or been added lately."""
         self._last_by_location: dict[str, StoredFile] = {}
         self._by_first_line = collections.defaultdict(list)
+        self._gone_by_family = collections.defaultdict(list)
         self._changed_by_log = collections.defaultdict(list)  # by folder and family
         for old in sorted(stored, key=lambda old: (not old.is_gone, old.id), reverse=True):
             if not old.has_contents:
                 continue
             self._last_by_location.setdefault(old.location, old)
             self._by_first_line[old.first_line].append(old)
+            name = LogName.of(old.location)
+            if old.is_gone:
+                self._gone_by_family[name.family].append(old)
             if old in changed:
-                name = LogName.of(old.location)
                 self._changed_by_log[name.folder, name.family].append(old)
 
     def at(self, location: str) -> list[StoredFile]:
@@ -54,6 +59,12 @@ class Suspects:
             changed = [*self.at(location), *changed]
             found += [old for old in changed if is_same_log(old, file)]
         return list(dict.fromkeys(found))
+
+    def by_family(self, file: InputFile) -> list[StoredFile]:
+        """Return the last few gone files, of any folder, that may have been rotated to this one."""
+        name = LogName.of(file.location)
+        family = self._gone_by_family.get(name.family, []) if name.age else []
+        return [old for old in family[:_MOST_ALIKE] if is_same_log(old, file)]
 
     def by_first_line(self, file: InputFile, first_line: int) -> list[StoredFile]:
         alike = self._by_first_line.get(first_line, [])
@@ -77,6 +88,12 @@ class OpeningLines:
         rare = rare[np.argsort(hashes[rare])]
         self._hashes = hashes[rare]
         self._owners = owners[rare]
+
+    @staticmethod
+    def of(logs: Sequence[InputFile]) -> "OpeningLines":
+        """Read the first lines of these logs, and leave out the logs that have none."""
+        openings = {log.location: contents.line_hashes_of(log, ROWS_LOOKED_AT) for log in logs}
+        return OpeningLines({location: lines for location, lines in openings.items() if len(lines)})
 
     def found_in(self, lines: I64) -> list[str]:
         """Return the locations of the files that have one of these lines among their first."""
