@@ -2,10 +2,12 @@
 
 import logging.handlers
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from tests.runner.ledger.logs import append, lines, numbers, write
+from tokmill.inputs.finding.listing import InputRoot
 
 LOG = "in/app.jsonl"
 ROTATED_NAMES = [
@@ -100,6 +102,13 @@ def test_a_rotated_file_that_cannot_be_read_is_named(counted):
     write(f"{LOG}.1.zip", b"PK")
     assert counted(inputs=LOG) == [0]
     assert "app.jsonl.1.zip" in counted.ran.stderr
+
+
+def test_a_named_log_is_read_although_its_folder_cannot_be_listed(counted):
+    write(LOG, lines(0, 1))
+    with mock.patch.object(InputRoot, "names", side_effect=PermissionError("closed")):
+        assert counted(inputs=LOG) == [0]
+    assert counted.ran.stderr.count("cannot be listed") == 1
 
 
 @pytest.mark.parametrize("kind", ["RotatingFileHandler", "TimedRotatingFileHandler"])

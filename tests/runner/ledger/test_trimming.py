@@ -194,6 +194,40 @@ def test_the_cost_of_calls(tokmill_cli, tmp_path):
         assert json.loads(ran.stdout)["totals"]["cost_usd"] == 2.5 * end
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "count --where n!=30 --unique-by n",
+        "tokenize",
+        "chat",
+        "cache",
+        "drafts",
+        "count --workers 1",
+    ],
+)
+def test_any_job_agrees_with_a_run_over_the_whole_log(
+    tokmill_cli, tmp_path, monkeypatch, small_shards, command
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tokmill.inputs.open_file.CHUNK_BYTES", 1000)
+
+    def call(number):
+        messages = [{"role": role, "content": "a b " * number} for role in ("user", "assistant")]
+        fields = {"n": number, "created": 1772359200 + number, "text": "x " * number}
+        return fields | {"model": "gpt-4o", "messages": messages}
+
+    def run(start, end, *more):
+        for name, first in (("app", 0), ("other", 100)):
+            content = files.json_lines(map(call, range(first + start, first + end)))
+            write(f"in/{name}.jsonl", content[11:] if start else content)
+        summary = tokmill_cli(*command.split(), "in", "--json", *more).summary
+        return summary["rows"], summary["totals"]
+
+    run(0, 25, "-o", "out", "--missing", "keep")
+    run(4, 40, "-o", "out")
+    assert run(20, 45, "-o", "out") == run(0, 45, "-o", "clean")
+
+
 def test_alignment_agrees_with_trying_each_place():
     rng = random.Random(1)
     for _ in range(500):

@@ -156,7 +156,14 @@ class _InputSearch:
     def _rotated_from(self, path: str) -> list[Entry]:
         if not self._rotations:
             return []
-        return self._logs_among(self._rotations.of_file(self.place, path, self._has_contents_of))
+        try:
+            rotated = self._rotations.of_file(self.place, path, self._has_contents_of)
+        except OSError as error:  # One may be allowed to read a file, but not to list its folder.
+            if not self._wanted.is_quiet:
+                cause = first_line(error)
+                _log.warning("%s: its rotations cannot be listed: %s", self.place.shown, cause)
+            return []
+        return self._logs_among(rotated)
 
     def _rotated_among(self, entries: list[Entry], is_wanted: Callable[[str], bool]) -> list[Entry]:
         assert self._rotations

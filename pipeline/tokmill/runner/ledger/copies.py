@@ -51,7 +51,8 @@ def find_copies(
             copies[copy.location] = _record(copy, target if copy is source else source)
 
     files = [file for file in files if file.location not in copies]
-    locations = {location for location, _ in counted}
+    # A plain folder must pick the originals that a first run would.
+    locations = {location for location, _ in counted} if options.is_ledger else set()
     starts = EqualStarts(Identities(options), locations, options.workers)
     for copy, original in starts.copies_among(files, reads_all_heads=options.is_ledger):
         copies[copy.location] = _record(copy, original)
