@@ -11,7 +11,7 @@ from tests import files
 from tests.files import json_lines, write_jsonl
 from tests.runner.ledger import simulation
 
-SEEDS_THAT_FOUND_A_FAULT = [17, 461, 879, 991, 1449]
+SEEDS_THAT_FOUND_A_FAULT = [17, 461, 879, 991, 1449, 2249, 2318, 2370, 3020, 4015, 4334, 7606]
 SEEDS = [*range(17), *range(18, 40), *SEEDS_THAT_FOUND_A_FAULT]
 MISHAPS = ("killed", "full disks", "missed nights", "forgotten flags", "trims", "copies")
 

@@ -221,7 +221,9 @@ def test_any_job_agrees_with_a_run_over_the_whole_log(
             content = files.json_lines(map(call, range(first + start, first + end)))
             write(f"in/{name}.jsonl", content[11:] if start else content)
         summary = tokmill_cli(*command.split(), "in", "--json", *more).summary
-        return summary["rows"], summary["totals"]
+        # A drafter that remembers requests starts afresh after a trim, so only its input is equal.
+        drafted = {drafter["tokens"] for drafter in summary.get("drafters", ())}
+        return summary["rows"], summary.get("totals"), drafted
 
     run(0, 25, "-o", "out", "--missing", "keep")
     run(4, 40, "-o", "out")

@@ -38,17 +38,17 @@ def find_copies(
     """
     files = [file for file in files if not file.is_stream]
     copies = _unchanged(known or {}, files, is_ledger=options.is_ledger)
+    compressions = [pair for pair in _compressions(files) if pair[1].location not in copies]
     files = [file for file in files if file.location not in copies]
     is_all_known = all(file.stamp and (file.location, file.stamp) in counted for file in files)
     if known is not None and is_all_known and not options.is_ledger:
         return copies
 
-    rotating = _possible_rotations(files) if options.is_ledger else ()
-    for source, target in [*_compressions(files), *rotating]:
-        if source.location in copies or target.location in copies:
-            continue
-        if copy := _lesser(source, target):
-            copies[copy.location] = _record(copy, target if copy is source else source)
+    for source, target in compressions:  # A copy may be in the middle of being compressed too.
+        copies |= _lesser_as_copy(source, target)
+    for source, target in _possible_rotations(files) if options.is_ledger else ():
+        if source.location not in copies and target.location not in copies:
+            copies |= _lesser_as_copy(source, target)
 
     files = [file for file in files if file.location not in copies]
     # A plain folder must pick the originals that a first run would.
@@ -71,6 +71,11 @@ def announce(copies: Mapping[str, Copy], known: Mapping[str, Copy]) -> None:
 
 def _record(copy: InputFile, original: InputFile) -> Copy:
     return Copy(copy.stamp, original.location, original.stamp)
+
+
+def _lesser_as_copy(source: InputFile, target: InputFile) -> dict[str, Copy]:
+    copy = _lesser(source, target)
+    return {copy.location: _record(copy, target if copy is source else source)} if copy else {}
 
 
 def _unchanged(

@@ -12,6 +12,7 @@ import numpy as np
 from tokmill.base.errors import DataError
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.finding.listing import InputRoot
+from tokmill.inputs.formats.csv import Csv
 from tokmill.runner.ledger.evidence import LogToday
 from tokmill.runner.ledger.overlaps import Finding
 from tokmill.runner.store.line_hashes import StoredLines
@@ -27,6 +28,14 @@ def is_edit_of(log: LogToday, old: StoredFile, counted: StoredLines | None) -> b
         return is_namesake and not old.is_gone
     telling = log.telling_rows(counted)
     return (is_namesake or len(telling) > len(counted.telling) / 2) and log.is_known_by(telling)
+
+
+def is_edit_in_place(log: LogToday, finding: Finding) -> bool:
+    """Say whether a log that has other bytes than before, but the same first line, was edited.
+
+    If it has all its lines still, only blank ones or spaces have changed, or else a CSV header.
+    """
+    return not finding.is_trimmed and (not finding.goes_on or isinstance(log.file.format, Csv))
 
 
 def check_is_no_edit_of_moved(log: LogToday, old: StoredFile, counted: StoredLines | None) -> None:

@@ -25,6 +25,7 @@ class Finding(NamedTuple):
     chain: list[StoredFile]
     place: Alignment
     goes_on: bool  # It has the last of those lines, so what comes after them is new.
+    is_weak: bool = False  # Only a torn first line shows it, and a rotation can tear one too.
 
     @property
     def is_trimmed(self) -> bool:
@@ -48,7 +49,8 @@ def find_overlap(
     if not place:
         if not (is_what_is_left and _starts_in_last_line(log, chain[-1])):
             return None
-        return Finding(chain, Alignment(len(counted.hashes) - 1, 1, is_torn=True), goes_on=True)
+        last_line = Alignment(len(counted.hashes) - 1, 1, is_torn=True)
+        return Finding(chain, last_line, goes_on=True, is_weak=True)
     if place.position and is_same_log(old, log.file):
         _check_has_header(log.file, line_before=int(counted.hashes[place.position - 1]))
     finding = Finding(chain, place, goes_on=place.end == len(counted.hashes))
@@ -59,7 +61,9 @@ def find_overlap(
     is_early_copy = not finding.is_trimmed and place.rows == len(log.lines)
     if is_early_copy or _is_varied(log, place) or log.is_known_by(telling):
         return finding
-    return finding if _was_cut_in_a_line(log, place, counted, chain[-1]) else None
+    if _was_cut_in_a_line(log, place, counted, chain[-1]):
+        return finding._replace(is_weak=True)
+    return None
 
 
 def _starts_in_last_line(log: LogToday, old: StoredFile) -> bool:

@@ -67,7 +67,7 @@ class Settler:
         self._outgrown: dict[str, StoredFile] = {}
         self._extended: set[StoredFile] = set()  # Their logs gain lines in this plan.
         self._gone: set[StoredFile] = set()
-        # These logs are known only by the end of one line, so any other has the first claim.
+        # These findings are weak, so any other log has the first claim to the same stored file.
         self._last_resorts: list[tuple[InputFile, Finding]] = []
 
     def settle(self, files: Sequence[InputFile]) -> Settlement:
@@ -137,9 +137,10 @@ class Settler:
                 if self._memory and file.location in self._memory.copies:
                     others += suspects.at(self._memory.copies[file.location].original)
                 self._settle_log(self._log_of(file), suspects.by_name(file), others)
+        self._hold_back(opening_lines, files, changed)
         for file, finding in self._last_resorts:
-            self._apply(self._log_of(file), finding)
-        self._hold_back(opening_lines, files)
+            if file.location not in self._settlement.waiting:
+                self._apply(self._log_of(file), finding)
 
     def _log_of(self, file: InputFile) -> LogToday:
         return LogToday(file, self._identities, self._measured)
@@ -195,13 +196,13 @@ class Settler:
         ]
         if not suspects:
             return
-        finding = max(self._overlaps(log, suspects), key=_rows_of, default=None)
+        finding = max(self._overlaps(log, suspects), key=_strength, default=None)
         if finding and corrections.overrules_trim(log, finding, self._corrected):
             finding = None if self._is_correction(log, by_name) else finding
         elif not (finding or self._is_correction(log, by_name)):
             forks = (overlaps.find_fork(log, old, self._lineages) for old in suspects)
-            finding = max(filter(None, forks), key=_rows_of, default=None)
-        if finding and finding.place.is_torn and finding.place.rows == 1:
+            finding = max(filter(None, forks), key=_strength, default=None)
+        if finding and finding.is_weak:
             self._last_resorts.append((file, finding))
         elif finding:
             self._apply(log, finding)
@@ -210,9 +211,8 @@ class Settler:
         for old in suspects:
             is_gone = old in self._gone
             finding = overlaps.find_overlap(log, old, self._lineages, is_gone=is_gone)
-            # A log that is in its place and starts as it did, but has not just grown, was edited.
             was_here = is_gone and not old.is_gone and old.location == log.file.location
-            if finding and (finding.is_trimmed or not was_here):
+            if finding and not (was_here and corrections.is_edit_in_place(log, finding)):
                 yield finding
 
     def _after_outgrown(self, log: LogToday, old: StoredFile) -> Finding:
@@ -266,7 +266,9 @@ class Settler:
             if finding.goes_on:
                 self._extended.add(last)
 
-    def _hold_back(self, opening_lines: OpeningLines, files: Sequence[InputFile]) -> None:
+    def _hold_back(
+        self, opening_lines: OpeningLines, files: Sequence[InputFile], changed: set[StoredFile]
+    ) -> None:
         """Let each log that seems new wait, if it starts within one that is gaining lines now."""
         settlement = self._settlement
         matches = self._matches
@@ -274,15 +276,14 @@ class Settler:
         new = {}
         gaining = []
         for file in files:
-            grown = matches.grown.get(file.location)
             is_unmatched = file.location in opening_lines.by_location
             if is_unmatched and file.location not in settled:
-                new[file.location] = file
-            has_moved = grown and grown.location != file.location and file.format.can_grow
-            if has_moved or (is_unmatched and file.location not in settlement.copies):
+                new[file.location] = self._log_of(file)
+            has_grown = matches.grown.get(file.location) in changed and file.format.can_grow
+            if has_grown or (is_unmatched and file.location not in settlement.copies):
                 gaining.append(file)
-        settlement.waiting |= waiting.starting_within(new, gaining, opening_lines, self._identities)
+        settlement.waiting |= waiting.starting_within(new, gaining, opening_lines)
 
 
-def _rows_of(finding: Finding) -> int:
-    return finding.place.rows
+def _strength(finding: Finding) -> tuple[bool, int]:
+    return not finding.is_weak, finding.place.rows

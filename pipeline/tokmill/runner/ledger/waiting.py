@@ -10,15 +10,14 @@ import numpy as np
 from tokmill.base.array_types import I64
 from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile
-from tokmill.runner.ledger.identity import Identities
+from tokmill.runner.ledger.evidence import LogToday
 from tokmill.runner.ledger.suspects import OpeningLines
 
 
 def starting_within(
-    new: Mapping[str, InputFile],
+    new: Mapping[str, LogToday],
     gaining: Sequence[InputFile],
     opening_lines: OpeningLines,
-    identities: Identities,
 ) -> set[str]:
     """Return the locations of the new logs that start within another of the gaining ones."""
     awaited: dict[str, str] = {}  # by location
@@ -29,8 +28,12 @@ def starting_within(
         for location in opening_lines.found_in(lines):
             if location not in new or _awaits(earlier.location, location, awaited):
                 continue
-            rows = _rows_that_are_later_in(lines, opening_lines.by_location[location])
-            if location not in awaited and identities.among(new[location], rows):
+            opening = opening_lines.by_location[location]
+            rows, lags = _shared_rows(opening, lines)
+            # A log that was cut within the other's first line has all its lines in their places.
+            is_cut_in_first_line = opening[0] != lines[0] and new[location].may_be_torn
+            later_rows = rows[lags >= 0] if is_cut_in_first_line else rows[lags > 0]
+            if location not in awaited and new[location].has_identified(later_rows):
                 awaited[location] = earlier.location
     return set(awaited)
 
@@ -42,10 +45,10 @@ def _awaits(location: str, other: str, awaited: Mapping[str, str]) -> bool:
     return location == other
 
 
-def _rows_that_are_later_in(lines: I64, opening: I64) -> I64:
-    """Return the opening rows whose lines first stand further down among these other lines."""
+def _shared_rows(opening: I64, lines: I64) -> tuple[I64, I64]:
+    """Return the opening rows that are among these lines, and how much further down each is."""
     places = np.flatnonzero(np.isin(lines, opening))
     hashes, firsts = np.unique(lines[places], return_index=True)
     rows = np.flatnonzero(np.isin(opening, hashes))
     first_places = places[firsts][np.searchsorted(hashes, opening[rows])]
-    return np.asarray(rows[first_places > rows])
+    return rows, first_places - rows
