@@ -78,7 +78,7 @@ def test_a_part_can_be_stored_and_reported_on(chat, tokmill_cli):
     ("arguments", "words"),
     [
         (("expired",), "Name it alone"),
-        (("--out", "ledger"), "holds results of its own"),
+        (("--out", "ledger"), "both the input and --out"),
         (("--out", "other", "--missing", "keep"), "--missing keep"),
         (("--group-by", "shop"), "has not stored shop"),
         (("--where", "shop = 1"), "team"),
@@ -89,6 +89,11 @@ def test_a_part_can_be_stored_and_reported_on(chat, tokmill_cli):
 )
 def test_what_stored_calls_cannot_answer(chat, arguments, words):
     chat("ledger", *arguments).refused(2, words)
+
+
+def test_it_replaces_no_results_of_logs(chat):
+    chat("expired", "--out", "other")
+    chat("ledger", "--out", "other", "--overwrite").refused(2, "holds results of its own")
 
 
 def test_a_folder_of_another_job(chat, tokmill_cli):

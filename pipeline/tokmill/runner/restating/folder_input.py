@@ -68,6 +68,11 @@ def _check_use(job: Job, folder: Path, store: Store) -> None:
             f"{folder} is an output folder, whose rows may be in the other inputs too. Name it "
             "alone."
         )
+    if options.out and options.out.resolve() == folder:
+        raise UsageError(
+            f"{folder} is both the input and --out. To only read it, leave --out out. To change "
+            "it, give the new options to the run that names its logs, even if those are gone."
+        )
     if options.is_ledger:
         raise UsageError(f"{folder} is an output folder, and no log. Leave --missing keep out.")
     earlier = store.setting(SettingKey.OPTIONS) if store.files() else None
