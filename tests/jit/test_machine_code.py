@@ -207,3 +207,9 @@ def test_a_function_can_outlive_the_module_that_loaded_it():
     command = [sys.executable, "-c", program]
     ran = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (0, "find_lines\n"), ran.stderr
+
+
+def test_stored_code_raises_its_errors_without_numba(project):
+    code = "try: entry(values.view('int32'), 0)\nexcept TypeError: print(1)"
+    assert project.run(code) == compiled(1)
+    assert project.run(code) == loaded(1)

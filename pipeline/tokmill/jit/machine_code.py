@@ -5,6 +5,7 @@ disk cache never imports Numba. Numba's own cache is not used: it goes stale whe
 another file changes, ignores bounds checks, and can mix up signatures when processes race.
 """
 
+import builtins
 import ctypes
 import os
 import pickle
@@ -23,6 +24,7 @@ from tokmill.jit.kernel_class import AnyKernel
 ENTRY_SYMBOL = "entry"  # the function of an object file that Python calls
 CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
 
+_EXCEPTION_PREFIX = "PyExc_"
 _METH_FASTCALL = 0x80  # Python's flag for a C function that takes an array of arguments
 # Stored code depends on these, besides its kernel and its CPU.
 _BUILD_SETTINGS = (sys.version, llvmlite.__version__, binding.get_process_triple(), CHECKS_BOUNDS)
@@ -75,7 +77,12 @@ def _resolve_symbols(symbols: list[str]) -> None:
     LLVM itself would end the process at a symbol that it cannot find.
     """
     for symbol in symbols:
-        if not binding.address_of_symbol(symbol):
+        if symbol.startswith(_EXCEPTION_PREFIX):
+            # In C this names a pointer to the class, but Numba's code takes it for the class.
+            binding.add_symbol(
+                symbol, id(getattr(builtins, symbol.removeprefix(_EXCEPTION_PREFIX)))
+            )
+        elif not binding.address_of_symbol(symbol):
             address = ctypes.cast(ctypes.pythonapi[symbol], ctypes.c_void_p)
             binding.add_symbol(symbol, address.value)
 
