@@ -111,7 +111,7 @@ def _footer(summary: Summary) -> str:
             f"shards: {summary.shards.computed:,} computed, {summary.shards.reused:,} reused"
         )
     if summary.files_without_input:
-        parts.append(f"{summary.files_without_input:,} files kept whose input is gone")
+        parts.append(f"{counted(summary.files_without_input, 'file')} kept whose input is gone")
     parts.append(f"{summary.seconds:.2f} s")
     return "; ".join(parts)
 
