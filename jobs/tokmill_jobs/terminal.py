@@ -26,6 +26,7 @@ from tokmill.tasks.tokenizer_description import tokenizer_of
 from tokmill_jobs.messages import printable
 from tokmill_jobs.spelling import (
     budget_remarks,
+    counted,
     dates_covered,
     figure,
     key_labels,

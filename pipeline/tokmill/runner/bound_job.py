@@ -24,8 +24,7 @@ class BoundJob:
 
     job: Job
     spec: Spec
-    # The folder has these, so new rows get them too, even if the run is not grouped by them.
-    earlier_columns: tuple[GroupedColumn, ...] = ()
+    earlier: frozenset[Statement] = frozenset()  # those of the bundles that the run builds on
 
     @property
     def options(self) -> RunOptions:
@@ -63,18 +62,23 @@ class BoundJob:
 
     @functools.cached_property
     def grouped_columns(self) -> tuple[GroupedColumn, ...]:
-        """These input columns are stored in `rows/`, so that the rows can be grouped again."""
+        """These input columns are stored in `rows/`, so that the rows can be grouped again.
+
+        They are all that the folder has ever been grouped by.
+        """
         options = self.options
         if not isinstance(self.job, RestatingJob):
             return ()
-        wanted = {(group.column, bool(group.period)) for group in self.input_groups()}
+        groups = [*options.group_by, *(group for old in self.earlier for group in old.groups)]
+        wanted = {(group.column, bool(group.period)) for group in groups}
         if options.time_column and OWN_TIME not in self.metrics.groupable:
             wanted.add((options.time_column, True))
-        stored_anyway = {*options.keep, *FILE_COLUMNS}
+        stored_anyway = {*options.keep, *FILE_COLUMNS, *self.metrics.groupable}
         wanted = {(column, is_time) for column, is_time in wanted if column not in stored_anyway}
         metrics = map(options.stored_name, self.metrics.row_schema.names)
         taken = [*OWN_COLUMNS, *options.keep, *metrics]
-        return statements.grouped_columns(wanted, self.earlier_columns, taken)
+        stored = (column for old in self.earlier for column in old.columns)
+        return statements.grouped_columns(wanted, stored, taken)
 
     @property
     def copied_columns(self) -> list[str]:

@@ -4,13 +4,14 @@ import collections
 from collections.abc import Sequence
 
 from tokmill.base.array_types import I64
-from tokmill.runner.plan import FileWork, Plan, stored_options
+from tokmill.runner.plan import FileWork, Plan
 from tokmill.runner.shard_tasks import ShardResult, ShardTask
 from tokmill.runner.store import line_hashes
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.manifest import StoredFile
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store, parts_of
+from tokmill.runner.stored_options import stored_options
 
 
 class Committer:

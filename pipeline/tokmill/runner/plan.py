@@ -3,16 +3,14 @@
 import contextlib
 import dataclasses
 import functools
-import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 
 from tokmill.base.array_types import I64
-from tokmill.base.errors import DataError, UsageError
+from tokmill.base.errors import DataError
 from tokmill.inputs import column_types
 from tokmill.inputs.batch import FILE_COLUMNS, Batch
 from tokmill.inputs.choosing.choice import Narrowed
@@ -33,7 +31,7 @@ from tokmill.runner.spec import EarlierRun, Inputs, Spec
 from tokmill.runner.store.manifest import Overlap, StoredFile
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store
-from tokmill.runner.store.upgrades import upgraded_options
+from tokmill.runner.stored_options import replaces_results
 
 _log = logging.getLogger(__name__)
 
@@ -69,16 +67,6 @@ class Plan:
     kept_without_input: list[StoredFile] = field(default_factory=list)
     # The line hashes of logs that were counted before their folder was a ledger.
     new_line_hashes: list[tuple[StoredFile, I64]] = field(default_factory=list)
-
-
-def stored_options(bound: BoundJob) -> dict[str, Any]:
-    """Return the options that decide the results, as they are read back from JSON."""
-    deciding = {
-        "job": bound.job.name,
-        **bound.options.deciding_results(),
-        **bound.spec.resolved_options,
-    }
-    return json.loads(json.dumps(deciding))  # type: ignore[no-any-return]
 
 
 def check_inputs(job: Job) -> None:
@@ -123,9 +111,9 @@ def make_plan(job: Job, store: Store) -> Plan:
 
     binding_options = None if job.options.overwrite else earlier_options
     bound = _bind(job, Inputs(files, previews), EarlierRun(binding_options, saved_state))
-    is_overwriting = _is_overwriting(bound, earlier_options)
+    is_overwriting = replaces_results(bound, earlier_options)
     if not is_overwriting:
-        bound = dataclasses.replace(bound, earlier_columns=planning.stored_columns(usable))
+        bound = dataclasses.replace(bound, earlier=planning.statements_of(usable))
     plan = _Planner(bound, store, left_out).plan(files, usable, is_overwriting=is_overwriting)
     plan.has_inputs = bool(listed)
     if was_trial:
@@ -153,29 +141,6 @@ def _bind(job: Job, inputs: Inputs, earlier: EarlierRun) -> BoundJob:
     if job.preflight().metrics is None:  # so the options could not be checked against them before
         checks.check_against_metrics(job, spec.metrics)
     return BoundJob(job, spec)
-
-
-def _is_overwriting(bound: BoundJob, earlier_options: Mapping[str, Any] | None) -> bool:
-    """Say whether results of other options are replaced. Without `--overwrite`, refuse that."""
-    changes = _changed_options(bound, earlier_options) if earlier_options else []
-    if changes and not bound.options.overwrite:
-        raise UsageError(
-            f"{bound.options.out} holds results made with other options: {'; '.join(changes)}. "
-            "Give another folder to --out, or replace them with --overwrite."
-        )
-    return bool(changes)
-
-
-def _changed_options(bound: BoundJob, earlier_options: Mapping[str, Any]) -> list[str]:
-    """Describe each difference. Of another job's results, describe only that."""
-    current = stored_options(bound)
-    earlier = upgraded_options(earlier_options, current, bound.options)
-    names = list(earlier | current) if earlier["job"] == current["job"] else ["job"]
-    return [
-        f"{name} was {json.dumps(earlier.get(name))} and is {json.dumps(current.get(name))}"
-        for name in names
-        if earlier.get(name) != current.get(name) and name not in planning.changeable_options(bound)
-    ]
 
 
 class _Planner:

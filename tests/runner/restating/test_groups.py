@@ -143,3 +143,24 @@ def test_a_run_that_is_killed_between_two_bundles_is_taken_up(ledger, chat, monk
     ran = ledger(*BY_DAY_AND_TEAM, "--reprice", *own_price(1))
     assert answer(ran) == answer(chat("expired", *BY_DAY_AND_TEAM, *own_price(1)))
     assert cost(ran) == 7
+
+
+def test_a_job_that_cannot_restate_keeps_its_groups_and_their_longer_periods(
+    tokmill_cli, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    texts = {"prompt": "a b c d", "reply": "a b c d"}
+    files.write_jsonl(LOG, [texts | {"time": row["time"], "team": row["team"]} for row in CALLS])
+
+    def drafts(source, *options):
+        columns = ("--prompt-column", "prompt", "--reply-column", "reply", "--drafter", "hf-lookup")
+        return tokmill_cli("drafts", source, *columns, *options, "--json")
+
+    drafts("logs", "--out", "ledger", "--missing", "keep", *BY_DAY_AND_TEAM)
+    expire_all()
+    for groups in [("--group-by", "time:month"), ("--group-by", "team"), ()]:
+        stored = answer(drafts("logs", "--out", "ledger", *groups))
+        clean = answer(drafts("expired", *groups))
+        assert {key: stored[key] for key in clean} == clean
+    (group,) = drafts("logs", "--out", "ledger", "--group-by", "shop").summary["groups"]
+    assert (group["key"], group["rows"]) == ({"shop": None}, 3)

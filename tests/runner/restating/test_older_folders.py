@@ -82,6 +82,14 @@ def test_new_rows_have_what_the_old_ones_lack(older):
     assert costs(older("--group-by", "_user")) == {("ann",): 2.5, (None,): stored_cost}
 
 
+def test_new_rows_store_the_columns_that_the_old_ones_were_grouped_by(older):
+    by_team = costs(older("--group-by", "team"))
+    files.write_jsonl(Path("in/new.jsonl"), [call("2026-03-05", team="new", total_tokens=1)])
+    older("--group-by", "model")
+    Path("in/new.jsonl").unlink()
+    assert costs(older("--group-by", "team")) == by_team | {("new",): 2.5}
+
+
 def test_as_an_input(older, chat):
     before = files.snapshot(Path("out"))
     stored = files.stored_summary(Path("out"))

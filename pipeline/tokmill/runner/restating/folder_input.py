@@ -15,7 +15,6 @@ from tokmill.inputs.batch import FILE_COLUMNS
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.computing import Computed
 from tokmill.runner.job import Job
-from tokmill.runner.plan import stored_options
 from tokmill.runner.reducing import placing, repacking
 from tokmill.runner.restating import planning, stage
 from tokmill.runner.restating.conditions import StoredConditions
@@ -25,6 +24,7 @@ from tokmill.runner.spec import EarlierRun, Inputs
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.snapshot import FolderChanged, Snapshot
 from tokmill.runner.store.store import Store
+from tokmill.runner.stored_options import stored_options
 
 _TRIES = 5  # at a folder that its own run is changing
 _READ_FROM = "read_from"  # among the stored options of a copy, this names the folder
@@ -103,7 +103,7 @@ def _bound_to(job: Job, snapshot: Snapshot) -> BoundJob:
     inherited = {name: stored[name] for name in _INHERITED if options.is_default(name)}
     job = options.replaced(**inherited).job()
     spec = job.bind(Inputs([]), EarlierRun(stored, snapshot.setting(SettingKey.SAVED_STATE)))
-    bound = BoundJob(job, spec, planning.stored_columns(snapshot.files()))
+    bound = BoundJob(job, spec, planning.statements_of(snapshot.files()))
 
     askable = (*_QUESTIONS, *(job.preflight().options_of_stored_rows or ()))
     for name, option in options.declared().items():
@@ -148,7 +148,7 @@ def _check_columns(bound: BoundJob, snapshot: Snapshot) -> None:
 
 def _stored_names(bound: BoundJob) -> list[str]:
     names = [*bound.metrics.groupable, *FILE_COLUMNS, *bound.options.keep]
-    for stored in bound.earlier_columns:
+    for stored in {column for statement in bound.earlier for column in statement.columns}:
         names.append(f"{stored.column} (as a time)" if stored.is_time else stored.column)
     return sorted(names)
 

@@ -3,7 +3,7 @@
 import collections
 import logging
 import os.path
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from tokmill.runner.restating.regrouping import source_of
 from tokmill.runner.restating.stored_rows import knows_column, stretches_of
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.manifest import StoredFile, StoredShard
-from tokmill.runner.store.statements import GroupedColumn
+from tokmill.runner.store.statements import Statement
 from tokmill.runner.store.store import Store
 
 _log = logging.getLogger(__name__)
@@ -34,22 +34,15 @@ def folder_among_inputs(job: Job) -> Path | None:
     return None
 
 
-def changeable_options(bound: BoundJob) -> Collection[str]:
-    """Return the options in which a run may differ from the stored results that it builds on."""
-    can_regroup = bound.options.is_ledger and not bound.metrics.reduce_inputs
-    return ("group_by", "timezone") if can_regroup else ()
-
-
-def stored_columns(files: Sequence[StoredFile]) -> tuple[GroupedColumn, ...]:
-    """Return the grouped columns that any of these files' rows have."""
-    bundles = {shard.bundle for file in files for shard in file.shards.values()}
-    return tuple({column for bundle in bundles for column in bundle.facts.statement.columns})
+def statements_of(files: Sequence[StoredFile]) -> frozenset[Statement]:
+    return frozenset(
+        shard.bundle.facts.statement for file in files for shard in file.shards.values()
+    )
 
 
 def needs_input(bound: BoundJob, file: StoredFile) -> bool:
     """Say whether computing a file again would tell more of the run's groups than its rows do."""
-    statements = {shard.bundle.facts.statement for shard in file.shards.values()}
-    for statement in statements:
+    for statement in statements_of([file]):
         if statement.timezone != bound.options.timezone:  # It decides how some times are read.
             return True
         if not (statement.can_be_restated or statement.has_groups_of(bound.statement)):

@@ -176,10 +176,12 @@ class Manifest:
 
     def files(self) -> list[StoredFile]:
         """Return the stored files, in input order."""
-        files = {row["id"]: _stored_file(row) for row in self._select(_ALL_FILES)}
-        bundles = {row["id"]: _bundle(row) for row in self._select(_ALL_BUNDLES)}
-        for row in self._select(_ALL_SHARDS):
-            files[row["file"]].shards[row["number"]] = _stored_shard(row, bundles[row["bundle"]])
+        with self._reporting_errors():
+            files = {row["id"]: _stored_file(row) for row in self._select(_ALL_FILES)}
+            bundles = {row["id"]: _bundle(row) for row in self._select(_ALL_BUNDLES)}
+            for row in self._select(_ALL_SHARDS):
+                shard = _stored_shard(row, bundles[row["bundle"]])
+                files[row["file"]].shards[row["number"]] = shard
         return list(files.values())
 
     def tallies(self, bundle: Bundle) -> list[pa.Buffer]:
@@ -288,7 +290,7 @@ class Manifest:
         except sqlite3.OperationalError as error:
             is_full = error.sqlite_errorcode == sqlite3.SQLITE_FULL
             raise cannot_write(self._folder, error, is_full) from None
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
             raise DataError(
                 f"the manifest of {self._folder} is damaged ({error}). Restore the folder from a "
                 "backup, or give another to --out."

@@ -12,10 +12,10 @@ import tokmill
 from tokmill.base import columns
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.computing import Computed
-from tokmill.runner.plan import stored_options
 from tokmill.runner.recording import LISTED_REJECTIONS
 from tokmill.runner.reducing.placing import PlacedShard
 from tokmill.runner.store.manifest import FORMAT
+from tokmill.runner.stored_options import stored_options
 from tokmill.runner.totals import budgets, estimates, row_times, scopes, tally
 from tokmill.runner.totals.distributions import distribution_of
 from tokmill.runner.totals.run_totals import RunTotals
