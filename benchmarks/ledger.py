@@ -4,6 +4,7 @@ import json
 import logging
 import random
 import shutil
+import statistics
 import tempfile
 import uuid
 from collections import Counter
@@ -17,12 +18,14 @@ HISTORIES = 10_000
 INPUTS = WORK / "ledger"
 BILL_FLAGS = ("--missing=keep", "--group-by=_time:day", "--json")
 _LOGS = WORK / "ledger-logs"
+_MILLION_CALLS = WORK / "ledger-million"
 _OUT = WORK / "out"
 
 
 def run(samples: int) -> None:
     sizes()
     at_scale()
+    new_questions(samples)
     simulate(range(HISTORIES))
 
 
@@ -133,6 +136,37 @@ def at_scale() -> None:
         for label, process in runs.items()
     ]
     print_table("A ledger at scale", ["Run", "Seconds", "Peak MB"], rows)
+
+
+def new_questions(samples: int) -> None:
+    """Ask a ledger of a million calls, beside a bill of their log."""
+    write_once(write_a_million_calls, _MILLION_CALLS)
+    log = _MILLION_CALLS / "usage.jsonl"
+    by_model = ("--group-by=model", "--json")
+    commands: dict[str, list[object]] = {
+        "A bill of the log, by model": [log, *by_model],
+        "The ledger's first run, by day": [log, "-o", _OUT, *BILL_FLAGS],
+        "The ledger as an input, by model": [_OUT, *by_model],
+        "The same, for its last week": [_OUT, *by_model, "--since=2026-09-14"],
+        "The ledger takes other groups and --reprice": [log, "-o", _OUT, *by_model, "--reprice"],
+    }
+    runs: dict[str, list[FinishedProcess]] = {label: [] for label in commands}
+    for _ in range(samples):
+        shutil.rmtree(_OUT, ignore_errors=True)
+        for label, arguments in commands.items():
+            runs[label].append(run_process(*TOKMILL, "chat", *arguments))
+    times = {label: statistics.median(run.seconds for run in runs[label]) for label in runs}
+    of_the_bill = next(iter(times.values()))
+    rows = [
+        [label, f"{seconds:.1f}", f"{seconds / of_the_bill:.2f}", f"{runs[label][0].peak_mb:.0f}"]
+        for label, seconds in times.items()
+    ]
+    print_table("New questions", ["Run", "Seconds", "Against the bill", "Peak MB"], rows)
+
+
+def write_a_million_calls() -> None:
+    _MILLION_CALLS.mkdir(parents=True, exist_ok=True)
+    write_usage(_MILLION_CALLS / "usage.jsonl", rows=1_000_000)
 
 
 def simulate(seeds: range, workers: int | None = None) -> None:
