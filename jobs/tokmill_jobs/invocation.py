@@ -125,7 +125,7 @@ def _notices(summary: "Summary", invocation: Invocation) -> Iterator[str]:
     if summary.outdated_rows:
         yield (
             f"Some totals leave out {counted(summary.outdated_rows, 'row')} that an earlier "
-            "version of tokmill stored without them. The input is gone, so they cannot be added."
+            "version of tokmill stored without them, and whose input was not read again."
         )
     # The newest periods come last, and matter most.
     if unlisted_overruns := summary.over_budget[:-_LISTED_OVERRUNS]:

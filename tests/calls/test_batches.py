@@ -110,8 +110,9 @@ def test_a_result_takes_the_place_of_its_request(bill, asked, result, cost):
 
 @pytest.mark.parametrize(("asked", "result"), [pair[:2] for pair in PAIRS])
 def test_ids_that_repeat_in_other_batches(bill, asked, result):
-    """Two of these three batches have results."""
-    billed = bill([asked], [result], [asked], [result], [asked])
+    """Two of these three batches have results. No file is a mere copy of another."""
+    records = [asked, result, asked, result, asked]
+    billed = bill(*([record | {"file": "x" * number}] for number, record in enumerate(records)))
     assert billed.rows["_status"] == ["duplicate", "ok", "duplicate", "ok", "ok"]
 
 

@@ -16,7 +16,8 @@ from tests.calls.test_apis import STREAMS
 
 @pytest.mark.parametrize(("shape", "record"), EXPORTS)
 def test_an_export_is_recognised_and_charged_once_across_files(bill, shape, record):
-    billed = bill([record], [record], group_by="_time:day")
+    exported_again = record | {"export": "second"}  # so that its file is no mere copy
+    billed = bill([record], [exported_again], group_by="_time:day")
     assert (float(billed.cost), billed.shapes, billed.reasons) == (COST, [shape], [])
     assert billed.rows["_status"] == ["duplicate", "ok"]
     assert (billed.totals["logged_prompt_tokens"], billed.totals["cached_tokens"]) == (1000, 800)

@@ -288,3 +288,21 @@ def test_the_answer_names_the_month(answer, log, monkeypatch, today, sentence):
     path = log([[RED]] * 2, dt.date(2026, 3, 30))
     set_today(monkeypatch, today)
     assert sentence in answer(path)
+
+
+def test_days_that_since_or_until_cut_are_not_taken_for_cheap_ones(tokmill_cli, trend_of_log, log):
+    """Each day from March 2 to 11 has $0.088 at noon, and as much at midnight."""
+    path = log([[RED]] * 10)
+    path.write_text(path.read_text() + path.read_text().replace("T12:", "T00:"))
+    day = Decimal("0.176")
+
+    late = trend_of_log(path, "--since", "2026-03-09T06:00")
+    assert (late["cost_usd"], late["usual_usd"], late["causes"]) == (day, day, [])
+    assert (late["month_usd"], late["forecast_usd"]) == (None, None)
+    assert trend_of_log(path, "--since", "2026-03-11T06:00") is None
+    assert trend_of_log(path, "--until", "2026-03-11T06:00")["day"] == "2026-03-10"
+    assert trend_of_log(path, "--since", "2026-03-01")["month_usd"] == 10 * day
+
+    budget = ("--time-column", "time", "--budget", "forecast_usd=100")
+    assert tokmill_cli("chat", path, *budget).status == 0
+    assert tokmill_cli("chat", path, *budget, "--since", "2026-03-09").status == 3

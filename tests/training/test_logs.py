@@ -63,7 +63,7 @@ def test_repeats_and_failures_reach_neither_side(tokenize, tmp_path, model, more
     assert sorted(train + validation) == list(ANSWERED)
 
     # Each call is now logged three times: twice in one file, and once in another.
-    write_jsonl(tmp_path / "logs/b.jsonl", litellm_records([*ANSWERED, *ANSWERED]))
+    write_jsonl(tmp_path / "logs/b.jsonl", litellm_records([*ANSWERED[::-1], *ANSWERED]))
     # A log may have the partial reply of a call that failed.
     cut_short = [record | {"status": "failure"} for record in litellm_records(FAILED[:10])]
     write_jsonl(tmp_path / "logs/c.jsonl", cut_short + litellm_records(FAILED[10:], failed=True))

@@ -33,7 +33,8 @@ def sentences(summary: ChatSummary) -> Iterator[str]:
     yield _of_the_day(summary, trend, day)
     if trend.causes:
         yield _of_the_causes(summary, trend)
-    yield _of_the_month(summary, trend, day)
+    if trend.month_usd is not None:
+        yield _of_the_month(summary, trend, day)
 
 
 def _of_the_day(summary: ChatSummary, trend: Trend, day: dt.date) -> str:
@@ -81,6 +82,8 @@ def _of_the_causes(summary: ChatSummary, trend: Trend) -> str:
 
 
 def _of_the_month(summary: ChatSummary, trend: Trend, day: dt.date) -> str:
+    assert trend.month_usd is not None
+    assert trend.forecast_usd is not None
     next_day = day + dt.timedelta(1)
     # A log that ended with its month has nothing left to forecast. A live one is in the next.
     has_no_more = abs(trend.forecast_usd - trend.month_usd) < _ROUNDING_OF_FORECAST

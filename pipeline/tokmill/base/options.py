@@ -107,6 +107,7 @@ class Options:
             if name not in declared:
                 raise UsageError(f"there is no option {name}.{did_you_mean(name, declared)}")
             vars(self)[name] = declared[name].read(value)
+        self._given_names = {name for name, value in given.items() if value is not None}
         self.check()
 
     def check(self) -> None:
@@ -130,6 +131,10 @@ class Options:
             vars(changed)[name] = self.declared()[name].read(value)
         changed.check()
         return changed
+
+    def was_given(self, name: str) -> bool:
+        """Tell whether an option of one value was given any, even if that is its default."""
+        return name in self._given_names
 
     def is_default(self, name: str) -> bool:
         """Tell whether there is an option of this name, and it has its default value."""

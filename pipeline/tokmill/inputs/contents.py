@@ -40,7 +40,7 @@ class Hasher:
         self._file = file
         self._head = b""
         self._hash = hashlib.sha256()
-        self._unchecked_start = start
+        self._unchecked_start = start if start and start.size else None
 
     def update(self, block: bytes) -> None:
         start = self._unchecked_start

@@ -36,7 +36,7 @@ class BookContents(NamedTuple):
     dated: Mapping[str, list[tuple[int, str]]] = {}
 
     def price(self, name: str, host: str, time: int) -> Price | None:
-        begun = [periods for start, periods in self.dated.get(name, ()) if start <= time]
+        begun = [periods for start, periods in self.dated_prices_of(name) if start <= time]
         own_entry = (OWN_PRICE, begun[-1]) if begun else self.entries.get(OWN_ENTRY + name)
         if own_entry:
             key, periods = own_entry
@@ -49,6 +49,14 @@ class BookContents(NamedTuple):
             periods = self.entries.get(listed.key, _NO_PERIODS)
         share_paid = 1 - self._discount(name, listed)
         return Price(listed.key, decode_periods(periods), share_paid, is_assumed=listed.is_assumed)
+
+    def dated_prices_of(self, name: str) -> list[tuple[int, str]]:
+        """A model's dated prices hold for those of its snapshots that have its published price."""
+        if name in self.dated or OWN_ENTRY + name in self.entries:
+            return self.dated.get(name, [])
+        model = _SNAPSHOT_SUFFIX.sub("", name)
+        is_snapshot = model in self.dated and published_key(model) == published_key(name)
+        return self.dated[model] if is_snapshot else []
 
     def _discount(self, name: str, listed: Listing) -> Fraction:
         """Return the share that is taken off a price.
@@ -94,7 +102,7 @@ class PriceBook:
 
     def changes_of(self, model: str) -> list[int]:
         """Return the rising times from which a model has another price of the user's."""
-        return [start for start, _ in self.contents.dated.get(model.strip().lower(), ())]
+        return [start for start, _ in self.contents.dated_prices_of(model.strip().lower())]
 
     def price(self, model: str, host: str, inference_geo: str, time: int) -> Price | None:
         """Return a model's price at a host, with any discount, regional surcharge and doubts.

@@ -28,6 +28,7 @@ class Computed(NamedTuple):
     shards: int  # that were computed, and not reused
     files_without_input: int  # whose stored results are kept
     has_lost_all_inputs: bool = False  # as only a ledger may
+    has_new_groups: bool = False  # The stored rows were last added up by others.
 
 
 def compute(job: Job, store: Store, *, returns_rows: bool) -> Computed:
@@ -38,10 +39,12 @@ def compute(job: Job, store: Store, *, returns_rows: bool) -> Computed:
     """
     job = job_for_folder(job, store)
     commit_sizes: list[int] = []  # of all tries
+    has_new_groups = False
     tries_left = rules_for(job.options).tries
     while True:
         try:
             plan = make_plan(job, store)
+            has_new_groups |= plan.has_new_groups
             _carry_out(plan, store, commit_sizes.append, returns_rows=returns_rows)
             if not plan.has_waiting_files:
                 break
@@ -51,7 +54,13 @@ def compute(job: Job, store: Store, *, returns_rows: bool) -> Computed:
                 raise
             _log.debug("%s", change)
     plan.memory.settle(store)
-    return Computed(plan.bound, sum(commit_sizes), _count_expired(plan, store), not plan.has_inputs)
+    return Computed(
+        plan.bound,
+        shards=sum(commit_sizes),
+        files_without_input=_count_expired(plan, store),
+        has_lost_all_inputs=not plan.has_inputs,
+        has_new_groups=has_new_groups,
+    )
 
 
 def _count_expired(plan: Plan, store: Store) -> int:

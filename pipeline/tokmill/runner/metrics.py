@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tokmill.inputs.timestamps import Clock
-from tokmill.runner.option_values import GroupBy
+from tokmill.runner.options import RunOptions
 
 OWN_TIME = "_time"  # the metric of a job that knows its rows' times: a timestamp, in UTC
 IDLE_HOURS = "idle_hours"  # every job with times takes a budget on the hours since its newest row
@@ -66,7 +66,7 @@ class GaugeInput(NamedTuple):
 
     tallies: Mapping[str, pa.Table]  # all that the run has, with the job's breakdowns
     labels: Sequence[str]  # the `--group-by` columns to read it by, of which none is a period
-    group_by: Sequence[GroupBy]  # all such columns
+    options: RunOptions
     clock: Clock
     now: int
 

@@ -299,7 +299,9 @@ class RunOptions(ReadingOptions, TimeOptions, TotalsOptions, StoringOptions, Com
     def _resolve_relative_times(self) -> None:
         """Replace each by the time that it is now, so that all threads and workers agree on it."""
         now = present.now()
-        for name, given in (("since", self.since), ("until", self.until)):
+        # A copy in another zone must resolve them again.
+        as_given = vars(self).setdefault("_bounds", {"since": self.since, "until": self.until})
+        for name, given in as_given.items():
             if not (given and relative_times.is_relative(given)):
                 continue
             if self.out:

@@ -59,6 +59,7 @@ class Plan:
     bound: BoundJob
     memory: FolderMemory  # as it is to be stored
     has_inputs: bool = True
+    has_new_groups: bool = False  # The last run into the folder had others.
     has_waiting_files: bool = False  # If so, another plan must follow once this is carried out.
     work: list[FileWork] = field(default_factory=list)
     # Results that are reused for a file which has a new location, name or stamp, or is back.
@@ -119,7 +120,8 @@ def make_plan(job: Job, store: Store) -> Plan:
     if was_trial:
         plan.removed += stored
     if earlier_options:
-        planning.warn_of_new_groups(bound, earlier_options, plan.kept_without_input)
+        plan.has_new_groups = planning.has_new_groups(bound, earlier_options)
+        planning.warn_of_new_zone(bound, earlier_options, plan.kept_without_input)
     return plan
 
 
@@ -212,7 +214,8 @@ class _Planner:
                 to_compute.append(file)
         # Stored results show that these options fit the data, even if a new file lacks a column.
         is_proven = any(old.is_complete and old.has_contents for old in stored)
-        for work in self._work_for(to_compute, checks_columns=not is_proven):
+        checks_columns = not is_proven or planning.has_unseen_column(self._bound)
+        for work in self._work_for(to_compute, checks_columns=checks_columns):
             _note_earlier_version(work, matches)
             self._plan.work.append(work)
         self._check_types_agree(reused)

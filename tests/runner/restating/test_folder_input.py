@@ -9,6 +9,7 @@ import pytest
 import tokmill
 from tests import files
 from tests.runner.restating.conftest import call, cost, costs, expire_all, own_price
+from tokmill.runner import present
 
 
 @pytest.fixture(autouse=True)
@@ -106,3 +107,16 @@ def test_a_damaged_folder(chat):
     (part,) = Path("ledger/rows").iterdir()
     part.unlink()
     chat("ledger").refused(1, part.name, "missing or damaged")
+
+
+def test_the_zone_is_the_folders_unless_it_is_given(chat, monkeypatch):
+    files.write_jsonl(Path("local.jsonl"), [call("2026-03-01T22:00:00")])
+    zone = ("--timezone", "America/New_York")
+    chat("local.jsonl", "--out", "local", "--time-column", "time", *zone)
+    by_day = ("local", "--group-by", "_time:day")
+    assert costs(chat(*by_day)) == {("2026-03-01",): 2.5}
+    assert costs(chat(*by_day, "--timezone", "UTC")) == {("2026-03-02",): 2.5}
+
+    noon = dt.datetime(2026, 3, 2, 12, tzinfo=dt.UTC)
+    monkeypatch.setattr(present, "now", lambda: int(noon.timestamp()) * 10**6)
+    assert cost(chat("local", "--since", "yesterday", "--until", "today")) == 2.5

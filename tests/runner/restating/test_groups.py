@@ -2,6 +2,7 @@
 
 import datetime as dt
 import itertools
+import shutil
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,7 @@ def test_a_new_column_is_read_from_the_logs_that_are_left(ledger):
     Path("logs/old.jsonl").unlink()
     ran = ledger("--group-by", "team")
     assert costs(ran) == {("blue",): 5, ("red",): 10, (None,): 2.5}
-    assert "stored without their team, and are grouped under null: 1." in ran.stderr
+    assert "team is not known from what was stored, and which are under null: 1." in ran.stderr
     assert not ledger("--group-by", "team").stderr
     assert files.stored_rows(Path("ledger"))["team"].to_pylist() == ["blue", "red", None]
 
@@ -164,3 +165,63 @@ def test_a_job_that_cannot_restate_keeps_its_groups_and_their_longer_periods(
         assert {key: stored[key] for key in clean} == clean
     (group,) = drafts("logs", "--out", "ledger", "--group-by", "shop").summary["groups"]
     assert (group["key"], group["rows"]) == ({"shop": None}, 3)
+
+
+@pytest.mark.parametrize("question", [("--group-by", "team"), ("--timezone", "Asia/Tokyo")])
+def test_beside_an_empty_live_log(ledger, question):
+    files.write_jsonl(Path("logs/app.jsonl.1"), CALLS)
+    LOG.touch()
+    ledger()
+    assert cost(ledger(*question)) == 17.5
+
+
+@pytest.mark.parametrize("source", ["logs", "logs/*.jsonl", "logs/app.jsonl"])
+def test_when_the_whole_folder_of_logs_is_gone(expired, chat, source):
+    shutil.rmtree("logs")
+    assert costs(chat(source, "--out", "ledger", "--group-by", "_user")) == {
+        ("ann",): 2.5,
+        ("bo",): 15,
+    }
+    assert chat(source, "--out", "ledger", "--budget", "cost_usd=100").status == 3
+
+
+def test_a_folder_that_is_gone_beside_other_logs_is_refused(expired, chat):
+    shutil.rmtree("logs")
+    files.write_jsonl(Path("more/app.jsonl"), [call("2026-03-09")])
+    chat("logs", "more", "--out", "ledger").refused(2, "logs: no such file or folder")
+
+
+def test_the_answer_counts_the_files_that_are_gone(expired, tokmill_cli):
+    assert "1 file kept whose input is gone" in tokmill_cli("chat", "logs", "-o", "ledger").stdout
+
+
+def test_a_mistyped_column_is_refused(ledger):
+    files.write_jsonl(LOG, CALLS)
+    ledger()
+    ledger("--group-by", "tema").refused(2, "no column tema", "team")
+
+
+def test_a_row_that_is_bad_only_for_some_groups_counts_again_without_them(ledger):
+    files.write_jsonl(LOG, [CALLS[0], call("soon")])
+    assert cost(ledger("--on-bad-row", "skip")) == 5
+    assert cost(ledger("--on-bad-row", "skip", "--group-by", "time:day")) == 2.5
+    assert cost(ledger("--on-bad-row", "skip")) == 5
+
+
+def test_a_budget_has_room_for_the_rows_that_may_be_any_teams(ledger, chat):
+    files.write_jsonl(Path("logs/old.jsonl"), [call("2026-03-01", team="red")])
+    ledger("--time-column", "time")
+    Path("logs/old.jsonl").unlink()
+    files.write_jsonl(LOG, [call("2026-03-02", team="red")])
+    question = ["--time-column", "time", "--group-by", "team", "--group-by", "time:month"]
+    question += ["--budget-per", "team", "--budget-per", "time"]
+    assert ledger(*question, "--budget", "cost_usd=5").status == 0
+    (over,) = ledger(*question, "--budget", "cost_usd=4").summary["over_budget"]
+    assert (over["key"]["team"], over["value"], over["may_reach"]) == ("red", 2.5, 5)
+    of_red = chat("ledger", "--where", "team = red", "--budget", "cost_usd=4")
+    of_red.refused(2, "stored without their team")
+
+    # Calls that really have no team are no stray ones, and nor is an earlier month's.
+    files.write_jsonl(LOG, [call("2026-03-02", team="red"), call("2026-04-09", team="red")])
+    files.write_jsonl(Path("logs/other.jsonl"), [call("2026-04-09")])
+    assert ledger(*question, "--budget", "cost_usd=4").status == 0

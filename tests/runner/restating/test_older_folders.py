@@ -110,3 +110,10 @@ def test_a_condition_on_times(older, chat, folder_format):
     else:
         later = [usd for (_, day), usd in by_day.items() if day and day >= "2026-03-02"]
         assert 0 < cost(ran) == pytest.approx(sum(later))
+
+
+def test_the_run_says_which_groups_are_not_known(older, chat):
+    assert "_user is not known from what was stored" in chat("out", "--group-by", "_user").stderr
+    of_a_model = chat("out", "--where", "model = gpt-4o", "--group-by", "team")
+    assert "team is not known from what was stored" in of_a_model.stderr
+    assert "is not known from" not in chat("out", *AS_MADE).stderr

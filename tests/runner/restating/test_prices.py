@@ -133,3 +133,19 @@ def test_what_is_kept_of_a_url_still_tells_its_region(ledger, url):
     assert cost(ledger("--time-column", "time")) == pytest.approx(regional)
     expire_all()
     assert cost(ledger("--time-column", "time", "--reprice")) == pytest.approx(regional)
+
+
+def test_dated_prices_hold_for_the_snapshots_that_have_the_models_price(chat):
+    names = ["gpt-4o-2024-08-06", "gpt-4o-2024-05-13", "gpt-4o-mini"]
+    files.write_jsonl(LOG, [call("2026-03-05", model=name) for name in names])
+    models = own_price(20, since="2026-03-02")
+    ran = chat("logs", "--time-column", "time", "--group-by", "model", *models)
+    assert [costs(ran)[name,] for name in names] == [20, 5, 0.15]
+
+
+def test_reprice_without_the_models_file_loses_no_cost(ledger, chat):
+    files.write_jsonl(LOG, [call("2026-03-01", model="mine")])
+    ledger(*own_price(3, "mine"))
+    expire_all()
+    assert not chat("ledger").stderr
+    assert cost(ledger("--reprice")) == 3

@@ -47,8 +47,8 @@ def find_files(inputs: Sequence[Any], wanted: FileSearch) -> list[InputFile]:
     tables = [given for given in inputs if not isinstance(given, str)]
     by_real_path: dict[str, InputFile] = {}
     rotations = Rotations(wanted.counted or ()) if wanted.is_ledger else None
-    for text in paths:
-        search = _InputSearch(text, wanted, rotations)
+    searches = [_InputSearch(text, wanted, rotations) for text in paths]
+    for search in searches:
         try:
             files = search.files()
         except (OSError, pa.ArrowException, UnicodeError) as error:
@@ -57,6 +57,12 @@ def find_files(inputs: Sequence[Any], wanted: FileSearch) -> list[InputFile]:
             key = search.place.real_path(file.path) if file.path else file.location
             if key not in by_real_path or _preference(file) > _preference(by_real_path[key]):
                 by_real_path[key] = file
+    for search in searches:
+        # Beside other logs, a disk that is not mounted would let a budget pass. Alone, it cannot.
+        if search.is_folder_gone and by_real_path:
+            raise search.not_found()
+        if search.is_folder_gone and not wanted.is_quiet:
+            _log.warning("%s is gone, so the ledger gains no rows.", search.place.shown)
     return with_unique_names([*by_real_path.values(), *in_memory.as_files(tables)])
 
 
@@ -71,6 +77,7 @@ class _InputSearch:
     def __init__(self, text: str, wanted: FileSearch, rotations: Rotations | None) -> None:
         """With `rotations`, a log's rotated files are found along with it."""
         self.place = InputRoot(text)
+        self.is_folder_gone = False  # Its ledger has counted files there.
         self._text = text
         self._wanted = wanted
         self._rotations = rotations
@@ -128,13 +135,23 @@ class _InputSearch:
             if not _WILDCARD.search(str(path)):
                 if self._was_rotated_away(str(path)):
                     return Entry(str(path), "absent"), []
-                raise UsageError(f"{self.place.shown}: no such file or folder.")
+                if self._had_files_below(str(path)):
+                    self.is_folder_gone = True
+                    return Entry(str(path), "absent"), ["*"]
+                raise self.not_found()
             pattern.insert(0, path.name)
             path = path.parent
             root = self.place.entry(str(path))
         if ".." in path.parts and self.place.is_local:
             root = root._replace(path=self.place.real_path(str(path)))
         return root, pattern
+
+    def not_found(self) -> UsageError:
+        return UsageError(f"{self.place.shown}: no such file or folder.")
+
+    def _had_files_below(self, path: str) -> bool:
+        folder = self.place.location(path).rstrip("/") + "/"
+        return any(location.startswith(folder) for location in self._counted)
 
     def _was_rotated_away(self, path: str) -> bool:
         """Say whether a path that does not exist is that of a ledger's log."""

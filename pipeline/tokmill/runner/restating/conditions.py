@@ -6,7 +6,7 @@ import logging
 import numpy as np
 
 from tokmill.base import columns
-from tokmill.base.errors import DataError
+from tokmill.base.errors import DataError, UsageError
 from tokmill.inputs.choosing.comparing import RowFilter
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.restating.stored_rows import InputRows, Stretch
@@ -52,10 +52,14 @@ class StoredConditions:
             self._unjudged_rows[comparison.column] += int(lacks_value.sum())
         return passes
 
-    def warn(self) -> None:
+    def check_unjudged_rows(self) -> None:
+        """Warn of the rows that may meet a condition. With a budget, refuse the run."""
+        options = self._bound.options
         for column, rows in (+self._unjudged_rows).items():
-            _log.warning(
-                "Rows that were stored without their %s, which a condition takes for null: %s",
-                column,
-                f"{rows:,}",
-            )
+            stored_without = f"stored without their {column}, which a condition takes for null"
+            if options.budget or options.budget_for:
+                raise UsageError(
+                    f"{rows:,} rows were {stored_without}, so the run cannot show that a budget is "
+                    "kept. Leave the condition or the budget out."
+                )
+            _log.warning("Rows that were %s: %s", stored_without, f"{rows:,}")

@@ -53,12 +53,11 @@ def read_folder(job: Job, folder: Path, store: Store) -> Computed:
             if not tries_left:
                 raise
 
-    files = store.files()
-    planning.warn_of_unknown_groups(bound, files)
     conditions = StoredConditions(bound)
     if conditions or asks_anew:
         _restate_all(bound, store, conditions)
-    return Computed(bound, shards=0, files_without_input=sum(file.is_gone for file in files))
+    gone = sum(file.is_gone for file in store.files())
+    return Computed(bound, shards=0, files_without_input=gone, has_new_groups=True)
 
 
 def _check_use(job: Job, folder: Path, store: Store) -> None:
@@ -101,6 +100,8 @@ def _bound_to(job: Job, snapshot: Snapshot) -> BoundJob:
 
     options = job.options
     inherited = {name: stored[name] for name in _INHERITED if options.is_default(name)}
+    if not options.was_given("timezone"):  # so that its days are those of the folder's own runs
+        inherited["timezone"] = stored.get("timezone")
     job = options.replaced(**inherited).job()
     spec = job.bind(Inputs([]), EarlierRun(stored, snapshot.setting(SettingKey.SAVED_STATE)))
     bound = BoundJob(job, spec, planning.statements_of(snapshot.files()))
@@ -160,4 +161,4 @@ def _restate_all(bound: BoundJob, store: Store, conditions: StoredConditions) ->
         if placed.has_lost_members:
             repacking.repack(bound, store, [placed])
     stage.restate(bound, store, placing.placed_bundles(shards), conditions)
-    conditions.warn()
+    conditions.check_unjudged_rows()

@@ -12,7 +12,6 @@ import numpy as np
 from tokmill.inputs.files import MANIFEST
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.job import Job, RestatingJob
-from tokmill.runner.metrics import OWN_TIME
 from tokmill.runner.option_values import GroupBy
 from tokmill.runner.restating.regrouping import source_of
 from tokmill.runner.restating.stored_rows import knows_column, stretches_of
@@ -45,7 +44,9 @@ def needs_input(bound: BoundJob, file: StoredFile) -> bool:
     for statement in statements_of([file]):
         if statement.timezone != bound.options.timezone:  # It decides how some times are read.
             return True
-        if not (statement.can_be_restated or statement.has_groups_of(bound.statement)):
+        # A row is bad if it has no key in a group, so other groups may have other bad rows.
+        can_be_regrouped = statement.can_be_restated and file.is_faultless
+        if not (can_be_regrouped or statement.has_groups_of(bound.statement)):
             return True
     return not all(
         knows_group(bound, file, shard, group)
@@ -63,39 +64,28 @@ def knows_group(bound: BoundJob, file: StoredFile, shard: StoredShard, group: Gr
     return is_in_rows and isinstance(bound.job, RestatingJob)
 
 
-def warn_of_new_groups(
+def has_new_groups(bound: BoundJob, earlier_options: Mapping[str, Any]) -> bool:
+    """Say whether this run is the one that changes its folder's groups or its zone."""
+    group_by = tuple(earlier_options["group_by"])
+    earlier = Statement(group_by, earlier_options.get("timezone", "UTC"))
+    return not earlier.has_groups_of(bound.statement)
+
+
+def has_unseen_column(bound: BoundJob) -> bool:
+    """Say whether the run is grouped by a column that no earlier one has read."""
+    seen = {group.column for statement in bound.earlier for group in statement.groups}
+    seen |= {stored.column for statement in bound.earlier for stored in statement.columns}
+    return any(group.column not in seen for group in bound.input_groups())
+
+
+def warn_of_new_zone(
     bound: BoundJob, earlier_options: Mapping[str, Any], gone: Sequence[StoredFile]
 ) -> None:
-    """Say what the rows whose input is gone cannot tell, in the run that changes the groups."""
-    statement = bound.statement
-    earlier_zone = earlier_options.get("timezone", statement.timezone)
-    if earlier_zone != statement.timezone and gone:
+    if gone and earlier_options.get("timezone", "UTC") != bound.options.timezone:
         _log.warning(
-            "Rows whose input is gone keep their times. Any that stated no zone were read in %s.",
-            earlier_zone,
+            "Rows whose input is gone keep their times. Any time that stated no zone stays in the "
+            "zone of the run that read it."
         )
-    if (earlier_zone, earlier_options["group_by"]) != (
-        statement.timezone,
-        list(statement.group_by),
-    ):
-        warn_of_unknown_groups(bound, gone)
-
-
-def warn_of_unknown_groups(bound: BoundJob, files: Sequence[StoredFile]) -> None:
-    """These files have no input that could be read again."""
-    for group in bound.input_groups():
-        shards = ((file, shard) for file in files for shard in file.shards.values())
-        unknown = [shard for file, shard in shards if not knows_group(bound, file, shard, group)]
-        if rows := sum(shard.output_rows for shard in unknown):
-            has_own_time = group.period and OWN_TIME in bound.metrics.groupable
-            _log.warning(
-                "Rows that were stored without their %s, and are grouped under null: %s.%s",
-                group.column,
-                f"{rows:,}",
-                f" For each call's own time, give {OWN_TIME}:{group.period}."
-                if has_own_time
-                else "",
-            )
 
 
 def carry_over(bound: BoundJob, store: Store, by_new_name: Mapping[str, StoredFile]) -> None:

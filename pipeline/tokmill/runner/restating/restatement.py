@@ -99,6 +99,7 @@ class Restatement:
         return msgspec.structs.replace(
             wanted,
             can_be_restated=stored.can_be_restated,
+            is_from_rows=not stored.can_be_restated,
             columns=stored.columns,
             terms=wanted.terms or stored.terms,
         )

@@ -22,6 +22,7 @@ class Statement(msgspec.Struct, frozen=True, omit_defaults=True):
     group_by: tuple[str, ...]  # the labels, in alphabetical order
     timezone: str
     can_be_restated: bool = False  # It has all that its job needs to measure its rows again.
+    is_from_rows: bool = False  # It was restated although it had not, and has lost figures.
     columns: tuple[GroupedColumn, ...] = ()  # that were read when its rows were measured
     timed_by: tuple[str, ...] = ()  # the tallies of times that its budgets asked for
     terms: str | None = None  # as in `Spec`

@@ -17,6 +17,7 @@ from tokmill.runner.totals.judging import Judge
 from tokmill.runner.totals.periods import Periods, is_one_of
 from tokmill.runner.totals.row_times import Tallies
 from tokmill.runner.totals.scopes import Scope
+from tokmill.runner.totals.strays import Strays
 from tokmill.runner.totals.summary import CheckedPeriods
 
 _FLOAT_ERROR = 1e-9  # relative; far more than a total loses when it is made a float
@@ -35,15 +36,18 @@ def check_budgets(bound: BoundJob, tallies: Tallies, now: int, judge: Judge) -> 
     for gauge in gauges.values():
         for scope in scopes.of_gauge(gauge.name, options):
             judge.begin(scope)
-            given = GaugeInput(tallies, scope.labels, options.group_by, bound.job.clock, now)
+            given = GaugeInput(tallies, scope.labels, options, bound.job.clock, now)
             _check_gauge(gauge, given, scope, bound.metrics, judge)
 
 
 def _check_gauge(
     gauge: Gauge, given: GaugeInput, scope: Scope, metrics: Metrics, judge: Judge
 ) -> None:
+    stray_rows = Strays(scope, given.tallies).rows if gauge.may_lack else 0
     for key, sums in gauge.read(given):
         for finding in _findings(scope, key, sums, metrics):
+            if stray_rows:
+                finding.unknown[budgets.OUTDATED + gauge.name] = stray_rows
             undated = sums.get(UNDATED_AMOUNT, 0)
             finding.may_lack += judge.untold_part(finding, undated)
             judge.weigh(finding, is_latest=True, undated_amount=undated)
@@ -88,6 +92,7 @@ class _TotalsCheck:
         self._periods = [periods for periods in found if periods]
         # By budget and undated group, this is the highest total that keeps it in a latest period.
         self._highest_kept: dict[tuple[Any, ...], Any] = {}
+        self._strays = Strays(scope, tallies)
 
     def run(self) -> None:
         table = self._table
@@ -121,7 +126,7 @@ class _TotalsCheck:
     def _may_be_faulty(self) -> np.ndarray:
         """Rule out, a column at a time, the many old periods that plainly keep their budgets."""
         table = self._table
-        may_be_faulty = np.zeros(len(table), bool)
+        may_be_faulty = np.full(len(table), bool(self._strays))
         for budget in self._scope.common:
             may_be_faulty |= self._may_break(budget)
         for group, value, budget in self._scope.group_limits:
@@ -155,6 +160,8 @@ class _TotalsCheck:
             is_over = all(key[periods.label] < periods.present for periods in self._periods)
             if self._is_least_sum(finding.budget) and not is_over:  # It can still be reached.
                 finding.is_held_to_limit = False
+            if self._is_most_sum(finding.budget):
+                finding.may_lack += self._strays.most_for(key, finding.budget.name)
             is_latest = all(
                 periods.is_latest(key[periods.label], with_later=not self._judge.remembers)
                 for periods in self._periods

@@ -45,7 +45,7 @@ def _newest_times(given: GaugeInput) -> dict[_Group, int]:
 def _starts_of_periods(given: GaugeInput) -> Iterator[tuple[_Group, int]]:
     """Yield the start of each period in which a group has rows."""
     start_of = functools.cache(row_times.start_of)
-    for column in given.group_by:
+    for column in given.options.group_by:
         if not column.period:
             continue
         table = tally.merged_by(

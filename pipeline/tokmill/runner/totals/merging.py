@@ -11,7 +11,7 @@ from tokmill.inputs.files import file_columns
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.measuring import measure
 from tokmill.runner.reducing.placing import PlacedBundle
-from tokmill.runner.restating import regrouping
+from tokmill.runner.restating import lacking, regrouping
 from tokmill.runner.selection import Selection
 from tokmill.runner.store.store import Store
 from tokmill.runner.store.upgrades import upgraded_tallies
@@ -34,6 +34,8 @@ def merged_tallies(
             all_tallies = regrouping.regrouped(bound, store, placed, all_tallies)
         for tallies in all_tallies:
             total.add(tallies, are_merged=has_groups and not placed.bundle.is_shared)
+        for tallies in lacking.tallies_of(bound, placed, all_tallies):
+            total.add(tallies, are_merged=False)
     return total.merged()
 
 

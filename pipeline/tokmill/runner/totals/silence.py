@@ -32,10 +32,13 @@ def warn_if_stale(
 
 def warn_if_no_row_is_chosen(summary: Summary, options: RunOptions) -> None:
     if summary.filtered_rows and summary.rows == summary.rejected_rows:
+        may_lack_times = (options.since or options.until) and not options.time_column
+        advice = ". A row with no time meets no such condition, so check for --time-column."
         _log.warning(
-            "No row meets %s. Rows that were left out: %s",
+            "No row meets %s. Rows that were left out: %s%s",
             _conditions(options),
             f"{summary.filtered_rows:,}",
+            advice if may_lack_times else "",
         )
 
 

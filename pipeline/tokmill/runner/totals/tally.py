@@ -18,6 +18,7 @@ from tokmill.runner.totals import adding
 
 GROUPS = "groups"  # the tally of the row counts and the summed metrics, by `--group-by` key
 FILTERED = "#filtered"  # the tally of the rows that conditions left out
+LACKING = "#lacking:"  # before a label, the part of GROUPS that was stored without that column
 MEMBER = "#member"  # in a bundle that shards share, the key that says whose a row is
 ROW_COUNTS = ("rows", "null_rows", "rejected_rows", "duplicate_rows")
 ROWS_AT_ONCE = 1 << 12  # that become Python objects

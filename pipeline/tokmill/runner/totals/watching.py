@@ -7,6 +7,7 @@ import msgspec
 
 from tokmill.runner.computing import Computed
 from tokmill.runner.reducing.placing import PlacedBundle
+from tokmill.runner.restating import lacking
 from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.runner.store.store import Store
 from tokmill.runner.totals import scopes, silence
@@ -43,6 +44,8 @@ class Watch:
     def look(self, summary: Summary, tallies: Tallies, now: int) -> None:
         """Fill in what the summary says of budgets, and warn of rows that have stopped coming."""
         options = self._options
+        if self._computed.has_new_groups:
+            lacking.warn(self._computed.bound, tallies)
         silence.warn_if_no_row_is_chosen(summary, options)
         if self._reported and options.is_ledger and options.where:
             silence.warn_if_no_new_row_is_chosen(summary, options, self._reported.earlier)

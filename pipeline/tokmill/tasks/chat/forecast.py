@@ -6,6 +6,13 @@ import datetime as dt
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tokmill.inputs.timestamps import Clock
+from tokmill.runner.options import RunOptions
+from tokmill.runner.totals import tally
 
 _ONE_DAY = dt.timedelta(days=1)
 _DAYS_OF_PACE = 7
@@ -21,6 +28,31 @@ def date_of(day: str | None) -> dt.date | None:
     return None
 
 
+class Window(NamedTuple):
+    """`--since` and `--until` leave these days whole. Nothing is known of the others' costs."""
+
+    first_day: dt.date = dt.date.min
+    last_day: dt.date = dt.date.max
+
+    @classmethod
+    def of(cls, options: RunOptions, tallies: Mapping[str, pa.Table], now: int) -> "Window":
+        if not tally.numbers_of(tallies[tally.FILTERED], "filtered_rows").any():
+            return cls()
+        clock = Clock(options.timezone, options.date_order)
+        first_day = None
+        if options.since:
+            cut_day = date_of(clock.period_of(clock.parse(options.since) - 1, "day"))
+            first_day = cut_day and min(cut_day, dt.date.max - _ONE_DAY) + _ONE_DAY
+        last_day = None
+        if options.until and clock.parse(options.until) < now:
+            cut_day = date_of(clock.period_of(clock.parse(options.until), "day"))
+            last_day = cut_day and max(cut_day, dt.date.min + _ONE_DAY) - _ONE_DAY
+        return cls(first_day or dt.date.min, last_day or dt.date.max)
+
+
+_ALL_DAYS = Window()
+
+
 @dataclass(frozen=True)
 class Outlook:
     """An outlook says which days a forecast rests on. All groups of a log share the log's."""
@@ -28,12 +60,21 @@ class Outlook:
     today: dt.date
     first_day: dt.date  # that has a row
     newest_day: dt.date  # that has a row, and is not in the future
+    window: Window
 
     @classmethod
-    def of(cls, days_with_rows: Iterable[dt.date], today: dt.date) -> "Outlook | None":
-        """Return None if no row is dated, or all are from a clock that is ahead."""
-        past = [day for day in days_with_rows if day <= today]
-        return cls(today, min(past), max(past)) if past else None
+    def of(
+        cls, days_with_rows: Iterable[dt.date], today: dt.date, window: Window = _ALL_DAYS
+    ) -> "Outlook | None":
+        """Return None if no row is of a past day of the window."""
+        last_day = min(today, window.last_day)
+        past = [day for day in days_with_rows if window.first_day <= day <= last_day]
+        return cls(today, min(past), max(past), window) if past else None
+
+    @property
+    def knows_month(self) -> bool:
+        """If this is false, the month's cost and its forecast would lack its first days."""
+        return self.window.first_day <= self.month[0]
 
     @property
     def last_whole_day(self) -> dt.date | None:

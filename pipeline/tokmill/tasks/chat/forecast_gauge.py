@@ -8,7 +8,7 @@ from typing import Any
 
 from tokmill.runner.metrics import UNDATED_AMOUNT, UNDATED_ROWS, Gauge, GaugeInput, Reading
 from tokmill.runner.totals import tally
-from tokmill.tasks.chat.forecast import Outlook, date_of
+from tokmill.tasks.chat.forecast import Outlook, Window, date_of
 
 # The output folder stores the breakdown by day under this name, with this key.
 _DAYS = "days"
@@ -26,13 +26,15 @@ def _readings(given: GaugeInput) -> Iterator[Reading]:
     by_group = _sums_by_group_and_day(given)
     days_with_rows = {day for by_day in by_group.values() for day in by_day if day}
     today = dt.date.fromisoformat(given.clock.period_of(given.now, "day"))
-    outlook = Outlook.of(days_with_rows, today)
+    outlook = Outlook.of(days_with_rows, today, Window.of(given.options, given.tallies, given.now))
 
     groups = tally.regrouped(given.tallies[tally.GROUPS], given.labels, ["rejected_rows"])
     no_group = (dict.fromkeys(given.labels), {"rejected_rows": 0})
     for key, skipped in tally.rows_of(groups) or [no_group]:
         by_day = by_group.get(tuple(key.values()), {})
-        figures = _figures(outlook, by_day) if outlook else {_FORECAST: None}
+        figures = (
+            _figures(outlook, by_day) if outlook and outlook.knows_month else {_FORECAST: None}
+        )
         yield Reading(key, figures | skipped)
 
 

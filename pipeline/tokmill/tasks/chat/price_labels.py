@@ -74,7 +74,7 @@ def outdated_models(
     for label in _labels_in(tallies):
         if label.model:
             present = book.price(label.model, label.host, label.region, label.time)
-            if _fingerprint(present) != label.fingerprint:
+            if present and _fingerprint(present) != label.fingerprint:
                 outdated.add(label.model)
     if older_book:
         for table in tallies.values():

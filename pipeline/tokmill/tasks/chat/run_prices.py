@@ -27,6 +27,7 @@ class RunPrices:
         """`saved_state` is the last run's, and is empty if there was none."""
         self._book = book
         self._reprices = options.reprice
+        self._adds_calls = bool(options.out)
         self._given_day = book.midnight() if options.price_date else None
         self._saved = saved_state
         self._older_book = stored_book(self._saved, book) if "entries" in self._saved else None
@@ -65,7 +66,7 @@ class RunPrices:
         outdated = price_labels.outdated_models(tallies, self._book, self._older_book)
         if self._reprices:
             _warn_of_calls_not_repriced(tallies)
-        elif outdated and self._saved.get("edition") != self._book.edition:
+        elif outdated and self._adds_calls and self._saved.get("edition") != self._book.edition:
             _log.warning(
                 "The prices of %s have changed. New calls get the present ones, and stored calls "
                 "keep their cost. To change those too, run once with --reprice.",

@@ -11,10 +11,12 @@ from tokmill.base.errors import some_of
 from tokmill.bpe.encoding import Encoding
 from tokmill.prices import pricing
 from tokmill.prompts.renderer import PROMPT_PARTS
+from tokmill.runner import present
 from tokmill.runner.totals import tally
 from tokmill.runner.totals.findings import trimmed
 from tokmill.runner.totals.run_totals import RunTotals
 from tokmill.tasks.chat import ChatOptions, breakdowns
+from tokmill.tasks.chat.forecast import Window
 from tokmill.tasks.chat.summary import (
     ChatSummary,
     ChatTotals,
@@ -50,7 +52,7 @@ def summary_of(
         cost_by_kind=_cost_by_kind(totals, whole.cost_usd),
         models=models,
         days=days,
-        trend=_trend(totals, days),
+        trend=_trend(totals, days, options),
         estimates=_reasons(totals, "rows"),
         cost_estimates=_reasons(totals, "cost_rows"),
         cost_differences=[CostDifference(**entry) for entry in differences],
@@ -133,8 +135,8 @@ def _day_cost(entry: dict[str, Any]) -> DayCost:
     return cost
 
 
-def _trend(totals: RunTotals, days: Sequence[DayCost]) -> Trend | None:
-    trend = trend_of(totals, days)
+def _trend(totals: RunTotals, days: Sequence[DayCost], options: ChatOptions) -> Trend | None:
+    trend = trend_of(totals, days, Window.of(options, totals.breakdowns, present.now()))
     if trend:
         trend.cost_usd = trimmed(trend.cost_usd)
         trend.usual_usd = trimmed(trend.usual_usd)

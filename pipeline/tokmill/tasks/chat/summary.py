@@ -110,8 +110,9 @@ class Trend(Struct, kw_only=True):
     cost_usd: Decimal | None = None
     usual_usd: Decimal | None = None  # the median of the days before; None if the log has none
     causes: list[Cause] = []  # add up to `cost_usd - usual_usd`
-    month_usd: Decimal
-    forecast_usd: Decimal
+    # These two are None if --since cuts off the start of the month.
+    month_usd: Decimal | None = None
+    forecast_usd: Decimal | None = None
 
 
 class ReasonCalls(Struct, kw_only=True):

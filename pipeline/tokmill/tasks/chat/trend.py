@@ -7,21 +7,24 @@ from decimal import Decimal
 
 from tokmill.runner.totals.run_totals import RunTotals
 from tokmill.tasks.chat import breakdowns
-from tokmill.tasks.chat.forecast import Outlook, date_of
+from tokmill.tasks.chat.forecast import Outlook, Window, date_of
 from tokmill.tasks.chat.summary import USUAL_DAYS, DayCost, Trend
 
 
-def trend_of(totals: RunTotals, day_costs: Sequence[DayCost]) -> Trend | None:
+def trend_of(totals: RunTotals, day_costs: Sequence[DayCost], window: Window) -> Trend | None:
     """Return the trend, or None if no call has a time that is past."""
     costs: dict[dt.date, Decimal] = collections.defaultdict(Decimal)
     for cost in day_costs:
         if date := date_of(cost.day):
             costs[date] += cost.cost_usd
-    outlook = Outlook.of(costs, totals.today)
+    outlook = Outlook.of(costs, totals.today, window)
     if not outlook:
         return None
 
-    trend = Trend(month_usd=outlook.month_usd(costs), forecast_usd=outlook.forecast_usd(costs))
+    trend = Trend()
+    if outlook.knows_month:
+        trend.month_usd = outlook.month_usd(costs)
+        trend.forecast_usd = outlook.forecast_usd(costs)
     day = outlook.last_whole_day
     if not day:
         return trend

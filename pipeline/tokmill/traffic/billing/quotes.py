@@ -62,10 +62,16 @@ class Quotes:
             self.give(Quote(tariff, price, None, looked_up), dated[among_dated])
 
     def looked_up_again(self, times: Times, book: PriceBook, day: int | None) -> "Quotes":
-        """Return these tariffs' quotes in a book. Without `day`, each keeps its own."""
+        """Return these tariffs' quotes in a book. Without `day`, each keeps its own.
+
+        A block keeps its quote if the book has no price for it, since no cost should be lost.
+        """
         again = Quotes.none(len(self.codes))
         for quote, blocks in self.groups():
             again.look_up(quote.tariff, blocks, times, book, day or quote.day or book.midnight())
+        lacks_price = again.per_block(lambda quote: not quote.price)
+        for quote, blocks in self.groups(lacks_price):
+            again.give(quote, blocks)
         return again
 
     def groups(self, only: np.ndarray | bool = True) -> Iterator[tuple[Quote, I64]]:
