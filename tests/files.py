@@ -56,7 +56,7 @@ def snapshot(folder):
 
 def figures(summary):
     """Return the parts of a summary that must be the same however the run went."""
-    how_it_ran = ("shards", "seconds", "started", "files_without_input")
+    how_it_ran = ("shards", "seconds", "started", "files_without_input", "were_rejections_reported")
     return {key: value for key, value in summary.items() if key not in how_it_ran}
 
 

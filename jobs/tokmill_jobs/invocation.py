@@ -116,10 +116,11 @@ def _notices(summary: "Summary", invocation: Invocation) -> Iterator[str]:
     """Say what a person must know even if nobody reads stdout."""
     from tokmill_jobs.spelling import counted, over_budget  # `--help` is spared msgspec
 
-    for rejected in summary.first_rejections:
-        yield f"Skipped {rejected.file}: row {rejected.row}: {rejected.reason}."
-    if unlisted_rows := summary.rejected_rows - len(summary.first_rejections):
-        yield f"Skipped {unlisted_rows:,} more. With --out, rejected/ lists them all."
+    if summary.were_rejections_reported is not True:
+        for rejected in summary.first_rejections:
+            yield f"Skipped {rejected.file}: row {rejected.row}: {rejected.reason}."
+        if unlisted_rows := summary.rejected_rows - len(summary.first_rejections):
+            yield f"Skipped {unlisted_rows:,} more. With --out, rejected/ lists them all."
     for line in summary.unfinished_lines:
         yield f"The last line of {line.file} is half written, and is left for the next run."
     if summary.outdated_rows:

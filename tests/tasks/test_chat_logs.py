@@ -159,3 +159,11 @@ def test_schemas_that_polars_filled_with_nulls(chat, model):
 def test_no_model_anywhere(tokmill_cli, tmp_path):
     path = write(tmp_path / "in.jsonl", [{"messages": [QUESTION]}])
     tokmill_cli("chat", path).refused(1, "line 1: --model is needed")
+
+
+@pytest.mark.parametrize("row", ["2026-03-01T01:00:00Z,gpt-4o,400,0", "gpt-4o;400;0"])
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_csv_log_that_has_lost_its_header_is_refused(tokmill_cli, tmp_path, row, rows):
+    (tmp_path / "app.csv.1").write_text("model,prompt_tokens,completion_tokens\ngpt-4o,400,0\n")
+    (tmp_path / "app.csv").write_text(f"{row}\n" * rows)
+    tokmill_cli("chat", tmp_path).refused(1, "app.csv: has no header")

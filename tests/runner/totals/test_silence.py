@@ -1,5 +1,7 @@
 """These tests hold the dates of an answer, the warnings of silence, and the two gauges."""
 
+from pathlib import Path
+
 import pytest
 
 import tokmill
@@ -126,3 +128,14 @@ def test_a_forecast_needs_room_for_undated_spend_until_that_is_reported(site):
     (over,) = site.night("--budget forecast_usd=100 --json").summary["over_budget"]
     assert (over["value"], over["may_reach"]) == (22, 1022)
     assert site.failed("--budget forecast_usd=100") == {}
+
+
+def test_a_ledger_names_its_skipped_rows_only_when_it_has_new_ones(count):
+    log = Path("app.jsonl")
+    ledger = (log, "--out", "ledger", "--missing", "keep", "--on-bad-row", "skip")
+    log.write_text('{"text": "a"}\n{"torn\n')
+    assert "Skipped app.jsonl: row 1" in count(*ledger).stderr
+    again = count(*ledger)
+    assert (again.stderr, again.summary["rejected_rows"]) == ("", 1)
+    log.write_text(log.read_text() + '{"torn too\n')
+    assert "Skipped app.jsonl: row 2" in count(*ledger).stderr

@@ -6,6 +6,7 @@ under it. The best of those candidates wins.
 
 import csv
 import logging
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,12 +15,13 @@ import numpy as np
 from tokmill.base.errors import DataError, quoted
 from tokmill.inputs.cutting.csv_records import MISQUOTED, find_records
 from tokmill.inputs.files import InputFile
-from tokmill.inputs.format import wanted_indices
+from tokmill.inputs.format import EVERY_COLUMN, wanted_indices
 
 _log = logging.getLogger(__name__)
 
 _TRIED_RECORDS = 20
 _LONGEST_HEADER = 1 << 16
+_NUMBER_OR_TIME = re.compile(r"[-+$]?\d[\d.,/:TZ +-]*")
 # A file of one column gets this separator, so that no comma or semicolon in it need be quoted.
 _NO_SEPARATOR = "\x1f"
 
@@ -80,6 +82,7 @@ def find_header(
     best = _best(_without_rows(candidates))
     header = best.header
     _check_names(file, header, wanted)
+    _check_is_no_row(file, header, wanted)
     if len(header.names) > 1:
         return header
     if wanted and best.merit.earliness < 0:  # with one column, a title looks just like a row
@@ -120,6 +123,21 @@ def _check_names(file: InputFile, header: Header, wanted: Sequence[str]) -> None
     for name in names:
         if names.count(name) > 1:
             raise DataError(f"{file.location}: has two columns named {name}. Rename one of them.")
+
+
+def _check_is_no_row(file: InputFile, header: Header, wanted: Sequence[str]) -> None:
+    """A log loses its header when it is emptied or trimmed. Its first row must not pass for one."""
+    named = [name for name in wanted if name != EVERY_COLUMN]
+    if not named or len(header.names) < 2:
+        return
+    has_value = any(map(_NUMBER_OR_TIME.fullmatch, header.names))
+    known_names = len(header.indices_of(named))
+    is_from_pandas = header.names == [str(number) for number in range(len(header.names))]
+    if has_value and not known_names and not is_from_pandas:
+        raise DataError(
+            f"{file.location}: has no header, since its first line looks like a row: "
+            f"{quoted(', '.join(header.names))}. Start it with a line of column names."
+        )
 
 
 def _candidates(

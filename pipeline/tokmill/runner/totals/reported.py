@@ -31,6 +31,7 @@ class Record(msgspec.Struct):
     # How many rows had met `--where`, and how many had not.
     chosen_rows: int = 0
     filtered_rows: int = 0
+    rejected_rows: int = 0  # of a ledger, where they only grow in number
 
 
 class Reported:

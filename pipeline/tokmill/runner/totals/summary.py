@@ -238,6 +238,7 @@ class Summary(Struct, kw_only=True):
 
     # In the JSON, a job's own figures stand here, before the fields that say how the run went.
     first_rejections: list[RejectedRow]
+    were_rejections_reported: bool | UnsetType = UNSET  # True if a ledger has no new one
     unfinished_lines: list[UnfinishedLine]
     shards: ShardCounts
     files_without_input: int
@@ -289,7 +290,8 @@ class Summary(Struct, kw_only=True):
         members = present_fields(self)
         common_names = Summary.__struct_fields__
         for name in common_names[common_names.index("first_rejections") :]:
-            members[name] = members.pop(name)
+            if name in members:
+                members[name] = members.pop(name)
         return members
 
     @classmethod

@@ -51,6 +51,10 @@ class Watch:
             silence.warn_if_no_new_row_is_chosen(summary, options, self._reported.earlier)
             self._reported.record.chosen_rows = summary.rows - summary.rejected_rows
             self._reported.record.filtered_rows = summary.filtered_rows
+        if self._reported and options.is_ledger:
+            self._reported.record.rejected_rows = summary.rejected_rows
+            if 0 < summary.rejected_rows == self._reported.earlier.rejected_rows:
+                summary.were_rejections_reported = True
         if budgets := scopes.all_budgets(options):
             expired = functools.partial(expired_groups, self._store, self._bundles)
             judge = Judge(self.outcome, self._reported, functools.cache(expired))
