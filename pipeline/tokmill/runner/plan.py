@@ -22,6 +22,7 @@ from tokmill.runner import checks, column_checks, layouts
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.job import Job
 from tokmill.runner.ledger import copies, matching
+from tokmill.runner.ledger.identity import MeasuredRows
 from tokmill.runner.ledger.matching import Matches
 from tokmill.runner.ledger.memory import Copy, FolderMemory
 from tokmill.runner.ledger.rules import job_for_folder, rules_for
@@ -104,14 +105,13 @@ def make_plan(job: Job, store: Store) -> Plan:
     listed = _find_inputs(job, counted if folder_options else None)
     memory = FolderMemory.of(store)
     stamps = {(old.location, old.stamp) for old in counted if not old.is_gone}
-    left_out = copies.find_copies(listed, job.options, memory.copies if memory else None, stamps)
+    earlier = EarlierRun(None if job.options.overwrite else earlier_options, saved_state)
+    measuring = functools.partial(_measuring, job, earlier)
+    known = memory.copies if memory else None
+    left_out = copies.find_copies(listed, job.options, known, stamps, measuring)
     files = [file for file in listed if file.location not in left_out]
 
-    def previews(spec: Spec) -> list[Iterator[Batch]]:
-        return [layouts.preview(BoundJob(job, spec), file) for file in files]
-
-    binding_options = None if job.options.overwrite else earlier_options
-    bound = _bind(job, Inputs(files, previews), EarlierRun(binding_options, saved_state))
+    bound = _bind_with_previews(job, files, earlier)
     is_overwriting = replaces_results(bound, earlier_options)
     if not is_overwriting:
         bound = dataclasses.replace(bound, earlier=planning.statements_of(usable))
@@ -143,6 +143,19 @@ def _bind(job: Job, inputs: Inputs, earlier: EarlierRun) -> BoundJob:
     if job.preflight().metrics is None:  # so the options could not be checked against them before
         checks.check_against_metrics(job, spec.metrics)
     return BoundJob(job, spec)
+
+
+def _bind_with_previews(job: Job, files: Sequence[InputFile], earlier: EarlierRun) -> BoundJob:
+    def previews(spec: Spec) -> list[Iterator[Batch]]:
+        return [layouts.preview(BoundJob(job, spec), file) for file in files]
+
+    return _bind(job, Inputs(list(files), previews), earlier)
+
+
+def _measuring(job: Job, earlier: EarlierRun, files: Sequence[InputFile]) -> MeasuredRows:
+    """Few searches for copies need to measure rows, so the job is bound only once one does."""
+    bound = functools.cache(lambda: _bind_with_previews(job, files, earlier))
+    return lambda file: layouts.measured_rows(bound(), file)
 
 
 class _Planner:

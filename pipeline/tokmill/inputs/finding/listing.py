@@ -104,6 +104,11 @@ def readable(path: str) -> str:
     return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
+def mtime_of(stamp: str) -> int:
+    """Return the nanoseconds at which a file was last written, or 0 if it has no stamp."""
+    return int(stamp.split()[1]) if stamp else 0
+
+
 def _local_entry(path: str) -> Entry | None:
     try:
         status = Path(path).stat()

@@ -5,6 +5,7 @@ matches is walked to any depth, so the empty pattern matches all.
 """
 
 import fnmatch
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -83,7 +84,8 @@ class Walk:
         return False
 
     def _is_output_folder(self, folder: Entry) -> bool:
-        return self._place.is_local and Path(folder.path, MANIFEST).exists()
+        """A folder that cannot be entered is none, so that listing it says what is wrong."""
+        return self._place.is_local and os.access(Path(folder.path, MANIFEST), os.F_OK)
 
     def _live_files_around(self, folder: str) -> set[str] | None:
         """Return the live files of the table that a folder is part of, or None if there is none."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmill.base.array_types import I64
-from tokmill.runner.store.line_hashes import agree
+from tokmill.runner.store.line_hashes import agree, forms_of
 
 
 class Alignment(NamedTuple):
@@ -36,6 +36,19 @@ def common_start(lines: I64, counted: I64) -> int:
     size = min(len(lines), len(counted))
     differing = np.flatnonzero(~agree(lines[:size], counted[:size]))
     return int(differing[0]) if len(differing) else size
+
+
+def scattered_start(lines: I64, counted: I64) -> I64:
+    """Return the earliest places of the first lines, as far as they were counted in that order."""
+    places: list[int] = []
+    remaining = enumerate(counted.tolist())
+    for line in lines.tolist():
+        forms = forms_of(line)
+        place = next((place for place, other in remaining if other in forms), None)
+        if place is None:
+            break
+        places.append(place)
+    return np.array(places, np.int64)
 
 
 def _first_position(lines: I64, counted: I64) -> int | None:

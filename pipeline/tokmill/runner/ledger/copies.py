@@ -7,14 +7,15 @@ the rows are identified.
 
 import collections
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from tokmill.base.errors import DataError
 from tokmill.inputs import contents
 from tokmill.inputs.files import InputFile, uncompressed_name
+from tokmill.inputs.finding.listing import mtime_of
 from tokmill.inputs.finding.rotations import live_logs_of
 from tokmill.runner.ledger.equal_starts import EqualStarts
-from tokmill.runner.ledger.identity import Identities
+from tokmill.runner.ledger.identity import Identities, MeasuredRows
 from tokmill.runner.ledger.log_names import LogName
 from tokmill.runner.ledger.memory import Copy
 from tokmill.runner.options import RunOptions
@@ -30,11 +31,12 @@ def find_copies(
     options: RunOptions,
     known: Mapping[str, Copy] | None,
     counted: Collection[tuple[str, str]],
+    measuring: Callable[[Sequence[InputFile]], MeasuredRows],
 ) -> dict[str, Copy]:
     """Return the copies among these files, by location.
 
     `known` has those that the last run found, if it looked for any. `counted` has the location and
-    the stamp of each file that has results.
+    the stamp of each file that has results. `measuring` binds the job to some files.
     """
     files = [file for file in files if not file.is_stream]
     copies = _unchanged(known or {}, files, is_ledger=options.is_ledger)
@@ -53,7 +55,7 @@ def find_copies(
     files = [file for file in files if file.location not in copies]
     # A plain folder must pick the originals that a first run would.
     locations = {location for location, _ in counted} if options.is_ledger else set()
-    starts = EqualStarts(Identities(options), locations, options.workers)
+    starts = EqualStarts(Identities(options, measuring(files)), locations, options.workers)
     for copy, original in starts.copies_among(files, reads_all_heads=options.is_ledger):
         copies[copy.location] = _record(copy, original)
     return copies
@@ -127,12 +129,16 @@ def _possible_rotations(files: Sequence[InputFile]) -> Iterator[_Pair]:
 def _lesser(source: InputFile, target: InputFile) -> InputFile | None:
     """Return the file whose contents the other starts with, if there is one."""
     is_compression = uncompressed_name(target.location) == source.location
+    # A log that was written after its copy was made has more than that, unless it started anew.
+    is_written_later = not is_compression and mtime_of(source.stamp) > mtime_of(target.stamp) > 0
     try:
         source_head = source.head or contents.read_head(source)
         target_head = target.head or contents.read_head(target)
         if not (target_head or is_compression):
             return None
         if not (source_head.startswith(target_head) or target_head.startswith(source_head)):
+            return None
+        if is_written_later and contents.is_start_of(source, target):
             return None
         if contents.is_start_of(target, source):
             return target

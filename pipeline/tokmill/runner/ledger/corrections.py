@@ -27,7 +27,7 @@ def is_edit_of(log: LogToday, old: StoredFile, counted: StoredLines | None) -> b
     if counted is None:  # Nothing tells, so it is suspected if it was there at the last run.
         return is_namesake and not old.is_gone
     telling = log.telling_rows(counted)
-    return (is_namesake or len(telling) > len(counted.telling) / 2) and log.is_known_by(telling)
+    return (is_namesake or len(telling) > len(counted.telling) / 2) and log.has_measured(telling)
 
 
 def is_edit_in_place(log: LogToday, finding: Finding) -> bool:

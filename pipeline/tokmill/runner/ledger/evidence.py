@@ -1,7 +1,6 @@
 """Two logs can have a line in common by chance. This module says when that is not so."""
 
 import functools
-from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,17 +12,13 @@ from tokmill.inputs.reading import Reading
 from tokmill.runner.ledger.identity import Identities
 from tokmill.runner.store.line_hashes import StoredLines
 
-# This yields, for each batch of a file, its last row and the rows that the job finds something in.
-MeasuredRows = Callable[[InputFile], Iterator[tuple[int, I64]]]
-
 
 class LogToday:
     """This is one of today's logs, which is read only as far as a question needs."""
 
-    def __init__(self, file: InputFile, identities: Identities, measured: MeasuredRows) -> None:
+    def __init__(self, file: InputFile, identities: Identities) -> None:
         self.file = file
         self._identities = identities
-        self._measured = measured
 
     @functools.cached_property
     def lines(self) -> I64:
@@ -59,14 +54,10 @@ class LogToday:
 
     def has_measured(self, rows: I64) -> bool:
         """Say whether any of these rows, which rise, adds to the job's figures."""
-        if not len(rows):
-            return False
-        for last_row, measured in self._measured(self.file):
-            if np.isin(rows, measured).any():
-                return True
-            if last_row >= rows[-1]:
-                break
-        return False
+        return self.first_measured(rows) is not None
+
+    def first_measured(self, rows: I64) -> int | None:
+        return next(self._identities.measured_among(self.file, rows), None)
 
     def is_known_by(self, telling_rows: I64) -> bool:
         """Say whether these rows show that a log under a stored one's name is that very log."""

@@ -57,9 +57,12 @@ def find_overlap(
     telling = log.telling_rows(counted)
     telling = telling[telling < place.rows]
     if not is_what_is_left:
-        return finding if log.has_identified(telling) else None
+        is_shown = log.has_identified(telling) and log.has_identified(np.arange(place.rows))
+        return finding if is_shown else None
     is_early_copy = not finding.is_trimmed and place.rows == len(log.lines)
     if is_early_copy or _is_varied(log, place) or log.is_known_by(telling):
+        return finding
+    if finding.goes_on and _is_rest_of_repeats(log, place):
         return finding
     if _was_cut_in_a_line(log, place, counted, chain[-1]):
         return finding._replace(is_weak=True)
@@ -89,6 +92,12 @@ def _is_varied(log: LogToday, place: Alignment) -> bool:
     return bool(np.count_nonzero(np.diff(log.lines[: place.rows])) >= _CHANGES_THAT_TELL)
 
 
+def _is_rest_of_repeats(log: LogToday, place: Alignment) -> bool:
+    """Say whether lines that recur are what a trim has left: they are identified, or are all."""
+    rows = np.arange(place.rows)
+    return (place.rows == len(log.lines) or log.has_identified(rows)) and log.has_measured(rows)
+
+
 def _was_cut_in_a_line(
     log: LogToday, place: Alignment, counted: StoredLines, last: StoredFile
 ) -> bool:
@@ -100,6 +109,31 @@ def _was_cut_in_a_line(
         return False
     had_nothing_to_measure = ~counted.is_whole[place.position + 1 : place.end]
     return not log.has_measured(1 + np.flatnonzero(had_nothing_to_measure))
+
+
+def find_survivors(log: LogToday, old: StoredFile, lineages: Lineages) -> Finding | None:
+    """Find the lines that a log has kept, if its oldest have expired but were not all at its head.
+
+    That is so where rows are out of order, or a banner stays. A log that still has its first
+    measured line was edited instead, and so was one that has counted lines after new ones.
+    """
+    counted = None if lineages.follower_of(old) else lineages.lines_of(old)
+    if counted is None:
+        return None
+    telling = log.telling_rows(counted)
+    if not len(telling):
+        return None
+    places = alignment.scattered_start(log.lines, counted.hashes)
+    if telling[-1] >= len(places):
+        return None
+    first_row = log.first_measured(np.arange(len(places)))
+    if first_row is None or places[first_row] == first_row:
+        return None
+    has_last_line = log.lines[len(places) - 1] == counted.hashes[-1]
+    if not (has_last_line or log.has_identified(telling)):
+        return None
+    # They are not the stored file's last lines, so the log cannot follow that file.
+    return Finding([old], Alignment(int(places[first_row]), len(places)), goes_on=False)
 
 
 def find_fork(log: LogToday, old: StoredFile, lineages: Lineages) -> Finding | None:

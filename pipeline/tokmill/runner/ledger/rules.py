@@ -9,7 +9,7 @@ from tokmill.inputs.files import InputFile
 from tokmill.inputs.finding.search import FileSearch, find_files
 from tokmill.runner.job import Job
 from tokmill.runner.ledger import memory, pinning
-from tokmill.runner.ledger.evidence import MeasuredRows
+from tokmill.runner.ledger.identity import MeasuredRows
 from tokmill.runner.ledger.matching import Matches
 from tokmill.runner.ledger.memory import Copy
 from tokmill.runner.ledger.settling import Settlement, Settler

@@ -14,13 +14,13 @@ import numpy as np
 from tokmill.inputs.files import InputFile, partitions_of
 from tokmill.runner.ledger import corrections, healing, overlaps, waiting
 from tokmill.runner.ledger.alignment import Alignment
-from tokmill.runner.ledger.evidence import LogToday, MeasuredRows
-from tokmill.runner.ledger.identity import Identities
+from tokmill.runner.ledger.evidence import LogToday
+from tokmill.runner.ledger.identity import Identities, MeasuredRows
 from tokmill.runner.ledger.lineage import Lineages
 from tokmill.runner.ledger.matching import Matches
 from tokmill.runner.ledger.memory import Changes, Copy, FolderMemory
 from tokmill.runner.ledger.overlaps import Finding
-from tokmill.runner.ledger.suspects import OpeningLines, Suspects
+from tokmill.runner.ledger.suspects import OpeningLines, Suspects, is_same_log
 from tokmill.runner.options import RunOptions
 from tokmill.runner.store.manifest import Overlap, StoredFile
 from tokmill.runner.store.store import Store
@@ -58,9 +58,8 @@ class Settler:
         self._corrected = options.corrected
         self._stored = stored
         self._matches = matches
-        self._measured = measured
         self._memory = FolderMemory.of(store)
-        self._identities = Identities(options)
+        self._identities = Identities(options, measured)
         self._lineages = Lineages(stored, store)
         self._settlement = Settlement([])
         # By location, these are the stored files that a file starts with, but cannot extend.
@@ -143,7 +142,7 @@ class Settler:
                 self._apply(self._log_of(file), finding)
 
     def _log_of(self, file: InputFile) -> LogToday:
-        return LogToday(file, self._identities, self._measured)
+        return LogToday(file, self._identities)
 
     def _note_changes(self, *, has_new_lines: bool) -> set[StoredFile]:
         """Return the stored files that have gone, moved or been added lately."""
@@ -212,8 +211,25 @@ class Settler:
             is_gone = old in self._gone
             finding = overlaps.find_overlap(log, old, self._lineages, is_gone=is_gone)
             was_here = is_gone and not old.is_gone and old.location == log.file.location
-            if finding and not (was_here and corrections.is_edit_in_place(log, finding)):
+            if finding and was_here and corrections.is_edit_in_place(log, finding):
+                continue
+            if not finding and is_gone and is_same_log(old, log.file):
+                finding = overlaps.find_survivors(log, old, self._lineages)
+            if finding and not self._repeats_later_version(log, finding, suspects):
                 yield finding
+
+    def _repeats_later_version(
+        self, log: LogToday, finding: Finding, suspects: Sequence[StoredFile]
+    ) -> bool:
+        """Say whether rows that seem new were counted when the log had outlived that chain."""
+        for old in suspects:
+            is_later = old.id > finding.chain[-1].id and old.location == log.file.location
+            counted = self._lineages.lines_of(old) if is_later and old.overlap else None
+            if counted and old in self._gone:
+                telling = log.telling_rows(counted)
+                if log.has_measured(telling[telling >= finding.place.rows]):
+                    return True
+        return False
 
     def _after_outgrown(self, log: LogToday, old: StoredFile) -> Finding:
         """The log is known to start with all of the stored file, whatever its rows are like."""

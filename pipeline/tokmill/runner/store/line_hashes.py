@@ -80,6 +80,11 @@ def agree(first: I64, second: I64) -> np.ndarray:
     return np.asarray((first == second) | is_shortened)
 
 
+def forms_of(whole_hash: int) -> tuple[int, int]:
+    """Return the hashes that a line may be stored with."""
+    return whole_hash, whole_hash & _SHORT_HASH
+
+
 class LineStore:
     """This reads the lines of stored files. Many files may share a part, which is read once."""
 
