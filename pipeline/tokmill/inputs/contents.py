@@ -68,7 +68,7 @@ def hash_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _chunks_of(file: InputFile, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+def chunks_of(file: InputFile, size: int = CHUNK_BYTES) -> Iterator[bytes]:
     """Yield a file's uncompressed bytes, or nothing for a stream, which reading would use up."""
     if not file.is_stream:
         with open_file(file) as opened:
@@ -76,7 +76,7 @@ def _chunks_of(file: InputFile, size: int = CHUNK_BYTES) -> Iterator[bytes]:
 
 
 def read_head(file: InputFile, size: int = HEAD_BYTES) -> bytes:
-    return next(_chunks_of(file, size), b"")
+    return next(chunks_of(file, size), b"")
 
 
 def starts_with(file: InputFile, start: Contents) -> bool:
@@ -93,7 +93,7 @@ def prefixes(file: InputFile, sizes: I64 = _EMPTY, line_ends: I64 = _EMPTY) -> l
     """
     hasher = Hasher(file)
     found = []
-    for chunk in _chunks_of(file):
+    for chunk in chunks_of(file):
         anywhere = _offsets_in(chunk, hasher.size, sizes)
         at_line_ends = _next_to_line_ends(chunk, _offsets_in(chunk, hasher.size, line_ends))
         done = 0

@@ -11,7 +11,7 @@ from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.committing import Committer
 from tokmill.runner.executors import executor_for
 from tokmill.runner.job import Job
-from tokmill.runner.ledger import copies
+from tokmill.runner.ledger import copies, corrections
 from tokmill.runner.ledger.memory import FolderMemory
 from tokmill.runner.ledger.rules import job_for_folder, rules_for
 from tokmill.runner.plan import Plan, make_plan
@@ -53,7 +53,7 @@ def compute(job: Job, store: Store, *, returns_rows: bool) -> Computed:
             if not tries_left:
                 raise
             _log.debug("%s", change)
-    plan.memory.settle(store)
+    plan.memory.settle(store, corrections.real_paths(job.options.corrected))
     return Computed(
         plan.bound,
         shards=sum(commit_sizes),

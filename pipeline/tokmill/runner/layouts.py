@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tokmill.base.array_types import I64
+from tokmill.base import columns
+from tokmill.base.duplicate_keys import Role
 from tokmill.base.threads import map_in_threads
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Layout, Shard
 from tokmill.inputs.reading import Reading
 from tokmill.runner.bound_job import BoundJob
+from tokmill.runner.ledger.identity import MeasuredBatch
 from tokmill.runner.ledger.rules import rules_for
 from tokmill.runner.measuring import columns_read
 from tokmill.runner.selection import Selection
@@ -67,10 +69,16 @@ def preview(bound: BoundJob, file: InputFile) -> Iterator[Batch]:
             yield selection.choice.filtered(block.decode())
 
 
-def measured_rows(bound: BoundJob, file: InputFile) -> Iterator[tuple[int, I64]]:
-    """Measure a file as far as is asked. Yield each batch's last row, and those that are `ok`."""
+def measured_rows(bound: BoundJob, file: InputFile) -> Iterator[MeasuredBatch]:
+    """Measure a file as far as is asked."""
     job = bound.for_shard().job
     for batch in filter(len, preview(bound, file)):
-        is_ok = np.logical_not(job.measure(batch).is_null)
+        measured = job.measure(batch)
+        is_ok = np.logical_not(measured.is_null)
         is_ok[list(batch.rejections)] = False
-        yield int(batch.rows[-1]), batch.rows[is_ok]
+        has_key = np.full(len(batch), bool(bound.options.unique_by))
+        sources = np.arange(len(batch)) if measured.sources is None else measured.sources
+        for keys in measured.duplicate_keys:
+            if keys.role == Role.SAME:
+                has_key[sources[columns.to_numpy(keys.keys.is_valid())]] = True
+        yield MeasuredBatch(int(batch.rows[-1]), batch.rows[is_ok], bool(has_key[is_ok].all()))

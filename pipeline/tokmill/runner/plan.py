@@ -18,13 +18,13 @@ from tokmill.inputs.contents import Contents, line_hashes_of
 from tokmill.inputs.files import MANIFEST, InputFile, partitions_of, with_unique_names
 from tokmill.inputs.finding.search import FileSearch
 from tokmill.inputs.format import LinePosition, Shard
-from tokmill.runner import checks, column_checks, layouts
+from tokmill.runner import checks, column_checks, corrected_rows, layouts
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.job import Job
 from tokmill.runner.ledger import copies, matching
 from tokmill.runner.ledger.identity import MeasuredRows
 from tokmill.runner.ledger.matching import Matches
-from tokmill.runner.ledger.memory import Copy, FolderMemory
+from tokmill.runner.ledger.memory import Copy, FolderMemory, Trail
 from tokmill.runner.ledger.rules import job_for_folder, rules_for
 from tokmill.runner.restating import planning
 from tokmill.runner.selection import Selection
@@ -86,7 +86,7 @@ def check_inputs(job: Job) -> None:
         return
     if planning.folder_among_inputs(job):
         return
-    files = _find_inputs(job, counted=None)
+    files = _find_inputs(job, counted=None, trails={})
     bound = _bind(job, Inputs(files), EarlierRun())
     column_checks.check_columns_exist(
         bound, ((file, layouts.layout_of(bound, file)) for file in files)
@@ -102,8 +102,9 @@ def make_plan(job: Job, store: Store) -> Plan:
     usable = [] if was_trial else stored  # a trial is never built on
 
     counted = [old for old in usable if old.is_complete]
-    listed = _find_inputs(job, counted if folder_options else None)
     memory = FolderMemory.of(store)
+    trails = dict(memory.trails) if memory and job.options.is_ledger else {}
+    listed = _find_inputs(job, counted if folder_options else None, trails)
     stamps = {(old.location, old.stamp) for old in counted if not old.is_gone}
     earlier = EarlierRun(None if job.options.overwrite else earlier_options, saved_state)
     measuring = functools.partial(_measuring, job, earlier)
@@ -117,6 +118,8 @@ def make_plan(job: Job, store: Store) -> Plan:
         bound = dataclasses.replace(bound, earlier=planning.statements_of(usable))
     plan = _Planner(bound, store, left_out).plan(files, usable, is_overwriting=is_overwriting)
     plan.has_inputs = bool(listed)
+    plan.memory.trails = trails
+    plan.memory.corrected = memory.corrected if memory else []
     if was_trial:
         plan.removed += stored
     if earlier_options:
@@ -125,7 +128,9 @@ def make_plan(job: Job, store: Store) -> Plan:
     return plan
 
 
-def _find_inputs(job: Job, counted: Sequence[StoredFile] | None) -> list[InputFile]:
+def _find_inputs(
+    job: Job, counted: Sequence[StoredFile] | None, trails: dict[str, Trail]
+) -> list[InputFile]:
     options = job.options
     preflight = job.preflight()
     wanted = FileSearch(
@@ -135,7 +140,7 @@ def _find_inputs(job: Job, counted: Sequence[StoredFile] | None) -> list[InputFi
         reads_twice=bool(options.out or options.scheduler or preflight.previews_rows),
         is_data=preflight.is_data,
     )
-    return rules_for(options).find_inputs(wanted, counted)
+    return rules_for(options).find_inputs(wanted, counted, trails)
 
 
 def _bind(job: Job, inputs: Inputs, earlier: EarlierRun) -> BoundJob:
@@ -242,6 +247,9 @@ class _Planner:
             file.name: unchanged[file.location] for file in files if file.location in unchanged
         }
         planning.carry_over(self._bound, self._store, by_name)
+        for file in files if self._options.is_ledger else ():
+            if old := matches.replaced.get(file.location):
+                corrected_rows.carry_over(self._bound, self._store, old, file)
 
     def _reuse(self, file: InputFile, matches: Matches) -> StoredFile | None:
         """Return a file's stored results, if they stand. A log that has grown gains a shard."""

@@ -23,6 +23,8 @@ from tokmill.tasks.count import CountOptions
 NIGHTS = 6
 # No day can keep this budget, so each one that gains rows must be reported.
 _DAILY_BUDGET = {"group_by": "at:day", "budget": "tokens=0", "budget_per": "at:day"}
+# The other zone has the same days, but makes the ledger read its logs again.
+_QUESTIONS = [("n", "UTC"), ("_dir", "UTC"), ("n", "Africa/Abidjan")]
 
 
 class CheckedLedger:
@@ -44,9 +46,13 @@ class CheckedLedger:
         )
         self.options.job().warm_up()
 
-    def run(self, disturbances, *, forgets_flag=False):
-        """Return how the run ended."""
+    def run(self, disturbances, *, forgets_flag=False, question=None):
+        """Return how the run ended. `question` has another group, or another zone."""
         options = self.options if forgets_flag else self.options.replaced(missing="keep")
+        if question:
+            group, zone = question
+            groups = [*map(str, options.group_by), group]
+            options = options.replaced(group_by=groups, timezone=zone)
         job = options.job()
         visible_before = self.world.visible_rows()
         self.world.hidden_rows.clear()
@@ -64,6 +70,10 @@ class CheckedLedger:
             return "full disks"
         self.due_rows |= (visible_before & self.world.visible_rows()) - self.world.hidden_rows
         self.check(result.summary["totals"]["tokens"])
+        if question and question[0] == "n":
+            groups = [group for group in result.summary["groups"] if group["totals"]["tokens"]]
+            numbers = sorted(group["key"]["n"] for group in groups)
+            assert numbers == sorted(self.counted_rows()), "grouped wrongly"
         return "completed"
 
     def take_report(self, summary):
@@ -98,7 +108,7 @@ def history(seed, root):
         world.log.write(world.next_row())  # A first run refuses a column that no row has.
         world.write()
         assert ledger.run(Disturbances(world)) == "completed"
-        counts = _nights(rng, world, ledger)
+        counts = _nights(rng, world, ledger, questions=random.Random(f"questions {seed}"))
         world.finish_rotation()
         assert ledger.run(Disturbances(world)) == "completed"
     finally:
@@ -108,7 +118,7 @@ def history(seed, root):
     return counts + collections.Counter(completed=2, rotations=world.rotations, rows=rows)
 
 
-def _nights(rng, world, ledger):
+def _nights(rng, world, ledger, questions):
     counts = collections.Counter()
     operations = 150  # that a run is expected to have, so that disturbances fall within it
     for _ in range(NIGHTS):
@@ -127,7 +137,9 @@ def _nights(rng, world, ledger):
         disturbances = Disturbances(world, moments * steps_at_each, failure, fails_at)
         forgets_flag = rng.random() < 0.3
         counts["forgotten flags"] += forgets_flag
-        counts[ledger.run(disturbances, forgets_flag=forgets_flag)] += 1
+        question = questions.choice(_QUESTIONS) if questions.random() < 0.3 else None
+        counts["new questions"] += bool(question)
+        counts[ledger.run(disturbances, forgets_flag=forgets_flag, question=question)] += 1
         if failure:  # the run may have been cut short
             operations = max(operations, disturbances.operations)
         else:

@@ -221,7 +221,7 @@ def test_a_budget_has_room_for_the_rows_that_may_be_any_teams(ledger, chat):
     of_red = chat("ledger", "--where", "team = red", "--budget", "cost_usd=4")
     of_red.refused(2, "stored without their team")
 
-    # Calls that really have no team are no stray ones, and nor is an earlier month's.
+    # Calls that really have no team need no such room, and nor do those of an earlier month.
     files.write_jsonl(LOG, [call("2026-03-02", team="red"), call("2026-04-09", team="red")])
     files.write_jsonl(Path("logs/other.jsonl"), [call("2026-04-09")])
     assert ledger(*question, "--budget", "cost_usd=4").status == 0

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tokmill.base.errors import UsageError, quoted, some_of
-from tokmill.inputs.files import COMPRESSIONS, ROTATION_SUFFIX, uncompressed_name
-from tokmill.inputs.finding.listing import Entry
+from tokmill.base.errors import DataError, UsageError, quoted, some_of
+from tokmill.inputs.files import COMPRESSIONS, ROTATION_SUFFIX, InputFile, uncompressed_name
+from tokmill.inputs.finding.listing import Entry, InputRoot
 from tokmill.inputs.format import Format
 
 _EXTENSION = re.compile(rf"\.([a-z]+)(?:{ROTATION_SUFFIX})?$")
@@ -34,6 +34,25 @@ class FoundFile(NamedTuple):
     @property
     def is_about_the_data(self) -> bool:
         return bool(_ABOUT_THE_DATA.fullmatch(self.entry.name.lower()))
+
+    def as_input(self, place: InputRoot, format_: Format) -> InputFile:
+        entry = self.entry
+        location = place.location(entry.path)
+        if entry.kind != "file":
+            raise DataError(
+                f"{location}: is a broken link, or not a regular file. Move it out of the input."
+            )
+        return InputFile(
+            filesystem=place.filesystem,
+            path=entry.path,
+            location=location,
+            name=self.name,
+            size=entry.size,
+            stamp=entry.stamp,
+            format=format_,
+            compression=self.compression,
+            inode=entry.inode,
+        )
 
 
 def extension_of(name: str) -> str:

@@ -39,6 +39,8 @@ class FileSearch(NamedTuple):
     is_data: Callable[[InputFile], bool] = lambda _: False
     # This says whether a file has taken over what a ledger counted at another location.
     has_contents_of: Callable[[InputFile, str], bool] = lambda *_: False
+    # Given the files that the inputs reach, this returns local ones that a ledger reads besides.
+    strays: Callable[[list[InputFile]], list[InputFile]] = lambda _: []
 
 
 def find_files(inputs: Sequence[Any], wanted: FileSearch) -> list[InputFile]:
@@ -57,7 +59,12 @@ def find_files(inputs: Sequence[Any], wanted: FileSearch) -> list[InputFile]:
             key = search.place.real_path(file.path) if file.path else file.location
             if key not in by_real_path or _preference(file) > _preference(by_real_path[key]):
                 by_real_path[key] = file
+    strays = wanted.strays(list(by_real_path.values()))
+    for file in strays:
+        by_real_path.setdefault(os.path.realpath(file.path), file)
     for search in searches:
+        if not wanted.is_quiet:
+            search.warn_of_ignored(taken={file.path for file in strays})
         # Beside other logs, a disk that is not mounted would let a budget pass. Alone, it cannot.
         if search.is_folder_gone and by_real_path:
             raise search.not_found()
@@ -81,6 +88,7 @@ class _InputSearch:
         self._text = text
         self._wanted = wanted
         self._rotations = rotations
+        self._ignored: list[FoundFile] = []
         self._unreadable_rotations: list[str] = []
         self._counted = wanted.counted or ()
         self._formats = FormatChooser(wanted.formats, wanted.input_format)
@@ -110,18 +118,24 @@ class _InputSearch:
             had_primary=self._had_primary(root),
         )
         data_names = {found.name for found, _ in data}
-        ignored = [found.name for found in reached if found.name not in data_names]
-        ignored += self._unreadable_rotations
+        self._ignored = [found for found in reached if found.name not in data_names]
         # A ledger's files may all have expired, and a table may have no rows.
         may_be_empty = self._wanted.counted is not None or walk.has_met_a_table
         if not data and not may_be_empty:
-            raise UsageError(self._why_empty(ignored))
-        if ignored and not self._wanted.is_quiet:
+            raise UsageError(self._why_empty(self._names_ignored(taken=())))
+        return [found.as_input(self.place, format_) for found, format_ in data]
+
+    def warn_of_ignored(self, taken: Collection[str]) -> None:
+        """Name the files that were reached but are not data, unless their paths are `taken`."""
+        if ignored := self._names_ignored(taken):
             _log.warning(
                 "These files are not read, since their extension is not that of the data: %s",
                 some_of(ignored),
             )
-        return [self._input_file(found, format_) for found, format_ in data]
+
+    def _names_ignored(self, taken: Collection[str]) -> list[str]:
+        names = [found.name for found in self._ignored if found.entry.path not in taken]
+        return names + self._unreadable_rotations
 
     def _root_and_pattern(self) -> tuple[Entry, list[str]]:
         """Split the path into the longest start of it that exists, and a pattern below that.
@@ -201,7 +215,7 @@ class _InputSearch:
         format_ = self._formats.of_log(entry.name)
         if not format_ or has_unknown_compression(entry.name):
             return False
-        file = self._input_file(FoundFile(entry, entry.name, is_named=True), format_)
+        file = FoundFile(entry, entry.name, is_named=True).as_input(self.place, format_)
         return self._wanted.has_contents_of(file, location)
 
     def _why_empty(self, ignored: list[str]) -> str:
@@ -235,7 +249,9 @@ class _InputSearch:
         return False
 
     def _is_data(self, found: FoundFile, format_: Format) -> bool:
-        return found.entry.kind == "file" and self._wanted.is_data(self._input_file(found, format_))
+        return found.entry.kind == "file" and self._wanted.is_data(
+            found.as_input(self.place, format_)
+        )
 
     def _is_parquet(self, entry: Entry) -> bool:
         if entry.kind != "file" or entry.size < _LEAST_PARQUET_BYTES:
@@ -244,25 +260,6 @@ class _InputSearch:
             return False
         with self.place.filesystem.open_input_file(entry.path) as file:
             return bool(file.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC)
-
-    def _input_file(self, found: FoundFile, format_: Format) -> InputFile:
-        entry = found.entry
-        location = self.place.location(entry.path)
-        if entry.kind != "file":
-            raise DataError(
-                f"{location}: is a broken link, or not a regular file. Move it out of the input."
-            )
-        return InputFile(
-            filesystem=self.place.filesystem,
-            path=entry.path,
-            location=location,
-            name=found.name,
-            size=entry.size,
-            stamp=entry.stamp,
-            format=format_,
-            compression=found.compression,
-            inode=entry.inode,
-        )
 
     def _pipe(self, path: str) -> InputFile:
         format_ = self._formats.of_pipe(PurePosixPath(path).name)

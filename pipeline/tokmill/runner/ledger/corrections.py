@@ -4,6 +4,7 @@ It may repeat rows that were counted, so it is refused unless `--corrected` name
 """
 
 import logging
+import os.path
 import shlex
 from collections.abc import Sequence
 
@@ -90,8 +91,40 @@ def overrules_trim(log: LogToday, finding: Finding, corrected: Sequence[str]) ->
 
 
 def is_named(file: InputFile, corrected: Sequence[str]) -> bool:
-    places = map(InputRoot, corrected)
-    return any(place.real_path(place.path) == place.real_path(file.path) for place in places)
+    return bool(corrected) and _real_path_of(file) in real_paths(corrected)
+
+
+def real_paths(corrected: Sequence[str]) -> list[str]:
+    return [place.real_path(place.path) for place in map(InputRoot, corrected)]
+
+
+def _real_path_of(file: InputFile) -> str:
+    return os.path.realpath(file.path) if file.is_local else file.location
+
+
+def is_corrected_throughout(
+    log: LogToday,
+    counted: StoredLines | None,
+    corrected: Sequence[str],
+    named_before: Sequence[str],
+) -> bool:
+    """Say whether a log that has none of its counted lines is to replace them.
+
+    If the last run named it too, the flag may have been left in a nightly command while the log
+    was rotated. Then only a log that has as many lines as before is a correction.
+    """
+    file = log.file
+    if not is_named(file, corrected):
+        return False
+    has_as_many_lines = counted is not None and len(counted.hashes) == len(log.lines)
+    if has_as_many_lines or _real_path_of(file) not in named_before:
+        return True
+    _log.warning(
+        "%s has none of its counted lines, and --corrected named it last time too. It is taken for "
+        "a new log, and the counted rows stay.",
+        file.location,
+    )
+    return False
 
 
 def lines_lost(log: LogToday, old: StoredFile, counted: StoredLines | None) -> int | None:

@@ -8,6 +8,7 @@ import datetime as dt
 import json
 import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,6 @@ from tokmill.inputs.reading import Reading
 from tokmill.runner.options import RunOptions
 
 ROWS_LOOKED_AT = 64
-
-# This yields, for each batch of a file, its last row and the rows that the job finds something in.
-MeasuredRows = Callable[[InputFile], Iterator[tuple[int, I64]]]
 
 _BYTES_AT_ONCE = 1 << 16
 _ITEMS_LOOKED_AT = 8  # of each list in a row
@@ -52,6 +50,15 @@ _MOMENT = re.compile(rf"(?:[A-Za-z]{{3,9}},? +)?{_DATE},?[T :]\d\d?:\d\d|\d{{8}}
 _LONGEST_MOMENT = 40  # characters
 _CLOCK_TIME = re.compile(r"\d\d:\d\d:\d\d")
 _START_OF_LINE = 80  # characters, within which a line of a plain log has its time
+
+
+class MeasuredBatch(NamedTuple):
+    last_row: int
+    rows: I64  # those that the job finds something in
+    has_keys: bool  # If so, each of them has a key by which the run finds its repeats.
+
+
+MeasuredRows = Callable[[InputFile], Iterator[MeasuredBatch]]
 
 
 class Identities:
@@ -91,10 +98,14 @@ class Identities:
 
     def measured_among(self, file: InputFile, rows: I64) -> Iterator[int]:
         """Yield those of these rows, which rise, that add to the job's figures."""
-        for last_row, measured in self._measured(file) if len(rows) else ():
-            yield from rows[np.isin(rows, measured)].tolist()
-            if last_row >= rows[-1]:
+        for batch in self._measured(file) if len(rows) else ():
+            yield from rows[np.isin(rows, batch.rows)].tolist()
+            if batch.last_row >= rows[-1]:
                 return
+
+    def has_keys(self, file: InputFile) -> bool:
+        """Say whether the run counts each of a file's rows once, however often it is stored."""
+        return all(batch.has_keys for batch in self._measured(file))
 
     def _are_identified(self, batch: Batch, file: InputFile) -> list[bool]:
         if file.format.name == "lines":

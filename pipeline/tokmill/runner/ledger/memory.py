@@ -20,6 +20,13 @@ class Copy(NamedTuple):
     original_stamp: str | None = None  # None if the rows were found among a ledger's stored ones
 
 
+class Trail(NamedTuple):
+    """Files of some shape lie near this log. They are read, or else have been named on stderr."""
+
+    log: str  # its location
+    is_followed: bool
+
+
 class Changes(NamedTuple):
     """These stored files have gone, moved or been added lately, so a new file may repeat them."""
 
@@ -39,6 +46,8 @@ class FolderMemory(msgspec.Struct, omit_defaults=True):
     unsettled: Changes | None = None  # since the last complete run
     # These are of the last complete run that had any. A log may have been half rewritten then.
     settled: Changes | None = None
+    trails: dict[str, Trail] = {}  # by the shape of their strays
+    corrected: list[str] = []  # the real paths that `--corrected` named in the last complete run
 
     @staticmethod
     def of(store: Store) -> "FolderMemory | None":
@@ -48,11 +57,12 @@ class FolderMemory(msgspec.Struct, omit_defaults=True):
     def as_json(self) -> object:
         return json.loads(msgspec.json.encode(self))
 
-    def settle(self, store: Store) -> None:
+    def settle(self, store: Store, corrected: list[str]) -> None:
         """Note that a run has computed all that it had to."""
-        if self.unsettled:
-            self.settled = self.unsettled
+        if self.unsettled or corrected != self.corrected:
+            self.settled = self.unsettled or self.settled
             self.unsettled = None
+            self.corrected = corrected
             with store.manifest.transaction():
                 store.manifest.set(SettingKey.FOLDER_MEMORY, self.as_json())
 

@@ -11,8 +11,9 @@ from tokmill.runner.job import Job
 from tokmill.runner.ledger import memory, pinning
 from tokmill.runner.ledger.identity import MeasuredRows
 from tokmill.runner.ledger.matching import Matches
-from tokmill.runner.ledger.memory import Copy
+from tokmill.runner.ledger.memory import Copy, Trail
 from tokmill.runner.ledger.settling import Settlement, Settler
+from tokmill.runner.ledger.strays import Strays
 from tokmill.runner.options import RunOptions
 from tokmill.runner.store.manifest import StoredFile
 from tokmill.runner.store.store import Store
@@ -28,9 +29,12 @@ class FolderRules:
         self._options = options
 
     def find_inputs(
-        self, wanted: FileSearch, counted: Sequence[StoredFile] | None
+        self, wanted: FileSearch, counted: Sequence[StoredFile] | None, trails: dict[str, Trail]
     ) -> list[InputFile]:
-        """List today's files. `counted` has the complete stored files, or is None at first."""
+        """List today's files. `counted` has the complete stored files, or is None at first.
+
+        A ledger adds to `trails` what it learns of where its logs are rotated to.
+        """
         return find_files(self._options.inputs, wanted)
 
     def is_replaced_by_copy(self, old: StoredFile, copies: Mapping[str, Copy]) -> bool:
@@ -91,7 +95,7 @@ class Ledger(FolderRules):
     may_outlive_inputs = True
 
     def find_inputs(
-        self, wanted: FileSearch, counted: Sequence[StoredFile] | None
+        self, wanted: FileSearch, counted: Sequence[StoredFile] | None, trails: dict[str, Trail]
     ) -> list[InputFile]:
         inputs = self._options.inputs
         oldest_first = sorted(counted or (), key=lambda old: old.id)
@@ -103,7 +107,11 @@ class Ledger(FolderRules):
                 return False
             return contents.starts_with(file, old.contents)
 
+        def strays(listed: list[InputFile]) -> list[InputFile]:
+            return Strays(self._options, wanted, listed, trails).find(oldest_first)
+
         wanted = wanted._replace(
+            strays=strays,
             is_ledger=True,
             counted=None if counted is None else set(last_by_location),
             has_contents_of=has_contents_of,

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tokmill.inputs.files import InputFile, partitions_of
-from tokmill.runner.ledger import corrections, healing, overlaps, waiting
+from tokmill.runner.ledger import corrections, documents, healing, overlaps, waiting
 from tokmill.runner.ledger.alignment import Alignment
 from tokmill.runner.ledger.evidence import LogToday
 from tokmill.runner.ledger.identity import Identities, MeasuredRows
@@ -22,6 +22,7 @@ from tokmill.runner.ledger.memory import Changes, Copy, FolderMemory
 from tokmill.runner.ledger.overlaps import Finding
 from tokmill.runner.ledger.suspects import OpeningLines, Suspects, is_same_log
 from tokmill.runner.options import RunOptions
+from tokmill.runner.store.line_hashes import StoredLines
 from tokmill.runner.store.manifest import Overlap, StoredFile
 from tokmill.runner.store.store import Store
 
@@ -136,6 +137,8 @@ class Settler:
                 if self._memory and file.location in self._memory.copies:
                     others += suspects.at(self._memory.copies[file.location].original)
                 self._settle_log(self._log_of(file), suspects.by_name(file), others)
+            elif documents.is_document(file):
+                self._settle_document(file, suspects, files)
         self._hold_back(opening_lines, files, changed)
         for file, finding in self._last_resorts:
             if file.location not in self._settlement.waiting:
@@ -179,6 +182,34 @@ class Settler:
             if old in self._gone:
                 corrections.check_correction(file, old, self._corrected)
                 self._replace(file, old)
+
+    def _settle_document(
+        self, file: InputFile, suspects: Suspects, files: Sequence[InputFile]
+    ) -> None:
+        """A list may have grown. Any other new version is harmless only if its rows have keys."""
+        by_name = suspects.by_name(file)
+        for old in by_name:
+            if documents.has_all_items_of(file, old) and self._take_for(file, old, files):
+                self._matches.grown[file.location] = old
+                return
+        namesakes = [old for old in suspects.at(file.location) if old in self._gone]
+        is_named = corrections.is_named(file, self._corrected)
+        if namesakes and (is_named or not self._identities.has_keys(file)):
+            self._settle_rewritten(file, namesakes)
+
+    def _take_for(self, file: InputFile, old: StoredFile, files: Sequence[InputFile]) -> bool:
+        """Free a stored file for the list that has grown from it. A backup of it is then a copy."""
+        matches = self._matches
+        if old in self._gone:
+            self._gone.remove(old)
+            matches.gone.remove(old)
+            return True
+        backup = next((other for other in files if matches.same.get(other.location) is old), None)
+        if not (backup and self._identities.in_first_rows(backup)):
+            return False
+        del matches.same[backup.location]
+        self._settlement.copies[backup.location] = Copy(backup.stamp, file.location)
+        return True
 
     def _settle_log(
         self, log: LogToday, by_name: Sequence[StoredFile], others: Sequence[StoredFile]
@@ -250,7 +281,10 @@ class Settler:
             if old not in self._gone:
                 corrections.check_is_no_edit_of_moved(log, old, counted)
                 continue
-            if not corrections.is_edit_of(log, old, counted):
+            if not (
+                corrections.is_edit_of(log, old, counted)
+                or self._is_corrected_throughout(log, old, counted)
+            ):
                 continue
             lost_lines = corrections.lines_lost(log, old, counted)
             corrections.check_correction(file, old, self._corrected, lost_lines)
@@ -260,6 +294,14 @@ class Settler:
                 self._settlement.overlaps[file.location] = overlap
             return True
         return False
+
+    def _is_corrected_throughout(
+        self, log: LogToday, old: StoredFile, counted: StoredLines | None
+    ) -> bool:
+        if old.is_gone or old.location != log.file.location:
+            return False
+        named_before = self._memory.corrected if self._memory else []
+        return corrections.is_corrected_throughout(log, counted, self._corrected, named_before)
 
     def _replace(self, file: InputFile, old: StoredFile) -> None:
         self._matches.replace({file.location: old})

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tokmill.inputs.batch import FILE_COLUMNS
 from tokmill.inputs.files import MANIFEST
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.job import Job, RestatingJob
@@ -75,6 +76,7 @@ def has_unseen_column(bound: BoundJob) -> bool:
     """Say whether the run is grouped by a column that no earlier one has read."""
     seen = {group.column for statement in bound.earlier for group in statement.groups}
     seen |= {stored.column for statement in bound.earlier for stored in statement.columns}
+    seen |= {*bound.options.keep, *FILE_COLUMNS, bound.options.time_column or ""}
     return any(group.column not in seen for group in bound.input_groups())
 
 

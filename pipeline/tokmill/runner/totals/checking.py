@@ -17,8 +17,8 @@ from tokmill.runner.totals.judging import Judge
 from tokmill.runner.totals.periods import Periods, is_one_of
 from tokmill.runner.totals.row_times import Tallies
 from tokmill.runner.totals.scopes import Scope
-from tokmill.runner.totals.strays import Strays
 from tokmill.runner.totals.summary import CheckedPeriods
+from tokmill.runner.totals.ungrouped import UngroupedRows
 
 _FLOAT_ERROR = 1e-9  # relative; far more than a total loses when it is made a float
 
@@ -43,11 +43,11 @@ def check_budgets(bound: BoundJob, tallies: Tallies, now: int, judge: Judge) -> 
 def _check_gauge(
     gauge: Gauge, given: GaugeInput, scope: Scope, metrics: Metrics, judge: Judge
 ) -> None:
-    stray_rows = Strays(scope, given.tallies).rows if gauge.may_lack else 0
+    ungrouped_rows = UngroupedRows(scope, given.tallies).rows if gauge.may_lack else 0
     for key, sums in gauge.read(given):
         for finding in _findings(scope, key, sums, metrics):
-            if stray_rows:
-                finding.unknown[budgets.OUTDATED + gauge.name] = stray_rows
+            if ungrouped_rows:
+                finding.unknown[budgets.OUTDATED + gauge.name] = ungrouped_rows
             undated = sums.get(UNDATED_AMOUNT, 0)
             finding.may_lack += judge.untold_part(finding, undated)
             judge.weigh(finding, is_latest=True, undated_amount=undated)
@@ -92,7 +92,7 @@ class _TotalsCheck:
         self._periods = [periods for periods in found if periods]
         # By budget and undated group, this is the highest total that keeps it in a latest period.
         self._highest_kept: dict[tuple[Any, ...], Any] = {}
-        self._strays = Strays(scope, tallies)
+        self._ungrouped = UngroupedRows(scope, tallies)
 
     def run(self) -> None:
         table = self._table
@@ -126,7 +126,7 @@ class _TotalsCheck:
     def _may_be_faulty(self) -> np.ndarray:
         """Rule out, a column at a time, the many old periods that plainly keep their budgets."""
         table = self._table
-        may_be_faulty = np.full(len(table), bool(self._strays))
+        may_be_faulty = np.full(len(table), bool(self._ungrouped))
         for budget in self._scope.common:
             may_be_faulty |= self._may_break(budget)
         for group, value, budget in self._scope.group_limits:
@@ -161,7 +161,7 @@ class _TotalsCheck:
             if self._is_least_sum(finding.budget) and not is_over:  # It can still be reached.
                 finding.is_held_to_limit = False
             if self._is_most_sum(finding.budget):
-                finding.may_lack += self._strays.most_for(key, finding.budget.name)
+                finding.may_lack += self._ungrouped.most_for(key, finding.budget.name)
             is_latest = all(
                 periods.is_latest(key[periods.label], with_later=not self._judge.remembers)
                 for periods in self._periods

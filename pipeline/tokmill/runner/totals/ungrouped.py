@@ -1,4 +1,4 @@
-"""A *stray* row was stored without a column that a budget applies by, so it may be any group's."""
+"""A row that was stored without a column that a budget applies by may be of any group."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from tokmill.runner.totals.row_times import Tallies
 from tokmill.runner.totals.scopes import Scope
 
 
-class Strays:
-    """These are the stray rows of one scope. Those that lack a period are undated rows instead."""
+class UngroupedRows:
+    """These are such rows of one scope. Those that lack a period are undated rows instead."""
 
     def __init__(self, scope: Scope, tallies: Tallies) -> None:
         labels = [group.label for group in scope.per if not group.period]
