@@ -142,12 +142,14 @@ def test_a_torn_line_fails_until_it_is_reported(site, budget):
     for _ in range(2):
         site.write('{"model": "gpt-4o", "usa')
         site.log("10T10:00", 1)
-        assert site.night(budget).status == 3
+        first = site.night(budget)
+        assert first.status == 3
+        assert "Skipped" in first.stderr
         site.log("10T11:00", 1)
         ran = site.night(budget)
         assert ran.status == 0
         assert "rejected" in ran.stdout
-        assert "Skipped" in ran.stderr
+        assert "Skipped" not in ran.stderr
 
 
 def test_a_torn_line_that_takes_anothers_place_is_new(site):
