@@ -54,3 +54,11 @@ def test_the_backup_of_a_trim_is_not_followed(counted):
     write(f"{LOG}.bak", bare(0, 4))
     write(LOG, bare(2, 5))
     assert counted(inputs=LOG) == numbers(5)
+
+
+def test_a_log_that_is_absent_while_all_its_rows_lie_below(counted):
+    write(LOG, bare(0, 1))
+    counted(inputs=LOG)
+    Path(LOG).unlink()
+    write("in/old/app.jsonl.1", bare(0, 2))
+    assert counted(inputs=LOG) == counted(inputs=LOG) == numbers(2)

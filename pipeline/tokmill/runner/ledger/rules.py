@@ -110,10 +110,12 @@ class Ledger(FolderRules):
         def strays(listed: list[InputFile]) -> list[InputFile]:
             return Strays(self._options, wanted, listed, trails).find(oldest_first)
 
+        # All that was counted of such a log may lie elsewhere by now.
+        followed_logs = {trail.log for trail in trails.values() if trail.is_followed}
         wanted = wanted._replace(
             strays=strays,
             is_ledger=True,
-            counted=None if counted is None else set(last_by_location),
+            counted=None if counted is None else followed_logs.union(last_by_location),
             has_contents_of=has_contents_of,
         )
         files = find_files(inputs, wanted)
