@@ -57,6 +57,16 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
         "Read conversations, put them through the tokenizer's chat template, and label the tokens "
         "of each of the assistant's turns, of its last one, or all tokens.",
     )
+    turns: options.Text = options.choice(
+        ("last", "all"),
+        "With all, write a sequence for each of the assistant's turns, which ends with that turn "
+        "and labels only it. So each turn's reasoning is trained as it was generated.",
+        default="last",
+    )
+    excerpts: options.Switch = options.switch(
+        "Quote the first conversation in the stored summary and the report.",
+        decides_results=False,
+    )
     shape: options.OptionalText = shape_option()
     map: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = map_option(
         "messages, prompt or completion"
@@ -69,6 +79,12 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
         "What becomes of a sequence that is over --max-tokens: it is left out, loses its end, or "
         "is cut into pieces.",
         default="drop",
+    )
+    overlap: options.Integer = options.integer(
+        "N",
+        "With --overflow split, start each piece with up to N tokens of the piece before it.",
+        least=0,
+        default=0,
     )
     validation: options.Option[float | str | None, float | None] = options.text(
         "SHARE",
@@ -85,6 +101,23 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
         least=1,
         decides_results=False,
     )
+    mix: options.OptionalText = options.text(
+        "COL",
+        "Draw the training sequences from the sources that this column names.",
+        decides_results=False,
+    )
+    share: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = (
+        options.repeatable(
+            options.text(
+                "VALUE=SHARE",
+                "The share of the mix's tokens that come from a source, such as web=0.6.",
+                decides_results=False,
+            )
+        )
+    )
+    total_tokens: options.OptionalInteger = options.integer(
+        "N", "How many tokens the mix has, such as 10B.", least=1, decides_results=False
+    )
 
     def check(self) -> None:
         super().check()
@@ -96,6 +129,8 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
             )
         if self.overflow != "drop" and not self.max_tokens:
             raise UsageError(f"--overflow {self.overflow} needs --max-tokens.")
+        if self.overlap and self.overflow != "split":
+            raise UsageError("--overlap is for the pieces of --overflow split. Give that too.")
         if self.labels and self.overflow == "split":
             raise UsageError(
                 "--overflow split would part a reply from its prompt. With --labels, give drop or "
