@@ -65,7 +65,7 @@ def _laid_out(label: str, blocks: Iterable[RenderableType]) -> str:
     for block in blocks:
         # A table that is too wide wraps as plain lines do. Squeezed, it would lose digits.
         console.width = text_width if isinstance(block, Text) else _UNBOUNDED_WIDTH
-        console.print(block)
+        console.print(block, crop=False)
         console.print()
     page.seek(0)
     *lines, _empty_last_line = page.readlines()

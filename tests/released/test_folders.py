@@ -26,7 +26,7 @@ COMMANDS = {
     "--keep id --unique-by id --where team!=green --missing keep --on-bad-row skip",
     "format-2/tokenize": "tokenize --keep id --eos --max-tokens 4 --overflow split",
     "format-2/megatron": "tokenize --format megatron --eos -t r50k_base --shuffle --validation 0.3",
-    "format-2/labels": "tokenize --labels assistant -t model",
+    "format-2/labels": "tokenize --labels assistant -t model --excerpts",
     "format-2/chat": "chat --time-column time --group-by team --group-by time:day --breakdown "
     "--compare gpt-4o-mini --missing keep --on-bad-row skip",
     "format-2/cache": "cache --capacity 64 --capacity 1k --prompt-column prompt --group-by team",

@@ -316,7 +316,7 @@ def test_refusals(tokmill_cli, tmp_path):
 
 
 def test_the_summary_shows_the_first_conversation(labelled, tmp_path):
-    labelled([RIVER[:1], RIVER[:2]], out=tmp_path / "out")
+    labelled([RIVER[:1], RIVER[:2]], out=tmp_path / "out", excerpts=True)
     shown = [(run["labelled"], run["text"][-22:]) for run in labelled.summary["example"]]
     assert shown == [
         (False, "<|im_start|>assistant\n"),

@@ -105,10 +105,10 @@ def _rejected_rows(run: StoredRun[Any]) -> Iterator[Section]:
     count: int = run.summary.rejected_rows
     if not count:
         return
-    rows = [
-        [label_of(row["_file"]), str(row["_row"]), label_of(row["reason"], _LONGEST_REASON)]
-        for row in run.first_rows(_LISTED_REJECTIONS, [], "reason", kind=REJECTED)
-    ]
+    rows = []
+    for row in run.first_rows(_LISTED_REJECTIONS, [], "reason", kind=REJECTED):
+        reason = run.summary.shareable_reason(row["reason"])
+        rows.append([label_of(row["_file"]), str(row["_row"]), label_of(reason, _LONGEST_REASON)])
     note = ""
     if count > len(rows):
         note = f"The first {len(rows)} of {count:,}; rejected/ has them all."

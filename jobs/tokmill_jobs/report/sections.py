@@ -220,10 +220,15 @@ def largest_groups(
 
 
 def extreme_rows(
-    run: StoredRun[Any], order: SortKey, metrics: Sequence[str], most: int = LISTED_ROWS
+    run: StoredRun[Any],
+    order: SortKey,
+    metrics: Sequence[str],
+    most: int = LISTED_ROWS,
+    *,
+    with_kept: bool = True,
 ) -> Table:
     """Return a table of the first stored rows in this order, with the kept columns and metrics."""
-    kept = run.summary.common_options.keep
+    kept = run.summary.common_options.keep if with_kept else []
     return _row_table(run.first_rows(most, [order], *metrics, *kept), kept, metrics)
 
 

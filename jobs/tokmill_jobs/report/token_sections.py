@@ -91,7 +91,7 @@ def by_group(
     yield from sections.largest_groups(groups, tokens_of, cells)
 
 
-def longest_rows(run: StoredRun[Any], metrics: Sequence[str]) -> Section:
+def longest_rows(run: StoredRun[Any], metrics: Sequence[str], *, with_kept: bool = True) -> Section:
     """List the stored rows that have the most tokens, with these metrics."""
-    table = sections.extreme_rows(run, ("tokens", "descending"), metrics)
+    table = sections.extreme_rows(run, ("tokens", "descending"), metrics, with_kept=with_kept)
     return Section("The longest rows", table=table)

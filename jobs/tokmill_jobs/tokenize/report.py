@@ -28,14 +28,20 @@ def answer(run: StoredRun[TokenizeSummary]) -> str:
 def sections(run: StoredRun[TokenizeSummary]) -> Iterator[Section]:
     summary = run.summary
     yield from token_sections.warnings(summary.notes)
-    if example_rows := wording.example_rows(summary, _EXAMPLE_WIDTH):
-        note = "Check this before you train: the model learns to write only what has a label."
-        table = Table(wording.EXAMPLE_HEADERS, example_rows, labels=2)
-        yield Section("What has a label", note, table=table)
+    if summary.example:
+        yield _example_section(summary)
     if file_rows := wording.file_rows(summary):
         yield Section("Files for training", table=Table(wording.FILE_HEADERS, file_rows))
     if summary.tokens_per_sequence.bins:
         yield from _length_sections(run)
+
+
+def _example_section(summary: TokenizeSummary) -> Section:
+    note = "Check this before you train: the model learns to write only what has a label."
+    if not summary.may_quote_rows:
+        note += " Run with --excerpts to quote the conversation."
+    rows = wording.example_rows(summary.shareable_example(), _EXAMPLE_WIDTH)
+    return Section("What has a label", note, table=Table(wording.EXAMPLE_HEADERS, rows, labels=2))
 
 
 def _length_sections(run: StoredRun[TokenizeSummary]) -> Iterator[Section]:
@@ -46,4 +52,5 @@ def _length_sections(run: StoredRun[TokenizeSummary]) -> Iterator[Section]:
     metrics = ["tokens"]
     if summary.totals.label_tokens is not UNSET:
         metrics.append("label_tokens")
-    yield token_sections.longest_rows(run, metrics)
+    # Any kept column may hold a part of the conversation.
+    yield token_sections.longest_rows(run, metrics, with_kept=summary.may_quote_rows)

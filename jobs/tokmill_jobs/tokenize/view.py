@@ -1,12 +1,14 @@
 """This is what the terminal shows of a run of `tokenize`."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import UNSET
 from rich.console import RenderableType
+from rich.segment import Segment, Segments
 from rich.text import Text
 
-from tokmill.tasks.tokenize.summary import TokenizeGroup, TokenizeSummary
+from tokmill.tasks.tokenize.summary import LabelRun, TokenizeGroup, TokenizeSummary
 from tokmill_jobs import terminal
 from tokmill_jobs.tokenize import wording
 
@@ -28,22 +30,33 @@ def blocks(summary: TokenizeSummary) -> Iterator[RenderableType]:
     if summary.groups:
         yield from _group_table(summary, terminal.GROUPS_ON_A_SCREEN)
     else:
-        yield from _what_was_written(summary)
+        yield from _file_table(summary)
+        if summary.example:
+            rows = wording.example_rows(summary.example[:_RUNS_ON_A_SCREEN], _EXAMPLE_WIDTH)
+            yield terminal.table(wording.EXAMPLE_HEADERS, rows, labels=2)
 
 
 def details(summary: TokenizeSummary) -> Iterator[RenderableType]:
     if summary.groups:
-        yield from _what_was_written(summary)
+        yield from _file_table(summary)
+    if summary.example:
+        yield _whole_example(summary.example)
     yield from terminal.histogram_tables([summary.tokens_per_sequence])
     if len(summary.groups) > terminal.GROUPS_ON_A_SCREEN:
         yield from _group_table(summary, _GROUPS_IN_DETAIL)
 
 
-def _what_was_written(summary: TokenizeSummary) -> Iterator[RenderableType]:
+def _file_table(summary: TokenizeSummary) -> Iterator[RenderableType]:
     if summary.token_files and len(summary.token_files) > 1:  # the answer describes a single one
         yield terminal.table(wording.FILE_HEADERS, wording.file_rows(summary))
-    if runs := wording.example_rows(summary, _EXAMPLE_WIDTH):
-        yield terminal.table(wording.EXAMPLE_HEADERS, runs[:_RUNS_ON_A_SCREEN], labels=2)
+
+
+def _whole_example(runs: Sequence[LabelRun]) -> RenderableType:
+    """Give each run one line. Only the terminal wraps it, so no space is added or lost."""
+    lines = ["label   tokens   all of the first conversation"]
+    for has_label, text, tokens in wording.example_rows(runs, longest_text=sys.maxsize):
+        lines.append(f"{has_label:<5} {tokens:>8}   {text}")
+    return Segments([Segment(f"{line}\n") for line in lines])
 
 
 def _group_table(summary: TokenizeSummary, most_groups: int) -> Iterator[RenderableType]:

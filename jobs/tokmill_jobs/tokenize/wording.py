@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import UNSET
 
-from tokmill.tasks.tokenize.summary import TokenFile, TokenizeSummary, TokenizeTotals
+from tokmill.tasks.tokenize.summary import LabelRun, TokenFile, TokenizeSummary, TokenizeTotals
 from tokmill_jobs.spelling import counted, figure, label_of, share
 
 FILE_HEADERS = ("written", "files", "sequences", "tokens")
@@ -64,24 +64,24 @@ def losses(totals: TokenizeTotals) -> str:
 
 def left_out_calls(summary: TokenizeSummary) -> str:
     """Say how many rows gave --labels no call to learn from. Return "" if there were none."""
-    reads_calls = summary.totals.label_tokens is not UNSET
     kinds = []
     if summary.duplicate_rows:
         kinds.append(counted(summary.duplicate_rows, "duplicate row"))
     if summary.null_rows:
         rows = counted(summary.null_rows, "row")
         kinds.append(f"{rows} whose call failed, came from a gateway's cache or is missing")
-    if not (reads_calls and kinds):
+    if not (summary.has_conversations and kinds):
         return ""
     return f"Left out: {', and '.join(kinds)}."
 
 
-def example_rows(summary: TokenizeSummary, longest_text: int) -> list[list[str]]:
-    """Return a row under EXAMPLE_HEADERS for each run of the first conversation."""
+def example_rows(runs: Sequence[LabelRun], longest_text: int) -> list[list[str]]:
+    """Return a row under EXAMPLE_HEADERS for each run."""
     rows = []
-    for run in summary.example or []:
+    for run in runs:
         has_label = "yes" if run.labelled else "no"
-        rows.append([has_label, label_of(run.text, longest_text), figure(run.tokens)])
+        text = "(not quoted)" if run.text is UNSET else label_of(run.text, longest_text)
+        rows.append([has_label, text, figure(run.tokens)])
     return rows
 
 

@@ -285,9 +285,17 @@ class Summary(Struct, kw_only=True):
         )
         return whole.flat_row()
 
+    def shareable_reason(self, reason: str) -> str:
+        """Return the reason for a bad row as the JSON and the report give it."""
+        return reason
+
     def json_members(self) -> dict[str, Any]:
         """Return the members of the summary's JSON object, in the order that they are written."""
         members = present_fields(self)
+        members["first_rejections"] = [
+            msgspec.structs.replace(rejected, reason=self.shareable_reason(rejected.reason))
+            for rejected in self.first_rejections
+        ]
         common_names = Summary.__struct_fields__
         for name in common_names[common_names.index("first_rejections") :]:
             if name in members:

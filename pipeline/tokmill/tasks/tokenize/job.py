@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import UNSET, UnsetType
 
 from tokmill.base import columns
 from tokmill.inputs.batch import Batch
@@ -19,7 +20,12 @@ from tokmill.tasks.call_reading import COMMON_METRICS
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.tasks.tokenize.files import SPLIT, TokenFileWriter, has_token_files, id_type_name
 from tokmill.tasks.tokenize.source import EncodedBatch, SequenceSource
-from tokmill.tasks.tokenize.summary import TokenizeFigures, TokenizeSummary, TokenizeTotals
+from tokmill.tasks.tokenize.summary import (
+    LabelRun,
+    TokenizeFigures,
+    TokenizeSummary,
+    TokenizeTotals,
+)
 from tokmill.tasks.tokenize.texts import TextSource
 from tokmill.tasks.tokenizer_description import TokenizerDescription
 from tokmill.training import splits
@@ -124,10 +130,7 @@ class Tokenize(ReducingJob):
         if not self.options.out:
             return Reduced()
         writer = TokenFileWriter(self.options, pa.schema(self._source.list_fields), folder)
-        figures = TokenizeFigures(
-            token_files=writer.write(read_input), example=self._source.example(read_input)
-        )
-        return Reduced.of(figures)
+        return Reduced.of(TokenizeFigures(token_files=writer.write(read_input)))
 
     def summarise(self, totals: RunTotals) -> TokenizeSummary:
         figures = totals.reduced(TokenizeFigures)
@@ -136,13 +139,23 @@ class Tokenize(ReducingJob):
             totals=totals.whole(TokenizeTotals),
             groups=totals.groups(TokenizeTotals),
             token_files=figures.token_files,
-            example=figures.example,
+            example=self._example(figures),
+            has_excerpts=self.options.excerpts or UNSET,
             tokenizer=TokenizerDescription.of(self._encoder.encoding),
             dtype=id_type_name(self._source.list_fields[0]),
             notes=row_warnings.count_and_warn(totals.breakdowns),
         )
         self._warn_of(summary.totals)
         return summary
+
+    def _example(self, figures: TokenizeFigures) -> list[LabelRun] | UnsetType:
+        """Return the first sequence that a trainer reads, if it has labels."""
+        out = self.options.out
+        if not (self.options.labels and out and figures.token_files):
+            return UNSET
+        from tokmill.tasks.tokenize.label_runs import label_runs  # only --labels needs its imports
+
+        return label_runs(out / figures.token_files[0].name, self._encoder.encoding)
 
     def _warn_of(self, totals: TokenizeTotals) -> None:
         if totals.unlabelled_rows:

@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from msgspec import UNSET, UnsetType
 
 from tokmill.base.array_types import I64
 from tokmill.base.duplicate_keys import DuplicateKeys
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import ReduceInput
 from tokmill.runner.metrics import Metric
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks.row_warnings import WarningFlags
-from tokmill.tasks.tokenize.summary import LabelRun
 
 
 @dataclass(kw_only=True)
@@ -48,10 +45,6 @@ class SequenceSource(ABC):
 
     @abstractmethod
     def encode(self, batch: Batch) -> EncodedBatch: ...
-
-    def example(self, read_input: ReduceInput) -> list[LabelRun] | UnsetType:
-        """Return the summary's `example`, which only a source with labels has."""
-        return UNSET
 
     def resolved_options(self) -> dict[str, Any]:
         """Return this source's part of `Spec.resolved_options`."""

@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from tokmill.runner.totals.summary import Distribution, Group, Summary, Totals
 from tokmill.tasks.row_warnings import WarningCounts
+from tokmill.tasks.tokenize.quotations import without_quotations
 from tokmill.tasks.tokenizer_description import TokenizerDescription
+
+# These bound the `example` of the JSON.
+_STORED_RUNS = 8
+_STORED_CHARACTERS_AT_EACH_END = 80
+_ELLIPSIS = " ... "
 
 
 class TokenizeTotals(Totals, kw_only=True):
@@ -52,14 +58,13 @@ class LabelRun(Struct, kw_only=True):
 
     labelled: bool
     tokens: int
-    text: str  # a long one lacks its middle
+    text: str | UnsetType = UNSET
 
 
 class TokenizeFigures(Struct, kw_only=True):
     """The reduce stage gives these, if it writes token files."""
 
     token_files: list[TokenFile] | UnsetType = UNSET
-    example: list[LabelRun] | UnsetType = UNSET
 
 
 class _StoredTokenizeOptions(Struct, kw_only=True):
@@ -71,7 +76,9 @@ class TokenizeSummary(Summary, kw_only=True):
     groups: Sequence[TokenizeGroup]
     # This is unset if the ids are only in `rows/`, and in a summary of format 1.
     token_files: list[TokenFile] | UnsetType = UNSET
-    example: list[LabelRun] | UnsetType = UNSET  # the first runs of the first conversation
+    # This is the first sequence of the token files. The JSON has only its `shareable_example`.
+    example: list[LabelRun] | UnsetType = UNSET
+    has_excerpts: bool | UnsetType = UNSET  # True with --excerpts
     tokenizer: TokenizerDescription
     dtype: str  # of an id
     notes: WarningCounts
@@ -85,7 +92,39 @@ class TokenizeSummary(Summary, kw_only=True):
         """Return the run's --format."""
         return self.options_as(_StoredTokenizeOptions).format
 
+    @property
+    def has_conversations(self) -> bool:
+        return self.totals.label_tokens is not UNSET
+
+    @property
+    def may_quote_rows(self) -> bool:
+        return self.has_excerpts is True or not self.has_conversations
+
+    def shareable_example(self) -> list[LabelRun]:
+        """Return the example's first runs. Only with --excerpts do they have the ends of texts."""
+        runs = []
+        for run in (self.example or [])[:_STORED_RUNS]:
+            text = _shortened(run.text or "") if self.may_quote_rows else UNSET
+            runs.append(structs.replace(run, text=text))
+        return runs
+
+    def shareable_reason(self, reason: str) -> str:
+        return reason if self.may_quote_rows else without_quotations(reason)
+
+    def json_members(self) -> dict[str, Any]:
+        members = super().json_members()
+        if self.example:
+            members["example"] = self.shareable_example()
+        return members
+
     @classmethod
     def upgrade_format_1(cls, stored: dict[str, Any]) -> None:
         super().upgrade_format_1(stored)
         stored["notes"] = {}
+
+
+def _shortened(text: str) -> str:
+    end_length = _STORED_CHARACTERS_AT_EACH_END
+    if len(text) <= 2 * end_length + len(_ELLIPSIS):
+        return text
+    return text[:end_length] + _ELLIPSIS + text[-end_length:]
