@@ -29,7 +29,13 @@ class RowWarning(enum.StrEnum):
     DOUBLED_BOS = "doubled_bos"
     SPECIAL_TOKENS_IN_MESSAGES = "special_tokens_in_messages"
     TOOLS_LEFT_OUT = "tools_left_out"
+    TOOL_DETAILS_LEFT_OUT = "tool_details_left_out"
+    REASONING_LEFT_OUT = "reasoning_left_out"
+    NAMES_LEFT_OUT = "names_left_out"
     MEDIA_LEFT_OUT = "media_left_out"
+    ENDINGS_LEFT_OUT = "endings_left_out"
+    WEIGHTS_ROUNDED = "weights_rounded"
+    MASKS_OVERRULED = "masks_overruled"
     REJECTED_REPLIES = "rejected_replies"
 
 
@@ -52,6 +58,27 @@ _MESSAGES = {
     RowWarning.TOOLS_LEFT_OUT: (
         "Rows whose tools the chat template does not write: {rows:,}. Use a template that knows "
         "tools, or describe them in the system message."
+    ),
+    RowWarning.TOOL_DETAILS_LEFT_OUT: (
+        "Rows in which the chat template writes a tool without one of its descriptions or "
+        "parameters: {rows:,}. A server that has this template leaves it out too."
+    ),
+    RowWarning.REASONING_LEFT_OUT: "Rows with reasoning that the chat template leaves out: {rows:,}.",
+    RowWarning.NAMES_LEFT_OUT: (
+        "Rows in which the chat template does not write a speaker's name: {rows:,}. Put the name "
+        "in the message's text, or give --ignore-key name."
+    ),
+    RowWarning.ENDINGS_LEFT_OUT: (
+        "Conversations with messages after the last turn to learn: {rows:,}. With --turns all, "
+        "those messages are in no sequence."
+    ),
+    RowWarning.WEIGHTS_ROUNDED: (
+        "Rows with a weight that is neither 0 nor 1: {rows:,}. Labels cannot hold a weight, so it "
+        "counts as 1."
+    ),
+    RowWarning.MASKS_OVERRULED: (
+        "Rows with a mask that --labels overrules: {rows:,}. --labels all labels masked messages "
+        "too, and the other choices label only the assistant's, whatever a mask says."
     ),
     RowWarning.MEDIA_LEFT_OUT: (
         "Rows with images or other parts that are not text: {rows:,}. The ids have at most the "

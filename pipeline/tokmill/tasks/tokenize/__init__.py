@@ -15,6 +15,7 @@ from tokmill.tasks.common_options import (
     tokenizer_option,
 )
 from tokmill.tasks.special_token_options import SpecialTokenOptions
+from tokmill.tasks.tokenize.mix_options import MixOptions
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
@@ -33,7 +34,7 @@ def _parse_share(text: str) -> float:
     return share
 
 
-class TokenizeOptions(SpecialTokenOptions, RunOptions):
+class TokenizeOptions(MixOptions, SpecialTokenOptions, RunOptions):
     """Write the token ids of a text column, or the ids and labels of conversations."""
 
     job_name = "tokenize"
@@ -62,6 +63,12 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
         "With all, write a sequence for each of the assistant's turns, which ends with that turn "
         "and labels only it. So each turn's reasoning is trained as it was generated.",
         default="last",
+    )
+    ignore_key: options.Several[str] = options.repeatable(
+        options.text(
+            "KEY",
+            "A column, or a key of a message, that is neither a mask nor part of the conversation.",
+        )
     )
     excerpts: options.Switch = options.switch(
         "Quote the first conversation in the stored summary and the report.",
@@ -101,23 +108,6 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
         least=1,
         decides_results=False,
     )
-    mix: options.OptionalText = options.text(
-        "COL",
-        "Draw the training sequences from the sources that this column names.",
-        decides_results=False,
-    )
-    share: options.Option[Mapping[str, Any] | str | list[str], tuple[str, ...]] = (
-        options.repeatable(
-            options.text(
-                "VALUE=SHARE",
-                "The share of the mix's tokens that come from a source, such as web=0.6.",
-                decides_results=False,
-            )
-        )
-    )
-    total_tokens: options.OptionalInteger = options.integer(
-        "N", "How many tokens the mix has, such as 10B.", least=1, decides_results=False
-    )
 
     def check(self) -> None:
         super().check()
@@ -126,6 +116,13 @@ class TokenizeOptions(SpecialTokenOptions, RunOptions):
             raise UsageError(
                 "--shape and --map are for conversations, which --labels asks for. For plain text, "
                 "name its column with --column."
+            )
+        if self.ignore_key and not self.labels:
+            raise UsageError("--ignore-key is for conversations, which --labels asks for.")
+        if self.turns == "all" and self.labels not in ("last", "assistant"):
+            raise UsageError(
+                "--turns all writes a sequence for each turn, and labels only that turn. "
+                "Give --labels last."
             )
         if self.overflow != "drop" and not self.max_tokens:
             raise UsageError(f"--overflow {self.overflow} needs --max-tokens.")
