@@ -16,6 +16,7 @@ from tokmill.calls.content.media import without_media
 from tokmill.calls.content.requests import calls_of, is_text, text_of
 from tokmill.calls.json_values import Object, parsed
 from tokmill.prompts.renderer import part_reason
+from tokmill.prompts.template_choice import NO_CHOICE, TemplateChoice
 from tokmill.prompts.templates import ChatTemplate
 
 # Made-up messages have this text, which no template writes by itself.
@@ -28,7 +29,10 @@ _PROBE_CALL = {
 }
 _ROLES = ("system", "user", "assistant")
 
-_dialects: "weakref.WeakKeyDictionary[Encoding, Dialect]" = weakref.WeakKeyDictionary()
+_MAX_DIALECTS_OF_AN_ENCODING = 16
+_dialects: "weakref.WeakKeyDictionary[Encoding, dict[TemplateChoice, Dialect]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class _CallForm(NamedTuple):
@@ -54,11 +58,17 @@ class Dialect:
         self.template = template
 
     @classmethod
-    def of(cls, encoding: Encoding, folder: Path) -> "Dialect":
-        """Return an encoding's dialect. Raise ValueError if its folder has no valid template."""
-        if encoding not in _dialects:
-            _dialects[encoding] = cls(ChatTemplate(folder, encoding.embedded_config))
-        return _dialects[encoding]
+    def of(
+        cls, encoding: Encoding, _folder: Path | None = None, *, choice: TemplateChoice = NO_CHOICE
+    ) -> "Dialect":
+        """Return an encoding's dialect. Raise ValueError if it has no valid template."""
+        by_choice = _dialects.setdefault(encoding, {})
+        dialect = by_choice.get(choice)
+        if dialect is None:
+            dialect = cls(ChatTemplate.of(encoding, choice))
+            if len(by_choice) < _MAX_DIALECTS_OF_AN_ENCODING:
+                by_choice[choice] = dialect
+        return dialect
 
     def adapt(self, message: Object, *, keeps_arguments: bool = False) -> Object:
         """Return a message as vLLM would give it to the template.

@@ -19,6 +19,8 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
+from tokmill.prompts.template_variables import Variables
+
 # A template that reads the clock sees this, so that a count does not depend on the day.
 _TODAY = dt.datetime(2025, 1, 1)
 
@@ -65,6 +67,8 @@ class CompiledTemplate:
         sandbox = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
         )
+        sandbox.globals["raise_exception"] = _raise_exception
+        sandbox.globals["strftime_now"] = _strftime_now
         sandbox.filters["tojson"] = _to_json
         sandbox.filters[_RECORD_ITERATION] = _record_iteration
         sandbox.filters[_RECORD_GENERATION] = _record_generation
@@ -76,10 +80,12 @@ class CompiledTemplate:
             self._template = sandbox.from_string(tree)
         except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise ValueError(f"the chat template is not valid Jinja: {error}") from None
-        self._globals = sandbox.globals | {
-            "raise_exception": _raise_exception,
-            "strftime_now": _strftime_now,
-        }
+        self._globals = dict(sandbox.globals)
+        self._tree = tree
+
+    @functools.cached_property
+    def variables(self) -> Variables:
+        return Variables.of(self._tree)
 
     def run(self, variables: dict[str, Any]) -> OutputPieces:
         """Run the template. Raise ValueError if it refuses these variables, or fails."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from tokmill.calls.json_values import Object, compact
 from tokmill.prompts import template_spans
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.renderer import Rendered, Renderer, part_reason
+from tokmill.prompts.template_choice import TemplateChoice
 
 # This is added to a message, to find where its text ends in the template's output.
 _END_MARKER = "tokmill_end_of_text"
@@ -24,9 +24,9 @@ class TemplateRenderer(Renderer):
 
     framing = "chat template"
 
-    def __init__(self, encoding: Encoding, folder: Path) -> None:
+    def __init__(self, encoding: Encoding, choice: TemplateChoice) -> None:
         super().__init__(encoding)
-        self._dialect = Dialect.of(encoding, folder)
+        self._dialect = Dialect.of(encoding, choice=choice)
         self.input_limit = self._dialect.template.max_length
         self.fingerprint = self._dialect.template.fingerprint
         self._control_tokens = frozenset(encoding.special_tokens_set)

@@ -6,33 +6,85 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.conversations import REASONING, reasoning_of
 from tokmill.calls.json_values import Object
 from tokmill.prompts.sandbox import OutputPieces, TemplateOutput, compile_template
 from tokmill.prompts.stencils import Stencil
+from tokmill.prompts.template_choice import NO_CHOICE, TemplateChoice
 from tokmill.prompts.template_files import read_template_files
+from tokmill.prompts.template_variables import Variables
 
 _MAX_STENCILS = 512
 _MAX_MESSAGES_IN_STENCIL = 200
 # A plain message has just these keys. A template may depend on their order.
 _PLAIN_KEY_ORDERS = (("role", "content"), ("content", "role"))
 
+# gpt-oss is an open model whose encoding is built in. Its own folder has this in its config.
+_BUILT_IN_CONFIGS = {
+    "o200k_harmony": {
+        "bos_token": "<|startoftext|>",
+        "eos_token": "<|return|>",
+        "pad_token": "<|endoftext|>",
+        "model_max_length": 131_072,
+    }
+}
+
 
 class ChatTemplate:
-    def __init__(self, folder: Path, embedded_config: Object | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path | None,
+        embedded_config: Object | None = None,
+        choice: TemplateChoice = NO_CHOICE,
+    ) -> None:
         """Load the template in a tokenizer's folder, or in the config that a GGUF file embeds.
 
-        Raise ValueError if there is none, or if it is not valid.
+        Raise ValueError if there is none, if it is not valid, or if it does not take the choice's
+        arguments.
         """
-        files = read_template_files(folder, embedded_config)
+        files = read_template_files(folder, embedded_config, dict(choice.sources))
+        self.arguments = choice.argument_values()  # A request's own keywords win over these.
         self._sources = files.sources
         self._named_tokens = files.named_tokens
         self.max_length = files.max_length
-        contents = json.dumps([files.sources, files.named_tokens], sort_keys=True)
+        contents = json.dumps(
+            [files.sources, files.named_tokens, *choice.arguments], sort_keys=True
+        )
         self.fingerprint = hashlib.sha256(contents.encode()).hexdigest()
         self._stencils: dict[tuple[Any, ...], Stencil | None] = {}
         # This only checks the template. Its compiled form cannot be pickled, so it is not kept.
         compile_template(self._sources["default"])
+        if self.arguments:
+            self._variables().check(self.arguments)
+
+    @classmethod
+    def of(cls, encoding: Encoding, choice: TemplateChoice = NO_CHOICE) -> "ChatTemplate":
+        """Load an encoding's template, or the chosen one. Raise ValueError if that cannot be."""
+        if encoding.folder:
+            return cls(encoding.folder, encoding.embedded_config, choice)
+        if not choice.sources:
+            raise ValueError(f"{encoding.name} has no chat template")
+        if encoding.name not in _BUILT_IN_CONFIGS:
+            raise ValueError(
+                f"a chat template needs the tokenizer of an open model, and {encoding.name} is none"
+            )
+        return cls(None, _BUILT_IN_CONFIGS[encoding.name], choice)
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """Return the names that the template reads from outside, with or without tools."""
+        return self._variables().names
+
+    def _variables(self) -> Variables:
+        sources = (self.source_of(None), self.source_of([]))
+        return Variables.joined(compile_template(source).variables for source in sources)
+
+    def source_of(self, tools: Sequence[Object] | None) -> str:
+        """Return the Jinja source that `write` runs when it is given these tools."""
+        if tools is not None and "tool_use" in self._sources:
+            return self._sources["tool_use"]
+        return self._sources["default"]
 
     def render(self, messages: Sequence[Object], **settings: Any) -> str:
         """Return just the text that `write` gives."""
@@ -93,13 +145,13 @@ class ChatTemplate:
         keywords: Mapping[str, Any],
     ) -> OutputPieces:
         """Run the template in Jinja."""
-        name = "tool_use" if tools is not None and "tool_use" in self._sources else "default"
-        template = compile_template(self._sources[name])
+        template = compile_template(self.source_of(tools))
         copies = list(map(_copy_for_template, messages))
         output = template.run(
             {
                 **self._named_tokens,
                 "documents": None,
+                **self.arguments,
                 **keywords,
                 "messages": copies,
                 "tools": None if tools is None else list(tools),

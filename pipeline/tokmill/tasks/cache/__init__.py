@@ -10,6 +10,7 @@ from tokmill.base.errors import UsageError, quoted
 from tokmill.runner.function import job_function
 from tokmill.runner.options import RunOptions
 from tokmill.tasks.common_options import column_option, map_option, shape_option, tokenizer_option
+from tokmill.tasks.template_options import TemplateOptions
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
@@ -32,7 +33,7 @@ def _parse_capacity(text: str) -> int:
     raise ValueError(f"takes a number of tokens, such as 250000 or 1.5M, not {quoted(text)}")
 
 
-class CacheOptions(RunOptions):
+class CacheOptions(TemplateOptions, RunOptions):
     """Estimate from logs what prefix caching would save, and find what breaks it.
 
     Reads logged calls, conversations, Mooncake traces, or --prompt-column.
@@ -127,6 +128,12 @@ class CacheOptions(RunOptions):
                 f"--ttl is for --policy openai or anthropic, since nothing expires in the cache of "
                 f"{self.policy}. Leave it out, or change the policy."
             )
+        if self.is_hosted:
+            self.refuse_template_options(
+                f"is for --policy vllm or sglang, since {self.policy} has a framing of its own"
+            )
+        if self.prompt_column:
+            self.refuse_template_options("is for logs, and cannot go with --prompt-column")
         if self.reply_column and not self.prompt_column:
             raise UsageError("--reply-column needs a --prompt-column.")
         flags_for_logs = {

@@ -94,7 +94,7 @@ class Cache(ReducingJob):
             # When the rates change, stored rows are read again, so all costs are from one table.
             self._revision = f"{_REVISION}-{book.edition}"
         else:
-            self._framing = SelfHostedFraming(self.encoding)
+            self._framing = SelfHostedFraming(self.encoding, options.template_choice())
             self._hosted_columns = None
             self._revision = str(_REVISION)
 

@@ -14,6 +14,7 @@ from tokmill.tasks.common_options import (
     shape_option,
     tokenizer_option,
 )
+from tokmill.tasks.template_options import TemplateOptions
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _MOST_TOKENS = 10**12
 
 
-class ChatOptions(RunOptions):
+class ChatOptions(TemplateOptions, RunOptions):
     """Work out the bill for logged calls, count their prompts, and check that they fit."""
 
     job_name = "chat"

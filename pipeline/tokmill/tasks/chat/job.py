@@ -61,6 +61,7 @@ class Chat(TotallingJob, RestatingJob):
                 rules=options.rules,
                 context_window=options.context_window,
                 reserve=options.reserve,
+                template=options.template_choice(),
             )
         )
         self._compared_models()  # This refuses one that is not known.

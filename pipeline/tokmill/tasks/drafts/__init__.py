@@ -10,6 +10,7 @@ from tokmill.runner.options import RunOptions
 from tokmill.serving.engines import NAMES, Engine, parse_engine
 from tokmill.serving.step_cost import ASSUMED_VERIFY_COST, StepCost, parse_step_cost
 from tokmill.tasks.common_options import column_option, map_option, shape_option, tokenizer_option
+from tokmill.tasks.template_options import TemplateOptions
 
 if TYPE_CHECKING:
     from tokmill.runner.job import Job
@@ -27,7 +28,7 @@ def _number_or_column(text: str) -> int | str:
     return number
 
 
-class DraftsOptions(RunOptions):
+class DraftsOptions(TemplateOptions, RunOptions):
     """Estimate from logs what speculative decoding would gain.
 
     Reads conversations and logged calls, or --prompt-column and --reply-column.
@@ -106,6 +107,8 @@ class DraftsOptions(RunOptions):
         super().check()
         if self.step_cost and self.verify_cost is not None:
             raise UsageError("--step-cost and --verify-cost each give a step's cost. Give one.")
+        if self.prompt_column:
+            self.refuse_template_options("is for conversations, and cannot go with --prompt-column")
 
     def job(self) -> "Job":
         from tokmill.tasks.drafts.job import Drafts

@@ -13,7 +13,7 @@ from tokmill.calls.content.requests import Request, text_of
 from tokmill.calls.json_values import Object
 from tokmill.calls.reader import CallReader
 from tokmill.inputs.batch import Batch
-from tokmill.prompts.counting import renderer_of
+from tokmill.prompts.counting import check_choice, renderer_of
 from tokmill.serving import id_lists
 from tokmill.serving.drafters.shared.requests import Traffic
 from tokmill.serving.replay import SLICE_TOKENS
@@ -59,12 +59,15 @@ class CallSource(RequestSource):
         self.required_columns = (conversations, *mapped_columns(paths))
         self.optional_columns = columns_of_calls(self._reader)
 
+        choice = options.template_choice()
+        check_choice(choice, encoding)
         try:
-            self._renderer = renderer_of(encoding)
+            self._renderer = renderer_of(encoding, choice=choice)
         except ValueError as error:
             raise UsageError(
                 f"--tokenizer: {error}. Conversations need a chat template, so give a tokenizer "
-                "that has one, or read plain text with --prompt-column and --reply-column."
+                "that has one, give one with --chat-template, or read plain text with "
+                "--prompt-column and --reply-column."
             ) from None
         self.framing = self._renderer.framing
 

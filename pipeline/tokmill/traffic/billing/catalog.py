@@ -9,9 +9,10 @@ from tokmill.bpe.loading import load_encoding
 from tokmill.prices.listings import listing, published_key
 from tokmill.prices.models_file import ModelsFile, UserModel, read_models
 from tokmill.prices.published import published_window
-from tokmill.prompts.counting import renderer_for, unknown_model
+from tokmill.prompts.counting import check_choice, renderer_for, unknown_model
 from tokmill.prompts.openai.families import openai_model
 from tokmill.prompts.renderer import Renderer
+from tokmill.prompts.template_choice import NO_CHOICE, TemplateChoice
 from tokmill.traffic.billing.billed_models import BilledModel, BilledModels
 from tokmill.traffic.routes import LONGEST_MODEL_NAME, Route
 
@@ -28,6 +29,7 @@ class ModelOptions(NamedTuple):
     rules: str
     context_window: int | None
     reserve: int
+    template: TemplateChoice = NO_CHOICE  # --chat-template and --template-arg, for --tokenizer
 
 
 class CatalogModel(NamedTuple):
@@ -53,7 +55,10 @@ class Catalog:
         self.file = models_file(options.models)
         self._billed = BilledModels(self.file.models, options.model)
         self._own_encodings: dict[str, Encoding] = {}  # by the tokenizer that --models names
-        self._template = self._template_fingerprint("--tokenizer", self.encoding)
+        # These are made once, since a cluster's workers may not have the tokenizers' folders.
+        self._template_renderers: dict[Encoding | None, Renderer] = {}
+        check_choice(options.template, self.encoding, options.rules)
+        self._template = self._load_template("--tokenizer", self.encoding, options.template)
         self.counting_settings = self._counting_settings()
         self._check_named_models()
 
@@ -81,7 +86,7 @@ class Catalog:
         if len(name) <= LONGEST_MODEL_NAME:
             own = self._billed.own_model(name)
             encoding = self._own_encodings.get(own.tokenizer or "")
-            renderer = renderer_for(own.alias, encoding, self._options.rules)
+            renderer = self._renderer_with(own.alias, encoding)
             if renderer or self._billed.is_priced(name):
                 return self._described(name, "", renderer)
         raise UsageError(f"--compare: {unknown_model(name)}")
@@ -147,7 +152,12 @@ class Catalog:
     def _renderer(self, name: str) -> Renderer | None:
         own = self._billed.own_model(name)
         encoding = self.encoding or self._own_encodings.get(own.tokenizer or "")
-        return renderer_for(self._tokenizer_model or own.alias, encoding, self._options.rules)
+        return self._renderer_with(self._tokenizer_model or own.alias, encoding)
+
+    def _renderer_with(self, model: str | None, encoding: Encoding | None) -> Renderer | None:
+        if encoding in self._template_renderers:
+            return self._template_renderers[encoding]
+        return renderer_for(model, encoding, self._options.rules)
 
     def _counting_settings(self) -> dict[str, list[Any]]:
         """Collect, as JSON, what --models says of counting, and each tokenizer's own limit.
@@ -168,7 +178,7 @@ class Catalog:
         if own.tokenizer:
             encoding = _opened(f"{source}: tokenizer", own.tokenizer)
             self._own_encodings[own.tokenizer] = encoding
-            settings += [encoding.fingerprint, self._template_fingerprint(source, encoding)]
+            settings += [encoding.fingerprint, self._load_template(source, encoding)]
             if limit := self._tokenizer_limit(encoding):
                 settings.append(limit)
         elif not self._is_known(own.alias):
@@ -178,19 +188,22 @@ class Catalog:
     def _is_known(self, name: str) -> bool:
         return name in self.file.models or bool(self._renderer(name) or published_key(name))
 
-    def _template_fingerprint(self, source: str, encoding: Encoding | None) -> str | None:
-        """Return the fingerprint of a tokenizer's chat template, if prompts are counted with it."""
+    def _load_template(
+        self, source: str, encoding: Encoding | None, choice: TemplateChoice = NO_CHOICE
+    ) -> str | None:
+        """Load a tokenizer's chat template, if prompts are counted with it. Return its hash."""
         try:
-            renderer = renderer_for(None, encoding, self._options.rules)
+            renderer = renderer_for(None, encoding, self._options.rules, choice)
         except ValueError as error:
             raise UsageError(f"{source}: {error}.") from None
         if renderer and renderer.fingerprint:
+            self._template_renderers[encoding] = renderer
             return renderer.fingerprint
         return None
 
     def _tokenizer_limit(self, encoding: Encoding | None) -> int | None:
         """Return a tokenizer's `model_max_length`, if it has one."""
-        renderer = renderer_for(None, encoding, self._options.rules)
+        renderer = self._renderer_with(None, encoding)
         return renderer.input_limit if renderer else None
 
 

@@ -9,8 +9,9 @@ from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.requests import Request, is_text, parts_of
 from tokmill.calls.json_values import Object
-from tokmill.prompts.counting import renderer_of
+from tokmill.prompts.counting import check_choice, renderer_of
 from tokmill.prompts.renderer import NO_MESSAGE, Renderer
+from tokmill.prompts.template_choice import TemplateChoice
 from tokmill.serving.caches.analysis.spans import PART_CODES
 from tokmill.serving.caches.content import stand_in, without_markers
 from tokmill.tasks.cache.reading.framing import FramedRequest, Framing, encode_bare, tool_set_of
@@ -25,11 +26,12 @@ _HIDDEN_REPLY = "a reply that the chat template does not show"
 
 
 class SelfHostedFraming(Framing):
-    def __init__(self, encoding: Encoding) -> None:
+    def __init__(self, encoding: Encoding, choice: TemplateChoice) -> None:
+        check_choice(choice, encoding)
         self.encoding = encoding
         self._renderer: Renderer | None = None
         try:
-            self._renderer = renderer_of(encoding)
+            self._renderer = renderer_of(encoding, choice=choice)
             self.name = self._renderer.framing
             self.fingerprint = self._renderer.fingerprint
         except ValueError as error:
@@ -44,7 +46,8 @@ class SelfHostedFraming(Framing):
         if not renderer:
             raise UsageError(
                 f"--tokenizer: {self._template_fault}. Conversations need a chat template. Name a "
-                "tokenizer that has one, or give the prompts as text or ids with --prompt-column."
+                "tokenizer that has one, give one with --chat-template, or give the prompts as "
+                "text or ids with --prompt-column."
             )
         ids, spans = renderer.render_prompt(request)
         reason = _NO_TEMPLATE if self.name == "plain" else None
