@@ -11,7 +11,7 @@ from tokmill.calls.json_values import (
     identifier_in,
     number_in,
     object_in,
-    parsed,
+    parsed_cell,
     parsed_if_json,
     shown,
 )
@@ -45,7 +45,7 @@ def read_exchange(
     `request` is a body or a list of messages. `response` is a body, a stream or the reply's text.
     Either may be JSON text, or None.
     """
-    body = parsed(request, "the request")
+    body = parsed_cell(request, "the request")
     call = Call(host=url, is_conversation=isinstance(body, list))
     if call.is_conversation:
         call.body = {"messages": body}

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from tokmill.inputs.json_text import parse_json
+from tokmill.inputs.python_text import parse_python
 
 Object = dict[str, Any]
 
@@ -24,6 +25,8 @@ _TEXT = (str, bytes)
 _TYPE_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 _MOST_CHARACTERS_SHOWN = 60
 _OPENING_BRACKETS = ("{", "[", b"{", b"[")
+# Text that starts so is Python's, and cannot be JSON.
+_PYTHON_START = re.compile(r"\s*[\[{][\s\[{]*+(?:u?'|\(|array\(|list\()")
 _COMPACT_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str)
 _DOLLAR_SIGN = re.compile(r"^\s*(?:us\$|\$|usd)|(?:\$|usd)\s*$", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(?!\d{3}$)\d+")  # not 1,250, which may be thousands
@@ -64,6 +67,34 @@ def parsed_or(value: Any, what: str, empty: Any) -> Any:
         return empty
     value = parsed(value, what)
     return empty if value is None else value
+
+
+def parsed_cell(value: Any, what: str, empty: Any = None) -> Any:
+    """Do as `parsed_or` does, but also parse a list or a dict as pandas writes it in a CSV file."""
+    if not isinstance(value, str):
+        return parsed_or(value, what, empty)
+    is_python = _PYTHON_START.match(value)
+    if not is_python:
+        try:
+            return parsed_or(value, what, empty)
+        except ValueError:
+            # Python too puts a text in double quotes, if it has an apostrophe.
+            if value.lstrip("[ ").startswith('"') and "'" in value:
+                with contextlib.suppress(ValueError):
+                    return parse_python(value)
+            raise
+    try:
+        return parse_python(value)
+    except ValueError as error:
+        raise ValueError(f"{what} {error}: {shown(value)}") from None
+
+
+def parsed_if_cell(value: Any) -> Any:
+    """Do as `parsed_if_json` does, but also parse what `parsed_cell` does."""
+    if isinstance(value, _TEXT) and value.lstrip()[:1] in _OPENING_BRACKETS:
+        with contextlib.suppress(ValueError):
+            return parsed_cell(value, "the cell")
+    return value
 
 
 def parsed_if_json(value: Any) -> Any:

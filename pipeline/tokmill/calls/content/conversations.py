@@ -1,40 +1,46 @@
 """This module reads any API's or dataset's messages into the form of Chat Completions."""
 
+import json
+from collections import Counter
 from typing import Any
 
+from tokmill.calls.content.call_turns import CallTurn, with_call_turns_joined, with_calls_read
 from tokmill.calls.content.parts import SortedParts
+from tokmill.calls.content.roles import CALL_ROLES
+from tokmill.calls.content.roles import SPEAKERS as SPEAKERS
 from tokmill.calls.content.shared_parts import CachingReader, SharedObject
-from tokmill.calls.json_values import Object, expect, parsed, parsed_or, present_fields, shown
+from tokmill.calls.json_values import Object, expect, parsed_cell, present_fields, shown
 
-# This has the role of each of ShareGPT's speakers, and of those that later sets added for tools.
-SPEAKERS = {
-    **dict.fromkeys(("human", "user"), "user"),
-    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "assistant"), "assistant"),
-    **dict.fromkeys(("observation", "function_response", "tool"), "tool"),
-    "system": "system",
-    "function_call": "assistant",
-}
 REASONING = ("reasoning_content", "thinking", "reasoning")
+TOOL_KEYS = ("tools", "functions")  # A message may define tools under these, as GLM-4's do.
 # A shorter conversation is seldom an agent's, and is read faster than it is remembered.
 LONG_CONVERSATION = 8
 
-_ROLE_ALIASES = {"human": "user", "model": "assistant", "ai": "assistant", "gpt": "assistant"}
+# An item with no role may have a question and its answer, as ms-swift's and XTuner's do.
+_QUESTION_KEYS = ("human", "user", "input", "query", "question", "prompt")
+_ANSWER_KEYS = ("assistant", "gpt", "bot", "output", "response", "answer")
+_PART_KEYS = {
+    *("type", "text", "json", "image", "document", "video", "audio", "cachePoint", "toolResult"),
+    *("functionResponse", "function_response", "inlineData", "inline_data"),
+    *("fileData", "file_data"),
+}
 # A message with no content must have one of these, or else nothing that could be its text.
-_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio", *REASONING)
+_IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio", *REASONING, *TOOL_KEYS)
 _NOT_TEXT = {"role", "name", "id", "type", "status", "tool_call_id", "channel", "timestamp"}
 
 
 def read_messages(value: Any) -> list[Object]:
-    """Read a list of OpenAI's or ShareGPT's messages, or its JSON text."""
-    items = expect(parsed(value, "the conversation"), list, "the conversation")
+    """Read a list of OpenAI's or ShareGPT's messages, or the text of such a list."""
+    items = expect(parsed_cell(value, "the conversation"), list, "the conversation")
     is_shared = bool(items) and type(items[0]) is SharedObject
     # A conversation that ends with a reply is not a request that the next one will repeat.
     if is_shared or (len(items) >= LONG_CONVERSATION and not _is_reply(items[-1])):
-        return _cached_messages.read_all(items, "message")
-    messages: list[Object] = []
-    for number, item in enumerate(items, 1):
-        messages += read_message(item, f"message {number}")
-    return messages
+        messages = _cached_messages.read_all(items, "message")
+    else:
+        messages = []
+        for number, item in enumerate(items, 1):
+            messages += read_message(item, f"message {number}")
+    return with_call_turns_joined(messages) if CallTurn in map(type, messages) else messages
 
 
 def _is_reply(item: Any) -> bool:
@@ -42,7 +48,7 @@ def _is_reply(item: Any) -> bool:
 
 
 def as_shared(messages: list[Object]) -> list[Object]:
-    return list(map(SharedObject, messages))
+    return [item if type(item) is CallTurn else SharedObject(item) for item in messages]
 
 
 _cached_messages = CachingReader(lambda item, what: as_shared(read_message(item, what)))
@@ -59,13 +65,16 @@ def read_message(item: Any, what: str) -> list[Object]:
     if has_only_text and item.get("role") in ("user", "assistant", "system"):
         return [item]
 
-    message = present_fields(parsed(item, what), what)
-    if "role" not in message and "from" in message:
-        message = _from_sharegpt(message, what)
+    message = present_fields(parsed_cell(item, what), what)
+    _rename_role_and_content(message, what)
+    if "role" not in message and (messages := _messages_of_pair(message, what)):
+        return messages
     role = expect(message.get("role"), str, f"the role of {what}").strip().lower()
     if not role:
         raise ValueError(f"the role of {what} is empty")
-    message["role"] = _ROLE_ALIASES.get(role, role)
+    if role in CALL_ROLES:
+        return list(map(CallTurn, read_message(with_calls_read(message, what), what)))
+    message["role"] = SPEAKERS.get(role, role)
     if "tool_calls" in message:
         message["tool_calls"] = _tool_calls(message["tool_calls"], what)
     if "parts" in message and not message.get("content"):  # as Gemini and OpenTelemetry have it
@@ -74,6 +83,8 @@ def read_message(item: Any, what: str) -> list[Object]:
         _move_images_to_content(message)
 
     content = message.get("content")
+    if message["role"] == "tool" and _is_data(content):  # ms-swift and templates write it so
+        return [message | {"content": json.dumps(content, ensure_ascii=False, default=str)}]
     if isinstance(content, list):
         return _with_parts_sorted(message, SortedParts(content, what))
     if content is None:
@@ -95,8 +106,8 @@ def _tool_calls(value: Any, what: str) -> list[Object]:
     list_name = f"tool_calls of {what}"
     call_name = f"a tool call of {what}"
     calls = []
-    for item in expect(parsed_or(value, list_name, []), list, list_name):
-        call = present_fields(item, call_name)
+    for item in expect(parsed_cell(value, list_name, []), list, list_name):
+        call = present_fields(parsed_cell(item, call_name), call_name)
         if "function" in call:
             call["function"] = present_fields(call["function"], f"the function of {call_name}")
         calls.append(call)
@@ -114,12 +125,34 @@ def _move_images_to_content(message: Object) -> None:
 
 def _with_parts_sorted(message: Object, parts: SortedParts) -> list[Object]:
     message["content"] = parts.content
-    if parts.calls:  # some libraries list a call both ways
-        message["tool_calls"] = message.get("tool_calls") or parts.calls
+    if parts.calls:
+        listed = message.get("tool_calls", [])
+        message["tool_calls"] = listed + _calls_not_among(parts.calls, listed)
     if parts.thoughts:
-        message["reasoning_content"] = "\n".join(parts.thoughts)
-    has_only_results = parts.results and not (parts.content or parts.calls)
-    return parts.results if has_only_results else [*parts.results, message]
+        thoughts = "\n".join(parts.thoughts)
+        stated = message.get("reasoning_content")
+        if not isinstance(stated, str | None):
+            raise ValueError(
+                "a message has reasoning both in reasoning_content and among its parts"
+            )
+        is_repeat = not stated or stated in (thoughts, "".join(parts.thoughts))
+        message["reasoning_content"] = thoughts if is_repeat else f"{stated}\n{thoughts}"
+    if not parts.results or any(map(message.get, ("content", *_IN_PLACE_OF_CONTENT))):
+        return [*parts.results, message]
+    # Nothing is left of the message but its other keys, which are about its results.
+    return [message | result for result in parts.results]
+
+
+def _calls_not_among(calls: list[Object], listed: list[Object]) -> list[Object]:
+    """Some libraries have each call both in `tool_calls` and among the parts."""
+    names = Counter(str(call.get("function", call).get("name")) for call in listed)
+    others = []
+    for call in calls:
+        name = str(call["function"]["name"])
+        names[name] -= 1
+        if names[name] < 0:
+            others.append(call)
+    return others
 
 
 def _check_has_no_text(message: Object, what: str) -> None:
@@ -134,26 +167,44 @@ def _check_has_no_text(message: Object, what: str) -> None:
             )
 
 
-def _from_sharegpt(turn: Object, what: str) -> Object:
-    speaker = expect(turn.pop("from"), str, f"the speaker of {what}").strip().lower()
-    if speaker not in SPEAKERS:
+def _rename_role_and_content(message: Object, what: str) -> None:
+    """Give ShareGPT's `from` and `value` the names that Chat Completions has for them."""
+    if "value" in message:
+        value = message.pop("value")
+        if not message.get("content"):
+            message["content"] = value
+        elif value and value != message["content"]:
+            raise ValueError(f"{what} has both content and value, and they differ. Remove one")
+    if "role" in message or "from" not in message:
+        return
+    speaker = expect(message.pop("from"), str, f"the speaker of {what}").strip().lower()
+    if speaker not in SPEAKERS and speaker not in CALL_ROLES:
         raise ValueError(f"{what} is from {shown(speaker)}, not from human, gpt, system or tool")
-    if speaker == "function_call":
-        turn["tool_calls"] = _sharegpt_calls(turn.pop("value", None), f"the call in {what}")
-    elif "value" in turn:
-        turn["content"] = turn.pop("value")
-    elif "tool_calls" not in turn:
+    if message.keys().isdisjoint(("content", "tool_calls", *TOOL_KEYS)):
         raise ValueError(f"the value of {what} is missing")
-    return {"role": SPEAKERS[speaker], **turn}
+    message["role"] = speaker
 
 
-def _sharegpt_calls(value: Any, what: str) -> list[Object]:
-    """Read one call or a list of calls, or the JSON text of either."""
-    value = parsed(value, what)
-    items = value if isinstance(value, list) else [value]
-    calls = []
-    for item in items:
-        call = expect(item, dict, what)
-        function = {"name": call.get("name"), "arguments": call.get("arguments", {})}
-        calls.append({"type": "function", "function": function})
-    return calls
+def _messages_of_pair(pair: Object, what: str) -> list[Object]:
+    """Read an item that has both a question and its answer, or return nothing for another item."""
+    question_key = next((key for key in _QUESTION_KEYS if key in pair), None)
+    answer_key = next((key for key in _ANSWER_KEYS if key in pair), None)
+    if not (question_key and answer_key):
+        return []
+    messages = []
+    if system := pair.pop("system", None):
+        messages += read_message({"role": "system", "content": system}, what)
+    messages += read_message({"role": "user", "content": pair.pop(question_key)}, what)
+    reply = {"role": "assistant", "content": pair.pop(answer_key)}
+    return messages + read_message(pair | reply, what)
+
+
+def _is_data(content: Any) -> bool:
+    """Tell whether a tool's result is a value of its own, and neither text nor a list of parts."""
+    if not isinstance(content, list):
+        return content is not None and not isinstance(content, str | bytes)
+    return bool(content) and not any(map(_is_part, content))
+
+
+def _is_part(item: Any) -> bool:
+    return isinstance(item, str) or (isinstance(item, dict) and not _PART_KEYS.isdisjoint(item))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from tokmill.calls.content import gemini_bodies
-from tokmill.calls.content.conversations import as_shared, read_message, read_messages
+from tokmill.calls.content.conversations import TOOL_KEYS, as_shared, read_message, read_messages
 from tokmill.calls.content.parts import TEXT_PARTS, with_media_apart
 from tokmill.calls.content.schemas import as_schema
 from tokmill.calls.content.shared_parts import CachingReader
@@ -14,7 +14,8 @@ from tokmill.calls.json_values import (
     compact,
     expect,
     parsed,
-    parsed_or,
+    parsed_cell,
+    parsed_if_cell,
     present_fields,
     shown,
 )
@@ -22,7 +23,10 @@ from tokmill.calls.json_values import (
 SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
 
-_TEMPLATE_SETTINGS = ("chat_template_kwargs", "continue_final_message", "add_generation_prompt")
+_TEMPLATE_SETTINGS = (
+    *("chat_template_kwargs", "documents"),
+    *("continue_final_message", "add_generation_prompt"),
+)
 # These fields of a body change the prompt, beside its messages.
 SETTINGS = (
     "tools",
@@ -154,13 +158,13 @@ def read_request(body: Object) -> Request:
     if len(body) == 1 and "messages" in body:  # a dataset's conversation needs none of the rest
         messages = read_messages(body["messages"])
         if messages:
-            return Request(messages)
+            return _with_tools_of_messages(Request(messages))
     body |= as_schema(body.get("extra_body"))  # where a client's arguments were logged
     if "contents" in body:
         body = gemini_bodies.as_chat_body(body)
     if texts := _bare_texts(body):
         return bare_request(texts)
-    return _framed_request(body)
+    return _with_tools_of_messages(_framed_request(body))
 
 
 def bare_request(texts: Any) -> Request:
@@ -236,6 +240,31 @@ def _framed_request(body: Object) -> Request:
     return _with_template_settings(request, body)
 
 
+def _with_tools_of_messages(request: Request) -> Request:
+    """Move the tools that messages define to the request, which is where templates look."""
+    for message in request.messages:
+        if "tools" in message or "functions" in message:
+            break
+    else:
+        return request
+    tools = list(request.tools)
+    known = set(map(compact, tools))
+    messages = []
+    for message in request.messages:
+        for key in TOOL_KEYS:
+            for tool in read_tools(message.get(key), f"the key {key} of a message"):
+                if compact(tool) not in known:
+                    known.add(compact(tool))
+                    tools.append(tool)
+        rest = {key: value for key, value in message.items() if key not in TOOL_KEYS}
+        has_only_tools = rest.keys() == {"role"} and len(message) > 1
+        if not has_only_tools:
+            messages.append(rest)
+    if not messages:
+        raise ValueError("there are tools, but no messages")
+    return replace(request, messages=messages, tools=tools)
+
+
 def _unknowns(body: Object, reasoning: Object) -> frozenset[str]:
     unknowns = []
     if any(map(body.get, _SERVER_STATE_FIELDS)):
@@ -303,12 +332,12 @@ _cached_systems = CachingReader(_read_system)
 def _tool_choice(choice: Any) -> Any:
     """A column that holds both words and objects holds the objects as JSON text."""
     is_json = isinstance(choice, str) and choice.startswith(("{", '"', "null"))
-    return parsed(choice, "tool_choice") if is_json else choice
+    return parsed_cell(choice, "tool_choice") if is_json else choice
 
 
 def _json_schema(value: Any) -> Object | None:
     """Return the name, description and schema of a response format, if it has a schema."""
-    response_format = present_fields(parsed_or(value, "response_format", {}), "response_format")
+    response_format = present_fields(parsed_cell(value, "response_format", {}), "response_format")
     if response_format.get("type") != "json_schema":
         return None
     described = present_fields(response_format.get("json_schema", response_format), "json_schema")
@@ -321,7 +350,9 @@ def _json_schema(value: Any) -> Object | None:
 def _with_template_settings(request: Request, body: Object) -> Request:
     """Add the settings that servers of open models pass on to the chat template."""
     name = "chat_template_kwargs"
-    keywords = dict(expect(parsed_or(body.get(name), name, {}), dict, name))
+    keywords = dict(expect(parsed_cell(body.get(name), name, {}), dict, name))
+    if documents := documents_in(body.get("documents")):
+        keywords.setdefault("documents", documents)
     continues = _pop_switch("continue_final_message", keywords, body)
     asks = _pop_switch("add_generation_prompt", keywords, body)
     if continues and asks:
@@ -332,6 +363,13 @@ def _with_template_settings(request: Request, body: Object) -> Request:
     elif asks is False:
         ending = "closed"
     return replace(request, template_keywords=keywords, ending=ending)
+
+
+def documents_in(value: Any) -> list[Object]:
+    """Return the documents for a template that cites them. transformers takes only objects."""
+    items = parsed_if_cell(value)
+    is_list_of_objects = isinstance(items, list) and all(isinstance(item, dict) for item in items)
+    return items if is_list_of_objects else []
 
 
 def _pop_switch(name: str, keywords: Object, body: Object) -> bool | None:
