@@ -31,6 +31,13 @@ class Breakdown(NamedTuple):
     by_output_row: bool = False  # whether `sources` are output rows, and not input rows
 
 
+class CutColumn(NamedTuple):
+    """The output rows of an input row may each stand for one piece of its text in some column."""
+
+    name: str
+    pieces: pa.Array  # the text of each output row
+
+
 @dataclass
 class Measured:
     """This is what `Job.measure` found in one batch."""
@@ -44,6 +51,7 @@ class Measured:
     duplicate_keys: Sequence[DuplicateKeys] = ()
     # A `RestatingJob` needs these, beside the columns of `rows/`. Their output rows rise.
     details: Entries | None = None
+    cut_column: CutColumn | None = None  # `--keep` stores its pieces, and not the whole text
 
 
 class Job(ABC):

@@ -12,6 +12,7 @@ from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.choosing.sampling import Draw
 from tokmill.inputs.timestamps import DAY, Times
+from tokmill.runner import kept_columns
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.grouping import GroupValues
 from tokmill.runner.job import Breakdown, Measured
@@ -204,25 +205,34 @@ class MeasuredRows:
 
     def duplicate_key_table(self, unique_keys: pa.Array | None) -> pa.Table | None:
         """Return the job's duplicate keys and those of `--unique-by`, or None if no row has any."""
-        all_keys = [self._of_passing_rows(keys) for keys in self._measured.duplicate_keys]
-        if unique_keys is not None:
-            # Under `--unique-by`, the output rows of an input row stand or fall together.
-            by_output_row = _take_one(unique_keys, self.sources)
-            is_joined = np.diff(self.sources, prepend=-1) == 0
-            all_keys.append(DuplicateKeys(Role.UNIQUE, by_output_row, is_joined=is_joined))
         tables = []
-        for keys in all_keys:
-            rows = np.flatnonzero(columns.present(keys.keys) & ~self._have(RowStatus.REJECTED))
+        for keys in map(self._of_passing_rows, self._measured.duplicate_keys):
+            rows = self._rows_with(keys.keys)
             if len(rows):
-                tables.append(self._key_entries(keys, rows))
+                tables.append(self._key_entries(keys, rows, shortened(_take_one(keys.keys, rows))))
+        if unique_keys is not None and (entries := self._unique_key_entries(unique_keys)):
+            tables.append(entries)
         return pa.concat_tables(tables) if tables else None
+
+    def _unique_key_entries(self, unique_keys: pa.Array) -> pa.Table:
+        """Under `--unique-by`, the output rows of an input row stand or fall together."""
+        # A key may be a whole document, so it is shortened before each of its pieces gets a copy.
+        short_keys = columns.null_unless(shortened(unique_keys), columns.present(unique_keys))
+        by_output_row = _take_one(short_keys, self.sources)
+        is_joined = np.diff(self.sources, prepend=-1) == 0
+        keys = DuplicateKeys(Role.UNIQUE, by_output_row, is_joined=is_joined)
+        rows = self._rows_with(by_output_row)
+        return self._key_entries(keys, rows, _take_one(by_output_row, rows))
+
+    def _rows_with(self, keys: pa.Array) -> np.ndarray:
+        return np.flatnonzero(columns.present(keys) & ~self._have(RowStatus.REJECTED))
 
     def _of_passing_rows(self, keys: DuplicateKeys) -> DuplicateKeys:
         ranks = None if keys.ranks is None else keys.ranks[self._passing]
         is_joined = None if keys.is_joined is None else keys.is_joined[self._passing]
         return DuplicateKeys(keys.role, _take_one(keys.keys, self._passing), ranks, is_joined)
 
-    def _key_entries(self, keys: DuplicateKeys, rows: np.ndarray) -> pa.Table:
+    def _key_entries(self, keys: DuplicateKeys, rows: np.ndarray, short_keys: pa.Array) -> pa.Table:
         ranks = np.zeros(len(rows), np.int64) if keys.ranks is None else keys.ranks[rows]
         is_joined = np.zeros(len(rows), bool) if keys.is_joined is None else keys.is_joined[rows]
         return _table(
@@ -231,7 +241,7 @@ class MeasuredRows:
                 "row": columns.to_arrow(rows),
                 "rank": columns.to_arrow(ranks.astype(np.int64)),
                 "is_joined": columns.to_arrow(is_joined),
-                "key": shortened(_take_one(keys.keys, rows)),
+                "key": short_keys,
             }
         )
 
@@ -250,7 +260,10 @@ class MeasuredRows:
         origins = {"_file": batch.column("_file"), "_row": columns.to_arrow(batch.rows)}
         labels = columns.to_arrow_strings([status.label for status in RowStatus])
         statuses = {"_status": labels.take(columns.to_arrow(self._statuses))}
-        rows = _take(origins, self.sources) | statuses | _take(kept, self.sources)
+        all_kept = kept_columns.by_output_row(
+            batch, kept, self._all_sources, self._measured.cut_column
+        )
+        rows = _take(origins, self.sources) | statuses | _take(all_kept, self._passing)
         chosen = np.flatnonzero(~self.is_omitted)
         tables = {parts.ROWS: _table(_take(rows | self._stored_metrics(), chosen))}
         if rejected := sorted(batch.rejections):

@@ -93,7 +93,7 @@ def _is_filled(text: pa.Array) -> np.ndarray:
 
 
 def shortened(keys: pa.Array) -> pa.Array:
-    """Return keys, none of which may be null, as bytes of a bounded size."""
+    """Return keys as bytes of a bounded size. A null one may become empty."""
     keys = columns.plain_text(keys)
     rows = columns.text_rows(keys)
     if np.diff(rows.offsets).max(initial=0) > _LONGEST_KEY:

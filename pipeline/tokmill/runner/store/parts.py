@@ -34,6 +34,8 @@ _FILTERED_BY = ("_file", "_row", "_time")  # only these columns are worth their 
 # Tables are gathered into a row group until they reach either size.
 _GROUP_BYTES = 16 << 20
 _GROUP_ROWS = 1 << 18
+# A larger table makes several row groups, since a reader holds a whole one in memory.
+_MOST_TABLE_BYTES = 2 * _GROUP_BYTES
 
 
 class Part(NamedTuple):
@@ -115,8 +117,14 @@ class PartWriter:
         return self._file.schema
 
     def write(self, table: pa.Table) -> None:
+        size = table.nbytes
+        if self._kind in _PARQUET_KINDS and size > _MOST_TABLE_BYTES and len(table) > 1:
+            half = len(table) // 2
+            self.write(table.slice(0, half))
+            self.write(table.slice(half))
+            return
         self._buffered.append(table)
-        self._buffered_bytes += table.nbytes
+        self._buffered_bytes += size
         self._buffered_rows += len(table)
         if self._buffered_bytes >= _GROUP_BYTES or self._buffered_rows >= _GROUP_ROWS:
             self._flush()
