@@ -14,7 +14,7 @@ from tests.files import write_jsonl, write_parquet
 from tests.oracles import tiktoken_encoding
 from tests.tasks.test_tokenize import read_megatron
 from tests.training.models import write_model
-from tokmill.training import shuffle
+from tokmill.training import shuffle, sorting
 
 DOCUMENTS = [f"Document {n}. " + "word " * (n % 17) for n in range(600)]
 START_OF_TEXT = 199998  # in o200k_harmony
@@ -187,7 +187,7 @@ def test_the_same_bytes_however_the_run_goes(layout, tmp_path, monkeypatch, requ
     assert again["shards"]["computed"] == 0
 
     request.getfixturevalue("small_shards")
-    monkeypatch.setattr(shuffle, "_SORTED_BYTES", 2000)
+    monkeypatch.setattr(sorting, "_SORTED_BYTES", 2000)
     tokmill.tokenize(tmp_path / "in", out=tmp_path / "clean", workers=3, **options)
     assert written(tmp_path / "grown") == written(tmp_path / "clean")
     assert len(again["token_files"]) > 3
@@ -215,7 +215,7 @@ def test_another_order_or_size_needs_no_tokenizing(tmp_path):
 
 
 def test_the_shuffle_is_even_and_takes_little_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle, "_SORTED_BYTES", 20_000)
+    monkeypatch.setattr(sorting, "_SORTED_BYTES", 20_000)
     numbers = pa.table({"n": np.arange(50_000)}).to_batches(500)
     batches = list(shuffle.shuffled(numbers, 7, tmp_path))
     order = np.concatenate([batch["n"] for batch in batches])

@@ -13,6 +13,7 @@ from tokmill_jobs.tokenize import wording
 SUMMARY_CLASS = TokenizeSummary
 
 _EXAMPLE_WIDTH = 400
+_LISTED_SOURCES = 100
 
 
 def answer(run: StoredRun[TokenizeSummary]) -> str:
@@ -21,6 +22,7 @@ def answer(run: StoredRun[TokenizeSummary]) -> str:
         wording.answer(summary),
         wording.losses(summary.totals),
         wording.left_out_calls(summary),
+        wording.left_out_sources(summary),
     ]
     return " ".join(sentence for sentence in sentences if sentence)
 
@@ -28,12 +30,23 @@ def answer(run: StoredRun[TokenizeSummary]) -> str:
 def sections(run: StoredRun[TokenizeSummary]) -> Iterator[Section]:
     summary = run.summary
     yield from token_sections.warnings(summary.notes)
+    if summary.mix:
+        yield _mix_section(summary)
     if summary.example:
         yield _example_section(summary)
     if file_rows := wording.file_rows(summary):
         yield Section("Files for training", table=Table(wording.FILE_HEADERS, file_rows))
     if summary.tokens_per_sequence.bins:
         yield from _length_sections(run)
+
+
+def _mix_section(summary: TokenizeSummary) -> Section:
+    rows, on_unlisted = wording.mix_rows(summary, _LISTED_SOURCES)
+    note = (
+        "A source's epochs say how often each of its sequences appears. The lengths below are "
+        f"those of the input, and not of the mix. {on_unlisted}"
+    )
+    return Section("The mix", note.strip(), table=Table(wording.MIX_HEADERS, rows))
 
 
 def _example_section(summary: TokenizeSummary) -> Section:

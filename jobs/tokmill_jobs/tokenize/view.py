@@ -23,6 +23,9 @@ def blocks(summary: TokenizeSummary) -> Iterator[RenderableType]:
         yield Text(losses)
     if left_out := wording.left_out_calls(summary):
         yield Text(left_out)
+    if left_out_sources := wording.left_out_sources(summary):
+        yield Text(left_out_sources)
+    yield from _mix_table(summary, terminal.GROUPS_ON_A_SCREEN)
     lengths = summary.tokens_per_sequence
     if lengths.bins:
         yield terminal.percentile_table("tokens", lengths.percentiles, per="sequence")
@@ -39,11 +42,21 @@ def blocks(summary: TokenizeSummary) -> Iterator[RenderableType]:
 def details(summary: TokenizeSummary) -> Iterator[RenderableType]:
     if summary.groups:
         yield from _file_table(summary)
+    if len(summary.mix or []) > terminal.GROUPS_ON_A_SCREEN:
+        yield from _mix_table(summary, _GROUPS_IN_DETAIL)
     if summary.example:
         yield _whole_example(summary.example)
     yield from terminal.histogram_tables([summary.tokens_per_sequence])
     if len(summary.groups) > terminal.GROUPS_ON_A_SCREEN:
         yield from _group_table(summary, _GROUPS_IN_DETAIL)
+
+
+def _mix_table(summary: TokenizeSummary, most_sources: int) -> Iterator[RenderableType]:
+    rows, note = wording.mix_rows(summary, most_sources)
+    if note:
+        yield Text(note)
+    if rows:
+        yield terminal.table(wording.MIX_HEADERS, rows)
 
 
 def _file_table(summary: TokenizeSummary) -> Iterator[RenderableType]:

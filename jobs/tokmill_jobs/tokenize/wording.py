@@ -1,5 +1,6 @@
 """The terminal and the report of `tokenize` share these sentences and tables."""
 
+import heapq
 from collections.abc import Sequence
 
 from msgspec import UNSET
@@ -8,7 +9,10 @@ from tokmill.tasks.tokenize.summary import LabelRun, TokenFile, TokenizeSummary,
 from tokmill_jobs.spelling import counted, figure, label_of, share
 
 FILE_HEADERS = ("written", "files", "sequences", "tokens")
+MIX_HEADERS = ("source", "tokens", "share", "epochs")
 EXAMPLE_HEADERS = ("label", "the first conversation", "tokens")
+
+_NAMED_SOURCES = 8  # of those that a mix leaves out
 
 # This is where each --format has its ids, for a summary that lists no token files.
 _USUAL_LOCATIONS = {
@@ -40,7 +44,8 @@ def answer(summary: TokenizeSummary) -> str:
 
     text = f"{amount}, as {summary.dtype} in {location}."
     if totals.label_tokens is not UNSET and totals.tokens:
-        text += f" {share(totals.label_tokens / totals.tokens)} have a label."
+        of_what = " of the input's tokens" if summary.mix else ""
+        text += f" {share(totals.label_tokens / totals.tokens)}{of_what} have a label."
     return text
 
 
@@ -73,6 +78,37 @@ def left_out_calls(summary: TokenizeSummary) -> str:
     if not (summary.has_conversations and kinds):
         return ""
     return f"Left out: {', and '.join(kinds)}."
+
+
+def left_out_sources(summary: TokenizeSummary) -> str:
+    """Name the sources that a mix leaves out. Return "" if there are none."""
+    left_out = summary.mix_left_out
+    if left_out is UNSET:
+        return ""
+    named = left_out.sources[:_NAMED_SOURCES]
+    named += [source for source in left_out.sources[_NAMED_SOURCES:] if source.value is None]
+    phrases = [
+        f"{label_of(source.value)} with {counted(source.tokens, 'token')}" for source in named
+    ]
+    if other_tokens := left_out.tokens - sum(source.tokens for source in named):
+        phrases.append(f"and others with {counted(other_tokens, 'token')}, which --json lists")
+    return f"Not in the mix, for lack of a --share: {'; '.join(phrases)}."
+
+
+def mix_rows(summary: TokenizeSummary, most: int) -> tuple[list[list[str]], str]:
+    """Return a row under MIX_HEADERS for each source, and a sentence if some are not shown."""
+    sources = summary.mix or []
+    all_tokens = sum(source.tokens for source in sources)
+    shown = sources
+    note = ""
+    if len(sources) > most:
+        shown = heapq.nlargest(most, sources, lambda source: source.tokens)
+        note = f"The {most} largest of {counted(len(sources), 'source')}; --json has them all."
+    rows = []
+    for source in shown:
+        part = share(source.tokens / all_tokens)
+        rows.append([label_of(source.value), figure(source.tokens), part, figure(source.epochs)])
+    return rows, note
 
 
 def example_rows(runs: Sequence[LabelRun], longest_text: int) -> list[list[str]]:

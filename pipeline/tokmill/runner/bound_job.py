@@ -12,7 +12,7 @@ from tokmill.runner.metrics import IDLE_HOURS, OWN_TIME, Metrics
 from tokmill.runner.option_values import GroupBy
 from tokmill.runner.options import RunOptions
 from tokmill.runner.row_status import OWN_COLUMNS
-from tokmill.runner.spec import Spec
+from tokmill.runner.spec import ReduceColumn, Spec
 from tokmill.runner.store import statements
 from tokmill.runner.store.statements import GroupedColumn, Statement
 from tokmill.runner.totals import row_times, scopes
@@ -59,6 +59,13 @@ class BoundJob:
         """Return the `--group-by` columns that are read from the input, and are not metrics."""
         groupable = self.metrics.groupable
         return [group for group in self.options.group_by if group.column not in groupable]
+
+    @property
+    def column_stored_apart(self) -> ReduceColumn | None:
+        """This is the reduce column, if it needs a part of its own since `rows/` lacks it."""
+        column = self.spec.reduce_column
+        in_rows = (*self.metrics.groupable, *self.options.keep, *FILE_COLUMNS)
+        return column if column and column.group.column not in in_rows else None
 
     @functools.cached_property
     def grouped_columns(self) -> tuple[GroupedColumn, ...]:

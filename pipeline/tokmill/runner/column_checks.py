@@ -78,6 +78,8 @@ def _named_by_options(bound: BoundJob) -> list[RequiredColumn]:
     named = [(name, "--keep") for name in options.keep]
     named += [(name, "--unique-by") for name in options.unique_by]
     named += [(group.column, "--group-by") for group in bound.input_groups()]
+    if column := bound.column_stored_apart:
+        named.append((column.group.column, column.flag))
     for flag, condition in conditions_of(options, bound.metrics):
         if condition.column not in bound.metrics.groupable:
             named.append((condition.column, "--time-column" if condition.is_time else flag))
@@ -151,6 +153,8 @@ def declared_schema(bound: BoundJob, file: InputFile, layout: Layout) -> pa.Sche
     groups = bound.input_groups()
     for group in groups:
         declared.check_group(group)
+    if bound.spec.reduce_column:
+        declared.check_group(bound.spec.reduce_column.group)
     # A column that is grouped by its period reaches the output only as text.
     names = [*bound.options.keep, *(group.column for group in groups if not group.period)]
     types = {name: declared.type_of(name) for name in sorted(names)}

@@ -2,15 +2,19 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from tokmill.base import progress
-from tokmill.inputs.files import InputChanged
+import pyarrow as pa
+
+from tokmill.base import columns, progress
+from tokmill.inputs.batch import FILE_COLUMNS
+from tokmill.inputs.files import InputChanged, InputFile, file_columns
+from tokmill.runner import layouts
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.committing import Committer
 from tokmill.runner.executors import executor_for
-from tokmill.runner.job import Job
+from tokmill.runner.job import Job, ReducingJob
 from tokmill.runner.ledger import copies, corrections
 from tokmill.runner.ledger.memory import FolderMemory
 from tokmill.runner.ledger.rules import job_for_folder, rules_for
@@ -29,6 +33,7 @@ class Computed(NamedTuple):
     files_without_input: int  # whose stored results are kept
     has_lost_all_inputs: bool = False  # as only a ledger may
     has_new_groups: bool = False  # The stored rows were last added up by others.
+    inputs: Sequence[InputFile] = ()  # today's files
 
 
 def compute(job: Job, store: Store, *, returns_rows: bool) -> Computed:
@@ -45,6 +50,8 @@ def compute(job: Job, store: Store, *, returns_rows: bool) -> Computed:
         try:
             plan = make_plan(job, store)
             has_new_groups |= plan.has_new_groups
+            if plan.work and isinstance(job, ReducingJob):
+                job.refuse_early(_quick_column_values(plan))
             _carry_out(plan, store, commit_sizes.append, returns_rows=returns_rows)
             if not plan.has_waiting_files:
                 break
@@ -60,7 +67,26 @@ def compute(job: Job, store: Store, *, returns_rows: bool) -> Computed:
         files_without_input=_count_expired(plan, store),
         has_lost_all_inputs=not plan.has_inputs,
         has_new_groups=has_new_groups,
+        inputs=plan.inputs,
     )
+
+
+def _quick_column_values(plan: Plan) -> Iterator[pa.Array] | None:
+    """Return all values of the reduce column, if that takes little beside the plan's own work."""
+    bound = plan.bound
+    options = bound.options
+    has_other_rows = options.is_ledger or len(plan.work) < len(plan.inputs)
+    if not bound.spec.reduce_column or has_other_rows or options.head or options.sample:
+        return None
+    group = bound.spec.reduce_column.group
+    if group.label in FILE_COLUMNS:
+        texts = [file_columns(file.name)[group.label] for file in plan.inputs]
+        return iter([columns.to_arrow_strings(texts)])
+    # In other formats, one column takes nearly as long to read as all of them.
+    is_columnar = all(file.is_local and file.format.name == "parquet" for file in plan.inputs)
+    if not is_columnar or group.column in bound.metrics.groupable:
+        return None
+    return (texts for file in plan.inputs for _, texts in layouts.texts_in(bound, file, group))
 
 
 def _count_expired(plan: Plan, store: Store) -> int:

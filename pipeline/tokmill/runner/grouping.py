@@ -57,6 +57,15 @@ def values_if_possible(batch: Batch, name: str, clock: Clock, *, is_time: bool) 
     return _values(batch, name, clock, is_time=is_time)
 
 
+def as_texts(batch: Batch, group: GroupBy, clock: Clock) -> pa.Array:
+    """Return each row's key in a group as text. A key that cannot be read is null."""
+    values = values_if_possible(batch.aside(), group.column, clock, is_time=bool(group.period))
+    if isinstance(values, Times):
+        assert group.period
+        return clock.periods(values, group.period)
+    return column_types.as_texts(values).cast(pa.string())
+
+
 def time_column(times: Times) -> pa.Array:
     return columns.to_arrow(times.values, times.is_known).view(pa.timestamp("us", "UTC"))
 

@@ -179,7 +179,8 @@ class ReduceInput(Protocol):
     def __call__(self, *names: str) -> Iterator[pa.RecordBatch]:
         """Read these reduce inputs, or all of them, for every output row in input order.
 
-        The values of a row that does not count, such as a duplicate, are null.
+        The values of a row that does not count, such as a duplicate, are null. In a run with
+        `--out`, the names may instead be any metrics of `rows/`. REDUCE_COLUMN may come last.
         """
 
 
@@ -198,6 +199,16 @@ class Reduced(NamedTuple):
 
 class ReducingJob(Job):
     """This kind of job has a stage that sees all rows at once, after the shards."""
+
+    def refuse_early(self, column_values: Iterator[pa.Array] | None) -> None:
+        """Refuse what would make `reduce` fail. This is called before any shard is computed.
+
+        `column_values` has all that the inputs have in the reduce column, if those are quick to
+        read. It has the values of rows that will not count too.
+        """
+
+    def prepare_to_reduce(self, read_input: ReduceInput) -> None:
+        """Look the rows over just before `reduce`. If this refuses, the last run's files stay."""
 
     @abstractmethod
     def reduce(self, read_input: ReduceInput, folder: Path) -> Reduced:

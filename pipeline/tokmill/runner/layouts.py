@@ -3,18 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64
 from tokmill.base.duplicate_keys import Role
 from tokmill.base.threads import map_in_threads
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Layout, Shard
 from tokmill.inputs.reading import Reading
+from tokmill.runner import grouping
 from tokmill.runner.bound_job import BoundJob
 from tokmill.runner.ledger.identity import MeasuredBatch
 from tokmill.runner.ledger.rules import rules_for
 from tokmill.runner.measuring import columns_read
+from tokmill.runner.option_values import GroupBy
 from tokmill.runner.selection import Selection
 
 
@@ -67,6 +71,14 @@ def preview(bound: BoundJob, file: InputFile) -> Iterator[Batch]:
         wanted = shard._replace(batch_rows=bound.batch_rows, rows=bound.options.head or shard.rows)
         for block in Reading(file, wanted, names, is_peek=True):
             yield selection.choice.filtered(block.decode())
+
+
+def texts_in(bound: BoundJob, file: InputFile, group: GroupBy) -> Iterator[tuple[I64, pa.Array]]:
+    """Read only one column of a file, as text. Each stretch comes after the numbers of its rows."""
+    for shard in layout_of(bound, file).shards:
+        for block in Reading(file, shard, [group.column], is_peek=True):
+            batch = block.decode()
+            yield batch.rows, grouping.as_texts(batch, group, bound.job.clock)
 
 
 def measured_rows(bound: BoundJob, file: InputFile) -> Iterator[MeasuredBatch]:

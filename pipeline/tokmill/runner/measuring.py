@@ -24,6 +24,7 @@ from tokmill.runner.measured_rows import (
 from tokmill.runner.metrics import OWN_TIME
 from tokmill.runner.row_status import RowStatus
 from tokmill.runner.selection import Selection
+from tokmill.runner.spec import REDUCE_COLUMN
 from tokmill.runner.store import omitted, parts
 from tokmill.runner.totals import tally
 from tokmill.runner.totals.tally import Entries
@@ -50,6 +51,8 @@ def columns_read(bound: BoundJob, selection: Selection) -> list[str]:
     names += selection.choice.columns
     names += [group.column for group in bound.input_groups()]
     names += [stored.column for stored in bound.grouped_columns]
+    if bound.column_stored_apart:
+        names.append(bound.column_stored_apart.group.column)
     if OWN_TIME in bound.metrics.groupable:
         names.append(OWN_TIME)
     elif bound.options.time_column:
@@ -94,6 +97,11 @@ def measure(
         names = list(bound.metrics.reduce_inputs)
         reduce_input = [output.metrics[name] for name in names]
         tables[parts.REDUCE_INPUT] = pa.Table.from_arrays(reduce_input, names)
+    if column := bound.column_stored_apart:
+        texts = grouping.as_texts(batch, column.group, bound.job.clock)
+        by_output_row = texts.take(columns.to_arrow(output.sources))
+        kind = parts.of_column(column.group.label)
+        tables[kind] = pa.Table.from_arrays([by_output_row], [REDUCE_COLUMN])
     if with_rows:
         kept |= grouping.columns_to_store(batch, bound.grouped_columns, grouped, bound.job.clock)
         tables |= output.public_tables(kept)

@@ -59,6 +59,7 @@ class FileWork:
 class Plan:
     bound: BoundJob
     memory: FolderMemory  # as it is to be stored
+    inputs: Sequence[InputFile] = ()  # today's files, under the names that their rows have
     has_inputs: bool = True
     has_new_groups: bool = False  # The last run into the folder had others.
     has_waiting_files: bool = False  # If so, another plan must follow once this is carried out.
@@ -185,6 +186,7 @@ class _Planner:
         plan.removed += matches.redundant
         self._settle_gone(matches.gone, is_overwriting=is_overwriting)
         files = with_unique_names(files, plan.kept_without_input)
+        plan.inputs = files
         if is_overwriting:
             plan.removed += stored
             self._plan_files(files, Matches(), stored=[])

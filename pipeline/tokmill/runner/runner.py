@@ -38,7 +38,7 @@ def run(
         writing_to(options.out or "the temporary folder"),
     ):
         computed = _fill(store, job, returns_rows=returns_rows)
-        stage = ReduceStage(computed.bound, store)
+        stage = ReduceStage(computed.bound, store, computed.inputs)
         summary, watch = _reduce_and_summarise(computed, stage, store, started)
         summary.seconds = round(time.perf_counter() - timer_start, 3)
         store.write_summary(writing.json_chunks(summary.json_members()))

@@ -8,7 +8,17 @@ from tokmill.inputs.batch import Batch
 from tokmill.inputs.files import InputFile
 from tokmill.inputs.format import Format, all_formats
 from tokmill.runner.metrics import Metrics
+from tokmill.runner.option_values import GroupBy
 from tokmill.runner.required_columns import RequiredColumn
+
+REDUCE_COLUMN = "#column"  # `ReduceInput` gives the `Spec.reduce_column` under this name.
+
+
+class ReduceColumn(NamedTuple):
+    """This is a column that `reduce` reads as text. It may be any that `--group-by` takes."""
+
+    group: GroupBy
+    flag: str  # that names it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +58,8 @@ class Spec:
     revision: str | Callable[[InputFile], str] = "1"
     # As JSON: what `reduce` reads that decides no shard's results.
     reduce_options: Mapping[str, Any] = field(default_factory=dict)
+    # It rejects no row and decides no shard's results, so a rerun may have another, or none.
+    reduce_column: ReduceColumn | None = None
     # JSON that the output folder keeps, and that the next run gets as `EarlierRun.saved_state`.
     saved_state: Any = None
     # If this is given, a `RestatingJob` measures again all stored rows that have other terms.

@@ -65,7 +65,8 @@ def _layout_of(bundle: Bundle, store: Store) -> Hashable:
         if name != tally.FILTERED
     )
     facts = bundle.facts
-    return sums, tuple(facts.metrics), facts.statement, parts.OMITTED in bundle.parts
+    column_kinds = frozenset(filter(parts.is_of_column, bundle.parts))
+    return sums, tuple(facts.metrics), facts.statement, parts.OMITTED in bundle.parts, column_kinds
 
 
 def repack(bound: BoundJob, store: Store, sources: Sequence[PlacedBundle]) -> None:
@@ -145,7 +146,8 @@ class _Remnant:
         if parts.ROWS in self._bundle.parts:
             stored = entries.joined(rows.original(self._bound, self._store, self._bundle))
             tables[parts.ROWS] = stored.where(self._is_left).table
-        for kind in (parts.REJECTED, parts.OMITTED, parts.LINE_HASHES):
+        column_kinds = filter(parts.is_of_column, self._bundle.parts)
+        for kind in (parts.REJECTED, parts.OMITTED, parts.LINE_HASHES, *column_kinds):
             if kind in self._bundle.parts:
                 table = self._whole(kind)
                 tables[kind] = table.filter(columns.to_arrow(self._are_left(len(table), kind)))

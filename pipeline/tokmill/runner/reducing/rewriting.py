@@ -59,6 +59,9 @@ class Rewriter:
         """Rewrite a bundle's rows, under the verdict that it has."""
         self._replace(placed, self._rows(placed, Verdict.stored(placed.bundle, self._store)))
 
+    def add_part(self, placed: PlacedBundle, kind: str, tables: Iterable[pa.Table]) -> None:
+        self._replace(placed, ((kind, table) for table in tables))
+
     def apply(self, placed: PlacedBundle, verdict: Verdict) -> None:
         """Store a verdict with the tallies and rows that follow from it, unless it is unchanged."""
         bundle = placed.bundle

@@ -17,9 +17,11 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.inputs.batch import FILE_COLUMNS
+from tokmill.inputs.files import InputFile
 from tokmill.runner.bound_job import BoundJob
-from tokmill.runner.job import Reduced, ReducingJob, TotallingJob
-from tokmill.runner.reducing import deferred, placing, repacking, rows
+from tokmill.runner.job import Reduced, ReduceInput, ReducingJob, TotallingJob
+from tokmill.runner.reducing import deferred, placing, reduce_column, repacking, rows
 from tokmill.runner.reducing.deferred import Verdict
 from tokmill.runner.reducing.duplicates import Duplicates
 from tokmill.runner.reducing.placing import PlacedBundle, PlacedShard
@@ -27,6 +29,7 @@ from tokmill.runner.reducing.rewriting import Rewriter
 from tokmill.runner.reducing.shared_keys import SharedKeys
 from tokmill.runner.reducing.stated_totals import TotalsLeft, hold_totals
 from tokmill.runner.restating import stage as restating
+from tokmill.runner.spec import REDUCE_COLUMN
 from tokmill.runner.store import omitted, parts
 from tokmill.runner.store.bundles import Bundle
 from tokmill.runner.store.setting_keys import SettingKey
@@ -36,8 +39,9 @@ _SHARED_BUNDLES_IN_MEMORY = 4  # The members of several may lie between each oth
 
 
 class ReduceStage:
-    def __init__(self, bound: BoundJob, store: Store) -> None:
+    def __init__(self, bound: BoundJob, store: Store, inputs: Sequence[InputFile]) -> None:
         self._bound = bound
+        self._inputs = inputs
         self._store = store
         self.shards = placing.placed_shards(store.files())  # in input order
         self.bundles = placing.placed_bundles(self.shards)
@@ -47,6 +51,7 @@ class ReduceStage:
         store = self._store
         self._repack()
         self._restate()
+        reduce_column.fill_in(self._bound, store, self.bundles, self._inputs)
         rewriter = Rewriter(self._bound, store, self.bundles)
         if any(map(rewriter.has_outdated_rows, self.bundles)):
             store.withdraw_summary()
@@ -79,16 +84,23 @@ class ReduceStage:
         bound = self._bound
         deciding = [order, bound.metrics.reduce_inputs, bound.spec.reduce_options]
         deciding.extend(sorted(bound.options.unique_by))
+        if column := bound.spec.reduce_column:
+            deciding.append(column.group.label)
+            if column.group.column in FILE_COLUMNS:
+                deciding.append([placed.file.name for placed in self.shards])
         return hashlib.sha256(json.dumps(deciding, default=str).encode()).hexdigest()
 
     def _reduce(self, rewriter: Rewriter) -> dict[str, Any]:
         """Run the stage anew, and return the job's figures as they will be read back from JSON."""
         store = self._store
+        is_duplicate, totals_left = self._find_duplicates()
+        read_input = functools.partial(self._read_input, is_duplicate)
+        if isinstance(self._bound.job, ReducingJob):
+            self._bound.job.prepare_to_reduce(read_input)
         store.withdraw_summary()
         with store.manifest.transaction():
             store.manifest.set(SettingKey.REDUCED, None)
-        is_duplicate, totals_left = self._find_duplicates()
-        reduced = self._reduce_by_job(is_duplicate)
+        reduced = self._reduce_by_job(read_input)
         for placed in self._bundles_with(parts.DEFERRED_SUMS):
             output = self._output_for(placed, is_duplicate, reduced)
             rewriter.apply(placed, Verdict(output, totals_left.of(placed)))
@@ -139,7 +151,7 @@ class ReduceStage:
         duplicates.is_duplicate[used_up] = True
         return totals_left
 
-    def _reduce_by_job(self, is_duplicate: np.ndarray) -> Reduced:
+    def _reduce_by_job(self, read_input: ReduceInput) -> Reduced:
         """Call the job's `reduce`, and replace the files that an earlier one wrote."""
         store = self._store
         reduces = bool(self._bound.metrics.reduce_inputs)
@@ -150,7 +162,7 @@ class ReduceStage:
         if reduces:
             job = self._bound.job
             assert isinstance(job, ReducingJob), "only a ReducingJob can have reduce inputs"
-            reduced = job.reduce(functools.partial(self._read_input, is_duplicate), folder)
+            reduced = job.reduce(read_input, folder)
         store.take_job_files(folder)
         shutil.rmtree(folder)
         return reduced
@@ -163,28 +175,37 @@ class ReduceStage:
             for batch in batches:
                 counts = ~remaining[: len(batch)]
                 remaining = remaining[len(batch) :]
-                arrays = [columns.null_unless(column, counts) for column in batch.columns]
+                arrays = [
+                    column if name == REDUCE_COLUMN else columns.null_unless(column, counts)
+                    for name, column in zip(names, batch.columns, strict=True)
+                ]
                 yield pa.RecordBatch.from_arrays(arrays, list(names))
 
     def _input_by_shard(
         self, names: Sequence[str]
     ) -> Iterator[tuple[PlacedShard, Iterable[pa.RecordBatch]]]:
         """Yield each shard with its rows. They share bundles if an earlier run did not reduce."""
+        by_bundle = {placed.bundle: placed for placed in self.bundles}
 
         @functools.lru_cache(maxsize=_SHARED_BUNDLES_IN_MEMORY)
         def whole(bundle: Bundle) -> pa.Table:
-            return pa.concat_tables(self._stored_input(bundle, names))
+            return pa.concat_tables(self._stored_input(by_bundle[bundle], names))
 
         for placed in self.shards:
             bundle = placed.shard.bundle
             if not bundle.is_shared:
-                tables = self._stored_input(bundle, names)
+                tables = self._stored_input(by_bundle[bundle], names)
             else:
                 tables = iter([whole(bundle)[bundle.rows_of(placed.shard.member, parts.ROWS)]])
             yield placed, (batch for table in tables for batch in table.to_batches())
 
-    def _stored_input(self, bundle: Bundle, names: Sequence[str]) -> Iterator[pa.Table]:
-        if self._bound.metrics.stores_reduce_input_apart:
+    def _stored_input(self, placed: PlacedBundle, names: Sequence[str]) -> Iterator[pa.Table]:
+        if names[-1] == REDUCE_COLUMN:
+            others = self._stored_input(placed, names[:-1])
+            return reduce_column.added_to(others, self._bound, self._store, placed)
+        bundle = placed.bundle
+        metrics = self._bound.metrics
+        if metrics.stores_reduce_input_apart and set(names) <= set(metrics.reduce_inputs):
             return self._store.tables_of(bundle, parts.REDUCE_INPUT, names)
         stored_names = [self._bound.options.stored_name(name) for name in names]
         return (table for _, table in rows.original(self._bound, self._store, bundle, stored_names))

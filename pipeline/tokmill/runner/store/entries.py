@@ -169,3 +169,11 @@ class Cursor:
                 self._rest = piece.sliced(count, len(piece.rows))
                 break
         return joined(taken) if taken else None
+
+    def up_to(self, last_row: int) -> Entries | None:
+        """Take the entries of all rows up to this one. The last of them can be taken once more."""
+        taken = self.before(last_row + 1)
+        if taken:
+            last = taken.sliced(len(taken.rows) - 1, len(taken.rows))
+            self._rest = joined([last, self._rest]) if self._rest else last
+        return taken

@@ -23,6 +23,7 @@ OMITTED = "omitted"  # for each row, whether it fails a condition and is kept on
 DETAILS = "details"  # what a job needs beside `rows/`, to measure its rows again
 LINE_HASHES = "lines"  # the hash of each line of a log
 SCRATCH = "scratch"  # what no manifest lists
+_COLUMN = "column "  # With a label after it, this is the kind that holds a reduce column.
 
 # A part is an Arrow stream unless it is of these kinds. Parquet holds keys in fewer bytes too, but
 # takes a while to import, so they are stored in it only if they are to last.
@@ -38,6 +39,15 @@ _GROUP_ROWS = 1 << 18
 _MOST_TABLE_BYTES = 2 * _GROUP_BYTES
 
 
+def of_column(label: str) -> str:
+    """Return the kind of part that holds the reduce column with this label."""
+    return _COLUMN + label
+
+
+def is_of_column(kind: str) -> bool:
+    return kind.startswith(_COLUMN)
+
+
 class Part(NamedTuple):
     name: str
     size: int
@@ -48,7 +58,8 @@ class _PartFile:
 
     def __init__(self, staging: Path, kind: str, schema: pa.Schema, is_durable: bool) -> None:
         self._is_parquet = kind in _PARQUET_KINDS or (kind == DUPLICATE_KEYS and is_durable)
-        self._is_compressed_stream = kind in _COMPRESSED_KINDS and is_durable
+        is_worth_compressing = kind in _COMPRESSED_KINDS or is_of_column(kind)
+        self._is_compressed_stream = is_worth_compressing and is_durable
         suffix = "parquet" if self._is_parquet else "arrow"
         self.path = staging / f"part-{uuid.uuid4().hex}.{suffix}"
         self.schema = schema

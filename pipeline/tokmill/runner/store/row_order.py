@@ -39,7 +39,8 @@ def in_input_order(
     omitted_rows = np.flatnonzero(omitted.rows_of(bundle, store))
     stored_before_omitted = omitted_rows - np.arange(len(omitted_rows))
     first_index = 0
-    for table in store.tables_of(bundle, parts.ROWS, names and [*names, "_row"]):
+    names_to_read = names and list(dict.fromkeys([*names, "_row"]))
+    for table in store.tables_of(bundle, parts.ROWS, names_to_read):
         indices = first_index + np.arange(len(table))
         first_index += len(table)
         rows = indices + np.searchsorted(stored_before_omitted, indices, side="right")

@@ -24,9 +24,25 @@ def has_token_files(options: TokenizeOptions) -> bool:
     """Say whether these options call for token files, beside the parts of `rows/`."""
     if options.format != "parquet":
         return True
-    if options.shuffle or options.validation or options.shard_tokens:
+    if options.shuffle or options.validation or options.shard_tokens or options.mix:
         return True
     return bool(options.labels and options.out)
+
+
+def is_in_split(batch: pa.RecordBatch, split: str) -> np.ndarray:
+    """Say for each row of a reduce input whether it belongs in a split's files.
+
+    The first column has the ids or their number. Both are null for a row that is null, rejected,
+    dropped or a duplicate.
+    """
+    is_chosen = columns.present(batch[0])
+    if SPLIT in batch.column_names:
+        # The two splits' names differ in length, so no text has to be compared.
+        name_lengths = np.diff(columns.text_rows(batch[SPLIT]).offsets)
+        is_chosen &= name_lengths == len(split)
+    if REJECTED_REPLY in batch.column_names:
+        is_chosen &= ~columns.to_numpy(batch[REJECTED_REPLY])
+    return is_chosen
 
 
 class TokenFileWriter:
@@ -36,34 +52,31 @@ class TokenFileWriter:
         self._schema = schema
         self._folder = folder
 
-    def write(self, read_input: ReduceInput) -> list[TokenFile]:
-        """Write the files of each split, and return their descriptions."""
-        splits = [TRAIN, VALIDATION] if self._options.validation else [TRAIN]
-        written: list[TokenFile] = []
-        for split in splits:
-            written += self._write_split(self._sequences_of(split, read_input), split)
+    def write(
+        self, read_input: ReduceInput, mix: Iterator[pa.RecordBatch] | None
+    ) -> list[TokenFile]:
+        """Write the files of each split, and describe them. A `mix` replaces the training split."""
+        written = list(self._write_split(mix or self._in_order(TRAIN, read_input), TRAIN))
+        if self._options.validation:
+            written += self._write_split(self._in_order(VALIDATION, read_input), VALIDATION)
         return written
+
+    def _in_order(self, split: str, read_input: ReduceInput) -> Iterator[pa.RecordBatch]:
+        batches = self._sequences_of(split, read_input)
+        if self._options.shuffle:
+            return shuffled(batches, self._options.seed, self._folder)
+        return batches
 
     def _sequences_of(self, split: str, read_input: ReduceInput) -> Iterator[pa.RecordBatch]:
         """Yield the list columns of the rows that belong in a split's files, in input order."""
-        ids_name = self._schema.names[0]
         for batch in read_input():
-            # A row that is null, rejected, dropped or a duplicate has null for its ids.
-            is_chosen = columns.present(batch[ids_name])
-            if SPLIT in batch.column_names:
-                # The two splits' names differ in length, so no text has to be compared.
-                name_lengths = np.diff(columns.text_rows(batch[SPLIT]).offsets)
-                is_chosen &= name_lengths == len(split)
-            if REJECTED_REPLY in batch.column_names:
-                is_chosen &= ~columns.to_numpy(batch[REJECTED_REPLY])
+            is_chosen = is_in_split(batch, split)
             if is_chosen.any():
                 lists = batch.select(self._schema.names)
                 yield lists if is_chosen.all() else lists.filter(columns.to_arrow(is_chosen))
 
     def _write_split(self, batches: Iterator[pa.RecordBatch], split: str) -> Iterator[TokenFile]:
         options = self._options
-        if options.shuffle:
-            batches = shuffled(batches, options.seed, self._folder)
         if options.workers != 1:
             batches = made_ahead(batches)
 

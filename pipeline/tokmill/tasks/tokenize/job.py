@@ -13,11 +13,11 @@ from tokmill.base import columns
 from tokmill.inputs.batch import Batch
 from tokmill.runner.job import Measured, Reduced, ReduceInput, ReducingJob
 from tokmill.runner.metrics import Metric, Metrics
-from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
+from tokmill.runner.spec import EarlierRun, Inputs, Preflight, ReduceColumn, Spec
 from tokmill.runner.totals.run_totals import RunTotals
 from tokmill.tasks import row_warnings, tokenizing
 from tokmill.tasks.call_reading import COMMON_METRICS
-from tokmill.tasks.tokenize import TokenizeOptions
+from tokmill.tasks.tokenize import TokenizeOptions, mix
 from tokmill.tasks.tokenize.files import SPLIT, TokenFileWriter, has_token_files, id_type_name
 from tokmill.tasks.tokenize.source import EncodedBatch, SequenceSource
 from tokmill.tasks.tokenize.summary import (
@@ -47,6 +47,8 @@ class Tokenize(ReducingJob):
         self._source = _source_for(options, self._encoder)
         self._may_lose_tokens = bool(options.labels or options.max_tokens)
         self._metrics = Metrics(self._declared_metrics())
+        self._list_schema = pa.schema(self._source.list_fields)
+        self._mix: mix.Mix | None = None  # until the rows are stored
 
     def _declared_metrics(self) -> Iterator[Metric]:
         options = self.options
@@ -74,7 +76,8 @@ class Tokenize(ReducingJob):
 
     def preflight(self) -> Preflight:
         options = self.options
-        is_for_files = bool(options.format != "parquet" or options.shuffle or options.shard_tokens)
+        is_arranged = bool(options.shuffle or options.shard_tokens or options.mix)
+        is_for_files = options.format != "parquet" or is_arranged
         return Preflight(metrics=self._metrics, is_for_files=is_for_files, is_for_rows=True)
 
     def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
@@ -86,6 +89,7 @@ class Tokenize(ReducingJob):
             revision=_REVISION_OF_CALLS if self._source.reads_calls else _REVISION_OF_TEXT,
             resolved_options=self._resolved_options(),
             reduce_options=self._reduce_options(),
+            reduce_column=ReduceColumn(self.options.mix, "--mix") if self.options.mix else None,
         )
 
     def _resolved_options(self) -> dict[str, Any]:
@@ -104,6 +108,9 @@ class Tokenize(ReducingJob):
             reduce_options["shuffle"] = str(self.options.seed)
         if self.options.shard_tokens:
             reduce_options["shards"] = self.options.shard_tokens
+        if self.options.mix:
+            reduce_options["mix"] = [self.options.share, self.options.total_tokens]
+            reduce_options["seed"] = str(self.options.seed)
         return reduce_options
 
     def warm_up(self) -> None:
@@ -126,11 +133,24 @@ class Tokenize(ReducingJob):
             duplicate_keys=encoded.duplicate_keys,
         )
 
+    def refuse_early(self, column_values: Iterator[pa.Array] | None) -> None:
+        if self.options.mix:
+            mix.refuse_early(self.options, self._list_schema, column_values)
+
+    def prepare_to_reduce(self, read_input: ReduceInput) -> None:
+        if self.options.mix:
+            self._mix = mix.Mix(self.options, self._list_schema, read_input)
+
     def reduce(self, read_input: ReduceInput, folder: Path) -> Reduced:
         if not self.options.out:
             return Reduced()
-        writer = TokenFileWriter(self.options, pa.schema(self._source.list_fields), folder)
-        return Reduced.of(TokenizeFigures(token_files=writer.write(read_input)))
+        writer = TokenFileWriter(self.options, self._list_schema, folder)
+        mixed = self._mix.sequences(folder) if self._mix else None
+        figures = TokenizeFigures(token_files=writer.write(read_input, mixed))
+        if self._mix:
+            figures.mix = self._mix.drawn()
+            figures.mix_left_out = self._mix.left_out() or UNSET
+        return Reduced.of(figures)
 
     def summarise(self, totals: RunTotals) -> TokenizeSummary:
         figures = totals.reduced(TokenizeFigures)
@@ -139,6 +159,8 @@ class Tokenize(ReducingJob):
             totals=totals.whole(TokenizeTotals),
             groups=totals.groups(TokenizeTotals),
             token_files=figures.token_files,
+            mix=figures.mix,
+            mix_left_out=figures.mix_left_out,
             example=self._example(figures),
             has_excerpts=self.options.excerpts or UNSET,
             tokenizer=TokenizerDescription.of(self._encoder.encoding),
@@ -146,6 +168,11 @@ class Tokenize(ReducingJob):
             notes=row_warnings.count_and_warn(totals.breakdowns),
         )
         self._warn_of(summary.totals)
+        if left_out := summary.mix_left_out:
+            _log.warning(
+                "Tokens that are not in the mix, since their source has no --share: %s.",
+                f"{left_out.tokens:,}",
+            )
         return summary
 
     def _example(self, figures: TokenizeFigures) -> list[LabelRun] | UnsetType:

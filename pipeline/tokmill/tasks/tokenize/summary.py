@@ -61,10 +61,32 @@ class LabelRun(Struct, kw_only=True):
     text: str | UnsetType = UNSET
 
 
+class MixedSource(Struct, kw_only=True):
+    """This is what one source gave to a mix."""
+
+    value: str | None  # of the --mix column, as text
+    tokens: int
+    epochs: float  # those tokens, divided by all that the source has to train on
+
+
+class LeftOutSource(Struct, kw_only=True):
+    value: str | None
+    tokens: int
+
+
+class MixLeftOut(Struct, kw_only=True):
+    """These tokens could be trained on, but their sources have no --share."""
+
+    tokens: int
+    sources: list[LeftOutSource]  # the largest ones, from the largest down
+
+
 class TokenizeFigures(Struct, kw_only=True):
     """The reduce stage gives these, if it writes token files."""
 
     token_files: list[TokenFile] | UnsetType = UNSET
+    mix: list[MixedSource] | UnsetType = UNSET
+    mix_left_out: MixLeftOut | UnsetType = UNSET
 
 
 class _StoredTokenizeOptions(Struct, kw_only=True):
@@ -76,6 +98,8 @@ class TokenizeSummary(Summary, kw_only=True):
     groups: Sequence[TokenizeGroup]
     # This is unset if the ids are only in `rows/`, and in a summary of format 1.
     token_files: list[TokenFile] | UnsetType = UNSET
+    mix: list[MixedSource] | UnsetType = UNSET
+    mix_left_out: MixLeftOut | UnsetType = UNSET
     # This is the first sequence of the token files. The JSON has only its `shareable_example`.
     example: list[LabelRun] | UnsetType = UNSET
     has_excerpts: bool | UnsetType = UNSET  # True with --excerpts

@@ -1,0 +1,174 @@
+"""This module draws a mix from several sources, and interleaves it, in a fixed amount of memory.
+
+A *copy* is one appearance of a sequence in the mix. Three sorts on disk do the work, and only the
+last moves any ids.
+
+1. Each sequence has a copy for each epoch of its source. A sort puts a source's copies in the
+   order of drawing: epoch by epoch, and at random within each.
+2. Copies are taken in that order until the source has its tokens. A copy's *position* is the
+   part of those tokens that comes before its middle. A sort puts the copies back in input order.
+3. Each copy gets its ids, and a sort by position interleaves the sources. So at any point of the
+   mix, all sources have come equally far, to within one sequence.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokmill.base import columns
+from tokmill.base.array_types import I64
+from tokmill.training.shuffle import splitmix64, state_from
+from tokmill.training.sorting import KEY, sorted_by_key
+
+# This is the most that the sorts keep on disk for a copy at one time, beside its ids.
+SCRATCH_BYTES_PER_COPY = 48
+
+_COPIES_AT_ONCE = 1 << 16
+_TOKENS_AT_ONCE = 1 << 20
+_LARGEST_KEY = np.uint64(2**64 - 1)
+_LAST_POSITION = np.nextafter(1.0, 0.0)
+
+
+class Quota(NamedTuple):
+    """A quota says how much of one source a mix is to have."""
+
+    seed: str  # decides the order in which the source is drawn
+    tokens: int
+    available_tokens: int  # in one epoch, and more than 0
+
+    @property
+    def epochs_begun(self) -> int:
+        return -(-self.tokens // self.available_tokens)
+
+
+class Candidates(NamedTuple):
+    """These are some of the sequences that may be drawn. None of them is empty."""
+
+    rows: I64  # rising, and counted over all rows of the input
+    sources: I64  # the index of each one's quota
+    tokens: I64
+
+
+class Mixer:
+    """A mixer makes one mix. Once that has been read to its end, it knows what it has drawn."""
+
+    def __init__(self, quotas: Sequence[Quota], scratch: Path) -> None:
+        # All these arrays go by source.
+        self.drawn_tokens = np.zeros(len(quotas), np.int64)
+        self._wanted_tokens = np.array([quota.tokens for quota in quotas], np.int64)
+        self._epochs = np.array([quota.epochs_begun for quota in quotas], np.int64)
+        self._states = np.concatenate([state_from(quota.seed) for quota in quotas])
+        self._scratch = scratch
+
+    def mixed(
+        self, candidates: Iterable[Candidates], all_rows: Iterable[pa.RecordBatch], row_count: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of the mix. `all_rows` has the `row_count` rows of the input, in order."""
+        in_drawing_order = sorted_by_key(self._all_copies(candidates), self._scratch)
+        drawn = self._drawn_copies(in_drawing_order)
+        in_input_order = sorted_by_key(drawn, self._scratch, key_bits=row_count.bit_length())
+        for batch in sorted_by_key(_with_ids(in_input_order, all_rows), self._scratch):
+            yield batch.drop_columns([KEY])
+
+    def _all_copies(self, all_candidates: Iterable[Candidates]) -> Iterator[pa.RecordBatch]:
+        """Yield a copy of each sequence for each epoch, keyed by when it is drawn."""
+        sequences_so_far = np.zeros(len(self._epochs), np.int64)
+        for rows, sources, tokens in all_candidates:
+            numbers = _sums_before(np.ones(len(rows), np.int64), sources, sequences_so_far)
+            first_copies = columns.running_totals(self._epochs[sources])
+            copy_count = int(first_copies[-1])
+            for start in range(0, copy_count, _COPIES_AT_ONCE):
+                copies = np.arange(start, min(start + _COPIES_AT_ONCE, copy_count))
+                owners = np.searchsorted(first_copies, copies, "right") - 1
+                epochs = copies - first_copies[owners]
+                yield _batch_of(
+                    self._drawing_keys(sources[owners], numbers[owners], epochs),
+                    row=rows[owners],
+                    source=sources[owners].astype(np.int32),
+                    tokens=tokens[owners].astype(np.int32),
+                )
+
+    def _drawing_keys(self, sources: I64, numbers: I64, epochs: I64) -> np.ndarray:
+        """Return the keys that order each source's copies. `numbers` count within a source.
+
+        Each epoch has an order of its own, but a sequence stays in the same half of all of them.
+        So its copies are at least half an epoch apart. Of each two neighbours in the source, chance
+        puts one in each half, so neither half is empty.
+        """
+        states = self._states[sources]
+        coin_tosses = (splitmix64(states, numbers // 2) >> 63).astype(np.int64)
+        halves = (numbers + coin_tosses) % 2
+        states_of_epochs = splitmix64(~states, epochs)
+        random_keys = splitmix64(states_of_epochs, numbers)
+
+        # The range of the keys is cut into a slot for each half of each epoch.
+        slot_counts = (2 * self._epochs[sources]).astype(np.uint64)
+        slot_sizes = _LARGEST_KEY // slot_counts
+        slots = (2 * epochs + halves).astype(np.uint64)
+        keys_in_slots = np.minimum(random_keys // slot_counts, slot_sizes - 1)
+        return np.asarray(slots * slot_sizes + keys_in_slots)
+
+    def _drawn_copies(self, in_drawing_order: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Yield the copies that bring each source nearest to its quota, keyed by their rows."""
+        tokens_so_far = np.zeros(len(self._epochs), np.int64)
+        for copies in in_drawing_order:
+            sources = columns.to_numpy(copies["source"])
+            tokens = columns.to_numpy(copies["tokens"]).astype(np.int64)
+            tokens_before = _sums_before(tokens, sources, tokens_so_far)
+            positions = (tokens_before + tokens / 2) / self._wanted_tokens[sources]
+            is_drawn = (positions < 1) | (tokens_before == 0)  # No source with a quota is missing.
+            np.add.at(self.drawn_tokens, sources[is_drawn], tokens[is_drawn])
+            yield _batch_of(
+                columns.to_numpy(copies["row"])[is_drawn].astype(np.uint64),
+                position=np.minimum(positions[is_drawn], _LAST_POSITION),
+                tokens=tokens[is_drawn].astype(np.int32),
+            )
+
+
+def _sums_before(amounts: I64, sources: np.ndarray, sums_so_far: I64) -> I64:
+    """Return for each amount the sum of the earlier ones of its source.
+
+    `sums_so_far` goes by source. It has the sums of earlier calls, and gains these amounts.
+    """
+    order = np.argsort(sources, kind="stable")
+    sorted_sources = sources[order]
+    running = columns.running_totals(amounts[order])
+    first_of_source = np.searchsorted(sorted_sources, sorted_sources)
+    sums = np.empty_like(amounts)
+    sums[order] = running[:-1] - running[first_of_source] + sums_so_far[sorted_sources]
+    np.add.at(sums_so_far, sources, amounts)
+    return sums
+
+
+def _with_ids(
+    in_input_order: Iterable[pa.RecordBatch], all_rows: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Yield the row of each copy, keyed by the copy's position."""
+    row_batches = iter(all_rows)
+    row_batch = pa.RecordBatch.from_arrays([], [])
+    first_row = 0  # of that batch
+    for copies in in_input_order:
+        rows = columns.to_numpy(copies[KEY]).view(np.int64)
+        keys = (columns.to_numpy(copies["position"]) * 2.0**64).astype(np.uint64)
+        offsets = columns.running_totals(columns.to_numpy(copies["tokens"]))
+        start = 0
+        while start < len(rows):
+            while rows[start] >= first_row + len(row_batch):
+                first_row += len(row_batch)
+                row_batch = next(row_batches)
+            end_of_batch = np.searchsorted(rows, first_row + len(row_batch))
+            end_of_room = np.searchsorted(offsets, offsets[start] + _TOKENS_AT_ONCE)
+            end = int(min(end_of_batch, end_of_room))
+            taken = row_batch.take(columns.to_arrow(rows[start:end] - first_row))
+            is_whole = len(taken[0].flatten()) == offsets[end] - offsets[start]
+            assert is_whole, "a row's ids must be as many as its tokens"
+            yield taken.append_column(KEY, columns.to_arrow(keys[start:end]))
+            start = end
+
+
+def _batch_of(keys: np.ndarray, **others: np.ndarray) -> pa.RecordBatch:
+    arrays = [columns.to_arrow(values) for values in (keys, *others.values())]
+    return pa.RecordBatch.from_arrays(arrays, [KEY, *others])
