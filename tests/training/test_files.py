@@ -14,7 +14,7 @@ from tests.files import write_jsonl, write_parquet
 from tests.oracles import tiktoken_encoding
 from tests.tasks.test_tokenize import read_megatron
 from tests.training.models import write_model
-from tokmill.training import shuffle, sorting
+from tokmill.training import shuffle, sorting, splits
 
 DOCUMENTS = [f"Document {n}. " + "word " * (n % 17) for n in range(600)]
 START_OF_TEXT = 199998  # in o200k_harmony
@@ -224,3 +224,11 @@ def test_the_shuffle_is_even_and_takes_little_memory(tmp_path, monkeypatch):
     assert abs(np.corrcoef(order, np.arange(50_000))[0, 1]) < 0.02
     assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.02
     assert not list(tmp_path.iterdir())
+
+
+def test_a_lopsided_split_gets_a_warning(tmp_path, caplog):
+    tokmill.tokenize(table(*DOCUMENTS), validation=0.1, out=tmp_path / "even")
+    assert not caplog.messages
+    tokmill.tokenize(table(*["the same"] * 200), validation=0.1, out=tmp_path / "lopsided")
+    assert "of the 200 sequences, which is far from 10%" in caplog.text
+    assert not splits.is_lopsided(held_out=5, sequences=100, share=0.01)  # as chance may have it

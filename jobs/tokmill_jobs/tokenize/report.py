@@ -17,14 +17,7 @@ _LISTED_SOURCES = 100
 
 
 def answer(run: StoredRun[TokenizeSummary]) -> str:
-    summary = run.summary
-    sentences = [
-        wording.answer(summary),
-        wording.losses(summary.totals),
-        wording.left_out_calls(summary),
-        wording.left_out_sources(summary),
-    ]
-    return " ".join(sentence for sentence in sentences if sentence)
+    return " ".join([wording.answer(run.summary), *wording.what_is_missing(run.summary)])
 
 
 def sections(run: StoredRun[TokenizeSummary]) -> Iterator[Section]:

@@ -19,12 +19,7 @@ _RUNS_ON_A_SCREEN = 4
 
 def blocks(summary: TokenizeSummary) -> Iterator[RenderableType]:
     yield Text(wording.answer(summary), "bold")
-    if losses := wording.losses(summary.totals):
-        yield Text(losses)
-    if left_out := wording.left_out_calls(summary):
-        yield Text(left_out)
-    if left_out_sources := wording.left_out_sources(summary):
-        yield Text(left_out_sources)
+    yield from map(Text, wording.what_is_missing(summary))
     yield from _mix_table(summary, terminal.GROUPS_ON_A_SCREEN)
     lengths = summary.tokens_per_sequence
     if lengths.bins:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from msgspec import UNSET
 
+from tokmill.tasks.row_warnings import RowWarning
 from tokmill.tasks.tokenize.summary import LabelRun, TokenFile, TokenizeSummary, TokenizeTotals
+from tokmill_jobs.messages import printable
 from tokmill_jobs.spelling import counted, figure, label_of, share
 
 FILE_HEADERS = ("written", "files", "sequences", "tokens")
@@ -13,6 +15,14 @@ MIX_HEADERS = ("source", "tokens", "share", "epochs")
 EXAMPLE_HEADERS = ("label", "the first conversation", "tokens")
 
 _NAMED_SOURCES = 8  # of those that a mix leaves out
+
+_LEFT_OUT_BY_TEMPLATE = {
+    RowWarning.REASONING_LEFT_OUT: "reasoning",
+    RowWarning.TOOLS_LEFT_OUT: "the tools",
+    RowWarning.TOOL_DETAILS_LEFT_OUT: "a tool's description or parameter",
+    RowWarning.NAMES_LEFT_OUT: "a speaker's name",
+    RowWarning.MEDIA_LEFT_OUT: "images or other media",
+}
 
 # This is where each --format has its ids, for a summary that lists no token files.
 _USUAL_LOCATIONS = {
@@ -49,7 +59,18 @@ def answer(summary: TokenizeSummary) -> str:
     return text
 
 
-def losses(totals: TokenizeTotals) -> str:
+def what_is_missing(summary: TokenizeSummary) -> list[str]:
+    """Return a paragraph for each way in which some of the input was not written."""
+    paragraphs = [
+        _losses(summary.totals),
+        _left_out_calls(summary),
+        _left_out_by_template(summary),
+        _left_out_sources(summary),
+    ]
+    return [paragraph for paragraph in paragraphs if paragraph]
+
+
+def _losses(totals: TokenizeTotals) -> str:
     """Say what became of the rows that were not written whole. Return "" if all were."""
     rows_by_fate = {
         "dropped as too long": totals.too_long_rows,
@@ -67,7 +88,7 @@ def losses(totals: TokenizeTotals) -> str:
     return f"{text}."
 
 
-def left_out_calls(summary: TokenizeSummary) -> str:
+def _left_out_calls(summary: TokenizeSummary) -> str:
     """Say how many rows gave --labels no call to learn from. Return "" if there were none."""
     kinds = []
     if summary.duplicate_rows:
@@ -80,7 +101,20 @@ def left_out_calls(summary: TokenizeSummary) -> str:
     return f"Left out: {', and '.join(kinds)}."
 
 
-def left_out_sources(summary: TokenizeSummary) -> str:
+def _left_out_by_template(summary: TokenizeSummary) -> str:
+    """Say what the chat template leaves out by design. Return "" if it writes everything."""
+    sentences = []
+    for kind, what in _LEFT_OUT_BY_TEMPLATE.items():
+        if kind not in summary.notes:
+            continue
+        sequences = counted(summary.notes[kind], "sequence")
+        sentences.append(f"The chat template leaves out {what} in {sequences}.")
+        if kind == RowWarning.REASONING_LEFT_OUT and summary.reasoning_flags:
+            sentences.append(f"To keep it, give {printable(' or '.join(summary.reasoning_flags))}.")
+    return " ".join(sentences)
+
+
+def _left_out_sources(summary: TokenizeSummary) -> str:
     """Name the sources that a mix leaves out. Return "" if there are none."""
     left_out = summary.mix_left_out
     if left_out is UNSET:
@@ -91,7 +125,7 @@ def left_out_sources(summary: TokenizeSummary) -> str:
         f"{label_of(source.value)} with {counted(source.tokens, 'token')}" for source in named
     ]
     if other_tokens := left_out.tokens - sum(source.tokens for source in named):
-        phrases.append(f"and others with {counted(other_tokens, 'token')}, which --json lists")
+        phrases.append(f"and others with {counted(other_tokens, 'token')}")
     return f"Not in the mix, for lack of a --share: {'; '.join(phrases)}."
 
 

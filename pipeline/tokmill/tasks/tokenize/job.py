@@ -17,6 +17,7 @@ from tokmill.runner.spec import EarlierRun, Inputs, Preflight, ReduceColumn, Spe
 from tokmill.runner.totals.run_totals import RunTotals
 from tokmill.tasks import row_warnings, tokenizing
 from tokmill.tasks.call_reading import COMMON_METRICS
+from tokmill.tasks.row_warnings import RowWarning
 from tokmill.tasks.tokenize import TokenizeOptions, mix
 from tokmill.tasks.tokenize.files import SPLIT, TokenFileWriter, has_token_files, id_type_name
 from tokmill.tasks.tokenize.source import EncodedBatch, SequenceSource
@@ -27,12 +28,13 @@ from tokmill.tasks.tokenize.summary import (
     TokenizeTotals,
 )
 from tokmill.tasks.tokenize.texts import TextSource
+from tokmill.tasks.tokenize.warnings import warnings_about
 from tokmill.tasks.tokenizer_description import TokenizerDescription
 from tokmill.training import splits
 
 # Raise these with any correction to the results.
 _REVISION_OF_TEXT = "1"
-_REVISION_OF_CALLS = "2"
+_REVISION_OF_CALLS = "3"
 
 _log = logging.getLogger(__name__)
 
@@ -167,12 +169,10 @@ class Tokenize(ReducingJob):
             dtype=id_type_name(self._source.list_fields[0]),
             notes=row_warnings.count_and_warn(totals.breakdowns),
         )
-        self._warn_of(summary.totals)
-        if left_out := summary.mix_left_out:
-            _log.warning(
-                "Tokens that are not in the mix, since their source has no --share: %s.",
-                f"{left_out.tokens:,}",
-            )
+        if RowWarning.REASONING_LEFT_OUT in summary.notes:
+            summary.reasoning_flags = self._source.reasoning_flags()
+        for message in warnings_about(summary, self.options):
+            _log.warning("%s", message)
         return summary
 
     def _example(self, figures: TokenizeFigures) -> list[LabelRun] | UnsetType:
@@ -183,24 +183,6 @@ class Tokenize(ReducingJob):
         from tokmill.tasks.tokenize.label_runs import label_runs  # only --labels needs its imports
 
         return label_runs(out / figures.token_files[0].name, self._encoder.encoding)
-
-    def _warn_of(self, totals: TokenizeTotals) -> None:
-        if totals.unlabelled_rows:
-            within_limit = " within --max-tokens" if self.options.overflow == "truncate" else ""
-            _log.warning(
-                "Conversations that were dropped since no token had a label: %s. They have no "
-                "reply of the assistant's to learn from%s.",
-                f"{totals.unlabelled_rows:,}",
-                within_limit,
-            )
-        if totals.too_long_rows:
-            _log.warning(
-                "Sequences that were dropped for their length: %s. To keep them, raise "
-                "--max-tokens or choose another --overflow.",
-                f"{totals.too_long_rows:,}",
-            )
-        if totals.validation_rows == 0:
-            _log.warning("The validation side has no documents. Give --validation a larger share.")
 
 
 def _source_for(options: TokenizeOptions, encoder: tokenizing.TextEncoder) -> SequenceSource:
@@ -224,8 +206,8 @@ def _loss_metrics(encoded: EncodedBatch) -> dict[str, pa.Array]:
 
 
 def _validation_metrics(encoded: EncodedBatch, share: float) -> dict[str, pa.Array]:
-    is_row_held_out = splits.is_held_out(encoded.contents, share)
-    is_held_out = is_row_held_out[encoded.input_rows]
+    documents = encoded.input_rows if encoded.documents is None else encoded.documents
+    is_held_out = splits.is_held_out(encoded.contents, share)[documents]
     split_names = columns.to_arrow_strings([splits.TRAIN, splits.VALIDATION])
     name_indices = np.where(is_held_out, 1, 0)
     return {

@@ -22,10 +22,13 @@ class EncodedBatch:
 
     # These have a value for each input row.
     is_null: np.ndarray
-    contents: Iterable[bytes]  # what is hashed to choose the row's side, for --validation
+
+    # This has a value for each document, which is an input row or one of its calls.
+    contents: Iterable[bytes]  # what is hashed to choose the document's side, for --validation
 
     # These have a value for each output row, which has one sequence.
     input_rows: I64
+    documents: I64 | None = None  # the index in `contents`; None if that is the input row
     metrics: dict[str, pa.Array]  # the source's `list_fields` and `other_metrics`
     full_tokens: I64  # before the sequence was dropped or truncated
     kept_tokens: I64
@@ -45,6 +48,10 @@ class SequenceSource(ABC):
 
     @abstractmethod
     def encode(self, batch: Batch) -> EncodedBatch: ...
+
+    def reasoning_flags(self) -> list[str]:
+        """Return the flags, each with its value, that would keep reasoning which is left out."""
+        return []
 
     def resolved_options(self) -> dict[str, Any]:
         """Return this source's part of `Spec.resolved_options`."""

@@ -106,6 +106,7 @@ class TokenizeSummary(Summary, kw_only=True):
     tokenizer: TokenizerDescription
     dtype: str  # of an id
     notes: WarningCounts
+    reasoning_flags: list[str] | UnsetType = UNSET  # any of which would keep `reasoning_left_out`
 
     @property
     def tokens_per_sequence(self) -> Distribution:
