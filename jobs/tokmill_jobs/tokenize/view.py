@@ -73,6 +73,8 @@ def _group_table(summary: TokenizeSummary, most_groups: int) -> Iterator[Rendera
     }
     if summary.totals.label_tokens is not UNSET:
         columns |= {"label_tokens": lambda group: group.totals.label_tokens}
+    if summary.totals.pieces is not UNSET:
+        columns |= {"pieces": lambda group: group.totals.pieces}
     if summary.totals.dropped_rows is not UNSET:
         columns |= {"dropped_rows": lambda group: group.totals.dropped_rows}
     return terminal.group_totals(summary.groups, columns, most_groups)

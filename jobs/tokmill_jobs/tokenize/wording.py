@@ -53,6 +53,8 @@ def answer(summary: TokenizeSummary) -> str:
         return "No sequence was left to write."
 
     text = f"{amount}, as {summary.dtype} in {location}."
+    if totals.pieces is not UNSET:
+        text += f" The text is in {counted(totals.pieces, 'piece')}."
     if totals.label_tokens is not UNSET and totals.tokens:
         of_what = " of the input's tokens" if summary.mix else ""
         text += f" {share(totals.label_tokens / totals.tokens)}{of_what} have a label."

@@ -83,12 +83,13 @@ class Tokenize(ReducingJob):
         return Preflight(metrics=self._metrics, is_for_files=is_for_files, is_for_rows=True)
 
     def bind(self, inputs: Inputs, earlier: EarlierRun) -> Spec:
+        revision = _REVISION_OF_CALLS if self._source.reads_calls else _REVISION_OF_TEXT
         return Spec(
             metrics=self._metrics,
             required_columns=self._source.required_columns,
             optional_columns=self._source.optional_columns,
             has_duplicate_keys=self._source.reads_calls,
-            revision=_REVISION_OF_CALLS if self._source.reads_calls else _REVISION_OF_TEXT,
+            revision=revision + self._source.revision_suffix,
             resolved_options=self._resolved_options(),
             reduce_options=self._reduce_options(),
             reduce_column=ReduceColumn(self.options.mix, "--mix") if self.options.mix else None,
@@ -133,6 +134,7 @@ class Tokenize(ReducingJob):
             sources=None if has_one_sequence_per_row else encoded.input_rows,
             breakdowns=row_warnings.breakdowns(encoded.warning_flags),
             duplicate_keys=encoded.duplicate_keys,
+            cut_column=encoded.cut_column,
         )
 
     def refuse_early(self, column_values: Iterator[pa.Array] | None) -> None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tokmill.base.array_types import I64
 from tokmill.base.duplicate_keys import DuplicateKeys
 from tokmill.inputs.batch import Batch
+from tokmill.runner.job import CutColumn
 from tokmill.runner.metrics import Metric
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks.row_warnings import WarningFlags
@@ -35,6 +36,7 @@ class EncodedBatch:
     is_dropped: np.ndarray
     warning_flags: WarningFlags
     duplicate_keys: Sequence[DuplicateKeys] = ()
+    cut_column: CutColumn | None = None  # with --overflow split
 
 
 class SequenceSource(ABC):
@@ -45,6 +47,7 @@ class SequenceSource(ABC):
     optional_columns: tuple[str, ...] = ()
     list_fields: Sequence[pa.Field]  # the list columns that a trainer reads, with the ids first
     other_metrics: Sequence[Metric] = ()
+    revision_suffix = ""  # what else decides whether the stored rows of this source still hold
 
     @abstractmethod
     def encode(self, batch: Batch) -> EncodedBatch: ...
