@@ -48,10 +48,14 @@ def _tokenizer_json():
     return tokenizer.to_str()
 
 
-def write_model(folder, template=CHATML, **config):
+def write_model(folder, template=CHATML, more_specials=(), **config):
     """Write the model's files, with `config` added to its tokenizer_config.json."""
+    from tokenizers import Tokenizer
+
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "tokenizer.json").write_text(_tokenizer_json(), "utf-8")
+    tokenizer = Tokenizer.from_str(_tokenizer_json())
+    tokenizer.add_special_tokens(list(more_specials))
+    (folder / "tokenizer.json").write_text(tokenizer.to_str(), "utf-8")
     named = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
     config = {"tokenizer_class": "PreTrainedTokenizerFast", **named, **config}
     (folder / "tokenizer_config.json").write_text(json.dumps(config | {"chat_template": template}))

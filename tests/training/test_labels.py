@@ -171,7 +171,7 @@ def test_other_kinds_of_template(labelled, template, learnt):
         (
             "{% for m in messages if m.role != 'system' %}<s>{{ m.content }}</s>{% endfor %}",
             [said("system", "Be brief."), *RIVER],
-            "leaves out message 1, whose role is system",
+            "leaves out message 1, whose role is 'system'",
         ),
         (
             "{{ messages | map(attribute='content') | join('</s>') }}",

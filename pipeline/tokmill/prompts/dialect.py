@@ -7,26 +7,41 @@ all. No template declares its form, so each is tried on made-up messages.
 
 import contextlib
 import functools
+import json
 import weakref
-from pathlib import Path
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.media import without_media
-from tokmill.calls.content.requests import calls_of, is_text, text_of
+from tokmill.calls.content.requests import RESULT_ROLES, Request, calls_of, is_text, text_of
 from tokmill.calls.json_values import Object, parsed
 from tokmill.prompts.renderer import part_reason
+from tokmill.prompts.sandbox import TemplateOutput
 from tokmill.prompts.template_choice import NO_CHOICE, TemplateChoice
 from tokmill.prompts.templates import ChatTemplate
 
 # Made-up messages have this text, which no template writes by itself.
 PROBE_TEXT = "tokmill_probe"
+_PROBE_WORDS = "tokmill_words"
 _PROBE_PARTS = [{"type": "text", "text": PROBE_TEXT}]
-_PROBE_QUESTION = {"role": "user", "content": "?"}
-_PROBE_CALL = {
+PROBE_QUESTION = {"role": "user", "content": "?"}
+PROBE_CALL: Object = {
     "role": "assistant",
     "tool_calls": [{"id": "a1b2c3d4e", "name": PROBE_TEXT, "arguments": '{"a": 1}'}],
 }
+PROBE_RESULT = {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": "."}
+_PROBE_TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": PROBE_TEXT,
+            "description": "?",
+            "parameters": {"type": "object", "properties": {}},
+        },
+    }
+]
 _ROLES = ("system", "user", "assistant")
 
 _MAX_DIALECTS_OF_AN_ENCODING = 16
@@ -54,21 +69,43 @@ _CALL_FORMS = (
 class Dialect:
     """A dialect puts messages in the form that one template takes."""
 
-    def __init__(self, template: ChatTemplate) -> None:
+    def __init__(self, template: ChatTemplate, special_tokens: Collection[str] = ()) -> None:
         self.template = template
+        self._special_tokens = special_tokens
 
     @classmethod
-    def of(
-        cls, encoding: Encoding, _folder: Path | None = None, *, choice: TemplateChoice = NO_CHOICE
-    ) -> "Dialect":
+    def of(cls, encoding: Encoding, *, choice: TemplateChoice = NO_CHOICE) -> "Dialect":
         """Return an encoding's dialect. Raise ValueError if it has no valid template."""
         by_choice = _dialects.setdefault(encoding, {})
         dialect = by_choice.get(choice)
         if dialect is None:
-            dialect = cls(ChatTemplate.of(encoding, choice))
+            dialect = cls(ChatTemplate.of(encoding, choice), encoding.special_tokens_set)
             if len(by_choice) < _MAX_DIALECTS_OF_AN_ENCODING:
                 by_choice[choice] = dialect
         return dialect
+
+    def adapt_all(self, request: Request, *, keeps_arguments: bool = False) -> Request:
+        """Adapt each message, and put the tools where the template looks for them."""
+        messages = [self.adapt(item, keeps_arguments=keeps_arguments) for item in request.messages]
+        if request.tools and messages and messages[0]["role"] == "system" and self._tools_form:
+            messages[0] = messages[0] | {"tools": self._tools_form(request.tools)}
+        return request if messages == request.messages else replace(request, messages=messages)
+
+    def write(self, adapted: Request, *, add_generation_prompt: bool = False) -> TemplateOutput:
+        """Run the template. Raise ValueError if it refuses the request."""
+        return self.template.write(
+            adapted.messages,
+            tools=adapted.tools or None,
+            add_generation_prompt=add_generation_prompt,
+            keywords=adapted.template_keywords,
+        )
+
+    def attempt(self, request: Request, *, keeps_arguments: bool = False) -> str:
+        """Adapt and write a request. Return nothing if the template refuses it."""
+        try:
+            return self.write(self.adapt_all(request, keeps_arguments=keeps_arguments)).text
+        except ValueError:
+            return ""
 
     def adapt(self, message: Object, *, keeps_arguments: bool = False) -> Object:
         """Return a message as vLLM would give it to the template.
@@ -77,6 +114,8 @@ class Dialect:
         become an object. With `keeps_arguments`, arguments that are JSON text stay so if the
         template writes such text unchanged, as they do in transformers.
         """
+        if message["role"] in RESULT_ROLES:
+            message = message | {"role": self._roles_of_results[message["role"]]}
         content = message.get("content")
         if type(content) is str:
             if self._needs_parts:
@@ -98,6 +137,42 @@ class Dialect:
         if keeps_arguments and parses_arguments and self._takes_text_arguments:
             parses_arguments = not _has_only_text_arguments(message)
         return _with_calls(message, content or empty_content, parses_arguments)
+
+    @functools.cached_property
+    def takes_preamble_for_reasoning(self) -> bool:
+        """Tell whether the text beside a call is written only until a reply follows the call."""
+        calling = [PROBE_QUESTION, PROBE_CALL | {"content": _PROBE_WORDS}]
+        answered = [*calling, PROBE_RESULT, {"role": "assistant", "content": "!"}]
+        is_written_at_first = _PROBE_WORDS in self.attempt(Request(calling))
+        return is_written_at_first and _PROBE_WORDS not in self.attempt(Request(answered))
+
+    @functools.cached_property
+    def _roles_of_results(self) -> dict[str, str]:
+        """Return the template's role for a tool's result, by the role that the result has."""
+        empty_content, parses_arguments = self._call_form
+        call = _with_calls(PROBE_CALL, empty_content, parses_arguments)
+
+        def written_as(role: str) -> str:
+            result = PROBE_RESULT | {"role": role, "content": _PROBE_WORDS}
+            return self._try([PROBE_QUESTION, call, result])
+
+        # GLM-4's template makes a token of any role, and only `observation` is one.
+        if "<|observation|>" in self._special_tokens and "<|tool|>" in written_as("tool"):
+            return dict.fromkeys(RESULT_ROLES, "observation")
+        knows_function = _PROBE_WORDS in written_as("function")
+        return {"tool": "tool", "function": "function" if knows_function else "tool"}
+
+    @functools.cached_property
+    def _tools_form(self) -> Callable[[list[Object]], object] | None:
+        """Return how to give tools to a template that reads them only from the system message."""
+        system: Object = {"role": "system", "content": "."}
+        with contextlib.suppress(ValueError):
+            if PROBE_TEXT in self.write(Request([system, PROBE_QUESTION], tools=_PROBE_TOOLS)).text:
+                return None
+        for form in (list, _as_json):
+            if PROBE_TEXT in self._try([system | {"tools": form(_PROBE_TOOLS)}, PROBE_QUESTION]):
+                return form
+        return None
 
     @functools.cached_property
     def _needs_parts(self) -> bool:
@@ -136,14 +211,14 @@ class Dialect:
         """Render a message in the shortest conversation that allows its role."""
         message = {"role": role, "content": content}
         if role == "system":
-            return self._try([message, _PROBE_QUESTION])
+            return self._try([message, PROBE_QUESTION])
         if role == "assistant":
-            return self._try([_PROBE_QUESTION, message])
+            return self._try([PROBE_QUESTION, message])
         return self._try([message])
 
     def _try_call(self, form: _CallForm) -> str:
-        call = _with_calls(_PROBE_CALL, form.empty_content, form.parses_arguments)
-        return self._try([_PROBE_QUESTION, call])
+        call = _with_calls(PROBE_CALL, form.empty_content, form.parses_arguments)
+        return self._try([PROBE_QUESTION, call])
 
     def _try(self, messages: list[Object]) -> str:
         """Return what the template writes for some messages, or nothing if it refuses them."""
@@ -151,6 +226,10 @@ class Dialect:
             return self.template.render(messages, add_generation_prompt=False)
         except ValueError:
             return ""
+
+
+def _as_json(tools: list[Object]) -> str:
+    return json.dumps(tools, ensure_ascii=False)
 
 
 def _adapt_part(part: Object) -> Object:

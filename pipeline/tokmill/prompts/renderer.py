@@ -216,3 +216,7 @@ def part_of_role(role: str) -> Part:
 def part_reason(part: Object) -> str:
     """Return why a content part that is not text makes a count an estimate."""
     return _REASONS_BY_CONTENT_TYPE.get(str(part.get("type")), _UNKNOWN_PART)
+
+
+def is_media(part: Object) -> bool:
+    return part.get("type") in (*AUDIO_PARTS, *FILE_PARTS, *IMAGE_PARTS)

@@ -12,15 +12,15 @@ There are three ways, and the first that applies is used.
 import itertools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tokmill.calls.content.conversations import REASONING
 from tokmill.calls.content.requests import SYSTEM_ROLES, Request, calls_of, text_of
 from tokmill.calls.json_values import Object, compact
 from tokmill.prompts.dialect import PROBE_TEXT, Dialect
+from tokmill.prompts.marks import Stretch
 from tokmill.prompts.sandbox import TemplateOutput
-
-Stretch = tuple[int, int]  # the start and the end of some characters of the text
 
 # The third way renders the conversation again for each reply, which takes quadratic time.
 _MAX_MESSAGES_COMPARED = 500
@@ -29,7 +29,6 @@ _MAX_CACHED_FRAMINGS = 64
 _PROBE_CONVERSATION = [
     {"role": role, "content": PROBE_TEXT} for role in ("user", "assistant", "user", "assistant")
 ]
-_PLAIN_WORDS = re.compile(r"\w[\w ]{0,40}")  # No template escapes these.
 
 
 class _ReplyFraming(NamedTuple):
@@ -41,7 +40,7 @@ class _ReplyFraming(NamedTuple):
 
 
 class ReplyFinder:
-    """A finder renders conversations with one chat template, and locates their replies."""
+    """A finder locates the replies in what one chat template writes."""
 
     def __init__(self, dialect: Dialect, special_pattern: re.Pattern[str]) -> None:
         """Prepare to find replies. `special_pattern` matches the tokenizer's special tokens."""
@@ -50,40 +49,25 @@ class ReplyFinder:
         self._framings: dict[str, _ReplyFraming | None] = {}
 
     def find(
-        self, conversation: Request, reply_indices: Sequence[int]
-    ) -> tuple[str, list[Stretch]]:
-        """Return a conversation's text, and where the replies at these rising indices are in it.
+        self, adapted: Request, output: TemplateOutput, reply_indices: Sequence[int]
+    ) -> list[Stretch]:
+        """Return where the replies at these rising indices are, in a conversation's output.
 
         A reply runs through the token that ends its turn. Raise ValueError if the replies cannot
-        be found for certain, or if the template leaves a message out.
+        be found for certain.
         """
-        messages = [
-            self._dialect.adapt(message, keeps_arguments=True) for message in conversation.messages
-        ]
-        output = self._write(conversation, messages)
+        messages = adapted.messages
         iterations = _iterations_by_message(output)
         if output.generation_bounds:
-            replies = _find_by_tags(output, iterations, messages, reply_indices)
-        else:
-            replies = self._find_without_tags(
-                conversation, messages, output.text, iterations, reply_indices
-            )
-        for index, message in enumerate(messages):
-            # Every template writes a user's or an assistant's message of only a role and content.
-            if len(message) > 2 or message["role"] not in ("user", "assistant"):
-                _check_is_written(message, index, output.text, iterations.get(index))
-        return output.text, replies
+            return _find_by_tags(output, iterations, messages, reply_indices)
+        return self._find_without_tags(adapted, messages, output.text, iterations, reply_indices)
 
     def _write(
         self, settings: Request, messages: list[Object], *, add_generation_prompt: bool = False
     ) -> TemplateOutput:
         """Run the template on these messages, with the tools and keywords of `settings`."""
-        return self._dialect.template.write(
-            messages,
-            tools=settings.tools or None,
-            add_generation_prompt=add_generation_prompt,
-            keywords=settings.template_keywords,
-        )
+        request = replace(settings, messages=messages)
+        return self._dialect.write(request, add_generation_prompt=add_generation_prompt)
 
     def _find_without_tags(
         self,
@@ -100,13 +84,22 @@ class ReplyFinder:
             reply = None
             if framing:
                 reply = self._find_in_iteration(text, iterations, messages, index, framing)
-            if reply is None:
-                if visible_messages is None:
-                    visible_messages = self._without_hidden_reasoning(conversation, messages, text)
+            if reply:
+                replies.append(reply)
+                continue
+            if visible_messages is None:
+                visible_messages = self._without_hidden_reasoning(conversation, messages, text)
+            try:
                 reply = self._find_by_comparing(
                     conversation, visible_messages, index, text, framing
                 )
-            replies.append(reply)
+                replies.append(reply)
+            except ValueError:
+                if not (calls_of(messages[index]) and index in iterations):
+                    raise
+                replies += self._find_around_results(
+                    conversation, visible_messages, index, text, iterations[index]
+                )
         return replies
 
     def _framing(self, keywords: Object) -> _ReplyFraming | None:
@@ -215,12 +208,32 @@ class ReplyFinder:
 
         adds_to_prompt = with_reply.startswith(prompt) and len(with_reply) > len(prompt)
         if not (adds_to_prompt and text.startswith(with_reply)):
-            raise ValueError(
-                f"the chat template writes message {index + 1}, or those before it, differently "
-                "once others follow, so its tokens cannot be found for certain. Give the template "
-                "{% generation %} tags"
-            )
+            raise _cannot_be_found(index)
         return len(prompt), self._end_of_turn(text, len(prompt), len(with_reply), framing)
+
+    def _find_around_results(
+        self,
+        conversation: Request,
+        messages: list[Object],
+        index: int,
+        text: str,
+        iteration: Stretch,
+    ) -> list[Stretch]:
+        """Find a reply that the results of its calls interrupt, as they do with Gemma 4.
+
+        Its calls come first, and are found as a reply with no text. Its text ends the iteration.
+        """
+        framing = self._framing(conversation.template_keywords)
+        only_calls = [*messages[:index], messages[index] | {"content": ""}]
+        calls_start, calls_end = self._find_by_comparing(
+            conversation, only_calls, index, text, framing
+        )
+        _, end = iteration
+        words_start = text.rfind(text_of(messages[index]).strip(), calls_end, end)
+        if words_start < 0:
+            raise _cannot_be_found(index)
+        words_end = self._end_of_turn(text, words_start, end, framing)
+        return [(calls_start, calls_end), (words_start, words_end)]
 
     def _without_final_special(self, text: str, search_start: int) -> str:
         """Remove the special token that a text ends with, if it ends with one."""
@@ -228,6 +241,14 @@ class ReplyFinder:
             if special.end() == len(text):
                 return text[: special.start()]
         return text
+
+
+def _cannot_be_found(index: int) -> ValueError:
+    return ValueError(
+        f"the chat template writes message {index + 1}, or those before it, differently once "
+        "others follow, so its tokens cannot be found for certain. Give the template "
+        "{% generation %} tags"
+    )
 
 
 def _without_reasoning(message: Object) -> Object:
@@ -272,17 +293,3 @@ def _find_by_tags(
 def _starts_within_any(block: Stretch, stretches: list[Stretch]) -> bool:
     block_start, _ = block
     return any(start <= block_start < end for start, end in stretches)
-
-
-def _check_is_written(message: Object, index: int, text: str, iteration: Stretch | None) -> None:
-    """Refuse a text that lacks a message. A template silently skips what it does not know."""
-    if message["role"] == "assistant":
-        start, end = iteration or (0, len(text))
-        if any(text.find(call.name, start, end) < 0 for call in calls_of(message)):
-            raise ValueError(f"the chat template leaves out the tool call in message {index + 1}")
-    elif iteration is None:
-        words = _PLAIN_WORDS.search(text_of(message, "\n"))
-        if words and words.group().rstrip() not in text:
-            raise ValueError(
-                f"the chat template leaves out message {index + 1}, whose role is {message['role']}"
-            )

@@ -32,11 +32,12 @@ class TemplateRenderer(Renderer):
         self._control_tokens = frozenset(encoding.special_tokens_set)
 
     def render_prompt(self, request: Request) -> Rendered:
-        adapted = self._adapt(request)
+        adapted = self._dialect.adapt_all(request)
         ids = self._encode(self._prompt_text(adapted))
         spans = template_spans.message_spans(request, ids, self.encoding)
         if request.tools:
-            ids_without_tools = self._encode(self._prompt_text(replace(adapted, tools=[])))
+            without_tools = self._dialect.adapt_all(replace(request, tools=[]))
+            ids_without_tools = self._encode(self._prompt_text(without_tools))
             spans = template_spans.with_tools_span(spans, ids, ids_without_tools)
         spans = template_spans.with_framing_spans(spans, len(ids))
         return Rendered(np.array(ids, np.int32), spans)
@@ -44,7 +45,7 @@ class TemplateRenderer(Renderer):
     def exchanges(
         self, conversation: Request, reply_indices: Sequence[int]
     ) -> Iterator[tuple[I32, I32]]:
-        adapted = self._adapt(conversation.before(reply_indices[-1] + 1))
+        adapted = self._dialect.adapt_all(conversation.before(reply_indices[-1] + 1))
         for index in reply_indices:
             prompt_ids, reply_ids = self._exchange(adapted, index)
             calls = calls_of(conversation.messages[index])
@@ -75,14 +76,14 @@ class TemplateRenderer(Renderer):
     def _framed_tokens(self, request: Request, reasons: set[str]) -> int:
         for message in request.messages:
             self.non_text_tokens(message, reasons)  # This only adds reasons.
-        return len(self._encode(self._prompt_text(self._adapt(request))))
+        return len(self._encode(self._prompt_text(self._dialect.adapt_all(request))))
 
     def reply_tokens(self, request: Request, reply: Object, reasons: set[str]) -> int:
         """Count what a reply adds to its prompt, so that the two sum to the training sequence."""
         self.non_text_tokens(reply, reasons)  # This only adds reasons.
         if request.api == "bare" or request.ending == "open":  # The reply continues the same text.
             return self.encoding.count(text_of(reply))
-        conversation = self._adapt(request.followed_by(reply))
+        conversation = self._dialect.adapt_all(request.followed_by(reply))
         all_ids = self._encode(self._text(conversation, add_generation_prompt=False))
         return max(0, len(all_ids) - self.prompt_tokens(request, reasons))
 
@@ -97,16 +98,8 @@ class TemplateRenderer(Renderer):
         reasons.add(part_reason(part))
         return 0
 
-    def _adapt(self, request: Request) -> Request:
-        return replace(request, messages=list(map(self._dialect.adapt, request.messages)))
-
     def _text(self, adapted: Request, *, add_generation_prompt: bool) -> str:
-        return self._dialect.template.render(
-            adapted.messages,
-            tools=adapted.tools or None,
-            add_generation_prompt=add_generation_prompt,
-            keywords=adapted.template_keywords,
-        )
+        return self._dialect.write(adapted, add_generation_prompt=add_generation_prompt).text
 
     def _prompt_text(self, adapted: Request) -> str:
         if adapted.ending == "open" and adapted.messages:

@@ -63,7 +63,7 @@ _MESSAGES = {
         "Rows in which the chat template writes a tool without one of its descriptions or "
         "parameters: {rows:,}. A server that has this template leaves it out too."
     ),
-    RowWarning.REASONING_LEFT_OUT: "Rows with reasoning that the chat template leaves out: {rows:,}.",
+    RowWarning.REASONING_LEFT_OUT: "Rows whose reasoning the chat template leaves out: {rows:,}.",
     RowWarning.NAMES_LEFT_OUT: (
         "Rows in which the chat template does not write a speaker's name: {rows:,}. Put the name "
         "in the message's text, or give --ignore-key name."

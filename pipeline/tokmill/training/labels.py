@@ -1,4 +1,4 @@
-"""A token gets a label if it overlaps one of the stretches of text that are to be trained on."""
+"""A token gets a label if it overlaps a reply that is to be learnt, and nothing that is masked."""
 
 import bisect
 import re
@@ -8,8 +8,8 @@ import numpy as np
 
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.special_tokens import any_of
-from tokmill.prompts.replies import Stretch
 from tokmill.training.sequences import Sequences
+from tokmill.training.transcripts import Transcript
 
 NO_LOSS = -100  # the label that PyTorch's cross entropy ignores
 
@@ -36,10 +36,8 @@ class Labeller:
         self._is_special[special_ids] = True
         self._ids_by_short_text: dict[str, list[int]] = {}
 
-    def labels(
-        self, texts: Sequence[str], stretches: Sequence[Sequence[Stretch]], ids: Sequences
-    ) -> Sequences:
-        """Return the ids, with NO_LOSS for each token that overlaps none of its text's stretches.
+    def labels(self, transcripts: Sequence[Transcript], ids: Sequences) -> Sequences:
+        """Return the ids, with NO_LOSS for each token that overlaps no reply, or overlaps a hole.
 
         `ids` must be those of the texts, with their special tokens parsed.
         """
@@ -50,7 +48,7 @@ class Labeller:
         special_indices = special_index_array.tolist()
         specials_before_row = np.searchsorted(special_index_array, ids.offsets).tolist()
 
-        for row, (text, row_stretches) in enumerate(zip(texts, stretches, strict=True)):
+        for row, (text, replies, holes, _) in enumerate(transcripts):
             # The start of the row is an anchor too.
             text_anchors = [0, *map(re.Match.start, self.special_pattern.finditer(text))]
             row_specials = special_indices[specials_before_row[row] : specials_before_row[row + 1]]
@@ -61,7 +59,7 @@ class Labeller:
                 text_anchors = [0]
 
             ids_to_row_end = id_view[: offsets[row + 1]]
-            for start, end in row_stretches:
+            for number, (start, end) in enumerate((*replies, *holes)):
                 if start < end:
                     first = self._token_boundary(
                         text, start, text_anchors, id_anchors, ids_to_row_end, rounds_up=False
@@ -69,7 +67,8 @@ class Labeller:
                     stop = self._token_boundary(
                         text, end, text_anchors, id_anchors, ids_to_row_end, rounds_up=True
                     )
-                    labels[first:stop] = ids.values[first:stop]
+                    is_hole = number >= len(replies)
+                    labels[first:stop] = NO_LOSS if is_hole else ids.values[first:stop]
         return Sequences(ids.offsets, labels)
 
     def _token_boundary(

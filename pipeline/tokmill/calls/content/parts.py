@@ -13,6 +13,18 @@ FILE_PARTS = ("file", "input_file", "document", "video", "video_url")
 
 _TEXT_KEYS = ("text", "refusal", "value", "content")
 _IMAGE_KEYS = ("url", "image", "image_url", "path", "data", "bytes", "file_id")
+_THOUGHT_KEYS = (
+    *("type", "thought", "thinking", "reasoningText", *_TEXT_KEYS),
+    *("signature", "thoughtSignature", "thought_signature", "cache_control"),
+)
+_CALL_KEYS = (
+    *("type", "id", "toolUseId", "toolCallId", "name", "toolName", "input", "args", "arguments"),
+    *("function", "thoughtSignature", "thought_signature"),
+)
+_RESULT_KEYS = (
+    *("type", "role", "id", "tool_use_id", "toolUseId", "toolCallId", "name", "toolName"),
+    *("content", "response", "result", "output", "value", "text", "parts"),
+)
 # Gemini's and Bedrock's parts have no `type`, but one of these keys, whose value is the part.
 _TYPES_BY_KEY = {
     **dict.fromkeys(("functionCall", "function_call", "toolUse"), "tool_use"),
@@ -33,10 +45,16 @@ class SortedParts:
         self.calls: list[Object] = []
         self.results: list[Object] = []
         self.thoughts: list[str] = []
+        self._thought_parts: list[Object] = []
         for item in parts:
             part = _with_type(item, f"a part of {what}")
             add = _ADDERS.get(str(part.get("type")), SortedParts._add_unknown)
             add(self, part)
+
+    @property
+    def thought_parts(self) -> list[Object]:
+        """Return the thoughts as parts, if any has a key beside its text, such as a mask."""
+        return self._thought_parts if any(len(part) > 1 for part in self._thought_parts) else []
 
     def _add_unknown(self, part: Object) -> None:
         self.content += with_media_apart(part)
@@ -60,7 +78,7 @@ class SortedParts:
     def _add_text(self, part: Object) -> None:
         text = _first(part, *_TEXT_KEYS)
         if part.get("thought") is True:
-            self.thoughts.append(str(text))
+            self._add_thoughts([str(text)], part)
         elif "text" in part:
             self.content.append(part)
         else:
@@ -71,14 +89,18 @@ class SortedParts:
         pieces = thought if isinstance(thought, list) else [thought]
         texts = [piece.get("text") if isinstance(piece, dict) else piece for piece in pieces]
         if all(isinstance(text, str) for text in texts):
-            self.thoughts += map(str, texts)
+            self._add_thoughts(list(map(str, texts)), part)
         else:  # it is encrypted
             self.content.append({"type": "reasoning"})
+
+    def _add_thoughts(self, texts: list[str], part: Object) -> None:
+        self.thoughts += texts
+        self._thought_parts += ({"text": text} | _others(part, _THOUGHT_KEYS) for text in texts)
 
     def _add_call(self, part: Object) -> None:
         if "value" in part and "name" not in part:  # the whole call is in `value`, perhaps as JSON
             what = f"a tool call of {self._what}"
-            part = present_fields(parsed(part["value"], what), what)
+            part = _others(part, ("value",)) | present_fields(parsed(part["value"], what), what)
         arguments = _first(part, "input", "args", "arguments")
         call = {
             "id": _first(part, "id", "toolUseId", "toolCallId"),
@@ -88,10 +110,11 @@ class SortedParts:
                 "arguments": {} if arguments is None else arguments,
             },
         }
-        self.calls.append(call | _cache_mark(part))
+        self.calls.append(call | _others(part, _CALL_KEYS))
 
     def _add_result(self, part: Object) -> None:
-        result = {"role": "tool", "content": self._content_of_result(part)} | _cache_mark(part)
+        result = {"role": "tool", "content": self._content_of_result(part)}
+        result |= _others(part, _RESULT_KEYS)
         call_id = _first(part, "tool_use_id", "toolUseId", "toolCallId", "id")
         if call_id is not None:
             result["tool_call_id"] = call_id
@@ -100,7 +123,7 @@ class SortedParts:
         self.results.append(result)
 
     def _content_of_result(self, part: Object) -> str | list[Object]:
-        value = _first(part, "content", "response", "result", "output")
+        value = _first(part, "content", "response", "result", "output", "value", "text")
         if isinstance(value, str):
             return value
         if "content" in part and isinstance(value, list):
@@ -159,10 +182,11 @@ def _with_type(item: Any, what: str) -> Object:
     if "text" in part:
         return part | {"type": "text"}
     if "json" in part:
-        return part | {"type": "text", "text": compact(part["json"])}
+        return _others(part, ("json",)) | {"type": "text", "text": compact(part["json"])}
     for key, value in part.items():
         if key in _TYPES_BY_KEY and isinstance(value, dict):
-            return present_fields(value, what) | {"type": _TYPES_BY_KEY[key]}
+            fields = _others(part, (key,)) | present_fields(value, what)
+            return fields | {"type": _TYPES_BY_KEY[key]}
     return part
 
 
@@ -172,6 +196,11 @@ def _first(part: Object, *keys: str) -> Any:
         if key in part:
             return part[key]
     return None
+
+
+def _others(part: Object, read_keys: tuple[str, ...]) -> Object:
+    """Return the fields that were not read. They are kept, since one may be a mask or a text."""
+    return {key: value for key, value in part.items() if key not in read_keys}
 
 
 def _cache_mark(part: Object) -> Object:

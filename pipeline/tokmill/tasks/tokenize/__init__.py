@@ -15,6 +15,7 @@ from tokmill.tasks.common_options import (
     tokenizer_option,
 )
 from tokmill.tasks.special_token_options import SpecialTokenOptions
+from tokmill.tasks.template_options import TemplateOptions
 from tokmill.tasks.tokenize.mix_options import MixOptions
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def _parse_share(text: str) -> float:
     return share
 
 
-class TokenizeOptions(MixOptions, SpecialTokenOptions, RunOptions):
+class TokenizeOptions(MixOptions, TemplateOptions, SpecialTokenOptions, RunOptions):
     """Write the token ids of a text column, or the ids and labels of conversations."""
 
     job_name = "tokenize"
@@ -117,6 +118,8 @@ class TokenizeOptions(MixOptions, SpecialTokenOptions, RunOptions):
                 "--shape and --map are for conversations, which --labels asks for. For plain text, "
                 "name its column with --column."
             )
+        if not self.labels:
+            self.refuse_template_options("is for conversations, which --labels asks for")
         if self.ignore_key and not self.labels:
             raise UsageError("--ignore-key is for conversations, which --labels asks for.")
         if self.turns == "all" and self.labels not in ("last", "assistant"):

@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from msgspec import UNSET, UnsetType
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.engine import utf8
+from tokmill.calls.content.masks import may_be_mask
+from tokmill.calls.json_values import Object
 from tokmill.calls.reader import CallReader
 from tokmill.inputs.batch import Batch
+from tokmill.inputs.format import EVERY_COLUMN
+from tokmill.prompts.counting import check_choice
 from tokmill.prompts.dialect import Dialect
-from tokmill.runner.job import ReduceInput
+from tokmill.prompts.reasoning_flags import flags_that_keep_reasoning
+from tokmill.prompts.template_choice import TemplateChoice
 from tokmill.runner.metrics import Metric
 from tokmill.tasks import tokenizing
 from tokmill.tasks.call_reading import columns_of_calls, mapped_columns, required_calls
@@ -25,7 +29,6 @@ from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.tasks.tokenize.examples import Example, ExampleMaker, warning_flags
 from tokmill.tasks.tokenize.files import REJECTED_REPLY, has_token_files
 from tokmill.tasks.tokenize.source import EncodedBatch, SequenceSource
-from tokmill.tasks.tokenize.summary import LabelRun
 from tokmill.traffic.calls import Calls
 from tokmill.traffic.common_fields import common_fields
 from tokmill.traffic.duplicates import duplicate_keys
@@ -35,11 +38,6 @@ from tokmill.training.labels import NO_LOSS, Labeller
 from tokmill.training.sequences import Sequences
 
 _NO_EXAMPLE = Example()  # for the output row of a null or rejected input row
-
-# These bound the summary's `example`.
-_SHOWN_RUNS = 8
-_SHOWN_CHARACTERS_AT_EACH_END = 80
-_ELLIPSIS = " ... "
 
 
 class ConversationSource(SequenceSource):
@@ -59,7 +57,9 @@ class ConversationSource(SequenceSource):
         names = (column,) if column else self._reader.required
         conversations = required_calls(names, "conversations", "--column or --map")
         self.required_columns = (conversations, *mapped_columns(paths))
-        self.optional_columns = columns_of_calls(self._reader)
+        self._named_columns = (column, *paths.values())
+        # Any column may be a mask.
+        self.optional_columns = (*columns_of_calls(self._reader), EVERY_COLUMN)
         self.other_metrics = [
             Metric("label_tokens", pa.int64(), summed=True),
             Metric("call", pa.int64()),  # the sequence's number within its input row
@@ -68,12 +68,17 @@ class ConversationSource(SequenceSource):
             Metric.total("unlabelled_rows"),
         ]
 
-        self._dialect = _open_dialect(encoder.encoding)
+        self._dialect = _open_dialect(encoder.encoding, options.template_choice())
         self._labeller = Labeller(encoder.encoding)
-        self._example_maker = ExampleMaker(options, self._dialect, self._labeller.special_pattern)
+        self._example_maker = ExampleMaker(
+            options, self._dialect, encoder.encoding, self._labeller.special_pattern
+        )
 
     def resolved_options(self) -> dict[str, Any]:
         return {"chat_template": self._dialect.template.fingerprint}
+
+    def reasoning_flags(self) -> list[str]:
+        return flags_that_keep_reasoning(self._dialect, has_all_turns=self._options.turns == "all")
 
     def encode(self, batch: Batch) -> EncodedBatch:
         calls = Calls(batch, self._reader)
@@ -86,7 +91,8 @@ class ConversationSource(SequenceSource):
         fitting_tokens = full_tokens
         if self._options.max_tokens:
             fitting_tokens = np.minimum(full_tokens, self._options.max_tokens)
-        label_tokens = _count_labels(labels, fitting_tokens)
+        is_learnt = np.array([example.is_learnt for example in examples], bool)
+        label_tokens = np.where(is_learnt, _count_labels(labels, fitting_tokens), 0)
 
         is_too_long = np.zeros(len(output), bool)  # and is dropped for that
         if self._options.overflow == "drop":
@@ -95,20 +101,18 @@ class ConversationSource(SequenceSource):
         is_kept = ~(is_too_long | is_unlabelled)
         kept_tokens = np.where(is_kept, fitting_tokens, 0)
 
-        numbers_in_row = output.numbers_in_row()
         metrics = {
             "input_ids": ids.cut_to(kept_tokens).to_arrow(is_kept),
             "labels": labels.cut_to(kept_tokens).to_arrow(is_kept),
             "label_tokens": columns.to_arrow(np.where(is_kept, label_tokens, 0), is_kept),
-            "call": columns.to_arrow(numbers_in_row),
+            "call": columns.to_arrow(output.numbers_in_row()),
             REJECTED_REPLY: columns.to_arrow(flags[RowWarning.REJECTED_REPLIES]),
             "unlabelled_rows": columns.to_arrow(is_unlabelled.astype(np.int64)),
         }
-        # An input row's first example chooses the side for all of them.
-        first_of_each_row = np.flatnonzero(numbers_in_row == 0)
         return EncodedBatch(
             is_null=output.is_empty,
-            contents=(examples[index].contents for index in first_of_each_row),
+            contents=(example.opening for example in examples),
+            documents=np.arange(len(examples)),
             input_rows=output.sources,
             metrics=metrics | common_fields(calls, output),
             full_tokens=full_tokens,
@@ -123,22 +127,46 @@ class ConversationSource(SequenceSource):
 
         A call that failed, or that a gateway answered from its cache, has no example.
         """
+        masks_by_row = self._mask_columns(calls.batch)
+        indices = {id(call): index for index, call in calls.records.items()}
+        rows = calls.rows.tolist()
 
         def examples_of(turns: Turns) -> list[Example]:
-            return [self._example_maker.make(turns)]
+            index = indices[id(turns.call)]
+            row = rows[index]
+            # A tool's own columns are no masks, whatever they are called.
+            masks = {} if turns.call.is_exported else masks_by_row.get(row, {})
+            return self._example_maker.make(turns, masks, is_first_of_row=index == row)
 
-        by_call = {}
-        for index, (example,) in read_turns(calls, examples_of, is_wanted=can_be_learnt_from):
-            # A preference pair is two calls in one row, and the second has the rejected reply.
-            if example.is_of_pair and index >= len(calls.batch):
-                by_call[index] = example._replace(is_rejected_reply=True)
-            else:
-                by_call[index] = example
-
+        by_call = dict(read_turns(calls, examples_of, is_wanted=can_be_learnt_from))
         examples_per_call = np.zeros(len(calls), np.int64)
-        examples_per_call[list(by_call)] = 1
+        examples_per_call[list(by_call)] = list(map(len, by_call.values()))
         output = OutputRows(calls.batch, calls.rows, examples_per_call)
-        return output, [by_call.get(index, _NO_EXAMPLE) for index in output.calls.tolist()]
+
+        examples = [_NO_EXAMPLE] * len(output)
+        made = itertools.chain.from_iterable(by_call.values())
+        for position, example in zip(output.positions().tolist(), made, strict=True):
+            if position >= 0:
+                examples[position] = example
+        return output, examples
+
+    def _mask_columns(self, batch: Batch) -> dict[int, Object]:
+        """Return each row's cells that may be masks, by the row's index.
+
+        They stand at the top of the row, or beside a nested column of conversations.
+        """
+        paths = {name: name for name in batch.names()}
+        for column in filter(None, self._named_columns):
+            parent, dot, _ = column.rpartition(".")
+            if dot and batch.has(parent):
+                paths |= {name: f"{parent}.{name}" for name in batch.fields(parent)}
+        unwanted = (*self._named_columns, *self._options.ignore_key)
+        wanted = {
+            name: path
+            for name, path in paths.items()
+            if may_be_mask(name) and name not in unwanted and path not in unwanted
+        }
+        return batch.objects(wanted, np.ones(len(batch), bool)) if wanted else {}
 
     def _ids_and_labels(
         self, examples: list[Example], text: pa.Array
@@ -153,9 +181,7 @@ class ConversationSource(SequenceSource):
             labels = ids
             bos_label = bos
         else:
-            texts = [example.text for example in examples]
-            stretches = [example.stretches for example in examples]
-            labels = self._labeller.labels(texts, stretches, ids)
+            labels = self._labeller.labels([example.transcript for example in examples], ids)
             bos_label = None if bos is None else NO_LOSS
 
         eos_labels = None
@@ -164,29 +190,22 @@ class ConversationSource(SequenceSource):
         has_ids = ids.sizes > 0
         return ids.with_ends(bos, eos, has_ids), labels.with_ends(bos_label, eos_labels, has_ids)
 
-    def example(self, read_input: ReduceInput) -> list[LabelRun] | UnsetType:
-        """Return the first sequence as text, for a person to check which of it has labels."""
-        for batch in read_input("input_ids", "labels"):
-            if kept := batch.drop_null():
-                ids = kept["input_ids"][0].as_py()
-                labels = kept["labels"][0].as_py()
-                return _label_runs(ids, labels, self._encoder.encoding)[:_SHOWN_RUNS]
-        return UNSET
 
-
-def _open_dialect(encoding: Encoding) -> Dialect:
+def _open_dialect(encoding: Encoding, choice: TemplateChoice) -> Dialect:
+    check_choice(choice, encoding)
     try:
-        if not encoding.folder:
-            raise ValueError(f"{encoding.name} has no chat template")
-        return Dialect.of(encoding, encoding.folder)
+        return Dialect.of(encoding, choice=choice)
     except ValueError as error:
         raise UsageError(
-            f"--labels: {error}. Give --tokenizer the folder or hub id of the model to train."
+            f"--labels: {error}. Give --tokenizer the folder or hub id of the model to train, "
+            "or give a template to --chat-template."
         ) from None
 
 
 def _text_column(examples: list[Example]) -> pa.Array:
-    data, offsets = columns.TextRows.joining([utf8(example.text) for example in examples])
+    data, offsets = columns.TextRows.joining(
+        [utf8(example.transcript.text) for example in examples]
+    )
     return columns.to_arrow_text(np.frombuffer(data, np.uint8), offsets)
 
 
@@ -197,21 +216,3 @@ def _count_labels(labels: Sequences, sizes: I64) -> I64:
     labels_before_start = np.searchsorted(labelled_positions, starts)
     labels_before_end = np.searchsorted(labelled_positions, starts + sizes)
     return labels_before_end - labels_before_start
-
-
-def _label_runs(ids: list[int], labels: list[int], encoding: Encoding) -> list[LabelRun]:
-    runs = []
-    start = 0
-    for has_label, run in itertools.groupby(labels, lambda label: label != NO_LOSS):
-        tokens = len(list(run))
-        text = encoding.decode(ids[start : start + tokens])
-        runs.append(LabelRun(labelled=has_label, tokens=tokens, text=_shortened(text)))
-        start += tokens
-    return runs
-
-
-def _shortened(text: str) -> str:
-    end_length = _SHOWN_CHARACTERS_AT_EACH_END
-    if len(text) <= 2 * end_length + len(_ELLIPSIS):
-        return text
-    return text[:end_length] + _ELLIPSIS + text[-end_length:]

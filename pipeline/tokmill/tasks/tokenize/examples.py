@@ -2,139 +2,185 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tokmill.bpe.engine import utf8
+from tokmill.bpe.encoding import Encoding
 from tokmill.calls.call import Call
-from tokmill.calls.content.conversations import reasoning_of
-from tokmill.calls.content.requests import Request, calls_of, is_text, parts_of, text_of
-from tokmill.calls.json_values import Object, compact
+from tokmill.calls.content.conversations import REASONING, reasoning_of
+from tokmill.calls.content.masks import Mask
+from tokmill.calls.content.requests import Request, parts_of, text_of
+from tokmill.calls.json_values import Object
 from tokmill.calls.shapes.datasets.preference import Preference
 from tokmill.prompts.dialect import Dialect
-from tokmill.prompts.replies import ReplyFinder, Stretch
+from tokmill.prompts.omissions import ByDesign
+from tokmill.prompts.renderer import is_media
 from tokmill.tasks.row_warnings import RowWarning, WarningFlags
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.traffic.turns import Turns
+from tokmill.training import sides
+from tokmill.training.masking import UnmaskedConversation
+from tokmill.training.transcripts import Transcriber, Transcript
 
-# A message gets no labels if one of these is 0 or false. The first is OpenAI's, the rest trainers'.
-_WEIGHT_KEYS = ("weight", "loss_weight", "train", "training", "loss")
 # LLaVA's and LLaMA-Factory's datasets have these in the text, and the files in another column.
 _MEDIA_PLACEHOLDER = re.compile(r"<(?:image|video|audio)>")
+_KEYS_OF_ITEM = ("role", "type", "id", "content", "tool_calls", *REASONING)
+
+_WARNINGS_BY_OMISSION = {
+    ByDesign.REASONING: RowWarning.REASONING_LEFT_OUT,
+    ByDesign.OTHER_REASONING: RowWarning.REASONING_LEFT_OUT,
+    ByDesign.TOOLS: RowWarning.TOOLS_LEFT_OUT,
+    ByDesign.TOOL_DETAILS: RowWarning.TOOL_DETAILS_LEFT_OUT,
+    ByDesign.NAMES: RowWarning.NAMES_LEFT_OUT,
+}
 
 
 class Example(NamedTuple):
-    """An example is one conversation, as the chat template writes it."""
+    """An example is one conversation, or the start of one, as the chat template writes it."""
 
-    text: str = ""
-    stretches: Sequence[Stretch] = ()  # of the replies to label; none with `--labels all`
+    transcript: Transcript = Transcript()  # it has no replies with `--labels all`
+    is_learnt: bool = False  # some of it is to have labels
     ends_with_label: bool = False  # so an end token that is added gets a label too
-    contents: bytes = b""  # what is hashed to choose its side; empty without --validation
-    is_of_pair: bool = False  # it has one of the two replies of a preference pair
-
-    # Each of these calls for a warning.
-    spells_special_token: bool = False
-    lacks_tools: bool = False
-    has_media: bool = False
-    is_rejected_reply: bool = False
+    opening: bytes = b""  # what is hashed to choose its side; empty without --validation
+    warnings: Collection[RowWarning] = ()
 
 
 def warning_flags(examples: Sequence[Example]) -> WarningFlags:
-    flags = {
-        RowWarning.SPECIAL_TOKENS_IN_MESSAGES: [e.spells_special_token for e in examples],
-        RowWarning.TOOLS_LEFT_OUT: [e.lacks_tools for e in examples],
-        RowWarning.MEDIA_LEFT_OUT: [e.has_media for e in examples],
-        RowWarning.REJECTED_REPLIES: [e.is_rejected_reply for e in examples],
-    }
-    return {kind: np.array(is_flagged, bool) for kind, is_flagged in flags.items()}
+    flags = {kind: np.zeros(len(examples), bool) for kind in RowWarning}
+    for index, example in enumerate(examples):
+        for kind in example.warnings:
+            flags[kind][index] = True
+    return flags
 
 
 class ExampleMaker:
     def __init__(
-        self, options: TokenizeOptions, dialect: Dialect, special_pattern: re.Pattern[str]
+        self,
+        options: TokenizeOptions,
+        dialect: Dialect,
+        encoding: Encoding,
+        special_pattern: re.Pattern[str],
     ) -> None:
         """Prepare to make examples. `special_pattern` matches the tokenizer's special tokens."""
         self._labels = options.labels
+        self._has_all_turns = options.turns == "all"
         self._has_validation = bool(options.validation)
-        self._reply_finder = ReplyFinder(dialect, special_pattern)
+        self._ignored_keys = frozenset(options.ignore_key)
+        self._encoding = encoding
+        self._transcriber = Transcriber(dialect, special_pattern)
         self._special_pattern = special_pattern
 
-    def make(self, turns: Turns) -> Example:
-        """Return a call's example. Raise ValueError if it has none, which makes its row bad."""
-        conversation = turns.conversation()
-        if conversation.api == "responses":
-            conversation = _with_items_joined(conversation)
-        messages = conversation.messages
-        reply_indices = self._replies_to_label(turns.call, conversation)
-        text, stretches = self._reply_finder.find(conversation, reply_indices)
+    def make(self, turns: Turns, row: Object, *, is_first_of_row: bool) -> list[Example]:
+        """Return a call's examples. Raise ValueError if it has none, which makes its row bad.
 
-        is_of_pair = turns.call.shape == Preference.name
-        contents = b""
-        if self._has_validation:
-            # A pair is hashed without its reply. So both of its replies fall on one side, even
-            # when they are read in separate runs.
-            contents = _contents(messages[:-1] if is_of_pair else messages)
+        `row` has the columns of the call's row that may be masks.
+        """
+        call = turns.call
+        given = turns.conversation()
+        if given.api == "responses":
+            given = _with_items_joined(given)
+        masks = UnmaskedConversation(given, row, self._ignored_keys)
+        conversation = masks.conversation
+        opening = _opening(call, given.messages) if self._has_validation else b""
+        warnings = list(self._warnings_of_masks(masks))
+        # A preference pair is two calls in one row, and the second has the rejected reply.
+        if call.shape == Preference.name and not is_first_of_row:
+            warnings.append(RowWarning.REJECTED_REPLIES)
 
-        message_texts = list(map(text_of, messages))
-        return Example(
-            text=text,
-            stretches=stretches,
-            ends_with_label=self._labels == "all" or len(messages) - 1 in reply_indices,
-            contents=contents,
-            is_of_pair=is_of_pair,
-            spells_special_token=any(map(self._special_pattern.search, message_texts)),
-            lacks_tools=bool(conversation.tools) and _lacks_a_tool(text, conversation),
-            has_media=any(map(_has_media, messages, message_texts)),
-        )
+        learnt = self._replies_to_label(call, masks)
+        if not (self._has_all_turns and learnt):
+            return [self._example(conversation, learnt, masks, opening, warnings)]
 
-    def _replies_to_label(self, call: Call, conversation: Request) -> list[int]:
+        turns.replies(self._encoding.count, every_turn=True)  # This refuses too much work.
+        examples = []
+        for index in learnt:
+            if index == learnt[-1] and index < len(conversation.messages) - 1:
+                warnings.append(RowWarning.ENDINGS_LEFT_OUT)
+            through_reply = conversation.before(index + 1)
+            examples.append(self._example(through_reply, [index], masks, opening, warnings))
+        return examples
+
+    def _replies_to_label(self, call: Call, masks: UnmaskedConversation) -> list[int]:
         """Return the indices of the messages whose stretches are needed."""
         if self._labels == "all":
             return []  # Every token gets a label, so no reply has to be found.
-        messages = conversation.messages
-        indices = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
-        if self._labels == "last":
+        conversation = masks.conversation
+        roles = [message["role"] for message in conversation.messages]
+        indices = [index for index, role in enumerate(roles) if role == "assistant"]
+        if self._has_all_turns and not _is_logged(call):
+            indices = [index for index in indices if index > 0]  # A greeting answers no prompt.
+        elif self._has_all_turns or self._labels == "last":
             if not (call.is_conversation or conversation.has_reply()):
                 return []  # A request that lacks its response has only earlier calls' replies.
             indices = indices[-1:]
-        return [index for index in indices if _has_weight(messages[index])]
+        return [index for index in indices if not masks.is_masked(index)]
+
+    def _example(
+        self,
+        conversation: Request,
+        learnt: list[int],
+        masks: UnmaskedConversation,
+        opening: bytes,
+        known_warnings: list[RowWarning],
+    ) -> Example:
+        transcript = self._transcriber.transcribe(conversation, learnt, masks)
+        warnings = [*known_warnings, *self._warnings_of_messages(conversation.messages)]
+        for omission in transcript.left_out:
+            # With all turns, each turn's reasoning is learnt in a sequence of its own.
+            if not (omission is ByDesign.OTHER_REASONING and self._has_all_turns):
+                warnings.append(_WARNINGS_BY_OMISSION[omission])
+
+        if self._labels == "all":
+            has_bad_reply = Mask.UNDESIRABLE in masks.message_masks.values()
+            is_learnt = masks.row_mask < Mask.SKIP and not has_bad_reply
+            ends_with_label = is_learnt
+        else:
+            is_learnt = bool(learnt)
+            ends_with_label = len(conversation.messages) - 1 in learnt
+        return Example(transcript, is_learnt, ends_with_label, opening, warnings)
+
+    def _warnings_of_masks(self, masks: UnmaskedConversation) -> Iterator[RowWarning]:
+        if masks.has_weights:
+            yield RowWarning.WEIGHTS_ROUNDED
+        if self._labels == "all":
+            if masks.ranges or masks.masked_calls or Mask.SKIP in masks.message_masks.values():
+                yield RowWarning.MASKS_OVERRULED
+            return
+        for index, mask in masks.message_masks.items():
+            is_prompt = masks.conversation.messages[index]["role"] != "assistant"
+            if is_prompt and mask < Mask.SKIP:
+                yield RowWarning.MASKS_OVERRULED
+
+    def _warnings_of_messages(self, messages: list[Object]) -> Iterator[RowWarning]:
+        for message in messages:
+            text = text_of(message)
+            if self._special_pattern.search(text):
+                yield RowWarning.SPECIAL_TOKENS_IN_MESSAGES
+            content = message.get("content")
+            has_media = type(content) is list and any(map(is_media, content))
+            if has_media or (message["role"] == "user" and _has_media_placeholder(text)):
+                yield RowWarning.MEDIA_LEFT_OUT
 
 
-def _has_weight(message: Object) -> bool:
-    has_only_role_and_content = len(message) == 2  # as most have, which saves the look-ups
-    return has_only_role_and_content or all(message.get(key) != 0 for key in _WEIGHT_KEYS)
+def _has_media_placeholder(text: str) -> bool:
+    return bool(_MEDIA_PLACEHOLDER.match(text)) or text.endswith("<image>")
 
 
-def _lacks_a_tool(text: str, conversation: Request) -> bool:
-    return any(function["name"] not in text for function in conversation.functions())
+def _is_logged(call: Call) -> bool:
+    """Tell whether a call is one request to a server, and not a dataset's whole conversation."""
+    return not call.is_conversation or bool(call.response)
 
 
-def _has_media(message: Object, message_text: str) -> bool:
-    content = message.get("content")
-    if type(content) is list:
-        return not all(map(is_text, content))
-    if message["role"] != "user":
-        return False
-    return bool(_MEDIA_PLACEHOLDER.match(message_text)) or message_text.endswith("<image>")
-
-
-def _contents(messages: list[Object]) -> bytes:
-    """Return what was said, in a form that no file layout, tokenizer or template bears on.
-
-    Users rely on a conversation never changing sides, so this form must not change.
-    """
-    if not messages:
-        return b""
-    entries = []
-    for message in messages:
-        entry: list[object] = [message["role"], text_of(message)]
-        for tool_call in calls_of(message):
-            entry.append((tool_call.name, tool_call.arguments))
-        entries.append(entry)
-    return utf8(compact(entries))
+def _opening(call: Call, messages: list[Object]) -> bytes:
+    if _is_logged(call):
+        return sides.opening_of_logged(messages)
+    if call.shape == Preference.name:
+        # Both replies must fall on one side, even when they are read in separate runs.
+        return sides.opening_of_dataset(messages[:-1])
+    return sides.opening_of_dataset(messages)
 
 
 def _with_items_joined(conversation: Request) -> Request:
@@ -153,12 +199,14 @@ def _with_items_joined(conversation: Request) -> Request:
 
 
 def _joined_reply(items: list[Object]) -> Object:
-    parts = []
-    tool_calls = []
+    parts: list[Object] = []
+    tool_calls: list[Object] = []
     thoughts = []
     for item in items:
-        parts += parts_of(item)
-        tool_calls += item.get("tool_calls", ())
+        # An item's other keys, such as a mask, are about what that item says.
+        others = {key: value for key, value in item.items() if key not in _KEYS_OF_ITEM}
+        parts += (others | part for part in parts_of(item))
+        tool_calls += (others | tool_call for tool_call in item.get("tool_calls", ()))
         if thought := reasoning_of(item):
             thoughts.append(str(thought))
     reply: Object = {"role": "assistant", "content": parts, "tool_calls": tool_calls}

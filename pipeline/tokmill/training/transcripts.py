@@ -1,0 +1,93 @@
+"""A *transcript* is a conversation as a chat template writes it, with the stretches to learn.
+
+Every sequence with labels is made here. So this is where two things are made sure of, for any
+template: each text reaches the transcript, and only what is to be learnt lies in its stretches.
+"""
+
+import bisect
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from tokmill.calls.content.requests import Request
+from tokmill.prompts.dialect import Dialect
+from tokmill.prompts.marks import Kind, Passage, Stretch
+from tokmill.prompts.omissions import ByDesign, omissions
+from tokmill.prompts.replies import ReplyFinder
+from tokmill.prompts.tracing import Trace, Tracer
+from tokmill.training.holes import holes_in
+from tokmill.training.masking import UnmaskedConversation
+
+# Gemma's templates take tools' results from under this key of the assistant's own message.
+_RESULTS_IN_REPLY = "tool_responses"
+
+
+class Transcript(NamedTuple):
+    text: str = ""
+    replies: Sequence[Stretch] = ()
+    holes: Sequence[Stretch] = ()  # within the replies
+    left_out: Collection[ByDesign] = ()
+
+
+class Transcriber:
+    def __init__(self, dialect: Dialect, special_pattern: re.Pattern[str]) -> None:
+        """Prepare to write transcripts. `special_pattern` matches the special tokens."""
+        self._dialect = dialect
+        self._finder = ReplyFinder(dialect, special_pattern)
+        self._tracer = Tracer(dialect, keeps_arguments=True)
+
+    def transcribe(
+        self, conversation: Request, learnt: Sequence[int], masks: UnmaskedConversation
+    ) -> Transcript:
+        """Write the masks' conversation, or the start of it, and find the replies to learn.
+
+        `learnt` has their indices, which rise. Raise ValueError if something of the conversation
+        is lost, or if a reply cannot be found for certain.
+        """
+        adapted = self._dialect.adapt_all(conversation, keeps_arguments=True)
+        output = self._dialect.write(adapted)
+        text = output.text
+        has_holes = bool(masks.ranges or masks.masked_calls)
+        if not has_holes and self._tracer.is_plainly_whole(conversation, text):
+            return Transcript(text, self._finder.find(adapted, output, learnt))
+
+        trace = self._tracer.trace(conversation, text, masks.ranges)
+        left_out = omissions(conversation, text, trace, self._dialect, learnt)
+        replies = self._finder.find(adapted, output, learnt)
+        # A template's own generation tags decide what a reply is.
+        if not output.generation_bounds:
+            _check_replies(replies, trace, set(learnt))
+        holes: Sequence[Stretch] = ()
+        if any(place.message in learnt for place in (*masks.ranges, *masks.masked_calls)):
+            holes = holes_in(text, replies, trace, masks, self._tracer.markup)
+        return Transcript(text, replies, holes, left_out)
+
+
+def _check_replies(replies: Sequence[Stretch], trace: Trace, learnt: Collection[int]) -> None:
+    """Raise ValueError unless the replies hold what their messages say, and nothing else."""
+    if trace.stretches is None:
+        return
+    edges = [edge for reply in replies for edge in reply]
+    for passage, stretches in zip(trace.passages, trace.stretches, strict=True):
+        # A position is within a reply if an odd number of edges lie at or before it.
+        is_labelled = any(bisect.bisect_right(edges, start) % 2 for start, _ in stretches)
+        is_own = passage.place.message in learnt and passage.place.key != _RESULTS_IN_REPLY
+        if is_labelled and not is_own:
+            raise ValueError(
+                f"the chat template writes {_name_of(passage)} within a reply, where it would be "
+                "learnt. Give the template {% generation %} tags"
+            )
+        if is_own and stretches and not is_labelled and passage.kind in (Kind.TEXT, Kind.CALL):
+            raise ValueError(
+                f"the chat template writes some of {_name_of(passage)} apart from its turn, where "
+                "it would not be learnt. Give the template {% generation %} tags"
+            )
+
+
+def _name_of(passage: Passage) -> str:
+    index, key, _ = passage.place
+    if index < 0:
+        return f"the {key}"
+    if key == _RESULTS_IN_REPLY:
+        return f"the {key} of message {index + 1}"
+    return f"message {index + 1}"
