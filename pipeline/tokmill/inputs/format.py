@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tokmill.inputs.open_file import OpenFile
 
 EVERY_COLUMN = "**"  # Among the columns that are wanted, this stands for all the others.
+MARKUP_EXTENSIONS = ("md", "markdown", "mdx", "rst")
 
 
 class LinePosition(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tokmill.base.errors import DataError, UsageError, quoted, some_of
 from tokmill.inputs.files import COMPRESSIONS, ROTATION_SUFFIX, InputFile, uncompressed_name
 from tokmill.inputs.finding.listing import Entry, InputRoot
-from tokmill.inputs.format import Format
+from tokmill.inputs.format import MARKUP_EXTENSIONS, Format
 
 _EXTENSION = re.compile(rf"\.([a-z]+)(?:{ROTATION_SUFFIX})?$")
 _ABOUT_THE_DATA = re.compile(
@@ -34,6 +34,10 @@ class FoundFile(NamedTuple):
     @property
     def is_about_the_data(self) -> bool:
         return bool(_ABOUT_THE_DATA.fullmatch(self.entry.name.lower()))
+
+    @property
+    def is_markup(self) -> bool:
+        return self.extension in MARKUP_EXTENSIONS
 
     def as_input(self, place: InputRoot, format_: Format) -> InputFile:
         entry = self.entry
@@ -123,6 +127,8 @@ class FormatChooser:
                 return [(found, self.by_name["parquet"]) for found in parts]
 
         known = self._with_formats(files)
+        if any(format_.name != "text" for _, format_ in known):  # Markup only describes a table.
+            known = [(found, format_) for found, format_ in known if not found.is_markup]
         examples = {format_.name: found.name for found, format_ in known if not found.is_named}
         if len(examples) <= 1:
             return known

@@ -10,13 +10,13 @@ import pyarrow as pa
 from tokmill.base.columns import to_arrow_text
 from tokmill.inputs.batch import MAX_ROW_BYTES, TOO_LARGE, Batch
 from tokmill.inputs.cells.arrow import ArrowCells
-from tokmill.inputs.format import Block, Format, Shard
+from tokmill.inputs.format import MARKUP_EXTENSIONS, Block, Format, Shard
 from tokmill.inputs.open_file import OpenFile
 
 
 class Text(Format):
     name = "text"
-    extensions = ("txt",)
+    extensions = ("txt", *MARKUP_EXTENSIONS)
 
     def blocks(self, opened: OpenFile, shard: Shard, columns: Sequence[str]) -> Iterator[Block]:
         chunks = []
