@@ -86,5 +86,9 @@ class LibraryTokenizer:
         self.tokenizer.encode_special_tokens = specials_are_text
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
+    def as_its_model_reads(self, text):
+        """Encode with the library's defaults, which parse special tokens and add the file's own."""
+        return self.tokenizer.encode(text).ids
+
     def with_specials(self, text):
         return self.ordinary(text, specials_are_text=False)

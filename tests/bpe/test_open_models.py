@@ -118,11 +118,8 @@ def test_a_job_names_its_engine_and_ends_documents(family, open_tokenizers, tokm
     (tmp_path / "in.jsonl").write_text('{"text": "Hello world"}\n')
     options = ["-o", tmp_path / "out", "-t", open_tokenizers / name, "--eos", "--json"]
     ran = tokmill_cli("tokenize", tmp_path / "in.jsonl", *options)
-    if name == "bert":
-        ran.refused(2, "end token", "--eos-token")
-    else:
-        assert ran.summary["tokenizer"]["engine"] == ENGINES[name]
-        assert ran.summary["totals"]["tokens"] == len(theirs.ordinary("Hello world")) + 1
+    assert ran.summary["tokenizer"]["engine"] == ENGINES[name]
+    assert ran.summary["totals"]["tokens"] == len(theirs.ordinary("Hello world")) + 1
 
 
 def test_a_hub_id_works_offline_once_it_is_cached(open_tokenizers, tmp_path):

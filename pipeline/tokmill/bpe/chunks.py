@@ -4,7 +4,7 @@ A piece's tokens are not those that it has inside the whole text, so every piece
 counts are used, which makes this right for any tokenizer.
 """
 
-import operator
+import bisect
 import re
 from collections.abc import Callable
 
@@ -17,7 +17,14 @@ _WORD_END = re.compile(r"(?s).*(?:\S(?=\s)|[。！？])")  # a space goes with t
 _GOOD_ENDS = (_PARAGRAPH_END, _LINE_END, _WORD_END)
 _SHARE_SEARCHED_FOR_AN_END = 0.25  # the last quarter of the longest piece that fits
 
-_WORD_START = re.compile(r"(?<=\n)|(?<=\S)(?= )")
+_WORD_START = re.compile(
+    r"""(?=[^\S\r\n]\S)                    # at the blank before a word
+      | (?<=\n)(?=[ \t]*\S)                # at the start of a line that has one
+      # These scripts have no blanks between words: Thai and Lao, Burmese, Khmer, kana and Han.
+      | (?=\w)(?=[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff])
+    """,
+    re.VERBOSE,
+)
 _CHARACTERS_PER_TOKEN = 4  # a first guess
 _STEPS_BEFORE_BISECTING = 4
 
@@ -31,18 +38,10 @@ def cut(
 ) -> list[tuple[int, int]]:
     """Return the start and end of each piece of `text`.
 
-    A piece repeats at most `overlap` tokens of the one before, so by default it starts where that
-    one ends. No piece ends inside a match of `keep_whole`. Raise ValueError if one character alone
+    A piece repeats at most `overlap` tokens of the one before, which must be less than the limit.
+    No piece starts or ends inside a match of `keep_whole`. Raise ValueError if one character alone
     is over the limit.
     """
-    if not 0 <= operator.index(overlap) < operator.index(max_tokens):
-        raise ValueError(
-            f"max_tokens must be 1 or more, and overlap 0 or more and less than it, "
-            f"not {max_tokens} and {overlap}"
-        )
-    # A text that fits is never cut, although a part of it may have more tokens than the whole.
-    if text and count(text) <= max_tokens:
-        return [(0, len(text))]
     return _Cutter(text, count, max_tokens, overlap, keep_whole).pieces()
 
 
@@ -70,6 +69,7 @@ class _Cutter:
         pieces = []
         start = 0
         covered = 0  # the end of the last piece, which is after `start` if the two overlap
+        overlap = self._overlap
         guessed_size = _CHARACTERS_PER_TOKEN * self._max_tokens
         while covered < len(self._text):
             end = self._end_of_piece(start, covered, guessed_size)
@@ -77,9 +77,11 @@ class _Cutter:
                 pieces.append((start, end))
                 guessed_size = end - start
                 covered = end
-                start = self._start_of_overlap(start, end) if self._overlap else end
+                overlap = self._overlap
+                start = self._start_of_overlap(start, end, overlap)
             elif start < covered:
-                start = covered  # the overlap left no room for new text, so try without it
+                overlap -= 1  # it left no room for new text, so try with less
+                start = self._start_of_overlap(start, covered, overlap)
             else:
                 raise ValueError(
                     f"the character {self._text[start]!r} alone is over {self._max_tokens} tokens"
@@ -111,20 +113,47 @@ class _Cutter:
                 return end
         return latest
 
-    def _start_of_overlap(self, start: int, end: int) -> int:
-        """Return where the next piece starts: at a word, if the overlap's first half has one."""
+    def _start_of_overlap(self, start: int, end: int, overlap: int) -> int:
+        """Return where the piece after this one starts, so that they share up to `overlap` tokens.
 
-        def tokens_in(size: int) -> int:
-            return self._count(self._text[end - size : end])
+        That is the earliest start of a word that allows it, and inside a word only if none does.
+        """
+        if not overlap:
+            return end
 
-        max_size = end - start - 1  # so that the next piece starts later than this one
-        guessed_size = _CHARACTERS_PER_TOKEN * self._overlap
-        earliest = end - _longest_fitting(tokens_in, self._overlap, max_size, guessed_size)
-        middle = (earliest + end + 1) // 2
-        word = _WORD_START.search(self._text, earliest, middle)
-        if word and tokens_in(end - word.start()) <= self._overlap:
-            return word.start()
-        return earliest
+        def tokens_from(position: int) -> int:
+            return self._count(self._text[position:end])
+
+        def fits(position: int) -> bool:
+            return position not in self._moved_ends and tokens_from(position) <= overlap
+
+        earliest = start + 1  # so that the next piece starts later than this one
+        words = self._last_word_starts(earliest, end, fits, overlap)
+        first = bisect.bisect_left(words, True, key=fits)
+        # The word before may fit too, if its blank is left out.
+        if first and self._text[words[first - 1]] == " " and fits(words[first - 1] + 1):
+            return words[first - 1] + 1
+        if first < len(words):
+            return words[first]
+
+        guess = _CHARACTERS_PER_TOKEN * overlap
+        size = _longest_fitting(
+            lambda size: tokens_from(end - size), overlap, end - earliest, guess
+        )
+        return end - size if fits(end - size) else end
+
+    def _last_word_starts(
+        self, earliest: int, end: int, fits: Callable[[int], bool], overlap: int
+    ) -> list[int]:
+        """List the starts of the words before `end`, from one that does not fit if there is one."""
+        size = 2 * _CHARACTERS_PER_TOKEN * overlap
+        while True:
+            position = max(earliest, end - size)
+            found = (match.start() for match in _WORD_START.finditer(self._text, position, end))
+            words = [word for word in found if word not in self._moved_ends]
+            if position == earliest or (words and not fits(words[0])):
+                return words
+            size *= 2
 
 
 def _last_end(pattern: re.Pattern[str], text: str, earliest: int, latest: int) -> int | None:

@@ -16,11 +16,12 @@ from tokmill.base.columns import Column, as_arrow
 from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.bpe import arrow_rows
 from tokmill.bpe.byte_level.engines import engine_for_pattern
-from tokmill.bpe.chunks import cut
+from tokmill.bpe.chunker import Chunker
 from tokmill.bpe.engine import AddedTokenEngine, EncodingEngine
 from tokmill.bpe.preparing.screen import RAW, Screen, SoughtToken, new_screen
 from tokmill.bpe.special_tokens import Selection, SpecialTokens
 from tokmill.bpe.tables import vocabulary_from_ranks
+from tokmill.bpe.wrapping import Wrapping
 
 _CHARACTERS_WORTH_A_THREAD = 1 << 18
 _START_OF_TEXT = "<|startoftext|>"
@@ -107,11 +108,13 @@ class Encoding:
         self._special_ids = frozenset(special_tokens.values())
         self._reload: _Reload | None = None
 
-        # The loader of an open model sets these four from its files.
+        # The loader of an open model sets these from its files.
         self.folder: Path | None = None  # where the model's other files are
         self.embedded_config: dict[str, Any] | None = None  # what a GGUF file has in their place
         self._start_token = _START_OF_TEXT if _START_OF_TEXT in special_tokens else None
         self._end_token: str | None = _END_OF_TEXT
+        self.wrapping = Wrapping()  # what the model's own tokenizer puts around every text
+        self.ends_with_wrapping = True  # unless the model's config turns the end token off
 
         # These are made on first use. In Python 3.11 `cached_property` takes a lock, which a fork
         # could copy while it is locked.
@@ -239,10 +242,20 @@ class Encoding:
     def chunks(self, text: str, max_tokens: int, *, overlap: int = 0) -> list[tuple[int, int]]:
         """Return the start and end of pieces of `text` that each count at most `max_tokens` alone.
 
-        They end at a paragraph, line or word where one is near. Each repeats at most `overlap`
-        tokens of the one before. Raise ValueError if one character alone is over the limit.
+        That includes the tokens that the model's own tokenizer puts around a text. The pieces end
+        at a paragraph, line or word where one is near. Each repeats at most `overlap` tokens of the
+        one before. Raise ValueError if one character alone is over the limit.
         """
-        return cut(text, self.count, max_tokens, overlap)
+        chunker = Chunker(self, max_tokens, overlap)
+        if not 0 <= overlap < chunker.room:
+            added = (
+                f", less the {chunker.reserved} that {self.name} adds," if chunker.reserved else ""
+            )
+            raise ValueError(
+                f"max_tokens{added} must be 1 or more, and overlap 0 or more and less than it, "
+                f"not {max_tokens} and {overlap}"
+            )
+        return chunker.bounds(text)
 
     def count_arrow(
         self, array: Column, *, threads: int | None = None, allowed_special: Selection = ()
@@ -352,16 +365,20 @@ class Encoding:
     @property
     def eot_token(self) -> int:
         """Return the end token's id. Raise KeyError if the tokenizer's files name none."""
-        if not self._end_token:
+        if self._end_token:
+            return self.encode_single_token(self._end_token)
+        if not self.wrapping.end:
             raise KeyError("the tokenizer's files name no end token")
-        return self.encode_single_token(self._end_token)
+        return self.wrapping.end[-1]
 
     @property
     def bos_token(self) -> int:
         """Return the start token's id. Raise KeyError if the tokenizer's files name none."""
-        if not self._start_token:
+        if self._start_token:
+            return self.encode_single_token(self._start_token)
+        if not self.wrapping.start:
             raise KeyError("the tokenizer's files name no start token")
-        return self.encode_single_token(self._start_token)
+        return self.wrapping.start[0]
 
     @property
     def n_vocab(self) -> int:

@@ -13,6 +13,7 @@ from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.kernels.misses import InvalidUtf8Error, UnknownByteError
 from tokmill.bpe.special_tokens import Selection
+from tokmill.bpe.wrapping import Wrapping
 from tokmill.inputs.batch import Batch
 from tokmill.tasks.row_warnings import RowWarning, WarningFlags
 from tokmill.tasks.special_token_options import SpecialTokenOptions
@@ -34,14 +35,20 @@ class TextEncoder:
         self.parses = options.parses_special_tokens()
         self.bos = _added_token_id(encoding, "bos", options.bos, options.bos_token)
         self.eos = _added_token_id(encoding, "eos", options.eos, options.eos_token)
-        self.added = len(self.resolved_options())  # the number of tokens added to each document
+        # A document is wrapped as the model's own tokenizer wraps it, which may take more tokens.
+        own_end = encoding.wrapping.end if encoding.ends_with_wrapping else ()
+        self.wrapping = Wrapping(
+            start=_ids_at_one_end(self.bos, options.bos_token, encoding.wrapping.start),
+            end=_ids_at_one_end(self.eos, options.eos_token, own_end),
+        )
+        self.added = self.wrapping.size
 
         allowed: Selection = "all" if self.parses else ()
         self.count_arrow = functools.partial(encoding.count_arrow, allowed_special=allowed)
         self.encode_arrow = functools.partial(encoding.encode_arrow, allowed_special=allowed)
 
     def resolved_options(self) -> dict[str, int]:
-        """Return the ids that are added to each document, by the names that they are stored as."""
+        """Return the start and end tokens that are added, by the names that they are stored as."""
         ids = {"bos_id": self.bos, "eos_id": self.eos}
         return {name: token_id for name, token_id in ids.items() if token_id is not None}
 
@@ -76,6 +83,14 @@ def _added_token_id(encoding: Encoding, flag: str, is_wanted: bool, text: str | 
         raise UsageError(
             f"{encoding.name} {fault}. Name one with --{flag}-token, or leave --{flag} out."
         ) from None
+
+
+def _ids_at_one_end(
+    token_id: int | None, given_text: str | None, own_ids: tuple[int, ...]
+) -> tuple[int, ...]:
+    if token_id is None:
+        return ()
+    return own_ids if own_ids and not given_text else (token_id,)
 
 
 def _starts_with(rows: columns.TextRows, prefix: bytes) -> np.ndarray:

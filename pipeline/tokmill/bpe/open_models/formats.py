@@ -1,5 +1,6 @@
 """This module tells the format of an open model's tokenizer file, and makes an `Encoding` of it."""
 
+import contextlib
 import hashlib
 import re
 from pathlib import Path
@@ -10,6 +11,7 @@ from tokmill.bpe.open_models import sentencepiece_model, tekken, tokenizer_json
 from tokmill.bpe.open_models.gguf import metadata
 from tokmill.bpe.open_models.gguf import tokenizer as gguf
 from tokmill.bpe.open_models.sidecars import Sidecars, read_sidecars
+from tokmill.bpe.wrapping import Wrapping
 
 MAX_BYTES = 256 << 20
 FILE_NAMES = ("tokenizer.json", "tekken.json", "tokenizer.model")
@@ -68,6 +70,8 @@ def from_file(name: str, path: Path) -> Encoding:
         sidecars = Sidecars(
             start_token=config.get("bos_token"),
             end_token=config.get("eos_token"),
+            adds_start_token=config["add_bos_token"],
+            adds_end_token=config["add_eos_token"],
             embedded_config=config,
         )
         return _from_content(name, "gguf", content, folder, sidecars)
@@ -102,4 +106,18 @@ def _from_content(
     encoding.embedded_config = sidecars.embedded_config
     encoding._start_token = sidecars.start_token or loaded.facts.start_token
     encoding._end_token = sidecars.end_token or loaded.facts.end_token
+    encoding.wrapping = _wrapping_of(encoding, loaded.facts.wrapping, sidecars)
+    encoding.ends_with_wrapping = sidecars.adds_end_token is not False
     return encoding
+
+
+def _wrapping_of(encoding: Encoding, in_file: Wrapping, sidecars: Sidecars) -> Wrapping:
+    """Where the file adds no token on a side of the text, the model's config may ask for one."""
+    start, end = in_file
+    if sidecars.adds_start_token and not start:
+        with contextlib.suppress(KeyError):
+            start = (encoding.bos_token,)
+    if sidecars.adds_end_token and not end:
+        with contextlib.suppress(KeyError):
+            end = (encoding.eot_token,)
+    return Wrapping(start, end)

@@ -20,6 +20,7 @@ from tokmill.bpe.preparing.engine import PreparedEngine
 from tokmill.bpe.preparing.normalizing import NormalForm
 from tokmill.bpe.preparing.steps import Steps
 from tokmill.bpe.tables import Tables, cached_tables
+from tokmill.bpe.wrapping import Wrapping
 
 
 class TokenizerFacts(NamedTuple):
@@ -28,6 +29,7 @@ class TokenizerFacts(NamedTuple):
     fingerprint: str
     start_token: str | None = None
     end_token: str | None = None
+    wrapping: Wrapping = Wrapping()
 
 
 class LoadedTokenizer(NamedTuple):

@@ -12,6 +12,9 @@ from tokmill.bpe.preparing.steps import AddedToken
 class Sidecars(NamedTuple):
     start_token: str | None = None
     end_token: str | None = None
+    # These say whether every text gets that token. They are None if no file says.
+    adds_start_token: bool | None = None
+    adds_end_token: bool | None = None
     added_tokens: tuple[AddedToken, ...] = ()
     prefixes_every_stretch: bool = True  # `legacy`, which matters for a tokenizer.model
     embedded_config: dict[str, Any] | None = None  # what a GGUF file has in place of sidecars
@@ -31,6 +34,8 @@ class _Config(msgspec.Struct):
 
     bos_token: str | _Token | None = None
     eos_token: str | _Token | None = None
+    add_bos_token: Any = None
+    add_eos_token: Any = None
     added_tokens_decoder: dict[int, _Token] | None = None
     additional_special_tokens: list[str | _Token] | None = None
     unk_token: str | _Token | None = None
@@ -61,6 +66,8 @@ def read_sidecars(folder: Path) -> Sidecars:
     return Sidecars(
         start_token=_content(start_token) or None,
         end_token=_content(end_token) or None,
+        adds_start_token=_as_switch(config.add_bos_token),
+        adds_end_token=_as_switch(config.add_eos_token),
         added_tokens=tuple(added),
         prefixes_every_stretch=config.legacy is not False,
     )
@@ -91,6 +98,10 @@ def _as_added(id_: int, token: _Token) -> AddedToken:
         lstrip=token.lstrip,
         rstrip=token.rstrip,
     )
+
+
+def _as_switch(value: object) -> bool | None:
+    return None if value is None else bool(value)
 
 
 def _content(token: str | _Token | None) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tokmill.bpe.description import Description, UnsupportedError
-from tokmill.bpe.open_models import json_sections
+from tokmill.bpe.open_models import json_sections, post_processor
 from tokmill.bpe.open_models.loaded import LoadedTokenizer, TokenizerFacts, load_described
 from tokmill.bpe.open_models.sidecars import Sidecars
 from tokmill.bpe.preparing.steps import AddedToken
@@ -89,27 +89,10 @@ def _tokens_only_in_sidecars(config: dict[str, Any], sidecars: Sidecars) -> list
 def _facts(config: dict[str, Any], extra_tokens: Sequence[AddedToken]) -> TokenizerFacts:
     sections = [config.get(name) for name in _DECIDING_SECTIONS]
     deciding = msgspec.json.encode([*sections, *extra_tokens], order="sorted")
-    start_token, end_token = _start_and_end_tokens(config)
-    return TokenizerFacts(hashlib.sha256(deciding).hexdigest(), start_token, end_token)
-
-
-def _start_and_end_tokens(config: dict[str, Any]) -> tuple[str | None, str | None]:
-    """Return the tokens that the file's post-processor would put around a text."""
-    for step in json_sections.steps_of(config.get("post_processor")):
-        if step["type"] == "RobertaProcessing":
-            return step["cls"][0], step["sep"][0]  # each is a token's text and its id
-        if step["type"] == "TemplateProcessing" and step["single"]:
-            first = _special_token_of(step["single"][0])
-            last = _special_token_of(step["single"][-1])
-            if last == "[SEP]":  # BERT's last token only separates texts
-                return first, None
-            return first, last
-    # GPT-2 has no such step, and one special token.
+    # GPT-2's file names no end token, and has one special token.
     specials = [entry["content"] for entry in _added_entries(config) if entry["special"]]
-    if specials == ["<|endoftext|>"]:
-        return None, "<|endoftext|>"
-    return None, None
-
-
-def _special_token_of(template_item: dict[str, Any]) -> Any:
-    return template_item.get("SpecialToken", {}).get("id")
+    return TokenizerFacts(
+        fingerprint=hashlib.sha256(deciding).hexdigest(),
+        end_token="<|endoftext|>" if specials == ["<|endoftext|>"] else None,
+        wrapping=post_processor.wrapping_of(config.get("post_processor")),
+    )

@@ -1,15 +1,18 @@
 """This module makes sequences from a column of text."""
 
+import itertools
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
-from tokmill.base.errors import UsageError
 from tokmill.inputs.batch import Batch
+from tokmill.runner.job import CutColumn
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks import tokenizing
 from tokmill.tasks.tokenize import TokenizeOptions
-from tokmill.tasks.tokenize.pieces import PIECE_METRICS, Pieces, split_long_rows
+from tokmill.tasks.tokenize.pieces import PIECE_METRICS, Pieces, Splitter, check_room
 from tokmill.tasks.tokenize.source import EncodedBatch, SequenceSource
 from tokmill.training import token_files
 from tokmill.training.sequences import Sequences
@@ -24,18 +27,24 @@ class TextSource(SequenceSource):
 
         self._max_text_tokens = None  # --max-tokens, less the start and end tokens
         if options.max_tokens:
+            check_room(options.max_tokens, encoder.added)
             self._max_text_tokens = options.max_tokens - encoder.added
-            if self._max_text_tokens < 1:
-                raise UsageError(
-                    f"--max-tokens {options.max_tokens} leaves no room for text, since it counts "
-                    f"the start and end tokens too. Give at least {encoder.added + 1}."
-                )
 
         hint = "--column (or give --labels for chats)"
         self.required_columns = (RequiredColumn((options.column,), columns.is_text, "text", hint),)
         self.list_fields = [pa.field("ids", pa.list_(pa.from_numpy_dtype(self._dtype)))]
+        self._splitter = None
         if options.overflow == "split":
+            assert options.max_tokens, "the options refuse to split without --max-tokens"
+            self._splitter = Splitter(encoder, options.max_tokens, options.overlap)
             self.other_metrics = PIECE_METRICS
+            self.revision_suffix = self._splitter.revision
+
+    def resolved_options(self) -> dict[str, Any]:
+        """The ids that wrap each document replace those of the start and end tokens."""
+        start, end = self._encoder.wrapping
+        sides = {"bos_id": start, "eos": end}
+        return {name: ids[0] if len(ids) == 1 else ids for name, ids in sides.items() if ids}
 
     def encode(self, batch: Batch) -> EncodedBatch:
         encoder = self._encoder
@@ -50,7 +59,9 @@ class TextSource(SequenceSource):
 
         ids, is_dropped = self._within_limit(ids)
         ids = Sequences(ids.offsets, ids.values.astype(self._dtype))
-        ids = ids.with_ends(encoder.bos, encoder.eos, gets_ends & ~is_dropped)
+        start, end = encoder.wrapping
+        for first, last in itertools.zip_longest(reversed(start), end):  # from the inside out
+            ids = ids.with_ends(first, last, gets_ends & ~is_dropped)
         return EncodedBatch(
             is_null=~is_present,
             contents=columns.text_rows(text).rows(),
@@ -60,16 +71,16 @@ class TextSource(SequenceSource):
             kept_tokens=ids.sizes,
             is_dropped=is_dropped,
             warning_flags=encoder.warning_flags(pieces.text),
+            cut_column=CutColumn(self._options.column, pieces.text) if self._splitter else None,
         )
 
     def _encode_pieces(self, batch: Batch) -> tuple[pa.Array, Pieces, Sequences]:
         """Return the text column, its pieces and their ids. A row that is not split is a piece."""
         encoder = self._encoder
         column = self._options.column
-        if self._options.overflow == "split":
-            assert self._max_text_tokens, "the options refuse to split without --max-tokens"
+        if self._splitter:
             text, tokens = tokenizing.over_text(batch, column, encoder.count_arrow)
-            pieces = split_long_rows(batch, text, tokens, encoder, self._max_text_tokens)
+            pieces = self._splitter.split(batch, text, tokens)
             id_lists = encoder.encode_arrow(pieces.text, threads=1)
         else:
             text, id_lists = tokenizing.over_text(batch, column, encoder.encode_arrow)

@@ -37,6 +37,8 @@ _OTHER_REGEXES: dict[str, tuple[str, ...]] = {
 MATCH_WHOLE_TOKENS = frozenset(
     "llama3 llama-v3 llama-bpe falcon3 falcon-h1 midm-2.0 lfm2 glm4 glm5 tekken pixtral".split()  # noqa: SIM905
 )
+# With these, llama.cpp puts the start token before a text unless the file says otherwise.
+ADD_START_TOKEN = MATCH_WHOLE_TOKENS - {"glm4", "glm5"}
 
 
 def splits_of(name: str) -> list[Split]:

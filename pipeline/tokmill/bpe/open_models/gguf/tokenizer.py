@@ -68,9 +68,15 @@ def extract(path: Path, max_bytes: int) -> tuple[bytes, dict[str, Any]]:
     config = {
         "model_max_length": metadata.get(f"{architecture}.context_length"),
         "chat_template": _chat_templates(metadata),
+        "add_bos_token": bool(values.get("add_bos_token", _usually_adds_start_token(tokenizer))),
+        "add_eos_token": bool(values.get("add_eos_token")),
         **_named_tokens(tokenizer, values),
     }
     return msgspec.msgpack.encode(tokenizer), config
+
+
+def _usually_adds_start_token(tokenizer: _Tokenizer) -> bool:
+    return tokenizer.model == "llama" or tokenizer.pre in pre_tokenizers.ADD_START_TOKEN
 
 
 def _chat_templates(metadata: dict[str, Any]) -> list[dict[str, Any]]:
