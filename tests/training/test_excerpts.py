@@ -1,5 +1,6 @@
 """Without --excerpts, only the terminal quotes a conversation."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -10,6 +11,8 @@ import tokmill
 from tests.files import stored_summary, write_jsonl
 from tests.oracles import ROOT
 from tests.training.models import dialogue, write_model
+from tokmill.runner.store.folder import OutputFolder
+from tokmill.runner.store.setting_keys import SettingKey
 from tokmill.tasks.tokenize.quotations import without_quotations
 
 LONG_REPLY = "zebra " * 3000 + "\x1b[2J[bold]end"
@@ -102,3 +105,9 @@ def test_a_reason_loses_its_quotation(kept, quotation):
 )
 def test_a_reason_keeps_its_names(reason):
     assert without_quotations(reason) == reason
+
+
+def test_the_manifest_quotes_nothing(tokenize):
+    tokenize("--excerpts")
+    with contextlib.closing(OutputFolder(Path("out"))) as folder:
+        assert "zebra" not in json.dumps(folder.setting(SettingKey.REDUCED))

@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 import random
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import tokmill
-from tests.files import snapshot, write_jsonl, write_parquet
-from tests.oracles import tiktoken_encoding
+from tests.files import json_lines, snapshot, write_jsonl, write_parquet
+from tests.oracles import ROOT, tiktoken_encoding
 from tests.tasks.test_tokenize import documents_of, read_megatron
 from tests.training.models import write_model
 from tests.training.test_files import documents_in, written
@@ -404,3 +405,35 @@ def test_a_cluster_gives_the_same_bytes(mix):
         assert mix(*FLAGS, "--scheduler", cluster.scheduler_address).status == 0
     mix(*FLAGS, out="local")
     assert written(Path("out")) == written(Path("local"))
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("format-1/tokenize", "--keep id --eos"),
+        ("format-1/megatron", "--keep id --format megatron --eos -t r50k_base"),
+        ("format-2/megatron", "--format megatron --eos -t r50k_base --validation 0.3"),
+    ],
+)
+def test_a_released_folder_is_mixed_without_tokenizing(
+    name, flags, tokmill_cli, tmp_path, monkeypatch
+):
+    shutil.copytree(ROOT / "tests/released" / name, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    command = ["tokenize", "in", *flags.split(), "--mix=text", "--total-tokens=99", "--json"]
+    assert tokmill_cli(*command, "-o", "out").summary["shards"]["computed"] == 0
+    assert tokmill_cli(*command, "-o", "clean").status == 0
+    assert written(Path("out")) == written(Path("clean"))
+
+
+def test_logs_that_grew_in_many_runs_gain_the_column(mix):
+    """The runs' small bundles are joined, so a file's later rows may be met before its first."""
+    logs = {name: [] for name in "ab"}
+    for number in range(12):
+        name = "ab"[number % 3 > 0]
+        logs[name].append({"text": f"row {number}", "source": ["web", "code"][number % 2]})
+        Path(f"in/{name}.jsonl").write_bytes(json_lines(logs[name]))
+        mix()
+    assert mix(*FLAGS, "--json").summary["shards"]["computed"] == 0
+    mix(*FLAGS, out="clean")
+    assert written(Path("out")) == written(Path("clean"))

@@ -105,6 +105,7 @@ class _Rereader:
         self._column = column
         self._by_location = by_location
         self._last_file: InputFile | None = None
+        self._last_row = 0  # that was asked of it
         self._cursor = entries.Cursor(())
 
     def texts_of(self, placed: PlacedBundle, store: Store) -> Iterator[pa.Array]:
@@ -119,15 +120,15 @@ class _Rereader:
                 yield self._texts_at(placed.shards[member].file, file_rows[start:end])
 
     def _texts_at(self, stored: StoredFile, file_rows: I64) -> pa.Array:
-        """Return the values in these rows of a file. They rise, and follow those asked before."""
+        """Return the values in these rows of a file. They rise, but may repeat."""
         file = self._by_location.get(stored.location)
         if stored.is_gone or file is None:
             return self._texts_without_input(stored, len(file_rows))
-        if file is not self._last_file:
+        if file is not self._last_file or file_rows[0] < self._last_row:
             self._last_file = file
             self._cursor = entries.Cursor(self._read(file))
-        # The last row is read again later if its pieces go on in the next stretch.
-        found = self._cursor.up_to(int(file_rows[-1]))
+        self._last_row = int(file_rows[-1])
+        found = self._cursor.up_to(self._last_row)  # Its pieces may go on in the next stretch.
         if not (found and np.isin(file_rows, found.rows).all()):
             raise file.changed()
         check_unchanged(file)

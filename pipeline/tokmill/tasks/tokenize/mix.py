@@ -163,7 +163,9 @@ class Mix:
             for source, of_source in self._largest_first()
             if of_source and source not in self._wanted_tokens
         ]
-        return MixLeftOut(tokens=tokens, sources=sources[:_LISTED_LEFT_OUT])
+        listed = sources[:_LISTED_LEFT_OUT]
+        listed += [source for source in sources[_LISTED_LEFT_OUT:] if source.value is None]
+        return MixLeftOut(tokens=tokens, sources=listed)
 
 
 def _check_room(options: TokenizeOptions, schema: pa.Schema, tokens: int, copies: int) -> None:

@@ -38,6 +38,7 @@ class Census:
         self._column = column
         self._shares = shares
         self._wanted = {source for share in shares for source in _meanings(share.value)}
+        self._wanted.add(None)  # Rows that lack a value are named, however many values there are.
 
     def add(self, values: pa.Array, tokens: I64) -> None:
         """Count some rows. One that cannot be drawn has 0 for its tokens."""
