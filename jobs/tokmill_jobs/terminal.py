@@ -161,6 +161,10 @@ def _histogram_row(histogram_bin: HistogramBin, most_rows: int) -> list[str]:
     return [span, figure(histogram_bin.rows), block * length]
 
 
+def _cell(value: object) -> str:
+    return value if isinstance(value, str) else figure(value)
+
+
 def group_totals(
     groups: Sequence[GroupT],
     columns: Mapping[str, Callable[[GroupT], object]],
@@ -177,7 +181,7 @@ def group_totals(
         return
     rows = []
     for group in groups:
-        figures = [figure(figure_of(group)) for figure_of in columns.values()]
+        figures = [_cell(figure_of(group)) for figure_of in columns.values()]
         rows.append([*key_labels(group), figure(group.rows), *figures, share(group.share)])
     key_names = list(groups[0].key)
     yield table([*key_names, "rows", *columns, "share"], rows, labels=len(key_names))

@@ -1,6 +1,6 @@
 """The reports of `count` and `tokenize` share these sections, on the stored column `tokens`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,10 @@ def _share_of(part: int, whole: int) -> str:
 
 
 def by_group(
-    groups: Sequence[GroupT], tokens_of: Callable[[GroupT], int], total_tokens: int
+    groups: Sequence[GroupT],
+    tokens_of: Callable[[GroupT], int],
+    total_tokens: int,
+    more_cells: Mapping[str, Callable[[GroupT], str]] = {},
 ) -> Iterator[Section]:
     """Show the groups' tokens, in charts and in a table."""
 
@@ -86,6 +89,7 @@ def by_group(
     cells: dict[str, Callable[[GroupT], str]] = {
         "rows": lambda group: figure(group.rows),
         "tokens": lambda group: figure(tokens_of(group)),
+        **more_cells,
         "share": share_of,
     }
     yield from sections.largest_groups(groups, tokens_of, cells)
