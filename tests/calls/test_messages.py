@@ -34,8 +34,8 @@ def test_a_bad_row(bill, row, options, words):
 
 
 def test_the_advice_for_text_pairs_works(bill):
-    rows = [{"question": "Name a river.", "response": "Nile"}]
+    rows = [{"asked": "Name a river.", "response": "Nile"}]
     with pytest.raises(tokmill.UsageError, match="--map prompt=COLUMN --map completion=response"):
         bill(rows, model="gpt-4o")
-    billed = bill(rows, model="gpt-4o", map=["prompt=question", "completion=response"])
+    billed = bill(rows, model="gpt-4o", map=["prompt=asked", "completion=response"])
     assert billed.shapes == ["prompt-completion"]

@@ -76,6 +76,9 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     body: Object | None = None  # the request's
     response: Object | None = None
     is_conversation: bool = False  # the body's last message is the reply, if it is an assistant's
+    # This says which column of the row has text that belongs in the conversation, and is not in
+    # it. A count follows the trainers, which pass such text over. Training on the row is refused.
+    unread: str | None = None
 
     def first_key(self) -> str | None:
         """Return a key by which the call may turn out to be a duplicate, if it has any."""

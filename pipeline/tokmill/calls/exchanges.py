@@ -12,6 +12,7 @@ from tokmill.calls.json_values import (
     number_in,
     object_in,
     parsed_cell,
+    parsed_if_cell,
     parsed_if_json,
     shown,
 )
@@ -33,6 +34,8 @@ _OTHER_MODEL = re.compile(r"/models/([^/:?]+):|/deployments/([^/?]+)/|/ai/run/([
 _UNBILLED_ENDPOINT = re.compile(
     r"(?:count[_-]tokens|countTokens|/input_tokens|/moderations|/threads/[^/]+/messages)(?:\?|$)"
 )
+# pandas writes a body into a CSV file as Python prints it. Any other such text may be a reply.
+_PRINTED_BODY = re.compile(r"\{(?=').*?'(?:choices|candidates|usage|usageMetadata)': ", re.DOTALL)
 _LOWEST_ERROR_STATUS = 400
 _ERROR_WORDS = ("error", "errored", "failed", "failure")
 
@@ -104,6 +107,8 @@ def response_body(value: Any) -> Object:
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     content = parsed_if_json(value)
+    if isinstance(content, str) and _PRINTED_BODY.match(content):
+        content = parsed_if_cell(content)
     if isinstance(content, dict):
         return content
     if events := events_of(content):

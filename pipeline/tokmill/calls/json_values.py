@@ -175,6 +175,11 @@ def is_given(value: Any) -> bool:
     return value is not None and value == value and value != ""
 
 
+def is_list(value: Any) -> bool:
+    """Tell whether a cell has a list, or text that starts as one does."""
+    return isinstance(value, list) or (isinstance(value, str) and value.lstrip().startswith("["))
+
+
 def is_true(value: Any) -> bool:
     """Tell whether a value is true, or is text that says so, as in a CSV file."""
     return str(value).strip().lower() in ("true", "t", "1", "1.0")

@@ -19,15 +19,17 @@ from tokmill.calls.json_values import (
     Object,
     first_of,
     is_given,
+    is_list,
     is_true,
     number_in,
     object_in,
-    parsed,
+    parsed_cell,
     parsed_or,
     shown,
 )
 from tokmill.calls.reasons import AtMost
 from tokmill.calls.shape import SOURCES, Api
+from tokmill.calls.text_columns import beside, replies
 from tokmill.calls.usage.keys import PROMPT_MEANINGS, key_of
 
 # A call of these rows has the shape of its API, or else one of these. --shape plain means any.
@@ -67,7 +69,7 @@ RESPONSE_FIELDS = (
 )
 
 # These columns belong to the request, where they stand beside its messages or its input.
-_BESIDE_MESSAGES = (*SETTINGS, "system")
+_BESIDE_MESSAGES = (*SETTINGS, *beside.SYSTEMS, *beside.OTHER_TOOLS)
 _BESIDE_INPUT = (
     *("instructions", "tools", "tool_choice", "parallel_tool_calls"),
     *("previous_response_id", "conversation"),
@@ -76,10 +78,12 @@ _BESIDE_INPUT = (
 _NESTED_BESIDE_INPUT = ("text.format", "reasoning.effort", "reasoning.mode", "prompt.id")
 _ALPACA_INSTRUCTION = "instruction"
 _TEXTS_BESIDE_A_SOURCE = (
-    *(INPUT, "input.output", "instructions", "system", "system.text", "prompt", "completion"),
+    *(INPUT, "input.output", "instructions", "system.text", "prompt", "completion"),
+    *beside.SYSTEMS,
 )
-# A message may have usage beside its content, so such a list is searched even if it is JSON text.
-_MESSAGE_LISTS = ("messages", "conversations", "conversation")
+# In a Responses body this is an id, so it is a source only where it has a list.
+_CONVERSATION = "conversation"
+_BESIDE_A_LIST = {*_BESIDE_MESSAGES, *beside.REPLIES, *beside.MESSAGE_LISTS, *beside.UNREAD_COLUMNS}
 
 _WORDS_FOR_NO_ERROR = ("", "0", "0.0", "false", "none", "null", "nan", "{}", "[]")
 _WORDS_FOR_NO_COUNT = ("", "na", "nan", "none", "null")
@@ -101,7 +105,7 @@ class OwnLog:
         self._column = column
         self.usage_column = usage_column
         self.api = api
-        self.sources = (column,) if column else SOURCES
+        self.sources = (column,) if column else (*SOURCES, _CONVERSATION)
 
         # With --column body.input, the request's other fields are body.model, body.tools and so on.
         parent, dot, last_name = (column or INPUT).rpartition(".")
@@ -112,11 +116,13 @@ class OwnLog:
         self.deciding_columns = (
             *((usage_column,) if usage_column else (*_RESPONSE_MARKERS, *COUNTS)),
             *("custom_id", "response", "service_tier", "provider", ID, *_OUTCOMES, *COSTS),
+            *beside.REPLIES,
             *self._columns_beside_source(),
         )
         self.columns = (
             *(*self.sources, "model", *self.deciding_columns),
             *(*TIMES, *URLS, *RESPONSE_FIELDS, _EVENT_KIND),
+            *(*beside.UNREAD_COLUMNS, *replies.THOUGHTS),
         )
 
     def _columns_beside_source(self) -> list[str]:
@@ -131,7 +137,8 @@ class OwnLog:
         usages = ("usage", self.usage_column or "usage")
         texts = [f"{source}.*" for source in self.sources]
         texts += (self._prefix + name for name in _TEXTS_BESIDE_A_SOURCE)
-        texts += (source for source in self.sources if not source.endswith(_MESSAGE_LISTS))
+        # A message may have usage beside its content, so their list is searched even as JSON text.
+        texts += (source for source in self.sources if not source.endswith(beside.MESSAGE_LISTS))
         return Accounts(
             charged=(
                 *(f"{_pattern(path_of(name))}.*" for name in usages),
@@ -153,6 +160,9 @@ class OwnLog:
         source = self._source_of(row)
         if source and self._has_only_messages(row, source):
             return [only_messages(row[source], CONVERSATION)]  # as below, in a tenth of the time
+        # --column prompt asks for a dataset's prompts without their replies.
+        if source and source != "prompt" and not row.keys().isdisjoint(beside.REPLIES):
+            row = beside.with_reply_placed(row, source)
 
         response = response_body(row.get("response")) or _row_as_response(row)
         # A Batch's output has the body in an envelope, as an HTTP client's log does.
@@ -162,6 +172,8 @@ class OwnLog:
             if _has_foreign_usage(call):
                 return []  # The search for figures makes it an unpriced call.
             call.may_lack_model = True
+        if source and call.is_conversation and (row.keys() & _BESIDE_A_LIST) - {source}:
+            call.unread = beside.unread_beside(call, row, source)
         if source or _is_call_without_request(call, row, enclosed or response):
             return [call]
         self._check_is_no_call(call, row)
@@ -201,7 +213,8 @@ class OwnLog:
 
     def _source_of(self, row: Object) -> str | None:
         for name in self.sources:
-            if row.get(name) is not None:
+            value = row.get(name)
+            if value is not None and (self._column or name != _CONVERSATION or is_list(value)):
                 return name
         # Instruction datasets have an `input` too. They name no model, or have Alpaca's column.
         is_responses_body = INPUT in row and "model" in row and _ALPACA_INSTRUCTION not in row
@@ -236,7 +249,9 @@ class OwnLog:
     def _read_other_columns(self, call: Call, row: Object) -> None:
         """Fill in what the row says beside the bodies, which comes before what they say."""
         if call.is_conversation and call.body:
-            call.body |= self._beside_source(row, _BESIDE_MESSAGES)
+            fields = self._beside_source(row, _BESIDE_MESSAGES)
+            if fields:
+                call.body |= fields | beside.under_usual_names(fields)
         has_bedrock_id = call.model and "/model/" in call.host  # which says more than a name does
         if not has_bedrock_id:
             call.model = row.get("model") or row.get(self._prefix + "model") or call.model
@@ -247,7 +262,7 @@ class OwnLog:
         call.identity = _text(row.get(ID))
 
     def _usage(self, call: Call, row: Object) -> Any:
-        usage = parsed_or(row.get(self.usage_column or "usage"), "usage", None)
+        usage = parsed_cell(row.get(self.usage_column or "usage"), "usage")
         if self.usage_column:
             return usage
         if not usage:
@@ -269,6 +284,10 @@ class OwnLog:
                     "If another column has those, give --map prompt_tokens=COLUMN"
                 )
             raise ValueError(f"the prompt's tokens are {shown(prompt_tokens)}, not a count")
+        if isinstance(row.get(_CONVERSATION), str) and " " in row[_CONVERSATION]:
+            raise ValueError(
+                f"conversation is not a list of messages but {shown(row[_CONVERSATION])}"
+            )
         looks_like_usage = any(is_given(row.get(name)) for name in PROMPT_COUNTS)
         if looks_like_usage or "instructions" in row:
             raise ValueError(
@@ -365,7 +384,7 @@ def _text(value: Any) -> str | None:
 def _parsed_input(value: Any) -> Any:
     """Parse an `input` that is the JSON of items or of a whole body. Other text is a prompt."""
     with contextlib.suppress(ValueError):
-        content = parsed(value, INPUT)
+        content = parsed_cell(value, INPUT)
         if isinstance(content, dict) and content.keys() & {"messages", INPUT}:
             return content
         first_item = content[0] if isinstance(content, list) and content else None

@@ -12,13 +12,25 @@ from tokmill.calls import own_logs
 from tokmill.calls.by_column.callers import CALLER_COLUMNS, first_identifiers
 from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
+from tokmill.calls.dataset_rows import PAIR_FIELDS, DatasetRows, unusual_spellings, with_usual_names
 from tokmill.calls.exchanges import response_body
 from tokmill.calls.figures.accounts import Accounts
 from tokmill.calls.json_values import Object
 from tokmill.calls.memories import rows_with_memories
 from tokmill.calls.own_logs import OwnLog
-from tokmill.calls.shape import COLUMN, NEIGHBOUR, Dataset, Shape, all_apis, all_shapes
+from tokmill.calls.shape import (
+    COLUMN,
+    LETTER_CASES,
+    NEIGHBOUR,
+    Dataset,
+    Shape,
+    all_apis,
+    all_shapes,
+    spellings,
+)
+from tokmill.calls.shapes import datasets
 from tokmill.calls.shapes.datasets.completion import PromptCompletion
+from tokmill.calls.shapes.datasets.questions import QuestionAnswer
 from tokmill.calls.surveys import rows_with_findings
 from tokmill.calls.usage.keys import key_of
 from tokmill.inputs.batch import Batch
@@ -28,12 +40,11 @@ _USAGE_COLUMNS = (
     *("response.usage", "response.body", "response.usageMetadata", "response.response"),
 )
 _OWN_SHAPES = (own_logs.PLAIN, own_logs.CONVERSATION, own_logs.USAGE_TABLE, own_logs.OPENAI_BATCH)
-_PAIR_FIELDS = ("prompt", "completion")
 # Each field that --map takes, with the column that it is read from otherwise.
 _MAPPABLE_FIELDS = {
     **{name: name for name in ("model", "request", "messages", "tools", "response", "usage")},
     **{name: name for name in ("provider", "url", "service_tier", "status", "error")},
-    **{name: name for name in (*_PAIR_FIELDS, *CALLER_COLUMNS)},
+    **{name: name for name in (*PAIR_FIELDS, *CALLER_COLUMNS)},
     **{name: name for name in own_logs.COUNTS if name.islower()},
     "time": own_logs.TIMES[0],
     "cost": own_logs.COSTS[0],
@@ -89,7 +100,7 @@ class CallReader:
             if field not in CALLER_COLUMNS
         }
         self._mapped_callers = {field: paths[field] for field in CALLER_COLUMNS if field in paths}
-        self._pair_columns = [paths[field] for field in _PAIR_FIELDS if field in paths]
+        self._dataset_rows = DatasetRows(self.own_log, paths)
         self._shapes = self._shapes_to_read(shape)
         self._reads_own_logs = not (shape and self._shapes)
 
@@ -103,7 +114,7 @@ class CallReader:
             self.required_for_bills.append((self._path("response"),))
 
     def _shapes_to_read(self, name: str | None) -> list[Shape]:
-        if self._pair_columns:
+        if self._dataset_rows.is_mapped:
             if name not in (None, PromptCompletion.name):
                 raise UsageError(
                     f"--map prompt and --map completion read rows as {PromptCompletion.name}, "
@@ -126,6 +137,8 @@ class CallReader:
         yield from map(self._path, self.own_log.columns)
         for shape in self._shapes:
             yield from self._paths_for(shape, (*shape.columns(), *shape.excluding_columns))
+            if isinstance(shape, Dataset):
+                yield from self._paths_for(shape, spellings(datasets.TEXT_COLUMNS))
         for field in CALLER_COLUMNS:
             yield from self._caller_columns(field)
 
@@ -138,8 +151,14 @@ class CallReader:
             for field in (*self.own_log.sources, *usages, "instructions"):
                 required.append((self._path(field),))
         for shape in self._shapes:
-            required += (self._paths_for(shape, names) for names in shape.identifying_columns)
-        return required
+            required += self._identifying_paths(shape)
+        return list(dict.fromkeys(required))
+
+    def _identifying_paths(self, shape: Shape) -> Iterator[tuple[str, ...]]:
+        for names in shape.identifying_columns:
+            yield self._paths_for(shape, names)
+            if isinstance(shape, Dataset):
+                yield from (self._paths_for(shape, map(spell, names)) for spell in LETTER_CASES)
 
     def _caller_columns(self, field: str) -> list[str]:
         if field in self._mapped_callers:
@@ -148,24 +167,41 @@ class CallReader:
         return [name for name in CALLER_COLUMNS[field] if name not in self._named_columns]
 
     def check_lone_responses(self, batch: Batch, has_call: np.ndarray) -> None:
-        """Refuse a file with no call that was let in only for its `response`.
+        """Refuse a file with no call that was let in only for a column of an everyday name.
 
-        `has_call` starts with an element for each row.
+        That is its `response`, its `conversation`, or a question and an answer that were not taken
+        for such. `has_call` starts with an element for each row.
         """
-        has_response = self.fields(batch).has_any(["response"])
-        if not has_response.any():
+        if has_call[: len(batch)].all():
+            return
+        fields = self.fields(batch)
+        is_doubtful = fields.has_any(["conversation"])
+        doubtful_names: set[tuple[str, ...]] = {("conversation",)}
+        for shape in self._shapes:
+            if isinstance(shape, QuestionAnswer) and self._candidate_rows(shape, batch).any():
+                is_doubtful |= self._candidate_rows(shape, batch)
+                doubtful_names.update(self._identifying_paths(shape))
+        has_response = fields.has_any(["response"])
+        if not (has_response | is_doubtful).any():
             return
         is_explained = has_call[: len(batch)].copy()  # The row shows that its file is a log.
         is_explained[list(batch.rejections)] = True
         for names in self.required:
-            is_explained |= Fields(batch).has_all(names)
-        is_lone = has_response & ~np.isin(batch.origin_codes, batch.origin_codes[is_explained])
-        rows = self.fields(batch).rows(["response"], is_lone)
+            if names not in doubtful_names:
+                is_explained |= Fields(batch).has_all(names)
+        is_lone = ~np.isin(batch.origin_codes, batch.origin_codes[is_explained])
+        rows = fields.rows(["response"], is_lone & has_response)
         if any("object" not in response_body(row["response"]) for row in rows.values()):
             raise UsageError(
                 "expected a column of requests, of usage or of an API's responses, but found only "
                 "the column response, which holds something else. Name one with --column or --map. "
                 "For pairs of texts, give --map prompt=COLUMN --map completion=response."
+            )
+        if not self._column and (is_lone & is_doubtful & ~has_response).any():
+            raise UsageError(
+                "expected a column of requests, of usage or of an API's responses, but these rows "
+                "look like the events of some other log. Name one with --column or --map. "
+                "For pairs of texts, give --map prompt=COLUMN --map completion=COLUMN."
             )
 
     def fields(self, batch: Batch) -> Fields:
@@ -221,8 +257,10 @@ class CallReader:
 
     def _accounts_of(self, shape: Shape, batch: Batch) -> Accounts:
         if isinstance(shape, Dataset):
-            texts = [name for name in shape.columns() if name != "response"]
-            return self._own_accounts(batch) + Accounts(said=self._paths_for(shape, texts))
+            texts = [name for name in datasets.TEXT_COLUMNS if name != "response"]
+            said = self._paths_for(shape, datasets.SAID_COLUMNS)
+            accounts = Accounts(said=said, said_texts=self._paths_for(shape, texts))
+            return self._own_accounts(batch) + accounts
         return shape.accounts
 
     def _own_accounts(self, batch: Batch) -> Accounts:
@@ -295,20 +333,22 @@ class CallReader:
             rows = rows_with_findings(shape, batch, is_candidate)
         else:
             rows = fields.rows(names, is_candidate)
+        if isinstance(shape, Dataset) and (usual_names := unusual_spellings(batch)):
+            rows = {index: with_usual_names(row, usual_names) for index, row in rows.items()}
         for index, row in rows.items():
             if self._column:
                 row[COLUMN] = self._column
             if shape.reads_neighbours:
                 row[NEIGHBOUR] = batch.origins[batch.origin_codes[index]].neighbour
         # Where --map names a prompt or a completion, there is nothing left to recognise.
-        if self._pair_columns:
+        if self._dataset_rows.is_mapped:
             return rows
         return {index: row for index, row in rows.items() if shape.recognises(row)}
 
     def _fields_read(self, shape: Shape, batch: Batch) -> list[str]:
         names = list(shape.columns())
         if isinstance(shape, Dataset):
-            names += self.own_log.columns
+            names += (*self.own_log.columns, *unusual_spellings(batch))
         elif shape.reads_counts:
             names += own_logs.COUNTS
         else:
@@ -320,7 +360,7 @@ class CallReader:
         if shape is None:
             calls = self.own_log.calls(row)
         elif isinstance(shape, Dataset):
-            calls = self._calls_of_dataset(row, shape)
+            calls = self._dataset_rows.calls(row, shape)
         else:
             calls = list(shape.calls(row))
         for call in calls:
@@ -328,16 +368,6 @@ class CallReader:
                 call.shape = shape.name
             for field in self._mapped_callers:  # so that the mapped column is used
                 setattr(call, field, None)
-        return calls
-
-    def _calls_of_dataset(self, row: Object, shape: Dataset) -> list[Call]:
-        """Read each of the row's conversations as a row of the user's own log."""
-        sources = self.own_log.sources
-        used = (*sources, shape.reply_column(row), *self._pair_columns)
-        other_fields = {name: value for name, value in row.items() if name not in used}
-        calls: list[Call] = []
-        for messages in shape.conversations(row):
-            calls += self.own_log.calls(other_fields | {sources[0]: messages})
         return calls
 
 

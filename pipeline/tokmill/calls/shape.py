@@ -14,11 +14,13 @@ from tokmill.calls.by_column.fields import Fields
 from tokmill.calls.call import Call
 from tokmill.calls.content.requests import Request, read_request
 from tokmill.calls.figures.accounts import Accounts
-from tokmill.calls.json_values import Object, parsed_if_json
+from tokmill.calls.json_values import Object, is_list
 from tokmill.calls.steps import EventSign, Step
 
 # A row that no tool wrote has its request or its conversation in the first of these columns.
 SOURCES = ("request", "messages", "conversations", "body")
+# A dataset's columns may be named in any of these ways.
+LETTER_CASES = (str.lower, str.capitalize, str.title, str.upper)
 
 # The reader adds these keys to the rows that it gives a shape.
 COLUMN = "_column"  # the name that --column gives, if it is given
@@ -120,9 +122,16 @@ class Dataset(Shape):
 
     named_by: ClassVar[tuple[str, ...]]  # the values of --column that ask for it
 
+    def candidate_rows(self, fields: Fields) -> np.ndarray:
+        names = tuple(name for (name,) in self.identifying_columns)
+        return fields.has_any(spellings(names))
+
     @abstractmethod
-    def conversations(self, row: Object) -> list[list[Object]]:
-        """Return the messages of each conversation in the row. A ValueError makes the row bad."""
+    def take_conversations(self, row: Object) -> list[list[Object]]:
+        """Return the messages of each conversation, and remove their columns from the row.
+
+        A ValueError makes the row bad.
+        """
 
     def calls(self, row: Object) -> Iterable[Call]:
         raise NotImplementedError("the reader makes calls of its conversations")
@@ -131,17 +140,19 @@ class Dataset(Shape):
         """Tell whether --column asks for this layout, or else the row has no request to read."""
         if COLUMN in row:
             return row[COLUMN] in self.named_by
-        return row.keys().isdisjoint(SOURCES)
+        return row.keys().isdisjoint(SOURCES) and not is_list(row.get("conversation"))
 
-    def reply_column(self, row: Object) -> str:
-        """Return the name of the row's column that has the reply, or "" if there is none."""
-        for name in ("completion", "output"):
-            if name in row:
-                return name
-        # A `response` that is a provider's body is left to be read as one.
-        if "response" in row and not isinstance(parsed_if_json(row["response"]), dict | list):
-            return "response"
-        return ""
+
+@functools.cache
+def spellings(names: tuple[str, ...]) -> dict[str, str]:
+    """Return the ways in which datasets write these columns' names, each with its usual one."""
+    usual_names = {}
+    for name in names:
+        for spell in LETTER_CASES:
+            usual_names[spell(name)] = name
+    if "complex_cot" in names:
+        usual_names["Complex_CoT"] = "complex_cot"
+    return usual_names
 
 
 class Api(ABC):

@@ -32,6 +32,8 @@ def guess_for_calls(options: RunOptions, examples: Examples) -> Changes | None:
         prompt, completion = sorted(two_longest, key=texts.index)
         mapped = values_as_text(options, "map")
         changes["map"] = [*mapped, f"prompt={prompt}", f"completion={completion}"]
+    elif len(texts) == 1 and "labels" in declared:  # Plain documents need no labels.
+        return {"labels": [], "column": texts}
     else:
         return None
 

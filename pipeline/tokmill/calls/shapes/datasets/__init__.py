@@ -1,47 +1,79 @@
 """These files read training sets that spread a conversation over columns.
 
-This one has what their layouts share.
+This one has what their layouts share. A function whose name starts with `take` removes from the row
+the columns that it reads, so that what is left shows whether any text was passed over.
 """
 
 from typing import Any
 
 from tokmill.calls.content.conversations import read_messages
-from tokmill.calls.json_values import Object, is_given, parsed_if_json, parsed_or, shown
+from tokmill.calls.content.requests import SYSTEM_ROLES, text_of
+from tokmill.calls.json_values import Object, is_list, parsed_cell, parsed_if_cell, shown
+from tokmill.calls.text_columns import beside, replies
+from tokmill.calls.text_columns.cells import as_text, is_scalar, messages_in, turns
+from tokmill.calls.text_columns.unread import is_among, unread_column
 
-# Alpaca's layout has a prompt in these columns: the task, what it is about, and earlier turns.
-_TASK_COLUMNS = ("instruction", "input", "context")
-INSTRUCTION_COLUMNS = (*_TASK_COLUMNS, "history")
+QUESTIONS = ("question", "query", "problem", "input", "inputs")
+SUBJECTS = ("input", "context")  # These have what a task or a question is about.
+CHOSEN = ("chosen", "chosen_messages", "chosen_response")
+REJECTED = ("rejected", "rejected_messages", "rejected_response")
+SIGNS_OF_A_PAIR = (*CHOSEN, *REJECTED[1:])
+
+_PROMPTS = ("prompt", "instruction", *QUESTIONS)
+# The trainers do not agree on where these go in a prompt, so they are never read.
+_OTHER_PIECES = ("choices", "options", "passage", "article")
+# Nor are these, which axolotl's layouts add to a reply, each with a wording of its own.
+_PIECES_OF_A_REPLY = ("explanation", "reflection", "corrected", "critiques")
+# In a row with no reply, these stand for it.
+_OTHER_REPLIES = ("completions", "responses", "answers", "revision")
+# Every layout looks at all of these.
+TEXT_COLUMNS = (
+    *(*_PROMPTS, *SUBJECTS, "history", *_OTHER_PIECES, *beside.SYSTEMS),
+    *(*replies.REPLIES, *_OTHER_REPLIES, *_PIECES_OF_A_REPLY, *replies.THOUGHTS),
+    *(*CHOSEN, *REJECTED),
+)
+# No figure in these is spend. In the others, an object is still searched for usage.
+SAID_COLUMNS = (
+    *("prompt", "instruction", "question", *SUBJECTS, "history", "completion", "output"),
+    *(*CHOSEN, *REJECTED, "messages", "conversations"),
+)
 
 
-def messages_in(value: Any) -> list[Object] | None:
-    """Read a cell that has a message or a list of them, perhaps as JSON text, or return None."""
-    content = parsed_if_json(value)
-    items = content if isinstance(content, list) else [content]
-    first_item = parsed_if_json(items[0]) if items else None
-    if not isinstance(first_item, dict):
-        return None
-    if isinstance(value, str):
-        # A reply may itself be JSON, so text must have both a speaker and what was said.
-        is_openai = "role" in first_item and ("content" in first_item or "tool_calls" in first_item)
-        is_message = is_openai or ("from" in first_item and "value" in first_item)
-    else:
-        is_message = "role" in first_item or "from" in first_item
-    return read_messages(items) if is_message else None
-
-
-def turns(row: Object, name: str, role: str) -> list[Object]:
-    """Read a cell as messages. Plain text is one message of that role."""
-    value = row.get(name)
-    if value is None or value == []:
-        return []
-    return messages_in(value) or [{"role": role, "content": _as_text(value, name)}]
-
-
-def instruction_prompt(row: Object) -> list[Object]:
+def take_instruction(row: Object) -> list[Object]:
     """Return the turns of `history`, and then the user's: the instruction, a newline, the input."""
-    messages = _history(row)
-    texts = [_as_text(row[name], name) for name in _TASK_COLUMNS if name in row]
+    messages = _history(row.pop("history", None))
+    texts = [as_text(row.pop(name), name) for name in ("instruction", *SUBJECTS) if name in row]
     return [*messages, {"role": "user", "content": "\n".join(filter(None, texts))}]
+
+
+def take_prompt(row: Object, column: str, *, has_reply: bool = True) -> list[Object]:
+    """Read a prompt as `take_instruction` does, but add nothing that it has in it already.
+
+    As in the trainers, the replies in `history` are learned, and those in the prompt are not,
+    unless the prompt is all that the row has.
+    """
+    value = row.pop(column, None)
+    prompt = turns(value, column, "user")
+    if has_reply:
+        prompt = not_trained_on(prompt)
+    for name in SUBJECTS:
+        if name in row and _is_subject(row[name], name) and _is_plain_question(prompt, value):
+            subject = as_text(row.pop(name), name)
+            if subject.strip() not in prompt[0]["content"]:
+                prompt = [{"role": "user", "content": f"{prompt[0]['content']}\n{subject}"}]
+    if not is_list(row.get("history")) or is_among(row["history"], prompt):
+        return prompt
+    start = 1 if prompt and prompt[0]["role"] in SYSTEM_ROLES else 0
+    return [*prompt[:start], *_history(row.pop("history")), *prompt[start:]]
+
+
+def _is_subject(value: Any, name: str) -> bool:
+    """An input such as `[1, 2]` is text, but such a context is a list, as Ollama's ids are."""
+    return is_scalar(parsed_if_cell(value) if name == "context" else value)
+
+
+def _is_plain_question(prompt: list[Object], value: Any) -> bool:
+    return len(prompt) == 1 and is_scalar(value) and not messages_in(value, "the prompt")
 
 
 def not_trained_on(messages: list[Object]) -> list[Object]:
@@ -52,25 +84,52 @@ def not_trained_on(messages: list[Object]) -> list[Object]:
     ]
 
 
-def _history(row: Object) -> list[Object]:
-    history = parsed_or(row.get("history"), "history", [])
+def unread_in(rest: Object, messages: list[Object], *, is_pair: bool) -> str | None:
+    """Say which column of those that a layout has left has text that its conversation lacks."""
+    names = [name for name in _PROMPTS if name in rest and not _is_rendered(rest[name], messages)]
+    names += ("context", "history")
+    names += (name for name in _OTHER_PIECES if name in rest and not _are_objects(rest[name]))
+    if messages[-1]["role"] != "assistant":
+        names += (*replies.REPLIES, *_OTHER_REPLIES)
+    elif not is_pair:
+        names += (*replies.PLAIN_REPLIES, *_PIECES_OF_A_REPLY, replies.thought_column(rest))
+    if replies.has_body(rest, "response"):
+        names = [name for name in names if name != "response"]
+    name = unread_column(rest, names, messages)
+    if not name:
+        return None
+    return (
+        f"the column {name} has text that is in no message. Join it to the prompt or the reply, "
+        "or name the only columns to read with --map prompt=COLUMN --map completion=COLUMN"
+    )
+
+
+def _is_rendered(value: Any, messages: list[Object]) -> bool:
+    """Tell whether a cell has the user's words inside the wording of some template."""
+    questions = [text_of(message) for message in messages if message["role"] == "user"]
+    if not (questions and isinstance(value, str)):
+        return False
+    return all(line.strip() in value for line in questions[-1].splitlines())
+
+
+def _are_objects(value: Any) -> bool:
+    """A response's `choices` are objects, and a question's are texts."""
+    items = parsed_if_cell(value)
+    return isinstance(items, list) and all(isinstance(item, dict) for item in items)
+
+
+def _history(value: Any) -> list[Object]:
+    history = parsed_cell(value, "history", [])
+    if isinstance(history, list) and history and isinstance(history[0], dict):
+        return read_messages(history)
     if not (isinstance(history, list) and all(map(_is_pair, history))):
         raise ValueError(f"history is not a list of [question, answer] pairs but {shown(history)}")
     messages = []
     for question, answer in history:
-        messages.append({"role": "user", "content": _as_text(question, "history")})
-        messages.append({"role": "assistant", "content": _as_text(answer, "history")})
+        messages.append({"role": "user", "content": as_text(question, "history")})
+        messages.append({"role": "assistant", "content": as_text(answer, "history")})
     return messages
 
 
 def _is_pair(value: Any) -> bool:
     return isinstance(value, list) and len(value) == 2
-
-
-def _as_text(value: Any, name: str) -> str:
-    """A number stands for its digits, since a table's reader may have taken an answer for one."""
-    if isinstance(value, str):
-        return value
-    if type(value) not in (int, float):
-        raise ValueError(f"{name} is neither text nor messages but {shown(value)}")
-    return str(value) if is_given(value) else ""

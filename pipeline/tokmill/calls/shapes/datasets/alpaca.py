@@ -5,17 +5,18 @@ Dolly's `context` and `response` may stand for the last two.
 
 from tokmill.calls.json_values import Object
 from tokmill.calls.shape import Dataset
-from tokmill.calls.shapes.datasets import INSTRUCTION_COLUMNS, instruction_prompt, turns
+from tokmill.calls.shapes.datasets import SIGNS_OF_A_PAIR, TEXT_COLUMNS, take_instruction
+from tokmill.calls.text_columns.replies import reply_column, take_reply
 
 
 class Alpaca(Dataset):
     name = "alpaca"
     identifying_columns = (("instruction",),)
-    other_columns = (*INSTRUCTION_COLUMNS, "output", "completion", "chosen")
+    other_columns = TEXT_COLUMNS
     named_by = ("instruction", "output")
 
     def recognises(self, row: Object) -> bool:
-        return "chosen" not in row and self.is_meant(row)
+        return row.keys().isdisjoint(SIGNS_OF_A_PAIR) and self.is_meant(row)
 
-    def conversations(self, row: Object) -> list[list[Object]]:
-        return [instruction_prompt(row) + turns(row, self.reply_column(row), "assistant")]
+    def take_conversations(self, row: Object) -> list[list[Object]]:
+        return [take_instruction(row) + take_reply(row, reply_column(row))]
