@@ -7,6 +7,7 @@ import pytest
 import tokmill
 from tests.files import write_jsonl
 from tests.prompts.samples import said
+from tests.training.models import CHATML, write_model
 from tokmill.calls.reader import CallReader
 
 ASKED = "Name a river."
@@ -237,7 +238,7 @@ def test_a_rejected_response_replaces_all_after_the_users_turn(read):
 LOSSES = [
     ({"messages": [SYSTEM, QUESTION, REPLY], "system": BAD}, "system differs"),
     ({"messages": [QUESTION, REPLY], "system": BRIEF, "system_prompt": BAD}, "system_prompt diff"),
-    ({"messages": [QUESTION, REPLY], "conversations": EARLIER}, "messages and conversations"),
+    ({"messages": [QUESTION, REPLY], "conversations": EARLIER}, "conversations has another"),
     ({"messages": [QUESTION, REPLY], "history": HISTORY}, "history has turns"),
     ({"messages": [QUESTION, REPLY], "documents": [THOUGHT]}, "documents is not"),
     ({"messages": [*EARLIER, QUESTION], "answer": {"text": GOOD}}, "answer is neither"),
@@ -256,6 +257,14 @@ LOSSES = [
 def test_a_column_that_is_not_read_is_named(read, row, words):
     (call,) = read(row)
     assert words in call.unread
+
+
+@pytest.mark.parametrize(("row", "words"), LOSSES)
+def test_such_a_row_is_not_trained_on(tmp_path, row, words):
+    model = write_model(tmp_path / "model", CHATML)
+    path = write_jsonl(tmp_path / "a.jsonl", [row])
+    with pytest.raises(tokmill.DataError, match=f"{words}.*--ignore-key"):
+        tokmill.tokenize(path, tokenizer=model, labels="assistant")
 
 
 def test_options_say_which_columns_to_read(conversation):

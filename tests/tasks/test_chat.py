@@ -142,6 +142,21 @@ def test_plain_conversations_match_the_general_path(chat, monkeypatch, rules):
     assert {None, 0, 1, 2, 3} <= set(plain["drop_turns"])
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        said("Human", "Hi"),
+        said("observation", "Hi"),
+        said("system", "Hi") | {"tools": '[{"name": "f"}]'},
+    ],
+)
+def test_other_names_and_keys_count_the_same_by_column(chat, message):
+    records = [{"model": "gpt-4o", "messages": [message, QUESTION, said("bot", "Nile")]}]
+    _, general = chat(records)
+    _, plain = chat(records, suffix=".parquet")
+    assert plain | {"_file": None} == general | {"_file": None}
+
+
 def test_drop_turns_keeps_the_system_prompt_and_whole_calls(chat):
     system = said("system", "Be brief.")
     calls = calling(("a", "f", "{}"), ("b", "g", "{}"))

@@ -162,6 +162,10 @@ def alpaca(number, _):
     return {"model": MODEL, "instruction": question(number), "output": "Nile"}
 
 
+def question_answer(number, _):
+    return {"model": MODEL, "question": question(number), "answer": "Nile"}
+
+
 def prompt_completion(number, _):
     return {"model": MODEL, "prompt": question(number), "completion": "Nile"}
 
@@ -271,6 +275,7 @@ SHAPES = {
     "conversation": Shape(conversation, distinct_calls=5),
     "alpaca": _dataset(alpaca),
     "prompt-completion": _dataset(prompt_completion),
+    "question-answer": _dataset(question_answer),
     "preference": _dataset(preference),
     "claude-code": _usage_only(claude_code),
     "codex": _usage_only(codex, heading=codex_session),

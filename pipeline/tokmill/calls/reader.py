@@ -72,7 +72,7 @@ class CallReader:
     `column` is the column of requests or conversations, and `usage_column` that of usage. `shape`
     names the only shape to read. `paths` is --map: it gives the column to read for a field. With
     `expects_repeats`, requests share the parts that they repeat, which makes an agent's log faster
-    to parse and any other slower.
+    to parse and any other slower. `ignored_columns` are no part of a conversation.
     """
 
     def __init__(
@@ -83,6 +83,7 @@ class CallReader:
         paths: Mapping[str, str] = {},
         *,
         expects_repeats: bool = True,
+        ignored_columns: Iterable[str] = (),
     ) -> None:
         apis = {api.name: api for api in all_apis()}
         if shape:
@@ -93,6 +94,7 @@ class CallReader:
         self.own_log = OwnLog(column, usage_column, apis.get(shape or ""))
         self._column = column
         self._named_columns = (column, usage_column, *paths.values())
+        self._ignored_columns = {name.lower() for name in ignored_columns}
         self._shared_fields = (*self.own_log.sources, own_logs.INPUT) if expects_repeats else ()
         self._paths = {
             _MAPPABLE_FIELDS[field]: path
@@ -206,7 +208,7 @@ class CallReader:
 
     def fields(self, batch: Batch) -> Fields:
         """Return the batch's columns under the names that --map gives them."""
-        return Fields(batch, self._paths, self._named_columns)
+        return Fields(batch, self._paths, self._named_columns, self._ignored_columns)
 
     def _fields_for(self, shape: Shape, batch: Batch) -> Fields:
         return self.fields(batch) if isinstance(shape, Dataset) else Fields(batch)

@@ -11,8 +11,8 @@ import pyarrow as pa
 from tokmill.base import columns
 from tokmill.base.array_types import I64
 from tokmill.bpe.encoding import Encoding
-from tokmill.calls.content.conversations import SPEAKERS
 from tokmill.calls.content.requests import SYSTEM_ROLES
+from tokmill.calls.content.roles import SPEAKERS
 from tokmill.prompts.renderer import PlainFraming
 
 # Each message's role is kept as one of these codes.
@@ -22,25 +22,22 @@ _USER = 2
 _ASSISTANT = 3
 
 _CODES_BY_ROLE = dict.fromkeys(SYSTEM_ROLES, _SYSTEM) | {"user": _USER, "assistant": _ASSISTANT}
-# ShareGPT has speakers in place of roles. Its `function_call` is the assistant's, but is not text.
-_CODES_BY_SPEAKER = {
-    speaker: _CODES_BY_ROLE.get(role, _OTHER)
-    for speaker, role in SPEAKERS.items()
-    if speaker != "function_call"
-}
-# A message that has any of these fields is billed for more than its role and text.
-_BILLED_FIELDS = ("name", "tool_calls", "function_call", "refusal", "audio")
+_CODES_BY_SPEAKER = {name: _CODES_BY_ROLE.get(role, _OTHER) for name, role in SPEAKERS.items()}
+# A message that has any of these fields is more than its role and text.
+_BILLED_FIELDS = (
+    *("name", "tool_calls", "function_call", "refusal", "audio"),
+    *("tools", "functions", "parts", "images", "content", "value"),
+)
 _CANNOT_FIT = -1
 
 
 class _MessageFormat(NamedTuple):
     role_field: str
     text_field: str
-    role_codes: dict[str, int]
 
 
-_OPENAI = _MessageFormat("role", "content", _CODES_BY_ROLE)
-_SHAREGPT = _MessageFormat("from", "value", _CODES_BY_SPEAKER)
+_OPENAI = _MessageFormat("role", "content")
+_SHAREGPT = _MessageFormat("from", "value")
 
 
 class PlainCounts(NamedTuple):
@@ -73,11 +70,11 @@ class PlainConversations(NamedTuple):
         messages = column.flatten()
         field_names = [field.name for field in messages.type]
         fields = dict(zip(field_names, messages.flatten(), strict=True))
-        roles = _role_codes(fields[message_format.role_field], message_format.role_codes)
+        roles = _role_codes(fields[message_format.role_field], _CODES_BY_SPEAKER)
         texts = fields[message_format.text_field]
 
         is_special = (roles == _OTHER) | ~columns.present(texts)
-        for name in fields.keys() & _BILLED_FIELDS:
+        for name in (fields.keys() & _BILLED_FIELDS) - {message_format.text_field}:
             is_special |= columns.present(fields[name])
         special_counts = np.diff(columns.running_totals(is_special)[offsets])
         is_plain = (np.diff(offsets) > 0) & (special_counts == 0)

@@ -103,9 +103,14 @@ class Turns:
 
     def conversation(self) -> Request:
         """Return all the messages, with the reply, or raise ValueError if the log lacks them."""
+        if self.call.unread:
+            raise ValueError(self.call.unread)
         conversation = self.call.conversation()
         if not conversation or conversation.api == _BARE:
-            raise ValueError("there is no conversation to learn from")
+            raise ValueError(
+                "there is no conversation to learn from. "
+                "If two columns hold one, give --map prompt=COLUMN --map completion=COLUMN"
+            )
         if _KEPT_BY_THE_SERVER in conversation.unknowns:
             raise ValueError("the start of the conversation is kept by the server, and is not here")
         return conversation

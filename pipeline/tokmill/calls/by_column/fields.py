@@ -24,7 +24,8 @@ class _CodedColumn(NamedTuple):
 class Fields:
     """A field is read from the column of its own name, unless `paths` gives another.
 
-    `named_columns` are those that the user named in an option.
+    `named_columns` are those that the user named in an option. `ignored_columns`, which are in
+    lower case, are taken to be absent.
     """
 
     def __init__(
@@ -32,10 +33,12 @@ class Fields:
         batch: Batch,
         paths: Mapping[str, str] = {},
         named_columns: Collection[str | None] = (),
+        ignored_columns: Collection[str] = (),
     ) -> None:
         self.batch = batch
         self._paths = paths
         self._named_columns = named_columns
+        self._ignored_columns = ignored_columns
 
     def path(self, field: str) -> str:
         """Return the column of a field, which may be a dotted path into another field."""
@@ -47,6 +50,8 @@ class Fields:
         batch = self.batch
         path = self.path(field)
         column, dot, _ = path.partition(".")
+        if self._ignored_columns and column.lower() in self._ignored_columns:
+            return False
         # Reaching into text rejects the rows that are not JSON, so only the user may ask for that.
         if dot and path not in self._named_columns and batch.has(column):
             declared = batch.declared(column)

@@ -13,8 +13,9 @@ _NAMES_OF_ARGUMENTS = ("arguments", "parameters", "args", "input")
 _OPENING_TAG = "<tool_call>"
 _CLOSING_TAG = "</tool_call>"
 _THOUGHT = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
+_REASONING = ("reasoning_content", "thinking", "reasoning")
 # These are what a message says. Its other keys, such as masks, are about what it says.
-_OWN_KEYS = ("role", "content", "tool_calls", "name", "reasoning_content", "thinking", "reasoning")
+_OWN_KEYS = ("role", "content", "tool_calls", "name", "reasoning_parts", *_REASONING)
 
 
 class CallTurn(SharedObject):
@@ -104,6 +105,9 @@ def _joined(messages: list[Object]) -> Object:
         if own and (content := message.get("content")):
             parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
             turn["content"] = [own | part for part in parts]
+        if own and (thought := next(filter(None, map(message.get, _REASONING)), None)):
+            parts = message.get("reasoning_parts", [{"text": thought}])
+            turn["reasoning_parts"] = [own | part for part in parts]
     return turn
 
 

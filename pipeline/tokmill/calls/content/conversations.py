@@ -6,8 +6,7 @@ from typing import Any
 
 from tokmill.calls.content.call_turns import CallTurn, with_call_turns_joined, with_calls_read
 from tokmill.calls.content.parts import SortedParts
-from tokmill.calls.content.roles import CALL_ROLES
-from tokmill.calls.content.roles import SPEAKERS as SPEAKERS
+from tokmill.calls.content.roles import CALL_ROLES, SPEAKERS
 from tokmill.calls.content.shared_parts import CachingReader, SharedObject
 from tokmill.calls.json_values import Object, expect, parsed_cell, present_fields, shown
 
@@ -137,6 +136,8 @@ def _with_parts_sorted(message: Object, parts: SortedParts) -> list[Object]:
             )
         is_repeat = not stated or stated in (thoughts, "".join(parts.thoughts))
         message["reasoning_content"] = thoughts if is_repeat else f"{stated}\n{thoughts}"
+    if parts.thought_parts:
+        message["reasoning_parts"] = parts.thought_parts
     if not parts.results or any(map(message.get, ("content", *_IN_PLACE_OF_CONTENT))):
         return [*parts.results, message]
     # Nothing is left of the message but its other keys, which are about its results.

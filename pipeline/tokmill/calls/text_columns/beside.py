@@ -10,7 +10,7 @@ from tokmill.calls.content.requests import SYSTEM_ROLES, documents_in, read_requ
 from tokmill.calls.json_values import Object, is_given, is_list, parsed_cell, parsed_if_cell
 from tokmill.calls.text_columns import replies
 from tokmill.calls.text_columns.cells import is_number, is_scalar, messages_in
-from tokmill.calls.text_columns.unread import unread_column
+from tokmill.calls.text_columns.unread import fault_of, unread_column
 
 SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction")
 OTHER_TOOLS = ("available_tools", "tool_definitions", "tool_schemas", "function_definitions")
@@ -90,18 +90,18 @@ def _unread_beside(call: Call, row: Object, source: str) -> str | None:
     if systems or others or "history" in row:
         messages = read_request(call.body).messages
         if name := unread_column(row, systems, messages):
-            return f"{name} differs from the conversation's system message. Keep only one of them"
+            return fault_of(name, "differs from the conversation's system message")
         if source in MESSAGE_LISTS and (name := unread_column(row, others, messages)):
-            return f"{source} and {name} differ. Name the one to read with --column"
+            return fault_of(name, f"has another conversation than {source}")
         if is_list(row.get("history")) and unread_column(row, ["history"], messages):
-            return "history has turns that the messages lack. Put them there, or remove the column"
+            return fault_of("history", "has turns that the messages lack")
     if "objects" in row and _PLACEHOLDER.search(str(items)):
-        return "objects has the texts for <ref-object> and <bbox>. Put them in the messages"
+        return fault_of("objects", "has the texts for <ref-object> and <bbox>")
     if _has_unread_documents(row.get("documents")):
-        return "documents is not a list of objects with a title and a text, as templates take it"
+        return fault_of("documents", "is not a list of objects, each with a title and a text")
     for name in _tool_columns(row):
         if parsed_if_cell(row[name]) != parsed_if_cell(call.body.get("tools")):
-            return f"{name} differs from the row's other tools. Keep only one list"
+            return fault_of(name, "differs from the row's other tools")
     return None if source == "prompt" else _unread_reply(call, row, items)
 
 
@@ -120,7 +120,7 @@ def _unread_reply(call: Call, row: Object, items: list[Any]) -> str | None:
         return None
     if call.replies() or any(replies.has_body(row, name) for name in names):
         return None
-    return f"{names[0]} is neither text, nor messages, nor a response that is understood"
+    return fault_of(names[0], "is neither text, nor messages, nor a response that is understood")
 
 
 def _role_at(items: Any, index: int) -> str:

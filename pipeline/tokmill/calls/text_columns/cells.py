@@ -6,7 +6,7 @@ from typing import Any
 from tokmill.calls.content.conversations import read_messages
 from tokmill.calls.json_values import Object, is_given, parsed_cell, parsed_if_cell, shown
 
-_NUMBER = re.compile(r"\s*[-+]?\d[\d.,_ ]*[kKmM]?\s*")
+_NUMBER = re.compile(r"\s*+[-+]?\d++(?:[.,_ ]\d{3})*(?:[.,]\d++)?[kKmM]?\s*")
 # Text that starts so was meant to be a list of messages, even if it cannot be parsed.
 _START_OF_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|from|content|value)["']\s*:""")
 _SPEAKER = re.compile(r"""["'](?:role|from)\\?["']\s*:\s*\\?["'](?:user|human|assistant|gpt)""")

@@ -18,6 +18,11 @@ def unread_column(row: Object, names: Iterable[str], messages: list[Object]) -> 
     return ""
 
 
+def fault_of(name: str, fault: str) -> str:
+    """Return the message for a column that is not read."""
+    return f"the column {name} {fault}. To leave it out, give --ignore-key {name}"
+
+
 def is_among(value: Any, messages: list[Object]) -> bool:
     """Tell whether the messages have every text of a cell, apart from the spaces in it."""
     texts = [text_of(message) for message in messages]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokmill.calls.call import Call
-from tokmill.calls.content.conversations import read_reply
+from tokmill.calls.content.conversations import read_reply, reasoning_of
 from tokmill.calls.content.requests import parts_of, read_request
 from tokmill.calls.fees import hidden_fee
 from tokmill.calls.json_values import (
@@ -105,6 +105,8 @@ class OpenAiResponses(Api):
         reply = {"role": "assistant", "content": parts}
         if calls:
             reply["tool_calls"] = calls
+        if thoughts := list(filter(None, map(reasoning_of, items))):
+            reply["reasoning_content"] = "\n".join(map(str, thoughts))
         return reply
 
 

@@ -11,7 +11,7 @@ from tokmill.calls.content.requests import SYSTEM_ROLES, text_of
 from tokmill.calls.json_values import Object, is_list, parsed_cell, parsed_if_cell, shown
 from tokmill.calls.text_columns import beside, replies
 from tokmill.calls.text_columns.cells import as_text, is_scalar, messages_in, turns
-from tokmill.calls.text_columns.unread import is_among, unread_column
+from tokmill.calls.text_columns.unread import fault_of, is_among, unread_column
 
 QUESTIONS = ("question", "query", "problem", "input", "inputs")
 SUBJECTS = ("input", "context")  # These have what a task or a question is about.
@@ -96,12 +96,7 @@ def unread_in(rest: Object, messages: list[Object], *, is_pair: bool) -> str | N
     if replies.has_body(rest, "response"):
         names = [name for name in names if name != "response"]
     name = unread_column(rest, names, messages)
-    if not name:
-        return None
-    return (
-        f"the column {name} has text that is in no message. Join it to the prompt or the reply, "
-        "or name the only columns to read with --map prompt=COLUMN --map completion=COLUMN"
-    )
+    return fault_of(name, "has text that is in neither the prompt nor the reply") if name else None
 
 
 def _is_rendered(value: Any, messages: list[Object]) -> bool:

@@ -2,7 +2,7 @@
 
 from tokmill.calls.json_values import Object
 from tokmill.calls.shape import Dataset
-from tokmill.calls.shapes.datasets import SIGNS_OF_A_PAIR, TEXT_COLUMNS, not_trained_on, take_prompt
+from tokmill.calls.shapes.datasets import SIGNS_OF_A_PAIR, TEXT_COLUMNS, take_prompt
 from tokmill.calls.text_columns.cells import messages_in
 from tokmill.calls.text_columns.replies import reply_column, take_reply
 
@@ -10,7 +10,7 @@ from tokmill.calls.text_columns.replies import reply_column, take_reply
 class PromptCompletion(Dataset):
     name = "prompt-completion"
     identifying_columns = (("prompt",),)
-    other_columns = (*TEXT_COLUMNS, "label")
+    other_columns = TEXT_COLUMNS
     named_by = ("completion",)
 
     def recognises(self, row: Object) -> bool:
@@ -35,8 +35,6 @@ def take_exchange(row: Object, prompt_column: str, column: str) -> list[Object]:
     reply = take_reply(row, column)
     if not reply:
         return prompt
-    if str(row.get("label")).lower() == "false":  # KTO's mark of a bad reply
-        reply = not_trained_on(reply)
     if prompt[-1]["role"] == "assistant" and not messages_in(value, column):
         raise ValueError(
             f"the prompt ends with the assistant's turn, so the text in {column} would be a "

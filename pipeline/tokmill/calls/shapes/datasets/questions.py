@@ -21,7 +21,7 @@ class QuestionAnswer(Dataset):
     name = "question-answer"
     identifying_columns = tuple(itertools.product(QUESTIONS, REPLIES))
     excluding_columns = (*SOURCES, "usage", "usageMetadata", "usage_metadata", *PROMPT_COUNTS)
-    other_columns = (*TEXT_COLUMNS, "label", *ANY_TIMES)
+    other_columns = (*TEXT_COLUMNS, *ANY_TIMES)
     named_by = ()
 
     def candidate_rows(self, fields: Fields) -> np.ndarray:
@@ -40,7 +40,7 @@ class QuestionAnswer(Dataset):
             return False  # It is an event of some tool.
         if _has_counts(row):
             return "type" not in row  # so that the user is told how to read them
-        if "input" in row and "model" in row:
+        if "input" in row and ("model" in row or "instructions" in row):
             return False  # It is a Responses body.
         if has_body(row, "response") or has_body(row, "output"):
             return False
