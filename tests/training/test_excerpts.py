@@ -1,4 +1,4 @@
-"""Without --excerpts, only the terminal quotes a conversation."""
+"""Without --excerpts, only the terminal quotes a conversation. The answer says what is left out."""
 
 import contextlib
 import json
@@ -111,3 +111,12 @@ def test_the_manifest_quotes_nothing(tokenize):
     tokenize("--excerpts")
     with contextlib.closing(OutputFolder(Path("out"))) as folder:
         assert "zebra" not in json.dumps(folder.setting(SettingKey.REDUCED))
+
+
+def test_the_answer_says_that_reasoning_is_left_out(tokenize, tokmill_cli):
+    question, reply = dialogue("Who?", "He.")
+    write_jsonl(Path("a.jsonl"), [{"messages": [question, reply | {"reasoning_content": "Hm."}]}])
+    sentence = "The chat template leaves out reasoning in 1 sequence. To keep it, give --"
+    assert sentence in " ".join(tokenize().stdout.split())
+    assert sentence in report_of("out", tokmill_cli)
+    assert "To keep the reasoning, give --" in tokenize("--json").stderr

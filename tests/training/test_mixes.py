@@ -400,7 +400,7 @@ def test_a_job_file(mix, tokmill_cli):
 
 def test_a_cluster_gives_the_same_bytes(mix):
     distributed = pytest.importorskip("distributed")
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1}
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "n_workers": 1}
     with distributed.LocalCluster(processes=False, protocol="tcp", **settings) as cluster:
         assert mix(*FLAGS, "--scheduler", cluster.scheduler_address).status == 0
     mix(*FLAGS, out="local")
