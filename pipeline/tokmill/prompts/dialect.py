@@ -32,7 +32,7 @@ PROBE_CALL: Object = {
     "tool_calls": [{"id": "a1b2c3d4e", "name": PROBE_TEXT, "arguments": '{"a": 1}'}],
 }
 PROBE_RESULT = {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": "."}
-_PROBE_TOOLS = [
+PROBE_TOOLS = [
     {
         "type": "function",
         "function": {
@@ -167,10 +167,10 @@ class Dialect:
         """Return how to give tools to a template that reads them only from the system message."""
         system: Object = {"role": "system", "content": "."}
         with contextlib.suppress(ValueError):
-            if PROBE_TEXT in self.write(Request([system, PROBE_QUESTION], tools=_PROBE_TOOLS)).text:
+            if PROBE_TEXT in self.write(Request([system, PROBE_QUESTION], tools=PROBE_TOOLS)).text:
                 return None
         for form in (list, _as_json):
-            if PROBE_TEXT in self._try([system | {"tools": form(_PROBE_TOOLS)}, PROBE_QUESTION]):
+            if PROBE_TEXT in self._try([system | {"tools": form(PROBE_TOOLS)}, PROBE_QUESTION]):
                 return form
         return None
 

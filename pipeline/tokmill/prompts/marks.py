@@ -258,10 +258,15 @@ class MarkedConversation:
         return "".join(marked)
 
     def _starts_in_reasoning(self, text: str) -> bool:
-        """Some models' prompts open the reasoning, so that their replies only close it."""
+        """Some models' prompts open the reasoning, so that their replies only close it.
+
+        A tag in the middle of a sentence is only spoken of, and closes nothing.
+        """
         for tag in self._markup.finditer(text):
             if _REASONING_TAG.search(tag.group()):
-                return bool(_CLOSING_TAG.search(tag.group()))
+                follows_word = text.endswith((" ", "`", "'", '"'), 0, tag.start())
+                is_in_sentence = follows_word and not text.startswith("\n", tag.end())
+                return bool(_CLOSING_TAG.search(tag.group())) and not is_in_sentence
         return False
 
     def _wrap(self, text: str, kind: Kind, place: Place, start: int = 0) -> str:

@@ -7,6 +7,7 @@ There are three ways, and the first that applies is used.
    holds even where the template writes earlier replies differently from the last.
 3. Where an iteration may have written more than one message, a reply is what its message adds to
    the text of the messages before it. If the whole text does not start so, nothing is guessed.
+   A turn that holds tools' results is compared without the text beside its calls.
 """
 
 import itertools
@@ -18,7 +19,7 @@ from typing import NamedTuple
 from tokmill.calls.content.conversations import REASONING
 from tokmill.calls.content.requests import SYSTEM_ROLES, Request, calls_of, text_of
 from tokmill.calls.json_values import Object, compact
-from tokmill.prompts.dialect import PROBE_TEXT, Dialect
+from tokmill.prompts.dialect import PROBE_TEXT, PROBE_TOOLS, Dialect
 from tokmill.prompts.marks import Stretch
 from tokmill.prompts.sandbox import TemplateOutput
 
@@ -95,7 +96,7 @@ class ReplyFinder:
                 )
                 replies.append(reply)
             except ValueError:
-                if not (calls_of(messages[index]) and index in iterations):
+                if index not in iterations or not any(map(calls_of, messages[: index + 1])):
                     raise
                 replies += self._find_around_results(
                     conversation, visible_messages, index, text, iterations[index]
@@ -107,14 +108,16 @@ class ReplyFinder:
         key = compact(keywords) if keywords else ""
         if key in self._framings:
             return self._framings[key]
-        framing = self._probe_framing(keywords)
+        settings = Request([], template_keywords=keywords)
+        # Some templates run only if they are given tools.
+        with_tools = replace(settings, tools=PROBE_TOOLS)
+        framing = self._probe_framing(settings) or self._probe_framing(with_tools)
         if len(self._framings) < _MAX_CACHED_FRAMINGS:
             self._framings[key] = framing
         return framing
 
-    def _probe_framing(self, keywords: Object) -> _ReplyFraming | None:
+    def _probe_framing(self, settings: Request) -> _ReplyFraming | None:
         """Find the framing by trial. Return None unless each message has its own iteration."""
-        settings = Request([], template_keywords=keywords)
         try:
             question = self._write(settings, _PROBE_CONVERSATION[:1], add_generation_prompt=True)
             _, question_end = _iterations_by_message(question)[0]
@@ -219,21 +222,31 @@ class ReplyFinder:
         text: str,
         iteration: Stretch,
     ) -> list[Stretch]:
-        """Find a reply that the results of its calls interrupt, as they do with Gemma 4.
+        """Find a reply in a turn that holds tools' results too, as Gemma 4's turns do.
 
-        Its calls come first, and are found as a reply with no text. Its text ends the iteration.
+        There, the text beside a call is written after the call's result, and ends the iteration.
+        The rest of the reply is found in a conversation that has no such texts.
         """
         framing = self._framing(conversation.template_keywords)
-        only_calls = [*messages[:index], messages[index] | {"content": ""}]
-        calls_start, calls_end = self._find_by_comparing(
-            conversation, only_calls, index, text, framing
-        )
-        _, end = iteration
-        words_start = text.rfind(text_of(messages[index]).strip(), calls_end, end)
+        simpler = list(map(_without_text_beside_calls, messages[: index + 1]))
+        simpler_text = self._write(conversation, simpler).text
+        start, end = self._find_by_comparing(conversation, simpler, index, simpler_text, framing)
+        rest = simpler_text[start:end]
+
+        iteration_start, iteration_end = iteration
+        rest_start = text.find(rest, iteration_start, iteration_end)
+        if rest_start < 0:
+            raise _cannot_be_found(index)
+        rest_end = rest_start + len(rest)
+        words = text_of(messages[index]).strip()
+        if not (words and calls_of(messages[index])):
+            return [(rest_start, rest_end)]
+
+        words_start = text.rfind(words, rest_end, iteration_end)
         if words_start < 0:
             raise _cannot_be_found(index)
-        words_end = self._end_of_turn(text, words_start, end, framing)
-        return [(calls_start, calls_end), (words_start, words_end)]
+        words_end = self._end_of_turn(text, words_start, iteration_end, framing)
+        return [(rest_start, rest_end), (words_start, words_end)]
 
     def _without_final_special(self, text: str, search_start: int) -> str:
         """Remove the special token that a text ends with, if it ends with one."""
@@ -249,6 +262,10 @@ def _cannot_be_found(index: int) -> ValueError:
         "others follow, so its tokens cannot be found for certain. Give the template "
         "{% generation %} tags"
     )
+
+
+def _without_text_beside_calls(message: Object) -> Object:
+    return message | {"content": ""} if calls_of(message) else message
 
 
 def _without_reasoning(message: Object) -> Object:

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tokmill.calls.content.requests import SYSTEM_ROLES, Request, calls_of, text_of
+from tokmill.calls.content.requests import SYSTEM_ROLES, Request
 from tokmill.calls.json_values import Object, compact
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.marks import (
@@ -45,10 +45,10 @@ class Trace(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, dialect: Dialect, *, keeps_arguments: bool) -> None:
-        """Prepare to trace texts that were written with this `keeps_arguments` of the dialect."""
+    """A tracer is for texts that were written for training, with the calls' arguments kept."""
+
+    def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
-        self._keeps_arguments = keeps_arguments
         sources = (dialect.template.source_of(None), dialect.template.source_of([]))
         tags = sorted(set(_MARKUP_IN_SOURCE.findall(" ".join(sources))), reverse=True)
         self.markup = re.compile("|".join(map(re.escape, tags)) or _NEVER_MATCHES)
@@ -88,7 +88,7 @@ class Tracer:
             if len(message) != 2 or type(message.get("content")) is not str:
                 return False
             roles.append(message["role"])
-        if not has_messages_unchanged(text, conversation.messages):
+        if not _has_texts_in_order(text, conversation.messages):
             return False
         return self._writes_outline(roles, conversation.template_keywords)
 
@@ -106,29 +106,22 @@ class Tracer:
         return is_whole
 
     def _write(self, conversation: Request) -> str:
-        return self._dialect.attempt(conversation, keeps_arguments=self._keeps_arguments)
+        return self._dialect.attempt(conversation, keeps_arguments=True)
 
 
-def has_messages_unchanged(text: str, messages: Sequence[Object]) -> bool:
-    """Tell whether the messages' texts and the names of their calls are in `text`, in order."""
+def _has_texts_in_order(text: str, messages: Sequence[Object]) -> bool:
     position = 0
     for message in messages:
-        words = text_of(message, "\n").strip()
+        words = message["content"].strip()
         if message["role"] in SYSTEM_ROLES:  # Some templates move it.
             if words not in text:
                 return False
             continue
-        position = _end_of(words, text, position)
-        if len(message) > 2:
-            for call in calls_of(message):
-                position = _end_of(call.name, text, position)
-    return position <= len(text)
-
-
-def _end_of(words: str, text: str, position: int) -> int:
-    """Return where these words next end, or else a position beyond the text."""
-    start = text.find(words, position)
-    return start + len(words) if start >= 0 else len(text) + 1
+        start = text.find(words, position)
+        if start < 0:
+            return False
+        position = start + len(words)
+    return True
 
 
 def _prefix_not_in(text: str) -> str:
