@@ -34,7 +34,7 @@ class Transcriber:
         """Prepare to write transcripts. `special_pattern` matches the special tokens."""
         self._dialect = dialect
         self._finder = ReplyFinder(dialect, special_pattern)
-        self._tracer = Tracer(dialect, keeps_arguments=True)
+        self._tracer = Tracer(dialect)
 
     def transcribe(
         self, conversation: Request, learnt: Sequence[int], masks: UnmaskedConversation

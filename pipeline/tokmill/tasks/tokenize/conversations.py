@@ -53,7 +53,13 @@ class ConversationSource(SequenceSource):
 
         column = None if options.is_default("column") else options.column
         paths = mapped_paths(options.map)
-        self._reader = CallReader(column, shape=options.shape, paths=paths, expects_repeats=False)
+        self._reader = CallReader(
+            column,
+            shape=options.shape,
+            paths=paths,
+            expects_repeats=False,
+            ignored_columns=options.ignore_key,
+        )
         names = (column,) if column else self._reader.required
         conversations = required_calls(names, "conversations", "--column or --map")
         self.required_columns = (conversations, *mapped_columns(paths))
