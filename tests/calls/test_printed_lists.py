@@ -52,6 +52,12 @@ def test_the_counts_are_those_of_the_set(tmp_path, name, write):
     assert counts(tmp_path / "a.csv") == counts(write_jsonl(tmp_path / "a.jsonl", rows))
 
 
+def test_a_row_that_is_full_of_semicolons_is_not_the_header(tmp_path):
+    rows = [{"messages": [QUESTION, said("assistant", "a = 1; b = 2; c = 3; d = 4; e = 5")]}] * 3
+    from_lists(rows, tmp_path / "a.csv")
+    assert counts(tmp_path / "a.csv") == counts(write_jsonl(tmp_path / "a.jsonl", rows))
+
+
 @pytest.mark.parametrize("column", ["messages", "prompt", "chosen"])
 def test_a_list_that_numpy_cut_is_a_bad_row(tmp_path, column):
     from_parquet([{column: [QUESTION, REPLY] * 501}], tmp_path / "a.csv")

@@ -183,6 +183,10 @@ def test_a_question_and_its_reply(conversation, row):
     ("row", "messages"),
     [
         ({"system_prompt": BRIEF, "question": ASKED, "response": GOOD}, [SYSTEM, QUESTION, REPLY]),
+        (
+            {"system": BRIEF, "input": ASKED, "output": GOOD, "model": "m"},
+            [SYSTEM, QUESTION, REPLY],
+        ),
         ({"system_prompt": BRIEF, "messages": [QUESTION]}, [SYSTEM, QUESTION]),
         ({"system": BRIEF, "messages": [SYSTEM, QUESTION]}, [SYSTEM, QUESTION]),
         ({"query": ASKED, "response": GOOD, "history": HISTORY}, [*EARLIER, QUESTION, REPLY]),
@@ -244,6 +248,10 @@ LOSSES = [
     ({"messages": [*EARLIER, QUESTION], "answer": {"text": GOOD}}, "answer is neither"),
     ({"messages": [said("user", "Find <ref-object>")], "objects": {"ref": ["a"]}}, "objects has"),
     ({"question": ASKED, "answer": GOOD, "explanation": THOUGHT}, "column explanation"),
+    ({"messages": [QUESTION], "completion": GOOD, "output": BAD}, "output has a second reply"),
+    ({"request": {"messages": [QUESTION]}, "system": BRIEF, "response": GOOD}, "system has text"),
+    ({"request": {"messages": [QUESTION]}, "tools": [DEPTH], "response": GOOD}, "tools has tools"),
+    ({"instruction": ASKED, "output": GOOD, "tool_calls": [CALL]}, "column tool_calls"),
     ({"question": ASKED, "choices": ["Nile", "Paris"], "answer": 0}, "column choices"),
     ({"question": ASKED, "context": [THOUGHT], "answer": GOOD}, "column context"),
     ({"instruction": BRIEF, "question": ASKED, "output": GOOD}, "column question"),

@@ -29,7 +29,7 @@ from tokmill.calls.json_values import (
 )
 from tokmill.calls.reasons import AtMost
 from tokmill.calls.shape import SOURCES, Api
-from tokmill.calls.text_columns import beside, replies
+from tokmill.calls.text_columns import beside, replies, unread_beside
 from tokmill.calls.usage.keys import PROMPT_MEANINGS, key_of
 
 # A call of these rows has the shape of its API, or else one of these. --shape plain means any.
@@ -83,7 +83,6 @@ _TEXTS_BESIDE_A_SOURCE = (
 )
 # In a Responses body this is an id, so it is a source only where it has a list.
 _CONVERSATION = "conversation"
-_BESIDE_A_LIST = {*_BESIDE_MESSAGES, *beside.REPLIES, *beside.MESSAGE_LISTS, *beside.UNREAD_COLUMNS}
 
 _WORDS_FOR_NO_ERROR = ("", "0", "0.0", "false", "none", "null", "nan", "{}", "[]")
 _WORDS_FOR_NO_COUNT = ("", "na", "nan", "none", "null")
@@ -160,6 +159,7 @@ class OwnLog:
         source = self._source_of(row)
         if source and self._has_only_messages(row, source):
             return [only_messages(row[source], CONVERSATION)]  # as below, in a tenth of the time
+        given_row = row
         # --column prompt asks for a dataset's prompts without their replies.
         if source and source != "prompt" and not row.keys().isdisjoint(beside.REPLIES):
             row = beside.with_reply_placed(row, source)
@@ -172,8 +172,8 @@ class OwnLog:
             if _has_foreign_usage(call):
                 return []  # The search for figures makes it an unpriced call.
             call.may_lack_model = True
-        if source and call.is_conversation and (row.keys() & _BESIDE_A_LIST) - {source}:
-            call.unread = beside.unread_beside(call, row, source)
+        if source and (given_row.keys() & unread_beside.COLUMNS) - {source}:
+            call.unread = unread_beside.unread_beside(call, given_row, source)
         if source or _is_call_without_request(call, row, enclosed or response):
             return [call]
         self._check_is_no_call(call, row)

@@ -1,26 +1,19 @@
 """This module reads the columns that add to a request in another column of their row."""
 
-import contextlib
-import re
 from typing import Any
 
-from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_message
-from tokmill.calls.content.requests import SYSTEM_ROLES, documents_in, read_request
 from tokmill.calls.json_values import Object, is_given, is_list, parsed_cell, parsed_if_cell
 from tokmill.calls.text_columns import replies
 from tokmill.calls.text_columns.cells import is_number, is_scalar, messages_in
-from tokmill.calls.text_columns.unread import fault_of, unread_column
 
-SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction")
+SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction", "System")
 OTHER_TOOLS = ("available_tools", "tool_definitions", "tool_schemas", "function_definitions")
 # The trainers give a `solution` beside messages to the reward function, so it is not among these.
 REPLIES = (*replies.PLAIN_REPLIES, "answer")
 MESSAGE_LISTS = ("messages", "conversations", "conversation")
 # These are never read, but may have text that belongs in the messages.
 UNREAD_COLUMNS = ("history", "objects")
-
-_PLACEHOLDER = re.compile("<ref-object>|<bbox>")  # in ms-swift's sets for grounding
 
 
 def with_reply_placed(row: Object, source: str) -> Object:
@@ -46,7 +39,7 @@ def with_reply_placed(row: Object, source: str) -> Object:
         return row
     items = parsed_cell(row[source], "the conversation")
     has_reply = is_scalar(value) or messages_in(value, column)
-    if not has_reply or _role_at(items, -1) in ("assistant", ""):
+    if not has_reply or role_at(items, -1) in ("assistant", ""):
         return row
     row = dict(row)
     row[source] = [*items, *replies.take_reply(row, column)]
@@ -58,12 +51,12 @@ def under_usual_names(fields: Object) -> Object:
     found = {}
     if system := next(filter(None, map(fields.get, SYSTEMS)), None):
         found["system"] = system
-    if not fields.get("tools") and (names := _tool_columns(fields)):
+    if not fields.get("tools") and (names := tool_columns(fields)):
         found["tools"] = fields[names[0]]
     return found
 
 
-def _tool_columns(fields: Object) -> list[str]:
+def tool_columns(fields: Object) -> list[str]:
     """A list that has only the tools' names defines none."""
     names = []
     for name in OTHER_TOOLS:
@@ -73,57 +66,7 @@ def _tool_columns(fields: Object) -> list[str]:
     return names
 
 
-def unread_beside(call: Call, row: Object, source: str) -> str | None:
-    """Say which column beside a list of messages has text that the call lacks, if any has."""
-    with contextlib.suppress(ValueError):  # Whoever reads the messages reports their fault.
-        return _unread_beside(call, row, source)
-    return None
-
-
-def _unread_beside(call: Call, row: Object, source: str) -> str | None:
-    assert call.body is not None
-    items = call.body["messages"]
-    systems = [name for name in SYSTEMS if row.get(name)]
-    if systems and _role_at(items, 0) not in SYSTEM_ROLES:
-        del systems[0]  # That one has become the system message.
-    others = [name for name in MESSAGE_LISTS if name != source and is_list(row.get(name))]
-    if systems or others or "history" in row:
-        messages = read_request(call.body).messages
-        if name := unread_column(row, systems, messages):
-            return fault_of(name, "differs from the conversation's system message")
-        if source in MESSAGE_LISTS and (name := unread_column(row, others, messages)):
-            return fault_of(name, f"has another conversation than {source}")
-        if is_list(row.get("history")) and unread_column(row, ["history"], messages):
-            return fault_of("history", "has turns that the messages lack")
-    if "objects" in row and _PLACEHOLDER.search(str(items)):
-        return fault_of("objects", "has the texts for <ref-object> and <bbox>")
-    if _has_unread_documents(row.get("documents")):
-        return fault_of("documents", "is not a list of objects, each with a title and a text")
-    for name in _tool_columns(row):
-        if parsed_if_cell(row[name]) != parsed_if_cell(call.body.get("tools")):
-            return fault_of(name, "differs from the row's other tools")
-    return None if source == "prompt" else _unread_reply(call, row, items)
-
-
-def _has_unread_documents(value: Any) -> bool:
-    """A word with no space in it is taken for a document's name or id."""
-    if not value or documents_in(value):
-        return False
-    items = parsed_if_cell(value)
-    texts = items if isinstance(items, list) else [items]
-    return any(isinstance(text, str) and " " in text for text in texts)
-
-
-def _unread_reply(call: Call, row: Object, items: list[Any]) -> str | None:
-    names = [name for name in REPLIES if row.get(name) and not is_number(row[name])]
-    if not names or call.outcome != "ok" or _role_at(items, -1) == "assistant":
-        return None
-    if call.replies() or any(replies.has_body(row, name) for name in names):
-        return None
-    return fault_of(names[0], "is neither text, nor messages, nor a response that is understood")
-
-
-def _role_at(items: Any, index: int) -> str:
+def role_at(items: Any, index: int) -> str:
     """Return the role of a list's first or last message, or "" if that cannot be read."""
     if not (isinstance(items, list) and items):
         return ""

@@ -7,13 +7,13 @@ from typing import Any
 from tokmill.calls.content.conversations import reasoning_of
 from tokmill.calls.content.requests import text_of
 from tokmill.calls.json_values import Object, parsed_if_cell
-from tokmill.calls.text_columns.cells import messages_in
+from tokmill.calls.text_columns.cells import is_number, messages_in
 
 
 def unread_column(row: Object, names: Iterable[str], messages: list[Object]) -> str:
     """Return the first of these columns that has text which the messages lack, or else ""."""
     for name in names:
-        if name in row and not is_among(row[name], messages):
+        if name in row and not is_number(row[name]) and not is_among(row[name], messages):
             return name
     return ""
 

@@ -105,13 +105,21 @@ def _without_rows(candidates: list[_Candidate]) -> list[_Candidate]:
     """
     row_lines: set[int] = set()
     for candidate in candidates:
-        if candidate.merit.is_as_wide_as_the_rows and candidate.merit.filled_cells > 1:
+        names = candidate.header.names
+        has_unnamed_index = len(names) > 1 and not names[0]  # as pandas writes it
+        is_table = candidate.merit.filled_cells > 1 or has_unnamed_index
+        if is_table and candidate.merit.is_as_wide_as_the_rows:
             row_lines |= candidate.row_lines
     return [
         candidate
         for candidate in candidates
         if candidate.merit.wanted_names or candidate.line not in row_lines
     ]
+
+
+def _named(wanted: Sequence[str]) -> list[str]:
+    """Return the columns that are wanted by name. Only those can show which record is a header."""
+    return [name for name in wanted if name != EVERY_COLUMN]
 
 
 def _check_names(file: InputFile, header: Header, wanted: Sequence[str]) -> None:
@@ -127,7 +135,7 @@ def _check_names(file: InputFile, header: Header, wanted: Sequence[str]) -> None
 
 def _check_is_no_row(file: InputFile, header: Header, wanted: Sequence[str]) -> None:
     """A log loses its header when it is emptied or trimmed. Its first row must not pass for one."""
-    named = [name for name in wanted if name != EVERY_COLUMN]
+    named = _named(wanted)
     if not named or len(header.names) < 2:
         return
     has_value = any(map(_NUMBER_OR_TIME.fullmatch, header.names))
@@ -147,6 +155,7 @@ def _candidates(
     text = np.frombuffer(data, np.uint8)
     records, _, _ = find_records(text, 0, 1, ord(separator), _TRIED_RECORDS, is_last)
     candidates: list[_Candidate] = []
+    named = _named(wanted)
     most_filled = 0  # in any record above
     for index in range(len(records.starts)):
         start, end, line, width = (int(field[index]) for field in records)
@@ -154,7 +163,7 @@ def _candidates(
             continue
         header = _as_header(data, start, end, line, separator)
         filled = len([name for name in header.names if name])
-        wanted_names = len(header.indices_of(wanted)) if wanted else 0
+        wanted_names = len(header.indices_of(named)) if named else 0
 
         # A header has more filled cells than any line of the title above it. So has the first row
         # under a header from pandas, which leaves its index unnamed, but that starts with a number.

@@ -10,7 +10,7 @@ from tokmill.calls.content.conversations import read_messages
 from tokmill.calls.content.requests import SYSTEM_ROLES, text_of
 from tokmill.calls.json_values import Object, is_list, parsed_cell, parsed_if_cell, shown
 from tokmill.calls.text_columns import beside, replies
-from tokmill.calls.text_columns.cells import as_text, is_scalar, messages_in, turns
+from tokmill.calls.text_columns.cells import as_text, is_number, is_scalar, messages_in, turns
 from tokmill.calls.text_columns.unread import fault_of, is_among, unread_column
 
 QUESTIONS = ("question", "query", "problem", "input", "inputs")
@@ -28,7 +28,7 @@ _PIECES_OF_A_REPLY = ("explanation", "reflection", "corrected", "critiques")
 _OTHER_REPLIES = ("completions", "responses", "answers", "revision")
 # Every layout looks at all of these.
 TEXT_COLUMNS = (
-    *(*_PROMPTS, *SUBJECTS, "history", *_OTHER_PIECES, *beside.SYSTEMS),
+    *(*_PROMPTS, *SUBJECTS, "history", "tool_calls", *_OTHER_PIECES, *beside.SYSTEMS),
     *(*replies.REPLIES, *_OTHER_REPLIES, *_PIECES_OF_A_REPLY, *replies.THOUGHTS),
     *(*CHOSEN, *REJECTED),
 )
@@ -57,7 +57,7 @@ def take_prompt(row: Object, column: str, *, has_reply: bool = True) -> list[Obj
     if has_reply:
         prompt = not_trained_on(prompt)
     for name in SUBJECTS:
-        if name in row and _is_subject(row[name], name) and _is_plain_question(prompt, value):
+        if name in row and _is_subject(row, name) and _is_plain_question(prompt, value):
             subject = as_text(row.pop(name), name)
             if subject.strip() not in prompt[0]["content"]:
                 prompt = [{"role": "user", "content": f"{prompt[0]['content']}\n{subject}"}]
@@ -67,8 +67,11 @@ def take_prompt(row: Object, column: str, *, has_reply: bool = True) -> list[Obj
     return [*prompt[:start], *_history(row.pop("history")), *prompt[start:]]
 
 
-def _is_subject(value: Any, name: str) -> bool:
+def _is_subject(row: Object, name: str) -> bool:
     """An input such as `[1, 2]` is text, but such a context is a list, as Ollama's ids are."""
+    value = row[name]
+    if is_number(value) and "model" in row:  # In a log it is a count.
+        return False
     return is_scalar(parsed_if_cell(value) if name == "context" else value)
 
 
@@ -87,7 +90,7 @@ def not_trained_on(messages: list[Object]) -> list[Object]:
 def unread_in(rest: Object, messages: list[Object], *, is_pair: bool) -> str | None:
     """Say which column of those that a layout has left has text that its conversation lacks."""
     names = [name for name in _PROMPTS if name in rest and not _is_rendered(rest[name], messages)]
-    names += ("context", "history")
+    names += ("context", "history", "tool_calls")
     names += (name for name in _OTHER_PIECES if name in rest and not _are_objects(rest[name]))
     if messages[-1]["role"] != "assistant":
         names += (*replies.REPLIES, *_OTHER_REPLIES)

@@ -14,7 +14,7 @@ class PromptCompletion(Dataset):
     named_by = ("completion",)
 
     def recognises(self, row: Object) -> bool:
-        is_responses_body = "input" in row and "model" in row
+        is_responses_body = "input" in row and "model" in row and "completion" not in row
         if is_responses_body or not row.keys().isdisjoint(("instruction", *SIGNS_OF_A_PAIR)):
             return False
         # The `prompt` of a Responses body is an object, and that of a table may be a count.

@@ -40,8 +40,8 @@ class QuestionAnswer(Dataset):
             return False  # It is an event of some tool.
         if _has_counts(row):
             return "type" not in row  # so that the user is told how to read them
-        if "input" in row and ("model" in row or "instructions" in row):
-            return False  # It is a Responses body.
+        if _is_responses_body(row):
+            return False
         if has_body(row, "response") or has_body(row, "output"):
             return False
         return _has_words(row) or not (has_time or "model" in row or _is_tool_event(row))
@@ -60,6 +60,16 @@ class QuestionAnswer(Dataset):
 def _question_column(row: Object) -> str:
     names = [name for name in QUESTIONS if name in row]
     return next((name for name in names if is_given(row[name])), names[0])
+
+
+def _is_responses_body(row: Object) -> bool:
+    """Such a body names its model, as a set may too. But no body has text as its `output`."""
+    if "input" not in row:
+        return False
+    if not row.keys().isdisjoint(("instructions", "previous_response_id", "conversation")):
+        return True
+    has_text_reply = isinstance(row.get("output"), str) or "answer" in row
+    return "model" in row and not (has_text_reply and is_scalar(parsed_if_cell(row["input"])))
 
 
 def _has_counts(row: Object) -> bool:
