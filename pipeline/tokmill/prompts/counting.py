@@ -12,6 +12,7 @@ from tokmill.bpe.model_names import base_model_name, known_models
 from tokmill.bpe.registry import get_encoding
 from tokmill.calls.content.requests import read_request
 from tokmill.calls.json_values import Object, expect, parsed, refusing_deep_nesting, shown
+from tokmill.prompts.budget.limits import RunawayTemplateError
 from tokmill.prompts.openai.billed import BilledRenderer
 from tokmill.prompts.openai.families import OpenAiModel, openai_model
 from tokmill.prompts.openai.formulas import FORMULAS
@@ -71,7 +72,10 @@ def count_request(
             )
         prompt = read_request(body)
         reasons = {*renderer.reasons, *prompt.unknowns}
-        tokens = renderer.prompt_tokens(prompt, reasons)
+        try:
+            tokens = renderer.prompt_tokens(prompt, reasons)
+        except RunawayTemplateError as error:
+            raise ValueError(str(error)) from None
         return RequestCount(tokens, tuple(sorted(reasons)))
 
 

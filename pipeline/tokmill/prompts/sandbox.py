@@ -4,25 +4,21 @@ It also records where in the output each iteration of an outermost loop starts, 
 `{% generation %}` block lies. That is how a message is later found in the text.
 """
 
-import datetime as dt
 import functools
 import itertools
-import json
-from types import BuiltinMethodType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context, LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import Namespace
+from jinja2.runtime import Context
 
+from tokmill.prompts.budget.code import MeteredContext
+from tokmill.prompts.budget.limits import MAX_SOURCE_CHARACTERS, MAX_SOURCE_NODES, OverLimit
+from tokmill.prompts.budget.meter import Meter
+from tokmill.prompts.sandbox_environment import Sandbox
 from tokmill.prompts.template_variables import Variables
-
-# A template that reads the clock sees this, so that a count does not depend on the day.
-_TODAY = dt.datetime(2025, 1, 1)
 
 # A running template's output is under this variable. The space keeps templates from naming it.
 _OUTPUT_VARIABLE = "the output"
@@ -31,10 +27,8 @@ _RECORD_ITERATION = "record_iteration"
 _RECORD_GENERATION = "record_generation"
 # What is written inside these becomes a value, which may reach the output later or never.
 _BUFFERING_NODES = (nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock)
-
-_DICT_ATTRIBUTES = frozenset(dir(dict))
-# For these types, whether an attribute is safe depends only on its name.
-_SIMPLE_TYPES = (str, dict, Namespace, LoopContext)
+# The variables have a list of messages, which have lists of parts, which have texts.
+_DEPTH_OF_PLAIN_INPUT = 6
 
 
 class TemplateOutput(NamedTuple):
@@ -63,22 +57,17 @@ class OutputPieces(NamedTuple):
 
 class CompiledTemplate:
     def __init__(self, source: str) -> None:
-        """Compile a template's source. Raise ValueError if it is not valid."""
-        sandbox = _Sandbox(
-            trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
-        )
-        sandbox.globals["raise_exception"] = _raise_exception
-        sandbox.globals["strftime_now"] = _strftime_now
-        sandbox.filters["tojson"] = _to_json
+        """Compile a template's source. Raise ValueError if it is not valid, or is too long."""
+        sandbox = Sandbox(extensions=[_GenerationTag, loopcontrols])
         sandbox.filters[_RECORD_ITERATION] = _record_iteration
         sandbox.filters[_RECORD_GENERATION] = _record_generation
         try:
-            tree = sandbox.parse(source)
+            tree = _parsed(sandbox, source)
             self.has_usable_generation_tags = _has_usable_generation_tags(tree)
             _add_recording_to_loops(tree)
             tree.set_environment(sandbox)
             self._template = sandbox.from_string(tree)
-        except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
+        except (jinja2.TemplateError, RecursionError, SyntaxError, MemoryError) as error:
             raise ValueError(f"the chat template is not valid Jinja: {error}") from None
         self._globals = dict(sandbox.globals)
         self._tree = tree
@@ -88,13 +77,23 @@ class CompiledTemplate:
         return Variables.of(self._tree)
 
     def run(self, variables: dict[str, Any]) -> OutputPieces:
-        """Run the template. Raise ValueError if it refuses these variables, or fails."""
+        """Run the template. Raise ValueError if it refuses these variables, or fails.
+
+        Raise OverLimit if it does more than these variables can call for.
+        """
         output = OutputPieces([], [], [])
         all_variables = {**self._globals, **variables, _OUTPUT_VARIABLE: output}
+        template = self._template
+        context = MeteredContext(template.environment, all_variables, None, template.blocks)
+        context.meter = Meter(variables)
         try:
-            context = self._template.new_context(all_variables, shared=True)
             # The list must grow while the template runs, since the filters record its length.
-            output.texts.extend(self._template.root_render_func(context))
+            output.texts.extend(template.root_render_func(context))
+        except RecursionError:
+            # Some real templates call themselves without end for a schema that they do not expect.
+            if variables.get("tools") or context.meter.input_size().depth > _DEPTH_OF_PLAIN_INPUT:
+                raise ValueError("the chat template failed: its calls nest too deeply") from None
+            raise OverLimit("nested its calls past Python's limit on recursion") from None
         except Exception as error:  # A template is a program, and can raise anything.
             raise ValueError(f"the chat template failed: {error}") from None
         return output
@@ -105,39 +104,16 @@ def compile_template(source: str) -> CompiledTemplate:
     return CompiledTemplate(source)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
-    """Jinja's safety checks take most of a template's time. This gives the same answers sooner."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self._safe_attributes: set[tuple[type, str]] = set()
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        obj_type = type(obj)
-        if obj_type is dict and attribute not in _DICT_ATTRIBUTES:  # as in `message.role`
-            if attribute in obj:
-                return obj[attribute]
-            return self.undefined(obj=obj, name=attribute)
-        if (obj_type, attribute) in self._safe_attributes:
-            try:
-                return getattr(obj, attribute)
-            except AttributeError:
-                pass  # One namespace may lack what another has. Jinja's own code handles that.
-        value = super().getattr(obj, attribute)
-        # Jinja wraps `format` and `format_map` to make them safe, so they must always go by it.
-        can_skip_check = obj_type in _SIMPLE_TYPES and "format" not in attribute
-        if can_skip_check and not isinstance(value, jinja2.Undefined):
-            self._safe_attributes.add((obj_type, attribute))
-        return value
-
-    def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-        # A template can only have such a method if `getattr` found it safe.
-        if type(callee) is BuiltinMethodType and type(callee.__self__) in (str, dict):
-            # Jinja adds these two arguments for its own use.
-            kwargs.pop("_loop_vars", None)
-            kwargs.pop("_block_vars", None)
-            return callee(*args, **kwargs)
-        return super().call(context, callee, *args, **kwargs)
+def _parsed(sandbox: Sandbox, source: str) -> nodes.Template:
+    """Parse a template, unless it is so long that compiling it could take minutes."""
+    if len(source) > MAX_SOURCE_CHARACTERS:
+        raise ValueError(f"the chat template has more than {MAX_SOURCE_CHARACTERS:,} characters")
+    tree = sandbox.parse(source)
+    if len(list(tree.find_all(nodes.Node))) > MAX_SOURCE_NODES:
+        raise ValueError(
+            f"the chat template has more than {MAX_SOURCE_NODES:,} statements and expressions"
+        )
+    return tree
 
 
 @jinja2.pass_context
@@ -193,22 +169,3 @@ class _GenerationTag(Extension):
         start = _filter_statement(_RECORD_GENERATION, nodes.Const(None))
         end = _filter_statement(_RECORD_GENERATION, nodes.Const(None))
         return nodes.Scope([start, *body, end])
-
-
-def _raise_exception(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
-
-
-def _strftime_now(layout: str) -> str:
-    return _TODAY.strftime(layout)
-
-
-def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:
-    """Write JSON as transformers does. Jinja's own filter would escape HTML and sort the keys."""
-    return json.dumps(
-        value,
-        ensure_ascii=ensure_ascii,
-        indent=indent,
-        separators=options.get("separators"),
-        sort_keys=options.get("sort_keys", False),
-    )

@@ -17,12 +17,17 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from tokmill.prompts.budget.limits import LEAST_LIMITS
 from tokmill.prompts.sandbox import OutputPieces, TemplateOutput
 
 _Function = Callable[[Any, Any], Any]
 # An operation is a function and the slots of its two arguments. Each row unpacks all of them, and
 # a plain tuple unpacks faster than a named one.
 _Operation = tuple[_Function, int, int]
+
+# A template that needs more than these is left to Jinja, where it has a budget.
+_MAX_SLOTS = 20_000
+_MAX_SLOTS_IN_BLANKS = 1_000_000
 
 
 class _BlankInspected(BaseException):
@@ -34,11 +39,13 @@ class Stencil:
         self._message_count = message_count
         self._constants: list[str | None] = []
         self._steps: list[_Operation] = []
-        self._assumed_false: list[_Operation] = []
+        self._assumed_false: dict[_Operation, None] = {}  # a set that keeps its order
         self._output_slots: list[int] = []
         # These two are as in OutputPieces, with offsets that count output slots.
         self._iterations: list[tuple[Any, int]] = []
         self._generation_bounds: list[int] = []
+        self._slots_in_blanks = 0
+        self._longest_text = 0  # that the stencil serves
         self.print_count = 0  # how often the template has turned a blank into text
 
     @classmethod
@@ -49,19 +56,29 @@ class Stencil:
         stencil = cls(message_count)
         blanks = [_Blank(stencil, (slot,)) for slot in range(message_count)]
         try:
-            output = run_template(blanks)
+            stencil._record_output(run_template(blanks))
         except (_BlankInspected, ValueError):
             return None
-        # A printed blank that is not in the output went into a value, which the template may have
-        # inspected unseen.
-        prints_in_output = sum(type(piece) is _PrintedBlank for piece in output.texts)
-        if prints_in_output != stencil.print_count:
-            return None
-        stencil._record_output(output)
+        # Filling has no meter, so it serves only texts for which it stays within any budget.
+        fixed_size = stencil._size_for(text_length=0)
+        copies = stencil._size_for(text_length=1) - fixed_size
+        stencil._longest_text = (LEAST_LIMITS.size - fixed_size) // max(copies, 1)
         return stencil
+
+    def _size_for(self, text_length: int) -> int:
+        """Return the most characters that filling in texts of this length can make."""
+        sizes = [text_length] * self._message_count + [0] * len(self._steps)
+        sizes += [len(constant or "") for constant in self._constants]
+        made = 0
+        for slot, (_, first, second) in enumerate(self._steps, self._message_count):
+            sizes[slot] = sizes[first] + sizes[second]
+            made += sizes[slot]
+        return made + sum(sizes[slot] for slot in self._output_slots)
 
     def fill(self, texts: Sequence[str]) -> TemplateOutput | None:
         """Return the template's output for these texts, or None if they break an assumption."""
+        if max(map(len, texts)) > self._longest_text:
+            return None
         # Each step only stands in for its result, until the loop replaces it.
         values: list[Any] = [*texts, *self._steps, *self._constants]
         for slot, (function, first, second) in enumerate(self._steps, len(texts)):
@@ -72,32 +89,50 @@ class Stencil:
         pieces = list(map(values.__getitem__, self._output_slots))
         return OutputPieces(pieces, self._iterations, self._generation_bounds).joined()
 
+    def count_blank(self, slots: tuple[int, ...]) -> None:
+        """Give up tracing if the blanks grow without end, which the meter cannot see."""
+        self._slots_in_blanks += len(slots)
+        if self._slots_in_blanks > _MAX_SLOTS_IN_BLANKS:
+            raise _BlankInspected
+
     def add_constant(self, value: str | None) -> int:
         """Record a constant, and return its slot."""
+        _check_slots(len(self._constants))
         self._constants.insert(0, value)
         return -len(self._constants)
 
     def add_step(self, function: _Function, first: int, second: int) -> int:
         """Record a function of the values in two slots, and return the slot of its result."""
+        _check_slots(len(self._steps))
         self._steps.append((function, first, second))
         return self._message_count + len(self._steps) - 1
 
     def assume_false(self, test: _Function, first: int, second: int) -> None:
         """Record that a test of the values in two slots must fail, for the stencil to be used."""
-        assumption = (test, first, second)
-        if assumption not in self._assumed_false:
-            self._assumed_false.append(assumption)
+        _check_slots(len(self._assumed_false))
+        self._assumed_false[test, first, second] = None
 
     def _record_output(self, output: OutputPieces) -> None:
+        # A printed blank that is not in the output went into a value, which the template may have
+        # inspected unseen.
+        prints_in_output = sum(type(piece) is _PrintedBlank for piece in output.texts)
+        if prints_in_output != self.print_count:
+            raise _BlankInspected
         slots_before_piece = [0]
         for piece in output.texts:
             if type(piece) is _PrintedBlank:
                 self._output_slots += piece.slots
             else:
                 self._output_slots.append(self.add_constant(piece))
+            _check_slots(len(self._output_slots))
             slots_before_piece.append(len(self._output_slots))
         self._iterations = [(item, slots_before_piece[index]) for item, index in output.iterations]
         self._generation_bounds = [slots_before_piece[index] for index in output.generation_bounds]
+
+
+def _check_slots(count: int) -> None:
+    if count > _MAX_SLOTS:
+        raise _BlankInspected
 
 
 class _PrintedBlank(str):
@@ -119,6 +154,7 @@ class _Blank:
     __class__ = property(lambda _: str)
 
     def __init__(self, stencil: Stencil, slots: tuple[int, ...]) -> None:
+        stencil.count_blank(slots)
         self._stencil = stencil
         self._slots = slots
 

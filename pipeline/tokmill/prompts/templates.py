@@ -9,6 +9,7 @@ from typing import Any
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.conversations import REASONING, reasoning_of
 from tokmill.calls.json_values import Object
+from tokmill.prompts.budget.limits import OverLimit, RunawayTemplateError
 from tokmill.prompts.sandbox import OutputPieces, TemplateOutput, compile_template
 from tokmill.prompts.stencils import Stencil
 from tokmill.prompts.template_choice import NO_CHOICE, TemplateChoice
@@ -45,6 +46,7 @@ class ChatTemplate:
         """
         files = read_template_files(folder, embedded_config, dict(choice.sources))
         self.arguments = choice.argument_values()  # A request's own keywords win over these.
+        self._origin = choice.path or f"of {folder}"
         self._sources = files.sources
         self._named_tokens = files.named_tokens
         self.max_length = files.max_length
@@ -102,6 +104,8 @@ class ChatTemplate:
 
         In the output, the item of a loop's iteration is the index of its message, or None if the
         iteration was for anything but a message.
+
+        A template that passes a limit raises RunawayTemplateError, which is to stop the run.
         """
         if tools is None and not keywords:
             stencil = self._stencil(messages, add_generation_prompt)
@@ -147,17 +151,23 @@ class ChatTemplate:
         """Run the template in Jinja."""
         template = compile_template(self.source_of(tools))
         copies = list(map(_copy_for_template, messages))
-        output = template.run(
-            {
-                **self._named_tokens,
-                "documents": None,
-                **self.arguments,
-                **keywords,
-                "messages": copies,
-                "tools": None if tools is None else list(tools),
-                "add_generation_prompt": add_generation_prompt,
-            }
-        )
+        variables = {
+            **self._named_tokens,
+            "documents": None,
+            **self.arguments,
+            **keywords,
+            "messages": copies,
+            "tools": None if tools is None else list(tools),
+            "add_generation_prompt": add_generation_prompt,
+        }
+        try:
+            output = template.run(variables)
+        except OverLimit as excess:
+            raise RunawayTemplateError(
+                f"the chat template {self._origin} was stopped, since it {excess} for one "
+                "conversation. It seems to loop or grow without end. Mend it, or give another to "
+                "--chat-template."
+            ) from None
         # Each copy is a distinct object, so its identity tells which message a loop was at.
         indices = {id(message): index for index, message in enumerate(copies)}
         iterations = [(indices.get(id(item)), start) for item, start in output.iterations]
