@@ -73,7 +73,7 @@ def test_an_overlap_has_as_many_whole_words_as_fit(seed):
         word_starts = [at for at in range(previous_start + 1, end) if text[at - 1].isspace()]
         fitting = [at for at in word_starts if count(text[at:end]) <= overlap]
         assert count(text[start:end]) <= overlap
-        assert text[start] == " " or start in word_starts
+        assert text[start] == " " or not text[start - 1].isalnum()
         assert start <= min(fitting)
 
 
@@ -85,6 +85,13 @@ def test_text_without_blanks_overlaps_as_much(unit):
     found = cut(text, count, 60, 20)
     shared = [count(text[start:end]) for (_, end), (start, _) in itertools.pairwise(found)]
     assert 17 <= min(shared) <= max(shared) <= 20
+
+
+def test_an_overlap_starts_inside_a_long_url_at_one_of_its_words():
+    _, second = pieces(
+        "see https://example.org/" + "river/stone/" * 5 + " now\n\n" + "a " * 9, 30, 8
+    )
+    assert second.startswith(("river/stone/", "stone/river/"))
 
 
 def test_an_overlap_shrinks_to_make_room_for_a_long_character():

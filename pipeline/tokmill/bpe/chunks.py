@@ -6,7 +6,8 @@ counts are used, which makes this right for any tokenizer.
 
 import bisect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from dataclasses import dataclass
 
 Count = Callable[[str], int]
 
@@ -25,6 +26,7 @@ _WORD_START = re.compile(
     """,
     re.VERBOSE,
 )
+_WORD_START_AFTER_A_MARK = re.compile(r"(?<=[!-/:-@\[-`{-~])[^\W_]")  # any of ASCII's punctuation
 _CHARACTERS_PER_TOKEN = 4  # a first guess
 _STEPS_BEFORE_BISECTING = 4
 
@@ -114,45 +116,64 @@ class _Cutter:
         return latest
 
     def _start_of_overlap(self, start: int, end: int, overlap: int) -> int:
-        """Return where the piece after this one starts, so that they share up to `overlap` tokens.
-
-        That is the earliest start of a word that allows it, and inside a word only if none does.
-        """
+        """Return where the piece after this one starts, to share up to `overlap` tokens with it."""
         if not overlap:
             return end
-
-        def tokens_from(position: int) -> int:
-            return self._count(self._text[position:end])
-
-        def fits(position: int) -> bool:
-            return position not in self._moved_ends and tokens_from(position) <= overlap
-
         earliest = start + 1  # so that the next piece starts later than this one
-        words = self._last_word_starts(earliest, end, fits, overlap)
-        first = bisect.bisect_left(words, True, key=fits)
+        search = _OverlapSearch(self._text, self._count, overlap, earliest, end, self._moved_ends)
+        return search.best_start()
+
+
+@dataclass(frozen=True)
+class _OverlapSearch:
+    """A search finds how much of the end of a piece the next one repeats."""
+
+    text: str
+    count: Count
+    most_tokens: int
+    earliest: int
+    end: int
+    forbidden: Container[int]  # positions inside what is kept whole
+
+    def best_start(self) -> int:
+        """Return the earliest start of a word that fits, and one inside a word if none does."""
+        start = self._earliest_fitting(_WORD_START)
+        if 2 * self._tokens_from(start) < self.most_tokens:  # as after a long URL
+            start = min(start, self._earliest_fitting(_WORD_START_AFTER_A_MARK))
+        if start < self.end:
+            return start
+
+        def tokens_in(size: int) -> int:
+            return self._tokens_from(self.end - size)
+
+        guess = _CHARACTERS_PER_TOKEN * self.most_tokens
+        size = _longest_fitting(tokens_in, self.most_tokens, self.end - self.earliest, guess)
+        return self.end - size if self._fits(self.end - size) else self.end
+
+    def _tokens_from(self, start: int) -> int:
+        return self.count(self.text[start : self.end])
+
+    def _fits(self, start: int) -> bool:
+        return start not in self.forbidden and self._tokens_from(start) <= self.most_tokens
+
+    def _earliest_fitting(self, pattern: re.Pattern[str]) -> int:
+        """Return the first match of a pattern from which the text fits, or else the end."""
+        starts = self._last_matches(pattern)
+        first = bisect.bisect_left(starts, True, key=self._fits)
         # The word before may fit too, if its blank is left out.
-        if first and self._text[words[first - 1]] == " " and fits(words[first - 1] + 1):
-            return words[first - 1] + 1
-        if first < len(words):
-            return words[first]
+        if first and self.text[starts[first - 1]] == " " and self._fits(starts[first - 1] + 1):
+            return starts[first - 1] + 1
+        return starts[first] if first < len(starts) else self.end
 
-        guess = _CHARACTERS_PER_TOKEN * overlap
-        size = _longest_fitting(
-            lambda size: tokens_from(end - size), overlap, end - earliest, guess
-        )
-        return end - size if fits(end - size) else end
-
-    def _last_word_starts(
-        self, earliest: int, end: int, fits: Callable[[int], bool], overlap: int
-    ) -> list[int]:
-        """List the starts of the words before `end`, from one that does not fit if there is one."""
-        size = 2 * _CHARACTERS_PER_TOKEN * overlap
+    def _last_matches(self, pattern: re.Pattern[str]) -> list[int]:
+        """List a pattern's last matches, from one that does not fit if there is one."""
+        size = 2 * _CHARACTERS_PER_TOKEN * self.most_tokens
         while True:
-            position = max(earliest, end - size)
-            found = (match.start() for match in _WORD_START.finditer(self._text, position, end))
-            words = [word for word in found if word not in self._moved_ends]
-            if position == earliest or (words and not fits(words[0])):
-                return words
+            position = max(self.earliest, self.end - size)
+            found = (match.start() for match in pattern.finditer(self.text, position, self.end))
+            starts = [start for start in found if start not in self.forbidden]
+            if position == self.earliest or (starts and not self._fits(starts[0])):
+                return starts
             size *= 2
 
 

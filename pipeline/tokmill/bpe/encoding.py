@@ -16,7 +16,6 @@ from tokmill.base.columns import Column, as_arrow
 from tokmill.base.threads import map_in_threads, usable_cores
 from tokmill.bpe import arrow_rows
 from tokmill.bpe.byte_level.engines import engine_for_pattern
-from tokmill.bpe.chunker import Chunker
 from tokmill.bpe.engine import AddedTokenEngine, EncodingEngine
 from tokmill.bpe.preparing.screen import RAW, Screen, SoughtToken, new_screen
 from tokmill.bpe.special_tokens import Selection, SpecialTokens
@@ -246,6 +245,8 @@ class Encoding:
         at a paragraph, line or word where one is near. Each repeats at most `overlap` tokens of the
         one before. Raise ValueError if one character alone is over the limit.
         """
+        from tokmill.bpe.chunker import Chunker  # its patterns take a while to compile
+
         chunker = Chunker(self, max_tokens, overlap)
         if not 0 <= overlap < chunker.room:
             added = (

@@ -5,6 +5,7 @@ piece in place of the whole. Any other cell is repeated, and the copies of a lar
 """
 
 import json
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -21,8 +22,11 @@ from tokmill.runner.job import CutColumn
 
 _MOST_COPIED_BYTES = 32 << 20  # of one column of a batch; beyond that, the copies share memory
 _SHARED_BLOCK_BYTES = 64 << 10
+_NOTABLE_BYTES = 10**9  # in the copies of one cell
 
 _Column: TypeAlias = pa.Array | pa.ChunkedArray
+
+_log = logging.getLogger(__name__)
 
 
 def by_output_row(
@@ -38,7 +42,7 @@ def by_output_row(
         if cut and path is not None:
             spread[name] = _PiecePlacer(cut.pieces, sources).placed_in(column, path)
         else:
-            spread[name] = _repeated(column, sources, copies)
+            spread[name] = _repeated(name, column, sources, copies)
     return spread
 
 
@@ -155,13 +159,13 @@ def _put(text: str, holder: Any, path: str) -> bool:
     return False
 
 
-def _repeated(column: pa.Array, sources: I64, copies: I64) -> _Column:
+def _repeated(name: str, column: pa.Array, sources: I64, copies: I64) -> _Column:
     if column.nbytes * int(copies.max()) <= _MOST_COPIED_BYTES:
         return column.take(columns.to_arrow(sources))
-    return pa.chunked_array(list(_shared_blocks(column, copies)), column.type)
+    return pa.chunked_array(list(_shared_blocks(name, column, copies)), column.type)
 
 
-def _shared_blocks(column: pa.Array, copies: I64) -> Iterator[pa.Array]:
+def _shared_blocks(name: str, column: pa.Array, copies: I64) -> Iterator[pa.Array]:
     """Yield the repeated column in parts. One small block of a cell's copies stands for all."""
     next_row = 0
     for row in np.flatnonzero(copies != 1).tolist():
@@ -169,6 +173,14 @@ def _shared_blocks(column: pa.Array, copies: I64) -> Iterator[pa.Array]:
             yield column[next_row:row]
         cell = column.slice(row, 1)
         wanted = int(copies[row])
+        if cell.nbytes * wanted > _NOTABLE_BYTES:
+            _log.warning(
+                "--keep %s copies a cell of %s bytes to each of %s rows. To store less, leave it "
+                "out, and find it in the input by _file and _row.",
+                name,
+                f"{cell.nbytes:,}",
+                f"{wanted:,}",
+            )
         block_rows = max(1, min(wanted, _SHARED_BLOCK_BYTES // max(1, cell.nbytes)))
         block = cell.take(columns.to_arrow(np.zeros(block_rows, np.int64)))
         for done in range(0, wanted, block_rows):
