@@ -17,10 +17,11 @@ def answer(run: StoredRun[CountSummary]) -> str:
     tokens = counted(summary.totals.tokens, "token")
     documents = counted(summary.ok_rows, "document")
     percentiles = summary.tokens_per_row.percentiles
-    return (
+    counts = (
         f"{tokens} in {documents} with {label_of(summary.tokenizer.name)}: the median has "
         f"{percentiles.p50:,}, and the longest {percentiles.max:,}."
     )
+    return " ".join([counts, *wording.costs(summary)])
 
 
 def sections(run: StoredRun[CountSummary]) -> Iterator[Section]:
@@ -30,12 +31,14 @@ def sections(run: StoredRun[CountSummary]) -> Iterator[Section]:
     if len(summary.tokenizers) > 1:
         yield _comparison(summary.tokenizers)
     yield from token_sections.lengths(run, summary.tokens_per_row, tokens, "document")
-    yield from token_sections.by_group(summary.groups, lambda group: group.totals.tokens, tokens)
+    yield from token_sections.by_group(
+        summary.groups, lambda group: group.totals.tokens, tokens, wording.cost_column(summary)
+    )
     yield token_sections.longest_rows(run, ["tokens", "bytes"])
 
 
 def _comparison(counts: Sequence[TokenizerCount]) -> Section:
     best = min(counts, key=lambda count: count.totals.tokens)
-    note = f"{label_of(best.name)} makes the shortest sequences."
-    table = Table(wording.TOKENIZER_HEADERS, wording.tokenizer_rows(counts))
+    note = f"{wording.name_of(best)} makes the shortest sequences."
+    table = Table(*wording.tokenizer_table(counts))
     return Section("Tokenizers", note, table=table)

@@ -1,6 +1,6 @@
 """This job counts the tokens and the bytes of text columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import Measured, Remeasured, RestatingJob, StoredRows
+from tokmill.runner.job import Breakdown, Measured, Remeasured, RestatingJob, StoredRows
 from tokmill.runner.metrics import Metric, Metrics
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.runner.spec import EarlierRun, Inputs, Preflight, Spec
 from tokmill.runner.totals.run_totals import RunTotals
+from tokmill.runner.totals.tally import Entries
 from tokmill.tasks import row_warnings, tokenizing
-from tokmill.tasks.count import CountOptions
+from tokmill.tasks.count import CountOptions, costs
 from tokmill.tasks.count.summary import CountSummary, CountTotals, TokenizerCount
 from tokmill.tasks.row_warnings import WarningFlags
 from tokmill.tasks.tokenizer_description import TokenizerDescription
@@ -60,8 +61,10 @@ class Count(RestatingJob):
             "column": _unwrapped_if_single(sorted(self.options.column)),
             "tokenizer": _unwrapped_if_single(fingerprints),
         }
-        if added_tokens := self._encoders["tokens"].added:
-            resolved["added_tokens"] = added_tokens  # which tokens they are changes no count
+        added_tokens = [encoder.added for encoder in self._encoders.values()]
+        if any(added_tokens):  # which tokens they are changes no count
+            are_equal = len(set(added_tokens)) == 1
+            resolved["added_tokens"] = added_tokens[0] if are_equal else added_tokens
         return resolved
 
     def warm_up(self) -> None:
@@ -84,19 +87,29 @@ class Count(RestatingJob):
             sums[metric] += encoder.added  # once for a row, however many columns it has
         metrics = {metric: columns.to_arrow(values) for metric, values in sums.items()}
         flagged = row_warnings.as_entries(flags)
-        breakdowns = row_warnings.breakdowns_of(flagged)
+        breakdowns = self._breakdowns(metrics, flagged)
         details = flagged if self.options.out else None
         return Measured(metrics, is_null, breakdowns=breakdowns, details=details)
 
     def remeasure(self, stored: StoredRows) -> Remeasured:
-        breakdowns = row_warnings.breakdowns_of(stored.details)
+        breakdowns = self._breakdowns(stored.metrics, stored.details)
         return Remeasured(dict(stored.metrics), breakdowns, stored.details)
 
+    def _breakdowns(
+        self, metrics: Mapping[str, pa.Array], flagged: Entries | None
+    ) -> dict[str, Breakdown]:
+        further_counts = {metric: metrics[metric] for metric in self._further_metrics}
+        return row_warnings.breakdowns_of(flagged) | costs.length_breakdowns(further_counts)
+
     def summarise(self, totals: RunTotals) -> CountSummary:
-        tokenizers = [
-            _tokenizer_count(encoder.encoding.name, totals.sums[metric], totals.sums["bytes"])
-            for metric, encoder in self._encoders.items()
-        ]
+        tokenizers = []
+        for spec, (metric, encoder) in zip(
+            self.options.tokenizer, self._encoders.items(), strict=True
+        ):
+            name = encoder.encoding.name
+            count = _tokenizer_count(name, totals.sums[metric], totals.sums["bytes"])
+            is_model = spec.lower() != name.lower()  # an encoding or a file keeps its own name
+            tokenizers.append(costs.with_cost(count, spec, metric, totals) if is_model else count)
         return CountSummary(
             **totals.common_fields(),
             totals=tokenizers[0].totals,
