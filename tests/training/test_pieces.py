@@ -73,6 +73,16 @@ def test_only_the_text_column_is_cut(kind):
     assert all((row["copy"], row["id"]) == (DOCUMENTS[row["_row"]], row["_row"]) for row in rows)
 
 
+def test_the_structs_and_lists_of_polars_are_kept():
+    polars = pytest.importorskip("polars")
+    frame = polars.DataFrame({"doc": [{"body": LONG}, {"body": "a"}], "tags": [["x"], ["y", "z"]]})
+    rows = tokmill.tokenize(
+        frame, column="doc.body", keep=["doc", "tags"], **SPLIT
+    ).rows.to_pylist()
+    assert_pieces_of([LONG, "a"], rows, lambda row: row["doc"]["body"])
+    assert (rows[-2]["tags"], rows[-1]["tags"]) == (["x"], ["y", "z"])
+
+
 def test_bytes_stay_bytes_and_a_bad_row_stays_whole():
     table = pa.table({"text": [b"\xff" * 99, LONG.encode()]})
     bad, *rows = tokmill.tokenize(table, keep="text", on_bad_row="skip", **SPLIT).rows.to_pylist()

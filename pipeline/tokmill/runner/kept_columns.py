@@ -39,11 +39,29 @@ def by_output_row(
     spread = {}
     for name, column in kept.items():
         path = _path_to_cut_text(batch, name, column, cut.name) if cut else None
+        plain = _as_type(column, _without_views(column.type))
         if cut and path is not None:
-            spread[name] = _PiecePlacer(cut.pieces, sources).placed_in(column, path)
+            spread_column = _PiecePlacer(cut.pieces, sources).placed_in(plain, path)
         else:
-            spread[name] = _repeated(name, column, sources, copies)
+            spread_column = _repeated(name, plain, sources, copies)
+        spread[name] = _as_type(spread_column, column.type)
     return spread
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Arrow cannot take rows from views of text, which Polars has inside its structs and lists."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        list_of = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return list_of(kind.value_field.with_type(_without_views(kind.value_type)))
+    if kind == pa.string_view():
+        return pa.large_string()
+    return pa.large_binary() if kind == pa.binary_view() else kind
+
+
+def _as_type(column: _Column, kind: pa.DataType) -> _Column:
+    return column if column.type == kind else column.cast(kind)
 
 
 def _path_to_cut_text(batch: Batch, name: str, column: pa.Array, cut_name: str) -> str | None:
