@@ -30,6 +30,13 @@ SERVED = [
     "{{ m == messages[-1] }}{{ not loop.first and c in messages[0].content }}",
     "{{ c is string }}{{ c is mapping }}{{ c is none }}{{ c is number }}{{ m | first }}",
     "{% generation %}{{ c }}{% endgeneration %}.",
+    "{{ (c ~ ' ' ~ 1) | trim }}",
+    "{% macro own(x) %} {{ x }}{% endmacro %}{{ own(c) | trim }}{{ own(own(c)) }}",
+    "{% set own %}{{ c }}{% endset %}{{ own if 'a' in own else '' }}",
+    "{% filter trim %}{{ c }}{% endfilter %}",
+    "{% for x in [[c]] recursive %}{{ x if x is string else loop(x) }}{% endfor %}",
+    "{{ c.split('</think>')[-1] }}{{ c.split('?', 1) | length }}{{ c.replace('12', '') }}",
+    "{{ m.name }}{{ m.weight }}{{ m.thinking | trim }}{{ m | list }}{{ mode }}{{ mode is string }}",
 ]
 NOT_SERVED = [
     "{{ c | length }}",
@@ -54,32 +61,47 @@ NOT_SERVED = [
     "{{ [1][c] }}",
     "{{ ('%s' % c) | trim }}",
     "{{ '{}'.format(c) }}",
-    "{{ (c ~ '') | trim }}",
     "{{ [c] | join | trim }}",
     "{{ c.startswith(('a', '?')) }}",
-    "{% macro own(x) %}{{ x }}{% endmacro %}{{ own(c) | trim }}",
-    "{% set own %}{{ c }}{% endset %}{{ own if 'a' in own else '' }}",
-    "{% filter trim %}{{ c }}{% endfilter %}",
+    "{{ c.split() }}",
+    "{% macro own(x) %}{{ x }}{% endmacro %}{{ own(c) | length }}",
+    "{% set own = '%s' % c %}{{ own ~ own }}",
+    "{% autoescape true %}{% set own %}{{ c }}{% endset %}{{ own ~ c }}{% endautoescape %}",
 ]
+
+
+def random_text(rng):
+    return "".join(rng.choices(PIECES, k=rng.randint(1, 2)))
+
+
+def random_message(rng, role):
+    message = said(role, random_text(rng))
+    if rng.random() < 0.3:
+        key = rng.choice(["name", "weight", "thinking", "reasoning_content"])
+        message[key] = rng.choice([random_text(rng), random_text(rng), None, 1, 1.0, True])
+    if rng.random() < 0.1:  # The content comes before the role.
+        return dict(reversed(message.items()))
+    return message
 
 
 def check_against_jinja(template):
     """Check the template on random conversations, and return how many a stencil served."""
     rng = random.Random(0)
     served = 0
-    for _ in range(80):
+    for _ in range(120):
         roles = ["system"] if rng.randrange(2) else []
         roles += ["user", "assistant"] * rng.randint(1, 2)
-        texts = ["".join(rng.choices(PIECES, k=rng.randint(1, 2))) for _ in roles]
-        messages = list(map(said, roles, texts))
+        messages = [random_message(rng, role) for role in roles]
         add_generation_prompt = rng.random() < 0.5
-        if rng.random() < 0.2:  # The content comes before the role.
-            messages = [dict(reversed(message.items())) for message in messages]
-        from_jinja = template._run(messages, None, add_generation_prompt, {}).joined()
-        assert template.write(messages, add_generation_prompt=add_generation_prompt) == from_jinja
-        stencil = template._stencil(messages, add_generation_prompt)
-        if stencil and stencil.fill(texts):
-            served += 1
+        keywords = {}
+        if rng.random() < 0.3:
+            keywords[rng.choice(["mode", "enable_thinking"])] = rng.choice([False, 0, "0"])
+
+        from_stencil = template._from_stencil(messages, add_generation_prompt, keywords)
+        if from_stencil:
+            from_jinja = template._run(messages, None, add_generation_prompt, keywords)
+            assert from_stencil == from_jinja.joined()
+            served += any(message["content"] for message in messages)
     return served
 
 

@@ -6,6 +6,7 @@ It also records where in the output each iteration of an outermost loop starts, 
 
 import functools
 import itertools
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jinja2
@@ -19,6 +20,9 @@ from tokmill.prompts.budget.limits import MAX_SOURCE_CHARACTERS, MAX_SOURCE_NODE
 from tokmill.prompts.budget.meter import Meter
 from tokmill.prompts.sandbox_environment import Sandbox
 from tokmill.prompts.template_variables import Variables
+
+# This makes a value of the pieces of text that a macro, a block or `~` has gathered.
+Join = Callable[[Iterable[str]], Any]
 
 # A running template's output is under this variable. The space keeps templates from naming it.
 _OUTPUT_VARIABLE = "the output"
@@ -76,7 +80,7 @@ class CompiledTemplate:
     def variables(self) -> Variables:
         return Variables.of(self._tree)
 
-    def run(self, variables: dict[str, Any]) -> OutputPieces:
+    def run(self, variables: dict[str, Any], join: Join = "".join) -> OutputPieces:
         """Run the template. Raise ValueError if it refuses these variables, or fails.
 
         Raise OverLimit if it does more than these variables can call for.
@@ -86,6 +90,7 @@ class CompiledTemplate:
         template = self._template
         context = MeteredContext(template.environment, all_variables, None, template.blocks)
         context.meter = Meter(variables)
+        context.join = join
         try:
             # The list must grow while the template runs, since the filters record its length.
             output.texts.extend(template.root_render_func(context))

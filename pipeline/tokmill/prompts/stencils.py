@@ -1,6 +1,6 @@
-"""A *stencil* is what a template writes around the texts of plain messages.
+"""A *stencil* is what a template writes around the texts of messages.
 
-It is found once for each order of roles, and filling it in is much quicker than running Jinja.
+It is found once for each outline, and filling it in is much quicker than running Jinja.
 
 To find it, the template is run on *blanks* in place of the texts. A blank can be joined to other
 text, stripped and printed, and the stencil records each such step. A blank can also be asked a
@@ -14,11 +14,11 @@ the number of steps is not known until tracing ends.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from tokmill.prompts.budget.limits import LEAST_LIMITS
-from tokmill.prompts.sandbox import OutputPieces, TemplateOutput
+from tokmill.prompts.sandbox import Join, OutputPieces, TemplateOutput
 
 _Function = Callable[[Any, Any], Any]
 # An operation is a function and the slots of its two arguments. Each row unpacks all of them, and
@@ -35,8 +35,8 @@ class _BlankInspected(BaseException):
 
 
 class Stencil:
-    def __init__(self, message_count: int) -> None:
-        self._message_count = message_count
+    def __init__(self, text_count: int) -> None:
+        self._text_count = text_count
         self._constants: list[str | None] = []
         self._steps: list[_Operation] = []
         self._assumed_false: dict[_Operation, None] = {}  # a set that keeps its order
@@ -46,17 +46,20 @@ class Stencil:
         self._generation_bounds: list[int] = []
         self._slots_in_blanks = 0
         self._longest_text = 0  # that the stencil serves
-        self.print_count = 0  # how often the template has turned a blank into text
+        self.print_count = 0  # the texts that blanks were turned into, less those joined again
 
     @classmethod
     def trace(
-        cls, message_count: int, run_template: Callable[[list[Any]], OutputPieces]
+        cls, text_count: int, run_template: Callable[[list[Any], Join], OutputPieces]
     ) -> "Stencil | None":
-        """Return a template's stencil, if it has one. `run_template` takes each message's text."""
-        stencil = cls(message_count)
-        blanks = [_Blank(stencil, (slot,)) for slot in range(message_count)]
+        """Return a template's stencil, if it has one.
+
+        `run_template` takes the texts, and the function with which the template is to join text.
+        """
+        stencil = cls(text_count)
+        blanks = [_Blank(stencil, (slot,)) for slot in range(text_count)]
         try:
-            stencil._record_output(run_template(blanks))
+            stencil._record_output(run_template(blanks, stencil._join))
         except (_BlankInspected, ValueError):
             return None
         # Filling has no meter, so it serves only texts for which it stays within any budget.
@@ -65,19 +68,37 @@ class Stencil:
         stencil._longest_text = (LEAST_LIMITS.size - fixed_size) // max(copies, 1)
         return stencil
 
+    def _join(self, texts: Iterable[str]) -> Any:
+        """Join what a macro, a block or `~` has gathered. If a blank is in it, so is the result."""
+        pieces = list(texts)
+        prints = sum(type(piece) is _PrintedBlank for piece in pieces)
+        if not prints:
+            return "".join(pieces)
+        self.print_count -= prints
+        slots: list[int] = []
+        for piece in pieces:
+            slots += self._slots_of_piece(piece)
+            _check_slots(len(slots))
+        return _Blank(self, tuple(slots))
+
+    def _slots_of_piece(self, piece: str) -> tuple[int, ...]:
+        if type(piece) is _PrintedBlank:
+            return piece.slots
+        return (self.add_constant(piece),)
+
     def _size_for(self, text_length: int) -> int:
         """Return the most characters that filling in texts of this length can make."""
-        sizes = [text_length] * self._message_count + [0] * len(self._steps)
+        sizes = [text_length] * self._text_count + [0] * len(self._steps)
         sizes += [len(constant or "") for constant in self._constants]
         made = 0
-        for slot, (_, first, second) in enumerate(self._steps, self._message_count):
+        for slot, (_, first, second) in enumerate(self._steps, self._text_count):
             sizes[slot] = sizes[first] + sizes[second]
             made += sizes[slot]
         return made + sum(sizes[slot] for slot in self._output_slots)
 
     def fill(self, texts: Sequence[str]) -> TemplateOutput | None:
         """Return the template's output for these texts, or None if they break an assumption."""
-        if max(map(len, texts)) > self._longest_text:
+        if max(map(len, texts), default=0) > self._longest_text:
             return None
         # Each step only stands in for its result, until the loop replaces it.
         values: list[Any] = [*texts, *self._steps, *self._constants]
@@ -105,7 +126,7 @@ class Stencil:
         """Record a function of the values in two slots, and return the slot of its result."""
         _check_slots(len(self._steps))
         self._steps.append((function, first, second))
-        return self._message_count + len(self._steps) - 1
+        return self._text_count + len(self._steps) - 1
 
     def assume_false(self, test: _Function, first: int, second: int) -> None:
         """Record that a test of the values in two slots must fail, for the stencil to be used."""
@@ -120,10 +141,7 @@ class Stencil:
             raise _BlankInspected
         slots_before_piece = [0]
         for piece in output.texts:
-            if type(piece) is _PrintedBlank:
-                self._output_slots += piece.slots
-            else:
-                self._output_slots.append(self.add_constant(piece))
+            self._output_slots += self._slots_of_piece(piece)
             _check_slots(len(self._output_slots))
             slots_before_piece.append(len(self._output_slots))
         self._iterations = [(item, slots_before_piece[index]) for item, index in output.iterations]
@@ -199,6 +217,18 @@ class _Blank:
 
     def rstrip(self, characters: Any = None, /) -> "_Blank":
         return self._strip_with(str.rstrip, characters)
+
+    def split(self, separator: Any = None, most: Any = -1, /) -> list["_Blank"]:
+        if type(most) is not int:
+            raise _BlankInspected
+        self._answer_no(operator.contains, separator)
+        return [self]
+
+    def replace(self, old: Any, new: Any, /) -> "_Blank":
+        if type(new) is not str:
+            raise _BlankInspected
+        self._answer_no(operator.contains, old)
+        return self
 
     def startswith(self, other: Any, /) -> bool:
         return self._answer_no(str.startswith, other)

@@ -10,7 +10,8 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.conversations import REASONING, reasoning_of
 from tokmill.calls.json_values import Object
 from tokmill.prompts.budget.limits import OverLimit, RunawayTemplateError
-from tokmill.prompts.sandbox import OutputPieces, TemplateOutput, compile_template
+from tokmill.prompts.outlines import outline_of, with_texts
+from tokmill.prompts.sandbox import Join, OutputPieces, TemplateOutput, compile_template
 from tokmill.prompts.stencils import Stencil
 from tokmill.prompts.template_choice import NO_CHOICE, TemplateChoice
 from tokmill.prompts.template_files import read_template_files
@@ -18,8 +19,6 @@ from tokmill.prompts.template_variables import Variables
 
 _MAX_STENCILS = 512
 _MAX_MESSAGES_IN_STENCIL = 200
-# A plain message has just these keys. A template may depend on their order.
-_PLAIN_KEY_ORDERS = (("role", "content"), ("content", "role"))
 
 # gpt-oss is an open model whose encoding is built in. Its own folder has this in its config.
 _BUILT_IN_CONFIGS = {
@@ -107,61 +106,54 @@ class ChatTemplate:
 
         A template that passes a limit raises RunawayTemplateError, which is to stop the run.
         """
-        if tools is None and not keywords:
-            stencil = self._stencil(messages, add_generation_prompt)
-            if stencil:
-                output = stencil.fill([message["content"] for message in messages])
-                if output:
-                    return output
-        return self._run(messages, tools, add_generation_prompt, keywords).joined()
+        copies = list(map(_copy_for_template, messages))
+        if tools is None:
+            output = self._from_stencil(copies, add_generation_prompt, keywords)
+            if output:
+                return output
+        return self._run(copies, tools, add_generation_prompt, keywords).joined()
 
-    def _stencil(self, messages: Sequence[Object], add_generation_prompt: bool) -> Stencil | None:
-        """Return the stencil for these messages' roles, if all the messages are plain."""
-        keys = tuple(messages[0]) if messages else ()
-        if keys not in _PLAIN_KEY_ORDERS:
+    def _from_stencil(
+        self, messages: list[Object], add_generation_prompt: bool, keywords: Mapping[str, Any]
+    ) -> TemplateOutput | None:
+        """Fill in the stencil for this conversation's outline, if there is one that serves."""
+        outline = outline_of(messages, keywords)
+        if not outline:
             return None
-        for message in messages:
-            if tuple(message) != keys or type(message["content"]) is not str:
+        key = (add_generation_prompt, *outline.fixed)
+        if key not in self._stencils:
+            if len(self._stencils) >= _MAX_STENCILS or len(messages) > _MAX_MESSAGES_IN_STENCIL:
                 return None
-        roles = [message["role"] for message in messages]
-        shape = (add_generation_prompt, keys, *roles)
-        if shape not in self._stencils:
-            if len(self._stencils) >= _MAX_STENCILS or len(roles) > _MAX_MESSAGES_IN_STENCIL:
-                return None
-            self._stencils[shape] = self._trace_stencil(messages, add_generation_prompt)
-        return self._stencils[shape]
 
-    def _trace_stencil(
-        self, messages: Sequence[Object], add_generation_prompt: bool
-    ) -> Stencil | None:
-        def run_with_texts(texts: list[Any]) -> OutputPieces:
-            pairs = zip(messages, texts, strict=True)
-            replaced = [message | {"content": text} for message, text in pairs]
-            return self._run(replaced, None, add_generation_prompt, {})
+            def run_with_texts(texts: list[Any], join: Join) -> OutputPieces:
+                replaced = with_texts(messages, texts)
+                return self._run(replaced, None, add_generation_prompt, keywords, join)
 
-        return Stencil.trace(len(messages), run_with_texts)
+            self._stencils[key] = Stencil.trace(len(outline.texts), run_with_texts)
+        stencil = self._stencils[key]
+        return stencil.fill(outline.texts) if stencil else None
 
     def _run(
         self,
-        messages: Sequence[Object],
+        messages: list[Object],
         tools: Sequence[Object] | None,
         add_generation_prompt: bool,
         keywords: Mapping[str, Any],
+        join: Join = "".join,
     ) -> OutputPieces:
-        """Run the template in Jinja."""
+        """Run the template in Jinja. Each message must be a copy of its own."""
         template = compile_template(self.source_of(tools))
-        copies = list(map(_copy_for_template, messages))
         variables = {
             **self._named_tokens,
             "documents": None,
             **self.arguments,
             **keywords,
-            "messages": copies,
+            "messages": messages,
             "tools": None if tools is None else list(tools),
             "add_generation_prompt": add_generation_prompt,
         }
         try:
-            output = template.run(variables)
+            output = template.run(variables, join)
         except OverLimit as excess:
             raise RunawayTemplateError(
                 f"the chat template {self._origin} was stopped, since it {excess} for one "
@@ -169,7 +161,7 @@ class ChatTemplate:
                 "--chat-template."
             ) from None
         # Each copy is a distinct object, so its identity tells which message a loop was at.
-        indices = {id(message): index for index, message in enumerate(copies)}
+        indices = {id(message): index for index, message in enumerate(messages)}
         iterations = [(indices.get(id(item)), start) for item, start in output.iterations]
         generation_bounds = output.generation_bounds if template.has_usable_generation_tags else []
         return OutputPieces(output.texts, iterations, generation_bounds)

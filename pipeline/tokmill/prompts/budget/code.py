@@ -6,7 +6,7 @@ values pays for those too. Calls, filters and tests pay in the sandbox, by their
 
 import contextlib
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from jinja2 import nodes
@@ -28,15 +28,16 @@ _DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
 class MeteredContext(Context):
-    """The generated code finds its meter and these two functions in its context."""
+    """The generated code finds its meter and these functions in its context."""
 
     meter: Meter
+    join: Callable[[Iterable[str]], Any]  # in place of `"".join`, so that a stencil can follow it
     operate = staticmethod(costs.operate)
     is_in = staticmethod(costs.is_in)
 
     def derived(self, locals: dict[str, Any] | None = None) -> Context:
         context = super().derived(locals)
-        vars(context)["meter"] = self.meter
+        vars(context).update(meter=self.meter, join=self.join)
         return context
 
 
@@ -46,6 +47,7 @@ class MeteredCodeGenerator(CodeGenerator):
     def write_commons(self) -> None:
         super().write_commons()
         self.writeline("meter = context.meter")
+        self.writeline("concat = context.join")
 
     def enter_frame(self, frame: Frame) -> None:
         """All the names of a scope are set up as it starts, even those of branches not taken."""
@@ -89,10 +91,10 @@ class MeteredCodeGenerator(CodeGenerator):
     def start_write(self, frame: Frame, node: nodes.Node | None = None) -> None:
         """Filter blocks, call blocks and recursive loops write in this way."""
         super().start_write(frame, node)
-        self.write("meter.written(")
+        self.write("str(meter.written(")
 
     def end_write(self, frame: Frame) -> None:
-        self.write(")")
+        self.write("))")
         super().end_write(frame)
 
     def visit_Filter(self, node: nodes.Filter, frame: Frame) -> None:
@@ -139,9 +141,14 @@ class MeteredCodeGenerator(CodeGenerator):
     visit_Pow = _visit_operator
 
     def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
-        is_escaped = frame.eval_ctx.autoescape and not frame.eval_ctx.volatile
-        join = "markup_join" if is_escaped else "str_join"
-        with self._call("meter.made"), self._call(join), self._call("meter.read_together"):
+        with contextlib.ExitStack() as calls:
+            calls.enter_context(self._call("meter.made"))
+            if frame.eval_ctx.autoescape and not frame.eval_ctx.volatile:
+                calls.enter_context(self._call("markup_join"))
+            else:
+                calls.enter_context(self._call("concat"))
+                calls.enter_context(self._call("map", "str"))
+            calls.enter_context(self._call("meter.read_together"))
             self.visit(nodes.Tuple(node.nodes, "load"), frame)
 
     def visit_Compare(self, node: nodes.Compare, frame: Frame) -> None:
