@@ -127,6 +127,7 @@ def test_parts_do_not_replace_what_a_message_has_beside_them(conversation):
         {"messages": [{"role": "system", "tools": [DEPTH]}, SYSTEM, QUESTION]},
         {"messages": [SYSTEM, QUESTION], "available_tools": json.dumps([DEPTH])},
         {"messages": [SYSTEM, QUESTION], "tools": DEPTH},
+        {"messages": [SYSTEM, QUESTION, said("tool", DEPTH)]},
     ],
 )
 def test_tools_are_found_wherever_they_stand(conversation, row):

@@ -297,10 +297,14 @@ def test_a_list_cannot_be_compared_with_a_time(count, tmp_path):
 
 
 def test_a_pandas_period_is_not_taken_for_seconds(count, tmp_path):
-    month = pa.field("month", pa.int64(), metadata={"ARROW:extension:name": "pandas.period"})
+    period = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": '{"freq": "M"}'}
+    month = pa.field("month", pa.int64(), metadata=period)
     table = pa.table([["x"], [672]], pa.schema([("text", pa.string()), month]))
     path = write_parquet(tmp_path / "a.parquet", table)
-    count(path, "--group-by", "month:month").refused(2, "pandas Period")
+    run = count(path, "--group-by", "month:month")
+    run.refused(2)
+    # Once pandas has written any Parquet file, Arrow knows the type by its own name.
+    assert "pandas Period" in run.stderr or "pandas.period" in run.stderr
 
 
 def test_group_keys_of_other_types(count, tmp_path):

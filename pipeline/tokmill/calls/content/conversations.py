@@ -82,6 +82,8 @@ def read_message(item: Any, what: str) -> list[Object]:
         _move_images_to_content(message)
 
     content = message.get("content")
+    if message["role"] == "tool" and _is_definition(content):  # as Langfuse logs LangChain's tools
+        return [{"role": "system", "tools": [content]}]
     if message["role"] == "tool" and _is_data(content):  # ms-swift and templates write it so
         return [message | {"content": json.dumps(content, ensure_ascii=False, default=str)}]
     if isinstance(content, list):
@@ -198,6 +200,10 @@ def _messages_of_pair(pair: Object, what: str) -> list[Object]:
     messages += read_message({"role": "user", "content": pair.pop(question_key)}, what)
     reply = {"role": "assistant", "content": pair.pop(answer_key)}
     return messages + read_message(pair | reply, what)
+
+
+def _is_definition(content: Any) -> bool:
+    return isinstance(content, dict) and content.keys() == {"type", "function"}
 
 
 def _is_data(content: Any) -> bool:
