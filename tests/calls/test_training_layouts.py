@@ -276,6 +276,29 @@ def test_such_a_row_is_not_trained_on(tmp_path, row, words):
         tokmill.tokenize(path, tokenizer=model, labels="assistant")
 
 
+def test_a_column_may_be_left_out(tmp_path):
+    model = write_model(tmp_path / "model", CHATML)
+    pair = {"question": ASKED, "answer": GOOD}
+    path = write_jsonl(tmp_path / "a.jsonl", [pair, pair | {"Context": BAD, "choices": [BAD]}])
+    keys = ["Context", "choices"]
+    made = tokmill.tokenize(path, tokenizer=model, labels="assistant", ignore_key=keys)
+    plain, with_others = made.rows["input_ids"].to_pylist()
+    assert with_others == plain
+
+
+def test_a_request_with_two_system_prompts_is_named(read):
+    (call,) = read({"request": {"system": BAD, "messages": [SYSTEM, QUESTION]}, "response": GOOD})
+    assert "another as its first message" in call.unread
+
+
+def test_plain_documents_are_told_to_leave_labels_out(tmp_path):
+    model = write_model(tmp_path / "model", CHATML)
+    path = write_jsonl(tmp_path / "a.jsonl", [{"response": GOOD}])
+    with pytest.raises(tokmill.UsageError, match=r"Try: .*--column response") as caught:
+        tokmill.tokenize(str(path), tokenizer=str(model), labels="assistant")
+    assert "--labels" not in str(caught.value)
+
+
 def test_options_say_which_columns_to_read(conversation):
     both = {"messages": EARLIER, "conversations": [QUESTION, REPLY]}
     row = {"question": ASKED, "context": BAD, "choices": [BAD], "answer": GOOD}

@@ -13,10 +13,10 @@ from tokmill.runner.command_line import command_line
 from tokmill.tasks.count import CountOptions
 
 ARTICLE = {"id": "7", "it's body": "A whole article.", "team": "red", "time": "2026-03-01"}
-QUESTION = {"id": "1", "question": "Why is it so?", "answer": "Because it is."}
+QUESTION = {"id": "1", "asked": "Why is it so?", "replied": "Because it is."}
 DIALOG = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 USAGE = {"prompt_tokens": 3, "completion_tokens": 4}
-PAIR = "--map prompt=question --map completion=answer"
+PAIR = "--map prompt=asked --map completion=replied"
 
 
 @pytest.fixture(params=["jsonl", "parquet"])
@@ -75,7 +75,7 @@ def test_it_says_what_was_expected_and_found(tokmill_cli, write):
     tokmill_cli("chat", "my logs").refused(
         2,
         "expected requests or usage, but there is no column request, messages, ",
-        " or any other known name. The columns are: id, question, answer. Name one with --column",
+        " or any other known name. The columns are: id, asked, replied. Name one with --column",
     )
 
 

@@ -172,7 +172,7 @@ class OwnLog:
             if _has_foreign_usage(call):
                 return []  # The search for figures makes it an unpriced call.
             call.may_lack_model = True
-        if source and (given_row.keys() & unread_beside.COLUMNS) - {source}:
+        if source:
             call.unread = unread_beside.unread_beside(call, given_row, source)
         if source or _is_call_without_request(call, row, enclosed or response):
             return [call]

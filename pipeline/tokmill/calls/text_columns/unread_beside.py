@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 from tokmill.calls.call import Call
-from tokmill.calls.content.requests import SYSTEM_ROLES, documents_in
+from tokmill.calls.content.conversations import read_message
+from tokmill.calls.content.requests import SYSTEM_ROLES, documents_in, text_of
 from tokmill.calls.json_values import Object, is_list, parsed_if_cell
 from tokmill.calls.text_columns import beside
 from tokmill.calls.text_columns.cells import is_number
@@ -13,7 +14,7 @@ from tokmill.calls.text_columns.replies import has_body
 from tokmill.calls.text_columns.unread import fault_of, is_among, unread_column
 
 # A row with none of these, other than its source, has nothing to look for.
-COLUMNS = {
+_COLUMNS = {
     *(*beside.SYSTEMS, *beside.REPLIES, *beside.MESSAGE_LISTS, *beside.UNREAD_COLUMNS),
     *(*beside.OTHER_TOOLS, "tools", "documents"),
 }
@@ -22,6 +23,9 @@ _PLACEHOLDER = re.compile("<ref-object>|<bbox>")  # in ms-swift's sets for groun
 
 def unread_beside(call: Call, row: Object, source: str) -> str | None:
     """Say which column has text that the call lacks, if any has. `row` is as the file has it."""
+    has_system = "system" in (call.body or ())
+    if not has_system and not (row.keys() & _COLUMNS) - {source}:
+        return None
     with contextlib.suppress(ValueError):  # Whoever reads the messages reports their fault.
         if not call.is_conversation:
             return _beside_body(call, row)
@@ -42,12 +46,20 @@ def _messages(call: Call) -> list[Object]:
 
 def _beside_body(call: Call, row: Object) -> str | None:
     """A body is all that was sent. But a log may have kept its system prompt or tools apart."""
+    body = call.body or {}
+    has_two = body.get("system") and beside.role_at(body.get("messages"), 0) in SYSTEM_ROLES
+    if has_two and not is_among(_system_text(body), _messages(call)):
+        return "the request has a system prompt in system, and another as its first message"
     systems = [name for name in beside.SYSTEMS if _has_sentence(row.get(name))]
     if systems and (name := unread_column(row, systems, _messages(call))):
         return fault_of(name, "has text that is not in the request")
-    if documents_in(row.get("tools")) and not (call.body or {}).get("tools"):
+    if documents_in(row.get("tools")) and not body.get("tools"):
         return fault_of("tools", "has tools that are not in the request")
     return None
+
+
+def _system_text(body: Object) -> str:
+    return text_of(read_message({"role": "system", "content": body["system"]}, "the system")[-1])
 
 
 def _unread_system(call: Call, row: Object, items: Any) -> str | None:
