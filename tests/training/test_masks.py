@@ -106,6 +106,18 @@ def test_on_a_tool_call(labelled):
     assert [row["learnt"] for row in labelled(rows)] == [["The Nile"]] * 2
 
 
+def test_on_one_of_two_tool_calls(labelled):
+    rows = []
+    for masked in (0, 1):
+        reply = calling(("a", "tides", {"hour": 6}), ("b", "winds", {"hour": 7}))
+        reply["tool_calls"][masked]["train"] = False
+        rows.append([QUESTION, reply])
+    assert [row["learnt"] for row in labelled(rows)] == [
+        ['<call>winds{"hour": 7}</call><|im_end|>'],
+        ['<call>tides{"hour": 6}</call>'],
+    ]
+
+
 @pytest.mark.parametrize(
     ("reply", "learnt"),
     [

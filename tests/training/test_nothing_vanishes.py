@@ -215,6 +215,7 @@ def test_a_template_that_marks_would_mislead_is_searched(labelled):
             with_tools(*RIVER),
             "tool_details_left_out",
         ),
+        (CHATML, {"messages": RIVER, "images": ["nile.png"], "videos": []}, "media_left_out"),
         (CHATML, [RIVER[0] | {"name": "Ann"}, RIVER[1]], "names_left_out"),
         (CHATML, [RIVER[0], RIVER[1] | {"thinking": "Egypt."}], "reasoning_left_out"),
         (

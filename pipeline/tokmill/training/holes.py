@@ -2,12 +2,14 @@
 
 import bisect
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tokmill.prompts.marks import Passage, Place, Stretch, pieces_of
+from tokmill.prompts.marks import CALLS, Passage, Place, Stretch, pieces_of
 from tokmill.prompts.tracing import Trace
 from tokmill.training.masking import UnmaskedConversation, text_at
+
+_CLOSING_TAG = re.compile(r"</[\w:]+>|<\w+\|>|<[^<>\s]*end[^<>\s]*>")
 
 
 class _Written(NamedTuple):
@@ -52,7 +54,7 @@ def holes_in(
     by_place: dict[Place, list[_Written]] = {}
     for reply in replies:
         within = written[slice(*(bisect.bisect_left(starts, edge) for edge in reply))]
-        holes += _holes_of_calls(within, reply, masks)
+        holes += _holes_of_calls(text, within, reply, masks.masked_calls)
         for found in within:
             by_place.setdefault(found.passage.place, []).append(found)
     for place, ranges in masks.ranges.items():
@@ -63,20 +65,28 @@ def holes_in(
 
 
 def _holes_of_calls(
-    within: Sequence[_Written], reply: Stretch, masks: UnmaskedConversation
+    text: str, within: Sequence[_Written], reply: Stretch, masked_calls: Collection[Place]
 ) -> Iterator[Stretch]:
-    """A call's own framing cannot be marked. So its hole reaches to the passages beside it."""
-    hole_start, reply_end = reply
-    is_in_hole = False
-    for found in within:
-        if found.passage.place in masks.masked_calls:
-            is_in_hole = True
-            continue
-        if is_in_hole:
-            yield hole_start, found.start
-        is_in_hole = False
-        hole_start = found.end
-    if is_in_hole:
+    """A call's own framing cannot be marked. So its hole reaches to the passages beside it.
+
+    Between two calls, it reaches only to the tag that closes the first, if there is one.
+    """
+    hole_start = None
+    previous_end, reply_end = reply
+    is_after_call = False
+    for start, end, passage in within:
+        is_masked = passage.place in masked_calls
+        is_call = passage.place.key == CALLS
+        closing_tags = _CLOSING_TAG.finditer(text, previous_end, start)
+        edges = [tag.end() for tag in closing_tags if is_call and is_after_call]
+        if is_masked and hole_start is None:
+            hole_start = max(edges, default=previous_end)
+        elif not is_masked and hole_start is not None:
+            yield hole_start, max(edges, default=start)
+            hole_start = None
+        previous_end = end
+        is_after_call = is_call
+    if hole_start is not None:
         yield hole_start, reply_end
 
 

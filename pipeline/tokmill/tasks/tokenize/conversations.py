@@ -38,6 +38,8 @@ from tokmill.training.labels import NO_LOSS, Labeller
 from tokmill.training.sequences import Sequences
 
 _NO_EXAMPLE = Example()  # for the output row of a null or rejected input row
+# The datasets of LLaVA and of the trainers have a conversation's media in these columns.
+_MEDIA_COLUMNS = ("image", "images", "audio", "audios", "video", "videos")
 
 
 class ConversationSource(SequenceSource):
@@ -61,7 +63,8 @@ class ConversationSource(SequenceSource):
             ignored_columns=options.ignore_key,
         )
         names = (column,) if column else self._reader.required
-        conversations = required_calls(names, "conversations", "--column or --map")
+        hint = "--column or --map (or leave --labels out for plain text)"
+        conversations = required_calls(names, "conversations", hint)
         self.required_columns = (conversations, *mapped_columns(paths))
         self._named_columns = (column, *paths.values())
         # Any column may be a mask.
@@ -92,6 +95,10 @@ class ConversationSource(SequenceSource):
         text = _text_column(examples)
         ids, labels = self._ids_and_labels(examples, text)
         flags = warning_flags(examples) | self._encoder.warning_flags(text)
+
+        media_columns = [name for name in _MEDIA_COLUMNS if name not in self._options.ignore_key]
+        has_media = _has_any_value(batch, media_columns)[output.sources] & ~output.is_filler
+        flags[RowWarning.MEDIA_LEFT_OUT] |= has_media
 
         full_tokens = ids.sizes
         fitting_tokens = full_tokens
@@ -206,6 +213,15 @@ def _open_dialect(encoding: Encoding, choice: TemplateChoice) -> Dialect:
             f"--labels: {error}. Give --tokenizer the folder or hub id of the model to train, "
             "or give a template to --chat-template."
         ) from None
+
+
+def _has_any_value(batch: Batch, names: list[str]) -> np.ndarray:
+    """Say for each row whether any of these columns has more than an empty list."""
+    has_value = np.zeros(len(batch), bool)
+    for name in filter(batch.has, names):
+        for row, value in batch.aside().by_row(name).items():
+            has_value[row] |= value not in ([], "[]", "")
+    return has_value
 
 
 def _text_column(examples: list[Example]) -> pa.Array:
