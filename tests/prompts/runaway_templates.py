@@ -118,6 +118,7 @@ AT_ONCE = printing(
         "[1] | batch(10**10, 0) | list",
         "[1] | slice(10000000000) | list",
         "lipsum(10**9)",
+        "cycler(*('a' * 3000000))",
         "lipsum(1, min=10**9, max=10**10)",
         "[[1]] | tojson(indent=10000000000)",
         "range(10000) | list | tojson(separators=['a' * 1000000, ':'])",

@@ -95,8 +95,8 @@ def test_what_has_no_cost_cannot_be_called(tmp_path, expression):
 
 
 def test_a_template_that_would_take_long_to_compile(tmp_path):
-    with pytest.raises(ValueError, match="more than 30,000 statements and expressions"):
-        template_in(tmp_path, "{{ a }}" * 30_001)
+    with pytest.raises(ValueError, match="more than 15,000 statements and expressions"):
+        template_in(tmp_path, "{{ a }}" * 15_001)
     with pytest.raises(ValueError, match="more than 1,000,000 characters"):
         template_in(tmp_path, "a" * 1_000_001)
 

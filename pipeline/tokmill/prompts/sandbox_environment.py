@@ -114,6 +114,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **optio
     return json.dumps(
         value,
         ensure_ascii=ensure_ascii,
+        check_circular=False,  # The meter finds such a value, or else the limit on recursion does.
         indent=indent,
         separators=options.get("separators"),
         sort_keys=options.get("sort_keys", False),

@@ -64,12 +64,14 @@ class ChatTemplate:
         """Load an encoding's template, or the chosen one. Raise ValueError if that cannot be."""
         if encoding.folder:
             return cls(encoding.folder, encoding.embedded_config, choice)
-        if not choice.sources:
+        if not choice:
             raise ValueError(f"{encoding.name} has no chat template")
         if encoding.name not in _BUILT_IN_CONFIGS:
             raise ValueError(
                 f"a chat template needs the tokenizer of an open model, and {encoding.name} is none"
             )
+        if not choice.sources:
+            raise ValueError(f"{encoding.name} has no chat template, so give it one too")
         return cls(None, _BUILT_IN_CONFIGS[encoding.name], choice)
 
     @property

@@ -6,7 +6,7 @@ values pays for those too. Calls, filters and tests pay in the sandbox, by their
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from jinja2 import nodes
@@ -14,6 +14,7 @@ from jinja2.compiler import CodeGenerator, Frame, MacroRef, operators
 from jinja2.runtime import Context
 
 from tokmill.prompts.budget import costs
+from tokmill.prompts.budget.limits import PIECE_SIZE
 from tokmill.prompts.budget.meter import Meter
 
 _STEPS_OF_A_BLOCK = 2
@@ -22,6 +23,7 @@ _CHARACTERS_IN_A_STEP = 256  # of a constant
 _MOST_UNPAID_TERMS = 6
 # A filter with this name stands for a call of the meter. No template can name such a filter.
 _WRITTEN = "meter: written"
+_UNPACKED = "meter: unpacked"
 _AFTER_STEPS = "meter: after steps"
 _BLOCK_FIELDS = ("body", "else_")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
@@ -82,6 +84,17 @@ class MeteredCodeGenerator(CodeGenerator):
         node.defaults = list(map(_after_its_steps, node.defaults))
         return super().macro_body(node, frame)
 
+    def signature(
+        self,
+        node: nodes.Call | nodes.Filter | nodes.Test,
+        frame: Frame,
+        extra_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        node = copy.copy(node)
+        if node.dyn_args:
+            node.dyn_args = _marked(node.dyn_args, _UNPACKED)
+        super().signature(node, frame, extra_kwargs)
+
     def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
         children = [
             child if _is_fixed_text(child) else _marked(child, _WRITTEN) for child in node.nodes
@@ -104,6 +117,9 @@ class MeteredCodeGenerator(CodeGenerator):
                     self._write_terms(_terms_of(node.node), frame)
                 else:
                     self.visit(node.node, frame)
+        elif node.node and node.name == _UNPACKED:
+            with self._call("meter.unpacked"):
+                self.visit(node.node, frame)
         elif node.node and node.name == _AFTER_STEPS:
             self.write(f"(meter.spend({_STEPS_OF_A_BLOCK + _steps_of(node)}) or ")
             self.visit(node.node, frame)
@@ -261,13 +277,13 @@ def _is_fixed_text(node: nodes.Node) -> bool:
 
 
 def _constant_output_of(statement: nodes.Node) -> int:
-    """Return how many characters of fixed text a statement writes, with 1 for an empty piece."""
+    """Return the size of the fixed text that a statement writes."""
     if not isinstance(statement, nodes.Output):
         return 0
     characters = 0
     for child in filter(_is_fixed_text, statement.nodes):
         text = child.data if isinstance(child, nodes.TemplateData) else str(child.as_const())
-        characters += len(text) or 1
+        characters += len(text) + PIECE_SIZE
     return characters
 
 

@@ -196,9 +196,12 @@ def _grouping(meter: Meter, values: list[Any], keywords: Keywords) -> None:
 
 
 def _json(meter: Meter, values: list[Any], keywords: Keywords) -> None:
-    size = meter.size_of(values[0])
-    if len(values) == 1 and not keywords:
+    has_layout = len(values) > 2 or not keywords.keys().isdisjoint(("indent", "separators"))
+    if not has_layout:
+        if not meter.is_given_tool(values[0]):
+            meter.read(values[0])
         return
+    size = meter.size_of(values[0])
     _arguments_only(meter, values, keywords)
     indent = _argument(values, keywords, 2, "indent", None)
     if indent is not None:  # Then each piece is handed up through all the levels, in Python.

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from tokmill.base.errors import DataError
 
 MAX_SOURCE_CHARACTERS = 1_000_000
-MAX_SOURCE_NODES = 30_000  # The largest real templates have a tenth of this.
+MAX_SOURCE_NODES = 15_000  # The largest real templates have a tenth of this.
 MAX_DEPTH = 1_000  # of lists and objects in each other
 MAX_INTEGER_BITS = 20_000  # Python prints no integer of more than about 14,000.
+PIECE_SIZE = 8  # what each piece of output counts beyond its text, since it takes memory too
 
 
 class RunawayTemplateError(DataError):
@@ -31,11 +32,11 @@ class Limits(NamedTuple):
         """Return the limits for an input of this many characters.
 
         Real templates do quadratic work: for each message, some go through all the others, and
-        some copy all the text so far.
+        some copy all the text so far. Some for images go through a text character by character.
         """
         return cls(
-            steps=2_000_000 + 20 * size + 100 * longest_list**2,
-            characters=32_000_000 + (100 + 4 * longest_list) * size,
+            steps=2_000_000 + 64 * size + 100 * longest_list**2,
+            characters=32_000_000 + (100 + 32 * longest_list) * size,
             size=4_000_000 + 32 * size,
         )
 

@@ -1,13 +1,14 @@
 """A meter counts what one run of a template spends, and stops the run at a limit."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any, Self
 
 from tokmill.prompts.budget.limits import (
     LEAST_LIMITS,
     MAX_DEPTH,
     MAX_INTEGER_BITS,
+    PIECE_SIZE,
     Limits,
     OverLimit,
 )
@@ -34,6 +35,7 @@ class Meter:
         "_input_size",
         "_limits",
         "_sweep_at",
+        "_tool_ids",
         "room",
         "steps",
     )
@@ -41,6 +43,7 @@ class Meter:
     def __init__(self, variables: dict[str, Any]) -> None:
         self._input = variables
         self._input_size: Size | None = None
+        self._tool_ids: set[int] | None = None
         self._limits = LEAST_LIMITS
         # These three are what is left.
         self.steps = LEAST_LIMITS.steps
@@ -63,6 +66,17 @@ class Meter:
             self.room += self._limits.size - LEAST_LIMITS.size
             self._characters += self._limits.characters - LEAST_LIMITS.characters
         return self._input_size
+
+    def is_given_tool(self, value: Any) -> bool:
+        """Tell whether a value is a tool of the input, or its function, and so within any limit.
+
+        To measure a tool takes longer than to print it, and nearly every template prints them all.
+        """
+        if self._tool_ids is None:
+            tools = self._input.get("tools") or []
+            functions = [tool.get("function") for tool in tools if isinstance(tool, dict)]
+            self._tool_ids = set(map(id, (*tools, *functions)))
+        return id(value) in self._tool_ids
 
     def check(self) -> None:
         """Raise OverLimit if more has been spent than the input allows."""
@@ -125,10 +139,16 @@ class Meter:
         self.reserve(size)
         return values
 
+    def unpacked(self, items: Any) -> Any:
+        """Pay for making arguments of some items, as `f(*items)` does, and return them."""
+        if isinstance(items, Sized):
+            self.spend(len(items))
+        return items
+
     def written(self, value: Any) -> Any:
         """Pay for writing a value, and return it."""
         if type(value) is str:
-            self.room -= len(value) or 1
+            self.room -= len(value) + PIECE_SIZE
         else:
             self.room -= self.size_of(value).characters
         if self.room < 0:

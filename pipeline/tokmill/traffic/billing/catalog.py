@@ -195,7 +195,8 @@ class Catalog:
         try:
             renderer = renderer_for(None, encoding, self._options.rules, choice)
         except ValueError as error:
-            raise UsageError(f"{source}: {error}.") from None
+            hint = " Give a template to --chat-template." if source == "--tokenizer" else ""
+            raise UsageError(f"{source}: {error}.{hint}") from None
         if renderer and renderer.fingerprint:
             self._template_renderers[encoding] = renderer
             return renderer.fingerprint
