@@ -108,15 +108,14 @@ class ChatTemplate:
 
         A template that passes a limit raises RunawayTemplateError, which is to stop the run.
         """
-        copies = list(map(_copy_for_template, messages))
         if tools is None:
-            output = self._from_stencil(copies, add_generation_prompt, keywords)
+            output = self._from_stencil(messages, add_generation_prompt, keywords)
             if output:
                 return output
-        return self._run(copies, tools, add_generation_prompt, keywords).joined()
+        return self._run(messages, tools, add_generation_prompt, keywords).joined()
 
     def _from_stencil(
-        self, messages: list[Object], add_generation_prompt: bool, keywords: Mapping[str, Any]
+        self, messages: Sequence[Object], add_generation_prompt: bool, keywords: Mapping[str, Any]
     ) -> TemplateOutput | None:
         """Fill in the stencil for this conversation's outline, if there is one that serves."""
         outline = outline_of(messages, keywords)
@@ -137,20 +136,21 @@ class ChatTemplate:
 
     def _run(
         self,
-        messages: list[Object],
+        messages: Sequence[Object],
         tools: Sequence[Object] | None,
         add_generation_prompt: bool,
         keywords: Mapping[str, Any],
         join: Join = "".join,
     ) -> OutputPieces:
-        """Run the template in Jinja. Each message must be a copy of its own."""
+        """Run the template in Jinja."""
         template = compile_template(self.source_of(tools))
+        copies = list(map(_copy_for_template, messages))
         variables = {
             **self._named_tokens,
             "documents": None,
             **self.arguments,
             **keywords,
-            "messages": messages,
+            "messages": copies,
             "tools": None if tools is None else list(tools),
             "add_generation_prompt": add_generation_prompt,
         }
@@ -163,7 +163,7 @@ class ChatTemplate:
                 "--chat-template."
             ) from None
         # Each copy is a distinct object, so its identity tells which message a loop was at.
-        indices = {id(message): index for index, message in enumerate(messages)}
+        indices = {id(message): index for index, message in enumerate(copies)}
         iterations = [(indices.get(id(item)), start) for item, start in output.iterations]
         generation_bounds = output.generation_bounds if template.has_usable_generation_tags else []
         return OutputPieces(output.texts, iterations, generation_bounds)
