@@ -63,8 +63,7 @@ class ConversationSource(SequenceSource):
             ignored_columns=options.ignore_key,
         )
         names = (column,) if column else self._reader.required
-        hint = "--column or --map (or leave --labels out for plain text)"
-        conversations = required_calls(names, "conversations", hint)
+        conversations = required_calls(names, "conversations", "--column or --map")
         self.required_columns = (conversations, *mapped_columns(paths))
         self._named_columns = (column, *paths.values())
         # Any column may be a mask.
