@@ -63,6 +63,14 @@ def test_on_a_row_of_a_table(tmp_path, suffix):
         tokmill.tokenize(path, tokenizer=model, labels="assistant")
 
 
+def test_in_a_messages_metadata(labelled):
+    rows = [
+        [RIVER[0], RIVER[1] | {"metadata": about}, *RIVER[2:]]
+        for about in ({"train": False}, {"loss": 0})
+    ]
+    assert [row["learnt"] for row in labelled(rows)] == [BOTH[1:], BOTH]
+
+
 def test_beside_a_nested_column(labelled):
     rows = [{"data": {"messages": RIVER, "label": label}} for label in (True, False)]
     assert [row["learnt"] for row in labelled(rows, column="data.messages")] == [BOTH, []]
@@ -143,6 +151,9 @@ def test_on_reasoning(labelled, open_tokenizers, reply, learnt):
     [
         ({"no_loss": True}, "'no_loss' of .* looks like a mask"),
         ({"shouldTrain": 0}, "'shouldTrain' of .* looks like a mask"),
+        ({"no_grad": True}, "'no_grad' of .* looks like a mask"),
+        ({"is_target": False}, "'is_target' of .* looks like a mask"),
+        ({"labels": [False]}, "'labels' of .* looks like a mask"),
         ({"mask": "User"}, "'mask' of .* looks like a mask"),
         ({"token_weights": [0, 1]}, "'token_weights' of .* looks like a mask"),
         ({"turn_weight": 0.5}, "'turn_weight' of .* looks like a mask"),
@@ -168,7 +179,8 @@ def test_columns_that_are_no_masks(labelled):
     others = [
         *({"label": "rivers"}, {"label": 2}, {"label": True}, {"weight": None}, {"train": True}),
         *({"train_loss": 1.7}, {"training_stage": "sft"}, {"constraint": True}),
-        {"attention_mask": [1, 1]},
+        *({"attention_mask": [1, 1]}, {"labels": [0, 2]}, {"target": 0}),
+        *({"skip_prompt_formatting": False}, {"in_gsm8k_train": False}),
     ]
     made = labelled([{"messages": RIVER} | fields for fields in others])
     assert [row["learnt"] for row in made] == [BOTH] * len(others)

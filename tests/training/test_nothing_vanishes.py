@@ -149,6 +149,11 @@ def test_a_template_that_writes_everything_refuses_only_what_is_unknown(tmp_path
         (THINKING, dialogue("A?", "Well, <think>hm</think> yes."), "some of message 2"),
         (THINKING, dialogue("A?", "The tag </think> closes.", "B?", "No."), "some of message 2"),
         (CHATML, {"messages": RIVER, "documents": [{"text": "Rivers flow."}]}, "document 1"),
+        (
+            CHATML,
+            {"messages": RIVER, "chat_template_kwargs": {"custom_instructions": "Be brief."}},
+            "the key 'custom_instructions' of chat_template_kwargs",
+        ),
     ],
 )
 @pytest.mark.parametrize("labels", ["assistant", "all"])
@@ -172,11 +177,26 @@ def test_metadata_and_copies_are_not_missed(labelled):
         RIVER,
         [message | about for message in RIVER],
         [*RIVER[:3], RIVER[3] | {"action": "Po", "annotations": [], "refusal": None}],
+        {"messages": RIVER, "chat_template_kwargs": {"reasoning_effort": "low", "remark": "Hm"}},
         [message | {"remark": "checked twice"} for message in RIVER],
     ]
     made = labelled(rows, ignore_key="remark")
     assert [row["labels"] for row in made] == [made[0]["labels"]] * len(rows)
     assert labelled.summary["notes"] == {}
+
+
+def test_a_command_that_restates_a_call_is_a_copy(labelled):
+    (row,) = labelled([[QUESTION, calling(BREST, action="tides --port Brest")]])
+    assert row["learnt"] == ['<call>tides{"port": "Brest"}</call><|im_end|>']
+    with pytest.raises(tokmill.DataError, match="the key 'action'"):
+        labelled([[QUESTION, calling(BREST, action="tides --port Cadiz")]])
+
+
+def test_what_a_template_quotes_in_its_error_stays_out_of_the_summary(labelled):
+    source = "{{ raise_exception('Bad message: ' + messages[0].content) }}"
+    labelled([RIVER], source, on_bad_row="skip")
+    assert "the chat template failed" in str(labelled.summary)
+    assert "Name a river" not in str(labelled.summary)
 
 
 def test_a_key_that_the_template_writes_is_no_fault(labelled):

@@ -71,7 +71,7 @@ def as_log(messages):
 def as_growing_rows(messages):
     for index in (1, 3, 5):
         reply = said("assistant", f"<think>Hm.</think>\n\n{messages[index]['content']}")
-        yield [*messages[:index], reply]
+        yield [said("system", f"It is {index} o'clock."), *messages[:index], reply]
 
 
 def as_prompts(messages):
@@ -88,8 +88,24 @@ def test_all_turns_of_a_conversation_share_a_side(labelled, layout):
     assert 10 <= sides[0::3].count("val") <= 30
 
 
+def test_so_do_the_pairs_of_each_turn(labelled):
+    turns = [turn for number in range(40) for turn in as_prompts(conversation(number))]
+    rows = [
+        {"prompt": turn["prompt"], "chosen": turn["completion"], "rejected": "No."}
+        for turn in turns
+    ]
+    sides = [row["split"] for row in labelled(rows, validation=0.5)]
+    assert sides == [side for side in sides[::6] for _ in range(6)]
+    assert set(sides) == {"train", "val"}
+
+
+def test_a_question_that_all_conversations_have_does_not_decide(labelled):
+    rows = [dialogue("Hi.", f"Hello, number {number}.") for number in range(40)]
+    assert {row["split"] for row in labelled(rows, validation=0.5)} == {"train", "val"}
+
+
 def test_the_sides_of_single_exchanges_never_change(labelled):
-    rows = [[said("system", "Hi."), *conversation(number)[:2]] for number in range(40)]
+    rows = [conversation(number)[:2] for number in range(40)]
     for messages, made in zip(rows, labelled(rows, validation=0.5), strict=True):
         pairs = [[message["role"], message["content"]] for message in messages]
         digest = hashlib.sha256(json.dumps(pairs, separators=(",", ":")).encode()).digest()

@@ -16,6 +16,10 @@ from tokmill.prompts.marks import CONTENT, DOCUMENTS, Kind, Passage
 from tokmill.prompts.tracing import Trace
 
 _LEAVES_OUT = "the chat template leaves out"
+_WORD = re.compile(r"\w+")
+_JSON_ESCAPE = re.compile(r"\\[nrt\\]")
+# The value of such a keyword chooses among a template's own texts. It says nothing itself.
+_SETTING = re.compile(r"think|reasoning|effort|mode|format|level|style|lang|date|time")
 _NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*")
 
 
@@ -60,14 +64,28 @@ def omissions(
     return found
 
 
+def check_keywords(keywords: Object, variables: Collection[str]) -> None:
+    """Raise ValueError for a row's keyword that holds text, and that its template never reads."""
+    for key, value in keywords.items():
+        has_text = bool(value) and isinstance(value, str | list | dict)
+        if has_text and key not in variables and key != DOCUMENTS and not _SETTING.search(key):
+            raise ValueError(
+                f"{_LEAVES_OUT} the key {shown(key)} of chat_template_kwargs. Move its text into "
+                f"a message. If it is no part of the conversation, give --ignore-key {shown(key)}"
+            )
+
+
 def _is_copy(passage: Passage, message: Object) -> bool:
     """Tell whether a key only repeats what its message says elsewhere, where that is checked."""
     if passage.kind not in (Kind.UNKNOWN, Kind.COPY_OF_REASONING):
         return False
     originals = [text_of(message), str(reasoning_of(message) or "")]
-    for call in calls_of(message):
-        originals += (call.name, call.arguments)
-    return any(passage.text in original for original in originals)
+    if any(passage.text in original for original in originals):
+        return True
+    # An agent may keep its calls as a command too, in which only the words are the same.
+    calls = " ".join(f"{call.name} {call.arguments}" for call in calls_of(message))
+    words = set(_WORD.findall(passage.text))
+    return bool(words) and words <= set(_WORD.findall(_JSON_ESCAPE.sub(" ", calls)))
 
 
 def _is_beside_call(passage: Passage, message: Object) -> bool:

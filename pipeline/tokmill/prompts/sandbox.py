@@ -100,7 +100,9 @@ class CompiledTemplate:
                 raise ValueError("the chat template failed: its calls nest too deeply") from None
             raise OverLimit("nested its calls past Python's limit on recursion") from None
         except Exception as error:  # A template is a program, and can raise anything.
-            raise ValueError(f"the chat template failed: {error}") from None
+            # Words that are not the template's own may be the row's, and so are quoted.
+            words = str(error) if str(error) in self.variables.texts else repr(str(error))
+            raise ValueError(f"the chat template failed: {words}") from None
         return output
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from tokmill.calls.content.masks import Mask, is_mask, mask_of, without_masks
+from tokmill.calls.content.masks import ROW, Mask, is_mask, mask_of, without_masks
 from tokmill.calls.content.requests import Request, is_text, parts_of
 from tokmill.calls.json_values import Object, expect, parsed_if_json, shown
 from tokmill.prompts.marks import CALLS, CONTENT, THOUGHT, Place, Stretch, key_of_thought
@@ -37,6 +37,9 @@ class UnmaskedConversation:
 
         if row:
             self._read_row(row, conversation.messages)
+        if ignored and conversation.template_keywords:
+            keywords = self._without_ignored(conversation.template_keywords)
+            conversation = replace(conversation, template_keywords=keywords)
         self.conversation = conversation
         if not all(map(_is_plain, conversation.messages)):
             messages = itertools.starmap(self._message, enumerate(conversation.messages))
@@ -51,7 +54,7 @@ class UnmaskedConversation:
             if is_mask(key) and isinstance(value, list) and value:
                 self._read_list(key, value, messages)
             else:
-                self.row_mask = max(self.row_mask, self._mask({key: value}, "the row"))
+                self.row_mask = max(self.row_mask, self._mask({key: value}, ROW))
 
     def _read_list(self, key: str, values: list[Any], messages: list[Object]) -> None:
         """Read a row's mask that has a value for each message, or for each of the assistant's."""
@@ -64,7 +67,7 @@ class UnmaskedConversation:
             )
         indices = replies if len(values) == len(replies) else range(len(messages))
         for index, value in zip(indices, values, strict=True):
-            self._note(index, self._mask({key: value}, "the row"))
+            self._note(index, self._mask({key: value}, ROW))
 
     def _mask(self, fields: Object, what: str) -> Mask:
         mask = mask_of(fields, what)
@@ -78,8 +81,11 @@ class UnmaskedConversation:
 
     def _take_mask(self, fields: Object, what: str) -> tuple[Object, Mask]:
         """Return a copy of some fields with no masks and no ignored keys, and their mask."""
-        kept = {key: value for key, value in fields.items() if key not in self._ignored}
+        kept = self._without_ignored(fields)
         return without_masks(kept), self._mask(kept, what)
+
+    def _without_ignored(self, fields: Object) -> Object:
+        return {key: value for key, value in fields.items() if key not in self._ignored}
 
     def _message(self, index: int, given: Object) -> Object:
         if _is_plain(given):

@@ -1,7 +1,8 @@
 """This module says which contents of a conversation choose its side for validation.
 
 Only its opening does. A log has a request for each turn, which repeats the turns before it, and so
-all of those share a side. No file layout, tokenizer or template bears on the contents.
+all of those share a side. The system prompt has no part in it, since an application may rewrite
+that for each request. Nor does any file layout, tokenizer or template.
 
 Users rely on a conversation never changing sides, so these forms must not change.
 """
@@ -9,17 +10,17 @@ Users rely on a conversation never changing sides, so these forms must not chang
 import re
 
 from tokmill.bpe.engine import utf8
-from tokmill.calls.content.requests import calls_of, text_of
+from tokmill.calls.content.requests import SYSTEM_ROLES, calls_of, text_of
 from tokmill.calls.json_values import Object, compact
 
 _THROUGH_REASONING = re.compile(r".*</think>\s*", re.DOTALL)
 
 
-def opening_of_logged(messages: list[Object]) -> bytes:
+def first_question(messages: list[Object]) -> bytes:
     """Return the user's first message.
 
-    An application may rewrite its system prompt for each request, and send a reply back otherwise
-    than it came. So a log's requests are sure to share no more than this.
+    This is for calls whose first reply may differ among the turns. An application may send a reply
+    back otherwise than it came, and a preference pair has two.
     """
     for message in messages:
         if message["role"] == "user":
@@ -27,15 +28,18 @@ def opening_of_logged(messages: list[Object]) -> bytes:
     return _contents(messages[:1])
 
 
-def opening_of_dataset(messages: list[Object]) -> bytes:
-    """Return the messages through the first reply to the user."""
+def first_exchange(messages: list[Object]) -> bytes:
+    """Return the messages through the first reply to the user. Many sets repeat a question."""
+    opening = []
     has_question = False
-    for count, message in enumerate(messages, 1):
+    for message in messages:
+        if message["role"] not in SYSTEM_ROLES:
+            opening.append(message)
         if message["role"] == "user":
             has_question = True
         elif message["role"] == "assistant" and has_question:
-            return _contents(messages[:count])
-    return _contents(messages)
+            break
+    return _contents(opening)
 
 
 def _contents(messages: list[Object]) -> bytes:

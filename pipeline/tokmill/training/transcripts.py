@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tokmill.calls.content.requests import Request
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.marks import Kind, Passage, Stretch
-from tokmill.prompts.omissions import ByDesign, omissions
+from tokmill.prompts.omissions import ByDesign, check_keywords, omissions
 from tokmill.prompts.replies import ReplyFinder
 from tokmill.prompts.tracing import Trace, Tracer
 from tokmill.training.holes import holes_in
@@ -33,6 +33,7 @@ class Transcriber:
     def __init__(self, dialect: Dialect, special_pattern: re.Pattern[str]) -> None:
         """Prepare to write transcripts. `special_pattern` matches the special tokens."""
         self._dialect = dialect
+        self._variables = dialect.template.variables
         self._finder = ReplyFinder(dialect, special_pattern)
         self._tracer = Tracer(dialect)
 
@@ -44,6 +45,8 @@ class Transcriber:
         `learnt` has their indices, which rise. Raise ValueError if something of the conversation
         is lost, or if a reply cannot be found for certain.
         """
+        if conversation.template_keywords:
+            check_keywords(conversation.template_keywords, self._variables)
         adapted = self._dialect.adapt_all(conversation, keeps_arguments=True)
         output = self._dialect.write(adapted)
         text = output.text

@@ -175,12 +175,9 @@ def _is_logged(call: Call) -> bool:
 
 
 def _opening(call: Call, messages: list[Object]) -> bytes:
-    if _is_logged(call):
-        return sides.opening_of_logged(messages)
-    if call.shape == Preference.name:
-        # Both replies must fall on one side, even when they are read in separate runs.
-        return sides.opening_of_dataset(messages[:-1])
-    return sides.opening_of_dataset(messages)
+    if _is_logged(call) or call.shape == Preference.name:
+        return sides.first_question(messages)
+    return sides.first_exchange(messages)
 
 
 def _with_items_joined(conversation: Request) -> Request:
