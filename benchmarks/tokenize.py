@@ -6,7 +6,7 @@ import random
 import shutil
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks import corpora
 from benchmarks.harness import (
@@ -25,12 +25,28 @@ class ConversationSet(NamedTuple):
     conversations: int
     max_exchanges: int
     typical_reply_characters: int
+    has_reasoning: bool = False
+    has_tools: bool = False  # Each reply follows a call and its result.
 
 
 _SETS = {
     "short": ConversationSet(100_000, max_exchanges=1, typical_reply_characters=500),
     "long": ConversationSet(20_000, max_exchanges=5, typical_reply_characters=1500),
+    "reasoning": ConversationSet(20_000, 1, typical_reply_characters=1000, has_reasoning=True),
+    "tool-calling": ConversationSet(20_000, 2, typical_reply_characters=500, has_tools=True),
 }
+_TITLE = {"type": "string", "description": "The title of the book"}
+_TOOLS: list[dict[str, Any]] = [
+    {
+        "type": "function",
+        "function": {
+            "name": f"{verb}_book",
+            "description": f"Ask the library to {verb} a book, and give its answer.",
+            "parameters": {"type": "object", "properties": {"title": _TITLE}},
+        },
+    }
+    for verb in ("find", "lend", "renew", "order", "review")
+]
 _OUT = WORK / "tokenize-out"
 _TEXT_MODEL = "llama3_1"
 
@@ -56,7 +72,8 @@ def _compared(their_seconds: float, our_seconds: float) -> list[str]:
 
 
 def labels(samples: int) -> None:
-    rows = [_labels_row("short", "qwen3", samples), _labels_row("long", "llama3_1", samples)]
+    models = dict.fromkeys(_SETS, "qwen3") | {"long": "llama3_1"}
+    rows = [_labels_row(set_name, model, samples) for set_name, model in models.items()]
     headers = ["conversations", "template", "ids", "datasets.map, s", "tokmill, s", "times as fast"]
     print_table("--labels assistant on JSON Lines; the peer makes ids and no labels", headers, rows)
 
@@ -113,8 +130,22 @@ def write_conversations(path: str, set_name: str) -> None:
             messages = [system_message] if rng.random() < 0.3 else []
             for _ in range(rng.randint(1, sizes.max_exchanges)):
                 messages.append(message("user", sizes.typical_reply_characters // 4))
-                messages.append(message("assistant", sizes.typical_reply_characters))
-            print(json.dumps({"messages": messages}), file=file)
+                if sizes.has_tools:
+                    messages.append(_call_of(rng.choice(_TOOLS), rng.randrange(10**6)))
+                    messages.append(message("tool", sizes.typical_reply_characters))
+                reply = message("assistant", sizes.typical_reply_characters)
+                if sizes.has_reasoning:
+                    thought = message("assistant", 3 * sizes.typical_reply_characters)
+                    reply["reasoning_content"] = thought["content"]
+                messages.append(reply)
+            row = {"messages": messages} | ({"tools": _TOOLS} if sizes.has_tools else {})
+            print(json.dumps(row), file=file)
+
+
+def _call_of(tool: dict[str, Any], number: int) -> dict[str, Any]:
+    function = {"name": tool["function"]["name"], "arguments": {"title": f"Book {number}"}}
+    call = {"type": "function", "function": function}
+    return {"role": "assistant", "content": "", "tool_calls": [call]}
 
 
 def megatron(samples: int) -> None:

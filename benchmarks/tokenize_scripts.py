@@ -7,6 +7,7 @@ import json
 import os
 import struct
 from pathlib import Path
+from typing import Any
 
 from tests import apart
 
@@ -27,12 +28,14 @@ def with_datasets(path: str, model_folder: str, cache_folder: str) -> int:
 
     datasets.disable_progress_bars()
     tokenizer = AutoTokenizer.from_pretrained(model_folder)
-    mapped = datasets.Dataset.from_json(path, cache_dir=cache_folder).map(
-        lambda rows: {"input_ids": tokenizer.apply_chat_template(rows["messages"])["input_ids"]},
-        batched=True,
-        num_proc=2,
-        remove_columns="messages",
-    )
+
+    def with_ids(rows: dict[str, Any]) -> dict[str, Any]:
+        tools = rows["tools"][0] if "tools" in rows else None  # All rows have the same.
+        encoded = tokenizer.apply_chat_template(rows["messages"], tools=tools)
+        return {"input_ids": encoded["input_ids"]}
+
+    dataset = datasets.Dataset.from_json(path, cache_dir=cache_folder)
+    mapped = dataset.map(with_ids, batched=True, num_proc=2, remove_columns=dataset.column_names)
     return int(pc.sum(pc.list_value_length(mapped.data["input_ids"])).as_py())
 
 

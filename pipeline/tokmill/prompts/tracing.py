@@ -10,6 +10,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tokmill.calls.content.requests import SYSTEM_ROLES, Request
@@ -17,8 +18,10 @@ from tokmill.calls.json_values import Object, compact
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.marks import (
     CLOSING,
+    CONTENT,
     DOCUMENTS,
     OPENING,
+    THOUGHT,
     Kind,
     MarkedConversation,
     Passage,
@@ -31,7 +34,7 @@ _MARKUP_IN_SOURCE = re.compile(
     r"""<[^<>\s{}'"]{2,40}>|\[/?[A-Z_]{3,40}\]|◁[^▷\s]{2,40}▷|(?<=['"])/[a-z_]{3,40}(?=['"])"""
 )
 _NEVER_MATCHES = "(?!)"
-_MOST_KNOWN_OUTLINES = 512
+_MOST_KNOWN_FORMS = 512
 
 
 class Trace(NamedTuple):
@@ -52,7 +55,7 @@ class Tracer:
         sources = (dialect.template.source_of(None), dialect.template.source_of([]))
         tags = sorted(set(_MARKUP_IN_SOURCE.findall(" ".join(sources))), reverse=True)
         self.markup = re.compile("|".join(map(re.escape, tags)) or _NEVER_MATCHES)
-        self._whole_outlines: dict[tuple[str, ...], bool] = {}
+        self._is_whole_by_form: dict[tuple[object, ...], bool] = {}
 
     def trace(
         self, conversation: Request, text: str, ranges: Mapping[Place, Sequence[Stretch]] = {}
@@ -77,32 +80,30 @@ class Tracer:
     def is_plainly_whole(self, conversation: Request, text: str) -> bool:
         """Tell at a glance whether `text` has all of a conversation. If not, it must be traced.
 
-        The messages must have only a role and a text, and those texts must stand there unchanged.
-        A short text might stand there by chance, so the template must also be known to write every
-        message of such an order of roles.
+        The messages must have only a role, a text and perhaps reasoning, and those must stand there
+        unchanged. A short text might stand there by chance, so the template must also be known to
+        write all of a conversation that has these keys in this order of roles.
         """
         if conversation.tools or DOCUMENTS in conversation.template_keywords:
             return False
-        roles = []
-        for message in conversation.messages:
-            if len(message) != 2 or type(message.get("content")) is not str:
-                return False
-            roles.append(message["role"])
         if not _has_texts_in_order(text, conversation.messages):
             return False
-        return self._writes_outline(roles, conversation.template_keywords)
+        return self._writes_all_of(conversation)
 
-    def _writes_outline(self, roles: list[str], keywords: Object) -> bool:
-        outline = (compact(keywords) if keywords else "", *roles)
-        is_whole = self._whole_outlines.get(outline)
+    def _writes_all_of(self, conversation: Request) -> bool:
+        """Trace a conversation like this one, whose texts are made up."""
+        keywords = conversation.template_keywords
+        messages = conversation.messages
+        kinds = [(message["role"], len(message)) for message in messages]
+        form = (compact(keywords) if keywords else "", *kinds)
+        is_whole = self._is_whole_by_form.get(form)
         if is_whole is None:
-            if len(self._whole_outlines) >= _MOST_KNOWN_OUTLINES:
-                self._whole_outlines = {}
-            messages = [{"role": role, "content": "?"} for role in roles]
-            made_up = Request(messages, template_keywords=keywords)
+            if len(self._is_whole_by_form) >= _MOST_KNOWN_FORMS:
+                self._is_whole_by_form = {}
+            made_up = replace(conversation, messages=list(map(_made_up, messages)))
             trace = self.trace(made_up, self._write(made_up))
             is_whole = trace.stretches is not None and not trace.missing
-            self._whole_outlines[outline] = is_whole
+            self._is_whole_by_form[form] = is_whole
         return is_whole
 
     def _write(self, conversation: Request) -> str:
@@ -110,18 +111,25 @@ class Tracer:
 
 
 def _has_texts_in_order(text: str, messages: Sequence[Object]) -> bool:
+    """Tell whether the messages have nothing but texts, which stand in `text` one after another."""
     position = 0
     for message in messages:
-        words = message["content"].strip()
-        if message["role"] in SYSTEM_ROLES:  # Some templates move it.
-            if words not in text:
+        for key in (CONTENT,) if len(message) == 2 else (THOUGHT, CONTENT):
+            value = message.get(key)
+            if type(value) is not str or len(message) > 3:
                 return False
-            continue
-        start = text.find(words, position)
-        if start < 0:
-            return False
-        position = start + len(words)
+            words = value.strip()
+            is_system = message["role"] in SYSTEM_ROLES  # Some templates move such a message.
+            start = text.find(words, 0 if is_system else position)
+            if start < 0:
+                return False
+            if not is_system:
+                position = start + len(words)
     return True
+
+
+def _made_up(message: Object) -> Object:
+    return dict.fromkeys(message, "?") | {"role": message["role"]}
 
 
 def _prefix_not_in(text: str) -> str:
