@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 import shutil
+from fractions import Fraction
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,7 +19,7 @@ from tests.tasks.test_tokenize import documents_of, read_megatron
 from tests.training.models import write_model
 from tests.training.test_files import documents_in, written
 from tokmill.tasks.tokenize import TokenizeOptions
-from tokmill.training import token_files
+from tokmill.training import rounding, token_files
 
 SHARES = {"web": 0.6, "code": 0.4}
 FLAGS = ("--mix=source", "--share=web=0.6", "--share=code=40%")
@@ -83,7 +84,8 @@ def test_shares_epochs_and_order(mix, total):
         {"value": name, "tokens": drawn[name], "epochs": drawn[name] / available[name]}
         for name in SHARES
     ]
-    assert all(abs(drawn[name] - part * total) <= LONGEST / 2 for name, part in SHARES.items())
+    assert all(abs(drawn[name] - part * total) < LONGEST for name, part in SHARES.items())
+    assert abs(drawn.total() - total) < LONGEST
 
     copies = collections.Counter(texts)
     for row in ROWS:
@@ -94,6 +96,51 @@ def test_shares_epochs_and_order(mix, total):
     for text in texts:
         so_far += tokens_by_source([text])
         assert abs(so_far["web"] - 0.6 * so_far.total()) <= LONGEST
+
+
+@pytest.mark.parametrize("total", [1, 100, 1000, 20_000])
+def test_many_small_sources_keep_the_total(mix, total):
+    rows = corpus(big=300, **{f"s{number}": 1 for number in range(300)})
+    write_jsonl(Path("in/a.jsonl"), rows)
+    summary = mix("--mix=source", f"--total-tokens={total}", "--json").summary
+    texts = trained_on()
+    drawn = tokens_by_source(texts)
+    available = tokens_by_source(row["text"] for row in rows)
+    assert tokens_in(summary) == {name: drawn[name] for name in available}
+    assert texts
+    assert abs(drawn.total() - total) < LONGEST
+    for name, tokens in available.items():
+        assert abs(drawn[name] - total * tokens / available.total()) < LONGEST
+    if total == 20_000:  # The small sources are spread over the whole mix.
+        first_tenth = tokens_by_source(texts[: len(texts) // 10])
+        assert 0.4 < first_tenth["big"] / first_tenth.total() < 0.6
+
+
+def test_rounding_favours_neither_long_nor_short_sequences():
+    rng = random.Random(0)
+    sizes = [(Fraction(1, 3), 1), (Fraction(90), 900), (Fraction(7), 10), (Fraction(20), 50)] * 2
+    times_taken = collections.Counter()
+    for _ in range(3000):
+        parts = [rounding.Part(wanted, tokens, rng.random()) for wanted, tokens in sizes]
+        is_taken = rounding.rounded_up(parts, rng.random())
+        times_taken.update(itertools.compress(range(len(parts)), is_taken))
+    for index, (wanted, tokens) in enumerate(sizes):
+        assert times_taken[index] / 3000 == pytest.approx(wanted / tokens, abs=0.03)
+
+
+def test_the_order_of_the_shares_decides_nothing(mix):
+    write_jsonl(Path("in/a.jsonl"), corpus(**{f"s{number}": 2 for number in range(20)}))
+    shares = [f"--share=s{number}=5%" for number in range(20)]
+    mix("--mix=source", "--total-tokens=150", *shares)
+    mix("--mix=source", "--total-tokens=150", *reversed(shares), out="reversed")
+    assert written(Path("out")) == written(Path("reversed"))
+
+
+def test_folders_that_are_given_one_by_one_are_told_of_their_parent(mix, tokmill_cli):
+    for name in ("web", "code"):
+        write_jsonl(Path(f"data/{name}/{name}.jsonl"), [name])
+    command = ("tokenize", "data/web", "data/code", "-o", "out", "--mix=_dir")
+    tokmill_cli(*command, *FLAGS[1:]).refused(2, "their parent folder")
 
 
 @pytest.mark.parametrize("rows", [2, 3, 7])

@@ -5,13 +5,17 @@ last moves any ids.
 
 1. Each sequence has a copy for each epoch of its source. A sort puts a source's copies in the
    order of drawing: epoch by epoch, and at random within each.
-2. Copies are taken in that order until the source has its tokens. A copy's *position* is the
-   part of those tokens that comes before its middle. A sort puts the copies back in input order.
+2. Copies are taken in that order until the source has its tokens. Its last copy may be wanted
+   only in part, and those parts are rounded together. A copy's *position* is the part of the
+   source's tokens that comes before it. A sort puts the copies back in input order.
 3. Each copy gets its ids, and a sort by position interleaves the sources. So at any point of the
    mix, all sources have come equally far, to within one sequence.
 """
 
+import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +24,7 @@ import pyarrow as pa
 
 from tokmill.base import columns
 from tokmill.base.array_types import I64
+from tokmill.training import rounding
 from tokmill.training.shuffle import splitmix64, state_from
 from tokmill.training.sorting import KEY, sorted_by_key
 
@@ -36,12 +41,12 @@ class Quota(NamedTuple):
     """A quota says how much of one source a mix is to have."""
 
     seed: str  # decides the order in which the source is drawn
-    tokens: int
+    tokens: Fraction  # exact, since many small sources would add up the error
     available_tokens: int  # in one epoch, and more than 0
 
     @property
     def epochs_begun(self) -> int:
-        return -(-self.tokens // self.available_tokens)
+        return math.ceil(self.tokens / self.available_tokens)
 
 
 class Candidates(NamedTuple):
@@ -52,13 +57,22 @@ class Candidates(NamedTuple):
     tokens: I64
 
 
+class _LastCopy(NamedTuple):
+    """This copy begins within its source's quota, and ends beyond it."""
+
+    source: int
+    row: int
+    tokens: int
+    tokens_before: int
+
+
 class Mixer:
     """A mixer makes one mix. Once that has been read to its end, it knows what it has drawn."""
 
     def __init__(self, quotas: Sequence[Quota], scratch: Path) -> None:
         # All these arrays go by source.
         self.drawn_tokens = np.zeros(len(quotas), np.int64)
-        self._wanted_tokens = np.array([quota.tokens for quota in quotas], np.int64)
+        self._wanted_tokens = [quota.tokens for quota in quotas]
         self._epochs = np.array([quota.epochs_begun for quota in quotas], np.int64)
         self._states = np.concatenate([state_from(quota.seed) for quota in quotas])
         self._scratch = scratch
@@ -112,20 +126,66 @@ class Mixer:
         return np.asarray(slots * slot_sizes + keys_in_slots)
 
     def _drawn_copies(self, in_drawing_order: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Yield the copies that bring each source nearest to its quota, keyed by their rows."""
+        """Yield the copies that fill the quotas, keyed by their rows."""
+        floors = np.array([math.floor(tokens) for tokens in self._wanted_tokens], np.int64)
+        ceilings = np.array([math.ceil(tokens) for tokens in self._wanted_tokens], np.int64)
+        wanted_tokens = np.array(self._wanted_tokens, np.float64)
+        # Each source has its positions at a point of its own within its copies. Otherwise, all
+        # sources with one sequence would meet in the middle of the mix.
+        phases = self._chances("phase")
+
         tokens_so_far = np.zeros(len(self._epochs), np.int64)
+        last_copies: list[_LastCopy] = []
         for copies in in_drawing_order:
             sources = columns.to_numpy(copies["source"])
+            rows = columns.to_numpy(copies["row"])
             tokens = columns.to_numpy(copies["tokens"]).astype(np.int64)
-            tokens_before = _sums_before(tokens, sources, tokens_so_far)
-            positions = (tokens_before + tokens / 2) / self._wanted_tokens[sources]
-            is_drawn = (positions < 1) | (tokens_before == 0)  # No source with a quota is missing.
-            np.add.at(self.drawn_tokens, sources[is_drawn], tokens[is_drawn])
-            yield _batch_of(
-                columns.to_numpy(copies["row"])[is_drawn].astype(np.uint64),
-                position=np.minimum(positions[is_drawn], _LAST_POSITION),
-                tokens=tokens[is_drawn].astype(np.int32),
-            )
+            before = _sums_before(tokens, sources, tokens_so_far)
+            fits = before + tokens <= floors[sources]
+            is_last = ~fits & (before < ceilings[sources])
+            fields = np.stack([sources, rows, tokens, before], axis=1)
+            last_copies += map(_LastCopy._make, fields[is_last].tolist())
+            positions = (before + phases[sources] * tokens) / wanted_tokens[sources]
+            yield self._take(sources[fits], rows[fits], tokens[fits], positions[fits])
+
+        if rounded_up := self._rounded_up(last_copies):
+            sources, rows, tokens, before = np.array(rounded_up, np.int64).T
+            wanted_parts = wanted_tokens[sources] - before
+            positions = (before + phases[sources] * wanted_parts) / wanted_tokens[sources]
+            yield self._take(sources, rows, tokens, positions)
+
+    def _rounded_up(self, last_copies: list[_LastCopy]) -> list[_LastCopy]:
+        """Choose among the sources' last copies, so that the whole mix has its tokens too."""
+        if not last_copies:
+            return []
+        turns = self._chances("turn")  # So the order of the quotas decides nothing.
+        in_turn = sorted(last_copies, key=lambda copy: turns[copy.source])
+        chances = self._chances("rounding").tolist()
+        parts = []
+        for copy in in_turn:
+            wanted = self._wanted_tokens[copy.source] - copy.tokens_before
+            parts.append(rounding.Part(wanted, copy.tokens, chances[copy.source]))
+        last_chance = float(self._chances("last rounding")[in_turn[0].source])
+        is_taken = rounding.rounded_up(parts, last_chance)
+        if not (any(is_taken) or self.drawn_tokens.any()):  # A mix is never empty.
+            return [min(in_turn, key=lambda copy: copy.tokens)]
+        return list(itertools.compress(in_turn, is_taken))
+
+    def _chances(self, purpose: str) -> np.ndarray:
+        """Return a random number from 0 up to 1 for each source, which its seed decides."""
+        bits = splitmix64(self._states ^ state_from(purpose), np.zeros(1, np.int64))
+        return np.asarray((bits >> 11) / 2.0**53)
+
+    def _take(
+        self, sources: np.ndarray, rows: I64, tokens: I64, positions: np.ndarray
+    ) -> pa.RecordBatch:
+        """Count some copies as drawn, and return them keyed by their rows."""
+        np.add.at(self.drawn_tokens, sources, tokens)
+        return _batch_of(
+            rows.astype(np.uint64),
+            position=np.minimum(positions, _LAST_POSITION),
+            tokens=tokens.astype(np.int32),
+        )
 
 
 def _sums_before(amounts: I64, sources: np.ndarray, sums_so_far: I64) -> I64:

@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
 
@@ -17,7 +17,14 @@ from tokmill.runner.job import ReduceInput
 from tokmill.runner.spec import REDUCE_COLUMN
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.tasks.tokenize.files import REJECTED_REPLY, SPLIT, is_in_split
-from tokmill.tasks.tokenize.mix_sources import MOST_SOURCES, Census, Source, distinct_values
+from tokmill.tasks.tokenize.mix_sources import (
+    MOST_SOURCES,
+    Census,
+    Source,
+    advice_on_folders,
+    distinct_values,
+    spelt,
+)
 from tokmill.tasks.tokenize.summary import LeftOutSource, MixedSource, MixLeftOut
 from tokmill.training import mixing
 from tokmill.training.mixing import Candidates, Mixer, Quota
@@ -42,6 +49,16 @@ def refuse_early(
         if census.has_every_share():
             return
     census.parts_by_source()  # which refuses
+
+
+def warnings_about_sources(options: TokenizeOptions, mixed: Sequence[MixedSource]) -> list[str]:
+    """Warn of a mix that has nothing to mix, unless --share asked for just that source."""
+    if len(mixed) != 1 or options.share:
+        return []
+    column = str(options.mix)
+    source = mixed[0].value
+    fault = f"--mix {column} finds only one source, {quoted(spelt(source))}, so nothing is mixed."
+    return [fault + advice_on_folders(column, [source])]
 
 
 class Mix:
@@ -71,7 +88,7 @@ class Mix:
         copies = sum(
             sequences[source] * quota.epochs_begun for source, quota in self._quotas.items()
         )
-        _check_room(options, schema, sum(self._wanted_tokens.values()), copies)
+        _check_room(options, schema, math.ceil(sum(self._wanted_tokens.values())), copies)
 
     def _values_and_tokens(self) -> Iterator[tuple[pa.Array, I64]]:
         """Yield the source and the tokens of all rows. One that cannot be drawn has no tokens."""
@@ -114,13 +131,13 @@ class Mix:
             if tokens
         }
 
-    def _tokens_by_source(self, parts: dict[Source, Fraction]) -> dict[Source, int]:
+    def _tokens_by_source(self, parts: dict[Source, Fraction]) -> dict[Source, Fraction]:
         available = self._census.tokens
         largest_without_repeats = min(
             available[source] / part for source, part in parts.items() if part
         )
         total = self._options.total_tokens or largest_without_repeats
-        return {source: math.ceil(part * total) for source, part in parts.items()}
+        return {source: part * total for source, part in parts.items()}
 
     def _largest_first(self) -> list[tuple[Source, int]]:
         return sorted(self._census.tokens.items(), key=lambda item: item[1], reverse=True)

@@ -1,7 +1,7 @@
 """This module finds the sources that the rows have, and the one that each --share names."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -68,7 +68,7 @@ class Census:
             source = found[0]
             if source in parts:
                 raise UsageError(
-                    f"--share names {quoted(_spelt(source))} more than once. Give it one share."
+                    f"--share names {quoted(spelt(source))} more than once. Give it one share."
                 )
             parts[source] = share.part
         return parts
@@ -78,14 +78,25 @@ class Census:
 
     def _unknown(self, value: str) -> UsageError:
         fault = f"--share names {quoted(value)}, but no row has that value in {self._column}."
-        known = [_spelt(source) for source in self.tokens]
+        known = [spelt(source) for source in self.tokens]
         if not known:
             return UsageError(f"{fault} There are no rows.")
         by_lower_case = {name.lower(): name for name in known[:_COMPARED_SOURCES]}
         for nearest in nearest_names(value.lower(), by_lower_case):
             fault += f" Did you mean {quoted(by_lower_case[nearest])}?"
         listed = some_of(map(quoted, sorted(known)), _LISTED_SOURCES)
-        return UsageError(f"{fault} The values are {listed}.")
+        advice = advice_on_folders(self._column, self.tokens)
+        return UsageError(f"{fault} The values are {listed}.{advice}")
+
+
+def advice_on_folders(column: str, sources: Collection[Source]) -> str:
+    """Return sentences to add to a message if `_dir` lacks the inputs' own names, or else ""."""
+    if column != "_dir" or "." not in sources:
+        return ""
+    return (
+        " _dir is a file's folder below the one that you gave. To mix data/web and data/code, "
+        "give their parent folder, data, as the input."
+    )
 
 
 def _meanings(value: str) -> list[Source]:
@@ -101,5 +112,5 @@ def _meanings(value: str) -> list[Source]:
     return meanings
 
 
-def _spelt(source: Source) -> str:
+def spelt(source: Source) -> str:
     return _NULL if source is None else source
