@@ -57,7 +57,8 @@ def test_pieces_fit_overlap_and_cover_their_document(seed):
         bounds = tokmill.get_encoding("o200k_base").chunks(document, limit, overlap=overlap)
         assert [(piece["start"], piece["end"]) for piece in pieces] == (bounds or [(0, 0)])
     totals = result.summary["totals"]
-    assert (totals["pieces"], totals["dropped_tokens"]) == (len(rows), 0)
+    assert totals["pieces"] == sum(row["tokens"] > 0 for row in rows)
+    assert totals["dropped_tokens"] == 0
     assert totals["tokens"] == sum(len(row["ids"]) for row in rows)
 
 
@@ -140,7 +141,7 @@ def test_copies_of_a_large_cell_share_memory_and_make_small_row_groups(tmp_path,
     source = files.write_parquet(tmp_path / "in.parquet", table)
     result = tokmill.tokenize(source, keep=["html", "tags"], out=tmp_path / "out", **SPLIT)
     rows = result.rows.to_pylist()
-    assert len(rows) == result.summary["totals"]["pieces"] + 1
+    assert len(rows) == result.summary["totals"]["pieces"] + 2  # the null and the empty document
     assert all([row["html"]] == row["tags"] == [pages[row["_row"]]] for row in rows)
     (part,) = (tmp_path / "out/rows").glob("*.parquet")
     assert pq.ParquetFile(part).num_row_groups > 10
@@ -161,6 +162,13 @@ def test_the_answer_counts_the_pieces(tokmill_cli, tmp_path):
     assert said in ran.stdout
     tokmill_cli("report", tmp_path / "out")
     assert said in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_a_document_that_spells_special_tokens_counts_once():
+    table = pa.table({"text": ["plain", "a b c <|endoftext|> " * 20, "<|endoftext|>"]})
+    for limit in (2, 12):  # The first cuts every special token apart.
+        notes = tokmill.tokenize(table, max_tokens=limit, overflow="split").summary["notes"]
+        assert notes == tokmill.count(table).summary["notes"] == {"special_tokens_as_text": 2}
 
 
 def test_an_overlap_that_leaves_no_room_is_refused(tokmill_cli, tmp_path):

@@ -19,7 +19,7 @@ PIECE_METRICS = (
     Metric("start", pa.int64()),  # its first character there
     Metric("end", pa.int64()),  # the character after its last
     Metric.total("split_rows"),
-    Metric.total("pieces"),
+    Metric.total("pieces"),  # those that have ids
 )
 
 
@@ -93,7 +93,6 @@ class Splitter:
                 "start": columns.to_arrow(starts),
                 "end": columns.to_arrow(ends),
                 "split_rows": columns.to_arrow(is_second_piece.astype(np.int64)),
-                "pieces": columns.to_arrow(np.ones(len(input_rows), np.int64)),
             },
         )
 

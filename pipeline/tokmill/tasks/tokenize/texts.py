@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64
 from tokmill.inputs.batch import Batch
 from tokmill.runner.job import CutColumn
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks import tokenizing
+from tokmill.tasks.row_warnings import WarningFlags
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.tasks.tokenize.pieces import PIECE_METRICS, Pieces, Splitter, check_room
 from tokmill.tasks.tokenize.source import EncodedBatch, SequenceSource
@@ -62,17 +64,26 @@ class TextSource(SequenceSource):
         start, end = encoder.wrapping
         for first, last in itertools.zip_longest(reversed(start), end):  # from the inside out
             ids = ids.with_ends(first, last, gets_ends & ~is_dropped)
+        metrics = pieces.metrics | {"ids": ids.to_arrow(~is_dropped)}
+        if self._splitter:
+            metrics["pieces"] = columns.to_arrow((ids.sizes > 0).astype(np.int64))
         return EncodedBatch(
             is_null=~is_present,
             contents=columns.text_rows(text).rows(),
             input_rows=pieces.input_rows,
-            metrics=pieces.metrics | {"ids": ids.to_arrow(~is_dropped)},
+            metrics=metrics,
             full_tokens=text_tokens + np.where(gets_ends, encoder.added, 0),
             kept_tokens=ids.sizes,
             is_dropped=is_dropped,
-            warning_flags=encoder.warning_flags(pieces.text),
+            warning_flags=self._warning_flags(text, pieces.input_rows),
             cut_column=CutColumn(self._options.column, pieces.text) if self._splitter else None,
         )
+
+    def _warning_flags(self, text: pa.Array, input_rows: I64) -> WarningFlags:
+        """The warnings count documents, so only the first piece of each has its flags."""
+        is_first = np.diff(input_rows, prepend=-1) > 0
+        by_document = self._encoder.warning_flags(text)
+        return {kind: flags[input_rows] & is_first for kind, flags in by_document.items()}
 
     def _encode_pieces(self, batch: Batch) -> tuple[pa.Array, Pieces, Sequences]:
         """Return the text column, its pieces and their ids. A row that is not split is a piece."""
