@@ -12,6 +12,7 @@ from tokmill.inputs.format import MARKUP_EXTENSIONS, Format
 _EXTENSION = re.compile(rf"\.([a-z]+)(?:{ROTATION_SUFFIX})?$")
 _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|notice|changelog)(\.\w+)?|dataset_(dict|infos?)\.json"
+    r"|(package(-lock)?|[jt]sconfig|composer)\.json"
 )
 
 
@@ -95,20 +96,29 @@ class FormatChooser:
         format_ = self.by_extension.get(found.extension)
         return format_ is not None and format_.is_primary
 
+    def is_text(self, found: FoundFile) -> bool:
+        """Say whether a file would be read as one document."""
+        if self._given:
+            return self._given.name == "text" and self._may_be_read_as(found, self._given)
+        format_ = self.by_extension.get(found.extension)
+        return format_ is not None and format_.name == "text"
+
     def data_among(
         self,
         files: Sequence[FoundFile],
         shown: str,
         is_parquet: Callable[[Entry], bool],
         is_data: Callable[[FoundFile, Format], bool],
+        is_settings: Callable[[FoundFile, Format], bool],
         *,
         had_primary: bool,
     ) -> list[tuple[FoundFile, Format]]:
         """Return the files that are data, each with its format.
 
         `shown` names the input in a message. `is_data` is the job's own test, for the files that
-        their format does not settle. `had_primary` says that a ledger has counted primary files
-        here. Those may all have expired since, and no others may then take their place.
+        their format does not settle. `is_settings` tells a site's configuration from a table.
+        `had_primary` says that a ledger has counted primary files here. Those may all have expired
+        since, and no others may then take their place.
         """
         if given := self._given:
             return [(found, given) for found in files if self._may_be_read_as(found, given)]
@@ -127,7 +137,12 @@ class FormatChooser:
                 return [(found, self.by_name["parquet"]) for found in parts]
 
         known = self._with_formats(files)
-        if any(format_.name != "text" for _, format_ in known):  # Markup only describes a table.
+        documents = [(found, format_) for found, format_ in known if format_.name == "text"]
+        others = [(found, format_) for found, format_ in known if format_.name != "text"]
+        is_mostly_markup = sum(found.is_markup for found, _ in documents) > len(others)
+        if is_mostly_markup and all(is_settings(found, format_) for found, format_ in others):
+            return documents
+        if others:  # Markup only describes a table.
             known = [(found, format_) for found, format_ in known if not found.is_markup]
         examples = {format_.name: found.name for found, format_ in known if not found.is_named}
         if len(examples) <= 1:

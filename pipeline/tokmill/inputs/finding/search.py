@@ -1,5 +1,6 @@
 """This module turns the files, folders, globs, URIs and tables that a user gives into inputs."""
 
+import enum
 import logging
 import os.path
 import re
@@ -23,6 +24,23 @@ _log = logging.getLogger(__name__)
 _WILDCARD = re.compile(r"[*?[]")
 _PARQUET_MAGIC = b"PAR1"
 _LEAST_PARQUET_BYTES = 12  # the magic at each end, and the size of the footer
+# Rows come as a list or one to a line, so an object that is spread over lines is no table.
+_START_OF_SETTINGS = re.compile(rb"(\xef\xbb\xbf)?\s*\{\s*[\n}]")
+_SETTINGS_BYTES_READ = 64
+
+
+class _Cause(enum.StrEnum):
+    """Each member says why some files are not read, in words that follow "since"."""
+
+    EXTENSION = "their extension is not that of the data"
+    NAME = "their names say that they only describe the data"
+    BESIDE_A_TABLE = (
+        "documents beside a table are taken for notes on it (to read them, give a pattern such as "
+        "'FOLDER/**/*.md')"
+    )
+    UNDERSCORE = "a name in their path starts with _ (to read them, give their paths)"
+    BUILD_FOLDER = "their folders have the copies that a build makes"
+    UNREADABLE_FOLDER = "their folders cannot be searched"
 
 
 class FileSearch(NamedTuple):
@@ -88,7 +106,8 @@ class _InputSearch:
         self._text = text
         self._wanted = wanted
         self._rotations = rotations
-        self._ignored: list[FoundFile] = []
+        self._ignored: list[tuple[FoundFile, _Cause]] = []
+        self._ignored_folders: dict[_Cause, list[str]] = {}
         self._unreadable_rotations: list[str] = []
         self._counted = wanted.counted or ()
         self._formats = FormatChooser(wanted.formats, wanted.input_format)
@@ -110,32 +129,65 @@ class _InputSearch:
             reached = self._file_and_rotations(root)
         reached = [found for found in reached if not self._is_written_by_the_run(found.entry)]
 
-        data = self._formats.data_among(
+        data = self._data_among(reached, root)
+        is_of_documents = all(format_.name == "text" for _, format_ in data)
+        if is_of_documents and (more := self._underscored_documents(walk)):
+            reached += more
+            data = self._data_among(reached, root)
+        data_names = {found.name for found, _ in data}
+        for found in reached:
+            if found.name not in data_names:
+                self._ignored.append((found, self._why_ignored(found)))
+        # A ledger's files may all have expired, and a table may have no rows.
+        may_be_empty = self._wanted.counted is not None or walk.has_met_a_table
+        if not data and not may_be_empty:
+            raise UsageError(self._why_empty())
+        return [found.as_input(self.place, format_) for found, format_ in data]
+
+    def _data_among(self, reached: list[FoundFile], root: Entry) -> list[tuple[FoundFile, Format]]:
+        return self._formats.data_among(
             reached,
             self.place.shown,
             self._is_parquet,
             self._is_data,
+            self._is_settings,
             had_primary=self._had_primary(root),
         )
-        data_names = {found.name for found, _ in data}
-        self._ignored = [found for found in reached if found.name not in data_names]
-        # A ledger's files may all have expired, and a table may have no rows.
-        may_be_empty = self._wanted.counted is not None or walk.has_met_a_table
-        if not data and not may_be_empty:
-            raise UsageError(self._why_empty(self._names_ignored(taken=())))
-        return [found.as_input(self.place, format_) for found, format_ in data]
+
+    def _underscored_documents(self, walk: Walk) -> list[FoundFile]:
+        """Return the documents to read whose paths have a name with `_`, and note the others."""
+        underscored = walk.underscored()
+        self._ignored_folders[_Cause.BUILD_FOLDER] = underscored.build_folders
+        self._ignored_folders[_Cause.UNREADABLE_FOLDER] = underscored.unreadable_folders
+        documents = []
+        for found in underscored.files:
+            if not self._formats.is_text(found) or self._is_written_by_the_run(found.entry):
+                continue
+            if found.is_markup or found.is_named:
+                documents.append(found)
+            else:  # Programs keep their own notes as plain text, as in `_manifest.txt`.
+                self._ignored.append((found, _Cause.UNDERSCORE))
+        return documents
+
+    def _why_ignored(self, found: FoundFile) -> _Cause:
+        if found.is_about_the_data:
+            return _Cause.NAME
+        if found.is_markup and self._formats.is_text(found):
+            return _Cause.BESIDE_A_TABLE
+        return _Cause.EXTENSION
 
     def warn_of_ignored(self, taken: Collection[str]) -> None:
         """Name the files that were reached but are not data, unless their paths are `taken`."""
-        if ignored := self._names_ignored(taken):
-            _log.warning(
-                "These files are not read, since their extension is not that of the data: %s",
-                some_of(ignored),
-            )
+        for cause, names in self._names_ignored(taken).items():
+            _log.warning("These files are not read, since %s: %s", cause, some_of(names))
 
-    def _names_ignored(self, taken: Collection[str]) -> list[str]:
-        names = [found.name for found in self._ignored if found.entry.path not in taken]
-        return names + self._unreadable_rotations
+    def _names_ignored(self, taken: Collection[str]) -> dict[_Cause, list[str]]:
+        names = {cause: list(self._ignored_folders.get(cause, ())) for cause in _Cause}
+        for found, cause in self._ignored:
+            if found.entry.path not in taken:
+                names[cause].append(found.name)
+        names[_Cause.EXTENSION] += self._unreadable_rotations
+        return {cause: sorted(names[cause]) for cause in _Cause if names[cause]}
 
     def _root_and_pattern(self) -> tuple[Entry, list[str]]:
         """Split the path into the longest start of it that exists, and a pattern below that.
@@ -218,9 +270,14 @@ class _InputSearch:
         file = FoundFile(entry, entry.name, is_named=True).as_input(self.place, format_)
         return self._wanted.has_contents_of(file, location)
 
-    def _why_empty(self, ignored: list[str]) -> str:
-        if not ignored:
+    def _why_empty(self) -> str:
+        by_cause = self._names_ignored(taken=())
+        if not by_cause:
             return f"{self.place.shown}: matches no files. Check the path or the pattern."
+        ignored = by_cause.get(_Cause.EXTENSION)
+        if not ignored:
+            cause, names = next(iter(by_cause.items()))
+            return f"{self.place.shown}: its files are not read, since {cause}: {some_of(names)}."
         extensions = ", ".join(
             f".{extension}"
             for extension, format_ in sorted(self._formats.by_extension.items())
@@ -252,6 +309,16 @@ class _InputSearch:
         return found.entry.kind == "file" and self._wanted.is_data(
             found.as_input(self.place, format_)
         )
+
+    def _is_settings(self, found: FoundFile, format_: Format) -> bool:
+        entry = found.entry
+        if found.extension != "json":
+            return False
+        if entry.kind != "file" or readable(entry.path) != entry.path:  # Arrow cannot open it.
+            return False
+        with self.place.filesystem.open_input_file(entry.path) as file:
+            start = file.read(_SETTINGS_BYTES_READ)
+        return bool(_START_OF_SETTINGS.match(start)) and not self._is_data(found, format_)
 
     def _is_parquet(self, entry: Entry) -> bool:
         if entry.kind != "file" or entry.size < _LEAST_PARQUET_BYTES:

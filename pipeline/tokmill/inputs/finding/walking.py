@@ -6,8 +6,10 @@ matches is walked to any depth, so the empty pattern matches all.
 
 import fnmatch
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from tokmill.base.errors import DataError, UsageError, some_of
 from tokmill.inputs.files import MANIFEST
@@ -17,6 +19,30 @@ from tokmill.inputs.tables import TableFolder, all_table_kinds
 
 # Given some entries of a folder and a test of names, this returns the rotated files among them.
 FindRotated = Callable[[list[Entry], Callable[[str], bool]], list[Entry]]
+
+# Spark, Delta and tokmill keep their own files under these names.
+_BOOKKEEPING = re.compile(
+    r"_(SUCCESS|temporary|delta_log|change_data|spark_metadata|symlink_format_manifest|state"
+    r"|(common_)?metadata|(started|committed)_.*)"
+)
+# Sphinx, Jekyll, Quarto and Python fill these folders with copies of their sources.
+_BUILD_FOLDERS = ("_build", "_site", "_book", "_sources", "_freeze", "__pycache__")
+
+
+class Underscored(NamedTuple):
+    """A pattern would have reached these, but for an underscore at the start of a name."""
+
+    files: list[FoundFile]
+    build_folders: list[str]  # which are not searched, like the next
+    unreadable_folders: list[str]
+
+
+class _Match(NamedTuple):
+    """An entry matches one part of a pattern."""
+
+    entry: Entry
+    pattern_below: list[str]
+    is_named: bool
 
 
 class Walk:
@@ -31,6 +57,7 @@ class Walk:
         self._visited: set[tuple[str, int]] = set()
         # The paths of each table's live files, by the table's folder with a slash at its end.
         self._live_files: dict[str, set[str]] = {}
+        self._passed_over: list[_Match] = []  # for their underscores
 
     @property
     def has_met_a_table(self) -> bool:
@@ -39,6 +66,23 @@ class Walk:
     def files(self, pattern: list[str]) -> list[FoundFile]:
         self._note_tables_above(self._root)
         return list(self._walk(self._root, pattern))
+
+    def underscored(self) -> Underscored:
+        """Walk on into what `files` has passed over, as Jekyll's `_posts` or Hugo's `_index.md`."""
+        found = Underscored([], [], [])
+        while self._passed_over:  # which gains those that lie deeper
+            entry, pattern_below, is_named = self._passed_over.pop()
+            file = self._found(entry, is_named=is_named)
+            if entry.kind != "folder":
+                found.files.append(file)
+            elif entry.name in _BUILD_FOLDERS:
+                found.build_folders.append(f"{file.name}/")
+            elif not self._is_output_folder(entry):
+                try:
+                    found.files.extend(self._walk(entry.path, pattern_below))
+                except (OSError, DataError, UsageError):  # Nobody has asked for it by name.
+                    found.unreadable_folders.append(f"{file.name}/")
+        return found
 
     def _walk(self, folder: str, pattern: list[str]) -> Iterator[FoundFile]:
         visit = (self._place.real_path(folder), len(pattern))
@@ -56,6 +100,9 @@ class Walk:
         live_files = self._live_files_around(folder)
         for entry in entries:
             if not _matches(entry.name, part):
+                may_be_reached = live_files is None and (matches_files or entry.kind == "folder")
+                if may_be_reached and _matches_but_for_underscore(entry.name, part):
+                    self._passed_over.append(_Match(entry, pattern_below, is_named=part != "*"))
                 continue
             if entry.kind == "folder":
                 if not (self._is_closed_lost_and_found(entry) or self._is_output_folder(entry)):
@@ -134,5 +181,11 @@ def _matches(name: str, part: str) -> bool:
     # As in Spark, `_SUCCESS` and `.crc` files are hidden, and `_key=value` is not.
     is_hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
     if is_hidden and name[0] != part[0]:
+        return False
+    return fnmatch.fnmatchcase(name, part)
+
+
+def _matches_but_for_underscore(name: str, part: str) -> bool:
+    if not name.startswith("_") or _BOOKKEEPING.fullmatch(name):
         return False
     return fnmatch.fnmatchcase(name, part)
