@@ -189,3 +189,15 @@ def test_a_folder_of_documents_is_read_but_not_the_notes_beside_a_table(tmp_path
     files.write_bytes(tmp_path / "table.csv", b"id,text\n1,one\n")
     for source in (tmp_path, tmp_path / "*"):
         assert tokmill.count(source).rows["_file"].to_pylist() == ["table.csv"]
+
+
+@pytest.mark.parametrize("flag", ["--group-by=text", "--mix=text"])
+def test_a_key_that_is_too_long_to_copy_to_each_piece(tokmill_cli, tmp_path, monkeypatch, flag):
+    source = files.write_jsonl(tmp_path / "in.jsonl", ["short", LONG])
+    command = ("tokenize", source, *FLAGS, flag, "-o")
+    assert tokmill_cli(*command, tmp_path / "fits").status == 0
+    monkeypatch.setattr("tokmill.runner.grouping._MOST_BYTES_IN_COPIES", 1000)
+    tokmill_cli(*command, tmp_path / "out").refused(2, "in.jsonl: row 1: text is too long")
+    if flag == "--mix=text":  # A finished folder reads that column later.
+        assert tokmill_cli("tokenize", source, *FLAGS, "-o", tmp_path / "later").status == 0
+        tokmill_cli(*command, tmp_path / "later").refused(2, "in.jsonl: row 1: text is too long")

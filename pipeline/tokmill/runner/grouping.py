@@ -1,17 +1,21 @@
 """This module reads the columns of `--group-by` and `--keep`, in types that can be stored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from tokmill.base import columns
+from tokmill.base.array_types import I64
+from tokmill.base.errors import UsageError
 from tokmill.inputs import column_types, timestamps
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.timestamps import Clock, Times
 from tokmill.runner.option_values import GroupBy
 from tokmill.runner.store.statements import GroupedColumn
+
+_MOST_BYTES_IN_COPIES = 256 << 20  # of one column of a batch
 
 # By label, these are the input rows' values of the groups that are not metrics.
 GroupValues = Mapping[str, pa.Array | Times]
@@ -28,6 +32,28 @@ def group_values(batch: Batch, groups: Iterable[GroupBy], clock: Clock) -> Group
         group.label: _values(batch, group.column, clock, is_time=bool(group.period))
         for group in groups
     }
+
+
+def refuse_large_copies(
+    label: str, keys: pa.Array, sources: I64, place_of: Callable[[int], str]
+) -> None:
+    """Refuse keys that would fill the memory, once each output row has a copy of its own.
+
+    `sources` has the index of each output row's key. `place_of` names a key's file and row.
+    """
+    if not columns.is_text(keys.type) or np.diff(sources).all():  # No key is repeated.
+        return
+    sizes = np.diff(columns.text_rows(keys).offsets).astype(np.int64)
+    copies = np.bincount(sources, minlength=len(keys))
+    added_bytes = sizes * np.maximum(copies - 1, 0)
+    if added_bytes.sum() <= _MOST_BYTES_IN_COPIES:
+        return
+    worst = int(added_bytes.argmax())
+    raise UsageError(
+        f"{place_of(worst)}: {label} is too long to group or mix by, since each of the row's "
+        f"{copies[worst]:,} sequences would get a copy of its {sizes[worst]:,} bytes. Name a "
+        "short column, such as an id or _file."
+    )
 
 
 def _values(batch: Batch, name: str, clock: Clock, *, is_time: bool) -> pa.Array | Times:

@@ -79,6 +79,9 @@ def measure(
     if given_times:
         _prefer_given_times(measured, times_at(given_times, sources_of(batch, measured)))
     output = _chosen_rows(bound, selection, batch, measured)
+    for label, values in grouped.items():
+        if not isinstance(values, Times):
+            _refuse_large_copies(batch, label, values, output)
 
     tables = {}
     has_key = np.zeros(len(output.sources), bool)
@@ -99,6 +102,7 @@ def measure(
         tables[parts.REDUCE_INPUT] = pa.Table.from_arrays(reduce_input, names)
     if column := bound.column_stored_apart:
         texts = grouping.as_texts(batch, column.group, bound.job.clock)
+        _refuse_large_copies(batch, column.group.label, texts, output)
         by_output_row = texts.take(columns.to_arrow(output.sources))
         kind = parts.of_column(column.group.label)
         tables[kind] = pa.Table.from_arrays([by_output_row], [REDUCE_COLUMN])
@@ -107,6 +111,13 @@ def measure(
         tables |= output.public_tables(kept)
     details = output.details()
     return BatchResult(output.sources, tables, tallies, deferred, details, measured.is_null)
+
+
+def _refuse_large_copies(batch: Batch, label: str, keys: pa.Array, output: MeasuredRows) -> None:
+    def place_of(index: int) -> str:
+        return f"{batch.column('_file')[index].as_py()}: row {batch.rows[index]}"
+
+    grouping.refuse_large_copies(label, keys, output.sources, place_of)
 
 
 def with_nulls_unless_ok(batch: Batch, measured: Measured) -> Measured:

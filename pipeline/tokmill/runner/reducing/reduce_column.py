@@ -132,8 +132,15 @@ class _Rereader:
         if not (found and np.isin(file_rows, found.rows).all()):
             raise file.changed()
         check_unchanged(file)
-        indices = columns.to_arrow(np.searchsorted(found.rows, file_rows))
-        return found.table[REDUCE_COLUMN].take(indices).combine_chunks()
+        indices = np.searchsorted(found.rows, file_rows)
+        texts = found.table[REDUCE_COLUMN].combine_chunks()
+        grouping.refuse_large_copies(
+            self._column.group.label,
+            texts,
+            indices,
+            place_of=lambda index: f"{file.name}: row {found.rows[index]}",
+        )
+        return texts.take(columns.to_arrow(indices))
 
     def _read(self, file: InputFile) -> Iterator[Entries]:
         for file_rows, texts in layouts.texts_in(self._bound, file, self._column.group):
