@@ -166,6 +166,11 @@ def question_answer(number, _):
     return {"model": MODEL, "question": question(number), "answer": "Nile"}
 
 
+def gemini_contents(number, _):
+    asked = {"role": "user", "parts": [{"text": question(number)}]}
+    return {"model": MODEL, "contents": [asked, {"role": "model", "parts": [{"text": "Nile"}]}]}
+
+
 def prompt_completion(number, _):
     return {"model": MODEL, "prompt": question(number), "completion": "Nile"}
 
@@ -276,6 +281,7 @@ SHAPES = {
     "alpaca": _dataset(alpaca),
     "prompt-completion": _dataset(prompt_completion),
     "question-answer": _dataset(question_answer),
+    "gemini-contents": _dataset(gemini_contents),
     "preference": _dataset(preference),
     "claude-code": _usage_only(claude_code),
     "codex": _usage_only(codex, heading=codex_session),

@@ -106,7 +106,8 @@ def test_a_log_of_each_shape_reads_alike_in_every_job(name, write, run):
         is_usable = {"cache": True, "logprobs": shape.has_logprobs}.get(job, shape.has_text)
         expected = calls.keys() if is_usable else {("c.jsonl", 0)}
         assert answered(result).keys() == expected, job
-        if job == "tokenize" and not is_usable:
+        has_only_totals = name == "codex-exec"  # which are no calls to learn from
+        if job == "tokenize" and not (is_usable or has_only_totals):
             assert rows_with(result, "rejected").keys() == (calls.keys() | repeats) - expected
         else:
             assert rows_with(result, "duplicate").keys() == repeats, job

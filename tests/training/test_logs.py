@@ -100,7 +100,7 @@ def test_the_terminal_and_the_report_count_what_was_left_out(tokenize, tokmill_c
     write_jsonl(tmp_path / "logs/c.jsonl", litellm_records([2]) + litellm_records([7, 8], True))
     write_jsonl(tmp_path / "logs/d.jsonl", litellm_records(FAILED[:3], failed=True))
     # The failed tries of calls 7 and 8 are repeats of their answered ones.
-    sentence = "Left out: 4 duplicate rows, and 3 rows whose call failed"
+    sentence = "Left out: 4 duplicate rows, and 3 rows with nothing to learn from"
     assert sentence in tokenize().stdout
     assert tokmill_cli("report", tmp_path / "out").status == 0
     assert sentence in (tmp_path / "out/report.html").read_text("utf-8")

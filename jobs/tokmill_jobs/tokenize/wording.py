@@ -15,6 +15,7 @@ MIX_HEADERS = ("source", "tokens", "share", "epochs")
 EXAMPLE_HEADERS = ("label", "the first conversation", "tokens")
 
 _NAMED_SOURCES = 8  # of those that a mix leaves out
+_NAMED_COLUMNS = 8  # of those that were not read
 
 _LEFT_OUT_BY_TEMPLATE = {
     RowWarning.REASONING_LEFT_OUT: "reasoning",
@@ -67,6 +68,7 @@ def what_is_missing(summary: TokenizeSummary) -> list[str]:
         _losses(summary.totals),
         _left_out_calls(summary),
         _left_out_by_template(summary),
+        _unread_columns(summary),
         _left_out_sources(summary),
     ]
     return [paragraph for paragraph in paragraphs if paragraph]
@@ -97,7 +99,8 @@ def _left_out_calls(summary: TokenizeSummary) -> str:
         kinds.append(counted(summary.duplicate_rows, "duplicate row"))
     if summary.null_rows:
         rows = counted(summary.null_rows, "row")
-        kinds.append(f"{rows} whose call failed, came from a gateway's cache or is missing")
+        causes = "a null question or reply, or a call that failed or was cached"
+        kinds.append(f"{rows} with nothing to learn from ({causes})")
     if not (summary.has_conversations and kinds):
         return ""
     return f"Left out: {', and '.join(kinds)}."
@@ -114,6 +117,20 @@ def _left_out_by_template(summary: TokenizeSummary) -> str:
         if kind == RowWarning.REASONING_LEFT_OUT and summary.reasoning_flags:
             sentences.append(f"To keep it, give {printable(' or '.join(summary.reasoning_flags))}.")
     return " ".join(sentences)
+
+
+def _unread_columns(summary: TokenizeSummary) -> str:
+    """Name the columns whose text was not read. Return "" if there are none."""
+    if not summary.unread_columns:
+        return ""
+    names = list(summary.unread_columns)
+    listed = ", ".join(map(label_of, names[:_NAMED_COLUMNS]))
+    if len(names) > _NAMED_COLUMNS:
+        listed += " and others"
+    return (
+        f"Columns with text that is in no sequence: {listed}. To train on one, put its text in a "
+        "message or the prompt. Otherwise name it with --ignore-key."
+    )
 
 
 def _left_out_sources(summary: TokenizeSummary) -> str:

@@ -1,5 +1,6 @@
 """This module defines `Call`, which is what every shape makes of a logged call to a model."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -79,6 +80,10 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     # This says which column of the row has text that belongs in the conversation, and is not in
     # it. A count follows the trainers, which pass such text over. Training on the row is refused.
     unread: str | None = None
+    read_columns: Collection[str] = ()  # those of the user's own row that its messages are from
+    # This is a body with the call's own turns and its reply, from a log that has no request. It
+    # lacks any earlier turns, and so can be learnt from, but not counted as the prompt.
+    exchange: Object | None = None
 
     def first_key(self) -> str | None:
         """Return a key by which the call may turn out to be a duplicate, if it has any."""

@@ -30,6 +30,7 @@ class DatasetRows:
     def calls(self, row: Object, shape: Dataset) -> list[Call]:
         rest = {name: value for name, value in row.items() if name not in self._passed_over}
         conversations = shape.take_conversations(rest)
+        read_columns = row.keys() - rest.keys()
         unread = None
         if conversations and rest and not self.is_mapped:
             unread = unread_in(rest, conversations[0], is_pair=isinstance(shape, Preference))
@@ -41,6 +42,7 @@ class DatasetRows:
             calls += self._own_log.calls(rest | {sources[0]: messages})
         for call in calls:
             call.unread = unread or call.unread
+            call.read_columns = read_columns
         return calls
 
 

@@ -158,7 +158,9 @@ class OwnLog:
         """Return the row's call, if it has one. A ValueError makes the row bad."""
         source = self._source_of(row)
         if source and self._has_only_messages(row, source):
-            return [only_messages(row[source], CONVERSATION)]  # as below, in a tenth of the time
+            call = only_messages(row[source], CONVERSATION)  # as below, in a tenth of the time
+            call.read_columns = (source,)
+            return [call]
         given_row = row
         # --column prompt asks for a dataset's prompts without their replies.
         if source and source != "prompt" and not row.keys().isdisjoint(beside.REPLIES):
@@ -174,6 +176,7 @@ class OwnLog:
             call.may_lack_model = True
         if source:
             call.unread = unread_beside.unread_beside(call, given_row, source)
+            call.read_columns = (source,)
         if source or _is_call_without_request(call, row, enclosed or response):
             return [call]
         self._check_is_no_call(call, row)

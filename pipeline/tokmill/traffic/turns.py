@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from tokmill.base.array_types import I32
 from tokmill.calls.call import Call
-from tokmill.calls.content.requests import Request, calls_of, text_of
+from tokmill.calls.content.requests import Request, calls_of, read_request, text_of
 from tokmill.calls.json_values import Object
 from tokmill.calls.served import served_ids
 from tokmill.serving import id_lists
@@ -103,10 +103,15 @@ class Turns:
 
     def conversation(self) -> Request:
         """Return all the messages, with the reply, or raise ValueError if the log lacks them."""
-        if self.call.unread:
-            raise ValueError(self.call.unread)
-        conversation = self.call.conversation()
+        call = self.call
+        if call.unread:
+            raise ValueError(call.unread)
+        conversation = read_request(call.exchange) if call.exchange else call.conversation()
         if not conversation or conversation.api == _BARE:
+            if call.is_exported:
+                raise ValueError(
+                    "there is no conversation to learn from, since the call was logged without one"
+                )
             raise ValueError(
                 "there is no conversation to learn from. "
                 "If two columns hold one, give --map prompt=COLUMN --map completion=COLUMN"
@@ -122,6 +127,8 @@ def can_be_learnt_from(call: Call) -> bool:
     In such a dataset, a column `error` or `status` may be about the subject of the conversation,
     and so does not show that a call failed.
     """
+    if call.body is None and (call.total_of or call.is_stand_in):
+        return False  # It only states the figures of other calls.
     if was_answered(call):
         return True
     if not call.is_conversation or call.is_exported or call.response:

@@ -14,15 +14,12 @@ def as_chat_body(body: Object) -> Object:
     fields = {key.replace("_", "").lower(): value for key, value in merged.items()}
 
     contents = body["contents"] if isinstance(body["contents"], list) else [body["contents"]]
-    system = fields.get("systeminstruction")
-    if isinstance(system, dict):
-        system = system.get("parts", [system])
     tools = fields.get("tools")
     if isinstance(tools, dict):  # Gemini takes one for a list of one
         tools = [tools]
     chat_body = {
         "messages": [_message(content) for content in contents],
-        "system": system,
+        "system": system_content(fields.get("systeminstruction")),
         "tools": tools,
         "conversation": fields.get("cachedcontent"),  # both are kept on the server
     }
@@ -31,8 +28,17 @@ def as_chat_body(body: Object) -> Object:
     return chat_body
 
 
+def system_content(system: Any) -> Any:
+    """Return the text or the parts of a system instruction, which may be a turn or one part."""
+    return system.get("parts", [system]) if isinstance(system, dict) else system
+
+
 def _message(content: Any) -> Object:
     """An item of `contents` is a whole turn, or else one part of the user's."""
     if isinstance(content, dict) and "parts" in content:
-        return {"role": content.get("role") or "user", "content": content["parts"]}
+        # Its other keys are kept, since one may be a mask or a text.
+        message = content | {"role": content.get("role") or "user"}
+        if not message.get("content"):
+            message["content"] = message.pop("parts")
+        return message
     return {"role": "user", "content": [content]}

@@ -48,6 +48,8 @@ class SortedParts:
         self._thought_parts: list[Object] = []
         for item in parts:
             part = _with_type(item, f"a part of {what}")
+            if part.get("builtin") is True:  # Pydantic AI marks so a tool that the server runs.
+                part = part | {"type": f"server_{part.get('type')}"}
             add = _ADDERS.get(str(part.get("type")), SortedParts._add_unknown)
             add(self, part)
 
@@ -88,8 +90,11 @@ class SortedParts:
         thought = _first(part, "thinking", "reasoningText", *_TEXT_KEYS)
         pieces = thought if isinstance(thought, list) else [thought]
         texts = [piece.get("text") if isinstance(piece, dict) else piece for piece in pieces]
-        if all(isinstance(text, str) for text in texts):
+        is_readable = all(isinstance(text, str) for text in texts)
+        if is_readable and (any(texts) or not part.get("summary")):
             self._add_thoughts(list(map(str, texts)), part)
+        elif part.get("summary") or part.get("reasoning"):  # see `with_readable_reasoning`
+            self.content.append(_others(part, _THOUGHT_KEYS) | {"type": "reasoning"})
         else:  # it is encrypted
             self.content.append({"type": "reasoning"})
 
@@ -146,6 +151,11 @@ class SortedParts:
         url = f"data:{mime_type};base64,{data}" if data else _first(part, "fileUri", "file_uri")
         self.content.append(image_part(url))
 
+    def _add_uri(self, part: Object) -> None:
+        """Read OpenTelemetry's part for a file that is given by its address."""
+        kind = str(_first(part, "modality", "mime_type")).partition("/")[0]
+        self.content.append(image_part(part.get("uri")) if kind == "image" else media_part(kind))
+
     def _add_cache_point(self, part: Object) -> None:
         """Mark the part before this one, as Anthropic's `cache_control` would."""
         if earlier := self.content or self.calls or self.results:
@@ -161,6 +171,8 @@ _ADDERS: dict[str, Callable[[SortedParts, Object], None]] = {
     **dict.fromkeys((*AUDIO_PARTS, *FILE_PARTS), SortedParts._add_unchanged),
     "image": SortedParts._add_image,
     "blob": SortedParts._add_blob,
+    "uri": SortedParts._add_uri,
+    "Microsoft.Extensions.AI.TextReasoningContent": SortedParts._add_thought,
     "cache_point": SortedParts._add_cache_point,
 }
 

@@ -41,6 +41,12 @@ SETTINGS = (
 _SERVER_STATE_FIELDS = ("previous_response_id", "conversation", "prompt")
 _SERVER_STATE = "server-side state"
 
+# Any other key of a Responses item for a tool is kept, since it may be a mask or a text.
+_KEYS_OF_TOOL_ITEMS = (
+    *("type", "role", "id", "call_id", "status", "name", "namespace", "created_by"),
+    *("arguments", "input", "output"),
+)
+
 # A prompt ends by asking for a reply, or just after its last message, or inside that message.
 Ending = Literal["asking", "closed", "open"]
 
@@ -314,14 +320,15 @@ def _read_item(item: Object, what: str) -> list[Object]:
     kind = item.get("type", "item_reference" if is_reference else "message")
     if kind == "message":
         return read_message(item, what)
+    others = {key: value for key, value in item.items() if key not in _KEYS_OF_TOOL_ITEMS}
     if kind in ("function_call", "custom_tool_call"):
         call = _tool_call(item.get("call_id"), item)
         function = {"name": call.name, "arguments": call.arguments}
-        tool_call = {"id": call.id, "type": "function", "function": function}
+        tool_call = others | {"id": call.id, "type": "function", "function": function}
         return [{"role": "assistant", "tool_calls": [tool_call]}]
     if kind in ("function_call_output", "custom_tool_call_output"):
-        result = {"role": "tool", "tool_call_id": item.get("call_id")}
-        return read_message(result | {"content": item.get("output")}, what)
+        result = others | {"role": "tool", "tool_call_id": item.get("call_id")}
+        return read_message(result | {"content": item.get("output", item.get("content"))}, what)
     return [{"role": "assistant", "content": with_media_apart({**item, "type": kind})}]
 
 

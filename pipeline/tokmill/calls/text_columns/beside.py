@@ -3,11 +3,15 @@
 from typing import Any
 
 from tokmill.calls.content.conversations import read_message
+from tokmill.calls.content.gemini_bodies import system_content
 from tokmill.calls.json_values import Object, is_given, is_list, parsed_cell, parsed_if_cell
 from tokmill.calls.text_columns import replies
 from tokmill.calls.text_columns.cells import is_number, is_scalar, messages_in
 
-SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction", "System")
+SYSTEMS = (
+    *("system", "system_prompt", "system_message", "System"),
+    *("system_instruction", "systemInstruction"),
+)
 OTHER_TOOLS = ("available_tools", "tool_definitions", "tool_schemas", "function_definitions")
 # The trainers give a `solution` beside messages to the reward function, so it is not among these.
 REPLIES = (*replies.PLAIN_REPLIES, "answer")
@@ -50,7 +54,7 @@ def under_usual_names(fields: Object) -> Object:
     """Return the system prompt and the tools that stand under other names, where a row has any."""
     found = {}
     if system := next(filter(None, map(fields.get, SYSTEMS)), None):
-        found["system"] = system
+        found["system"] = system_content(system)
     if not fields.get("tools") and (names := tool_columns(fields)):
         found["tools"] = fields[names[0]]
     return found

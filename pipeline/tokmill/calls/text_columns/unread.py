@@ -26,7 +26,7 @@ def fault_of(name: str, fault: str) -> str:
 def is_among(value: Any, messages: list[Object]) -> bool:
     """Tell whether the messages have every text of a cell, apart from the spaces in it."""
     texts = [text_of(message) for message in messages]
-    missing = [text for text in _texts_in(value) if text not in texts]
+    missing = [text for text in texts_in(value) if text not in texts]
     if not missing:
         return True
     texts += (str(reasoning_of(message) or "") for message in messages)
@@ -34,7 +34,10 @@ def is_among(value: Any, messages: list[Object]) -> bool:
     return all(_without_spaces(text) in said for text in missing)
 
 
-def _texts_in(value: Any) -> Iterable[str]:
+def texts_in(value: Any) -> Iterable[str]:
+    """Return the texts of a cell's messages, or else all the strings in it."""
+    if isinstance(value, str) and not value.lstrip().startswith(("[", "{")):
+        return [value]
     with contextlib.suppress(ValueError):  # Broken messages are text like any other.
         if messages := messages_in(value, "the cell"):
             return list(map(text_of, messages))
@@ -44,6 +47,8 @@ def _texts_in(value: Any) -> Iterable[str]:
 def _strings_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
+    elif isinstance(value, list) and set(map(type, value)) <= {int, float}:
+        return  # Token ids and embeddings are long, and this is quicker than a look at each item.
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _strings_in(item)

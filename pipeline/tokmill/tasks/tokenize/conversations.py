@@ -11,8 +11,6 @@ from tokmill.base.array_types import I64
 from tokmill.base.errors import UsageError
 from tokmill.bpe.encoding import Encoding
 from tokmill.bpe.engine import utf8
-from tokmill.calls.content.masks import may_be_mask
-from tokmill.calls.json_values import Object
 from tokmill.calls.reader import CallReader
 from tokmill.inputs.batch import Batch
 from tokmill.inputs.format import EVERY_COLUMN
@@ -28,7 +26,9 @@ from tokmill.tasks.row_warnings import RowWarning
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.tasks.tokenize.examples import Example, ExampleMaker, warning_flags
 from tokmill.tasks.tokenize.files import REJECTED_REPLY, has_token_files
+from tokmill.tasks.tokenize.row_masks import RowMasks
 from tokmill.tasks.tokenize.source import EncodedBatch, SequenceSource
+from tokmill.tasks.tokenize.unread_columns import UnreadColumns, WrittenRow, is_of_dataset
 from tokmill.traffic.calls import Calls
 from tokmill.traffic.common_fields import common_fields
 from tokmill.traffic.duplicates import duplicate_keys
@@ -65,8 +65,11 @@ class ConversationSource(SequenceSource):
         names = (column,) if column else self._reader.required
         conversations = required_calls(names, "conversations", "--column or --map")
         self.required_columns = (conversations, *mapped_columns(paths))
-        self._named_columns = (column, *paths.values())
-        # Any column may be a mask.
+        self._named_columns = tuple(filter(None, (column, *paths.values())))
+        self._unread_columns = UnreadColumns(
+            [*self._named_columns, *_columns_of_options(options), *_MEDIA_COLUMNS]
+        )
+        # Any column may be a mask, or have text.
         self.optional_columns = (*columns_of_calls(self._reader), EVERY_COLUMN)
         self.other_metrics = [
             Metric("label_tokens", pa.int64(), summed=True),
@@ -90,7 +93,8 @@ class ConversationSource(SequenceSource):
 
     def encode(self, batch: Batch) -> EncodedBatch:
         calls = Calls(batch, self._reader)
-        output, examples = self._read_examples(calls)
+        by_call = self._read_examples(calls)
+        output, examples = _as_output_rows(calls, by_call)
         text = _text_column(examples)
         ids, labels = self._ids_and_labels(examples, text)
         flags = warning_flags(examples) | self._encoder.warning_flags(text)
@@ -131,54 +135,26 @@ class ConversationSource(SequenceSource):
             kept_tokens=kept_tokens,
             is_dropped=~is_kept,
             warning_flags=flags,
+            breakdowns=self._unread_columns.breakdowns(batch, _dataset_rows(calls, by_call)),
             duplicate_keys=duplicate_keys(calls, output),
         )
 
-    def _read_examples(self, calls: Calls) -> tuple[OutputRows, list[Example]]:
-        """Return the output rows, and the example of each.
+    def _read_examples(self, calls: Calls) -> dict[int, list[Example]]:
+        """Return the examples of each call, by its index and in the order of the input.
 
         A call that failed, or that a gateway answered from its cache, has no example.
         """
-        masks_by_row = self._mask_columns(calls.batch)
+        row_masks = RowMasks(calls.batch, self._named_columns, self._options.ignore_key)
         indices = {id(call): index for index, call in calls.records.items()}
         rows = calls.rows.tolist()
 
         def examples_of(turns: Turns) -> list[Example]:
             index = indices[id(turns.call)]
             row = rows[index]
-            # A tool's own columns are no masks, whatever they are called.
-            masks = {} if turns.call.is_exported else masks_by_row.get(row, {})
+            masks = row_masks.of(turns.call, row)
             return self._example_maker.make(turns, masks, is_first_of_row=index == row)
 
-        by_call = dict(read_turns(calls, examples_of, is_wanted=can_be_learnt_from))
-        examples_per_call = np.zeros(len(calls), np.int64)
-        examples_per_call[list(by_call)] = list(map(len, by_call.values()))
-        output = OutputRows(calls.batch, calls.rows, examples_per_call)
-
-        examples = [_NO_EXAMPLE] * len(output)
-        made = itertools.chain.from_iterable(by_call.values())
-        for position, example in zip(output.positions().tolist(), made, strict=True):
-            if position >= 0:
-                examples[position] = example
-        return output, examples
-
-    def _mask_columns(self, batch: Batch) -> dict[int, Object]:
-        """Return each row's cells that may be masks, by the row's index.
-
-        They stand at the top of the row, or beside a nested column of conversations.
-        """
-        paths = {name: name for name in batch.names()}
-        for column in filter(None, self._named_columns):
-            parent, dot, _ = column.rpartition(".")
-            if dot and batch.has(parent):
-                paths |= {name: f"{parent}.{name}" for name in batch.fields(parent)}
-        unwanted = (*self._named_columns, *self._options.ignore_key)
-        wanted = {
-            name: path
-            for name, path in paths.items()
-            if may_be_mask(name) and name not in unwanted and path not in unwanted
-        }
-        return batch.objects(wanted, np.ones(len(batch), bool)) if wanted else {}
+        return dict(read_turns(calls, examples_of, is_wanted=can_be_learnt_from))
 
     def _ids_and_labels(
         self, examples: list[Example], text: pa.Array
@@ -201,6 +177,44 @@ class ConversationSource(SequenceSource):
             eos_labels = [eos if example.ends_with_label else NO_LOSS for example in examples]
         has_ids = ids.sizes > 0
         return ids.with_ends(bos, eos, has_ids), labels.with_ends(bos_label, eos_labels, has_ids)
+
+
+def _as_output_rows(
+    calls: Calls, by_call: dict[int, list[Example]]
+) -> tuple[OutputRows, list[Example]]:
+    """Return the output rows, and the example of each."""
+    examples_per_call = np.zeros(len(calls), np.int64)
+    examples_per_call[list(by_call)] = list(map(len, by_call.values()))
+    output = OutputRows(calls.batch, calls.rows, examples_per_call)
+
+    examples = [_NO_EXAMPLE] * len(output)
+    made = itertools.chain.from_iterable(by_call.values())
+    for position, example in zip(output.positions().tolist(), made, strict=True):
+        if position >= 0:
+            examples[position] = example
+    return output, examples
+
+
+def _dataset_rows(calls: Calls, by_call: dict[int, list[Example]]) -> dict[int, WrittenRow]:
+    """Return what became of each row that is a dataset's, unless it has only one column."""
+    written: dict[int, WrittenRow] = {}
+    if len(calls.batch.names()) == 1:
+        return written
+    rows = calls.rows.tolist()
+    for index, examples in by_call.items():
+        call = calls.records[index]
+        if is_of_dataset(call):
+            row = written.setdefault(rows[index], WrittenRow(call.read_columns, []))
+            row.texts.extend(example.transcript.text for example in examples)
+    return written
+
+
+def _columns_of_options(options: TokenizeOptions) -> list[str]:
+    """Return the columns that the user has found a use for, or has chosen to leave out."""
+    names = [*options.keep, *options.unique_by, *options.ignore_key]
+    names += (group.column for group in options.group_by)
+    names += (condition.column for condition in options.where)
+    return names
 
 
 def _open_dialect(encoding: Encoding, choice: TemplateChoice) -> Dialect:

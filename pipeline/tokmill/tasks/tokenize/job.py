@@ -132,7 +132,7 @@ class Tokenize(ReducingJob):
             metrics=metrics,
             is_null=encoded.is_null,
             sources=None if has_one_sequence_per_row else encoded.input_rows,
-            breakdowns=row_warnings.breakdowns(encoded.warning_flags),
+            breakdowns=row_warnings.breakdowns(encoded.warning_flags) | encoded.breakdowns,
             duplicate_keys=encoded.duplicate_keys,
             cut_column=encoded.cut_column,
         )
@@ -171,6 +171,13 @@ class Tokenize(ReducingJob):
             dtype=id_type_name(self._source.list_fields[0]),
             notes=row_warnings.count_and_warn(totals.breakdowns),
         )
+        if self.options.labels:
+            from tokmill.tasks.tokenize import unread_columns  # only --labels needs its imports
+
+            # --mix can change without a new tally, so its column is taken out only here.
+            mix_column = self.options.mix.column if self.options.mix else None
+            unread = unread_columns.counted(totals.breakdowns, but=mix_column)
+            summary.unread_columns = unread or UNSET
         if RowWarning.REASONING_LEFT_OUT in summary.notes:
             summary.reasoning_flags = self._source.reasoning_flags()
         for message in warnings_about(summary, self.options):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 from tokmill.base.array_types import I64
 from tokmill.base.duplicate_keys import DuplicateKeys
 from tokmill.inputs.batch import Batch
-from tokmill.runner.job import CutColumn
+from tokmill.runner.job import Breakdown, CutColumn
 from tokmill.runner.metrics import Metric
 from tokmill.runner.required_columns import RequiredColumn
 from tokmill.tasks.row_warnings import WarningFlags
@@ -35,6 +35,7 @@ class EncodedBatch:
     kept_tokens: I64
     is_dropped: np.ndarray
     warning_flags: WarningFlags
+    breakdowns: dict[str, Breakdown] = field(default_factory=dict)  # beside that of the warnings
     duplicate_keys: Sequence[DuplicateKeys] = ()
     cut_column: CutColumn | None = None  # with --overflow split
 

@@ -108,6 +108,8 @@ class TokenizeSummary(Summary, kw_only=True):
     dtype: str  # of an id
     notes: WarningCounts
     reasoning_flags: list[str] | UnsetType = UNSET  # any of which would keep `reasoning_left_out`
+    # With --labels, this has the number of rows in which each column has text that is left out.
+    unread_columns: dict[str, int] | UnsetType = UNSET
 
     @property
     def tokens_per_sequence(self) -> Distribution:

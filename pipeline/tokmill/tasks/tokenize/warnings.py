@@ -15,8 +15,9 @@ def warnings_about(summary: TokenizeSummary, options: TokenizeOptions) -> Iterat
         within_limit = " within --max-tokens" if options.overflow == "truncate" else ""
         yield (
             "Conversations that were dropped since no token had a label: "
-            f"{totals.unlabelled_rows:,}. They have no reply of the assistant's to learn "
-            f"from{within_limit}."
+            f"{totals.unlabelled_rows:,}. Either they have no reply of the assistant's to learn "
+            f"from{within_limit}, or a mask such as weight 0 or label false says not to learn it. "
+            "If such a key is no mask, name it with --ignore-key."
         )
     if totals.too_long_rows:
         yield (

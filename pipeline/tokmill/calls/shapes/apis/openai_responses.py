@@ -4,6 +4,7 @@ from typing import Any
 
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import read_reply, reasoning_of
+from tokmill.calls.content.masks import may_be_mask
 from tokmill.calls.content.requests import parts_of, read_request
 from tokmill.calls.fees import hidden_fee
 from tokmill.calls.json_values import (
@@ -100,7 +101,10 @@ class OpenAiResponses(Api):
         items = self.replies(response)
         if not items:
             return None
-        parts = [part for item in items for part in parts_of(item)]
+        parts: list[Object] = []
+        for item in items:
+            masks = {key: value for key, value in item.items() if may_be_mask(key)}
+            parts += (masks | part for part in parts_of(item))
         calls = [call for item in items for call in item.get("tool_calls", ())]
         reply = {"role": "assistant", "content": parts}
         if calls:

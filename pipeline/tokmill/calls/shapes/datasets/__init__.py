@@ -15,8 +15,8 @@ from tokmill.calls.text_columns.unread import fault_of, is_among, unread_column
 
 QUESTIONS = ("question", "query", "problem", "input", "inputs")
 SUBJECTS = ("input", "context")  # These have what a task or a question is about.
-CHOSEN = ("chosen", "chosen_messages", "chosen_response")
-REJECTED = ("rejected", "rejected_messages", "rejected_response")
+CHOSEN = ("chosen", "chosen_messages", "chosen_response", "preferred_output")
+REJECTED = ("rejected", "rejected_messages", "rejected_response", "non_preferred_output")
 SIGNS_OF_A_PAIR = (*CHOSEN, *REJECTED[1:])
 
 _PROMPTS = ("prompt", "instruction", *QUESTIONS)
@@ -35,7 +35,7 @@ TEXT_COLUMNS = (
 # No figure in these is spend. In the others, an object is still searched for usage.
 SAID_COLUMNS = (
     *("prompt", "instruction", "question", *SUBJECTS, "history", "completion", "output"),
-    *(*CHOSEN, *REJECTED, "messages", "conversations"),
+    *(*CHOSEN, *REJECTED, "messages", "conversations", "contents"),
 )
 
 

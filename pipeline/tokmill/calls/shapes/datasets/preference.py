@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from tokmill.calls.content.conversations import read_messages
-from tokmill.calls.content.requests import SYSTEM_ROLES
-from tokmill.calls.json_values import Object, expect, is_given, is_list, parsed_cell
+from tokmill.calls.content.requests import SETTINGS, SYSTEM_ROLES
+from tokmill.calls.json_values import Object, expect, is_given, is_list, parsed_cell, parsed_if_cell
 from tokmill.calls.shape import COLUMN, Dataset
 from tokmill.calls.shapes.datasets import (
     CHOSEN,
@@ -28,12 +28,17 @@ class Preference(Dataset):
     name = "preference"
     identifying_columns = tuple((name,) for name in SIGNS_OF_A_PAIR)
     other_columns = (*TEXT_COLUMNS, *MESSAGE_LISTS, "rejected_tools")
-    named_by = ("chosen", "rejected", "chosen_response", "rejected_response")
+    named_by = (
+        *("chosen", "rejected", "chosen_response", "rejected_response"),
+        *("preferred_output", "non_preferred_output"),
+    )
 
     def recognises(self, row: Object) -> bool:
         sign = _first_of(row, SIGNS_OF_A_PAIR)
         if not isinstance(row[sign], str | list | dict):
             return False
+        if row.get(COLUMN) == "input" and _openai_request(row):
+            return True  # That column has only the prompt.
         column = _list_column(row)
         if COLUMN in row or not column:
             return self.is_meant(row)
@@ -49,12 +54,16 @@ class Preference(Dataset):
         return bool(messages[-1]["role"] != "assistant")
 
     def take_conversations(self, row: Object) -> list[list[Object]]:
+        if request := _openai_request(row):
+            del row["input"]
+            row |= {name: request[name] for name in SETTINGS if request.get(name) is not None}
+            row["messages"] = request["messages"]
         if not _first_of(row, CHOSEN):
             _take_unnamed_chosen(row)
         names = [_first_of(row, CHOSEN)]
         if _has_rejected(row) or "rejected" in row:
             names.append(_first_of(row, REJECTED))
-        if COLUMN in row:
+        if row.get(COLUMN) in self.named_by:
             names = [name for name in names if name == row[COLUMN]]
         sides = {name: _side(row.pop(name), name) for name in names}
 
@@ -71,6 +80,12 @@ class Preference(Dataset):
 
 def _first_of(row: Object, names: tuple[str, ...]) -> str:
     return next((name for name in names if name in row), "")
+
+
+def _openai_request(row: Object) -> Object:
+    """Return the messages and tools that OpenAI's pairs have in `input`, or else nothing."""
+    request = parsed_if_cell(row.get("input"))
+    return request if isinstance(request, dict) and request.get("messages") else {}
 
 
 def _list_column(row: Object) -> str:

@@ -19,7 +19,7 @@ from tokmill.calls.json_values import (
 )
 from tokmill.calls.reasons import AtMost
 from tokmill.calls.shape import Shape
-from tokmill.calls.shapes.tools import langchain, omissions
+from tokmill.calls.shapes.tools import langchain, langfuse_messages, omissions
 from tokmill.calls.shapes.tools.langfuse_accounts import ACCOUNTS
 from tokmill.calls.shapes.tools.langfuse_usage import usage_of_details
 from tokmill.calls.usage.blocks import Block
@@ -180,7 +180,7 @@ def _read_caller(call: Call, record: Object) -> None:
 def _read_bodies(observation: Object) -> Call:
     request = parsed_if_json(observation.get("input"))
     if isinstance(request, list):
-        request = langchain.messages_of(request)
+        request = langfuse_messages.request_of(request)
     output = parsed_if_json(observation.get("output"))
     response = output if isinstance(output, dict | str) else None
     if isinstance(output, dict) and "role" in output and "usage" not in output:

@@ -25,6 +25,7 @@ from tokmill.calls.usage.copies import read_both
 
 _COUNTS = ("input_tokens", "output_tokens")
 _GEMINIS_KEYS = ("candidatesTokenCount", "thoughtsTokenCount", "toolUsePromptTokenCount")
+_FRAGMENTS = ("prompt_fragments", "system_fragments")
 _LENGTH_OF_A_ULID = 26
 
 
@@ -38,6 +39,8 @@ class Llm(Shape):
     excluding_columns = (*SOURCES, "usage")
     other_columns = (
         *("id", "resolved_model", "response_json", "options_json", "prompt_fragments"),
+        *("system", "system_fragments", "reasoning", "attachments"),
+        *("tools", "tool_calls", "tool_results"),
         *_COUNTS,
     )
     accounts = Accounts(
@@ -56,6 +59,9 @@ class Llm(Shape):
         call.time = row["datetime_utc"]
         call.session = identifier_in(row, "conversation_id")
         call.identity = _identity(row)
+        call.exchange = _exchange(row)
+        if any(row.get(name) not in (None, [], "[]", "") for name in _FRAGMENTS):
+            call.unread = "the prompt has fragments, whose place in it the log does not show"
 
         if call.usage:
             read_both(call, call.usage, _usage(row))
@@ -69,6 +75,45 @@ class Llm(Shape):
         if "prompt_fragments" in row and "options_json" not in row:
             call.reasons += ("export with --truncate, which leaves out tiers and fees",)
         yield call
+
+
+def _exchange(row: Object) -> Object | None:
+    """Return a body with the row's turns. Those before them in a conversation are in other rows."""
+    calls = list(map(_tool_call, objects_in(row, "tool_calls")))
+    call_ids = [call["id"] for call in calls]
+    earlier_results: list[Object] = []
+    own_results: list[Object] = []  # of the tools that the server ran before it replied
+    for result in objects_in(row, "tool_results"):
+        call_id = result.get("tool_call_id")
+        is_own = call_id is not None and call_id in call_ids
+        results = own_results if is_own else earlier_results
+        results.append({"role": "tool", "tool_call_id": call_id, "content": result.get("output")})
+
+    messages = [*earlier_results, *_question(row)]
+    if not messages:
+        return None
+    reply: Object = {"role": "assistant", "content": row.get("response", "")}
+    if row.get("reasoning"):
+        reply["reasoning_content"] = row["reasoning"]
+    if own_results:
+        messages += [{"role": "assistant", "tool_calls": calls}, *own_results]
+    elif calls:
+        reply["tool_calls"] = calls
+    if reply["content"] or "tool_calls" in reply:
+        messages.append(reply)
+    return {"system": row.get("system"), "messages": messages, "tools": objects_in(row, "tools")}
+
+
+def _question(row: Object) -> list[Object]:
+    content = row.get("prompt")
+    if files := [{"type": "file"} for _ in objects_in(row, "attachments")]:
+        content = [content or "", *files]
+    return [{"role": "user", "content": content}] if content else []
+
+
+def _tool_call(logged: Object) -> Object:
+    function = {"name": logged.get("name"), "arguments": logged.get("arguments") or {}}
+    return {"id": logged.get("tool_call_id"), "type": "function", "function": function}
 
 
 def _identity(row: Object) -> str | None:
