@@ -20,6 +20,7 @@ from tokmill.tasks.call_reading import COMMON_METRICS
 from tokmill.tasks.row_warnings import RowWarning
 from tokmill.tasks.tokenize import TokenizeOptions, mix
 from tokmill.tasks.tokenize.files import SPLIT, TokenFileWriter, has_token_files, id_type_name
+from tokmill.tasks.tokenize.model_limit import warnings_about_limit
 from tokmill.tasks.tokenize.source import EncodedBatch, SequenceSource
 from tokmill.tasks.tokenize.summary import (
     LabelRun,
@@ -158,10 +159,11 @@ class Tokenize(ReducingJob):
 
     def summarise(self, totals: RunTotals) -> TokenizeSummary:
         figures = totals.reduced(TokenizeFigures)
+        make_totals = _totals_without_pieces if totals.common.outdated_rows else TokenizeTotals
         summary = TokenizeSummary(
             **totals.common_fields(),
-            totals=totals.whole(TokenizeTotals),
-            groups=totals.groups(TokenizeTotals),
+            totals=totals.whole(make_totals),
+            groups=totals.groups(make_totals),
             token_files=figures.token_files,
             mix=figures.mix,
             mix_left_out=figures.mix_left_out,
@@ -182,6 +184,10 @@ class Tokenize(ReducingJob):
             summary.reasoning_flags = self._source.reasoning_flags()
         for message in warnings_about(summary, self.options):
             _log.warning("%s", message)
+        for message in mix.warnings_about_sources(self.options, figures.mix or []):
+            _log.warning("%s", message)
+        for message in warnings_about_limit(self.options, self._encoder.encoding, totals.now):
+            _log.warning("%s", message)
         return summary
 
     def _example(self, figures: TokenizeFigures) -> list[LabelRun] | UnsetType:
@@ -200,6 +206,12 @@ def _source_for(options: TokenizeOptions, encoder: tokenizing.TextEncoder) -> Se
     from tokmill.tasks.tokenize.conversations import ConversationSource  # Jinja is slow to import
 
     return ConversationSource(options, encoder)
+
+
+def _totals_without_pieces(**sums: Any) -> TokenizeTotals:
+    """Some rows were stored with no count of their pieces, so any sum would be too low."""
+    sums.pop("pieces", None)
+    return TokenizeTotals(**sums)
 
 
 def _loss_metrics(encoded: EncodedBatch) -> dict[str, pa.Array]:

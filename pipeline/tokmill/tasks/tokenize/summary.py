@@ -21,7 +21,7 @@ class TokenizeTotals(Totals, kw_only=True):
 
     # With --overflow split:
     split_rows: int | UnsetType = UNSET
-    pieces: int | UnsetType = UNSET  # a document that is not split is one
+    pieces: int | UnsetType = UNSET  # a document that is not split is one, if it has ids
 
     # With --labels:
     label_tokens: int | UnsetType = UNSET
