@@ -12,6 +12,7 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.calls.call import Call
 from tokmill.calls.content.conversations import REASONING, reasoning_of
 from tokmill.calls.content.masks import Mask
+from tokmill.calls.content.reasoning import with_readable_reasoning
 from tokmill.calls.content.requests import Request, parts_of, text_of
 from tokmill.calls.json_values import Object
 from tokmill.calls.shapes.datasets.preference import Preference
@@ -82,6 +83,7 @@ class ExampleMaker:
         given = turns.conversation()
         if given.api == "responses":
             given = _with_items_joined(given)
+        given = with_readable_reasoning(given)
         masks = UnmaskedConversation(given, row, self._ignored_keys)
         conversation = masks.conversation
         opening = _opening(call, given.messages) if self._has_validation else b""
