@@ -33,9 +33,8 @@ def outline_of(messages: Sequence[Object], keywords: Mapping[str, Any]) -> Outli
                 else:
                     fixed.append((key, value))
             elif value is None or (type(value) in (bool, int, float) and value in _USUAL_NUMBERS):
-                fixed.append(
-                    (key, None, repr(value))
-                )  # 1, 1.0 and true are equal, but print apart.
+                # 1, 1.0 and true are equal, but print apart.
+                fixed.append((key, None, repr(value)))
             else:
                 return None
         fixed.append(_END_OF_MESSAGE)

@@ -10,18 +10,13 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from tokmill.calls.content.requests import SYSTEM_ROLES, Request
-from tokmill.calls.json_values import Object, compact
+from tokmill.calls.content.requests import Request
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.marks import (
     CLOSING,
-    CONTENT,
-    DOCUMENTS,
     OPENING,
-    THOUGHT,
     Kind,
     MarkedConversation,
     Passage,
@@ -34,7 +29,6 @@ _MARKUP_IN_SOURCE = re.compile(
     r"""<[^<>\s{}'"]{2,40}>|\[/?[A-Z_]{3,40}\]|◁[^▷\s]{2,40}▷|(?<=['"])/[a-z_]{3,40}(?=['"])"""
 )
 _NEVER_MATCHES = "(?!)"
-_MOST_KNOWN_FORMS = 512
 
 
 class Trace(NamedTuple):
@@ -55,7 +49,6 @@ class Tracer:
         sources = (dialect.template.source_of(None), dialect.template.source_of([]))
         tags = sorted(set(_MARKUP_IN_SOURCE.findall(" ".join(sources))), reverse=True)
         self.markup = re.compile("|".join(map(re.escape, tags)) or _NEVER_MATCHES)
-        self._is_whole_by_form: dict[tuple[object, ...], bool] = {}
 
     def trace(
         self, conversation: Request, text: str, ranges: Mapping[Place, Sequence[Stretch]] = {}
@@ -67,7 +60,8 @@ class Tracer:
         prefix = _prefix_not_in(text)
         marked = MarkedConversation(conversation, prefix, self.markup, ranges)
         passages = marked.passages
-        unmarked_text, stretches = _read_marks(self._write(marked.conversation), prefix, passages)
+        marked_text = self._dialect.attempt(marked.conversation, keeps_arguments=True)
+        unmarked_text, stretches = _read_marks(marked_text, prefix, passages)
         if unmarked_text != text:
             return Trace(passages, _not_found(passages, text), stretches=None)
         missing = [
@@ -76,60 +70,6 @@ class Tracer:
             if not _is_whole(passage, found, text)
         ]
         return Trace(passages, missing, stretches)
-
-    def is_plainly_whole(self, conversation: Request, text: str) -> bool:
-        """Tell at a glance whether `text` has all of a conversation. If not, it must be traced.
-
-        The messages must have only a role, a text and perhaps reasoning, and those must stand there
-        unchanged. A short text might stand there by chance, so the template must also be known to
-        write all of a conversation that has these keys in this order of roles.
-        """
-        if conversation.tools or DOCUMENTS in conversation.template_keywords:
-            return False
-        if not _has_texts_in_order(text, conversation.messages):
-            return False
-        return self._writes_all_of(conversation)
-
-    def _writes_all_of(self, conversation: Request) -> bool:
-        """Trace a conversation like this one, whose texts are made up."""
-        keywords = conversation.template_keywords
-        messages = conversation.messages
-        kinds = [(message["role"], len(message)) for message in messages]
-        form = (compact(keywords) if keywords else "", *kinds)
-        is_whole = self._is_whole_by_form.get(form)
-        if is_whole is None:
-            if len(self._is_whole_by_form) >= _MOST_KNOWN_FORMS:
-                self._is_whole_by_form = {}
-            made_up = replace(conversation, messages=list(map(_made_up, messages)))
-            trace = self.trace(made_up, self._write(made_up))
-            is_whole = trace.stretches is not None and not trace.missing
-            self._is_whole_by_form[form] = is_whole
-        return is_whole
-
-    def _write(self, conversation: Request) -> str:
-        return self._dialect.attempt(conversation, keeps_arguments=True)
-
-
-def _has_texts_in_order(text: str, messages: Sequence[Object]) -> bool:
-    """Tell whether the messages have nothing but texts, which stand in `text` one after another."""
-    position = 0
-    for message in messages:
-        for key in (CONTENT,) if len(message) == 2 else (THOUGHT, CONTENT):
-            value = message.get(key)
-            if type(value) is not str or len(message) > 3:
-                return False
-            words = value.strip()
-            is_system = message["role"] in SYSTEM_ROLES  # Some templates move such a message.
-            start = text.find(words, 0 if is_system else position)
-            if start < 0:
-                return False
-            if not is_system:
-                position = start + len(words)
-    return True
-
-
-def _made_up(message: Object) -> Object:
-    return dict.fromkeys(message, "?") | {"role": message["role"]}
 
 
 def _prefix_not_in(text: str) -> str:

@@ -14,12 +14,15 @@ from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.marks import Kind, Passage, Stretch
 from tokmill.prompts.omissions import ByDesign, check_keywords, omissions
 from tokmill.prompts.replies import ReplyFinder
+from tokmill.prompts.sandbox import TemplateOutput
 from tokmill.prompts.tracing import Trace, Tracer
+from tokmill.training.glances import Form, form_if_written
 from tokmill.training.holes import holes_in
 from tokmill.training.masking import UnmaskedConversation
 
 # Gemma's templates take tools' results from under this key of the assistant's own message.
 _RESULTS_IN_REPLY = "tool_responses"
+_MOST_KNOWN_FORMS = 4096
 
 
 class Transcript(NamedTuple):
@@ -36,6 +39,7 @@ class Transcriber:
         self._variables = dialect.template.variables
         self._finder = ReplyFinder(dialect, special_pattern)
         self._tracer = Tracer(dialect)
+        self._is_whole_by_form: dict[Form, bool] = {}
 
     def transcribe(
         self, conversation: Request, learnt: Sequence[int], masks: UnmaskedConversation
@@ -51,24 +55,48 @@ class Transcriber:
         output = self._dialect.write(adapted)
         text = output.text
         has_holes = bool(masks.ranges or masks.masked_calls)
-        if not has_holes and self._tracer.is_plainly_whole(conversation, text):
+        form = None if has_holes else form_if_written(conversation, text)
+        if form and self._comes_out_whole(form):
             return Transcript(text, self._finder.find(adapted, output, learnt))
 
         trace = self._tracer.trace(conversation, text, masks.ranges)
         left_out = omissions(conversation, text, trace, self._dialect, learnt)
         replies = self._finder.find(adapted, output, learnt)
-        # A template's own generation tags decide what a reply is.
-        if not output.generation_bounds:
-            _check_replies(replies, trace, set(learnt))
+        _check_replies(replies, output, trace, set(learnt))
         holes: Sequence[Stretch] = ()
         if any(place.message in learnt for place in (*masks.ranges, *masks.masked_calls)):
             holes = holes_in(text, replies, trace, masks, self._tracer.markup)
         return Transcript(text, replies, holes, left_out)
 
+    def _comes_out_whole(self, form: Form) -> bool:
+        is_whole = self._is_whole_by_form.get(form)
+        if is_whole is None:
+            if len(self._is_whole_by_form) >= _MOST_KNOWN_FORMS:
+                self._is_whole_by_form = {}
+            is_whole = self._is_whole(form.made_up())
+            self._is_whole_by_form[form] = is_whole
+        return is_whole
 
-def _check_replies(replies: Sequence[Stretch], trace: Trace, learnt: Collection[int]) -> None:
+    def _is_whole(self, conversation: Request) -> bool:
+        """Tell whether a conversation passes every check, with all of its replies learnt."""
+        roles = [message["role"] for message in conversation.messages]
+        learnt = [index for index, role in enumerate(roles) if role == "assistant"]
+        adapted = self._dialect.adapt_all(conversation, keeps_arguments=True)
+        try:
+            output = self._dialect.write(adapted)
+            trace = self._tracer.trace(conversation, output.text)
+            _check_replies(self._finder.find(adapted, output, learnt), output, trace, set(learnt))
+        except ValueError:
+            return False
+        return trace.stretches is not None and not trace.missing
+
+
+def _check_replies(
+    replies: Sequence[Stretch], output: TemplateOutput, trace: Trace, learnt: Collection[int]
+) -> None:
     """Raise ValueError unless the replies hold what their messages say, and nothing else."""
-    if trace.stretches is None:
+    # If the template has generation tags, they decide what a reply is.
+    if output.generation_bounds or trace.stretches is None:
         return
     edges = [edge for reply in replies for edge in reply]
     for passage, stretches in zip(trace.passages, trace.stretches, strict=True):

@@ -15,10 +15,8 @@ _GEMINI_DECLARATIONS = ("functionDeclarations", "function_declarations")
 def read_tools(value: Any, name: str) -> list[Object]:
     """Read a list of tools, or its text. Other requests may share the result."""
     items = parsed_cell(value, name, [])
-    if isinstance(items, dict) and items.keys() & {
-        "name",
-        "function",
-    }:  # one stands for a list of one
+    # One tool stands for a list of one.
+    if isinstance(items, dict) and items.keys() & {"name", "function"}:
         items = [items]
     expect(items, list, name)
     if not items:
