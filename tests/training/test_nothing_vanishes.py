@@ -6,6 +6,7 @@ import tokmill
 from tests.prompts.samples import QUESTION, TIDES, calling, having, result, said, tool
 from tests.training import marked_words
 from tests.training.models import CHATML, TAGGED, dialogue
+from tokmill.training.transcripts import Transcriber
 
 RIVER = dialogue("Name a river.", "The Nile.", "Another?", "The Po.")
 ANSWER = said("assistant", "At 06:12.")
@@ -86,6 +87,19 @@ def test_marked_words_with_real_models(tmp_path, open_tokenizers, name, options)
     assert fates["whole"] >= 30
 
 
+@pytest.mark.parametrize("labels", ["assistant", "last", "all"])
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_the_shortcuts_give_what_tracing_does(labelled, monkeypatch, name, labels):
+    maker = marked_words.Maker(seed=1)
+    rows = [maker.row() for _ in range(60)]
+    options = {"labels": labels, "on_bad_row": "skip", "validation": 0.5, "eos": True}
+    quick = labelled(rows, TEMPLATES[name], **options)
+    notes = labelled.summary["notes"]
+    monkeypatch.setattr(Transcriber, "_comes_out_whole", lambda *_: False)
+    assert labelled(rows, TEMPLATES[name], **options) == quick
+    assert labelled.summary["notes"] == notes
+
+
 def test_a_template_that_writes_everything_refuses_only_what_is_unknown(tmp_path):
     model = marked_words.model_with(CHATML, tmp_path / "model")
     _, refused = marked_words.check(model, tmp_path, 200, labels="assistant")
@@ -144,6 +158,7 @@ def test_a_template_that_writes_everything_refuses_only_what_is_unknown(tmp_path
             with_tools(*RIVER, tools=[TIDES, tool(having(), name="winds")]),
             "the definition of the tool 'winds'",
         ),
+        (template("{{ m.content.strip('.') }}"), RIVER, "message 1"),
         (template("{{ m.content[:30] }}"), dialogue("Nile " * 20, "Yes."), "message 1"),
         (template("{{ m.content.replace('Nile', '') }}"), RIVER, "message 2"),
         (THINKING, dialogue("A?", "Well, <think>hm</think> yes."), "some of message 2"),

@@ -98,7 +98,7 @@ class Stencil:
 
     def fill(self, texts: Sequence[str]) -> TemplateOutput | None:
         """Return the template's output for these texts, or None if they break an assumption."""
-        if max(map(len, texts), default=0) > self._longest_text:
+        if texts and max(map(len, texts)) > self._longest_text:
             return None
         # Each step only stands in for its result, until the loop replaces it.
         values: list[Any] = [*texts, *self._steps, *self._constants]
@@ -109,6 +109,15 @@ class Stencil:
                 return None
         pieces = list(map(values.__getitem__, self._output_slots))
         return OutputPieces(pieces, self._iterations, self._generation_bounds).joined()
+
+    def strips_only_space(self) -> bool:
+        """Tell whether each text that reaches the output loses no more than white space."""
+        for function, _, characters_slot in self._steps:
+            if function is operator.add:
+                continue
+            if characters_slot >= 0 or (self._constants[characters_slot] or "").strip():
+                return False
+        return True
 
     def count_blank(self, slots: tuple[int, ...]) -> None:
         """Give up tracing if the blanks grow without end, which the meter cannot see."""

@@ -10,7 +10,7 @@ from tokmill.bpe.encoding import Encoding
 from tokmill.calls.content.conversations import REASONING, reasoning_of
 from tokmill.calls.json_values import Object
 from tokmill.prompts.budget.limits import OverLimit, RunawayTemplateError
-from tokmill.prompts.outlines import outline_of, with_texts
+from tokmill.prompts.outlines import Outline, outline_of, with_texts
 from tokmill.prompts.sandbox import Join, OutputPieces, TemplateOutput, compile_template
 from tokmill.prompts.stencils import Stencil
 from tokmill.prompts.template_choice import NO_CHOICE, TemplateChoice
@@ -108,19 +108,25 @@ class ChatTemplate:
 
         A template that passes a limit raises RunawayTemplateError, which is to stop the run.
         """
-        if tools is None:
-            output = self._from_stencil(messages, add_generation_prompt, keywords)
-            if output:
+        outline = outline_of(messages, keywords) if tools is None else None
+        if outline:
+            stencil = self._stencil(outline, messages, add_generation_prompt, keywords)
+            if stencil and (output := stencil.fill(outline.texts)):
                 return output
         return self._run(messages, tools, add_generation_prompt, keywords).joined()
 
-    def _from_stencil(
-        self, messages: Sequence[Object], add_generation_prompt: bool, keywords: Mapping[str, Any]
-    ) -> TemplateOutput | None:
-        """Fill in the stencil for this conversation's outline, if there is one that serves."""
-        outline = outline_of(messages, keywords)
-        if not outline:
-            return None
+    def stencil_for(self, messages: Sequence[Object]) -> Stencil | None:
+        """Return the stencil that `write` would try for just these messages, if there is one."""
+        outline = outline_of(messages, {})
+        return self._stencil(outline, messages, False, {}) if outline else None
+
+    def _stencil(
+        self,
+        outline: Outline,
+        messages: Sequence[Object],
+        add_generation_prompt: bool,
+        keywords: Mapping[str, Any],
+    ) -> Stencil | None:
         key = (add_generation_prompt, *outline.fixed)
         if key not in self._stencils:
             if len(self._stencils) >= _MAX_STENCILS or len(messages) > _MAX_MESSAGES_IN_STENCIL:
@@ -131,8 +137,7 @@ class ChatTemplate:
                 return self._run(replaced, None, add_generation_prompt, keywords, join)
 
             self._stencils[key] = Stencil.trace(len(outline.texts), run_with_texts)
-        stencil = self._stencils[key]
-        return stencil.fill(outline.texts) if stencil else None
+        return self._stencils[key]
 
     def _run(
         self,

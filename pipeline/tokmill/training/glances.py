@@ -22,6 +22,7 @@ _KEYS_BY_ROLE = {
 }
 _KEYS_OF_CALL = {"id", "type", "function"}
 _KEYS_OF_FUNCTION = {"name", "arguments"}
+_NO_KEYWORDS = "{}"
 _MADE_UP_TEXT = "?"
 _MADE_UP_ID = "a1b2c3d4e"
 _MADE_UP_NAME = "tool_0"
@@ -36,8 +37,8 @@ class _MessageForm(NamedTuple):
 
 class Form(NamedTuple):
     messages: tuple[str | _MessageForm, ...]  # One with only a role and a text has just its role.
-    tools: int
-    keywords: str  # as JSON
+    tools: int = 0
+    keywords: str = _NO_KEYWORDS  # as JSON
 
     def made_up(self) -> Request:
         return Request(
@@ -73,7 +74,9 @@ def form_if_written(conversation: Request, text: str) -> Form | None:
             position = _end_of(content, text, position)
     if position > len(text):
         return None
-    return Form(tuple(forms), len(conversation.tools), compact(keywords) if keywords else "{}")
+    return Form(
+        tuple(forms), len(conversation.tools), compact(keywords) if keywords else _NO_KEYWORDS
+    )
 
 
 def _end_of(words: str, text: str, position: int) -> int:

@@ -15,6 +15,7 @@ from tokmill.prompts.marks import Kind, Passage, Stretch
 from tokmill.prompts.omissions import ByDesign, check_keywords, omissions
 from tokmill.prompts.replies import ReplyFinder
 from tokmill.prompts.sandbox import TemplateOutput
+from tokmill.prompts.stencils import Stencil
 from tokmill.prompts.tracing import Trace, Tracer
 from tokmill.training.glances import Form, form_if_written
 from tokmill.training.holes import holes_in
@@ -67,6 +68,29 @@ class Transcriber:
         if any(place.message in learnt for place in (*masks.ranges, *masks.masked_calls)):
             holes = holes_in(text, replies, trace, masks, self._tracer.markup)
         return Transcript(text, replies, holes, left_out)
+
+    def whole_stencil(self, conversation: Request) -> Stencil | None:
+        """Return a stencil that writes all of any conversation with these roles, if there is one.
+
+        Each message must have only a role and a text. A stencil treats all texts alike, so what it
+        writes needs no further check.
+        """
+        if self._dialect.adapt_all(conversation) is not conversation:
+            return None
+        stencil = self._dialect.template.stencil_for(conversation.messages)
+        form = Form(tuple(message["role"] for message in conversation.messages))
+        if stencil and stencil.strips_only_space() and self._comes_out_whole(form):
+            return stencil
+        return None
+
+    def fill(
+        self, stencil: Stencil, conversation: Request, learnt: Sequence[int]
+    ) -> Transcript | None:
+        """Do as `transcribe` does with a whole stencil, unless that does not serve these texts."""
+        output = stencil.fill([message["content"] for message in conversation.messages])
+        if output is None:
+            return None
+        return Transcript(output.text, self._finder.find(conversation, output, learnt))
 
     def _comes_out_whole(self, form: Form) -> bool:
         is_whole = self._is_whole_by_form.get(form)

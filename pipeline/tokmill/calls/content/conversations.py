@@ -35,11 +35,19 @@ def read_messages(value: Any) -> list[Object]:
     # A conversation that ends with a reply is not a request that the next one will repeat.
     if is_shared or (len(items) >= LONG_CONVERSATION and not _is_reply(items[-1])):
         messages = _cached_messages.read_all(items, "message")
+    elif all(map(_is_plain, items)):
+        return list(items)
     else:
         messages = []
         for number, item in enumerate(items, 1):
             messages += read_message(item, f"message {number}")
     return with_call_turns_joined(messages) if CallTurn in map(type, messages) else messages
+
+
+def _is_plain(item: Any) -> bool:
+    """Tell whether an item has only a usual role and a text, and so needs no reading."""
+    has_only_text = isinstance(item, dict) and len(item) == 2 and type(item.get("content")) is str
+    return has_only_text and item.get("role") in ("user", "assistant", "system")
 
 
 def _is_reply(item: Any) -> bool:
@@ -60,8 +68,7 @@ def read_reply(message: Object) -> Object:
 
 def read_message(item: Any, what: str) -> list[Object]:
     """Read one message. Each tool result among its parts becomes a message of its own before it."""
-    has_only_text = isinstance(item, dict) and len(item) == 2 and type(item.get("content")) is str
-    if has_only_text and item.get("role") in ("user", "assistant", "system"):
+    if _is_plain(item):
         return [item]
 
     message = present_fields(parsed_cell(item, what), what)

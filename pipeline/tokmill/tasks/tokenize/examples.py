@@ -19,6 +19,7 @@ from tokmill.calls.shapes.datasets.preference import Preference
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.omissions import ByDesign
 from tokmill.prompts.renderer import is_media
+from tokmill.prompts.stencils import Stencil
 from tokmill.tasks.row_warnings import RowWarning, WarningFlags
 from tokmill.tasks.tokenize import TokenizeOptions
 from tokmill.traffic.turns import Turns
@@ -27,7 +28,8 @@ from tokmill.training.masking import UnmaskedConversation
 from tokmill.training.transcripts import Transcriber, Transcript
 
 # LLaVA's and LLaMA-Factory's datasets have these in the text, and the files in another column.
-_MEDIA_PLACEHOLDER = re.compile(r"<(?:image|video|audio)>")
+_MEDIA_PLACEHOLDERS = ("<image>", "<video>", "<audio>")
+_MOST_SHORTCUTS = 512
 _KEYS_OF_ITEM = ("role", "type", "id", "content", "tool_calls", *REASONING)
 
 _WARNINGS_BY_OMISSION = {
@@ -47,6 +49,15 @@ class Example(NamedTuple):
     ends_with_label: bool = False  # so an end token that is added gets a label too
     opening: bytes = b""  # what is hashed to choose its side; empty without --validation
     warnings: Collection[RowWarning] = ()
+
+
+class _Shortcut(NamedTuple):
+    """This is what the examples of all plain conversations with one order of roles share."""
+
+    stencil: Stencil
+    learnt: list[int]
+    is_learnt: bool
+    ends_with_label: bool
 
 
 def warning_flags(examples: Sequence[Example]) -> WarningFlags:
@@ -73,6 +84,7 @@ class ExampleMaker:
         self._encoding = encoding
         self._transcriber = Transcriber(dialect, special_pattern)
         self._special_pattern = special_pattern
+        self._shortcuts: dict[tuple[object, ...], _Shortcut | None] = {}
 
     def make(self, turns: Turns, row: Object, *, is_first_of_row: bool) -> list[Example]:
         """Return a call's examples. Raise ValueError if it has none, which makes its row bad.
@@ -81,6 +93,10 @@ class ExampleMaker:
         """
         call = turns.call
         given = turns.conversation()
+        is_rejected_reply = call.shape == Preference.name and not is_first_of_row  # of a pair
+        if not (row or is_rejected_reply) and (example := self._by_shortcut(call, given)):
+            return [example]
+
         if given.api == "responses":
             given = _with_items_joined(given)
         given = with_readable_reasoning(given)
@@ -88,8 +104,7 @@ class ExampleMaker:
         conversation = masks.conversation
         opening = _opening(call, given.messages) if self._has_validation else b""
         warnings = list(self._warnings_of_masks(masks))
-        # A preference pair is two calls in one row, and the second has the rejected reply.
-        if call.shape == Preference.name and not is_first_of_row:
+        if is_rejected_reply:
             warnings.append(RowWarning.REJECTED_REPLIES)
 
         learnt = self._replies_to_label(call, masks)
@@ -104,6 +119,43 @@ class ExampleMaker:
             through_reply = conversation.before(index + 1)
             examples.append(self._example(through_reply, [index], masks, opening, warnings))
         return examples
+
+    def _by_shortcut(self, call: Call, conversation: Request) -> Example | None:
+        """Make the example of a conversation whose messages have only a role and a text.
+
+        Most are so, and all the decisions about one depend only on its order of roles.
+        """
+        if conversation.tools or conversation.template_keywords or self._has_all_turns:
+            return None
+        form: list[object] = [call.is_conversation, conversation.api, conversation.ending]
+        for message in conversation.messages:
+            content = message.get("content")
+            if len(message) != 2 or type(content) is not str or not content:
+                return None
+            form += message  # A template can see the order of the keys.
+            form.append(message["role"])
+        key = tuple(form)
+        if key not in self._shortcuts and len(self._shortcuts) < _MOST_SHORTCUTS:
+            self._shortcuts[key] = self._shortcut_for(call, conversation)
+        shortcut = self._shortcuts.get(key)
+        if shortcut is None:
+            return None
+
+        stencil, learnt, is_learnt, ends_with_label = shortcut
+        transcript = self._transcriber.fill(stencil, conversation, learnt)
+        if transcript is None:
+            return None
+        opening = _opening(call, conversation.messages) if self._has_validation else b""
+        warnings = self._warnings_of_messages(conversation.messages)
+        return Example(transcript, is_learnt, ends_with_label, opening, warnings)
+
+    def _shortcut_for(self, call: Call, conversation: Request) -> _Shortcut | None:
+        stencil = self._transcriber.whole_stencil(conversation)
+        if stencil is None or conversation.api == "responses":  # Its items may need joining.
+            return None
+        masks = UnmaskedConversation(conversation, {}, ())
+        learnt = self._replies_to_label(call, masks)
+        return _Shortcut(stencil, learnt, *self._has_labels(conversation, learnt, masks))
 
     def _replies_to_label(self, call: Call, masks: UnmaskedConversation) -> list[int]:
         """Return the indices of the messages whose stretches are needed."""
@@ -135,14 +187,18 @@ class ExampleMaker:
             if not (omission is ByDesign.OTHER_REASONING and self._has_all_turns):
                 warnings.append(_WARNINGS_BY_OMISSION[omission])
 
-        if self._labels == "all":
-            has_bad_reply = Mask.UNDESIRABLE in masks.message_masks.values()
-            is_learnt = masks.row_mask < Mask.SKIP and not has_bad_reply
-            ends_with_label = is_learnt
-        else:
-            is_learnt = bool(learnt)
-            ends_with_label = len(conversation.messages) - 1 in learnt
+        is_learnt, ends_with_label = self._has_labels(conversation, learnt, masks)
         return Example(transcript, is_learnt, ends_with_label, opening, warnings)
+
+    def _has_labels(
+        self, conversation: Request, learnt: list[int], masks: UnmaskedConversation
+    ) -> tuple[bool, bool]:
+        """Tell whether any of a conversation is to have labels, and whether its end is."""
+        if self._labels != "all":
+            return bool(learnt), len(conversation.messages) - 1 in learnt
+        has_bad_reply = Mask.UNDESIRABLE in masks.message_masks.values()
+        is_learnt = masks.row_mask < Mask.SKIP and not has_bad_reply
+        return is_learnt, is_learnt
 
     def _warnings_of_masks(self, masks: UnmaskedConversation) -> Iterator[RowWarning]:
         if masks.has_weights:
@@ -156,19 +212,21 @@ class ExampleMaker:
             if is_prompt and mask < Mask.SKIP:
                 yield RowWarning.MASKS_OVERRULED
 
-    def _warnings_of_messages(self, messages: list[Object]) -> Iterator[RowWarning]:
+    def _warnings_of_messages(self, messages: list[Object]) -> list[RowWarning]:
+        warnings = []
         for message in messages:
-            text = text_of(message)
-            if self._special_pattern.search(text):
-                yield RowWarning.SPECIAL_TOKENS_IN_MESSAGES
             content = message.get("content")
+            text = content if type(content) is str else text_of(message)
+            if self._special_pattern.search(text):
+                warnings.append(RowWarning.SPECIAL_TOKENS_IN_MESSAGES)
             has_media = type(content) is list and any(map(is_media, content))
             if has_media or (message["role"] == "user" and _has_media_placeholder(text)):
-                yield RowWarning.MEDIA_LEFT_OUT
+                warnings.append(RowWarning.MEDIA_LEFT_OUT)
+        return warnings
 
 
 def _has_media_placeholder(text: str) -> bool:
-    return bool(_MEDIA_PLACEHOLDER.match(text)) or text.endswith("<image>")
+    return text.startswith(_MEDIA_PLACEHOLDERS) or text.endswith("<image>")
 
 
 def _is_logged(call: Call) -> bool:
