@@ -20,6 +20,7 @@ from tokmill.prompts.budget.code import MeteredCodeGenerator, MeteredContext
 # A template that reads the clock sees this, so that a count does not depend on the day.
 _TODAY = dt.datetime(2025, 1, 1)
 
+_USUAL_JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 # For these types, whether an attribute is safe depends only on its name.
 _SIMPLE_TYPES = (str, dict, Namespace, LoopContext)
@@ -111,6 +112,8 @@ def _strftime_now(layout: str) -> str:
 
 def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:
     """Write JSON as transformers does. Jinja's own filter would escape HTML and sort the keys."""
+    if not (ensure_ascii or options) and indent is None:
+        return _USUAL_JSON.encode(value)  # `dumps` would make a new encoder for each call.
     return json.dumps(
         value,
         ensure_ascii=ensure_ascii,

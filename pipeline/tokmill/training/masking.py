@@ -17,6 +17,8 @@ _OFFSET_KEYS = {
     "reasoning_training_detail": THOUGHT,
 }
 _THOUGHT_PARTS = "reasoning_parts"  # The reader keeps them here if any has a key of its own.
+_USUAL_KEYS = {"role", "content", THOUGHT, "tool_calls", "tool_call_id"}
+_USUAL_KEYS_OF_CALLS = {"id", "type", "function", "name", "arguments"}
 _KEYS_OF_TEXT = ("type", "text", "value", "content")
 
 
@@ -41,7 +43,7 @@ class UnmaskedConversation:
             keywords = self._without_ignored(conversation.template_keywords)
             conversation = replace(conversation, template_keywords=keywords)
         self.conversation = conversation
-        if not all(map(_is_plain, conversation.messages)):
+        if ignored or not all(map(_is_plain, conversation.messages)):
             messages = itertools.starmap(self._message, enumerate(conversation.messages))
             self.conversation = replace(conversation, messages=list(messages))
 
@@ -88,7 +90,7 @@ class UnmaskedConversation:
         return {key: value for key, value in fields.items() if key not in self._ignored}
 
     def _message(self, index: int, given: Object) -> Object:
-        if _is_plain(given):
+        if _is_plain(given) and not self._ignored:
             return given
         what = f"message {index + 1}"
         other_fields = {key: value for key, value in given.items() if key not in _OFFSET_KEYS}
@@ -211,7 +213,15 @@ class UnmaskedConversation:
 
 
 def _is_plain(message: Object) -> bool:
-    return len(message) == 2 and type(message.get("content")) is str
+    """Tell quickly that a message has no place for a mask, as most have none."""
+    if type(message.get("content", "")) is not str or not message.keys() <= _USUAL_KEYS:
+        return False
+    if type(message.get(THOUGHT, "")) is not str:
+        return False
+    for call in message.get("tool_calls", ()):
+        if not {*call, *call.get("function", ())} <= _USUAL_KEYS_OF_CALLS:
+            return False
+    return True
 
 
 def text_at(place: Place, message: Object) -> Any:

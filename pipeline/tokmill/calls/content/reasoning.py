@@ -26,8 +26,9 @@ def with_readable_reasoning(conversation: Request) -> Request:
 
 
 def _may_have_blocks(message: Object) -> bool:
-    has_more_than_text = len(message) > 2 or type(message.get("content")) is list
-    return has_more_than_text and message["role"] == "assistant"
+    if message["role"] != "assistant":
+        return False
+    return type(message.get("content")) is list or not message.keys().isdisjoint(_LISTS_OF_BLOCKS)
 
 
 def _with_blocks_read(message: Object) -> Object:
