@@ -206,7 +206,9 @@ def _peaks(path: Path, flag: str) -> list[str]:
     shutil.rmtree(copies, ignore_errors=True)
     copies.mkdir()
     for number in range(10):
-        shutil.copyfile(path, copies / f"{number}{path.suffix}")
+        partition = copies / f"copy={number}"  # In one folder, equal files could count once.
+        partition.mkdir()
+        shutil.copyfile(path, partition / path.name)
     model_folder = corpora.tokenizer_path(_TEXT_MODEL).parent
     flags = ["-t", model_folder, flag, "--shuffle", "--validation=1%", "--shard-tokens=50000000"]
     once = tokenize(path, *flags)

@@ -108,10 +108,9 @@ class ChatTemplate:
 
         A template that passes a limit raises RunawayTemplateError, which is to stop the run.
         """
-        outline = outline_of(messages, keywords) if tools is None else None
-        if outline:
-            stencil = self._stencil(outline, messages, add_generation_prompt, keywords)
-            if stencil and (output := stencil.fill(outline.texts)):
+        if tools is None:
+            output = self._from_stencil(messages, add_generation_prompt, keywords)
+            if output:
                 return output
         return self._run(messages, tools, add_generation_prompt, keywords).joined()
 
@@ -119,6 +118,16 @@ class ChatTemplate:
         """Return the stencil that `write` would try for just these messages, if there is one."""
         outline = outline_of(messages, {})
         return self._stencil(outline, messages, False, {}) if outline else None
+
+    def _from_stencil(
+        self, messages: Sequence[Object], add_generation_prompt: bool, keywords: Mapping[str, Any]
+    ) -> TemplateOutput | None:
+        """Fill in the stencil for this conversation's outline, if there is one that serves."""
+        outline = outline_of(messages, keywords)
+        if not outline:
+            return None
+        stencil = self._stencil(outline, messages, add_generation_prompt, keywords)
+        return stencil.fill(outline.texts) if stencil else None
 
     def _stencil(
         self,
