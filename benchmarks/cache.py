@@ -193,9 +193,11 @@ def against_the_simulator(samples: int) -> None:
 
 
 def memory() -> None:
-    (INPUTS / "repeated").mkdir(exist_ok=True)
+    shutil.rmtree(INPUTS / "repeated", ignore_errors=True)
     for number in range(5):
-        shutil.copyfile(INPUTS / "agents.parquet", INPUTS / f"repeated/{number}.parquet")
+        partition = INPUTS / f"repeated/copy={number}"  # Equal files in one folder may count once.
+        partition.mkdir(parents=True)
+        shutil.copyfile(INPUTS / "agents.parquet", partition / "agents.parquet")
     flags = ["--prompt-column=prompt_ids", "--reply-column=reply_ids", "--workers=1", "--json"]
     rows = []
     for name in ("agents.parquet", "repeated", "new.parquet", "short.parquet"):
