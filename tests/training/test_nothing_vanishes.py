@@ -158,6 +158,11 @@ def test_a_template_that_writes_everything_refuses_only_what_is_unknown(tmp_path
             with_tools(*RIVER, tools=[TIDES, tool(having(), name="winds")]),
             "the definition of the tool 'winds'",
         ),
+        (
+            NO_TOOLS,
+            with_tools(said("system", "You know tides."), QUESTION, calling(BREST)),
+            "the definition of the tool 'tides', which",
+        ),
         (template("{{ m.content.strip('.') }}"), RIVER, "message 1"),
         (template("{{ m.content[:30] }}"), dialogue("Nile " * 20, "Yes."), "message 1"),
         (template("{{ m.content.replace('Nile', '') }}"), RIVER, "message 2"),
@@ -242,7 +247,7 @@ def test_a_template_that_marks_would_mislead_is_searched(labelled):
         (NO_TOOLS, with_tools(*RIVER), "tools_left_out"),
         (
             NO_TOOLS,
-            with_tools(said("system", "Use tides."), QUESTION, calling(BREST)),
+            with_tools(said("system", "tides: Look up the tides"), QUESTION, calling(BREST)),
             "tools_left_out",
         ),
         (

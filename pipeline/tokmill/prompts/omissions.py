@@ -5,12 +5,13 @@ counted. Anything else that is missing is a fault.
 """
 
 import enum
+import json
 import re
 from collections.abc import Collection, Iterator
 
 from tokmill.calls.content.conversations import reasoning_of
 from tokmill.calls.content.requests import SYSTEM_ROLES, Request, calls_of, parts_of, text_of
-from tokmill.calls.json_values import Object, shown
+from tokmill.calls.json_values import Object, compact, shown
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.marks import CONTENT, DOCUMENTS, Kind, Passage
 from tokmill.prompts.tracing import Trace
@@ -20,7 +21,6 @@ _WORD = re.compile(r"\w+")
 _JSON_ESCAPE = re.compile(r"\\[nrt\\]")
 # The value of such a keyword chooses among a template's own texts. It says nothing itself.
 _SETTING = re.compile(r"think|reasoning|effort|mode|format|level|style|lang|date|time")
-_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*")
 
 
 class ByDesign(enum.Enum):
@@ -130,21 +130,25 @@ def _omitted_tools(conversation: Request, text: str, trace: Trace) -> Iterator[B
         raise ValueError(f"{_LEAVES_OUT} the definition of the tool {shown(missing_names[0].text)}")
 
     messages = conversation.messages
-    system_words = set()
-    for message in messages:
-        if message["role"] in SYSTEM_ROLES:
-            system_words.update(_NAME.findall(text_of(message, "\n")))
-    # The system message may describe the tools itself.
-    unseen = {passage.text for passage in missing_names} - system_words
+    system = "\n".join(text_of(item) for item in messages if item["role"] in SYSTEM_ROLES)
+    unseen = {passage.text for passage in missing_names}
+    unseen -= {tool["name"] for tool in conversation.functions() if _is_described(tool, system)}
     for number, message in enumerate(messages, 1):
         for call in calls_of(message):
             if call.name in unseen:
                 raise ValueError(
                     f"{_LEAVES_OUT} the definition of the tool {shown(call.name)}, which message "
-                    f"{number} calls. Give --chat-template one that writes tools, or describe the "
-                    "tool in the system message"
+                    f"{number} calls. Give --chat-template one that writes tools, or put the "
+                    "tool's name and description in the system message"
                 )
     yield ByDesign.TOOLS
+
+
+def _is_described(function: Object, system: str) -> bool:
+    """Some sets write their tools into the system message too, as text or as JSON."""
+    description = str(function.get("description", ""))
+    forms = (description, compact(description)[1:-1], json.dumps(description)[1:-1])
+    return function["name"] in system and any(form in system for form in forms)
 
 
 def _parameter_names(conversation: Request) -> Iterator[str]:
