@@ -12,7 +12,7 @@ import pyarrow as pa
 from tokmill.base.array_types import I64, U8
 from tokmill.base.discovery import classes_in
 from tokmill.inputs import formats
-from tokmill.inputs.batch import BATCH_ROWS, Batch
+from tokmill.inputs.batch import BATCH_BYTES, BATCH_ROWS, Batch
 
 if TYPE_CHECKING:
     from tokmill.inputs.files import InputFile
@@ -39,9 +39,14 @@ class Shard(NamedTuple):
     rows: int | None = None  # None means all that there are
     units: Sequence[int] = ()  # the numbers of its units, rising, where the format has units
     batch_rows: int = BATCH_ROWS
-    batch_bytes: int = 0  # about how many bytes of lines to read at once; 0 means the usual
+    batch_bytes: int = 0  # about how many bytes to read at once; 0 means the usual
     start: LinePosition = LinePosition()  # where to go on from, in a log that was read before
     whole_lines: bool = False  # if so, a last line that is half written is left for next time
+
+    @property
+    def column_bytes(self) -> int:
+        """This is about the most that a batch of Arrow's columns holds, once it is decoded."""
+        return min(self.batch_bytes or BATCH_BYTES, BATCH_BYTES)
 
     @property
     def is_whole_file(self) -> bool:

@@ -47,7 +47,7 @@ class Spec:
     has_duplicate_keys: bool = False  # `measure` may give some
 
     batch_rows: int | None = None  # the most that `measure` is given at once; None for the usual
-    batch_bytes: int = 0  # of lines of text, for a job that gains from more than the usual at once
+    batch_bytes: int = 0  # of input, for a job that needs more or less than the usual at once
     reads_files_whole: bool = False  # as one shard, in order, for a job that remembers earlier rows
 
     # What to store, as JSON, in place of options that only name what decides the results: a

@@ -86,7 +86,7 @@ _MESSAGES = {
     ),
     RowWarning.REJECTED_REPLIES: (
         "Rejected replies of preference pairs: {rows:,}. They are in rows/, and not in the files "
-        "for training. Give --column chosen to leave them out, or --column rejected."
+        "for training. To read only one side, name its column, as in --column chosen."
     ),
 }
 

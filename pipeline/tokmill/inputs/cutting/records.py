@@ -12,7 +12,7 @@ from tokmill.base.errors import DataError
 from tokmill.inputs.batch import MAX_ROW_BYTES, TOO_LARGE
 from tokmill.inputs.cutting.lines import refuse_other_than_utf8
 from tokmill.inputs.format import Block, Shard
-from tokmill.inputs.open_file import OpenFile
+from tokmill.inputs.open_file import CHUNK_BYTES, OpenFile
 
 
 class RecordCutter(ABC):
@@ -33,7 +33,7 @@ class RecordCutter(ABC):
         """
 
     def blocks(self) -> Iterator[Block]:
-        chunks = self.opened.chunks()
+        chunks = self.opened.chunks(min(self.shard.batch_bytes, CHUNK_BYTES))
         head = next(chunks, b"")
         refuse_other_than_utf8(self.opened.file, head)
         uncut: list[bytes] = []

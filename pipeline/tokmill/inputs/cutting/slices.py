@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tokmill.inputs.batch import BATCH_BYTES, Batch
+from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells
 from tokmill.inputs.cells.json import JsonCells
 from tokmill.inputs.format import Block, Shard, wanted_indices
@@ -26,7 +26,7 @@ def slice_blocks(slices: Iterable[Slice], shard: Shard, columns: Sequence[str]) 
             if shard.stored_bytes:
                 stored_bytes = rows.nbytes  # which is close enough for a progress bar
             rows = rows.select(wanted_indices(rows.schema.names, columns))
-            fitting_rows = BATCH_BYTES * len(rows) // max(1, rows.nbytes)
+            fitting_rows = shard.column_bytes * len(rows) // max(1, rows.nbytes)
             block_rows = max(1, min(block_rows, fitting_rows))
         # An empty slice gives a block too, which has the types of the columns.
         for start in range(0, max(1, len(rows)), block_rows):

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tokmill.base.columns import running_totals
 from tokmill.base.errors import DataError, UsageError
-from tokmill.inputs.batch import BATCH_BYTES, Batch
+from tokmill.inputs.batch import Batch
 from tokmill.inputs.cells.arrow import ArrowCells, find_field
 from tokmill.inputs.cutting.row_groups import row_groups
 from tokmill.inputs.files import InputFile
@@ -79,7 +79,7 @@ class Parquet(Format):
                         f"{opened.file.location}: is corrupt: it has fewer rows than its footer "
                         "says. Write it again, or move it out of the input."
                     )
-                batch_rows = _next_batch_rows(rows, batch_rows, shard.batch_rows)
+                batch_rows = _next_batch_rows(rows, batch_rows, shard)
                 parquet.reader.set_batch_size(batch_rows)  # Arrow asks anew before each batch
                 share = shard.stored_bytes * len(rows) // shard_rows
                 decode = functools.partial(Batch, ArrowCells(rows), row)
@@ -143,10 +143,10 @@ def _consecutive_runs(numbers: Sequence[int]) -> list[list[int]]:
     return runs
 
 
-def _next_batch_rows(last: pa.RecordBatch, asked_rows: int, most_rows: int) -> int:
+def _next_batch_rows(last: pa.RecordBatch, asked_rows: int, shard: Shard) -> int:
     """Size the next batch by the last, since the footer's sizes say little once values repeat."""
-    fitting_rows = BATCH_BYTES * len(last) // max(1, _decoded_bytes(last))
-    return max(1, min(fitting_rows, _FASTEST_GROWTH * asked_rows, most_rows))
+    fitting_rows = shard.column_bytes * len(last) // max(1, _decoded_bytes(last))
+    return max(1, min(fitting_rows, _FASTEST_GROWTH * asked_rows, shard.batch_rows))
 
 
 def _decoded_bytes(rows: pa.RecordBatch) -> int:

@@ -37,6 +37,9 @@ from tokmill.training import splits
 _REVISION_OF_TEXT = "1"
 _REVISION_OF_CALLS = "3"
 
+# Each turn repeats those before it, so a batch can grow to hundreds of times its input.
+_BATCH_BYTES_OF_ALL_TURNS = 1 << 18
+
 _log = logging.getLogger(__name__)
 
 
@@ -90,6 +93,7 @@ class Tokenize(ReducingJob):
             required_columns=self._source.required_columns,
             optional_columns=self._source.optional_columns,
             has_duplicate_keys=self._source.reads_calls,
+            batch_bytes=_BATCH_BYTES_OF_ALL_TURNS if self.options.turns == "all" else 0,
             revision=revision + self._source.revision_suffix,
             resolved_options=self._resolved_options(),
             reduce_options=self._reduce_options(),
