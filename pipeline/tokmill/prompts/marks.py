@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tokmill.calls.content.conversations import REASONING
+from tokmill.calls.content.reasoning import LISTS_OF_BLOCKS
 from tokmill.calls.content.requests import RESULT_ROLES, Request, is_text
 from tokmill.calls.json_values import Object
 from tokmill.prompts.renderer import NO_MESSAGE, is_media
@@ -57,7 +58,7 @@ class Passage(NamedTuple):
     has_opening: bool = True  # Otherwise it has only its closing mark.
 
 
-_REASONING_KEYS = (*REASONING, "reasoning_details", "thinking_blocks", "reasoning_items")
+_REASONING_KEYS = (*REASONING, *LISTS_OF_BLOCKS)
 # What is under these keys describes a message or a part. It is not what was said.
 _METADATA_KEY = re.compile(
     r"(?:.*_)?(?:u?u?ids?|identifier|type|time|timestamp|date|model|signature|status|metadata|ip)"

@@ -17,7 +17,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokmill.calls.content.conversations import REASONING
-from tokmill.calls.content.requests import SYSTEM_ROLES, Request, calls_of, text_of
+from tokmill.calls.content.requests import (
+    SYSTEM_ROLES,
+    Request,
+    calls_of,
+    indices_of_replies,
+    text_of,
+)
 from tokmill.calls.json_values import Object, compact
 from tokmill.prompts.dialect import PROBE_TEXT, PROBE_TOOLS, Dialect
 from tokmill.prompts.marks import Stretch
@@ -296,7 +302,7 @@ def _find_by_tags(
     starts = output.generation_bounds[::2]
     ends = output.generation_bounds[1::2]
     blocks = list(zip(starts, ends, strict=False))
-    all_replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+    all_replies = indices_of_replies(messages)
     if len(reply_indices) == len(all_replies):
         return blocks
     if all(index in iterations for index in reply_indices):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tokmill.calls.content.masks import ROW, Mask, is_mask, mask_of, without_masks
-from tokmill.calls.content.requests import Request, is_text, parts_of
+from tokmill.calls.content.requests import Request, indices_of_replies, is_text, parts_of
 from tokmill.calls.json_values import Object, expect, parsed_if_json, shown
 from tokmill.prompts.marks import CALLS, CONTENT, THOUGHT, Place, Stretch, key_of_thought
 
@@ -43,7 +43,7 @@ class UnmaskedConversation:
             keywords = self._without_ignored(conversation.template_keywords)
             conversation = replace(conversation, template_keywords=keywords)
         self.conversation = conversation
-        if ignored or not all(map(_is_plain, conversation.messages)):
+        if ignored or not all(map(_cannot_have_masks, conversation.messages)):
             messages = itertools.starmap(self._message, enumerate(conversation.messages))
             self.conversation = replace(conversation, messages=list(messages))
 
@@ -60,7 +60,7 @@ class UnmaskedConversation:
 
     def _read_list(self, key: str, values: list[Any], messages: list[Object]) -> None:
         """Read a row's mask that has a value for each message, or for each of the assistant's."""
-        replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+        replies = indices_of_replies(messages)
         if len(values) not in (len(messages), len(replies)):
             raise ValueError(
                 f"the mask {shown(key)} has {len(values):,} values, for {len(messages):,} messages "
@@ -90,7 +90,7 @@ class UnmaskedConversation:
         return {key: value for key, value in fields.items() if key not in self._ignored}
 
     def _message(self, index: int, given: Object) -> Object:
-        if _is_plain(given) and not self._ignored:
+        if _cannot_have_masks(given) and not self._ignored:
             return given
         what = f"message {index + 1}"
         other_fields = {key: value for key, value in given.items() if key not in _OFFSET_KEYS}
@@ -212,7 +212,7 @@ class UnmaskedConversation:
         return mask, first, last + 1
 
 
-def _is_plain(message: Object) -> bool:
+def _cannot_have_masks(message: Object) -> bool:
     """Tell quickly that a message has no place for a mask, as most have none."""
     if type(message.get("content", "")) is not str or not message.keys() <= _USUAL_KEYS:
         return False

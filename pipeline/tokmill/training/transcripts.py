@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tokmill.calls.content.requests import Request
+from tokmill.calls.content.requests import Request, indices_of_replies
 from tokmill.prompts.dialect import Dialect
 from tokmill.prompts.marks import Kind, Passage, Stretch
 from tokmill.prompts.omissions import ByDesign, check_keywords, omissions
@@ -97,14 +97,13 @@ class Transcriber:
         if is_whole is None:
             if len(self._is_whole_by_form) >= _MOST_KNOWN_FORMS:
                 self._is_whole_by_form = {}
-            is_whole = self._is_whole(form.made_up())
+            is_whole = self._passes_every_check(form.made_up())
             self._is_whole_by_form[form] = is_whole
         return is_whole
 
-    def _is_whole(self, conversation: Request) -> bool:
-        """Tell whether a conversation passes every check, with all of its replies learnt."""
-        roles = [message["role"] for message in conversation.messages]
-        learnt = [index for index, role in enumerate(roles) if role == "assistant"]
+    def _passes_every_check(self, conversation: Request) -> bool:
+        """Trace a conversation with all of its replies learnt, and allow it no omission."""
+        learnt = indices_of_replies(conversation.messages)
         adapted = self._dialect.adapt_all(conversation, keeps_arguments=True)
         try:
             output = self._dialect.write(adapted)

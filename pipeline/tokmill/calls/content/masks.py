@@ -37,7 +37,7 @@ _LABEL = "label"  # KTO's, or else a class
 _KNOWN = {*_WEIGHTS, _INVERSE, *_KTO_TAGS, _LABEL}
 _NO_MASKS = {"attentionmask"}
 _NO_LOSS = -100  # as in a list of labels that was made for some tokenizer
-_METADATA_KEYS = ("metadata", "meta")
+METADATA_KEYS = ("metadata", "meta")
 
 _WORDS_OF_KEY = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _STRONG_WORD = re.compile(r"\b(?:loss|(?:un)?mask)")
@@ -96,7 +96,7 @@ def mask_of(fields: Object, what: str) -> Mask:
     for key, value in fields.items():
         if may_be_mask(key) and _has_value(value):
             mask = max(mask, _read(key, value, what))
-        elif key in _METADATA_KEYS and isinstance(value, dict):
+        elif key in METADATA_KEYS and isinstance(value, dict):
             # Any number may stand there, so only a known name that is true or false is a mask.
             for inner_key, inner_value in value.items():
                 if type(inner_value) is bool and is_mask(inner_key):

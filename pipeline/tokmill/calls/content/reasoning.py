@@ -12,7 +12,7 @@ from tokmill.calls.content.requests import Request
 from tokmill.calls.json_values import Object, objects_in
 
 # OpenRouter has the first of these lists, and LiteLLM the others.
-_LISTS_OF_BLOCKS = ("reasoning_details", "thinking_blocks", "reasoning_items")
+LISTS_OF_BLOCKS = ("reasoning_details", "thinking_blocks", "reasoning_items")
 _KEYS_OF_FULL_TEXT = ("text", "thinking", "reasoning", "content")
 _KEYS_OF_SUMMARY = ("summary",)
 _BETWEEN_THOUGHTS = "\n\n"
@@ -28,7 +28,7 @@ def with_readable_reasoning(conversation: Request) -> Request:
 def _may_have_blocks(message: Object) -> bool:
     if message["role"] != "assistant":
         return False
-    return type(message.get("content")) is list or not message.keys().isdisjoint(_LISTS_OF_BLOCKS)
+    return type(message.get("content")) is list or not message.keys().isdisjoint(LISTS_OF_BLOCKS)
 
 
 def _with_blocks_read(message: Object) -> Object:
@@ -64,7 +64,7 @@ def _with_blocks_read(message: Object) -> Object:
 
 def _thoughts_in_lists(message: Object) -> list[Object]:
     """Read the first list that has any text, since the others are copies of it."""
-    for key in _LISTS_OF_BLOCKS:
+    for key in LISTS_OF_BLOCKS:
         if thoughts := _thoughts_in(objects_in(message, key)):
             return thoughts
     return []

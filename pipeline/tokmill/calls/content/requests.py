@@ -111,6 +111,10 @@ class Request:
 # Looking into a message that has been read.
 
 
+def indices_of_replies(messages: list[Object]) -> list[int]:
+    return [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+
+
 def parts_of(message: Object) -> list[Object]:
     """Return a message's content as a list of parts, even if it is plain text."""
     content = message.get("content") or message.get("refusal") or []

@@ -1,19 +1,17 @@
 """This module turns a call into the text that a model is trained on, and finds what it learns."""
 
-import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tokmill.bpe.encoding import Encoding
 from tokmill.calls.call import Call
-from tokmill.calls.content.conversations import REASONING, reasoning_of
 from tokmill.calls.content.masks import Mask
 from tokmill.calls.content.reasoning import with_readable_reasoning
-from tokmill.calls.content.requests import Request, parts_of, text_of
+from tokmill.calls.content.reply_items import with_items_joined
+from tokmill.calls.content.requests import Request, indices_of_replies, text_of
 from tokmill.calls.json_values import Object
 from tokmill.calls.shapes.datasets.preference import Preference
 from tokmill.prompts.dialect import Dialect
@@ -30,7 +28,6 @@ from tokmill.training.transcripts import Transcriber, Transcript
 # LLaVA's and LLaMA-Factory's datasets have these in the text, and the files in another column.
 _MEDIA_PLACEHOLDERS = ("<image>", "<video>", "<audio>")
 _MOST_SHORTCUTS = 512
-_KEYS_OF_ITEM = ("role", "type", "id", "content", "tool_calls", *REASONING)
 
 _WARNINGS_BY_OMISSION = {
     ByDesign.REASONING: RowWarning.REASONING_LEFT_OUT,
@@ -98,7 +95,7 @@ class ExampleMaker:
             return [example]
 
         if given.api == "responses":
-            given = _with_items_joined(given)
+            given = with_items_joined(given)
         given = with_readable_reasoning(given)
         masks = UnmaskedConversation(given, row, self._ignored_keys)
         conversation = masks.conversation
@@ -162,8 +159,7 @@ class ExampleMaker:
         if self._labels == "all":
             return []  # Every token gets a label, so no reply has to be found.
         conversation = masks.conversation
-        roles = [message["role"] for message in conversation.messages]
-        indices = [index for index, role in enumerate(roles) if role == "assistant"]
+        indices = indices_of_replies(conversation.messages)
         if self._has_all_turns and not _is_logged(call):
             indices = [index for index in indices if index > 0]  # A greeting answers no prompt.
         elif self._has_all_turns or self._labels == "last":
@@ -238,35 +234,3 @@ def _opening(call: Call, messages: list[Object]) -> bytes:
     if _is_logged(call) or call.shape == Preference.name:
         return sides.first_question(messages)
     return sides.first_exchange(messages)
-
-
-def _with_items_joined(conversation: Request) -> Request:
-    """Make one message of each of the assistant's turns, as a chat template expects.
-
-    The Responses API has a separate item for each tool call of a turn.
-    """
-    messages: list[Object] = []
-    for role, run in itertools.groupby(conversation.messages, lambda message: message["role"]):
-        items = list(run)
-        if role == "assistant" and len(items) > 1:
-            messages.append(_joined_reply(items))
-        else:
-            messages += items
-    return replace(conversation, messages=messages)
-
-
-def _joined_reply(items: list[Object]) -> Object:
-    parts: list[Object] = []
-    tool_calls: list[Object] = []
-    thoughts = []
-    for item in items:
-        # An item's other keys, such as a mask, are about what that item says.
-        others = {key: value for key, value in item.items() if key not in _KEYS_OF_ITEM}
-        parts += (others | part for part in parts_of(item))
-        tool_calls += (others | tool_call for tool_call in item.get("tool_calls", ()))
-        if thought := reasoning_of(item):
-            thoughts.append(str(thought))
-    reply: Object = {"role": "assistant", "content": parts, "tool_calls": tool_calls}
-    if thoughts:
-        reply["reasoning_content"] = "\n".join(thoughts)
-    return reply

@@ -5,11 +5,9 @@ from collections.abc import Collection
 import numpy as np
 
 from tokmill.calls.call import Call
-from tokmill.calls.content.masks import is_mask, mask_of, may_be_mask
+from tokmill.calls.content.masks import METADATA_KEYS, is_mask, mask_of, may_be_mask
 from tokmill.calls.json_values import Object, parsed_if_cell
 from tokmill.inputs.batch import Batch
-
-_METADATA = ("metadata", "meta")
 
 
 class RowMasks:
@@ -26,7 +24,7 @@ class RowMasks:
         for parent in dict.fromkeys(column.rpartition(".")[0] for column in named_columns):
             if parent and batch.has(parent):
                 self._columns.append(self._cells(f"{parent}.", batch.fields(parent), unwanted))
-        self._metadata_names = [name for name in _METADATA if name not in unwanted]
+        self._metadata_names = [name for name in METADATA_KEYS if name not in unwanted]
         self._metadata: list[dict[int, object]] | None = None  # until a row needs it
 
     def _cells(self, prefix: str, names: list[str], unwanted: Collection[str]) -> dict[int, Object]:
