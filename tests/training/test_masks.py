@@ -147,6 +147,22 @@ def test_on_reasoning(labelled, open_tokenizers, reply, learnt):
 
 
 @pytest.mark.parametrize(
+    "item",
+    [
+        said("assistant", "I look.", reasoning_content="Paris", weight=0),
+        said("assistant", [{"type": "thinking", "thinking": "Paris", "train": False}, "I look."]),
+    ],
+)
+def test_on_the_reasoning_of_an_item_that_is_joined_to_a_call(labelled, item):
+    call = {"type": "function_call", "call_id": "a", "name": "tides", "arguments": "{}"}
+    template = CHATML.replace("{{ m.content or", "{{ m.reasoning_content }} {{ m.content or")
+    (row,) = labelled([{"request": {"input": [QUESTION, item, call]}}], template)
+    assert "Paris" in row["text"]
+    assert "Paris" not in "".join(row["learnt"])
+    assert "<call>tides" in "".join(row["learnt"])
+
+
+@pytest.mark.parametrize(
     ("fields", "words"),
     [
         ({"no_loss": True}, "'no_loss' of .* looks like a mask"),

@@ -7,7 +7,7 @@ from tokmill.calls.content.conversations import REASONING, reasoning_of
 from tokmill.calls.content.requests import Request, parts_of
 from tokmill.calls.json_values import Object
 
-_KEYS_OF_ITEM = ("role", "type", "id", "content", "tool_calls", *REASONING)
+_KEYS_OF_ITEM = ("role", "type", "id", "content", "tool_calls", "reasoning_parts", *REASONING)
 
 
 def with_items_joined(conversation: Request) -> Request:
@@ -28,15 +28,19 @@ def with_items_joined(conversation: Request) -> Request:
 def _joined_reply(items: list[Object]) -> Object:
     parts: list[Object] = []
     tool_calls: list[Object] = []
-    thoughts = []
+    thoughts: list[Object] = []
     for item in items:
         # An item's other keys, such as a mask, are about what that item says.
         others = {key: value for key, value in item.items() if key not in _KEYS_OF_ITEM}
         parts += (others | part for part in parts_of(item))
         tool_calls += (others | tool_call for tool_call in item.get("tool_calls", ()))
         if thought := reasoning_of(item):
-            thoughts.append(str(thought))
+            if thoughts:
+                thoughts[-1]["text"] += "\n"
+            own_thoughts = item.get("reasoning_parts", [{"text": str(thought)}])
+            thoughts += (others | part for part in own_thoughts)
     reply: Object = {"role": "assistant", "content": parts, "tool_calls": tool_calls}
     if thoughts:
-        reply["reasoning_content"] = "\n".join(thoughts)
+        reply["reasoning_content"] = "".join(part["text"] for part in thoughts)
+        reply["reasoning_parts"] = thoughts
     return reply
